@@ -1,0 +1,66 @@
+"""What can go wrong, by whose fault. Each protocol maps these to its own codes in one table."""
+
+import difflib
+import reprlib
+from collections.abc import Iterable
+
+
+class CorkageError(Exception):
+    """An expected failure, whose text is fit to show to whoever caused it."""
+
+
+class InvalidRequest(CorkageError):
+    """The client's mistake."""
+
+
+class TooLarge(CorkageError):
+    """The request is past a stated limit."""
+
+
+class NotFound(CorkageError):
+    """No such model or version."""
+
+
+class NotLoaded(CorkageError):
+    """The model is known, but is loading or failed to load."""
+
+
+class Forbidden(CorkageError):
+    """The server was not started with the flag that allows this call."""
+
+
+class Overloaded(CorkageError):
+    """The request could not be run in time, and may be sent again."""
+
+
+class InferenceFailed(CorkageError):
+    """The engine or the served code failed on a valid request."""
+
+
+class ConfigError(CorkageError):
+    """The flags or the config file are wrong."""
+
+
+class LoadError(CorkageError):
+    """One model cannot be found, read or compiled."""
+
+
+class UnreadableModel(LoadError):
+    """Its files are at fault, and not its settings."""
+
+
+_BRIEF = reprlib.Repr()
+_BRIEF.maxstring = _BRIEF.maxother = 120
+_BRIEF.maxlevel = 2
+
+
+def brief(value: object) -> str:
+    """Someone else's value, quoted, escaped and cut to a length that suits a message or a log line."""
+    return _BRIEF.repr(value)
+
+
+def suggestion(word: str, known: Iterable[str]) -> str:
+    """` (did you mean 'x'?)` if a known word is close, else nothing."""
+    by_lower_case = {candidate.lower(): candidate for candidate in known}
+    matches = difflib.get_close_matches(word[:100].lower(), by_lower_case, n=1, cutoff=0.7)
+    return f" (did you mean {by_lower_case[matches[0]]!r}?)" if matches else ""

@@ -1,0 +1,1 @@
+"""Tensors, and the types, shapes and layouts that describe them."""

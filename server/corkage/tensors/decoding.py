@@ -1,0 +1,104 @@
+"""Builds tensors from what a client declared and sent, for every protocol. Nothing here trusts the client."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from corkage.errors import InvalidRequest, TooLarge, brief
+from corkage.tensors.element_types import BY_DATATYPE, STRING
+from corkage.tensors.shapes import format_shape
+from corkage.tensors.sizes import byte_size
+from corkage.tensors.tensor import Tensor
+from corkage_client.wire.datatypes import NUMPY_TYPES, Array, narrow
+
+MAX_RANK = 32
+MAX_TENSORS = 4096
+
+
+def invalid_input(name: str, problem: str, detail: str) -> InvalidRequest:
+    """In OVMS's form, since clients match on it."""
+    return InvalidRequest(f"{problem} - {detail}; input name: {name if len(name) < 200 else brief(name)}")
+
+
+def check_tensor_count(count: int) -> None:
+    if count > MAX_TENSORS:
+        raise TooLarge(f"The request names {count} tensors; the limit is {MAX_TENSORS}")
+
+
+class Allowance:
+    """The bytes that one request may still decode into."""
+
+    __slots__ = ("_left", "_limit")
+
+    def __init__(self, limit: int) -> None:
+        self._limit = self._left = limit
+
+    def spend(self, size: int, what: str) -> None:
+        self._left -= size
+        if self._left < 0:
+            raise TooLarge(
+                f"{what} needs {size} bytes, which takes the request past the limit of {self._limit} "
+                "(--max_request_bytes)"
+            )
+
+    def declare(self, name: str, datatype: str, shape: Sequence[int]) -> tuple[int, ...]:
+        """Checks a declared shape and sets its memory aside."""
+        if len(shape) > MAX_RANK:
+            raise invalid_input(name, "Invalid input shape", f"Expected: at most {MAX_RANK} axes; Actual: {len(shape)}")
+        shape = sizes = tuple(shape)
+        if shape and min(shape) <= 0:
+            if min(shape) < 0:
+                raise invalid_input(
+                    name, "Invalid input shape", f"Expected: no negative size; Actual: {format_shape(shape)}"
+                )
+            # An empty tensor is free to send, yet an engine sizes its outputs by the other axes.
+            sizes = tuple(size for size in shape if size)
+        size = byte_size(BY_DATATYPE.get(datatype) or BY_DATATYPE["UINT8"], sizes)
+        if size is None:
+            raise invalid_input(name, "Invalid input shape", f"the size of {format_shape(shape)} overflows 64 bits")
+        if size > self._left:
+            self.spend(size, f"Input {brief(name)} of shape {format_shape(shape)}")
+        self._left -= size
+        return shape
+
+
+def raw_size(datatype: str, shape: Sequence[int]) -> int | None:
+    """The bytes that a tensor takes on the wire, if its datatype fixes them."""
+    element_type = BY_DATATYPE.get(datatype)
+    return byte_size(element_type, shape) if element_type and element_type is not STRING else None
+
+
+def tensor_from_raw(name: str, datatype: str, shape: tuple[int, ...], raw: bytes | memoryview) -> Tensor:
+    expected = raw_size(datatype, shape)
+    if expected is not None and expected != len(raw):
+        raise invalid_input(
+            name,
+            "Invalid content size of tensor proto",
+            f"Expected: {expected} bytes for {datatype} {format_shape(shape)}; Actual: {len(raw)} bytes",
+        )
+    dtype = NUMPY_TYPES.get(datatype)
+    if dtype is None:
+        return Tensor.wrap(name, datatype, np.frombuffer(raw, np.uint8), shape)
+    array = np.ndarray(shape, dtype, raw)
+    if datatype == "BOOL" and (largest := array.view(np.uint8).max(initial=0)) > 1:
+        raise invalid_input(name, "Invalid input value", f"Expected: 0 or 1 for BOOL; Actual: {largest}")
+    # Engines' kernels assume that each element is aligned.
+    return Tensor.wrap(name, datatype, array if array.flags.aligned else array.copy())
+
+
+def check_value_count(name: str, shape: tuple[int, ...], count: int) -> None:
+    if count != math.prod(shape):
+        raise invalid_input(
+            name,
+            "Invalid number of values in tensor proto container",
+            f"Expected: {math.prod(shape)} for shape {format_shape(shape)}; Actual: {count}",
+        )
+
+
+def tensor_from_numbers(name: str, datatype: str, shape: tuple[int, ...], numbers: Array) -> Tensor:
+    check_value_count(name, shape, numbers.size)
+    try:
+        return Tensor.wrap(name, datatype, narrow(numbers, datatype).reshape(shape))
+    except ValueError as error:
+        raise invalid_input(name, "Invalid input value", str(error)) from None

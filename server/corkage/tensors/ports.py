@@ -1,0 +1,71 @@
+"""The inputs and outputs of anything that is served, whichever engine runs it."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from functools import total_ordering
+
+from corkage.tensors.element_types import ElementType
+from corkage.tensors.layouts import spell_out
+from corkage.tensors.shapes import PartialShape
+
+
+@total_ordering
+@dataclass(frozen=True, slots=True)
+class Port:
+    index: int
+    name: str
+    element_type: ElementType
+    shape: PartialShape
+    aliases: frozenset[str] = frozenset()
+    layout: str = ""
+    rt_info: tuple[tuple[str, str], ...] = ()
+    # The operations that read this port.
+    consumers: tuple[str, ...] = ()
+
+    @property
+    def names(self) -> frozenset[str]:
+        return self.aliases | {self.name}
+
+    @property
+    def datatype(self) -> str:
+        return self.element_type.datatype
+
+    @property
+    def static_shape(self) -> tuple[int, ...]:
+        if not self.shape.is_static:
+            raise ValueError(f"{self.name} has the dynamic shape {self.shape}")
+        return tuple(self.shape.sizes)
+
+    @property
+    def batch_axis(self) -> int | None:
+        """N in the layout. Without a layout, the first axis."""
+        axis = (spell_out(self.layout or "N...", self.shape.rank or 0) or "").find("N")
+        return None if axis < 0 else axis
+
+    def __lt__(self, other: "Port") -> bool:
+        return (self.index, self.name) < (other.index, other.name)
+
+
+class Ports:
+    """All inputs or all outputs, found by index or by any name."""
+
+    def __init__(self, ports: Iterable[Port] = ()) -> None:
+        self._ports = tuple(sorted(ports))
+        # A preferred name wins over another port's alias.
+        self._by_name = {alias: port for port in self._ports for alias in port.aliases}
+        self._by_name |= {port.name: port for port in self._ports}
+
+    def find(self, name: str) -> Port | None:
+        return self._by_name.get(name)
+
+    def __getitem__(self, key: int | str) -> Port:
+        return self._ports[key] if isinstance(key, int) else self._by_name[key]
+
+    def __iter__(self) -> Iterator[Port]:
+        return iter(self._ports)
+
+    def __len__(self) -> int:
+        return len(self._ports)
+
+    def __str__(self) -> str:
+        return ", ".join(sorted(port.name for port in self._ports)) or "none"

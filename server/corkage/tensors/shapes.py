@@ -1,0 +1,75 @@
+"""Shapes that leave some sizes, or even the rank, open."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple, Self
+
+
+class Dimension(NamedTuple):
+    """The sizes from `low` to `high` inclusive. No `high` means no upper bound."""
+
+    low: int
+    high: int | None
+
+    @classmethod
+    def of(cls, size: int) -> Self:
+        """A fixed size, or a free one for -1."""
+        return cls(0, None) if size < 0 else cls(size, size)
+
+    @property
+    def fixed(self) -> bool:
+        return self.low == self.high
+
+    def accepts(self, size: int) -> bool:
+        return self.low <= size and (self.high is None or size <= self.high)
+
+    def nearest(self, size: int) -> int:
+        return max(self.low, size if self.high is None else min(size, self.high))
+
+    def __str__(self) -> str:
+        if self.fixed:
+            return str(self.low)
+        return "-1" if self == FREE else f"{self.low}:{self.high or ''}"
+
+
+FREE = Dimension(0, None)
+
+
+@dataclass(frozen=True, slots=True)
+class PartialShape:
+    # None when the rank is unknown.
+    dimensions: tuple[Dimension, ...] | None
+
+    @classmethod
+    def of(cls, sizes: Iterable[int]) -> Self:
+        return cls(tuple(map(Dimension.of, sizes)))
+
+    @property
+    def rank(self) -> int | None:
+        return None if self.dimensions is None else len(self.dimensions)
+
+    @property
+    def is_static(self) -> bool:
+        return self.dimensions is not None and all(dimension.fixed for dimension in self.dimensions)
+
+    @property
+    def sizes(self) -> list[int]:
+        """As metadata shows it: -1 for what is not fixed. KServe cannot say "any rank", so that is `[-1]`."""
+        if self.dimensions is None:
+            return [-1]
+        return [dimension.low if dimension.fixed else -1 for dimension in self.dimensions]
+
+    def accepts(self, shape: Sequence[int]) -> bool:
+        if self.dimensions is None:
+            return True
+        return len(shape) == len(self.dimensions) and all(map(Dimension.accepts, self.dimensions, shape))
+
+    def __str__(self) -> str:
+        return "(...)" if self.dimensions is None else format_shape(self.dimensions)
+
+
+ANY_SHAPE = PartialShape(None)
+
+
+def format_shape(shape: Iterable[object]) -> str:
+    return f"({','.join(map(str, shape))})"

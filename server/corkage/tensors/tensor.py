@@ -1,0 +1,174 @@
+"""The Tensor: a named, typed, read-only view of memory that it does not copy."""
+
+import math
+from collections.abc import Iterable, Sequence
+from typing import Any, Self
+
+import numpy as np
+
+from corkage.tensors.element_types import BY_DATATYPE, STRING
+from corkage.tensors.shapes import format_shape
+from corkage.tensors.sizes import byte_size
+from corkage_client.wire.datatypes import DATATYPES, NUMPY_TYPES, Array
+from corkage_client.wire.elements import frame_elements, split_elements
+
+# NumPy exports its 64-bit integers as `l` and `L`, whose width depends on the platform, and exports no BF16.
+_EXPORTED_AS = {"INT64": np.longlong, "UINT64": np.ulonglong}
+
+
+class Tensor(np.ndarray[Any, Any]):
+    """`Tensor(name, buffer, shape=None, datatype=None)`, where `shape` and `datatype` default to the buffer's.
+
+    Before Python 3.12 only a subclass of a buffer type can export a buffer, and that is the one reason for the base
+    class. `shape` is the declared shape and `size` counts bytes, so compute with `np.asarray(tensor)`.
+    """
+
+    __slots__ = ("_array", "_datatype", "_name", "_shape")
+    _array: Array
+    _datatype: str
+    _name: str
+    _shape: tuple[int, ...]
+
+    def __new__(cls, name: str, buffer: Any, shape: Sequence[int] | None = None, datatype: str | None = None) -> Self:
+        if not isinstance(name, str):
+            raise TypeError(f"a tensor's name is a str, not {type(name).__name__}")
+        array = np.asarray(buffer if isinstance(buffer, np.ndarray | np.generic) else memoryview(buffer))
+        if array.dtype.hasobject:
+            raise TypeError("an array of Python objects is not a buffer; for strings use Tensor.from_elements")
+        if not array.dtype.isnative:
+            array = array.astype(array.dtype.newbyteorder("="))
+        declared = array.shape if shape is None else tuple(map(int, shape))
+        datatype = datatype or DATATYPES.get(array.dtype) or array.data.format
+        dtype = NUMPY_TYPES.get(datatype)
+        is_plain_bytes = array.dtype == np.uint8 and array.ndim == 1 and array.flags.c_contiguous
+        if dtype is not None and is_plain_bytes and array.size == math.prod(declared) * dtype.itemsize:
+            array = array.view(dtype).reshape(declared)
+        return cls.wrap(name, datatype, array, declared)
+
+    @classmethod
+    def wrap(cls, name: str, datatype: str, array: Array, shape: tuple[int, ...] | None = None) -> Self:
+        """Labels an array unchecked. The server's own way in, for arrays that it knows to be right."""
+        face = array
+        if datatype in _EXPORTED_AS and array.dtype == NUMPY_TYPES[datatype]:
+            face = array.view(_EXPORTED_AS[datatype])
+        elif array.dtype.kind == "V" and array.dtype in DATATYPES:
+            face = array.ravel().view(np.uint8)
+        tensor = face.view(cls)
+        tensor.setflags(write=False)
+        tensor._name, tensor._datatype, tensor._array = name, datatype, array
+        tensor._shape = array.shape if shape is None else shape
+        return tensor
+
+    @classmethod
+    def from_elements(cls, name: str, elements: Iterable[str | bytes], shape: Sequence[int] | None = None) -> Self:
+        """A BYTES tensor. Text is encoded as UTF-8."""
+        if isinstance(elements, str | bytes):
+            raise TypeError("elements is a list of strings or bytes, not a single one")
+        encoded = [element.encode() if isinstance(element, str) else element for element in elements]
+        declared = (len(encoded),) if shape is None else tuple(shape)
+        if math.prod(declared) != len(encoded):
+            raise ValueError(f"{len(encoded)} elements do not fill the shape {format_shape(declared)}")
+        return cls.wrap(name, STRING.datatype, np.frombuffer(frame_elements(encoded), np.uint8), declared)
+
+    def elements(self) -> list[bytes]:
+        """The elements of a BYTES tensor in row-major order, without their length prefixes."""
+        return [bytes(element) for element in split_elements(self.row_major_bytes(), math.prod(self.shape))]
+
+    @property
+    def name(self) -> str:
+        return self._name
+
+    @property
+    def datatype(self) -> str:
+        return self._datatype
+
+    @property  # type: ignore[misc]
+    def shape(self) -> tuple[int, ...]:
+        return self._shape
+
+    @property
+    def size(self) -> int:
+        return self.nbytes
+
+    @property
+    def array(self) -> Array:
+        """The memory as a plain array: typed and shaped for datatypes that NumPy has, otherwise flat bytes."""
+        return self._array
+
+    @property
+    def ref_obj(self) -> object:
+        return self._array
+
+    @property
+    def ptr(self) -> int:
+        return self._array.ctypes.data
+
+    def row_major_bytes(self) -> memoryview:
+        """Copies only if the buffer is strided."""
+        return self._array.ravel().view(np.uint8).data
+
+    def renamed(self, name: str) -> Self:
+        return self if name == self._name else self.wrap(name, self._datatype, self._array, self._shape)
+
+    def conformed(self) -> Self:
+        """The same elements, aligned and in row-major order. Raises ValueError if the labels misdescribe them."""
+        array, element_type = self._array, BY_DATATYPE.get(self._datatype)
+        if any(size < 0 for size in self._shape):
+            raise ValueError(f"the shape {format_shape(self._shape)} has a negative size")
+        if element_type and element_type is not STRING and byte_size(element_type, self._shape) != array.nbytes:
+            raise ValueError(f"{array.nbytes} bytes are not {self._datatype} of shape {format_shape(self._shape)}")
+        dtype = NUMPY_TYPES.get(self._datatype)
+        if dtype is None:
+            return self.wrap(self._name, self._datatype, array.ravel().view(np.uint8), self._shape)
+        # Code without ml_dtypes can hold BF16 only as some other type of two bytes.
+        if array.dtype not in (dtype, np.uint8) and not (self._datatype == "BF16" and array.itemsize == 2):
+            raise ValueError(f"its datatype is {self._datatype}, but its buffer holds {array.dtype}")
+        array = array.ravel().view(dtype).reshape(self._shape)
+        return self.wrap(self._name, self._datatype, array if array.flags.aligned else array.copy())
+
+    # The rest keeps NumPy's machinery from tripping over `shape` and `size`.
+
+    def __array_finalize__(self, source: object) -> None:
+        if type(source) is Tensor:
+            self._name, self._array = source._name, self.view(np.ndarray)
+            self._datatype = DATATYPES.get(self._array.dtype, source._datatype)
+            self._shape = self._array.shape
+
+    def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
+        return function(*_plain(args), **{key: _plain(value) for key, value in kwargs.items()})
+
+    def __array_ufunc__(self, ufunc: Any, method: str, *args: Any, **kwargs: Any) -> Any:
+        return self.__array_function__(getattr(ufunc, method), (), args, kwargs)
+
+    def reshape(self, *args: Any, **kwargs: Any) -> Any:
+        # NumPy finalises these two results before it gives them their shape and type, so they are left plain.
+        return np.asarray(self).reshape(*args, **kwargs)
+
+    def view(self, *args: Any, **kwargs: Any) -> Any:
+        return np.asarray(self).view(*args, **kwargs)
+
+    def __bytes__(self) -> bytes:
+        return self._array.tobytes()
+
+    def __bool__(self) -> bool:
+        return True
+
+    def __reduce_ex__(self, protocol: Any) -> tuple[Any, ...]:
+        return self.wrap, (self._name, self._datatype, self._array, self._shape)
+
+    def __copy__(self) -> Self:
+        return self
+
+    def __deepcopy__(self, memo: Any) -> Self:
+        return self.wrap(self._name, self._datatype, self._array.copy(), self._shape)
+
+    def __repr__(self) -> str:
+        return f"<Tensor {self._name!r} {self._datatype} {format_shape(self._shape)}>"
+
+    __str__ = __repr__
+
+
+def _plain(value: Any) -> Any:
+    if type(value) in (list, tuple):
+        return type(value)(map(_plain, value))
+    return np.asarray(value) if isinstance(value, Tensor) else value

@@ -1,0 +1,1 @@
+"""What users write: config.json, and the settings that the flags share with it."""

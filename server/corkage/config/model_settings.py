@@ -1,0 +1,130 @@
+"""The settings of one model. Each is a key in config.json and a flag, with its docstring as its help."""
+
+from typing import Annotated, Literal, Self
+
+from pydantic import AfterValidator, BeforeValidator, Field, model_validator
+
+from corkage.config import grammars
+from corkage.config.fields import Integer, Section, decoded, grammar, json_types, per_port, quoting
+from corkage.config.grammars import AUTO, Auto, ColorChange, LayoutChange, PrecisionChange
+from corkage.config.version_policy import Latest, VersionPolicy
+from corkage.devices.properties import PluginConfig, parse_plugin_config
+from corkage.devices.targets import Target, parse_target
+from corkage.errors import brief
+from corkage.tensors.shapes import Dimension, PartialShape
+
+_STATEFUL = "stateful sequences are not supported; pass the state as an input and an output of the model"
+UNSUPPORTED_KEYS = {
+    "stateful": _STATEFUL,
+    "idle_sequence_cleanup": _STATEFUL,
+    "low_latency_transformation": _STATEFUL,
+    "max_sequence_number": _STATEFUL,
+    "custom_loader_options": "custom loaders are not supported; put the model's files in a folder or a bucket",
+}
+# The settings that change the model's graph, which only OpenVINO can do.
+GRAPH_SETTINGS = ("batch_size", "shape", "layout", "mean", "scale", "color_format", "precision")
+
+
+def check_name(name: str) -> str:
+    if not name.isprintable() or name != name.strip() or {"", ".", ".."} & set(name.split("/")):
+        raise ValueError(
+            f"{brief(name)} cannot name a model: expected printable text, with no space at either end "
+            "and no empty, '.' or '..' part between slashes"
+        )
+    return name
+
+
+def _plugin_config(value: object) -> PluginConfig:
+    given = decoded(value or {})
+    if not isinstance(given, dict):
+        raise ValueError(f'expected an object such as {{"NUM_STREAMS": 2}}, not {brief(value)}')
+    return parse_plugin_config(given)
+
+
+def _target(text: object) -> Target | None:
+    return parse_target(str(text)) if text else None
+
+
+class DynamicBatching(Section):
+    max_batch_size: Integer = Field(default=32, ge=1, lt=2**31)
+    """The most rows in one batch, and so in one request."""
+    max_queue_delay_microseconds: Integer = Field(default=0, ge=0, le=60_000_000)
+    """How long a request may wait for others while a slot is free."""
+
+
+_NUMBERS = json_types("string", "number", "array")
+
+
+class ModelSettings(Section):
+    name: Annotated[str, AfterValidator(check_name)]
+    """The name that clients call the model by."""
+    base_path: str = ""
+    """A model file, or a folder of model files or of numbered versions."""
+    model_version_policy: VersionPolicy = VersionPolicy(latest=Latest(num_versions=1))
+    """{"latest": {"num_versions": 1}}, {"specific": {"versions": [1, 3]}} or {"all": {}}."""
+
+    backend: Annotated[Literal["auto", "openvino", "onnxruntime"], BeforeValidator(lambda x: str(x).lower())] = "auto"
+    """The engine: auto, openvino or onnxruntime."""
+    target_device: Annotated[Target | None, grammar(quoting(_target)), json_types("string")] = None
+    """CPU, GPU, GPU.1, NPU, CUDA, AUTO:GPU,CPU and so on. Default: a GPU if there is one, else the CPU."""
+    plugin_config: Annotated[PluginConfig, grammar(_plugin_config), json_types("object", "string")] = Field(
+        default_factory=PluginConfig
+    )
+    """Device properties, such as {"PERFORMANCE_HINT": "THROUGHPUT"}."""
+    allow_cache: bool | None = None
+    """Whether to use --cache_dir. Default: yes, unless a shape is auto."""
+
+    nireq: Integer = Field(default=0, ge=0, le=100_000)
+    """Inferences in flight at once. Default: what the device finds best."""
+    dynamic_batching: DynamicBatching | None = None
+    """Merge waiting requests, as in {"max_batch_size": 32}. Only for models whose rows are independent."""
+    max_queue_size: Integer = Field(default=1024, ge=1, lt=2**32)
+    """Waiting requests beyond this are refused at once."""
+
+    batch_size: Annotated[
+        Dimension | Auto | None, grammar(quoting(grammars.parse_batch_size)), json_types("integer", "string")
+    ] = None
+    """A size, -1 for any, a range such as 1:8, or auto."""
+    shape: Annotated[
+        dict[str, PartialShape | Auto], grammar(per_port(grammars.parse_shape)), json_types("string", "object", "array")
+    ] = Field(default_factory=dict)
+    """(1,3,-1,64:512), auto, or an object of these by input name. In the client's layout."""
+    layout: Annotated[
+        dict[str, LayoutChange], grammar(per_port(grammars.parse_layout_change)), json_types("string", "object")
+    ] = Field(default_factory=dict)
+    """NHWC declares a layout; NHWC:NCHW (client:model) converts. Or an object of these by port name."""
+    mean: Annotated[tuple[float, ...] | None, grammar(quoting(grammars.parse_channel_values)), _NUMBERS] = None
+    """Subtracted from the input: one number, or one per channel."""
+    scale: Annotated[tuple[float, ...] | None, grammar(quoting(grammars.parse_scale)), _NUMBERS] = None
+    """Divides the input, after the mean: one number, or one per channel."""
+    color_format: Annotated[ColorChange | None, grammar(quoting(grammars.parse_color_change)), json_types("string")] = (
+        None
+    )
+    """RGB:BGR (model:client) gives an RGB model what a BGR client sends."""
+    precision: Annotated[
+        PrecisionChange | None, grammar(quoting(grammars.parse_precision_change)), json_types("string")
+    ] = None
+    """UINT8:FP32 (client:model) gives an FP32 model what a UINT8 client sends."""
+    exif_rotation: bool = True
+    """Turn encoded images upright by their EXIF orientation."""
+
+    @classmethod
+    def refusal(cls, key: str) -> str:
+        flag_names = {"model_name": "name", "model_path": "base_path"}
+        if key in flag_names:
+            return f"unknown key (did you mean {flag_names[key]!r}?)"
+        return UNSUPPORTED_KEYS.get(key) or super().refusal(key)
+
+    @model_validator(mode="after")
+    def _batching_needs_one_shape(self) -> Self:
+        if self.dynamic_batching and self.has_auto_shape:
+            raise ValueError("dynamic_batching cannot be combined with an auto shape or batch_size; use -1 instead")
+        return self
+
+    @property
+    def has_auto_shape(self) -> bool:
+        return AUTO in self.shape.values() if self.shape else self.batch_size == AUTO
+
+    @property
+    def graph_settings(self) -> list[str]:
+        return [key for key in GRAPH_SETTINGS if getattr(self, key)]

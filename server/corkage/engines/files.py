@@ -1,0 +1,74 @@
+"""Which files make a model."""
+
+import shutil
+import tempfile
+from collections.abc import Collection, Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path, PurePath
+
+from corkage.errors import LoadError, UnreadableModel
+
+# In the order that OVMS searches a folder, each with the file that holds its weights.
+MODEL_SUFFIXES = {".xml": ".bin", ".onnx": None, ".pdmodel": ".pdiparams", ".pb": None, ".tflite": None}
+MAPPING_FILE = "mapping_config.json"
+SAVED_MODEL = "saved_model.pb"
+_USUAL_STEMS = ("model", "openvino_model", "saved_model")
+
+
+def is_model_file(name: str) -> bool:
+    return name.lower().endswith(tuple(MODEL_SUFFIXES))
+
+
+def pick_model_file(names: Collection[str]) -> str | None:
+    """The model among the files of one folder."""
+    without_weights = []
+    for suffix, weights in MODEL_SUFFIXES.items():
+        candidates = sorted(name for name in names if name.lower().endswith(suffix))
+        if weights:
+            without_weights += [name for name in candidates if _with_suffix(name, weights) not in names]
+            candidates = [name for name in candidates if name not in without_weights]
+        usual = [name for name in candidates if name[: -len(suffix)] in _USUAL_STEMS]
+        if len(candidates) == 1 or len(usual) == 1:
+            return (usual or candidates)[0]
+        if candidates:
+            raise LoadError(f"found several models ({', '.join(candidates)}); keep one, or point base_path at the file")
+    # Loading it says what is missing.
+    return without_weights[0] if without_weights else None
+
+
+def companion_names(model_name: str) -> list[str]:
+    """The files that may belong to a model file that shares its folder with others."""
+    weights = MODEL_SUFFIXES.get(PurePath(model_name).suffix.lower())
+    own = [_with_suffix(model_name, weights)] if weights else [f"{model_name}_data", f"{model_name}.data"]
+    return [*own, MAPPING_FILE]
+
+
+def require_weights(model_file: Path) -> None:
+    weights = MODEL_SUFFIXES.get(model_file.suffix.lower())
+    if weights and not model_file.with_suffix(weights).exists():
+        raise UnreadableModel(
+            f"{model_file.name} needs its weights beside it, in {_with_suffix(model_file.name, weights)}"
+        )
+
+
+def _with_suffix(name: str, suffix: str) -> str:
+    return name.rpartition(".")[0] + suffix
+
+
+@contextmanager
+def private_copy(model_file: Path, companions: Iterable[str]) -> Iterator[Path]:
+    """A copy that an engine may map into memory. It is unlinked afterwards, so nobody can write to it.
+
+    Mapping the original gives wrong answers when it is overwritten, and SIGBUS when it is truncated.
+    """
+    with tempfile.TemporaryDirectory(prefix="corkage-") as folder:
+        for name in {model_file.name, *companions}:
+            if PurePath(name).is_absolute() or ".." in PurePath(name).parts:
+                raise LoadError(f"{model_file.name} refers to {name!r}, which lies outside its folder")
+            source, copy = model_file.parent / name, Path(folder, name)
+            copy.parent.mkdir(parents=True, exist_ok=True)
+            if source.is_dir():
+                shutil.copytree(source, copy)
+            elif source.exists():
+                shutil.copyfile(source, copy)
+        yield Path(folder, model_file.name)

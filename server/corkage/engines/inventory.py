@@ -1,0 +1,24 @@
+"""The devices of this machine, across engines."""
+
+from typing import Any
+
+from corkage.devices.cpu_budget import usable_cores
+from corkage.devices.targets import Target, resolve_target
+from corkage.engines.onnx.providers import CUDA_PROVIDER, has_provider
+from corkage.engines.openvino.core import available_devices, default_device, device_properties
+
+
+def find_target(wanted: Target | None) -> Target:
+    """Raises LoadError if this machine lacks the device."""
+    if wanted is None:
+        return Target((default_device(),))
+    # ONNX Runtime does not list its cards, so whether one exists shows when the session opens.
+    cuda = (wanted.devices if wanted.is_cuda else ["CUDA"]) if has_provider(CUDA_PROVIDER) else []
+    return resolve_target(wanted, [*available_devices(), *cuda])
+
+
+def describe_devices() -> dict[str, Any]:
+    devices = [{"name": name, "properties": device_properties(name)} for name in available_devices()]
+    if has_provider(CUDA_PROVIDER):
+        devices.append({"name": "CUDA", "properties": {"FULL_DEVICE_NAME": "ONNX Runtime's CUDA provider"}})
+    return {"devices": devices, "default_device": default_device(), "usable_cores": usable_cores()}

@@ -1,0 +1,166 @@
+"""Runs an ONNX model with ONNX Runtime."""
+
+import ctypes
+import json
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnxruntime as ort
+
+from corkage.engines.failures import CUT_TO_32_BITS, inference_error, plain_message, require_32_bits
+from corkage.engines.files import private_copy
+from corkage.engines.interface import Slot
+from corkage.engines.onnx.outline import TYPE_NUMBERS, Outline
+from corkage.engines.onnx.providers import CPU_PROVIDER, OPENVINO_PROVIDER, Provider
+from corkage.engines.operators import cost_follows_shape
+from corkage.engines.port_names import publish, read_port_names
+from corkage.errors import LoadError
+from corkage.tensors.decoding import invalid_input
+from corkage.tensors.ports import Port
+from corkage.tensors.shapes import PartialShape
+from corkage.tensors.strings import checked_elements
+from corkage.tensors.tensor import Tensor
+from corkage_client.wire.datatypes import NUMPY_TYPES, Array
+
+# Every error also arrives as an exception.
+_LOG_ONLY_FATAL = 4
+ort.set_default_logger_severity(_LOG_ONLY_FATAL)
+ort.disable_telemetry_events()
+
+
+class OnnxRuntimeModel:
+    platform = "ONNX Runtime"
+
+    def __init__(self, path: Path, outline: Outline, provider: Provider) -> None:
+        for port in (*outline.inputs, *outline.outputs):
+            if port.datatype not in NUMPY_TYPES and port.datatype != "BYTES":
+                raise LoadError(f"ONNX Runtime cannot exchange {port.name!r}, whose datatype is {port.datatype}")
+        self._provider = provider
+        if outline.external_files:
+            with private_copy(path, outline.external_files) as private:
+                if outline.rewritten:
+                    private.write_bytes(outline.rewritten)
+                self._session = _open_session(str(private), provider)
+        else:
+            self._session = _open_session(outline.rewritten or str(path), provider)
+
+        self.warnings = list(provider.warnings)
+        names = read_port_names(path)
+        inferred = map(_with_inferred_shape, outline.outputs, self._session.get_outputs())
+        self.inputs = publish(outline.inputs, names.inputs, "input", self.warnings)
+        self.outputs = publish(inferred, names.outputs, "output", self.warnings)
+        self.rt_info = outline.rt_info
+        self.streams = provider.streams
+        self.cost_follows_shape = provider.name == CPU_PROVIDER and cost_follows_shape(outline.operators)
+
+        self._input_names = [port.name for port in outline.inputs]
+        self._output_names = [port.name for port in outline.outputs]
+        self._output_labels = [(port.name, port.datatype) for port in self.outputs]
+        self._gives_bf16 = any(port.datatype == "BF16" for port in self.outputs)
+        self._needs_32_bits = CUT_TO_32_BITS if provider.name == OPENVINO_PROVIDER else frozenset()
+
+    def new_slot(self) -> Slot:
+        # A session may be run from many threads at once.
+        return self._run
+
+    def _run(self, inputs: Sequence[Tensor]) -> list[Tensor]:
+        feeds = {name: self._feed(tensor) for name, tensor in zip(self._input_names, inputs, strict=True)}
+        try:
+            if self._gives_bf16:
+                values = {name: _as_value(feed) for name, feed in feeds.items()}
+                arrays = list(map(_as_array, self._session.run_with_ort_values(self._output_names, values)))
+            else:
+                arrays = self._session.run(self._output_names, feeds)
+        except Exception as error:  # Its exceptions share no base class of their own.
+            raise inference_error(error) from None
+        return [
+            Tensor.from_elements(name, array.flat, array.shape)
+            if datatype == "BYTES"
+            else Tensor.wrap(name, datatype, array)
+            for (name, datatype), array in zip(self._output_labels, arrays, strict=True)
+        ]
+
+    def _feed(self, tensor: Tensor) -> Any:
+        datatype = tensor.datatype
+        if datatype == "BYTES":
+            return _as_text(tensor)
+        if datatype == "BF16":
+            return ort.OrtValue.ortvalue_from_numpy_with_onnx_type(tensor.array.view(np.uint16), TYPE_NUMBERS["bf16"])
+        if datatype in self._needs_32_bits:
+            require_32_bits(tensor)
+        return tensor.array
+
+    def describe(self) -> dict[str, Any]:
+        provider = self._session.get_providers()[0]
+        properties: dict[str, Any] = {"EXECUTION_PROVIDER": provider}
+        if provider == OPENVINO_PROVIDER:
+            # It reads nothing back, so these are the properties that it was given.
+            properties["DEVICE_PROPERTIES"] = json.loads(self._provider.options["load_config"])
+        else:
+            pool_threads = self._session.get_session_options().intra_op_num_threads - 1
+            properties |= {"NUM_STREAMS": self.streams, "INFERENCE_NUM_THREADS": self.streams + pool_threads}
+            properties |= self._session.get_provider_options()[provider]
+        return {
+            "backend": "onnxruntime",
+            "backend_version": ort.__version__,
+            "execution_devices": self._provider.devices,
+            "properties": properties,
+        }
+
+
+def _open_session(source: str | bytes, provider: Provider) -> Any:
+    options = ort.SessionOptions()
+    options.log_severity_level = _LOG_ONLY_FATAL
+    options.intra_op_num_threads = provider.threads
+    # Idle threads that spin take the cores from the event loop and from other models.
+    options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+    # Both would hold memory for good: the arena for the largest request, the patterns for every shape ever seen.
+    options.enable_cpu_mem_arena = options.enable_mem_pattern = False
+    if provider.name == OPENVINO_PROVIDER:
+        options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
+        if provider.devices != ["CPU"]:
+            options.add_session_config_entry("session.disable_cpu_ep_fallback", "1")
+    try:
+        session = ort.InferenceSession(source, options, [(provider.name, provider.options)], enable_fallback=False)
+    except Exception as error:
+        raise LoadError(f"ONNX Runtime cannot load the model: {plain_message(error)}") from None
+    if session.get_providers()[0] != provider.name:
+        raise LoadError(
+            f"ONNX Runtime could not start {provider.name} on {', '.join(provider.devices)}; "
+            "check the device's driver and libraries"
+        )
+    return session
+
+
+def _with_inferred_shape(port: Port, described: Any) -> Port:
+    if not described.shape:
+        return port
+    return replace(port, shape=PartialShape.of(size if isinstance(size, int) else -1 for size in described.shape))
+
+
+def _as_text(tensor: Tensor) -> Array:
+    """ONNX strings are UTF-8. Given bytes, ONNX Runtime would pass on the text `b'...'`."""
+    elements = checked_elements(tensor)
+    texts = np.empty(len(elements), object)
+    for index, element in enumerate(elements):
+        try:
+            texts[index] = str(element, "utf-8")
+        except UnicodeDecodeError:
+            raise invalid_input(
+                tensor.name, "Invalid input value", f"ONNX Runtime takes only UTF-8, and element {index} is not"
+            ) from None
+    return texts.reshape(tensor.shape)
+
+
+def _as_value(feed: Any) -> Any:
+    return feed if isinstance(feed, ort.OrtValue) else ort.OrtValue.ortvalue_from_numpy(feed)
+
+
+def _as_array(value: Any) -> Any:
+    if value.element_type() != TYPE_NUMBERS["bf16"]:
+        return value.numpy()
+    content = ctypes.string_at(value.data_ptr(), value.tensor_size_in_bytes())
+    return np.frombuffer(content, NUMPY_TYPES["BF16"]).reshape(value.shape())

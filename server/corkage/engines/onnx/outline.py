@@ -1,0 +1,128 @@
+"""What an ONNX file says about itself, read without an engine."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from google.protobuf.message import DecodeError
+
+from corkage.engines.onnx import messages
+from corkage.engines.onnx.class_maps import flatten_class_maps
+from corkage.errors import LoadError, UnreadableModel
+from corkage.tensors.element_types import ANY_TYPE, ELEMENT_TYPES
+from corkage.tensors.ports import Port
+from corkage.tensors.shapes import ANY_SHAPE, PartialShape
+
+TYPE_NUMBERS = {
+    "f32": 1,
+    "u8": 2,
+    "i8": 3,
+    "u16": 4,
+    "i16": 5,
+    "i32": 6,
+    "i64": 7,
+    "string": 8,
+    "boolean": 9,
+    "f16": 10,
+    "f64": 11,
+    "u32": 12,
+    "u64": 13,
+    "bf16": 16,
+    "f8e4m3": 17,
+    "f8e5m2": 19,
+    "u4": 21,
+    "i4": 22,
+}
+_TYPES = {number: ELEMENT_TYPES[name] for name, number in TYPE_NUMBERS.items()}
+
+
+@dataclass(frozen=True)
+class Outline:
+    inputs: list[Port]
+    outputs: list[Port]
+    operators: frozenset[str]
+    domains: frozenset[str]
+    uses_fp64: bool
+    external_files: list[str]
+    total_bytes: int
+    rt_info: dict[str, Any]
+    # The model to load in the file's place, if it had to be changed.
+    rewritten: bytes | None
+
+
+def read_outline(path: Path) -> Outline:
+    content = path.read_bytes()
+    try:
+        model = messages.Model.FromString(content)
+    except DecodeError:
+        model = messages.Model()
+    if not model.graph.outputs:
+        is_pointer = content.startswith(b"version https://git-lfs")
+        cause = "a Git LFS pointer; run `git lfs pull`" if is_pointer else "cut off, or not an ONNX model"
+        raise UnreadableModel(f"{path.name} ({len(content)} bytes) is {cause}")
+
+    labels = flatten_class_maps(model)
+    graph = model.graph
+    nodes = list(_all_nodes([*graph.nodes, *(node for function in model.functions for node in function.nodes)]))
+    attributes = [attribute for node in nodes for attribute in node.attributes]
+    constants = [*graph.initializers, *(c for a in attributes for c in (a.constant, *a.graph.initializers))]
+    external = {entry.value for constant in constants for entry in constant.external_data if entry.key == "location"}
+    for name in external:
+        if not (path.parent / name).is_file():
+            raise UnreadableModel(f"{path.name} needs its weights beside it, in {name}")
+
+    # Old exporters list the weights among the inputs.
+    weights = {constant.name for constant in graph.initializers}
+    inputs = _ports([value for value in graph.inputs if value.name not in weights], graph)
+    outputs = _ports(graph.outputs, graph)
+    types = {constant.element_type for constant in constants} | {a.integer for a in attributes if a.name == "to"}
+    return Outline(
+        inputs=inputs,
+        outputs=outputs,
+        operators=frozenset(node.operator for node in nodes),
+        domains=frozenset(node.domain for node in nodes),
+        uses_fp64=TYPE_NUMBERS["f64"] in types or any(port.datatype == "FP64" for port in inputs + outputs),
+        external_files=sorted(external),
+        total_bytes=len(content) + sum((path.parent / name).stat().st_size for name in external),
+        rt_info=_model_info(model, labels),
+        rewritten=model.SerializeToString() if labels else None,
+    )
+
+
+def _all_nodes(nodes: Iterable[messages.Node]) -> Iterator[messages.Node]:
+    for node in nodes:
+        yield node
+        for attribute in node.attributes:
+            yield from _all_nodes(attribute.graph.nodes)
+
+
+def _ports(values: Iterable[messages.Value], graph: messages.Graph) -> list[Port]:
+    ports = []
+    for index, value in enumerate(values):
+        if value.HasField("type") and not value.type.HasField("tensor"):
+            raise LoadError(
+                f"{value.name!r} is a sequence, a map or an optional, and KServe carries only tensors; "
+                "export the model with tensors for all inputs and outputs"
+            )
+        tensor = value.type.tensor
+        sizes = [dimension.size if dimension.HasField("size") else -1 for dimension in tensor.shape.dimensions]
+        shape = PartialShape.of(sizes) if tensor.HasField("shape") else ANY_SHAPE
+        consumers = tuple(sorted(node.operator for node in graph.nodes if value.name in node.inputs))
+        ports.append(Port(index, value.name, _TYPES.get(tensor.element_type, ANY_TYPE), shape, consumers=consumers))
+    return ports
+
+
+def _model_info(model: messages.Model, labels: list[str]) -> dict[str, Any]:
+    """Metadata keys such as `model_info labels`, which is how OpenVINO's tools write rt_info into ONNX."""
+    rt_info: dict[str, Any] = {"model_info": {"labels": " ".join(labels)}} if labels else {}
+    for entry in sorted(model.metadata, key=lambda entry: entry.key):
+        *sections, leaf = entry.key.split(" ")
+        if sections[:1] == ["model_info"]:
+            parent = rt_info
+            for section in sections:
+                if not isinstance(parent.get(section), dict):
+                    parent[section] = {}
+                parent = parent[section]
+            parent[leaf] = entry.value
+    return rt_info

@@ -1,0 +1,111 @@
+"""Chooses ONNX Runtime's execution provider, and translates device properties for it."""
+
+import json
+from dataclasses import dataclass, field
+
+import onnxruntime as ort
+
+from corkage.config.model_settings import ModelSettings
+from corkage.devices.cpu_budget import usable_cores
+from corkage.devices.properties import Properties
+from corkage.devices.property_types import Value
+from corkage.devices.targets import Target
+from corkage.engines.interface import EngineOptions
+from corkage.engines.openvino.routing import PROCESS_KEYS, as_plugin_strings, route_properties
+from corkage.errors import LoadError
+
+CPU_PROVIDER = "CPUExecutionProvider"
+CUDA_PROVIDER = "CUDAExecutionProvider"
+OPENVINO_PROVIDER = "OpenVINOExecutionProvider"
+
+# What ONNX Runtime's own providers can honour: with any value, or because it is what they do anyway.
+_ANY_VALUE = frozenset({"NUM_STREAMS", "INFERENCE_NUM_THREADS", "PERFORMANCE_HINT", "PERFORMANCE_HINT_NUM_REQUESTS"})
+_ALWAYS: dict[str, tuple[Value, ...]] = {
+    "INFERENCE_PRECISION_HINT": ("f32",),
+    "EXECUTION_MODE_HINT": ("ACCURACY", "PERFORMANCE"),
+    "ENABLE_CPU_PINNING": (False,),
+    "ENABLE_MMAP": (False,),
+    "PERF_COUNT": (False,),
+}
+
+
+@dataclass(frozen=True)
+class Provider:
+    name: str
+    devices: list[str]
+    streams: int
+    threads: int = 1
+    options: dict[str, str] = field(default_factory=dict)
+    warnings: list[str] = field(default_factory=list)
+
+
+def without_equal(properties: Properties) -> list[str]:
+    """The keys that only OpenVINO can honour."""
+    return [
+        key
+        for key, value in properties.items()
+        if (key not in _ANY_VALUE and value not in _ALWAYS.get(key, ())) or value == "NUMA"
+    ]
+
+
+def has_provider(name: str) -> bool:
+    return name in ort.get_available_providers()
+
+
+def cpu_provider(properties: Properties, *, is_small: bool) -> Provider:
+    cores = int(properties.get("INFERENCE_NUM_THREADS") or usable_cores())
+    if "PERFORMANCE_HINT" in properties or "INFERENCE_NUM_THREADS" in properties or not is_small:
+        streams = _streams(properties, for_throughput=cores, otherwise=1)
+    else:
+        # Each session has a thread pool of its own. Small models gain nothing from one, and come in hundreds.
+        streams = _streams(properties, for_throughput=cores, otherwise=cores)
+    # The pool is shared by all streams, and each caller's own thread works too.
+    return Provider(CPU_PROVIDER, ["CPU"], streams, threads=max(1, cores - streams + 1))
+
+
+def cuda_provider(target: Target, properties: Properties) -> Provider:
+    if refused := without_equal(properties):
+        raise LoadError(f"plugin_config: CUDA has no equal of {', '.join(refused)}")
+    options = {"device_id": target.devices[0].partition(".")[2] or "0"}
+    if "INFERENCE_PRECISION_HINT" in properties or properties.get("EXECUTION_MODE_HINT") == "ACCURACY":
+        # By default, recent cards multiply FP32 with a 10-bit mantissa.
+        options["use_tf32"] = "0"
+    streams = _streams(properties, for_throughput=2, otherwise=1)
+    return Provider(CUDA_PROVIDER, target.devices, streams, int(properties.get("INFERENCE_NUM_THREADS") or 1), options)
+
+
+def openvino_provider(settings: ModelSettings, target: Target, engine_options: EngineOptions) -> Provider:
+    if not has_provider(OPENVINO_PROVIDER):
+        raise LoadError(
+            'this build of ONNX Runtime has no OpenVINO provider; set "backend": "openvino", '
+            "or leave out target_device and OpenVINO's properties"
+        )
+    # The provider skips a key that it does not know with only a warning, so keys are checked here first.
+    routed = route_properties(settings.plugin_config, target)
+    everything = routed.outer | {key: value for own in routed.per_device.values() for key, value in own.items()}
+    refused = [key for key in (*PROCESS_KEYS, "PERF_COUNT") if everything.get(key)]
+    if refused or target.virtual == "BATCH":
+        what = ", ".join(refused) or target
+        raise LoadError(f'ONNX Runtime\'s OpenVINO provider cannot honour {what}; set "backend": "openvino"')
+    if engine_options.cache_dir and settings.allow_cache is not False:
+        routed.outer.setdefault("CACHE_DIR", str(engine_options.cache_dir))
+
+    if target.virtual:
+        config = {target.virtual: routed.outer, **routed.per_device}
+    else:
+        config = {device: routed.outer | own for device, own in routed.per_device.items()}
+    load_config = json.dumps({device: as_plugin_strings(own) for device, own in config.items()})
+    # The provider refuses a virtual device over a single one.
+    device_type = str(target) if len(target.devices) > 1 else target.devices[0]
+    streams = _streams(everything, for_throughput=usable_cores(), otherwise=1)
+    options = {"device_type": device_type, "load_config": load_config}
+    return Provider(OPENVINO_PROVIDER, target.devices, streams, options=options, warnings=routed.warnings)
+
+
+def _streams(properties: Properties, *, for_throughput: int, otherwise: int) -> int:
+    streams = properties.get("NUM_STREAMS")
+    if isinstance(streams, int):
+        return max(1, streams)
+    if streams == "AUTO" or "THROUGHPUT" in str(properties.get("PERFORMANCE_HINT")):
+        return min(for_throughput, int(properties.get("PERFORMANCE_HINT_NUM_REQUESTS") or for_throughput))
+    return otherwise

@@ -1,0 +1,1 @@
+"""OpenVINO: every model format, every Intel device, reshaping and preprocessing."""

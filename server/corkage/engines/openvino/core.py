@@ -1,0 +1,89 @@
+"""The process's one OpenVINO core, with its extensions and devices."""
+
+import importlib.util
+from collections.abc import Mapping
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import openvino as ov
+
+from corkage.devices.targets import family
+from corkage.engines.failures import plain_message
+from corkage.errors import LoadError
+
+
+@cache
+def core() -> Any:
+    if importlib.util.find_spec("openvino_tokenizers"):
+        # Importing it adds its operations to every core made afterwards.
+        import openvino_tokenizers  # noqa: F401
+    shared = ov.Core()
+    # Mapped weights or cache files change under a running model when someone overwrites them.
+    shared.set_property({"ENABLE_MMAP": False})
+    return shared
+
+
+@cache
+def add_extension(library: Path) -> None:
+    try:
+        core().add_extension(str(library.absolute()))
+    except RuntimeError as error:
+        raise LoadError(f"--cpu_extension {library} cannot be loaded: {plain_message(error)}") from None
+
+
+@cache
+def available_devices() -> list[str]:
+    return list(core().available_devices)
+
+
+def default_device() -> str:
+    """OVMS's choice: the discrete GPU with the most free memory, else the first GPU, else the CPU."""
+    gpus = {name: device_properties(name) for name in available_devices() if family(name) == "GPU"}
+    return best_gpu(gpus) or "CPU"
+
+
+def best_gpu(gpus: Mapping[str, Mapping[str, Any]]) -> str | None:
+    def free_discrete_memory(name: str) -> float:
+        gpu = gpus[name]
+        if gpu.get("DEVICE_TYPE") != "DISCRETE":
+            return float("-inf")
+        return float(gpu.get("GPU_DEVICE_TOTAL_MEM_SIZE", 0) - sum(gpu.get("GPU_MEMORY_STATISTICS", {}).values()))
+
+    return max(gpus, key=free_discrete_memory, default=None)
+
+
+@cache
+def supported_properties(device: str) -> dict[str, str]:
+    """Each key with its access: RO, RW or WO."""
+    return dict(core().get_property(device, "SUPPORTED_PROPERTIES"))
+
+
+def device_properties(device: str) -> dict[str, Any]:
+    return read_properties(lambda key: core().get_property(device, key))
+
+
+def read_properties(get_property: Any) -> dict[str, Any]:
+    """Every property that a device or a compiled model will tell, as JSON values."""
+    properties = {}
+    for key in sorted(set(get_property("SUPPORTED_PROPERTIES")) - {"SUPPORTED_PROPERTIES"}):
+        try:
+            properties[key] = as_json(get_property(key))
+        except (RuntimeError, TypeError):
+            # Plugins list some keys that they cannot read, or that Python cannot represent.
+            continue
+    return properties
+
+
+def as_json(value: Any) -> Any:
+    if isinstance(value, ov.OVAny):
+        return as_json(value.value)
+    if isinstance(value, ov.Type):
+        return value.to_string()
+    if hasattr(value, "__members__"):
+        return value.name
+    if isinstance(value, dict):
+        return {str(as_json(key)): as_json(item) for key, item in value.items() if key != "SUPPORTED_PROPERTIES"}
+    if isinstance(value, list | tuple | set):
+        return [as_json(item) for item in value]
+    return value if value is None or isinstance(value, bool | int | float | str) else str(value)

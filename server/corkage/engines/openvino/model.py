@@ -1,0 +1,149 @@
+"""Reads, adapts and compiles a model with OpenVINO."""
+
+import copy
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, Self
+
+import openvino as ov
+
+from corkage.config.model_settings import ModelSettings
+from corkage.devices.targets import CPU, Target
+from corkage.engines.failures import plain_message
+from corkage.engines.files import SAVED_MODEL, companion_names, private_copy
+from corkage.engines.interface import EngineOptions, Slot
+from corkage.engines.onnx.outline import Outline
+from corkage.engines.openvino import adaptation
+from corkage.engines.openvino.core import add_extension, core, read_properties
+from corkage.engines.openvino.ports import read_inputs, read_model_info, read_outputs
+from corkage.engines.openvino.routing import as_plugin_strings, route_properties
+from corkage.engines.openvino.slot import OpenVinoSlot
+from corkage.engines.openvino.string_ports import with_plain_string_ports
+from corkage.engines.operators import cost_follows_shape
+from corkage.engines.port_names import publish, read_port_names
+from corkage.errors import LoadError, UnreadableModel
+from corkage.tensors.ports import Ports
+from corkage.tensors.shapes import PartialShape
+
+
+class OpenVinoModel:
+    platform = "OpenVINO"
+
+    def __init__(
+        self, path: Path, outline: Outline | None, settings: ModelSettings, target: Target, options: EngineOptions
+    ) -> None:
+        self._target, self._outline, self._names = target, outline, read_port_names(path)
+        self.warnings: list[str] = []
+        self._properties = self._plugin_properties(settings, options)
+        if options.extension:
+            add_extension(options.extension)
+
+        model = self._read(path, mapped=bool(settings.plugin_config.common.get("ENABLE_MMAP")))
+        self.rt_info = outline.rt_info if outline else read_model_info(model)
+        self._read_ports(model, self.warnings)
+        try:
+            model = adaptation.add_processing(model, settings, self.inputs, self.outputs)
+            self._read_ports(model)
+            adaptation.reshape(model, self.inputs, adaptation.configured_shapes(settings, self.inputs))
+        except RuntimeError as error:
+            raise LoadError(f"cannot apply {', '.join(settings.graph_settings)}: {plain_message(error)}") from None
+        self._compile(model)
+        self.auto_shapes = adaptation.auto_shapes(settings, self.inputs)
+        # Kept only when it will be compiled again, since it holds the weights a second time.
+        self._source = model if self.auto_shapes else None
+
+        if any(port.datatype == "FP64" for port in (*self.inputs, *self.outputs)):
+            self.warnings.append("OpenVINO computes FP64 as FP32; only ONNX Runtime's CPU provider keeps every bit")
+
+    def _plugin_properties(self, settings: ModelSettings, options: EngineOptions) -> dict[str, Any]:
+        routed = route_properties(settings.plugin_config, self._target)
+        self.warnings += routed.warnings
+        if "FORCE_TBB_TERMINATE" in routed.outer:
+            core().set_property({"FORCE_TBB_TERMINATE": routed.outer["FORCE_TBB_TERMINATE"]})
+        may_cache = not settings.has_auto_shape if settings.allow_cache is None else settings.allow_cache
+        if options.cache_dir and may_cache:
+            routed.outer.setdefault("CACHE_DIR", str(options.cache_dir))
+        self._profiles = any(own.get("PERF_COUNT") for own in (routed.outer, *routed.per_device.values()))
+        per_device = {device: as_plugin_strings(own) for device, own in routed.per_device.items()}
+        if self._target.virtual:
+            return as_plugin_strings(routed.outer) | {"DEVICE_PROPERTIES": per_device}
+        return as_plugin_strings(routed.outer) | per_device[self._target.devices[0]]
+
+    def _read(self, path: Path, *, mapped: bool) -> Any:
+        def read(file: Path) -> Any:
+            try:
+                source = file.parent if file.name == SAVED_MODEL else file
+                return core().read_model(str(source), config={"ENABLE_MMAP": mapped})
+            except Exception as error:  # Each front end has exception classes of its own.
+                raise UnreadableModel(f"OpenVINO cannot read {path.name}: {plain_message(error)}") from None
+
+        if not mapped:
+            return read(path)
+        external = self._outline.external_files if self._outline else []
+        with private_copy(path, [*companion_names(path.name), *external, "variables", "assets"]) as private:
+            return read(private)
+
+    def _read_ports(self, model: Any, warnings: list[str] | None = None) -> None:
+        # OpenVINO merges the names of tensors that it finds to be equal. The file's own are those ONNX Runtime uses.
+        sides = (self._outline.inputs, self._outline.outputs) if self._outline else (Ports(), Ports())
+        input_names, output_names = ([port.name for port in side] for side in sides)
+        warnings = [] if warnings is None else warnings
+        self.inputs = publish(read_inputs(model, input_names), self._names.inputs, "input", warnings)
+        self.outputs = publish(read_outputs(model, output_names), self._names.outputs, "output", warnings)
+
+    def _compile(self, model: Any) -> None:
+        self._read_ports(model)
+        try:
+            self._compiled = core().compile_model(with_plain_string_ports(model), str(self._target), self._properties)
+            self.streams = max(1, int(self._compiled.get_property("OPTIMAL_NUMBER_OF_INFER_REQUESTS")))
+        except RuntimeError as error:
+            raise LoadError(f"OpenVINO cannot compile the model for {self._target}: {plain_message(error)}") from None
+        self.cost_follows_shape = self._target == CPU and cost_follows_shape(
+            operation.get_type_name() for operation in model.get_ops()
+        )
+        self._slots: list[OpenVinoSlot] = []
+
+    def with_shapes(self, shapes: Mapping[str, tuple[int, ...]]) -> Self:
+        assert self._source is not None
+        model, variant = self._source.clone(), copy.copy(self)
+        try:
+            adaptation.reshape(model, self.inputs, {name: PartialShape.of(shape) for name, shape in shapes.items()})
+        except RuntimeError as error:
+            raise LoadError(plain_message(error)) from None
+        variant._compile(model)
+        return variant
+
+    def new_slot(self) -> Slot:
+        # A blocking call saves a hop between threads, but the plugin ties each calling thread to one of its streams,
+        # so with several, two callers may queue for the same one.
+        slot = OpenVinoSlot(self._compiled, self.inputs, self.outputs, on_own_thread=self.streams == 1)
+        slot.operation_times = [] if self._profiles else None
+        self._slots.append(slot)
+        return slot
+
+    def describe(self) -> dict[str, Any]:
+        properties = read_properties(self._compiled.get_property)
+        description = {
+            "backend": "openvino",
+            "backend_version": ov.get_version(),
+            # AUTO puts a device in brackets while it stands in for one that is still compiling.
+            "execution_devices": [name.strip("()") for name in _as_list(properties.get("EXECUTION_DEVICES", []))],
+            "properties": properties,
+        }
+        if self._profiles:
+            timed = next((slot.operation_times for slot in self._slots if slot.operation_times), [])
+            description["operations"] = [
+                {
+                    "name": operation.node_name,
+                    "type": operation.node_type,
+                    "kernel": operation.exec_type,
+                    "microseconds": round(operation.real_time.total_seconds() * 1e6),
+                }
+                for operation in timed
+                if operation.status == ov.ProfilingInfo.EXECUTED
+            ]
+        return description
+
+
+def _as_list(devices: str | list[str]) -> list[str]:
+    return devices.split(",") if isinstance(devices, str) else devices

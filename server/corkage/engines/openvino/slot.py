@@ -1,0 +1,75 @@
+"""One OpenVINO infer request, fed without copies."""
+
+from collections.abc import Sequence
+from types import SimpleNamespace
+from typing import Any
+
+import numpy as np
+import openvino as ov
+
+from corkage.engines.failures import CUT_TO_32_BITS, inference_error, require_32_bits
+from corkage.engines.openvino.ports import openvino_type
+from corkage.engines.openvino.string_ports import PARTS, join_string_parts, string_parts
+from corkage.tensors.ports import Ports
+from corkage.tensors.tensor import Tensor
+from corkage_client.wire.datatypes import NUMPY_TYPES, Array
+
+
+class OpenVinoSlot:
+    def __init__(self, compiled: Any, inputs: Ports, outputs: Ports, *, on_own_thread: bool) -> None:
+        self._request = compiled.create_infer_request()
+        self._input_types = [openvino_type(port.element_type) for port in inputs]
+        self._outputs = [(port.name, port.datatype, NUMPY_TYPES.get(port.datatype)) for port in outputs]
+        self._has_state = bool(self._request.query_state())
+        self._on_own_thread = on_own_thread
+        self.operation_times: list[Any] | None = None
+
+    def __call__(self, inputs: Sequence[Tensor]) -> list[Tensor]:
+        request = self._request
+        feeds = []
+        for tensor, element_type in zip(inputs, self._input_types, strict=True):
+            if tensor.datatype == "BYTES":
+                feeds += [ov.Tensor(_writable(part), shared_memory=True) for part in string_parts(tensor)]
+                continue
+            if tensor.datatype in CUT_TO_32_BITS:
+                require_32_bits(tensor)
+            feeds.append(ov.Tensor(_writable(tensor.array), tensor.shape, element_type))
+        try:
+            for index, feed in enumerate(feeds):
+                request.set_input_tensor(index, feed)
+            if self._has_state:
+                request.reset_state()
+            if self._on_own_thread:
+                # The base class's method, without the wrapper's conversion of inputs and outputs: half the cost.
+                ov._pyopenvino.InferRequest.infer(request, {}, True, False)
+            else:
+                request.start_async()
+                request.wait()
+        except RuntimeError as error:
+            raise inference_error(error) from None
+        if self.operation_times is not None:
+            self.operation_times = request.profiling_info
+        return self._copy_outputs()
+
+    def _copy_outputs(self) -> list[Tensor]:
+        """The request writes its next answer into the same memory."""
+        results = iter(self._request.output_tensors)
+        outputs = []
+        for name, datatype, dtype in self._outputs:
+            if datatype == "BYTES":
+                outputs.append(join_string_parts(name, *(next(results).data for _ in range(PARTS))))
+            elif dtype is None:
+                packed = next(results)
+                outputs.append(Tensor.wrap(name, datatype, packed.data.flatten().view(np.uint8), tuple(packed.shape)))
+            else:
+                # The view corrects BF16, which OpenVINO labels float16.
+                outputs.append(Tensor.wrap(name, datatype, next(results).data.copy().view(dtype)))
+        return outputs
+
+
+def _writable(array: Array) -> Array:
+    """The same memory, marked writable. OpenVINO shares nothing else, though it never writes to an input."""
+    if array.flags.writeable:
+        return array
+    interface = {"version": 3, "shape": (array.nbytes,), "typestr": "|u1", "data": (array.ctypes.data, False)}
+    return np.asarray(SimpleNamespace(__array_interface__=interface, owner=array))

@@ -1,0 +1,52 @@
+"""Carries strings into and out of a graph as three plain tensors: begins, ends and bytes.
+
+OpenVINO's Python binding passes strings as fixed-width NumPy arrays, which drop trailing zero bytes and give every
+element the memory of the longest.
+"""
+
+from typing import Any
+
+import numpy as np
+import openvino as ov
+from openvino import opset15
+
+from corkage.tensors.strings import checked_spans
+from corkage.tensors.tensor import Tensor
+from corkage_client.wire.datatypes import Array
+
+PARTS = 3
+
+
+def with_plain_string_ports(model: Any) -> Any:
+    """A model in which each string port has become three ports, in its place."""
+    if not any(port.get_element_type() == ov.Type.string for port in (*model.inputs, *model.outputs)):
+        return model
+    model = model.clone()
+    parameters: list[Any] = []
+    results: list[Any] = []
+    for parameter in model.get_parameters():
+        parts = [parameter]
+        if parameter.get_element_type() == ov.Type.string:
+            shape = parameter.get_partial_shape()
+            parts = [opset15.parameter(shape, np.int32), opset15.parameter(shape, np.int32)]
+            parts.append(opset15.parameter([-1], np.uint8))
+            packed = opset15.string_tensor_pack(*parts).output(0)
+            for consumer in parameter.output(0).get_target_inputs():
+                consumer.replace_source_output(packed)
+        parameters += parts
+    for result in model.get_results():
+        if result.get_element_type() == ov.Type.string:
+            results += map(opset15.result, opset15.string_tensor_unpack(result.input_value(0)).outputs())
+        else:
+            results.append(result)
+    return ov.Model(results, model.get_sinks(), parameters, model.get_friendly_name())
+
+
+def string_parts(tensor: Tensor) -> list[Array]:
+    begins, ends = (offsets.astype(np.int32).reshape(tensor.shape) for offsets in checked_spans(tensor))
+    return [begins, ends, tensor.array]
+
+
+def join_string_parts(name: str, begins: Array, ends: Array, text: Array) -> Tensor:
+    elements = (text[begin:end].tobytes() for begin, end in zip(begins.flat, ends.flat, strict=True))
+    return Tensor.from_elements(name, elements, begins.shape)

@@ -1,0 +1,50 @@
+"""mapping_config.json, which gives a model's ports their public names."""
+
+from collections.abc import Iterable
+from dataclasses import replace
+from pathlib import Path
+
+from pydantic import Field, ValidationError
+
+from corkage.config.fields import Section
+from corkage.config.json_files import JsonFile
+from corkage.engines.files import MAPPING_FILE
+from corkage.errors import ConfigError, LoadError, suggestion
+from corkage.tensors.ports import Port, Ports
+
+
+class PortNames(Section):
+    inputs: dict[str, str] = Field(default_factory=dict)
+    outputs: dict[str, str] = Field(default_factory=dict)
+
+
+def read_port_names(model_file: Path) -> PortNames:
+    path = model_file.with_name(MAPPING_FILE)
+    if not path.exists():
+        return PortNames()
+    try:
+        file = JsonFile(path)
+        return PortNames.model_validate(file.parse())
+    except ConfigError as error:
+        raise LoadError(str(error)) from None
+    except ValidationError as failure:
+        raise LoadError(
+            "\n".join(f"{file.place(error['loc'])}: {error['msg']}" for error in failure.errors())
+        ) from None
+
+
+def publish(ports: Iterable[Port], mapping: dict[str, str], kind: str, warnings: list[str]) -> Ports:
+    """The ports under their public names."""
+    own = Ports(ports)
+    public = {port.index: name for source, name in mapping.items() if (port := own.find(source))}
+    for source in mapping:
+        if not own.find(source):
+            hint = suggestion(source, [port.name for port in own])
+            warnings.append(f"{MAPPING_FILE} renames the {kind} {source!r}, which the model lacks{hint}")
+    renamed = Ports(
+        replace(port, name=public[port.index], aliases=frozenset()) if port.index in public else port for port in own
+    )
+    names = [port.name for port in renamed]
+    if len(set(names)) < len(names) or not all(names):
+        raise LoadError(f"each {kind} needs a name of its own, but they are called {names}")
+    return renamed

@@ -1,0 +1,3 @@
+from corkage.cli.main import main
+
+raise SystemExit(main())

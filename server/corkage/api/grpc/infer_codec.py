@@ -1,0 +1,100 @@
+"""ModelInferRequest to tensors, and tensors to ModelInferResponse."""
+
+import math
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+
+from corkage.api.grpc.methods import parse
+from corkage.errors import InvalidRequest, brief
+from corkage.servables.interface import InferRequest, InferResponse, Parameters
+from corkage.service import refuse_unsupported
+from corkage.tensors import decoding
+from corkage.tensors.tensor import Tensor
+from corkage_client.wire import inference
+from corkage_client.wire.datatypes import CONTENTS_FIELDS, NUMPY_TYPES
+from corkage_client.wire.raw_contents import RAW_INPUTS_FIELD, RAW_OUTPUTS_FIELD, raw_fields, split_raw_fields
+
+# Below this, protobuf's two copies take less time than finding the raw contents in Python.
+_WORTH_SPLITTING_BYTES = 2**16
+_WIDENED = {"int_contents": np.int32, "uint_contents": np.uint32}
+_PARAMETER_FIELDS = {bool: "bool_param", int: "int64_param", float: "double_param", str: "string_param"}
+
+RawContents = Sequence[bytes | memoryview]
+
+
+def parse_request(data: bytes) -> tuple[inference.ModelInferRequest, RawContents]:
+    if len(data) >= _WORTH_SPLITTING_BYTES and (split := split_raw_fields(data, RAW_INPUTS_FIELD)):
+        return parse(inference.ModelInferRequest, split[0]), split[1]
+    message = parse(inference.ModelInferRequest, data)
+    return message, message.raw_input_contents
+
+
+def decode_request(message: inference.ModelInferRequest, raw: RawContents, max_bytes: int) -> InferRequest:
+    entries, outputs = message.inputs, message.outputs
+    decoding.check_tensor_count(max(len(entries), len(outputs)))
+    if raw and len(raw) != len(entries):
+        raise InvalidRequest(
+            f"Invalid number of raw_input_contents - Expected: {len(entries)}, one for each input; Actual: {len(raw)}. "
+            "Raw and typed contents cannot be mixed"
+        )
+    allowance = decoding.Allowance(max_bytes)
+    inputs = []
+    for index, entry in enumerate(entries):
+        name, datatype = entry.name, entry.datatype
+        if entry.parameters:
+            _parameters(entry.parameters)
+        shape = allowance.declare(name, datatype, entry.shape)
+        if not raw:
+            inputs.append(_from_contents(name, datatype, shape, entry.contents))
+        elif entry.HasField("contents") and entry.contents.ListFields():
+            raise decoding.invalid_input(name, "Invalid message structure", "it has both raw and typed contents")
+        else:
+            inputs.append(decoding.tensor_from_raw(name, datatype, shape, raw[index]))
+    output_names = []
+    for output in outputs:
+        output_names.append(output.name)
+        _parameters(output.parameters)
+    parameters = _parameters(message.parameters) if message.parameters else {}
+    return InferRequest(message.model_name, message.model_version, inputs, output_names, parameters, message.id)
+
+
+def _from_contents(name: str, datatype: str, shape: tuple[int, ...], contents: inference.InferTensorContents) -> Tensor:
+    field = CONTENTS_FIELDS.get(datatype)
+    filled = [descriptor.name for descriptor, _ in contents.ListFields()]
+    if field is None and not filled and not math.prod(shape):
+        return decoding.tensor_from_raw(name, datatype, shape, b"")
+    if field is None or filled not in ([field], []):
+        detail = (
+            f"Expected: {field or 'raw_input_contents'} for {brief(datatype)}; Actual: {', '.join(filled) or 'none'}"
+        )
+        raise decoding.invalid_input(name, "Invalid message structure", detail)
+    values = getattr(contents, field)
+    decoding.check_value_count(name, shape, len(values))
+    if datatype == "BYTES":
+        return Tensor.from_elements(name, values, shape)
+    return decoding.tensor_from_numbers(
+        name, datatype, shape, np.array(values, _WIDENED.get(field, NUMPY_TYPES[datatype]))
+    )
+
+
+def _parameters(given: Mapping[str, inference.InferParameter]) -> Parameters:
+    parameters = {
+        key: getattr(value, field) for key, value in given.items() if (field := value.WhichOneof("parameter_choice"))
+    }
+    refuse_unsupported(parameters)
+    return parameters
+
+
+def encode_response(response: InferResponse) -> list[bytes | memoryview]:
+    """Pieces that make the message when joined."""
+    message = inference.ModelInferResponse(
+        model_name=response.model_name, model_version=response.model_version, id=response.id
+    )
+    for tensor in response.outputs:
+        message.outputs.add(name=tensor.name, datatype=tensor.datatype, shape=tensor.shape)
+    if response.parameters:
+        for key, value in response.parameters.items():
+            setattr(message.parameters[key], _PARAMETER_FIELDS[type(value)], value)
+    contents = [tensor.row_major_bytes() for tensor in response.outputs]
+    return [message.SerializeToString(), *raw_fields(RAW_OUTPUTS_FIELD, contents)]

@@ -1,0 +1,88 @@
+"""The methods of inference.GRPCInferenceService."""
+
+import asyncio
+from collections.abc import Iterator
+from functools import partial
+from typing import Any
+
+from corkage.api.grpc.infer_codec import decode_request, encode_response, parse_request
+from corkage.api.grpc.infer_stream import stream_infer
+from corkage.api.grpc.methods import Methods
+from corkage.errors import InvalidRequest
+from corkage.servables.interface import InferRequest
+from corkage.service import Service
+from corkage_client.wire import inference as wire
+
+# Copying or converting this much takes about a millisecond, which is long enough to keep it off the event loop.
+_LARGE_BYTES = 2**22
+
+
+class KServeMethods(Methods):
+    def __init__(self, service: Service) -> None:
+        super().__init__()
+        self._service, self._max_bytes = service, service.settings.max_request_bytes
+        self.unary["ModelInfer"] = self._infer
+        self.streaming["ModelStreamInfer"] = partial(stream_infer, service)
+        self.add("ServerLive", wire.ServerLiveRequest, self._server_live)
+        self.add("ServerReady", wire.ServerReadyRequest, self._server_ready)
+        self.add("ServerMetadata", wire.ServerMetadataRequest, self._server_metadata)
+        self.add("ModelReady", wire.ModelReadyRequest, self._model_ready)
+        self.add("ModelMetadata", wire.ModelMetadataRequest, self._model_metadata)
+        self.add("ModelConfig", wire.ModelConfigRequest, self._model_config)
+        self.add("RepositoryIndex", wire.RepositoryIndexRequest, self._index)
+        self.add("RepositoryModelLoad", wire.RepositoryModelLoadRequest, self._load)
+        self.add("RepositoryModelUnload", wire.RepositoryModelUnloadRequest, self._unload)
+
+    async def _infer(self, data: bytes) -> bytes:
+        request = self._decode(data) if len(data) < _LARGE_BYTES else await asyncio.to_thread(self._decode, data)
+        return b"".join(encode_response(await self._service.infer(request)))
+
+    def _decode(self, data: bytes) -> InferRequest:
+        message, raw = parse_request(data)
+        return decode_request(message, raw, self._max_bytes)
+
+    async def _server_live(self, _: wire.ServerLiveRequest) -> wire.ServerLiveResponse:
+        return wire.ServerLiveResponse(live=True)
+
+    async def _server_ready(self, _: wire.ServerReadyRequest) -> wire.ServerReadyResponse:
+        return wire.ServerReadyResponse(ready=self._service.ready)
+
+    async def _server_metadata(self, _: wire.ServerMetadataRequest) -> wire.ServerMetadataResponse:
+        return wire.ServerMetadataResponse(**self._service.server_metadata())
+
+    async def _model_ready(self, request: wire.ModelReadyRequest) -> wire.ModelReadyResponse:
+        return wire.ModelReadyResponse(ready=self._service.is_model_ready(request.name, request.version))
+
+    async def _model_metadata(self, request: wire.ModelMetadataRequest) -> wire.ModelMetadataResponse:
+        metadata = self._service.model_metadata(request.name, request.version)
+        properties = dict(_leaves(metadata.pop("rt_info", {})))
+        return wire.ModelMetadataResponse(**metadata, properties=properties)
+
+    async def _model_config(self, request: wire.ModelConfigRequest) -> wire.ModelConfigResponse:
+        config = await self._service.model_config(request.name, request.version)
+        return wire.ModelConfigResponse(config=wire.ModelConfig(**config))
+
+    async def _index(self, request: wire.RepositoryIndexRequest) -> wire.RepositoryIndexResponse:
+        _require_default_repository(request.repository_name)
+        rows = await self._service.repository_index(only_ready=request.ready)
+        return wire.RepositoryIndexResponse(models=[wire.RepositoryIndexResponse.ModelIndex(**row) for row in rows])
+
+    async def _load(self, request: wire.RepositoryModelLoadRequest) -> wire.RepositoryModelLoadResponse:
+        _require_default_repository(request.repository_name)
+        await self._service.set_loaded(request.model_name, request.parameters, loaded=True)
+        return wire.RepositoryModelLoadResponse()
+
+    async def _unload(self, request: wire.RepositoryModelUnloadRequest) -> wire.RepositoryModelUnloadResponse:
+        _require_default_repository(request.repository_name)
+        await self._service.set_loaded(request.model_name, request.parameters, loaded=False)
+        return wire.RepositoryModelUnloadResponse()
+
+
+def _require_default_repository(name: str) -> None:
+    if name:
+        raise InvalidRequest("Invalid repository_name - the server has one repository; leave the name empty")
+
+
+def _leaves(tree: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, str]]:
+    for key, value in tree.items():
+        yield from _leaves(value, f"{prefix}{key}.") if isinstance(value, dict) else [(prefix + key, value)]

@@ -1,0 +1,79 @@
+"""The REST application: inference first, and FastAPI for all else."""
+
+import re
+from functools import lru_cache
+from urllib.parse import unquote
+
+from fastapi import FastAPI, Request, Response
+from starlette.exceptions import HTTPException
+from starlette.requests import ClientDisconnect
+from starlette.types import Receive, Scope, Send
+
+from corkage import __version__
+from corkage.api.rest import schemas
+from corkage.api.rest.infer_route import InferRoute
+from corkage.api.rest.model_routes import model_routes
+from corkage.api.rest.repository_routes import repository_routes
+from corkage.api.rest.statuses import error_body, status_and_text
+from corkage.errors import CorkageError, brief
+from corkage.service import Service
+
+_INFER = re.compile(r"/v2/models/(.*?)(?:/versions/([^/]+))?/infer/?", re.DOTALL)
+
+
+class RestApp:
+    def __init__(self, service: Service) -> None:
+        self._infer = InferRoute(service)
+        self._control = _control_app(service)
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        model = _infer_target(scope["raw_path"])
+        if model and scope["method"] == "POST":
+            await self._infer(model[0], model[1], dict(scope["headers"]), receive, send)
+        elif model:
+            await _error(405, "Unsupported method - Expected: POST", {"allow": "POST"})(scope, receive, send)
+        else:
+            # Routes match before decoding, so that a name may hold `%2F` followed by any word.
+            path = scope["raw_path"].decode("latin-1").removesuffix("/") or "/"
+            await self._control({**scope, "path": path}, receive, send)
+
+
+@lru_cache(maxsize=512)
+def _infer_target(raw_path: bytes) -> tuple[str, str] | None:
+    match = _INFER.fullmatch(raw_path.decode("latin-1"))
+    return (unquote(match[1]), unquote(match[2] or "")) if match else None
+
+
+def _control_app(service: Service) -> FastAPI:
+    app = FastAPI(
+        title="Corkage",
+        version=__version__,
+        # The documentation pages would load their scripts from the internet.
+        docs_url=None,
+        redoc_url=None,
+        redirect_slashes=False,
+        telemetry={"tracing": False, "metrics": False, "logs": False, "auto_configure": False},
+        responses={status: {"model": schemas.Error} for status in ("4XX", "5XX")},
+    )
+    app.include_router(model_routes(service))
+    app.include_router(repository_routes(service))
+
+    @app.exception_handler(CorkageError)
+    async def domain_error(_: Request, error: Exception) -> Response:
+        return _error(*status_and_text(error))
+
+    @app.exception_handler(ClientDisconnect)
+    async def client_left(_: Request, error: Exception) -> Response:
+        return _error(400, "The request was cut off")
+
+    @app.exception_handler(HTTPException)
+    async def routing_error(request: Request, error: HTTPException) -> Response:
+        problem = "Unsupported method" if error.status_code == 405 else "Invalid request URL"
+        text = f"{problem} - {request.method} {brief(request.scope['path'])}; /openapi.json lists the routes"
+        return _error(error.status_code, text, dict(error.headers or {}))
+
+    return app
+
+
+def _error(status: int, text: str, headers: dict[str, str] | None = None) -> Response:
+    return Response(error_body(text), status, headers, "application/json")

@@ -1,0 +1,124 @@
+"""`POST .../infer` as plain ASGI. FastAPI's routing and validation would cost more than the rest of a small request."""
+
+import asyncio
+from collections.abc import Callable
+from typing import Any
+
+from starlette.requests import ClientDisconnect
+from starlette.types import Receive, Send
+
+from corkage.api.rest.bodies import Headers, Limit, compress, read_body, wanted_coding
+from corkage.api.rest.infer_codec import HEADER_LENGTH, Decoded, decode_bare_tensor, decode_request, encode_response
+from corkage.api.rest.statuses import error_body, status_and_text
+from corkage.errors import InvalidRequest, brief
+from corkage.servables.interface import InferResponse
+from corkage.service import Service
+
+_HEADER_LENGTH = HEADER_LENGTH.lower().encode()
+_JSON = (b"content-type", b"application/json")
+_BINARY = (b"content-type", b"application/octet-stream")
+# JSON of this size takes about a millisecond, which is long enough to keep it off the event loop.
+_LARGE_JSON_BYTES = 2**19
+_LARGE_OUTPUT_BYTES = 2**17
+_LARGE_BODY_BYTES = 2**23
+
+Pieces = list[bytes | memoryview]
+
+
+class Departure:
+    """Within this block, the task is cancelled if its client disconnects.
+
+    ASGI tells that only to a task that waits for it. Most requests are answered before it is worth starting one.
+    """
+
+    __slots__ = ("_receive", "_task", "_watch", "happened")
+    _GRACE_SECONDS = 0.01
+
+    def __init__(self, receive: Receive) -> None:
+        self._receive, self._task, self.happened = receive, asyncio.current_task(), False
+
+    def __enter__(self) -> None:
+        self._watch: Any = asyncio.get_running_loop().call_later(self._GRACE_SECONDS, self._start_watching)
+
+    def __exit__(self, *_: object) -> bool:
+        self._watch.cancel()
+        return self.happened
+
+    def _start_watching(self) -> None:
+        self._watch = asyncio.create_task(self._cancel_on_disconnect())
+
+    async def _cancel_on_disconnect(self) -> None:
+        while (await self._receive())["type"] != "http.disconnect":
+            pass
+        self.happened = True
+        assert self._task
+        self._task.cancel()
+
+
+class InferRoute:
+    def __init__(self, service: Service) -> None:
+        self._service = service
+        self._max_bytes = service.settings.max_request_bytes
+        self._body_limit = self._json_limit = Limit(self._max_bytes, "(--max_request_bytes)")
+        if service.settings.max_json_bytes < self._max_bytes:
+            advice = "of JSON (--max_json_bytes); send large tensors as binary data"
+            self._json_limit = Limit(service.settings.max_json_bytes, advice)
+
+    async def __call__(self, name: str, version: str, headers: Headers, receive: Receive, send: Send) -> None:
+        try:
+            request, is_binary = await self._decode(name, version, headers, receive)
+            departure = Departure(receive)
+            with departure:
+                response = await self._service.infer(request)
+            if departure.happened:
+                return
+            status, (reply_headers, pieces) = 200, await self._encode(response, is_binary, headers)
+        except ClientDisconnect:
+            return
+        except Exception as error:
+            status, text = status_and_text(error)
+            reply_headers, pieces = [_JSON], [error_body(text)]
+
+        length = sum(map(len, pieces))
+        reply_headers.append((b"content-length", b"%d" % length))
+        await send({"type": "http.response.start", "status": status, "headers": reply_headers})
+        if length < _LARGE_OUTPUT_BYTES:
+            await send({"type": "http.response.body", "body": b"".join(pieces)})
+            return
+        for piece in pieces:
+            await send({"type": "http.response.body", "body": piece, "more_body": True})
+        await send({"type": "http.response.body"})
+
+    async def _decode(self, name: str, version: str, headers: Headers, receive: Receive) -> Decoded:
+        json_length = None
+        if (given := headers.get(_HEADER_LENGTH)) is None:
+            body = await read_body(receive, headers, self._json_limit)
+        else:
+            if not given.isdigit() or len(given) > 18:
+                actual = brief(given.decode("latin-1"))
+                raise InvalidRequest(f"Invalid {HEADER_LENGTH} - Expected: a number of bytes; Actual: {actual}")
+            json_length = int(given)
+            body = await read_body(receive, headers, self._body_limit, json_length)
+            if json_length <= len(body):
+                self._json_limit.check(json_length)
+            if not json_length:
+                ports = self._service.model_metadata(name, version)["inputs"]
+                return decode_bare_tensor(name, version, body, ports, self._max_bytes)
+        if (json_length or len(body)) < _LARGE_JSON_BYTES and len(body) < _LARGE_BODY_BYTES:
+            return decode_request(name, version, body, json_length, self._max_bytes)
+        return await asyncio.to_thread(decode_request, name, version, body, json_length, self._max_bytes)
+
+    async def _encode(
+        self, response: InferResponse, is_binary: Callable[[str], bool] | None, headers: Headers
+    ) -> tuple[list[tuple[bytes, bytes]], Pieces]:
+        as_json = sum([tensor.nbytes for tensor in response.outputs if not (is_binary and is_binary(tensor.name))])
+        if as_json < _LARGE_OUTPUT_BYTES:
+            text, tensors = encode_response(response, is_binary)
+        else:
+            text, tensors = await asyncio.to_thread(encode_response, response, is_binary)
+        reply_headers = [_JSON] if tensors is None else [_BINARY, (_HEADER_LENGTH, b"%d" % len(text))]
+        pieces: Pieces = [text] if tensors is None else [text, *tensors]
+        if (accepted := headers.get(b"accept-encoding")) and (coding := wanted_coding(accepted)):
+            reply_headers.append((b"content-encoding", coding))
+            pieces = [await asyncio.to_thread(compress, pieces, coding)]
+        return reply_headers, pieces

@@ -1,0 +1,110 @@
+"""A tensor's `data` in JSON, both ways. Every bit is kept, and what does not fit is refused."""
+
+import json
+import math
+from itertools import chain
+from typing import Any
+
+import numpy as np
+import orjson
+
+from corkage.errors import InvalidRequest, brief
+from corkage.tensors.decoding import check_value_count, invalid_input, tensor_from_numbers
+from corkage.tensors.element_types import BY_DATATYPE
+from corkage.tensors.shapes import format_shape
+from corkage.tensors.tensor import Tensor
+from corkage_client.wire.datatypes import FLOATS, NUMPY_TYPES
+
+_NUMBER = frozenset({int, float})
+_JSON_TYPES = {"BOOL": (frozenset({bool}), "true or false"), "BYTES": (frozenset({str}), "strings")}
+_LARGEST_EXACT_FLOAT = 2**53
+
+
+def tensor_from_json(name: str, datatype: str, shape: tuple[int, ...], data: Any) -> Tensor:
+    if isinstance(data, np.ndarray):
+        return tensor_from_numbers(name, datatype, shape, data)
+    if datatype not in NUMPY_TYPES and datatype != "BYTES":
+        allowed = "binary data" if datatype in BY_DATATYPE else f"one of {', '.join(NUMPY_TYPES)}, BYTES"
+        raise invalid_input(name, "Invalid input precision", f"Expected: {allowed}; Actual: JSON of {brief(datatype)}")
+    if type(data) is not list:
+        raise invalid_input(name, "Invalid input value", f"Expected: data as an array; Actual: {brief(data)}")
+
+    values, kinds = _flattened(name, shape, data)
+    allowed_kinds, allowed = _JSON_TYPES.get(datatype, (_NUMBER, "numbers"))
+    if not kinds <= allowed_kinds:
+        stray = next(value for value in values if type(value) not in allowed_kinds)
+        actual = json.dumps(stray) if stray is None or type(stray) is bool else brief(stray)
+        raise invalid_input(name, "Invalid input value", f"Expected: {allowed} for {datatype}; Actual: {actual}")
+    check_value_count(name, shape, len(values))
+    try:
+        if datatype == "BYTES":
+            return Tensor.from_elements(name, values, shape)
+        if datatype in FLOATS:
+            return tensor_from_numbers(name, datatype, shape, np.array(values, np.float64))
+        if float in kinds:
+            values = list(map(_whole, values))
+        return Tensor.wrap(name, datatype, np.array(values, NUMPY_TYPES[datatype]).reshape(shape))
+    except (OverflowError, ValueError) as error:
+        raise invalid_input(name, "Invalid input value", _misfit(values, datatype) or str(error)) from None
+
+
+def _flattened(name: str, shape: tuple[int, ...], values: list[Any]) -> tuple[list[Any], set[type]]:
+    """Nesting need not follow the shape, as in OVMS, but it has to be regular."""
+    while list in (kinds := set(map(type, values))):
+        if len(kinds) > 1 or len(set(map(len, values))) > 1:
+            detail = (
+                f"Expected: a flat array, or rows of equal length for {format_shape(shape)}; Actual: ragged nesting"
+            )
+            raise invalid_input(name, "Invalid input value", detail)
+        values = list(chain.from_iterable(values))
+    return values, kinds
+
+
+def _whole(number: float) -> int:
+    if isinstance(number, float) and not (number.is_integer() and abs(number) < _LARGEST_EXACT_FLOAT):
+        raise ValueError
+    return int(number)
+
+
+def _misfit(values: list[Any], datatype: str) -> str | None:
+    if "INT" not in datatype:
+        return None
+    limits = np.iinfo(NUMPY_TYPES[datatype])
+    for value in values:
+        try:
+            fits = limits.min <= _whole(value) <= limits.max
+        except ValueError:
+            fits = False
+        if not fits:
+            return f"Expected: integers from {limits.min} to {limits.max} for {datatype}; Actual: {brief(value)}"
+    return None
+
+
+def json_data(tensor: Tensor) -> orjson.Fragment:
+    datatype = tensor.datatype
+    if datatype == "BYTES":
+        return orjson.Fragment(orjson.dumps(_texts(tensor)))
+    if datatype not in NUMPY_TYPES:
+        raise _needs_binary(tensor, f"is {datatype}")
+    values = tensor.array.ravel()
+    if datatype in ("FP16", "BF16"):
+        values = values.astype(np.float32)
+    text = orjson.dumps(values, option=orjson.OPT_SERIALIZE_NUMPY)
+    # orjson writes NaN and the infinities as null, and no number holds an `n`.
+    return orjson.Fragment(json.dumps(values.tolist(), separators=(",", ":")) if b"n" in text else text)
+
+
+def _texts(tensor: Tensor) -> list[str]:
+    try:
+        return [element.decode() for element in tensor.elements()]
+    except UnicodeDecodeError:
+        raise _needs_binary(tensor, "holds bytes that are not UTF-8") from None
+    except ValueError:
+        raise _needs_binary(tensor, f"is not {math.prod(tensor.shape)} length-prefixed elements") from None
+
+
+def _needs_binary(tensor: Tensor, problem: str) -> InvalidRequest:
+    return InvalidRequest(
+        f"Output {tensor.name!r} {problem}, which JSON cannot carry - ask for it as binary data, with the parameter "
+        '"binary_data_output": true'
+    )

@@ -1,0 +1,100 @@
+"""KServe's health and metadata routes, and ours for devices."""
+
+from collections.abc import Callable
+from typing import Annotated, Any, NamedTuple, TypeVar
+from urllib.parse import unquote
+
+from fastapi import APIRouter, Depends, Header, Request, Response
+
+from corkage.api.rest import schemas
+from corkage.api.rest.infer_codec import HEADER_LENGTH
+from corkage.errors import Overloaded
+from corkage.service import Service
+
+Endpoint = TypeVar("Endpoint", bound=Callable[..., Any])
+
+_MODEL = "/v2/models/{name:path}"
+_VERSION = _MODEL + "/versions/{version}"
+_BYTES = {"content": {"application/octet-stream": {"schema": {"type": "string", "format": "binary"}}}}
+
+
+class ModelPath(NamedTuple):
+    name: str
+    version: str
+
+
+async def _model_path(name: str, request: Request) -> ModelPath:
+    return ModelPath(unquote(name), unquote(request.path_params.get("version", "")))
+
+
+async def _version(version: str) -> None:
+    """Puts the parameter into the OpenAPI document, for only the routes that have it."""
+
+
+Model = Annotated[ModelPath, Depends(_model_path)]
+
+
+def model_routes(service: Service) -> APIRouter:
+    router = APIRouter()
+
+    def per_model(method: str, suffix: str, **options: Any) -> Callable[[Endpoint], Endpoint]:
+        def register(endpoint: Endpoint) -> Endpoint:
+            for path, dependencies in ((_VERSION, [Depends(_version)]), (_MODEL, [])):
+                router.add_api_route(path + suffix, endpoint, methods=[method], dependencies=dependencies, **options)
+            return endpoint
+
+        return register
+
+    @router.get("/v2/health/live", response_class=Response)
+    async def server_live() -> None:
+        """200 while the process runs."""
+
+    @router.get("/v2/health/ready", response_class=Response)
+    async def server_ready() -> None:
+        """200 once every model has been tried, and until the server is told to stop."""
+        if not service.ready:
+            raise Overloaded("Server is not ready - it is loading its models or stopping")
+
+    @router.get("/v2", response_model=schemas.ServerMetadata)
+    async def server_metadata() -> Any:
+        return service.server_metadata()
+
+    @router.get("/v2/devices")
+    async def devices() -> dict[str, Any]:
+        """Each device with its properties."""
+        return await service.devices()
+
+    @per_model("GET", "/ready", response_class=Response)
+    async def model_ready(model: Model) -> None:
+        service.require_model_ready(*model)
+
+    @per_model("GET", "/config")
+    async def model_config(model: Model) -> dict[str, Any]:
+        """The model in the form of Triton's ModelConfig."""
+        return await service.model_config(*model)
+
+    @per_model("GET", "/runtime")
+    async def model_runtime(model: Model) -> dict[str, Any]:
+        """The backend, devices, properties and ports in effect, read back from the engine."""
+        return await service.model_runtime(*model)
+
+    @per_model(
+        "POST",
+        "/infer",
+        response_model=schemas.InferenceResponse,
+        responses={200: _BYTES},
+        openapi_extra={"requestBody": _BYTES},
+    )
+    async def infer(
+        model: Model,
+        body: schemas.InferenceRequest,
+        json_length: Annotated[int | None, Header(alias=HEADER_LENGTH, ge=0)] = None,
+    ) -> Any:
+        """Runs the model. With binary tensors after the JSON, the header gives the length of the JSON."""
+        raise AssertionError("This only describes the route. InferRoute answers it before FastAPI is asked.")
+
+    @per_model("GET", "", response_model=schemas.ModelMetadata, response_model_exclude_none=True)
+    async def model_metadata(model: Model) -> Any:
+        return service.model_metadata(*model)
+
+    return router

@@ -1,0 +1,35 @@
+"""Opens the ports that the server listens on."""
+
+import errno
+import os
+import socket
+from collections.abc import Iterable
+
+from corkage.errors import ConfigError
+
+
+def bind(hosts: Iterable[str], port: int, flag: str) -> list[socket.socket]:
+    """An exclusive listening socket for each address of each host."""
+    sockets: dict[str, socket.socket] = {}
+    for host in hosts:
+        try:
+            found = socket.getaddrinfo(host.strip("[]"), port, type=socket.SOCK_STREAM)
+        except (OSError, UnicodeError) as error:
+            raise ConfigError(f"cannot listen on {host!r}: {error}") from None
+        failures = []
+        for family, *_, address in found:
+            try:
+                if address[0] not in sockets:
+                    sockets[str(address[0])] = socket.create_server(address, family=family, backlog=2048)
+            except OSError as error:
+                failures.append(error.errno)
+        # A name such as localhost may include an IPv6 address that this machine does not have.
+        if errno.EADDRINUSE in failures or len(failures) == len(found):
+            cause = errno.EADDRINUSE if errno.EADDRINUSE in failures else failures[0]
+            raise ConfigError(f"cannot listen on {host} port {port} ({flag}): {os.strerror(cause or 0)}")
+    return list(sockets.values())
+
+
+def address_of(listener: socket.socket) -> str:
+    host, port, *_ = listener.getsockname()
+    return f"[{host}]:{port}" if ":" in host else f"{host}:{port}"

@@ -1,0 +1,1 @@
+"""The `corkage` command: flags, wiring and signals."""

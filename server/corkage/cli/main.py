@@ -1,0 +1,90 @@
+"""The entry point: picks a command, and turns mistakes into one line and an exit code."""
+
+import argparse
+import logging
+import os
+import sys
+from collections.abc import Sequence
+from importlib import import_module
+
+from corkage import __version__
+from corkage.cli.flags import OVMS_INTERNALS, Parser, UsageError, serving_settings, with_environment
+from corkage.config.model_settings import GRAPH_SETTINGS, ModelSettings
+from corkage.config.server_settings import ServerSettings
+from corkage.errors import CorkageError
+from corkage.telemetry.logs import configure_logging
+
+log = logging.getLogger(__name__)
+
+# Each is a module of this package with a `run(arguments)`. They load engines, so only the one in use is imported.
+_COMMANDS = {
+    "check": "load and validate a config without serving it",
+    "devices": "list this machine's devices",
+    "inspect": "show a model's ports, and how it would be served",
+}
+_EXAMPLES = """\
+examples:
+  corkage --model_name resnet --model_path models/resnet.onnx
+  corkage --config_path config.json --rest_port 8000 --port 9000
+  corkage --model_repository_path models/
+"""
+_SOURCE_FLAGS = ("config_path", "model_repository_path", "file_system_poll_wait_seconds", "allow_model_control")
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    arguments = sys.argv[1:] if arguments is None else arguments
+    try:
+        if arguments and arguments[0] in _COMMANDS:
+            return int(import_module(f"corkage.cli.{arguments[0]}").run(arguments[1:]))
+        return _run_server(arguments)
+    except CorkageError as error:
+        print(f"corkage: {error}", file=sys.stderr)
+        return os.EX_USAGE if isinstance(error, UsageError) else 1
+    except KeyboardInterrupt:
+        return 130
+
+
+def _parser() -> Parser:
+    commands = "".join(f"  corkage {name:9} {summary}\n" for name, summary in _COMMANDS.items())
+    parser = Parser(
+        "corkage",
+        "Serves models over KServe gRPC and REST. Dashes work in place of underscores.",
+        f"commands:\n{commands}\n{_EXAMPLES}",
+        usage="corkage [FLAG ...]  or  corkage COMMAND [ARGUMENT ...]",
+    )
+    parser.add_argument("--version", action="version", version=f"Corkage {__version__}")
+    parser.add_settings("one model", ModelSettings, [k for k in ModelSettings.model_fields if k not in GRAPH_SETTINGS])
+    parser.add_settings("its shapes and preprocessing", ModelSettings, GRAPH_SETTINGS)
+    parser.add_settings("many models", ServerSettings, _SOURCE_FLAGS)
+    parser.add_settings(
+        "the server", ServerSettings, [k for k in ServerSettings.model_fields if k not in _SOURCE_FLAGS]
+    )
+    editing = parser.add_argument_group("instead of serving").add_mutually_exclusive_group()
+    for flag, summary in {
+        "list_models": "List the models in --model_repository_path.",
+        "add_to_config": "Add the model that the flags describe to --config_path.",
+        "remove_from_config": "Remove --model_name from --config_path.",
+    }.items():
+        editing.add_argument(f"--{flag}", dest="mode", action="store_const", const=flag, help=summary)
+    for flag in OVMS_INTERNALS:
+        parser.add_argument(f"--{flag}", default=argparse.SUPPRESS, help=argparse.SUPPRESS)
+    return parser
+
+
+def _run_server(arguments: Sequence[str]) -> int:
+    parser = _parser()
+    if not arguments:
+        parser.print_help()
+        return 0
+    given = with_environment(parser.read(arguments))
+    if given["mode"]:
+        getattr(import_module("corkage.cli.config_editing"), given["mode"])(given)
+        return 0
+    server, model = serving_settings(given)
+    configure_logging(server.log_level, server.log_path)
+    if ignored := [f"--{flag}" for flag in OVMS_INTERNALS if flag in given]:
+        log.warning("Ignoring %s: they tune OVMS's own threads and pools", ", ".join(ignored))
+
+    from corkage.cli.serve import serve
+
+    return serve(server, model)

@@ -1,0 +1,109 @@
+"""What is being served right now, and leases on it. Used only from the event loop."""
+
+import asyncio
+from dataclasses import dataclass, field
+from enum import StrEnum
+from typing import NamedTuple, Self
+
+from corkage.config.model_settings import ModelSettings
+from corkage.errors import CorkageError, InvalidRequest, LoadError, NotFound, NotLoaded, brief, suggestion
+from corkage.repository.plan import Recipe
+from corkage.servables.interface import Servable
+
+
+class Instance:
+    """One loaded version. `with instance:` keeps it from being closed."""
+
+    def __init__(self, version: int, recipe: Recipe, servable: Servable) -> None:
+        self.version, self.recipe, self.servable = str(version), recipe, servable
+        self._leases = 0
+        self._unused: asyncio.Event | None = None
+
+    @property
+    def settings(self) -> ModelSettings:
+        return self.recipe.entry.settings
+
+    def __enter__(self) -> Self:
+        self._leases += 1
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._leases -= 1
+        if self._unused and not self._leases:
+            self._unused.set()
+
+    async def last_lease_ended(self) -> None:
+        if self._leases:
+            self._unused = asyncio.Event()
+            await self._unused.wait()
+
+
+class State(StrEnum):
+    LOADING = "LOADING"
+    AVAILABLE = "AVAILABLE"
+    UNLOADING = "UNLOADING"
+    END = "END"
+
+
+class Status(NamedTuple):
+    state: State
+    # Why the last load failed. An AVAILABLE version has one if its replacement did.
+    failure: LoadError | None = None
+
+
+@dataclass
+class Listing:
+    """One name. It stays after the model is removed, with its versions at END."""
+
+    instances: dict[int, Instance] = field(default_factory=dict)
+    default: Instance | None = None
+    statuses: dict[int, Status] = field(default_factory=dict)
+    # A fault of no version in particular, such as unreachable storage.
+    fault: LoadError | None = None
+    wanted: bool = True
+
+    def publish(self, version: int, instance: Instance | None) -> Instance | None:
+        """Swaps a version in or out, and returns the instance that it displaces."""
+        displaced = self.instances.pop(version, None)
+        if instance:
+            self.instances[version] = instance
+        self.default = self.instances[max(self.instances)] if self.instances else None
+        return displaced
+
+    def failures(self) -> list[LoadError]:
+        return [reason for reason in (self.fault, *(status.failure for status in self.statuses.values())) if reason]
+
+
+class Catalog:
+    def __init__(self) -> None:
+        self.listings: dict[str, Listing] = {}
+
+    def lease(self, name: str, version: str = "") -> Instance:
+        """Enter the result before the next `await`."""
+        listing = self.listings.get(name)
+        if listing is None:
+            wanted = [known for known, other in self.listings.items() if other.wanted]
+            raise NotFound(f"Model with requested name is not found - {brief(name)}{suggestion(name, wanted[:200])}")
+        number = _version_number(version) if version else 0
+        instance = listing.instances.get(number) if number else listing.default
+        if instance is None:
+            raise _why_not(name, listing, number)
+        return instance
+
+
+def _version_number(version: str) -> int:
+    if not (version.isascii() and version.isdigit() and len(version) < 20):
+        raise InvalidRequest(f"Invalid model version - Expected: a number; Actual: {brief(version)}")
+    return int(version)
+
+
+def _why_not(name: str, listing: Listing, number: int) -> CorkageError:
+    statuses = [status for version, status in sorted(listing.statuses.items()) if number in (0, version)]
+    loading = [status for status in statuses if status.state is State.LOADING]
+    if loading or (listing.wanted and not listing.statuses and not listing.fault):
+        reason = f"failed to load: {loading[-1].failure}" if loading and loading[-1].failure else "is loading"
+        return NotLoaded(f"Model with requested version is not loaded yet - {name!r} {reason}")
+    problem = "is retired" if number and statuses else "is not found"
+    serves = ", ".join(map(str, sorted(listing.instances)))
+    detail = f"serves version {serves}" if serves else f"serves no version: {listing.fault or 'it was unloaded'}"
+    return NotFound(f"Model with requested version {problem} - {name!r} {detail}")

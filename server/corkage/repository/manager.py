@@ -1,0 +1,130 @@
+"""Keeps what is served in step with what is wanted, by polling or when asked."""
+
+import asyncio
+import logging
+from collections.abc import Iterable
+from functools import partial
+
+from corkage.config.model_settings import ModelSettings
+from corkage.config.server_settings import ServerSettings
+from corkage.errors import CorkageError, Forbidden, LoadError, NotFound
+from corkage.repository.catalog import Catalog, Listing
+from corkage.repository.loader import Loader, off_loop
+from corkage.repository.rollout import Rollout
+from corkage.repository.storage.locations import is_remote
+from corkage.repository.wanted import Wanted
+
+log = logging.getLogger(__name__)
+
+_LONGEST_SETTLE_SECONDS = 1.0
+# How long a reply waits for old instances to finish, so that it can usually report them as gone.
+_DRAIN_WAIT_SECONDS = 2.0
+
+
+class Repository:
+    def __init__(self, server: ServerSettings, from_flags: ModelSettings | None = None) -> None:
+        """Raises ConfigError or StorageError if it cannot tell what to serve."""
+        self.catalog = Catalog()
+        self._server = server
+        self._loader = Loader(server)
+        self._wanted = Wanted(server, from_flags)
+        self._rollouts: dict[str, Rollout] = {}
+        self._reading = asyncio.Lock()
+        self._polls: dict[str, asyncio.Task[bool]] = {}
+        self._read_wanted(asked=True)
+        self._assign_entries()
+
+    async def start(self) -> None:
+        """Returns once every model has been tried."""
+        await self._converge(self._rollouts.values())
+        self._loader.tries_first = True
+
+    async def poll_forever(self) -> None:
+        interval = self._server.file_system_poll_wait_seconds
+        reported = None
+        while interval:
+            await asyncio.sleep(interval)
+            try:
+                await self._refresh_wanted(asked=False)
+                reported = None
+            except CorkageError as error:
+                # A broken file is read again each time, and an outage words each failure differently.
+                if (fault := type(error) if isinstance(error, LoadError) else str(error)) != reported:
+                    log.error("Keeping the current list of models: %s", error)
+                reported = fault
+            await self._poll(min(interval, _LONGEST_SETTLE_SECONDS))
+
+    async def reload(self) -> bool:
+        """Applies every change now, and tells whether there was one."""
+        config_changed = await self._refresh_wanted(asked=True)
+        return await self._converge(self._rollouts.values()) or config_changed
+
+    async def set_loaded(self, name: str, *, loaded: bool) -> None:
+        """The load API. The name is only looked up, and never becomes part of a path."""
+        if not self._server.allow_model_control:
+            raise Forbidden("Loading and unloading are off; start the server with --allow_model_control")
+        if loaded:
+            await self._refresh_wanted(asked=True)
+        if name not in self._wanted.known:
+            raise NotFound("Model with requested name is not found - neither the config nor the repository lists it")
+        self._wanted.requested[name] = loaded
+        self._assign_entries()
+        if rollout := self._rollouts.get(name):
+            await self._converge([rollout])
+            if loaded and (failures := rollout.listing.failures()):
+                raise LoadError(f"Cannot load {name!r} - {failures[-1]}")
+
+    def failures(self) -> list[tuple[str, LoadError]]:
+        return [(name, each) for name, listing in self.catalog.listings.items() for each in listing.failures()]
+
+    async def loadable_names(self) -> list[str]:
+        await off_loop(partial(self._wanted.read_repository, asked=True))
+        return list(self._wanted.known)
+
+    async def close(self) -> None:
+        for task in self._polls.values():
+            task.cancel()
+        await self._loader.close()
+        instances = [each for listing in self.catalog.listings.values() for each in listing.instances.values()]
+        await asyncio.gather(*(off_loop(instance.servable.close) for instance in instances))
+
+    def _read_wanted(self, *, asked: bool) -> bool:
+        changed = self._wanted.read_config()
+        self._wanted.read_repository(asked=asked)
+        return changed
+
+    async def _refresh_wanted(self, *, asked: bool) -> bool:
+        async with self._reading:
+            try:
+                return await off_loop(partial(self._read_wanted, asked=asked))
+            finally:
+                self._assign_entries()
+
+    def _assign_entries(self) -> None:
+        entries = self._wanted.entries()
+        for name in [name for name in entries if name not in self._rollouts]:
+            listing = self.catalog.listings[name] = Listing()
+            self._rollouts[name] = Rollout(name, listing, self._loader, self._server.cache_dir)
+        for name, rollout in self._rollouts.items():
+            rollout.entry, rollout.listing.wanted = entries.get(name), name in entries
+
+    async def _converge(self, chosen: Iterable[Rollout]) -> bool:
+        rollouts = list(chosen)
+        # Shielded, so that a caller who leaves does not abandon a model half loaded.
+        changes = await asyncio.shield(asyncio.gather(*(rollout.converge() for rollout in rollouts)))
+        await asyncio.gather(*(rollout.drained(_DRAIN_WAIT_SECONDS) for rollout in rollouts))
+        return any(changes)
+
+    async def _poll(self, settle_seconds: float) -> None:
+        """Each model goes on in a task of its own, so a long load or an outage delays no other."""
+        idle = {name: rollout for name, rollout in self._rollouts.items() if name not in self._polls}
+        # One hop to a thread covers every local model.
+        local = {name: r for name, r in idle.items() if not (r.entry and is_remote(r.entry.settings.base_path))}
+        surveys = await off_loop(lambda: {name: rollout.survey(rollout.entry) for name, rollout in local.items()})
+        for name, rollout in idle.items():
+            if name not in surveys or rollout.has_work(surveys[name]):
+                self._polls[name] = asyncio.create_task(rollout.converge(settle_seconds=settle_seconds))
+                self._polls[name].add_done_callback(partial(self._poll_ended, name))
+
+    def _poll_ended(self, name: str, _: object) -> None:
+        del self._polls[name]

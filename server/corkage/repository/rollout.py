@@ -1,0 +1,205 @@
+"""Takes one model through the steps of its plan: load beside the old, swap, free."""
+
+import asyncio
+import logging
+import re
+import time
+from collections.abc import Collection
+from pathlib import Path
+from typing import NamedTuple
+
+from corkage.config.config_file import Entry
+from corkage.errors import LoadError
+from corkage.processes import return_freed_memory
+from corkage.repository.catalog import Instance, Listing, State, Status
+from corkage.repository.discovery import expected_layout, find_versions
+from corkage.repository.loader import Loader, off_loop
+from corkage.repository.plan import Load, Recipe, Retire, next_step
+from corkage.repository.storage.interface import Source, Storage, StorageError
+from corkage.repository.storage.locations import open_storage
+
+log = logging.getLogger(__name__)
+
+_FIRST_RETRY_SECONDS = 2
+_LONGEST_RETRY_SECONDS = 300
+
+Survey = dict[int, Source] | StorageError
+
+
+class Failure(NamedTuple):
+    recipe: Recipe
+    reason: LoadError
+    back_off: float
+    retry_at: float
+
+
+class Rollout:
+    def __init__(self, name: str, listing: Listing, loader: Loader, cache_dir: Path | None) -> None:
+        self._name, self.listing, self._loader, self._cache_dir = name, listing, loader, cache_dir
+        self.entry: Entry | None = None
+        self._storage: tuple[str, Storage] | None = None
+        self._failures: dict[int, Failure] = {}
+        self._busy = asyncio.Lock()
+        self._draining: set[asyncio.Task[None]] = set()
+        # What the last convergence ended on. While neither changes, a poll has nothing to do.
+        self._settled: tuple[Entry | None, Survey] | None = None
+
+    def survey(self, entry: Entry | None, *, asked: bool = False) -> Survey:
+        """Blocks."""
+        try:
+            return find_versions(self._storage_for(entry), asked=asked) if entry else {}
+        except StorageError as error:
+            return error
+
+    def has_work(self, survey: Survey) -> bool:
+        retry_is_due = any(failure.retry_at <= time.monotonic() for failure in self._failures.values())
+        return retry_is_due or self._settled != (self.entry, survey)
+
+    async def converge(self, *, settle_seconds: float | None = None) -> bool:
+        """Takes steps until none is left, and tells whether what is served has changed.
+
+        A poll gives `settle_seconds`: files must then stay unchanged for that long before they are loaded.
+        Without it, someone has asked, so failed versions are also tried again at once.
+        """
+        async with self._busy:
+            asked, changed = settle_seconds is None, False
+            now = time.monotonic()
+            due = {version for version, failure in self._failures.items() if asked or failure.retry_at <= now}
+            entry = self.entry
+            found = await off_loop(lambda: self.survey(entry, asked=asked))
+            changing: set[int] = set()
+            if settle_seconds and isinstance(found, dict) and self._must_settle(self._plan(entry, found, due)):
+                await asyncio.sleep(settle_seconds)
+                before, found = found, await off_loop(lambda: self.survey(entry))
+                changing = {v for v in found if found[v] != before.get(v)} if isinstance(found, dict) else changing
+
+            if isinstance(found, StorageError):
+                self._report_fault(entry, str(found))
+                self._settled = None
+                return False
+            self._report_fault(entry, _nothing_to_serve(entry, found))
+            while step := self._plan(entry, found, due, changing):
+                due.discard(step.version)
+                changed |= await (self._load(step) if isinstance(step, Load) else self._retire(step))
+            if not changing:
+                self._forget_failures(entry, found)
+            self._settled = None if changing else (entry, found)
+            return changed
+
+    async def drained(self, timeout: float) -> None:
+        if self._draining:
+            await asyncio.wait(self._draining, timeout=timeout)
+
+    def _storage_for(self, entry: Entry) -> Storage:
+        location, opened = entry.settings.base_path, self._storage
+        if opened is None or opened[0] != location:
+            opened = self._storage = location, open_storage(location, self._cache_dir)
+        return opened[1]
+
+    def _plan(
+        self, entry: Entry | None, found: dict[int, Source], due: Collection[int], changing: Collection[int] = ()
+    ) -> Load | Retire | None:
+        serving = {version: instance.recipe for version, instance in self.listing.instances.items()}
+        failed = {version: failure.recipe for version, failure in self._failures.items() if version not in due}
+        return next_step(entry, found, serving, failed, changing)
+
+    def _must_settle(self, step: Load | Retire | None) -> bool:
+        """New files must. So must a retirement, since a folder that is being replaced is missing for a moment."""
+        current = self.listing.instances.get(step.version) if step else None
+        if isinstance(step, Load):
+            return current is None or current.recipe.source != step.recipe.source
+        return step is not None and self.entry is not None
+
+    async def _load(self, step: Load) -> bool:
+        (version, recipe), started = step, time.monotonic()
+        self.listing.statuses[version] = self._status_while_loading(version)
+        try:
+            servable = await self._loader.load(self._storage_for(recipe.entry), recipe)
+            description = await off_loop(servable.describe)
+            # A file that was written to meanwhile may have been read half old and half new.
+            found = await off_loop(lambda: self.survey(recipe.entry))
+            if isinstance(found, dict) and found.get(version) != recipe.source:
+                await off_loop(servable.close)
+                raise LoadError("its files changed while they were being read")
+        except LoadError as error:
+            self._record_failure(version, recipe, _without_frames(error))
+            return False
+        self._failures.pop(version, None)
+        self._swap(version, Instance(version, recipe, servable))
+        self.listing.statuses[version] = Status(State.AVAILABLE)
+        place = f"{servable.platform} on {', '.join(description['execution_devices'])}"
+        log.info("Serving %r version %d with %s (%.1f s)", self._name, version, place, time.monotonic() - started)
+        for warning in servable.warnings:
+            log.warning("%r: %s", self._name, warning)
+        return True
+
+    async def _retire(self, step: Retire) -> bool:
+        self._swap(step.version, None)
+        self.listing.statuses[step.version] = Status(State.UNLOADING)
+        log.info("Retired %r version %d", self._name, step.version)
+        return True
+
+    def _swap(self, version: int, instance: Instance | None) -> None:
+        if displaced := self.listing.publish(version, instance):
+            task = asyncio.create_task(self._free(version, displaced))
+            self._draining.add(task)
+            task.add_done_callback(self._draining.discard)
+
+    async def _free(self, version: int, instance: Instance) -> None:
+        def free() -> None:
+            instance.servable.close()
+            # Dropping the last reference runs the engine's destructors, which is no work for the event loop.
+            del instance.servable
+            return_freed_memory()
+
+        await instance.last_lease_ended()
+        await off_loop(free)
+        if self.listing.statuses[version].state is State.UNLOADING:
+            self.listing.statuses[version] = Status(State.END)
+
+    def _status_while_loading(self, version: int) -> Status:
+        failure = self._failures.get(version)
+        state = State.AVAILABLE if version in self.listing.instances else State.LOADING
+        return Status(state, failure.reason if failure else None)
+
+    def _record_failure(self, version: int, recipe: Recipe, reason: LoadError) -> None:
+        last = self._failures.get(version)
+        again = last is not None and recipe.same_as(last.recipe)
+        back_off = min(2 * last.back_off, _LONGEST_RETRY_SECONDS) if last and again else _FIRST_RETRY_SECONDS
+        self._failures[version] = Failure(recipe, reason, back_off, time.monotonic() + back_off)
+        self.listing.statuses[version] = self._status_while_loading(version)
+        # A file that is still being copied fails in the same words each time, with other sizes.
+        if last is None or re.sub(r"\d+", "", str(last.reason)) != re.sub(r"\d+", "", str(reason)):
+            keeps = "; what was loaded before keeps serving" if self.listing.instances else ""
+            log.error("Cannot load %r version %d%s: %s", self._name, version, keeps, reason)
+
+    def _forget_failures(self, entry: Entry | None, found: dict[int, Source]) -> None:
+        """Those that would not be tried again: the version is gone or superseded, or its change was taken back."""
+        for version in list(self._failures):
+            step = self._plan(entry, found, due=[version])
+            if not isinstance(step, Load) or step.version != version:
+                del self._failures[version]
+                state = State.AVAILABLE if version in self.listing.instances else State.END
+                self.listing.statuses[version] = Status(state)
+
+    def _report_fault(self, entry: Entry | None, fault: str | None) -> None:
+        # Each attempt to reach a bucket fails with its own times and ids in the text, so only the first is logged.
+        if fault and not self.listing.fault:
+            keeps = "; what is loaded keeps serving" if self.listing.instances else ""
+            log.error("Cannot find the files of %r%s: %s", self._name, keeps, fault)
+        self.listing.fault = (
+            StorageError("\n".join(filter(None, [entry.fault if entry else None, fault]))) if fault else None
+        )
+
+
+def _nothing_to_serve(entry: Entry | None, found: dict[int, Source]) -> str | None:
+    if entry is None or entry.settings.model_version_policy.select(found):
+        return None
+    if found:
+        return f"model_version_policy selects none of the versions {', '.join(map(str, sorted(found)))}"
+    return expected_layout(entry.settings.base_path)
+
+
+def _without_frames(error: LoadError) -> LoadError:
+    """A traceback would keep the half-loaded model in memory for as long as the failure is shown."""
+    return type(error)(str(error))

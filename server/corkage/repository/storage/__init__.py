@@ -1,0 +1,1 @@
+"""Where model files live: folders, buckets and the Hugging Face hub."""

@@ -1,0 +1,77 @@
+"""All that the repository knows of a place where files live."""
+
+from collections.abc import Collection, Hashable, Mapping
+from pathlib import Path
+from typing import NamedTuple, Protocol
+
+from corkage.errors import LoadError
+
+
+class StorageError(LoadError):
+    """The place is missing or cannot be reached. What it holds is unknown, so nothing is unloaded."""
+
+
+class Source(NamedTuple):
+    """The files of one version, by their paths below the storage's root. It compares unequal once any changes."""
+
+    main: str
+    stamps: tuple[tuple[str, Hashable], ...]
+    # Set instead, if the version's folder holds nothing that can be loaded.
+    fault: str | None = None
+
+
+class Folder(Protocol):
+    """A look at a folder. Hidden entries are left out."""
+
+    def files(self) -> Collection[str]: ...
+
+    def folders(self) -> Collection[str]: ...
+
+    def child(self, name: str) -> "Folder": ...
+
+    def stamp(self, name: str) -> Hashable | None:
+        """Something that changes whenever the file does. None if there is no such file."""
+
+
+class Storage(Protocol):
+    """Its methods block."""
+
+    is_remote: bool
+
+    def look(self, *, asked: bool) -> tuple[Folder, str | None]:
+        """The root folder and, if the storage is a single file, that file's name in it.
+
+        `asked` is false for a routine poll.
+        """
+
+    def fetch(self, source: Source) -> Path:
+        """The main file on the local disk, with the others around it."""
+
+
+class ListedFolder:
+    """A folder within a flat listing of paths."""
+
+    def __init__(self, stamps: Mapping[str, Hashable]) -> None:
+        self._files: dict[str, Hashable] = {}
+        self._folders: dict[str, dict[str, Hashable]] = {}
+        for path, stamp in stamps.items():
+            name, slash, below = path.partition("/")
+            # This also keeps `..` and absolute paths from ever naming a download.
+            if not name or name.startswith(".") or "\\" in name:
+                continue
+            if slash:
+                self._folders.setdefault(name, {})[below] = stamp
+            else:
+                self._files[name] = stamp
+
+    def files(self) -> Collection[str]:
+        return self._files
+
+    def folders(self) -> Collection[str]:
+        return self._folders
+
+    def child(self, name: str) -> "ListedFolder":
+        return ListedFolder(self._folders.get(name, {}))
+
+    def stamp(self, name: str) -> Hashable | None:
+        return self._files.get(name)

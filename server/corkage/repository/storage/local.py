@@ -1,0 +1,75 @@
+"""Files on this machine. Polling runs through here for every model, so it uses `os` directly, not `pathlib`."""
+
+import os
+from collections.abc import Collection, Hashable
+from pathlib import Path
+
+from corkage.errors import suggestion
+from corkage.repository.storage.interface import Folder, Source, StorageError
+
+
+class LocalFolder:
+    __slots__ = ("_entries", "_path")
+
+    def __init__(self, path: str) -> None:
+        self._path = path
+        self._entries: tuple[list[str], list[str]] | None = None
+
+    def files(self) -> Collection[str]:
+        return (self._entries or self._scan())[0]
+
+    def folders(self) -> Collection[str]:
+        return (self._entries or self._scan())[1]
+
+    def child(self, name: str) -> "LocalFolder":
+        return LocalFolder(f"{self._path}/{name}")
+
+    def stamp(self, name: str) -> Hashable | None:
+        try:
+            status = os.stat(f"{self._path}/{name}")
+        except OSError:
+            return None
+        # Copying tools can set the modification time back, but not the change time.
+        return status.st_size, status.st_mtime_ns, status.st_ctime_ns, status.st_ino
+
+    def _scan(self) -> tuple[list[str], list[str]]:
+        files, folders = self._entries = [], []
+        try:
+            with os.scandir(self._path) as entries:
+                for entry in entries:
+                    if entry.name[0] != ".":
+                        if entry.is_file():
+                            files.append(entry.name)
+                        elif entry.is_dir():
+                            folders.append(entry.name)
+        except OSError as error:
+            raise StorageError(f"{self._path}: {error.strerror}") from None
+        return self._entries
+
+
+class LocalStorage:
+    is_remote = False
+
+    def __init__(self, path: str) -> None:
+        self._path = path
+        self._parent, self._name = os.path.split(os.path.abspath(path))
+
+    def look(self, *, asked: bool) -> tuple[Folder, str | None]:
+        if os.path.isdir(self._path):
+            return LocalFolder(self._path), None
+        if os.path.isfile(self._path):
+            return LocalFolder(self._parent), self._name
+        raise StorageError(f"{self._path} does not exist{self._hint()}")
+
+    def fetch(self, source: Source) -> Path:
+        return Path(self._path if os.path.isdir(self._path) else self._parent, source.main)
+
+    def _hint(self) -> str:
+        if "\\" in self._path:
+            return " (separate folders with /, not with a backslash)"
+        if "~" in Path(self._path).parts:
+            return " (only a shell expands ~)"
+        try:
+            return suggestion(self._name, os.listdir(self._parent)[:1000])
+        except (OSError, ValueError):
+            return ""

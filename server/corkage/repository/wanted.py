@@ -1,0 +1,79 @@
+"""The one wanted state, which flags, the config file, a repository folder and the load API all edit."""
+
+import logging
+from contextlib import suppress
+
+from corkage.config.config_file import Entry, read_config
+from corkage.config.json_files import JsonFile
+from corkage.config.model_settings import ModelSettings
+from corkage.config.server_settings import ServerSettings
+from corkage.repository.discovery import find_models
+from corkage.repository.storage.interface import StorageError
+from corkage.repository.storage.locations import open_storage
+
+log = logging.getLogger(__name__)
+
+
+class Wanted:
+    def __init__(self, server: ServerSettings, from_flags: ModelSettings | None) -> None:
+        self._server = server
+        self._configured = {from_flags.name: Entry(from_flags)} if from_flags else {}
+        self._config_content: bytes | None = None
+        self._serves_whole_repository = not from_flags and not server.config_path
+        # Beside a config, the repository only says what the load API may reach.
+        in_use = self._serves_whole_repository or server.allow_model_control
+        location = server.model_repository_path if in_use else None
+        self._repository = open_storage(location, server.cache_dir) if location else None
+        self._in_repository: dict[str, Entry] = {}
+        # What the load API has asked for, by name: true for loaded and false for unloaded.
+        self.requested: dict[str, bool] = {}
+
+    @property
+    def known(self) -> dict[str, Entry]:
+        return self._in_repository | self._configured
+
+    def entries(self) -> dict[str, Entry]:
+        known = self.known
+        self.requested = {name: loaded for name, loaded in self.requested.items() if name in known}
+        return {
+            name: entry
+            for name, entry in known.items()
+            if self.requested.get(name, self._serves_whole_repository or name in self._configured)
+        }
+
+    def read_config(self) -> bool:
+        """Whether the file has changed. Blocks. Raises ConfigError and keeps what it had if the file is broken."""
+        if not self._server.config_path:
+            return False
+        file = JsonFile(self._server.config_path)
+        if file.content == self._config_content:
+            return False
+        config = read_config(file).require_sound()
+        for warning in config.warnings:
+            log.warning("%s", warning)
+        # An unchanged entry stays the same object, which makes each later comparison cheap.
+        previous = self._configured
+        self._configured = {
+            name: previous[name] if previous.get(name) == entry else entry for name, entry in config.entries.items()
+        }
+        self._config_content = file.content
+        return True
+
+    def read_repository(self, *, asked: bool) -> None:
+        """Blocks. Raises StorageError and keeps what it had if the folder cannot be read."""
+        if not self._repository or not (asked or self._serves_whole_repository):
+            return
+        location = str(self._server.model_repository_path).rstrip("/")
+        root, file_name = self._repository.look(asked=asked)
+        if file_name:
+            raise StorageError(f"--model_repository_path takes a folder, and {location} is a file")
+        found: dict[str, Entry] = {}
+        for name, path in find_models(root):
+            entry = self._in_repository.get(name)
+            if entry and entry.settings.base_path == f"{location}/{path}":
+                found.setdefault(name, entry)
+            else:
+                # A folder whose name no model may have is not a model.
+                with suppress(ValueError):
+                    found.setdefault(name, Entry(ModelSettings(name=name, base_path=f"{location}/{path}")))
+        self._in_repository = found

@@ -1,0 +1,86 @@
+"""`shape: auto` and `batch_size: auto`: a model that is compiled anew for each shape that requests bring."""
+
+import asyncio
+from collections import OrderedDict
+from dataclasses import replace
+from typing import Any
+
+from corkage.config.model_settings import ModelSettings
+from corkage.engines.choice import Choice
+from corkage.engines.interface import ReshapableModel
+from corkage.errors import InvalidRequest, LoadError, Overloaded
+from corkage.servables.intake import Intake
+from corkage.servables.interface import InferRequest, Servable
+from corkage.servables.model import ModelServable
+from corkage.servables.scheduler import BLOCKING_WORK
+from corkage.tensors.ports import Ports
+from corkage.tensors.shapes import format_shape
+from corkage.tensors.tensor import Tensor
+
+# Besides the model's own shape. Each holds a copy of the weights.
+MAX_COMPILED_SHAPES = 4
+
+Shapes = tuple[tuple[str, tuple[int, ...]], ...]
+
+
+class AutoShapeServable(Servable):
+    def __init__(self, model: ReshapableModel, reason: str, settings: ModelSettings, max_request_bytes: int) -> None:
+        self._model, self._reason, self._settings, self._max_request_bytes = model, reason, settings, max_request_bytes
+        self._own = own = ModelServable(Choice(model, reason), settings, max_request_bytes)
+        self.platform, self.rt_info, self.warnings, self.slots = own.platform, own.rt_info, own.warnings, own.slots
+        # Metadata shows the model's own shape, as in OVMS, whose clients size their images by it.
+        self.inputs, self.outputs = own.inputs, own.outputs
+        accepted = Ports(replace(port, shape=model.auto_shapes.get(port.name, port.shape)) for port in own.inputs)
+        self._intake = Intake(accepted, settings, max_request_bytes)
+        self._variants: OrderedDict[Shapes, ModelServable] = OrderedDict()
+        self._one_at_a_time = asyncio.Lock()
+        self._awaiting_compilation = 0
+
+    async def infer(self, request: InferRequest) -> list[Tensor]:
+        inputs = await self._intake.accept(request.inputs)
+        shapes = tuple(
+            (port.name, tensor.shape)
+            for port, tensor in zip(self.inputs, inputs, strict=True)
+            if not port.shape.accepts(tensor.shape)
+        )
+        variant = await self._variant(shapes) if shapes else self._own
+        return await variant.infer(replace(request, inputs=inputs))
+
+    async def _variant(self, shapes: Shapes) -> ModelServable:
+        if shapes in self._variants:
+            self._variants.move_to_end(shapes)
+            return self._variants[shapes]
+        if self._awaiting_compilation >= self._settings.max_queue_size:
+            raise Overloaded(f"Exceeds maximum queue size - {self._awaiting_compilation} requests await a new shape")
+        self._awaiting_compilation += 1
+        try:
+            await self._one_at_a_time.acquire()
+            # Shielded, so that a caller who leaves neither wastes the work nor lets a second compilation start.
+            compilation = asyncio.create_task(self._compile_and_release(shapes))
+            outcome = await asyncio.shield(compilation)
+        finally:
+            self._awaiting_compilation -= 1
+        if isinstance(outcome, LoadError):
+            wanted = ", ".join(f"{name} {format_shape(shape)}" for name, shape in shapes)
+            raise InvalidRequest(f"Invalid input shape - the model cannot be reshaped to {wanted}: {outcome}")
+        return outcome
+
+    async def _compile_and_release(self, shapes: Shapes) -> ModelServable | LoadError:
+        try:
+            if shapes not in self._variants:
+                loop = asyncio.get_running_loop()
+                self._variants[shapes] = await loop.run_in_executor(BLOCKING_WORK, self._compile, shapes)
+                if len(self._variants) > MAX_COMPILED_SHAPES:
+                    self._variants.popitem(last=False)
+            return self._variants[shapes]
+        except LoadError as error:
+            return error
+        finally:
+            self._one_at_a_time.release()
+
+    def _compile(self, shapes: Shapes) -> ModelServable:
+        choice = Choice(self._model.with_shapes(dict(shapes)), self._reason)
+        return ModelServable(choice, self._settings, self._max_request_bytes)
+
+    def describe(self) -> dict[str, Any]:
+        return self._own.describe() | {"compiled_shapes": [dict(shapes) for shapes in list(self._variants)]}

@@ -1,0 +1,78 @@
+"""Which requests may share a batch, and how their rows go in and come out."""
+
+from collections.abc import Sequence
+from itertools import accumulate, pairwise
+
+import numpy as np
+
+from corkage.config.model_settings import DynamicBatching
+from corkage.errors import InferenceFailed, InvalidRequest, LoadError
+from corkage.tensors.ports import Ports
+from corkage.tensors.shapes import FREE, format_shape
+from corkage.tensors.tensor import Tensor
+from corkage_client.wire.datatypes import NUMPY_TYPES
+from corkage_client.wire.elements import element_spans
+
+
+def fit_batching(batching: DynamicBatching | None, inputs: Ports, outputs: Ports) -> DynamicBatching | None:
+    """The settings, cut to the largest batch that the ports take. Raises LoadError if they take no batches."""
+    if batching is None:
+        return None
+    if not inputs:
+        raise LoadError("dynamic_batching needs inputs to merge, and none are declared")
+    most = batching.max_batch_size
+    for port in (*inputs, *outputs):
+        rows = FREE if port.shape.dimensions is None else next(iter(port.shape.dimensions), None)
+        if rows is None or rows.fixed or (port.layout and port.batch_axis):
+            raise LoadError(
+                f"dynamic_batching needs a first axis of any size on every input and output, but {port.name!r} is "
+                f'{port.shape}{f" in layout {port.layout}" if port.layout else ""}; try "batch_size": -1'
+            )
+        if port.datatype not in NUMPY_TYPES and port.datatype != "BYTES":
+            raise LoadError(f"dynamic_batching cannot cut {port.name!r} into rows, since it is {port.datatype}")
+        most = min(most, rows.high or most)
+    return batching.model_copy(update={"max_batch_size": most})
+
+
+def count_rows(inputs: Sequence[Tensor], max_batch_size: int) -> int:
+    shape = inputs[0].shape
+    for tensor in inputs:
+        if not tensor.shape or tensor.shape[0] != shape[0]:
+            actual = ", ".join(f"{each.name} {format_shape(each.shape)}" for each in inputs)
+            raise InvalidRequest(f"Invalid input batch size - Expected: the same first size on all; Actual: {actual}")
+    if shape[0] > max_batch_size:
+        raise InvalidRequest(
+            f"Invalid input batch size - Expected: at most {max_batch_size} (max_batch_size); Actual: {shape[0]}; "
+            f"input name: {inputs[0].name}"
+        )
+    return shape[0]
+
+
+def merge_rows(requests: Sequence[Sequence[Tensor]], rows: int) -> list[Tensor]:
+    return [
+        Tensor.wrap(first.name, first.datatype, np.concatenate([t.array for t in same]), (rows, *first.shape[1:]))
+        for first, same in zip(requests[0], zip(*requests, strict=True), strict=True)
+    ]
+
+
+def split_rows(outputs: Sequence[Tensor], rows: Sequence[int]) -> list[list[Tensor]]:
+    """Each request's share of the outputs, as views."""
+    starts = [0, *accumulate(rows)]
+    shares: list[list[Tensor]] = [[] for _ in rows]
+    for output in outputs:
+        name, datatype, array, shape = output.name, output.datatype, output.array, output.shape
+        if shape[:1] != (starts[-1],):
+            raise InferenceFailed(
+                f"Inference failed - dynamic_batching needs a row of output for each row of input, but {starts[-1]} "
+                f"rows gave {name!r} the shape {format_shape(shape)}"
+            )
+        cuts = _string_cuts(output, starts) if datatype == "BYTES" else starts
+        for share, count, (begin, end) in zip(shares, rows, pairwise(cuts), strict=True):
+            share.append(Tensor.wrap(name, datatype, array[begin:end], (count, *shape[1:])))
+    return shares
+
+
+def _string_cuts(strings: Tensor, row_starts: list[int]) -> list[int]:
+    per_row = int(np.prod(strings.shape[1:]))
+    _, ends = element_spans(strings.row_major_bytes(), strings.shape[0] * per_row)
+    return [int(ends[start * per_row - 1]) if start * per_row else 0 for start in row_starts]

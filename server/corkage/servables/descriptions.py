@@ -1,0 +1,81 @@
+"""A servable as the metadata, config and runtime calls show it."""
+
+from typing import Any
+
+from corkage.config.model_settings import ModelSettings
+from corkage.servables.interface import Servable
+from corkage.tensors.ports import Port, Ports
+from corkage_client.wire.datatypes import NUMPY_TYPES
+
+
+def metadata(servable: Servable) -> dict[str, Any]:
+    described: dict[str, Any] = {"platform": servable.platform}
+    for side, ports in (("inputs", servable.inputs), ("outputs", servable.outputs)):
+        described[side] = [_brief_port(port) for port in _by_name(ports)]
+    return described | ({"rt_info": servable.rt_info} if servable.rt_info else {})
+
+
+def runtime(servable: Servable) -> dict[str, Any]:
+    """Blocks."""
+    return servable.describe() | {
+        "slots": servable.slots,
+        "dynamic_batching": servable.batching and servable.batching.model_dump(),
+        "inputs": list(map(_full_port, servable.inputs)),
+        "outputs": list(map(_full_port, servable.outputs)),
+        "warnings": servable.warnings,
+    }
+
+
+def triton_config(servable: Servable, settings: ModelSettings) -> dict[str, Any]:
+    """Blocks."""
+    description, batching = servable.describe(), servable.batching
+    on_gpu = any(device.startswith(("GPU", "CUDA")) for device in description["execution_devices"])
+
+    def port_config(port: Port) -> dict[str, Any]:
+        datatype = (
+            "STRING" if port.datatype == "BYTES" else port.datatype if port.datatype in NUMPY_TYPES else "INVALID"
+        )
+        return {"name": port.name, "data_type": f"TYPE_{datatype}", "dims": port.shape.sizes[bool(batching) :]}
+
+    def image_format(port: Port) -> str:
+        # Triton's image formats describe one image, without the batch axis.
+        return f"FORMAT_{port.layout}" if batching and port.layout in ("NHWC", "NCHW") else "FORMAT_NONE"
+
+    config = {
+        "name": settings.name,
+        "platform": servable.platform,
+        "backend": description["backend"],
+        "version_policy": settings.model_version_policy.model_dump(mode="json", exclude_none=True),
+        "max_batch_size": batching.max_batch_size if batching else 0,
+        "input": [port_config(port) | {"format": image_format(port)} for port in _by_name(servable.inputs)],
+        "output": [port_config(port) for port in _by_name(servable.outputs)],
+        "instance_group": [
+            {"name": settings.name, "count": servable.slots, "kind": "KIND_GPU" if on_gpu else "KIND_CPU"}
+        ],
+    }
+    if batching:
+        config["dynamic_batching"] = {
+            "max_queue_delay_microseconds": batching.max_queue_delay_microseconds,
+            "default_queue_policy": {"max_queue_size": settings.max_queue_size},
+        }
+    return config
+
+
+def _by_name(ports: Ports) -> list[Port]:
+    return sorted(ports, key=lambda port: port.name)
+
+
+def _brief_port(port: Port) -> dict[str, Any]:
+    return {"name": port.name, "datatype": port.datatype, "shape": port.shape.sizes}
+
+
+def _full_port(port: Port) -> dict[str, Any]:
+    return _brief_port(port) | {
+        "index": port.index,
+        "names": sorted(port.names),
+        "element_type": port.element_type.name,
+        "partial_shape": str(port.shape),
+        "layout": port.layout,
+        "rt_info": dict(port.rt_info),
+        "consumers": list(port.consumers),
+    }

@@ -1,0 +1,63 @@
+"""Turns what a client sent into what a model's ports take."""
+
+import asyncio
+from collections.abc import Sequence
+
+from corkage.config.model_settings import ModelSettings
+from corkage.errors import Overloaded
+from corkage.servables.validation import check_fit, in_port_order
+from corkage.tensors.decoding import Allowance, invalid_input
+from corkage.tensors.images import decode_images
+from corkage.tensors.ports import Port, Ports
+from corkage.tensors.shapes import format_shape
+from corkage.tensors.strings import checked_spans, pad_strings
+from corkage.tensors.tensor import Tensor
+
+
+class Intake:
+    def __init__(self, ports: Ports, settings: ModelSettings, max_request_bytes: int) -> None:
+        self._ports, self._settings, self._max_request_bytes = ports, settings, max_request_bytes
+        self._decoding = 0
+
+    async def accept(self, tensors: Sequence[Tensor]) -> list[Tensor]:
+        """A valid tensor for each port, in port order."""
+        inputs = in_port_order(tensors, self._ports)
+        for tensor in inputs:
+            if tensor.datatype == "BYTES":
+                inputs = await self._decode_off_loop(inputs)
+                break
+        for tensor, port in zip(inputs, self._ports, strict=True):
+            check_fit(tensor, port)
+        return inputs
+
+    async def _decode_off_loop(self, inputs: list[Tensor]) -> list[Tensor]:
+        if self._decoding >= self._settings.max_queue_size:
+            raise Overloaded(f"Exceeds maximum queue size - {self._decoding} requests are waiting to be decoded")
+        allowance = Allowance(self._max_request_bytes)
+        self._decoding += 1
+        try:
+            return await asyncio.to_thread(
+                lambda: [
+                    self._decode(tensor, port, allowance) for tensor, port in zip(inputs, self._ports, strict=True)
+                ]
+            )
+        finally:
+            self._decoding -= 1
+
+    def _decode(self, tensor: Tensor, port: Port, allowance: Allowance) -> Tensor:
+        if tensor.datatype != "BYTES":
+            return tensor
+        if port.datatype == "BYTES":
+            checked_spans(tensor)
+            return tensor
+        takes_strings, takes_images = port.datatype == "UINT8" and port.shape.rank == 2, port.shape.rank == 4
+        if not takes_strings and not takes_images:
+            return tensor
+        if len(tensor.shape) != 1:
+            detail = f"Expected: (N) for N {'strings' if takes_strings else 'images'}"
+            raise invalid_input(
+                port.name, "Invalid number of shape dimensions", f"{detail}; Actual: {format_shape(tensor.shape)}"
+            )
+        if takes_strings:
+            return pad_strings(tensor, allowance)
+        return decode_images(tensor, port, allowance, exif_rotation=self._settings.exif_rotation)

@@ -1,0 +1,107 @@
+"""A compiled model behind its scheduler."""
+
+import time
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from corkage.config.model_settings import ModelSettings
+from corkage.engines.choice import Choice
+from corkage.engines.interface import Slot
+from corkage.errors import CorkageError
+from corkage.servables.batching import fit_batching
+from corkage.servables.intake import Intake
+from corkage.servables.interface import InferRequest, Parameters, Servable
+from corkage.servables.scheduler import Runner, Scheduler
+from corkage.tensors.decoding import raw_size, tensor_from_raw
+from corkage.tensors.ports import Port
+from corkage.tensors.strings import unpad_strings
+from corkage.tensors.tensor import Tensor
+
+# About what a hop to a thread and back costs. Shapes that were seen to run quicker skip the hop.
+QUICK_SECONDS = 100e-6
+_MOST_QUICK_SHAPES = 256
+# Beyond this, a made-up input would only waste memory.
+_MOST_WARM_UP_BYTES = 2**28
+# Each slot in use takes a thread, and no device gains from more.
+_MOST_SLOTS = 1024
+
+
+class ModelServable(Servable):
+    def __init__(self, choice: Choice, settings: ModelSettings, max_request_bytes: int) -> None:
+        model, self._reason = choice
+        self._model = model
+        self.platform, self.rt_info = model.platform, model.rt_info
+        self.inputs, self.outputs = model.inputs, model.outputs
+        self.warnings = [*settings.plugin_config.warnings, *model.warnings]
+        if settings.shape and settings.batch_size:
+            self.warnings.append("batch_size is ignored, since shape is set")
+        self.batching = fit_batching(settings.dynamic_batching, self.inputs, self.outputs)
+        self.slots = min(settings.nireq or model.streams, _MOST_SLOTS)
+
+        self._intake = Intake(self.inputs, settings, max_request_bytes)
+        string_outputs = [port.index for port in self.outputs if _holds_padded_strings(port)]
+        self._quick_shapes: set[tuple[tuple[int, ...], ...]] = set()
+        can_be_quick = model.cost_follows_shape and all(
+            port.datatype != "BYTES" for port in (*self.inputs, *self.outputs)
+        )
+        quick_shapes = self._quick_shapes if can_be_quick else None
+        runners = [_runner(model.new_slot(), string_outputs, quick_shapes) for _ in range(self.slots)]
+        self._warm_up(runners[: model.streams])
+        self._scheduler = Scheduler(runners, settings.max_queue_size, self.batching)
+
+    async def infer(self, request: InferRequest) -> list[Tensor]:
+        inputs = await self._intake.accept(request.inputs)
+        if tuple([tensor.shape for tensor in inputs]) in self._quick_shapes:
+            outputs = self._scheduler.run_here(inputs, request.parameters)
+            if outputs is not None:
+                return outputs
+        return await self._scheduler.run(inputs, request.parameters)
+
+    def describe(self) -> dict[str, Any]:
+        return self._model.describe() | {"backend_reason": self._reason}
+
+    def _warm_up(self, runners: Sequence[Runner]) -> None:
+        try:
+            inputs = [_made_up(port) for port in self.inputs]
+            started = time.perf_counter()
+            for runner in runners:
+                runner(inputs, {})
+            # The first runs are the slowest, so a model that may turn out quick gets a few more.
+            for _ in range(4 if time.perf_counter() - started < 0.02 else 0):
+                runners[0](inputs, {})
+        except CorkageError as error:
+            self.warnings.append(f"warm-up with made-up inputs failed, so the first request may be slow: {error}")
+
+
+def _runner(slot: Slot, string_outputs: list[int], quick_shapes: set[tuple[tuple[int, ...], ...]] | None) -> Runner:
+    """Not a method, since a cycle through the servable would keep its weights until the next full collection."""
+
+    def run(inputs: Sequence[Tensor], _: Parameters) -> list[Tensor]:
+        started = time.perf_counter()
+        outputs = slot(inputs)
+        for index in string_outputs:
+            outputs[index] = unpad_strings(outputs[index])
+        is_quick = time.perf_counter() - started < QUICK_SECONDS
+        if is_quick and quick_shapes is not None and len(quick_shapes) < _MOST_QUICK_SHAPES:
+            quick_shapes.add(tuple([tensor.shape for tensor in inputs]))
+        return outputs
+
+    return run
+
+
+def _holds_padded_strings(port: Port) -> bool:
+    return port.name.endswith("_string") and port.datatype == "UINT8" and port.shape.rank == 2
+
+
+def _made_up(port: Port) -> Tensor:
+    shape = tuple(dimension.nearest(1) for dimension in port.shape.dimensions or ())
+    size = raw_size("UINT32" if port.datatype == "BYTES" else port.datatype, shape)
+    if size is None or size > _MOST_WARM_UP_BYTES:
+        raise CorkageError(f"no input can be made up for {port.name!r}, which is {port.datatype} {port.shape}")
+    tensor = tensor_from_raw(port.name, port.datatype, shape, np.zeros(size, np.uint8).data)
+    # Zero could be a divisor, and an integer division by zero ends the process.
+    if "INT" in port.datatype:
+        tensor.array.fill(1)
+    return tensor

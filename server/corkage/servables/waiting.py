@@ -1,0 +1,54 @@
+"""The queue in front of a servable's slots, and the rule that cuts it into batches. No threads and no clock."""
+
+import asyncio
+from collections import deque
+from collections.abc import Hashable, Iterable, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from corkage.config.model_settings import DynamicBatching
+from corkage.servables.interface import Parameters
+from corkage.tensors.tensor import Tensor
+
+LEAST_URGENT = 2**64
+
+
+@dataclass(slots=True, eq=False)
+class Job:
+    inputs: Sequence[Tensor]
+    parameters: Parameters
+    answer: asyncio.Future[list[Tensor]]
+    queued_at: float
+    # 1 is the most urgent.
+    priority: int = LEAST_URGENT
+    rows: int = 1
+    # Jobs merge only if their keys are equal.
+    key: Hashable = None
+
+
+class NextBatch(NamedTuple):
+    jobs: int
+    # Zero means go.
+    wait_seconds: float
+
+
+def enqueue(waiting: deque[Job], job: Job) -> None:
+    """Behind every job that is at least as urgent."""
+    if not waiting or waiting[-1].priority <= job.priority:
+        waiting.append(job)
+    else:
+        waiting.insert(next(index for index, other in enumerate(waiting) if other.priority > job.priority), job)
+
+
+def next_batch(waiting: Iterable[Job], batching: DynamicBatching, now: float) -> NextBatch:
+    """The jobs from the front of a non-empty queue that fit one batch. None is skipped to fill it."""
+    others = iter(waiting)
+    first = next(others)
+    count, rows, oldest = 1, first.rows, first.queued_at
+    for job in others:
+        if job.key != first.key or rows + job.rows > batching.max_batch_size:
+            return NextBatch(count, 0)
+        count, rows, oldest = count + 1, rows + job.rows, min(oldest, job.queued_at)
+    if rows >= batching.max_batch_size:
+        return NextBatch(count, 0)
+    return NextBatch(count, max(0, oldest + batching.max_queue_delay_microseconds / 1e6 - now))

@@ -35,6 +35,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
     arguments = sys.argv[1:] if arguments is None else arguments
     try:
         if arguments and arguments[0] in _COMMANDS:
+            # A command reports for itself what the server would log.
+            logging.getLogger("corkage").addHandler(logging.NullHandler())
             return int(import_module(f"corkage.cli.{arguments[0]}").run(arguments[1:]))
         return _run_server(arguments)
     except CorkageError as error:

@@ -41,7 +41,7 @@ def serve(settings: ServerSettings, model: ModelSettings | None) -> int:
 
 
 async def _serve(settings: ServerSettings, model: ModelSettings | None) -> NoReturn:
-    service = Service(Repository(settings, model), settings)
+    service = Service(Repository(settings, model) if model else Repository(settings), settings)
     for number in (signal.SIGINT, signal.SIGTERM):
         asyncio.get_running_loop().add_signal_handler(number, _stop, service)
 

@@ -22,20 +22,21 @@ _DRAIN_WAIT_SECONDS = 2.0
 
 
 class Repository:
-    def __init__(self, server: ServerSettings, from_flags: ModelSettings | None = None) -> None:
-        """Raises ConfigError or StorageError if it cannot tell what to serve."""
+    def __init__(self, server: ServerSettings, *models: ModelSettings) -> None:
+        """Serves `models`, or else what the server's settings name. Raises ConfigError or StorageError."""
         self.catalog = Catalog()
         self._server = server
         self._loader = Loader(server)
-        self._wanted = Wanted(server, from_flags)
+        self._wanted = Wanted(server, models)
         self._rollouts: dict[str, Rollout] = {}
         self._reading = asyncio.Lock()
         self._polls: dict[str, asyncio.Task[bool]] = {}
         self._read_wanted(asked=True)
         self._assign_entries()
 
-    async def start(self) -> None:
+    async def start(self, *, with_trials: bool = False) -> None:
         """Returns once every model has been tried."""
+        self._loader.tries_first = with_trials
         await self._converge(self._rollouts.values())
         self._loader.tries_first = True
 

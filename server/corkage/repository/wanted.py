@@ -1,6 +1,7 @@
 """The one wanted state, which flags, the config file, a repository folder and the load API all edit."""
 
 import logging
+from collections.abc import Sequence
 from contextlib import suppress
 
 from corkage.config.config_file import Entry, read_config
@@ -15,11 +16,11 @@ log = logging.getLogger(__name__)
 
 
 class Wanted:
-    def __init__(self, server: ServerSettings, from_flags: ModelSettings | None) -> None:
+    def __init__(self, server: ServerSettings, models: Sequence[ModelSettings]) -> None:
         self._server = server
-        self._configured = {from_flags.name: Entry(from_flags)} if from_flags else {}
+        self._configured = {model.name: Entry(model) for model in models}
         self._config_content: bytes | None = None
-        self._serves_whole_repository = not from_flags and not server.config_path
+        self._serves_whole_repository = not models and not server.config_path
         # Beside a config, the repository only says what the load API may reach.
         in_use = self._serves_whole_repository or server.allow_model_control
         location = server.model_repository_path if in_use else None

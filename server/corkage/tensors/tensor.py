@@ -38,7 +38,7 @@ class Tensor(np.ndarray[Any, Any]):
         if not array.dtype.isnative:
             array = array.astype(array.dtype.newbyteorder("="))
         declared = array.shape if shape is None else tuple(map(int, shape))
-        datatype = datatype or DATATYPES.get(array.dtype) or array.data.format
+        datatype = datatype or _datatype_of(array)
         dtype = NUMPY_TYPES.get(datatype)
         is_plain_bytes = array.dtype == np.uint8 and array.ndim == 1 and array.flags.c_contiguous
         if dtype is not None and is_plain_bytes and array.size == math.prod(declared) * dtype.itemsize:
@@ -130,22 +130,20 @@ class Tensor(np.ndarray[Any, Any]):
 
     def __array_finalize__(self, source: object) -> None:
         if type(source) is Tensor:
-            self._name, self._array = source._name, self.view(np.ndarray)
-            self._datatype = DATATYPES.get(self._array.dtype, source._datatype)
-            self._shape = self._array.shape
+            self._name = source._name
+
+    def __getattr__(self, name: str) -> Any:
+        """A view that NumPy derived, such as a slice, keeps the name and otherwise describes its own memory."""
+        if name not in ("_array", "_datatype", "_shape"):
+            raise AttributeError(f"a Tensor has no attribute {name!r}")
+        array = self.view(np.ndarray)
+        return array if name == "_array" else array.shape if name == "_shape" else _datatype_of(array)
 
     def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
         return function(*_plain(args), **{key: _plain(value) for key, value in kwargs.items()})
 
     def __array_ufunc__(self, ufunc: Any, method: str, *args: Any, **kwargs: Any) -> Any:
         return self.__array_function__(getattr(ufunc, method), (), args, kwargs)
-
-    def reshape(self, *args: Any, **kwargs: Any) -> Any:
-        # NumPy finalises these two results before it gives them their shape and type, so they are left plain.
-        return np.asarray(self).reshape(*args, **kwargs)
-
-    def view(self, *args: Any, **kwargs: Any) -> Any:
-        return np.asarray(self).view(*args, **kwargs)
 
     def __bytes__(self) -> bytes:
         return self._array.tobytes()
@@ -166,6 +164,10 @@ class Tensor(np.ndarray[Any, Any]):
         return f"<Tensor {self._name!r} {self._datatype} {format_shape(self._shape)}>"
 
     __str__ = __repr__
+
+
+def _datatype_of(array: Array) -> str:
+    return DATATYPES.get(array.dtype) or array.data.format
 
 
 def _plain(value: Any) -> Any:

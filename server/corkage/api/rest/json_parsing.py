@@ -1,6 +1,5 @@
 """Parses the JSON of an inference request, by the quickest route that is right for it."""
 
-import codecs
 import json
 import math
 from typing import Any
@@ -28,10 +27,10 @@ def parse_request(text: bytes) -> Any:
     try:
         return orjson.loads(text)
     except orjson.JSONDecodeError as error:
-        if not text.startswith(codecs.BOM_UTF8) and b"NaN" not in text and b"Infinity" not in text:
+        if json.detect_encoding(text) == "utf-8" and b"NaN" not in text and b"Infinity" not in text:
             raise InvalidRequest(f"Invalid JSON - {error}") from None
     try:
-        # Only the standard library reads these.
+        # Only the standard library reads these, and the byte-order marks that Windows tools write.
         return json.loads(text, parse_float=_finite)
     except (ValueError, RecursionError) as error:
         raise InvalidRequest(f"Invalid JSON - {error}") from None

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Annotated, Any, NamedTuple, TypeVar
 from urllib.parse import unquote
 
-from fastapi import APIRouter, Depends, Header, Request, Response
+from fastapi import APIRouter, Depends, Header, Request
 
 from corkage.api.rest import schemas
 from corkage.api.rest.infer_codec import HEADER_LENGTH
@@ -45,15 +45,18 @@ def model_routes(service: Service) -> APIRouter:
 
         return register
 
-    @router.get("/v2/health/live", response_class=Response)
-    async def server_live() -> None:
+    @router.get("/v2/health/live")
+    async def server_live() -> dict[str, bool]:
         """200 while the process runs."""
+        # OVMS sends no body here, but KServe's own client reads one.
+        return {"live": True}
 
-    @router.get("/v2/health/ready", response_class=Response)
-    async def server_ready() -> None:
+    @router.get("/v2/health/ready")
+    async def server_ready() -> dict[str, bool]:
         """200 once every model has been tried, and until the server is told to stop."""
         if not service.ready:
             raise Overloaded("Server is not ready - it is loading its models or stopping")
+        return {"ready": True}
 
     @router.get("/v2", response_model=schemas.ServerMetadata)
     async def server_metadata() -> Any:
@@ -64,9 +67,10 @@ def model_routes(service: Service) -> APIRouter:
         """Each device with its properties."""
         return await service.devices()
 
-    @per_model("GET", "/ready", response_class=Response)
-    async def model_ready(model: Model) -> None:
+    @per_model("GET", "/ready")
+    async def model_ready(model: Model) -> dict[str, str | bool]:
         service.require_model_ready(*model)
+        return {"name": model.name, "ready": True}
 
     @per_model("GET", "/config")
     async def model_config(model: Model) -> dict[str, Any]:

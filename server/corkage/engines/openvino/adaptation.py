@@ -9,7 +9,7 @@ from openvino.preprocess import ColorFormat, PrePostProcessor
 from corkage.config.fields import EVERY_PORT
 from corkage.config.grammars import AUTO, LayoutChange
 from corkage.config.model_settings import ModelSettings
-from corkage.engines.openvino.ports import openvino_shape, openvino_type
+from corkage.engines.openvino.ports import as_fed, openvino_shape, openvino_type
 from corkage.errors import LoadError, suggestion
 from corkage.tensors.layouts import spell_out
 from corkage.tensors.ports import Port, Ports
@@ -26,6 +26,8 @@ _COLOR_FORMATS = {
     "I420": ColorFormat.I420_SINGLE_PLANE,
     "I420_3": ColorFormat.I420_THREE_PLANES,
 }
+# Each plane becomes an input, named `<input>/<plane>`.
+_PLANES = {"NV12_2": ["Y", "UV"], "I420_3": ["Y", "U", "V"]}
 _PREPROCESSING = ("color_format", "precision", "mean", "scale")
 
 
@@ -60,10 +62,11 @@ def _add_preprocessing(side: Any, settings: ModelSettings, port: Port, layout: s
     if "C" not in layout and (needy := ["color_format"] if settings.color_format else per_channel):
         raise LoadError(f"{needy[0]} needs to know which axis holds the channels; set layout, for example NHWC:NCHW")
     if settings.color_format:
-        side.tensor().set_color_format(_COLOR_FORMATS[settings.color_format.client])
+        client = settings.color_format.client
+        side.tensor().set_color_format(_COLOR_FORMATS[client], _PLANES.get(client, []))
         side.preprocess().convert_color(_COLOR_FORMATS[settings.color_format.model])
     if settings.precision:
-        side.tensor().set_element_type(openvino_type(settings.precision.client))
+        side.tensor().set_element_type(openvino_type(as_fed(settings.precision.client)))
         side.preprocess().convert_element_type(openvino_type(settings.precision.model))
     for key in ("mean", "scale"):
         if values := getattr(settings, key):

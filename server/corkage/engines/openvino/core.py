@@ -1,6 +1,7 @@
 """The process's one OpenVINO core, with its extensions and devices."""
 
 import importlib.util
+import logging
 from collections.abc import Mapping
 from functools import cache
 from pathlib import Path
@@ -12,13 +13,21 @@ from corkage.devices.targets import family
 from corkage.engines.failures import plain_message
 from corkage.errors import LoadError
 
+log = logging.getLogger(__name__)
+
 
 @cache
 def core() -> Any:
-    if importlib.util.find_spec("openvino_tokenizers"):
-        # Importing it adds its operations to every core made afterwards.
-        import openvino_tokenizers  # noqa: F401
     shared = ov.Core()
+    # The package is found but not imported, since that would replace OpenVINO's own string operations everywhere.
+    tokenizers = importlib.util.find_spec("openvino_tokenizers")
+    for library in (
+        Path(tokenizers.origin).parent.glob("lib/*openvino_tokenizers.*") if tokenizers and tokenizers.origin else ()
+    ):
+        try:
+            shared.add_extension(str(library))
+        except RuntimeError as error:
+            log.warning("openvino-tokenizers must be of the same release as openvino: %s", plain_message(error))
     # Mapped weights or cache files change under a running model when someone overwrites them.
     shared.set_property({"ENABLE_MMAP": False})
     return shared
@@ -63,10 +72,10 @@ def device_properties(device: str) -> dict[str, Any]:
     return read_properties(lambda key: core().get_property(device, key))
 
 
-def read_properties(get_property: Any) -> dict[str, Any]:
+def read_properties(get_property: Any, *unlisted: str) -> dict[str, Any]:
     """Every property that a device or a compiled model will tell, as JSON values."""
     properties = {}
-    for key in sorted(set(get_property("SUPPORTED_PROPERTIES")) - {"SUPPORTED_PROPERTIES"}):
+    for key in sorted({*get_property("SUPPORTED_PROPERTIES"), *unlisted} - {"SUPPORTED_PROPERTIES"}):
         try:
             properties[key] = as_json(get_property(key))
         except (RuntimeError, TypeError):

@@ -2,6 +2,7 @@
 
 import copy
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, Self
 
@@ -15,7 +16,7 @@ from corkage.engines.interface import EngineOptions, Slot
 from corkage.engines.onnx.outline import Outline
 from corkage.engines.openvino import adaptation
 from corkage.engines.openvino.core import add_extension, core, read_properties
-from corkage.engines.openvino.ports import read_inputs, read_model_info, read_outputs
+from corkage.engines.openvino.ports import read_inputs, read_model_info, read_outputs, with_rt_info
 from corkage.engines.openvino.routing import as_plugin_strings, route_properties
 from corkage.engines.openvino.slot import OpenVinoSlot
 from corkage.engines.openvino.string_ports import with_plain_string_ports
@@ -33,6 +34,8 @@ class OpenVinoModel:
         self, path: Path, outline: Outline | None, settings: ModelSettings, target: Target, options: EngineOptions
     ) -> None:
         self._target, self._outline, self._names = target, outline, read_port_names(path)
+        self._is_ir = path.suffix.lower() == ".xml"
+        self._client_type = settings.precision.client if settings.precision else None
         self.warnings: list[str] = []
         self._properties = self._plugin_properties(settings, options)
         if options.extension:
@@ -65,7 +68,8 @@ class OpenVinoModel:
             routed.outer.setdefault("CACHE_DIR", str(options.cache_dir))
         self._profiles = any(own.get("PERF_COUNT") for own in (routed.outer, *routed.per_device.values()))
         per_device = {device: as_plugin_strings(own) for device, own in routed.per_device.items()}
-        if self._target.virtual:
+        # BATCH hands every key on to its one device.
+        if self._target.virtual not in (None, "BATCH"):
             return as_plugin_strings(routed.outer) | {"DEVICE_PROPERTIES": per_device}
         return as_plugin_strings(routed.outer) | per_device[self._target.devices[0]]
 
@@ -87,9 +91,14 @@ class OpenVinoModel:
         # OpenVINO merges the names of tensors that it finds to be equal. The file's own are those ONNX Runtime uses.
         sides = (self._outline.inputs, self._outline.outputs) if self._outline else (Ports(), Ports())
         input_names, output_names = ([port.name for port in side] for side in sides)
+        inputs, outputs = read_inputs(model, input_names), read_outputs(model, output_names)
+        if self._is_ir:
+            inputs, outputs = with_rt_info(inputs, model.inputs), with_rt_info(outputs, model.outputs)
+        if self._client_type:
+            inputs = [replace(port, element_type=self._client_type) for port in inputs]
         warnings = [] if warnings is None else warnings
-        self.inputs = publish(read_inputs(model, input_names), self._names.inputs, "input", warnings)
-        self.outputs = publish(read_outputs(model, output_names), self._names.outputs, "output", warnings)
+        self.inputs = publish(inputs, self._names.inputs, "input", warnings)
+        self.outputs = publish(outputs, self._names.outputs, "output", warnings)
 
     def _compile(self, model: Any) -> None:
         self._read_ports(model)
@@ -101,6 +110,7 @@ class OpenVinoModel:
         self.cost_follows_shape = self._target == CPU and cost_follows_shape(
             operation.get_type_name() for operation in model.get_ops()
         )
+        self._has_state = bool(model.get_variables())
         self._slots: list[OpenVinoSlot] = []
 
     def with_shapes(self, shapes: Mapping[str, tuple[int, ...]]) -> Self:
@@ -116,13 +126,15 @@ class OpenVinoModel:
     def new_slot(self) -> Slot:
         # A blocking call saves a hop between threads, but the plugin ties each calling thread to one of its streams,
         # so with several, two callers may queue for the same one.
-        slot = OpenVinoSlot(self._compiled, self.inputs, self.outputs, on_own_thread=self.streams == 1)
+        slot = OpenVinoSlot(
+            self._compiled, self.inputs, self.outputs, has_state=self._has_state, on_own_thread=self.streams == 1
+        )
         slot.operation_times = [] if self._profiles else None
         self._slots.append(slot)
         return slot
 
     def describe(self) -> dict[str, Any]:
-        properties = read_properties(self._compiled.get_property)
+        properties = read_properties(self._compiled.get_property, "LOADED_FROM_CACHE")
         description = {
             "backend": "openvino",
             "backend_version": ov.get_version(),

@@ -1,6 +1,8 @@
 """Translates between OpenVINO's descriptions of a model and ours."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
 import openvino as ov
@@ -40,7 +42,6 @@ def _port(index: int, output: Any, name: str | None, fallback: str) -> Port:
         ANY_SHAPE if shape.rank.is_dynamic else PartialShape(tuple(map(_dimension, shape))),
         aliases=frozenset(output.names - {name}),
         layout=layout if layout.strip(".?") else "",
-        rt_info=tuple(sorted((key, text) for key, value in output.rt_info.items() if (text := _text(value)))),
         consumers=tuple(sorted(target.get_node().get_type_name() for target in output.get_target_inputs())),
     )
 
@@ -49,12 +50,19 @@ def _dimension(dimension: Any) -> Dimension:
     return Dimension(dimension.min_length, None if dimension.max_length < 0 else dimension.max_length)
 
 
-def _text(value: Any) -> str | None:
-    try:
-        return str(value.astype(str))
-    except (RuntimeError, TypeError):
-        # The engine's own attributes, such as the layout, are objects with no text.
-        return None
+def with_rt_info(ports: list[Port], outputs: Any) -> list[Port]:
+    """Only for IR. Other readers leave objects there that crash the Python binding when they are looked at."""
+    return [
+        replace(port, rt_info=tuple(sorted(_texts(output.rt_info))))
+        for port, output in zip(ports, outputs, strict=True)
+    ]
+
+
+def _texts(rt_info: Any) -> Iterator[tuple[str, str]]:
+    for key in rt_info:
+        # An attribute of the engine's own may have no text.
+        with suppress(RuntimeError, TypeError):
+            yield key, str(rt_info[key].astype(str))
 
 
 def read_model_info(model: Any) -> dict[str, Any]:
@@ -66,6 +74,11 @@ def read_model_info(model: Any) -> dict[str, Any]:
     if not model.has_rt_info("model_info"):
         return {}
     return {"model_info": as_strings(as_json(model.get_rt_info("model_info").astype(dict)))}
+
+
+def as_fed(element_type: ElementType) -> ElementType:
+    """The CPU plugin takes no single bits, so a slot spreads them into bytes."""
+    return ELEMENT_TYPES["u8"] if element_type.name == "u1" else element_type
 
 
 def openvino_type(element_type: ElementType) -> Any:

@@ -8,19 +8,20 @@ import numpy as np
 import openvino as ov
 
 from corkage.engines.failures import CUT_TO_32_BITS, inference_error, require_32_bits
-from corkage.engines.openvino.ports import openvino_type
-from corkage.engines.openvino.string_ports import PARTS, join_string_parts, string_parts
+from corkage.engines.openvino.ports import as_fed, openvino_type
+from corkage.engines.openvino.string_ports import OUTPUT_PARTS, join_string_parts, string_parts
 from corkage.tensors.ports import Ports
 from corkage.tensors.tensor import Tensor
 from corkage_client.wire.datatypes import NUMPY_TYPES, Array
 
 
 class OpenVinoSlot:
-    def __init__(self, compiled: Any, inputs: Ports, outputs: Ports, *, on_own_thread: bool) -> None:
+    def __init__(self, compiled: Any, inputs: Ports, outputs: Ports, *, has_state: bool, on_own_thread: bool) -> None:
+        self._compiled = compiled
         self._request = compiled.create_infer_request()
-        self._input_types = [openvino_type(port.element_type) for port in inputs]
+        self._input_types = [openvino_type(as_fed(port.element_type)) for port in inputs]
         self._outputs = [(port.name, port.datatype, NUMPY_TYPES.get(port.datatype)) for port in outputs]
-        self._has_state = bool(self._request.query_state())
+        self._has_state = has_state
         self._on_own_thread = on_own_thread
         self.operation_times: list[Any] | None = None
 
@@ -28,12 +29,16 @@ class OpenVinoSlot:
         request = self._request
         feeds = []
         for tensor, element_type in zip(inputs, self._input_types, strict=True):
+            if not tensor.nbytes and request is self._request:
+                # The CPU plugin skips some operations on empty tensors, and leaves an earlier answer in their place.
+                request = self._compiled.create_infer_request()
             if tensor.datatype == "BYTES":
                 feeds += [ov.Tensor(_writable(part), shared_memory=True) for part in string_parts(tensor)]
                 continue
             if tensor.datatype in CUT_TO_32_BITS:
                 require_32_bits(tensor)
-            feeds.append(ov.Tensor(_writable(tensor.array), tensor.shape, element_type))
+            array = np.unpackbits(tensor.array) if tensor.datatype == "UINT1" else tensor.array
+            feeds.append(ov.Tensor(_writable(array), tensor.shape, element_type))
         try:
             for index, feed in enumerate(feeds):
                 request.set_input_tensor(index, feed)
@@ -49,15 +54,15 @@ class OpenVinoSlot:
             raise inference_error(error) from None
         if self.operation_times is not None:
             self.operation_times = request.profiling_info
-        return self._copy_outputs()
+        return self._copy_outputs(request)
 
-    def _copy_outputs(self) -> list[Tensor]:
+    def _copy_outputs(self, request: Any) -> list[Tensor]:
         """The request writes its next answer into the same memory."""
-        results = iter(self._request.output_tensors)
+        results = iter(request.output_tensors)
         outputs = []
         for name, datatype, dtype in self._outputs:
             if datatype == "BYTES":
-                outputs.append(join_string_parts(name, *(next(results).data for _ in range(PARTS))))
+                outputs.append(join_string_parts(name, *(next(results).data for _ in range(OUTPUT_PARTS))))
             elif dtype is None:
                 packed = next(results)
                 outputs.append(Tensor.wrap(name, datatype, packed.data.flatten().view(np.uint8), tuple(packed.shape)))
@@ -68,8 +73,8 @@ class OpenVinoSlot:
 
 
 def _writable(array: Array) -> Array:
-    """The same memory, marked writable. OpenVINO shares nothing else, though it never writes to an input."""
-    if array.flags.writeable:
+    """The same memory, as a writable array of a built-in type. OpenVINO shares no other, though it never writes."""
+    if array.flags.writeable and array.dtype.kind != "V":
         return array
     interface = {"version": 3, "shape": (array.nbytes,), "typestr": "|u1", "data": (array.ctypes.data, False)}
     return np.asarray(SimpleNamespace(__array_interface__=interface, owner=array))

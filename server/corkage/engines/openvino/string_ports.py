@@ -1,4 +1,4 @@
-"""Carries strings into and out of a graph as three plain tensors: begins, ends and bytes.
+"""Carries strings into and out of a graph as plain tensors: begins, ends and bytes.
 
 OpenVINO's Python binding passes strings as fixed-width NumPy arrays, which drop trailing zero bytes and give every
 element the memory of the longest.
@@ -14,11 +14,12 @@ from corkage.tensors.strings import checked_spans
 from corkage.tensors.tensor import Tensor
 from corkage_client.wire.datatypes import Array
 
-PARTS = 3
+# Begins, ends, bytes, and the shape: the CPU plugin does not unpack an empty tensor, so the others cannot tell it.
+OUTPUT_PARTS = 4
 
 
 def with_plain_string_ports(model: Any) -> Any:
-    """A model in which each string port has become three ports, in its place."""
+    """A model in which each string port has become its parts, in its place."""
     if not any(port.get_element_type() == ov.Type.string for port in (*model.inputs, *model.outputs)):
         return model
     model = model.clone()
@@ -36,7 +37,10 @@ def with_plain_string_ports(model: Any) -> Any:
         parameters += parts
     for result in model.get_results():
         if result.get_element_type() == ov.Type.string:
-            results += map(opset15.result, opset15.string_tensor_unpack(result.input_value(0)).outputs())
+            strings = result.input_value(0)
+            results += map(
+                opset15.result, [*opset15.string_tensor_unpack(strings).outputs(), opset15.shape_of(strings)]
+            )
         else:
             results.append(result)
     return ov.Model(results, model.get_sinks(), parameters, model.get_friendly_name())
@@ -47,6 +51,6 @@ def string_parts(tensor: Tensor) -> list[Array]:
     return [begins, ends, tensor.array]
 
 
-def join_string_parts(name: str, begins: Array, ends: Array, text: Array) -> Tensor:
-    elements = (text[begin:end].tobytes() for begin, end in zip(begins.flat, ends.flat, strict=True))
-    return Tensor.from_elements(name, elements, begins.shape)
+def join_string_parts(name: str, begins: Array, ends: Array, text: Array, shape: Array) -> Tensor:
+    spans = zip(begins.flat, ends.flat, strict=True) if shape.all() else ()
+    return Tensor.from_elements(name, (text[begin:end].tobytes() for begin, end in spans), shape.tolist())

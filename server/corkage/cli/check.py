@@ -1,0 +1,67 @@
+"""`corkage check CONFIG`"""
+
+import asyncio
+import json
+from collections.abc import Sequence
+from pathlib import Path
+
+from corkage.cli.flags import Parser, validated
+from corkage.config.config_file import Config, ConfigDocument, read_config
+from corkage.config.json_files import JsonFile
+from corkage.config.server_settings import ServerSettings
+from corkage.errors import ConfigError
+from corkage.repository.manager import Repository
+
+
+def run(arguments: Sequence[str]) -> int:
+    parser = Parser(
+        "corkage check",
+        "Validates a config and loads its models without serving them. Exits with 1 if there is any problem.",
+        usage="corkage check [CONFIG] [FLAG ...]",
+    )
+    parser.add_argument("config", metavar="CONFIG", nargs="?", help="The same as --config_path. Default: config.json.")
+    parser.add_argument("--no_load", action="store_true", help="Check only the file, for a machine without the models.")
+    parser.add_argument("--schema", action="store_true", help="Print the JSON Schema of config.json instead.")
+    parser.add_settings("the server", ServerSettings, ["config_path", "cache_dir", "cpu_extension"])
+    given = parser.read(arguments)
+    if given["schema"]:
+        print(json.dumps(ConfigDocument.model_json_schema(), indent=2))
+        return 0
+
+    path = Path(given["config"] or given.pop("config_path", "config.json"))
+    try:
+        file = JsonFile(path)
+        config = read_config(file)
+    except ConfigError as error:
+        print(f"error: {error}")
+        return 1
+    # A set, since a fault in an entry's structure is also that entry's fault.
+    faults = (line for entry in config.entries.values() for line in (entry.fault or "").splitlines())
+    problems, warnings = list(dict.fromkeys([*config.problems, *faults])), list(config.warnings)
+    if not given["no_load"]:
+        asyncio.run(_load(validated(ServerSettings, given | {"config_path": None}), file, config, problems, warnings))
+
+    for kind, lines in (("warning", warnings), ("error", problems)):
+        for line in lines:
+            print(f"{kind}: {line}")
+    print(f"{path}: {_count(len(config.entries), 'model')}, {_count(len(problems), 'problem')}")
+    return int(bool(problems))
+
+
+async def _load(
+    server: ServerSettings, file: JsonFile, config: Config, problems: list[str], warnings: list[str]
+) -> None:
+    sound = [entry.settings for entry in config.entries.values() if not entry.fault]
+    repository = Repository(server, *sound)
+    try:
+        await repository.start(with_trials=True)
+        problems += [f"{file.place(config.locations[name])} ({name}): {error}" for name, error in repository.failures()]
+        for name, listing in repository.catalog.listings.items():
+            notes = dict.fromkeys(note for each in listing.instances.values() for note in each.servable.warnings)
+            warnings += [f"{file.place(config.locations[name])} ({name}): {note}" for note in notes]
+    finally:
+        await repository.close()
+
+
+def _count(number: int, noun: str) -> str:
+    return f"{number} {noun}{'' if number == 1 else 's'}"

@@ -1,0 +1,70 @@
+"""`corkage inspect MODEL`"""
+
+import asyncio
+import json
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from corkage.cli.flags import Parser, validated
+from corkage.cli.tables import print_table
+from corkage.config.config_file import resolve_path
+from corkage.config.model_settings import ModelSettings
+from corkage.config.server_settings import ServerSettings
+from corkage.repository.manager import Repository
+from corkage.service import Service
+
+_PORT_COLUMNS = ("name", "datatype", "partial_shape", "layout", "names")
+
+
+def run(arguments: Sequence[str]) -> int:
+    parser = Parser(
+        "corkage inspect",
+        "Loads a model as the server would, and shows its ports and what is in effect.",
+        "example:\n  corkage inspect resnet.onnx --target_device GPU --layout NHWC:NCHW",
+        usage="corkage inspect MODEL [FLAG ...]",
+    )
+    parser.add_argument("model", metavar="MODEL", help="Anything that --model_path takes.")
+    parser.add_argument("--json", action="store_true", help="Print what GET .../runtime answers.")
+    parser.add_settings(
+        "the model", ModelSettings, [k for k in ModelSettings.model_fields if k not in ("name", "base_path")]
+    )
+    parser.add_settings("the server", ServerSettings, ["cache_dir", "cpu_extension"])
+    given = parser.read(arguments)
+    path = resolve_path(given["model"], Path.cwd())
+    model = validated(ModelSettings, given | {"name": Path(path).stem.strip(". ") or "model", "base_path": path})
+    runtime = asyncio.run(_load(validated(ServerSettings, given), model))
+    if given["json"]:
+        print(json.dumps(runtime, indent=2))
+    else:
+        _show(runtime)
+    return 0
+
+
+async def _load(server: ServerSettings, model: ModelSettings) -> dict[str, Any]:
+    repository = Repository(server, model)
+    try:
+        await repository.start()
+        for _, failure in repository.failures():
+            raise failure
+        return await Service(repository, server).model_runtime(model.name, "")
+    finally:
+        await repository.close()
+
+
+def _show(runtime: dict[str, Any]) -> None:
+    summary = [
+        ("Backend", f"{runtime['backend']}, because {runtime['backend_reason']}"),
+        ("Devices", runtime["execution_devices"]),
+        ("Inferences at once", runtime["slots"]),
+        *(("Warning", warning) for warning in runtime["warnings"]),
+    ]
+    print_table(f"{runtime['name']}, version {runtime['version']}", summary)
+    for side in ("inputs", "outputs"):
+        rows = [[port[column] for column in _PORT_COLUMNS] for port in runtime[side]]
+        print_table(side.capitalize(), rows, ("Name", "Datatype", "Shape", "Layout", "All names"))
+    print_table("Properties", runtime["properties"].items())
+    if operations := runtime.get("operations"):
+        print_table(
+            "Operations", [list(each.values()) for each in operations], ("Name", "Type", "Kernel", "Microseconds")
+        )

@@ -1,0 +1,25 @@
+"""Tables for the terminal."""
+
+from collections.abc import Iterable, Sequence
+
+from rich import box
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+
+def print_table(title: str, rows: Iterable[Sequence[object]], headers: Sequence[str] = ()) -> None:
+    table = Table(box=box.SIMPLE_HEAD, show_header=bool(headers), show_edge=False)
+    rows = list(rows)
+    for header in headers or [""] * max(map(len, rows), default=0):
+        table.add_column(header, overflow="fold")
+    for row in rows:
+        # As Text, so that a name in square brackets is not read as markup.
+        table.add_row(*(Text(_cell(value)) for value in row))
+    console = Console()
+    console.print(Text(title, style="bold"), table, "", sep="\n")
+
+
+def _cell(value: object) -> str:
+    text = ", ".join(map(str, value)) if isinstance(value, list | tuple) else str(value)
+    return "".join(letter if letter.isprintable() or letter == "\n" else ascii(letter)[1:-1] for letter in text)

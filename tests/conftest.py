@@ -1,0 +1,20 @@
+import os
+
+os.environ["OPENVINO_TELEMETRY_OPTOUT"] = "1"
+os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
+
+import pytest
+from hypothesis import settings
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=100)
+settings.load_profile("seeded")
+pytest.register_assert_rewrite("harness")
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport():
+    """CI installs everything that a test can need, so there a skip is a failure."""
+    report = yield
+    if report.skipped and os.environ.get("CORKAGE_TEST_NO_SKIPS"):
+        report.outcome, report.longrepr = "failed", f"This test may not be skipped here. {report.longrepr[-1]}"
+    return report

@@ -1,0 +1,62 @@
+import os
+import sys
+
+import pytest
+
+from corkage.devices import cpu_budget
+from harness import models
+from harness.server import CORKAGE, Server, write_config
+
+V1 = "4:memory:/a\n2:cpu,cpuacct:/pod/box\n0::/"
+
+
+@pytest.mark.parametrize(
+    ("groups", "files", "cores"),
+    [
+        ("0::/", {"cpu.max": "200000 100000"}, 2),
+        ("0::/", {"cpu.max": "50000 100000"}, 1),
+        ("0::/", {"cpu.max": "250000 100000"}, 3),
+        ("0::/", {"cpu.max": "max 100000"}, 8),
+        ("0::/", {"cpu.max": "6400000 100000"}, 8),
+        ("0::/pod/box", {"pod/box/cpu.max": "max 100000", "pod/cpu.max": "300000 100000"}, 3),
+        (V1, {"cpu,cpuacct/cpu.cfs_quota_us": "200000", "cpu,cpuacct/cpu.cfs_period_us": "100000"}, 2),
+        (V1, {"cpu,cpuacct/pod/box/cpu.cfs_quota_us": "50000", "cpu,cpuacct/pod/box/cpu.cfs_period_us": "100000"}, 1),
+        (V1, {"cpu,cpuacct/cpu.cfs_quota_us": "-1", "cpu,cpuacct/cpu.cfs_period_us": "100000"}, 8),
+        ("", {}, 8),
+    ],
+)
+def test_quotas(tmp_path, monkeypatch, groups, files, cores):
+    monkeypatch.setattr(cpu_budget, "visible_cores", lambda: 8)
+    for name, text in {"proc/self/cgroup": groups, **{f"sys/fs/cgroup/{k}": v for k, v in files.items()}}.items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(f"{text}\n" if text else "")
+    assert cpu_budget.usable_cores(tmp_path) == cores
+
+
+# A quota is read from files that only root can write, so the server is told of one in the place that reads them.
+WITH_QUOTA = """
+import corkage.devices.cpu_budget as budget
+budget._quotas = lambda root: [0.5]
+from corkage.cli.main import main
+main()
+"""
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs Linux")
+@pytest.mark.parametrize("limit", ["affinity", "quota"])
+def test_both_engines_keep_to_one_usable_core_with_many_models(tmp_path, limit):
+    path = models.dense(tmp_path / "m.onnx", width=600)
+    config = {
+        f"{backend}-{hint}-{copy}": {"base_path": path, "backend": backend, "plugin_config": {"PERFORMANCE_HINT": hint}}
+        for backend in ("openvino", "onnxruntime")
+        for hint in ("LATENCY", "THROUGHPUT")
+        for copy in range(5)
+    }
+    one_core = ["taskset", "-c", str(min(os.sched_getaffinity(0))), *CORKAGE]
+    command = one_core if limit == "affinity" else [sys.executable, "-c", WITH_QUOTA]
+    with Server("--config_path", write_config(tmp_path / "config.json", config), command=command) as server:
+        assert server.get("/v2/devices")["usable_cores"] == 1
+        for runtime in map(server.runtime, config):
+            properties = runtime["properties"]
+            assert (properties["INFERENCE_NUM_THREADS"], properties["NUM_STREAMS"], runtime["slots"]) == (1, 1, 1)
+            assert not properties.get("ENABLE_CPU_PINNING")

@@ -1,0 +1,1 @@
+"""What the tests share: real server processes, clients and small models."""

@@ -1,0 +1,124 @@
+"""A real server process on loopback."""
+
+import json
+import os
+import socket
+import subprocess
+import sys
+import tempfile
+import time
+from contextlib import suppress
+from pathlib import Path
+
+import grpc
+import httpx
+import psutil
+from tritonclient.grpc import service_pb2_grpc
+
+CORKAGE = [sys.executable, "-m", "corkage"]
+ROOT = Path(__file__).parents[2]
+
+
+def wait_until(condition, what="the condition", seconds=60):
+    """Returns the condition's first true value."""
+    deadline = time.monotonic() + seconds
+    while not (result := condition()):
+        assert time.monotonic() < deadline, f"waited {seconds} s for {what}"
+        time.sleep(0.02)
+    return result
+
+
+def free_ports(count):
+    listeners = [socket.create_server(("127.0.0.1", 0)) for _ in range(count)]
+    ports = [listener.getsockname()[1] for listener in listeners]
+    for listener in listeners:
+        listener.close()
+    return ports
+
+
+def write_config(path, models, **top_level):
+    """`models` maps each name to its settings. The file is replaced atomically."""
+    entries = [{"config": {"name": name, **settings}} for name, settings in models.items()]
+    draft = path.with_name(".draft")
+    draft.write_text(json.dumps({"model_config_list": entries, **top_level}, indent=1, default=str))
+    return draft.replace(path)
+
+
+def run_corkage(*arguments, **options):
+    return subprocess.run([*CORKAGE, *map(str, arguments)], capture_output=True, text=True, timeout=120, **options)
+
+
+class Server:
+    def __init__(self, *flags, env=None, command=CORKAGE, cwd=None, wait=True):
+        self.rest_port, self.grpc_port = free_ports(2)
+        self.rest_address, self.grpc_address = f"127.0.0.1:{self.rest_port}", f"127.0.0.1:{self.grpc_port}"
+        self.flags = [*map(str, flags), f"--rest_port={self.rest_port}", f"--port={self.grpc_port}"]
+        self.flags += ["--rest_bind_address=127.0.0.1", "--grpc_bind_address=127.0.0.1"]
+        self._log = tempfile.NamedTemporaryFile(suffix=".log")  # noqa: SIM115
+        self.process = subprocess.Popen(
+            [*command, *self.flags], stdout=self._log, stderr=self._log, env=os.environ | (env or {}), cwd=cwd
+        )
+        limits = httpx.Limits(max_connections=None, max_keepalive_connections=None)
+        self.http = httpx.Client(base_url=f"http://{self.rest_address}", timeout=60, trust_env=False, limits=limits)
+        self.channel = grpc.insecure_channel(self.grpc_address, [("grpc.max_receive_message_length", -1)])
+        self.stub = service_pb2_grpc.GRPCInferenceServiceStub(self.channel)
+        try:
+            wait_until(lambda: self._answers("ready" if wait else "live"), "the server to start", 150)
+        except BaseException:
+            self.stop()
+            raise
+
+    def _answers(self, probe):
+        assert self.process.poll() is None, f"the server exited:\n{self.log}"
+        with suppress(httpx.TransportError):
+            return self.http.get(f"/v2/health/{probe}").status_code == 200
+        return False
+
+    @property
+    def log(self):
+        return Path(self._log.name).read_text(errors="replace")
+
+    def children(self):
+        return psutil.Process(self.process.pid).children(recursive=True)
+
+    def get(self, path):
+        response = self.http.get(path)
+        assert response.status_code == 200, f"{response.text}\n{self.log}"
+        return response.json()
+
+    def runtime(self, name):
+        return self.get(f"/v2/models/{name}/runtime")
+
+    def states(self, name):
+        """Each version's state."""
+        versions = self.get("/v1/config").get(name, {}).get("model_version_status", [])
+        return {int(version["version"]): version["state"] for version in versions}
+
+    def failure(self, name):
+        """Every reason that the status gives for a failure, or an empty string."""
+        status = self.get("/v1/config").get(name, {})
+        messages = [version["status"]["error_message"] for version in status.get("model_version_status", [])]
+        return "\n".join(message for message in [*messages, status.get("error", "OK")] if message != "OK")
+
+    def reload(self):
+        return self.http.post("/v1/config/reload")
+
+    def stop(self):
+        self.channel.close()
+        self.http.close()
+        self.process.terminate()
+        try:
+            return self.process.wait(30)
+        finally:
+            self.process.kill()
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, failed, *_):
+        self.stop()
+        if failed:
+            print(self.log)
+        else:
+            assert "failed unexpectedly" not in self.log, self.log
+            assert "was never retrieved" not in self.log, self.log

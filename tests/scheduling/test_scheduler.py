@@ -1,0 +1,125 @@
+"""The scheduler with slots that the test holds and releases."""
+
+import asyncio
+import queue
+import threading
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from corkage import Tensor
+from corkage.config.model_settings import DynamicBatching
+from corkage.errors import InferenceFailed, Overloaded
+from corkage.servables.batching import merge_rows, split_rows
+from corkage.servables.scheduler import Scheduler
+from corkage.servables.waiting import next_batch
+
+
+class HeldSlots:
+    """Each run tells its values, waits to be released, and gives back its input. A negative value fails it."""
+
+    def __init__(self, count=1, max_queue_size=100, **batching):
+        self._started, self._released = queue.Queue(), threading.Semaphore(0)
+        self.scheduler = Scheduler(
+            [self._run] * count, max_queue_size, DynamicBatching(**batching) if batching else None
+        )
+
+    def _run(self, inputs, _):
+        self._started.put(inputs[0].array[:, 0].tolist())
+        assert self._released.acquire(timeout=30)
+        if inputs[0].array.min() < 0:
+            raise InferenceFailed("negative")
+        return list(inputs)
+
+    async def submit(self, *values, width=1, **parameters):
+        tensor = Tensor("x", np.array([[value] * width for value in values]))
+        task = asyncio.create_task(self.scheduler.run([tensor], parameters))
+        await asyncio.sleep(0)
+        return task
+
+    async def started(self):
+        return await asyncio.to_thread(self._started.get, timeout=30)
+
+    async def finish(self, *tasks):
+        """Releases every run from now on, and gives the runs that had not been seen yet."""
+        self._released.release(1000)
+        await asyncio.gather(*tasks, return_exceptions=True)
+        return list(self._started.queue)
+
+
+@pytest.fixture
+def anyio_backend():
+    return "asyncio"
+
+
+@pytest.mark.anyio
+async def test_as_many_run_at_once_as_there_are_slots_and_the_queue_is_bounded():
+    slots = HeldSlots(2, max_queue_size=1)
+    accepted = [await slots.submit(value) for value in (1, 2, 3)]
+    with pytest.raises(Overloaded, match="Exceeds maximum queue size"):
+        await (await slots.submit(4))
+    assert sorted([await slots.started(), await slots.started()]) == [[1], [2]]
+    assert await slots.finish(*accepted) == [[3]]
+
+
+@pytest.mark.anyio
+async def test_a_free_slot_pulls_whatever_is_waiting_and_skips_nothing():
+    slots = HeldSlots(max_batch_size=4)
+    first = await slots.submit(0)
+    assert await slots.started() == [0]
+    tasks = [await slots.submit(1), await slots.submit(2, 3), await slots.submit(4, 5), await slots.submit(6)]
+    tasks += [await slots.submit(7, width=2), await slots.submit(8)]
+    assert await slots.finish(first, *tasks) == [[1, 2, 3], [4, 5, 6], [7], [8]]
+    assert [task.result()[0].array[:, 0].tolist() for task in tasks] == [[1], [2, 3], [4, 5], [6], [7], [8]]
+
+
+@pytest.mark.anyio
+async def test_only_the_request_that_spoils_a_batch_fails():
+    slots = HeldSlots(max_batch_size=3, max_queue_delay_microseconds=30_000_000)
+    tasks = [await slots.submit(value) for value in (1, -2, 3)]
+    assert await slots.finish(*tasks) == [[1, -2, 3], [1], [-2], [3]]
+    assert [task.exception() is None for task in tasks] == [True, False, True]
+
+
+@pytest.mark.anyio
+async def test_work_whose_caller_left_or_whose_time_ran_out_is_dropped_and_frees_its_place():
+    slots = HeldSlots(max_queue_size=2)
+    running = await slots.submit(0)
+    await slots.started()
+    left, expired = await slots.submit(1), await slots.submit(2, timeout=1000)
+    left.cancel()
+    with pytest.raises(Overloaded, match="Request timeout expired"):
+        await expired
+    assert await slots.finish(running, await slots.submit(3), await slots.submit(4)) == [[3], [4]]
+
+
+@pytest.mark.anyio
+async def test_priority_then_arrival():
+    slots = HeldSlots()
+    tasks = [await slots.submit(0)]
+    await slots.started()
+    tasks += [await slots.submit(value, priority=level) for value, level in enumerate([0, 2, 1, 2], 1)]
+    assert await slots.finish(*tasks) == [[3], [2], [4], [1]]
+
+
+def test_the_delay_runs_from_the_oldest_request_and_ends_when_the_batch_cannot_grow():
+    batching = DynamicBatching(max_batch_size=4, max_queue_delay_microseconds=3_000_000)
+
+    def plan(rows, now):
+        return next_batch([SimpleNamespace(rows=n, key=None, queued_at=i) for i, n in enumerate(rows)], batching, now)
+
+    assert plan([1, 1], now=1) == (2, 2)
+    assert plan([1, 1], now=3) == (2, 0)
+    assert plan([1, 3], now=1) == (2, 0)
+    assert plan([3, 2], now=1) == (1, 0)
+
+
+@given(st.lists(st.lists(st.tuples(st.binary(max_size=5), st.binary(max_size=5)), max_size=3), min_size=1, max_size=4))
+def test_rows_of_strings_come_out_of_a_batch_as_they_went_in(requests):
+    tensors = [Tensor.from_elements("x", [text for row in rows for text in row], (len(rows), 2)) for rows in requests]
+    counts = list(map(len, requests))
+    shares = split_rows(merge_rows([[tensor] for tensor in tensors], sum(counts)), counts)
+    assert [(share.shape, bytes(share)) for (share,) in shares] == [(each.shape, bytes(each)) for each in tensors]

@@ -9,7 +9,7 @@ import openvino as ov
 import pytest
 
 from harness import models
-from harness.calls import grpc_raw, strings
+from harness.calls import grpc_raw, refusal, strings
 from harness.server import Server, run_corkage, write_config
 
 X = np.random.default_rng(0).random((2, 64), "f")
@@ -170,7 +170,7 @@ def case_folder(tmp_path):
 def test_the_tokenizers_extension_loads_by_itself(case_folder):
     with Server("--model_name", "m", "--model_path", case_folder[0], env=NO_GPU) as server:
         assert grpc_raw(server, "m", {"x": strings("ŻÓŁĆ", "Ab")})["y"].tolist() == ["żółć".encode(), b"ab"]
-        assert grpc_raw(server, "m", {"x": strings()})["y"].tolist() == []
+        assert "at least one string" in refusal(grpc_raw, server, "m", {"x": strings()}).text
 
 
 def test_cpu_extension(case_folder):

@@ -53,11 +53,8 @@ class ModelServable(Servable):
 
     async def infer(self, request: InferRequest) -> list[Tensor]:
         inputs = await self._intake.accept(request.inputs)
-        if tuple([tensor.shape for tensor in inputs]) in self._quick_shapes:
-            outputs = self._scheduler.run_here(inputs, request.parameters)
-            if outputs is not None:
-                return outputs
-        return await self._scheduler.run(inputs, request.parameters)
+        is_quick = tuple([tensor.shape for tensor in inputs]) in self._quick_shapes
+        return await self._scheduler.run(inputs, request.parameters, is_quick=is_quick)
 
     def describe(self) -> dict[str, Any]:
         return self._model.describe() | {"backend_reason": self._reason}

@@ -25,32 +25,26 @@ class Scheduler:
     def __init__(self, runners: Sequence[Runner], max_queue_size: int, batching: DynamicBatching | None) -> None:
         self._max_queue_size, self._batching = max_queue_size, batching
         self._delays = bool(batching and batching.max_queue_delay_microseconds)
-        self._changed = threading.Condition(threading.Lock())
+        self._lock = threading.Lock()
+        self._changed = threading.Condition(self._lock)
         self._waiting: deque[Job] = deque()
         # Only the event loop takes from this. It is a stack, so that a light load keeps one slot warm.
         self._idle = list(reversed(runners))
         self._not_running = len(runners)
+        self._turn_is_booked = False
 
-    def run_here(self, inputs: Sequence[Tensor], parameters: Parameters) -> list[Tensor] | None:
-        """Runs on the event loop itself, unless that would overtake others or no slot is idle."""
-        if self._waiting or self._delays or not self._idle:
-            return None
-        if parameters:
-            _priority_and_timeout(parameters)
-        if self._batching:
-            count_rows(inputs, self._batching.max_batch_size)
-        return self._idle[-1](inputs, parameters)
-
-    async def run(self, inputs: Sequence[Tensor], parameters: Parameters, group: Hashable = None) -> list[Tensor]:
-        """Requests share a batch only within one group."""
+    async def run(
+        self, inputs: Sequence[Tensor], parameters: Parameters, *, is_quick: bool = False, group: Hashable = None
+    ) -> list[Tensor]:
+        """A quick request may run on the event loop itself. Requests share a batch only within one group."""
         loop = asyncio.get_running_loop()
-        job = Job(inputs, parameters, loop.create_future(), time.monotonic())
+        job = Job(inputs, parameters, loop.create_future(), time.monotonic(), is_quick and not self._delays)
         if self._batching:
             job.rows = count_rows(inputs, self._batching.max_batch_size)
             job.key = (group, *[tensor.shape[1:] for tensor in inputs])
         timeout = 0
         if parameters:
-            job.priority, timeout = _priority_and_timeout(parameters)
+            job.priority, timeout = _count(parameters, "priority") or LEAST_URGENT, _count(parameters, "timeout")
         self._admit(job)
         expiry = loop.call_later(timeout / 1e6, self._expire, job, timeout) if timeout else None
         try:
@@ -63,7 +57,7 @@ class Scheduler:
                 expiry.cancel()
 
     def _admit(self, job: Job) -> None:
-        with self._changed:
+        with self._lock:
             # A job that a free slot is about to pull is not waiting.
             if len(self._waiting) - self._not_running >= self._max_queue_size:
                 raise Overloaded(
@@ -72,12 +66,29 @@ class Scheduler:
             enqueue(self._waiting, job)
             if self._delays:
                 self._changed.notify()
-            runner = self._idle.pop() if self._idle else None
-        if runner:
+            if not self._idle or (job.is_quick and self._turn_is_booked):
+                return
+            runner = self._idle.pop()
+        if job.is_quick:
+            # Not at once: the loop first decodes all requests that arrived together. They can then share a batch, and
+            # doing each stage for all of them keeps its code in the processor's caches, which nearly doubles the rate.
+            self._turn_is_booked = True
+            job.answer.get_loop().call_soon(self._work_on_loop, runner)
+        else:
             BLOCKING_WORK.submit(self._work, runner)
 
+    def _work_on_loop(self, runner: Runner) -> None:
+        self._turn_is_booked = False
+        with self._lock:
+            all_quick = all([job.is_quick for job in self._waiting])  # noqa: C419
+        if not all_quick:
+            BLOCKING_WORK.submit(self._work, runner)
+            return
+        while jobs := self._pull(runner):
+            _deliver(jobs, self._run_batch(runner, jobs))
+
     def _withdraw(self, job: Job) -> bool:
-        with self._changed:
+        with self._lock:
             try:
                 self._waiting.remove(job)
             except ValueError:
@@ -90,13 +101,16 @@ class Scheduler:
 
     def _work(self, runner: Runner) -> None:
         while jobs := self._pull(runner):
-            outcomes = self._execute(runner, jobs)
-            with self._changed:
-                self._not_running += 1
-            jobs[0].answer.get_loop().call_soon_threadsafe(_deliver, jobs, outcomes)
+            jobs[0].answer.get_loop().call_soon_threadsafe(_deliver, jobs, self._run_batch(runner, jobs))
+
+    def _run_batch(self, runner: Runner, jobs: list[Job]) -> Sequence[Outcome]:
+        outcomes = self._execute(runner, jobs)
+        with self._lock:
+            self._not_running += 1
+        return outcomes
 
     def _pull(self, runner: Runner) -> list[Job]:
-        with self._changed:
+        with self._lock:
             while self._waiting:
                 count, wait = next_batch(self._waiting, self._batching, time.monotonic()) if self._batching else (1, 0)
                 if not wait:
@@ -127,10 +141,6 @@ def _deliver(jobs: list[Job], outcomes: Sequence[Outcome]) -> None:
             job.answer.set_exception(outcome)
         else:
             job.answer.set_result(outcome)
-
-
-def _priority_and_timeout(parameters: Parameters) -> tuple[int, int]:
-    return _count(parameters, "priority") or LEAST_URGENT, _count(parameters, "timeout")
 
 
 def _count(parameters: Parameters, key: str) -> int:

@@ -19,6 +19,7 @@ class Job:
     parameters: Parameters
     answer: asyncio.Future[list[Tensor]]
     queued_at: float
+    is_quick: bool = False
     # 1 is the most urgent.
     priority: int = LEAST_URGENT
     rows: int = 1

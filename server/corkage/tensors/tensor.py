@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterable, Sequence
+from operator import attrgetter
 from typing import Any, Self
 
 import numpy as np
@@ -16,6 +17,11 @@ from corkage_client.wire.elements import frame_elements, split_elements
 _EXPORTED_AS = {"INT64": np.longlong, "UINT64": np.ulonglong}
 
 
+def _read_only(slot: str) -> Any:
+    """A property that runs no Python code. A request reads these dozens of times."""
+    return property(attrgetter(slot))
+
+
 class Tensor(np.ndarray[Any, Any]):
     """`Tensor(name, buffer, shape=None, datatype=None)`, where `shape` and `datatype` default to the buffer's.
 
@@ -28,6 +34,12 @@ class Tensor(np.ndarray[Any, Any]):
     _datatype: str
     _name: str
     _shape: tuple[int, ...]
+
+    name: str = _read_only("_name")
+    datatype: str = _read_only("_datatype")
+    shape: tuple[int, ...] = _read_only("_shape")  # type: ignore[override]
+    # The memory as a plain array: typed and shaped for the datatypes that NumPy has, otherwise flat bytes.
+    array: Array = _read_only("_array")
 
     def __new__(cls, name: str, buffer: Any, shape: Sequence[int] | None = None, datatype: str | None = None) -> Self:
         if not isinstance(name, str):
@@ -75,25 +87,8 @@ class Tensor(np.ndarray[Any, Any]):
         return [bytes(element) for element in split_elements(self.row_major_bytes(), math.prod(self.shape))]
 
     @property
-    def name(self) -> str:
-        return self._name
-
-    @property
-    def datatype(self) -> str:
-        return self._datatype
-
-    @property  # type: ignore[misc]
-    def shape(self) -> tuple[int, ...]:
-        return self._shape
-
-    @property
     def size(self) -> int:
         return self.nbytes
-
-    @property
-    def array(self) -> Array:
-        """The memory as a plain array: typed and shaped for datatypes that NumPy has, otherwise flat bytes."""
-        return self._array
 
     @property
     def ref_obj(self) -> object:

@@ -2,12 +2,12 @@
 
 import asyncio
 from collections.abc import Callable
-from typing import Any
 
 from starlette.requests import ClientDisconnect
 from starlette.types import Receive, Send
 
 from corkage.api.rest.bodies import Headers, Limit, compress, read_body, wanted_coding
+from corkage.api.rest.departures import Departures
 from corkage.api.rest.infer_codec import HEADER_LENGTH, Decoded, decode_bare_tensor, decode_request, encode_response
 from corkage.api.rest.statuses import error_body, status_and_text
 from corkage.errors import InvalidRequest, brief
@@ -25,39 +25,9 @@ _LARGE_BODY_BYTES = 2**23
 Pieces = list[bytes | memoryview]
 
 
-class Departure:
-    """Within this block, the task is cancelled if its client disconnects.
-
-    ASGI tells that only to a task that waits for it. Most requests are answered before it is worth starting one.
-    """
-
-    __slots__ = ("_receive", "_task", "_watch", "happened")
-    _GRACE_SECONDS = 0.01
-
-    def __init__(self, receive: Receive) -> None:
-        self._receive, self._task, self.happened = receive, asyncio.current_task(), False
-
-    def __enter__(self) -> None:
-        self._watch: Any = asyncio.get_running_loop().call_later(self._GRACE_SECONDS, self._start_watching)
-
-    def __exit__(self, *_: object) -> bool:
-        self._watch.cancel()
-        return self.happened
-
-    def _start_watching(self) -> None:
-        self._watch = asyncio.create_task(self._cancel_on_disconnect())
-
-    async def _cancel_on_disconnect(self) -> None:
-        while (await self._receive())["type"] != "http.disconnect":
-            pass
-        self.happened = True
-        assert self._task
-        self._task.cancel()
-
-
 class InferRoute:
     def __init__(self, service: Service) -> None:
-        self._service = service
+        self._service, self._departures = service, Departures()
         self._max_bytes = service.settings.max_request_bytes
         self._body_limit = self._json_limit = Limit(self._max_bytes, "(--max_request_bytes)")
         if service.settings.max_json_bytes < self._max_bytes:
@@ -67,11 +37,12 @@ class InferRoute:
     async def __call__(self, name: str, version: str, headers: Headers, receive: Receive, send: Send) -> None:
         try:
             request, is_binary = await self._decode(name, version, headers, receive)
-            departure = Departure(receive)
-            with departure:
+            watched = self._departures.watch(receive)
+            try:
                 response = await self._service.infer(request)
-            if departure.happened:
-                return
+            finally:
+                if self._departures.forget(watched):
+                    raise ClientDisconnect
             status, (reply_headers, pieces) = 200, await self._encode(response, is_binary, headers)
         except ClientDisconnect:
             return
@@ -80,7 +51,7 @@ class InferRoute:
             reply_headers, pieces = [_JSON], [error_body(text)]
 
         length = sum(map(len, pieces))
-        reply_headers.append((b"content-length", b"%d" % length))
+        reply_headers.insert(0, (b"content-length", b"%d" % length))
         await send({"type": "http.response.start", "status": status, "headers": reply_headers})
         if length < _LARGE_OUTPUT_BYTES:
             await send({"type": "http.response.body", "body": b"".join(pieces)})

@@ -2,6 +2,7 @@
 
 import json
 import math
+import struct
 from itertools import chain
 from typing import Any
 
@@ -17,6 +18,7 @@ from corkage_client.wire.datatypes import FLOATS, NUMPY_TYPES
 
 _NUMBER = frozenset({int, float})
 _JSON_TYPES = {"BOOL": (frozenset({bool}), "true or false"), "BYTES": (frozenset({str}), "strings")}
+_STRUCT_CODES = {datatype: dtype.char for datatype, dtype in NUMPY_TYPES.items()} | {"INT64": "q", "UINT64": "Q"}
 _LARGEST_EXACT_FLOAT = 2**53
 
 
@@ -39,12 +41,15 @@ def tensor_from_json(name: str, datatype: str, shape: tuple[int, ...], data: Any
     try:
         if datatype == "BYTES":
             return Tensor.from_elements(name, values, shape)
-        if datatype in FLOATS:
+        if datatype == "BF16":
             return tensor_from_numbers(name, datatype, shape, np.array(values, np.float64))
-        if float in kinds:
+        if float in kinds and datatype not in FLOATS:
             values = list(map(_whole, values))
-        return Tensor.wrap(name, datatype, np.array(values, NUMPY_TYPES[datatype]).reshape(shape))
-    except (OverflowError, ValueError) as error:
+        # `struct` converts and checks the range in one pass, several times quicker than NumPy on a short list.
+        array = np.empty(shape, NUMPY_TYPES[datatype])
+        struct.pack_into(f"<{len(values)}{_STRUCT_CODES[datatype]}", array.data, 0, *values)
+        return Tensor.wrap(name, datatype, array)
+    except (OverflowError, ValueError, struct.error) as error:
         raise invalid_input(name, "Invalid input value", _misfit(values, datatype) or str(error)) from None
 
 
@@ -67,7 +72,9 @@ def _whole(number: float) -> int:
 
 
 def _misfit(values: list[Any], datatype: str) -> str | None:
-    if "INT" not in datatype:
+    if datatype in FLOATS:
+        return f"{brief(max(filter(lambda value: abs(value) < math.inf, values), key=abs))} does not fit {datatype}"
+    if datatype == "BYTES":
         return None
     limits = np.iinfo(NUMPY_TYPES[datatype])
     for value in values:

@@ -4,14 +4,44 @@ import asyncio
 import contextlib
 import socket
 from collections.abc import Iterator
+from typing import Any, cast
 
 import uvicorn
+from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
 from corkage.api.rest.app import RestApp
 from corkage.service import Service
 
 # Longer than proxies keep an idle connection, so that they never reuse one that is just being closed.
 _KEEP_ALIVE_SECONDS = 3700
+# Such a reply always has its body at hand. No body ends like this: it is JSON, or passed on as a memoryview.
+_INFERENCE_HEAD_END = b"content-type: application/json\r\n\r\n"
+
+
+class _HoldingTransport:
+    """Holds a reply's head until its body follows. A write is a system call and a packet, and uvicorn makes two."""
+
+    def __init__(self, transport: asyncio.Transport) -> None:
+        self._transport, self._head = transport, b""
+        # Called for every request, so worth sparing the detour below.
+        self.is_closing = transport.is_closing
+
+    def write(self, data: bytes | memoryview) -> None:
+        if self._head:
+            head, self._head = self._head, b""
+            self._transport.writelines((head, data))
+        elif type(data) is bytes and data.startswith(b"HTTP/1.1 200 ") and data.endswith(_INFERENCE_HEAD_END):
+            self._head = data
+        else:
+            self._transport.write(data)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._transport, name)
+
+
+class _OneWriteProtocol(HttpToolsProtocol):
+    def connection_made(self, transport: Any) -> None:
+        super().connection_made(cast(asyncio.Transport, _HoldingTransport(transport)))
 
 
 class _Uvicorn(uvicorn.Server):
@@ -26,7 +56,7 @@ class RestServer:
         config = uvicorn.Config(
             RestApp(service),
             interface="asgi3",
-            http="httptools",
+            http=_OneWriteProtocol,
             ws="none",
             lifespan="off",
             log_config=None,

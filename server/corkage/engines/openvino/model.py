@@ -107,10 +107,8 @@ class OpenVinoModel:
             self.streams = max(1, int(self._compiled.get_property("OPTIMAL_NUMBER_OF_INFER_REQUESTS")))
         except RuntimeError as error:
             raise LoadError(f"OpenVINO cannot compile the model for {self._target}: {plain_message(error)}") from None
-        self.cost_follows_shape = self._target == CPU and cost_follows_shape(
-            operation.get_type_name() for operation in model.get_ops()
-        )
-        self._has_state = bool(model.get_variables())
+        self._operators = {operation.get_type_name() for operation in model.get_ops()}
+        self.cost_follows_shape = self._target == CPU and cost_follows_shape(self._operators)
         self._slots: list[OpenVinoSlot] = []
 
     def with_shapes(self, shapes: Mapping[str, tuple[int, ...]]) -> Self:
@@ -127,7 +125,7 @@ class OpenVinoModel:
         # A blocking call saves a hop between threads, but the plugin ties each calling thread to one of its streams,
         # so with several, two callers may queue for the same one.
         slot = OpenVinoSlot(
-            self._compiled, self.inputs, self.outputs, has_state=self._has_state, on_own_thread=self.streams == 1
+            self._compiled, self.inputs, self.outputs, operators=self._operators, on_own_thread=self.streams == 1
         )
         slot.operation_times = [] if self._profiles else None
         self._slots.append(slot)

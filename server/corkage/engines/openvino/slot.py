@@ -10,18 +10,21 @@ import openvino as ov
 from corkage.engines.failures import CUT_TO_32_BITS, inference_error, require_32_bits
 from corkage.engines.openvino.ports import as_fed, openvino_type
 from corkage.engines.openvino.string_ports import OUTPUT_PARTS, join_string_parts, string_parts
+from corkage.tensors.decoding import invalid_input
 from corkage.tensors.ports import Ports
 from corkage.tensors.tensor import Tensor
 from corkage_client.wire.datatypes import NUMPY_TYPES, Array
 
 
 class OpenVinoSlot:
-    def __init__(self, compiled: Any, inputs: Ports, outputs: Ports, *, has_state: bool, on_own_thread: bool) -> None:
-        self._compiled = compiled
+    def __init__(
+        self, compiled: Any, inputs: Ports, outputs: Ports, *, operators: set[str], on_own_thread: bool
+    ) -> None:
         self._request = compiled.create_infer_request()
         self._input_types = [openvino_type(as_fed(port.element_type)) for port in inputs]
         self._outputs = [(port.name, port.datatype, NUMPY_TYPES.get(port.datatype)) for port in outputs]
-        self._has_state = has_state
+        self._has_state = "ReadValue" in operators
+        self._unpacks_strings = "StringTensorUnpack" in operators
         self._on_own_thread = on_own_thread
         self.operation_times: list[Any] | None = None
 
@@ -29,10 +32,12 @@ class OpenVinoSlot:
         request = self._request
         feeds = []
         for tensor, element_type in zip(inputs, self._input_types, strict=True):
-            if not tensor.nbytes and request is self._request:
-                # The CPU plugin skips some operations on empty tensors, and leaves an earlier answer in their place.
-                request = self._compiled.create_infer_request()
             if tensor.datatype == "BYTES":
+                if self._unpacks_strings and not tensor.nbytes:
+                    # The CPU plugin would skip that operation, and go on with the previous request's text.
+                    raise invalid_input(
+                        tensor.name, "Invalid input shape", "Expected: at least one string; Actual: none"
+                    )
                 feeds += [ov.Tensor(_writable(part), shared_memory=True) for part in string_parts(tensor)]
                 continue
             if tensor.datatype in CUT_TO_32_BITS:
@@ -54,11 +59,11 @@ class OpenVinoSlot:
             raise inference_error(error) from None
         if self.operation_times is not None:
             self.operation_times = request.profiling_info
-        return self._copy_outputs(request)
+        return self._copy_outputs()
 
-    def _copy_outputs(self, request: Any) -> list[Tensor]:
+    def _copy_outputs(self) -> list[Tensor]:
         """The request writes its next answer into the same memory."""
-        results = iter(request.output_tensors)
+        results = iter(self._request.output_tensors)
         outputs = []
         for name, datatype, dtype in self._outputs:
             if datatype == "BYTES":

@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -48,18 +48,25 @@ class JsonFile:
             raise ConfigError(f"{self.path}: not valid JSON: {error}") from None
 
     def _without_repeats(self, pairs: list[tuple[str, object]]) -> dict[str, object]:
-        members: dict[str, object] = {}
+        values: dict[str, object] = {}
         for key, value in pairs:
-            if members.setdefault(key, value) != value:
+            if values.setdefault(key, value) != value:
                 raise ConfigError(f"{self.path}: the key {brief(key)} is given twice in one object, with two values")
-        return members
+        return values
+
+    def text(self) -> str:
+        return self.content.decode(json.detect_encoding(self.content), "surrogatepass")
+
+    def encoded(self, text: str) -> bytes:
+        """In the file's own encoding, with its byte-order mark if it has one."""
+        return text.encode(json.detect_encoding(self.content), "surrogatepass")
 
     def place(self, location: Location) -> str:
         """`config.json:7: model_config_list[0].config.shape`, for a file that parses."""
-        text = self.content.decode(json.detect_encoding(self.content), "replace")
+        text = self.text()
         start = _skip(text, 0)
         for step in location:
-            start = _find_member(text, start, step) or start
+            start = next((begin for key, begin, _ in members(text, start) if key == step), start)
         line = text.count("\n", 0, start) + 1
         trail = "".join(f"[{step}]" if isinstance(step, int) else f".{step}" for step in location).lstrip(".")
         return f"{self.path}:{line}: {trail}" if trail else f"{self.path}:{line}"
@@ -70,10 +77,10 @@ def _skip(text: str, position: int) -> int:
     return match.end() if match else position
 
 
-def _find_member(text: str, container: int, step: str | int) -> int | None:
-    """Where a member's value starts, in the object or array that starts at `container`."""
+def members(text: str, container: int) -> Iterator[tuple[str | int, int, int]]:
+    """The key or index of each member of the object or array at a position, with where its value starts and ends."""
     if text[container] not in "{[":
-        return None
+        return
     decode = json.JSONDecoder().raw_decode
     position, index = _skip(text, container + 1), 0
     while text[position] not in "}]":
@@ -81,7 +88,6 @@ def _find_member(text: str, container: int, step: str | int) -> int | None:
         if text[container] == "{":
             key, position = decode(text, position)
             position = _skip(text, position)
-        if key == step:
-            return position
-        position, index = _skip(text, decode(text, position)[1]), index + 1
-    return None
+        end = decode(text, position)[1]
+        yield key, position, end
+        position, index = _skip(text, end), index + 1

@@ -1,7 +1,6 @@
 """Turns a recipe into a warm servable, beside the ones that are serving."""
 
 import asyncio
-import glob
 import logging
 from collections.abc import Callable
 from typing import TypeVar
@@ -11,7 +10,7 @@ from corkage.engines.failures import plain_message
 from corkage.errors import LoadError
 from corkage.repository.plan import Recipe
 from corkage.repository.storage.interface import Storage
-from corkage.repository.trial import TrialProcess
+from corkage.repository.trial import TrialProcess, trial_timeout
 from corkage.servables.interface import Servable
 from corkage.servables.loading import load_model
 from corkage.servables.scheduler import BLOCKING_WORK
@@ -42,8 +41,7 @@ class Loader:
         try:
             path = await off_loop(lambda: storage.fetch(recipe.source))
             if self.tries_first:
-                size = sum(file.stat().st_size for file in path.parent.glob(f"{glob.escape(path.stem)}*"))
-                await self._trial.try_model(path, settings, size)
+                await self._trial.try_model(path, settings, await off_loop(lambda: trial_timeout(path)))
             async with self._one_at_a_time:
                 return await off_loop(lambda: load_model(path, settings, self._server))
         except LoadError:

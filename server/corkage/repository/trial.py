@@ -9,25 +9,30 @@ from pathlib import Path
 from corkage.config.model_settings import ModelSettings
 from corkage.config.server_settings import ServerSettings
 from corkage.engines.failures import plain_message
+from corkage.engines.files import SAVED_MODEL, companion_names
 from corkage.errors import LoadError, UnreadableModel
 from corkage.processes import describe_exit, die_with_parent, return_freed_memory
 from corkage.servables.loading import load_model
 
-BASE_TIMEOUT_SECONDS = 60.0
-_SECONDS_PER_BYTE = 1e-6
+
+def trial_timeout(path: Path) -> float:
+    """A minute, and a second for each megabyte."""
+    files = [path.parent / name for name in (path.name, *companion_names(path.name))]
+    if path.name == SAVED_MODEL:
+        files += path.parent.glob("variables/*")
+    return 60 + sum(file.stat().st_size for file in files if file.exists()) / 1e6
 
 
 class TrialProcess:
     """Started on first use, kept for later trials, and replaced after a crash."""
 
-    def __init__(self, server: ServerSettings, base_timeout: float = BASE_TIMEOUT_SECONDS) -> None:
-        self._server, self._base_timeout = server, base_timeout
+    def __init__(self, server: ServerSettings) -> None:
+        self._server = server
         self._process: asyncio.subprocess.Process | None = None
         self._one_at_a_time = asyncio.Lock()
 
-    async def try_model(self, path: Path, settings: ModelSettings, size: int) -> None:
+    async def try_model(self, path: Path, settings: ModelSettings, timeout: float) -> None:
         """Raises LoadError unless the model loads and warms up."""
-        timeout = self._base_timeout + size * _SECONDS_PER_BYTE
         async with self._one_at_a_time:
             process = await self._running()
             assert process.stdin and process.stdout

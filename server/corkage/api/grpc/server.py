@@ -1,8 +1,10 @@
 """Runs the gRPC methods on grpcio."""
 
+import asyncio
 import socket
 from collections.abc import AsyncIterator
 from contextlib import aclosing
+from itertools import product
 from typing import Any
 
 import grpc
@@ -16,6 +18,10 @@ from corkage.api.sockets import address_of
 from corkage.service import Service
 from corkage_client.wire import inference
 
+# A grpcio server takes in one call per turn of the event loop, so calls never arrive together and batches stay small.
+# Several on one port, among which the kernel spreads the connections, serve about 1.6 times as many.
+_ACCEPTORS = 8
+
 
 def all_services(service: Service) -> dict[str, Methods]:
     reflect = reflection.reflection_methods([inference.DESCRIPTOR, health_messages.DESCRIPTOR])
@@ -28,33 +34,36 @@ def all_services(service: Service) -> dict[str, Methods]:
 
 class GrpcServer:
     def __init__(self, service: Service, sockets: list[socket.socket]) -> None:
-        self._server = grpc.aio.server(
-            options=[
-                ("grpc.max_receive_message_length", service.settings.max_request_bytes),
-                ("grpc.max_send_message_length", -1),
-                # Otherwise a second server on the same port starts without a word and takes half the connections.
-                ("grpc.so_reuseport", 0),
-                # Book-keeping for a debugging service that is not offered.
-                ("grpc.enable_channelz", 0),
-            ]
-        )
-        for name, methods in all_services(service).items():
-            handlers = {key: _unary(method) for key, method in methods.unary.items()}
-            handlers |= {key: _streaming(method) for key, method in methods.streaming.items()}
-            self._server.add_generic_rpc_handlers([grpc.method_handlers_generic_handler(name, handlers)])
-        # grpcio cannot adopt a socket. These have shown that the addresses are free, with a clear error if not.
-        addresses = list(map(address_of, sockets))
+        handlers = [
+            grpc.method_handlers_generic_handler(
+                name,
+                {key: _unary(method) for key, method in methods.unary.items()}
+                | {key: _streaming(method) for key, method in methods.streaming.items()},
+            )
+            for name, methods in all_services(service).items()
+        ]
+        options = [
+            ("grpc.max_receive_message_length", service.settings.max_request_bytes),
+            ("grpc.max_send_message_length", -1),
+            ("grpc.so_reuseport", 1),
+            # Book-keeping for a debugging service that is not offered.
+            ("grpc.enable_channelz", 0),
+        ]
+        self._servers = [grpc.aio.server(handlers=handlers, options=options) for _ in range(_ACCEPTORS)]
+        # grpcio cannot adopt a socket, and would share a port in use without a word. These have shown that it is free.
+        # To grpcio, either wildcard means both.
+        addresses = {address_of(listener).replace("[::]", "0.0.0.0") for listener in sockets}
         for listener in sockets:
             listener.close()
-        # To grpcio, either wildcard means both.
-        for address in dict.fromkeys(address.replace("[::]", "0.0.0.0") for address in addresses):
-            self._server.add_insecure_port(address)
+        for server, address in product(self._servers, addresses):
+            server.add_insecure_port(address)
 
     async def start(self) -> None:
-        await self._server.start()
+        for server in self._servers:
+            await server.start()
 
     async def stop(self, grace_seconds: int) -> None:
-        await self._server.stop(grace_seconds)
+        await asyncio.gather(*(server.stop(grace_seconds) for server in self._servers))
 
 
 def _unary(method: Unary) -> Any:

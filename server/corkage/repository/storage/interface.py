@@ -4,6 +4,7 @@ from collections.abc import Collection, Hashable, Mapping
 from pathlib import Path
 from typing import NamedTuple, Protocol
 
+from corkage.engines.files import is_model_file
 from corkage.errors import LoadError
 
 
@@ -36,8 +37,6 @@ class Folder(Protocol):
 class Storage(Protocol):
     """Its methods block."""
 
-    is_remote: bool
-
     def look(self, *, asked: bool) -> tuple[Folder, str | None]:
         """The root folder and, if the storage is a single file, that file's name in it.
 
@@ -46,6 +45,11 @@ class Storage(Protocol):
 
     def fetch(self, source: Source) -> Path:
         """The main file on the local disk, with the others around it."""
+
+
+def names_a_file(name: str) -> bool:
+    """Remote storage has only paths, so a file is told from a folder by how its name ends."""
+    return is_model_file(name) or name.endswith(".pdiparams")
 
 
 class ListedFolder:

@@ -48,8 +48,6 @@ class LocalFolder:
 
 
 class LocalStorage:
-    is_remote = False
-
     def __init__(self, path: str) -> None:
         self._path = path
         self._parent, self._name = os.path.split(os.path.abspath(path))

@@ -1,5 +1,6 @@
 """Opens the storage that a `base_path` names."""
 
+import os
 from pathlib import Path
 
 from corkage.repository.storage.interface import Storage, StorageError
@@ -11,6 +12,18 @@ def is_remote(location: str) -> bool:
 
 
 def open_storage(location: str, cache_dir: Path | None) -> Storage:
+    """The remote kinds are imported on demand, which keeps start-up short for those who have none."""
     if not is_remote(location):
         return LocalStorage(location)
-    raise StorageError(f"{location}: expected a local path")
+    scheme = location.partition("://")[0]
+    if scheme == "hf":
+        from corkage.repository.storage.hub import HubStorage
+
+        return HubStorage(location, cache_dir)
+    if scheme in ("s3", "gs", "az"):
+        from corkage.repository.storage.bucket import BucketStorage
+
+        user_cache = Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"), "corkage")
+        return BucketStorage(location, (cache_dir or user_cache) / "downloads")
+    advice = "; mount the file share, or copy it to a blob container" if scheme == "azfs" else ""
+    raise StorageError(f"{scheme}:// is not supported. Expected a local path, s3://, gs://, az:// or hf://{advice}")

@@ -1,0 +1,65 @@
+"""`--list_models`, `--add_to_config` and `--remove_from_config`."""
+
+import json
+import os
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from corkage.cli.flags import UsageError, only, validated
+from corkage.config.editing import add_entry, remove_entry
+from corkage.config.model_settings import ModelSettings
+from corkage.repository.discovery import find_models
+from corkage.repository.storage.locations import is_remote, open_storage
+
+# These stay strings. The other flags are written as the JSON that they spell, if they spell any.
+_TEXT_KEYS = ("name", "base_path", "mean", "scale")
+
+
+def list_models(given: dict[str, Any]) -> None:
+    if "model_repository_path" not in given:
+        raise UsageError("--list_models needs --model_repository_path")
+    root, _ = open_storage(given["model_repository_path"], None).look(asked=True)
+    for name in sorted({name for name, _ in find_models(root)}):
+        print(name)
+
+
+def add_to_config(given: dict[str, Any]) -> None:
+    config_path = _config_path(given)
+    settings = only(ModelSettings, given)
+    repository = given.get("model_repository_path")
+    if "base_path" not in settings and not repository:
+        raise UsageError("--add_to_config needs --model_path or --model_repository_path")
+    validated(ModelSettings, settings)
+    path = settings.pop("base_path", None) or f"{str(repository).rstrip('/')}/{settings['name']}"
+    entry = {"name": settings["name"], "base_path": _as_seen_from(config_path, path)}
+    add_entry(config_path, entry | {key: _as_json(key, value) for key, value in settings.items()})
+    print(f"Added {settings['name']!r} to {config_path}")
+
+
+def remove_from_config(given: dict[str, Any]) -> None:
+    config_path = _config_path(given)
+    remove_entry(config_path, given["name"])
+    print(f"Removed {given['name']!r} from {config_path}")
+
+
+def _config_path(given: dict[str, Any]) -> Path:
+    repository = os.environ.get("OVMS_MODEL_REPOSITORY_PATH")
+    path = given.get("config_path") or (repository and f"{repository}/config.json")
+    if not path or "name" not in given:
+        raise UsageError(f"--{given['mode']} needs --model_name and --config_path")
+    return Path(path, "config.json") if os.path.isdir(path) else Path(path)
+
+
+def _as_seen_from(config_path: Path, path: str) -> str:
+    """A relative path in the file starts at the file's folder. One that exists from here is rewritten to suit."""
+    if is_remote(path) or os.path.isabs(path) or (config_path.parent / path).exists() or not os.path.exists(path):
+        return path
+    return os.path.relpath(path, config_path.parent)
+
+
+def _as_json(key: str, value: str) -> object:
+    if key not in _TEXT_KEYS:
+        with suppress(ValueError):
+            return json.loads(value)
+    return value

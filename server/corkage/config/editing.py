@@ -1,0 +1,99 @@
+"""Adds an entry to a config file or removes one. The rest of the file stays as it was written, byte for byte."""
+
+import fcntl
+import json
+import os
+import shutil
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from corkage.config.json_files import JsonFile, members
+from corkage.errors import ConfigError, suggestion
+
+_LIST = "model_config_list"
+_EMPTY = '{\n  "model_config_list": []\n}\n'
+
+
+def add_entry(path: Path, settings: dict[str, Any]) -> None:
+    with _locked(path) as target:
+        if not target.exists():
+            _replace(target, _EMPTY.encode())
+        file = JsonFile(target)
+        if settings["name"] in _names(file):
+            raise ConfigError(f"{path} already lists {settings['name']!r}; remove it first with --remove_from_config")
+        text, start, spans = _list_in(file)
+        newline = "\r\n" if "\r\n" in text else "\n"
+        entry = json.dumps({"config": settings}, ensure_ascii=False)
+        if spans:
+            # Set off from its neighbour as the first entry is from the bracket.
+            position, addition = spans[-1][1], f",{text[start + 1 : spans[0][0]]}{entry}"
+        else:
+            position, addition = start + 1, f"{newline}    {entry}{newline}  "
+        _replace(target, file.encoded(text[:position] + addition + text[position:]))
+
+
+def remove_entry(path: Path, name: str) -> None:
+    with _locked(path) as target:
+        file = JsonFile(target)
+        names = _names(file)
+        if name not in names:
+            raise ConfigError(f"{path} does not list {name!r}{suggestion(name, filter(None, names))}")
+        text, start, spans = _list_in(file)
+        kept = [index for index, listed in enumerate(names) if listed != name]
+        # Each kept entry, with the comma and the space before it.
+        ends = [start + 1, *(end for _, end in spans)]
+        pieces = [text[ends[index] : spans[index][1]] for index in kept]
+        if kept and kept[0]:
+            pieces[0] = pieces[0].partition(",")[2]
+        rest = text[ends[-1] :] if kept else text[ends[-1] :].lstrip()
+        _replace(target, file.encoded(text[: start + 1] + "".join(pieces) + rest))
+
+
+def _names(file: JsonFile) -> list[str | None]:
+    try:
+        names = [entry["config"].get("name") for entry in file.parse()[_LIST][:]]
+    except (TypeError, KeyError, AttributeError):
+        raise ConfigError(
+            f'{file.path}: expected {{"{_LIST}": [{{"config": {{...}}}}]}}; see `corkage check`'
+        ) from None
+    return [name if isinstance(name, str) else None for name in names]
+
+
+def _list_in(file: JsonFile) -> tuple[str, int, list[tuple[int, int]]]:
+    """The text, where the list's bracket is, and where each entry starts and ends."""
+    text = file.text()
+    start = next(begin for key, begin, _ in members(text, text.index("{")) if key == _LIST)
+    return text, start, [(begin, end) for _, begin, end in members(text, start)]
+
+
+@contextmanager
+def _locked(path: Path) -> Iterator[Path]:
+    """Keeps two edits from losing one another. A link is followed, so that it stays a link."""
+    target = path.resolve()
+    try:
+        folder = os.open(target.parent, os.O_RDONLY)
+        try:
+            fcntl.flock(folder, fcntl.LOCK_EX)
+            yield target
+        finally:
+            os.close(folder)
+    except OSError as error:
+        raise ConfigError(f"cannot rewrite {path}: {error.strerror}") from None
+
+
+def _replace(target: Path, content: bytes) -> None:
+    """A server that polls the file sees the old one or the new one, never a part."""
+    with tempfile.TemporaryDirectory(prefix=".corkage-", dir=target.parent) as folder:
+        draft = Path(folder, target.name)
+        with draft.open("wb") as file:
+            file.write(content)
+            file.flush()
+            os.fsync(file.fileno())
+        if target.exists():
+            shutil.copymode(target, draft)
+            if os.geteuid() == 0:
+                os.chown(draft, target.stat().st_uid, target.stat().st_gid)
+        draft.replace(target)

@@ -1,0 +1,102 @@
+"""Models in S3, Google Cloud Storage and Azure Blob Storage."""
+
+import hashlib
+import os
+import re
+import shutil
+import tempfile
+import time
+from collections.abc import Hashable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import obstore
+from obstore.exceptions import BaseError
+from tqdm import tqdm
+
+from corkage.repository.storage.clouds import connect
+from corkage.repository.storage.interface import Folder, ListedFolder, Source, StorageError, names_a_file
+
+_UNFINISHED = ".unfinished-"
+_ABANDONED_AFTER_SECONDS = 24 * 3600
+# The newest download of a version, and the one that may still be serving in its place.
+_DOWNLOADS_KEPT = 2
+
+
+class BucketStorage:
+    def __init__(self, location: str, downloads: Path) -> None:
+        self._location, self._downloads = location, downloads / _digest(location.rstrip("/"))
+        with self._reporting():
+            self._store, path = connect(location)
+        folder, _, name = path.rpartition("/")
+        self._file_name = name if names_a_file(name) and not location.endswith("/") else None
+        folder = folder if self._file_name else path
+        self._prefix = f"{folder}/" if folder else ""
+
+    def look(self, *, asked: bool) -> tuple[Folder, str | None]:
+        with self._reporting():
+            if self._file_name:
+                objects = obstore.list_with_delimiter(self._store, self._prefix)["objects"]
+            else:
+                objects = obstore.list(self._store, self._prefix).collect()
+        stamps = {each["path"].removeprefix(self._prefix): (each["size"], each["e_tag"]) for each in objects}
+        # A bucket has no empty folders, so this is a wrong path, or a model that is being replaced.
+        if not stamps or (self._file_name and self._file_name not in stamps):
+            raise StorageError(f"{self._location} does not exist")
+        return ListedFolder(stamps), self._file_name
+
+    def fetch(self, source: Source) -> Path:
+        """A download is named by its contents' stamps and appears only when whole, so one that exists is right."""
+        version = self._downloads / _digest(source.main)
+        landed = version / _digest(source.stamps)
+        if not landed.is_dir():
+            try:
+                version.mkdir(parents=True, exist_ok=True)
+                unfinished = tempfile.TemporaryDirectory(prefix=_UNFINISHED, dir=version)
+            except OSError as error:
+                raise StorageError(f"cannot download into {version}: {error.strerror}; set --cache_dir") from None
+            with unfinished as folder, self._reporting():
+                for path, stamp in source.stamps:
+                    self._download(path, stamp, Path(folder, "files", path))
+                try:
+                    os.rename(Path(folder, "files"), landed)
+                except OSError:
+                    # Unless another server that shares the cache was quicker.
+                    if not landed.is_dir():
+                        raise
+                _prune(version)
+        return landed / source.main
+
+    def _download(self, path: str, stamp: Any, target: Path) -> None:
+        size, tag = stamp
+        reply = obstore.get(self._store, self._prefix + path, options={"if_match": tag} if tag else {})
+        target.parent.mkdir(parents=True, exist_ok=True)
+        # tqdm shows nothing unless it writes to a terminal.
+        bar = tqdm(desc=ascii(path), total=size, unit="B", unit_scale=True, leave=False, disable=None)
+        with bar, target.open("wb") as file:
+            for chunk in reply.stream(min_chunk_size=2**20):
+                bar.update(file.write(chunk))
+            file.flush()
+            os.fsync(file.fileno())
+
+    @contextmanager
+    def _reporting(self) -> Iterator[None]:
+        try:
+            yield
+        except (BaseError, OSError, ValueError) as error:
+            # A URL's query may hold a signature, and the text is shown to clients.
+            text = re.sub(r"(://[^\s?]*)\?\S*", r"\1", str(error).partition("Debug source")[0])
+            raise StorageError(f"{self._location}: {' '.join(text.split())[:600]}") from None
+
+
+def _digest(value: Hashable) -> str:
+    return hashlib.sha256(repr(value).encode()).hexdigest()[:24]
+
+
+def _prune(version: Path) -> None:
+    newest_first = sorted(version.iterdir(), key=lambda folder: folder.stat().st_mtime, reverse=True)
+    unfinished = [folder for folder in newest_first if folder.name.startswith(_UNFINISHED)]
+    abandoned = [folder for folder in unfinished if time.time() - folder.stat().st_mtime > _ABANDONED_AFTER_SECONDS]
+    for folder in [folder for folder in newest_first if folder not in unfinished][_DOWNLOADS_KEPT:] + abandoned:
+        shutil.rmtree(folder, ignore_errors=True)

@@ -1,0 +1,92 @@
+"""Models on the Hugging Face hub: `hf://org/repo[@revision][/path]`."""
+
+import os
+import re
+from pathlib import Path
+from typing import Any, cast
+from urllib.parse import unquote
+
+# It is read on import.
+os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
+
+import huggingface_hub as hub
+
+from corkage.engines.files import is_model_file
+from corkage.repository.storage.interface import Folder, ListedFolder, Source, StorageError, names_a_file
+
+_LOCATION = re.compile(r"hf://([\w.-]+/[\w.-]+)(?:@([^/]+))?(?:/(.*?))?/?")
+_TIMEOUT_SECONDS = 15
+
+
+class HubStorage:
+    def __init__(self, location: str, cache_dir: Path | None) -> None:
+        match = _LOCATION.fullmatch(location)
+        if not match or ".." in unquote(match[2] or ""):
+            raise StorageError(f"{location}: expected hf://org/repo, optionally with @revision and /path")
+        self._location, self._repository, self._revision = location, match[1], unquote(match[2] or "main")
+        path = match[3] or ""
+        folder, _, name = path.rpartition("/")
+        self._file_name = name if names_a_file(name) else None
+        folder = folder if self._file_name else path
+        self._prefix = f"{folder}/" if folder else ""
+        self._cache = cache_dir / "huggingface" if cache_dir else None
+        self._listing: tuple[str, list[str]] | None = None
+
+    def look(self, *, asked: bool) -> tuple[Folder, str | None]:
+        """The hub is a public service, so a routine poll asks it only until it has once answered."""
+        if asked or self._listing is None:
+            self._listing = self._list()
+        commit, paths = self._listing
+        stamps = {path.removeprefix(self._prefix): commit for path in paths if path.startswith(self._prefix)}
+        root = ListedFolder(stamps)
+        has_model = any(map(is_model_file, root.files())) or any(name.isdigit() for name in root.folders())
+        is_missing = self._file_name not in stamps if self._file_name else not has_model
+        if is_missing:
+            models = ", ".join(list(filter(is_model_file, paths))[:20]) or "none that can be served"
+            raise StorageError(f"{self._location} is not a model. Those in {self._repository} are: {models}")
+        return root, self._file_name
+
+    def fetch(self, source: Source) -> Path:
+        """The library downloads atomically, shows progress on a terminal, and skips what it has."""
+        try:
+            files = {path: self._download(path, cast(str, commit)) for path, commit in source.stamps}
+            self._remember(cast(str, source.stamps[0][1]))
+        except Exception as error:
+            raise self._failure(error) from None
+        return Path(files[source.main])
+
+    def _download(self, path: str, commit: str) -> Any:
+        return hub.hf_hub_download(self._repository, self._prefix + path, revision=commit, cache_dir=self._cache)
+
+    def _list(self) -> tuple[str, list[str]]:
+        try:
+            info = hub.model_info(self._repository, revision=self._revision, timeout=_TIMEOUT_SECONDS)
+            return str(info.sha), [file.rfilename for file in info.siblings or ()]
+        except Exception as error:  # The library lets its HTTP client's exceptions through.
+            return self._listing or self._list_downloaded(self._failure(error))
+
+    def _list_downloaded(self, failure: StorageError) -> tuple[str, list[str]]:
+        """What an earlier run fetched, so that a restart does not depend on the hub."""
+        try:
+            snapshot = self._home / "snapshots" / self._pointer.read_text()
+        except OSError:
+            raise failure from None
+        return snapshot.name, [path.relative_to(snapshot).as_posix() for path in snapshot.rglob("*") if path.is_file()]
+
+    def _remember(self, commit: str) -> None:
+        """The library records what a revision pointed to only when it downloads by the revision's name."""
+        if not self._pointer.is_file() or self._pointer.read_text() != commit:
+            self._pointer.parent.mkdir(parents=True, exist_ok=True)
+            self._pointer.write_text(commit)
+
+    @property
+    def _home(self) -> Path:
+        return Path(self._cache or hub.constants.HF_HUB_CACHE, f"models--{self._repository.replace('/', '--')}")
+
+    @property
+    def _pointer(self) -> Path:
+        return self._home / "refs" / self._revision
+
+    def _failure(self, error: Exception) -> StorageError:
+        text = " ".join(re.sub(r"\(Request ID: .*?\)|\?\S*", "", str(error)).split())
+        return StorageError(f"{self._location}: {text[:400] or type(error).__name__}")

@@ -1,0 +1,216 @@
+"""s3:// against MinIO, az:// against Azurite, and gs:// against MinIO standing in for Google."""
+
+import json
+import os
+import pty
+import select
+import socket
+import subprocess
+import termios
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+
+import boto3
+import numpy as np
+import pytest
+from azure.storage.blob import ContainerClient, generate_container_sas
+
+from corkage.repository.storage.interface import ListedFolder
+from harness import buckets, models
+from harness.calls import grpc_raw
+from harness.server import CORKAGE, Server, run_corkage, wait_until, write_config
+from harness.traffic import Traffic, amount
+
+KEYS = {"AWS_ACCESS_KEY_ID": "tester", "AWS_SECRET_ACCESS_KEY": "testersecret", "AWS_REGION": "us-east-1"}
+AZURE_KEY = "dGVzdA=="
+
+
+@pytest.fixture(autouse=True)
+def no_metadata_service(monkeypatch, tmp_path):
+    """Every cloud's metadata address leads to a port on loopback, and nothing may ask it."""
+    for name in [name for name in os.environ if name.startswith(("AWS_", "AZURE_", "GOOGLE_", "S3_"))]:
+        monkeypatch.delenv(name)
+    with socket.create_server(("127.0.0.1", 0)) as stub:
+        address = f"127.0.0.1:{stub.getsockname()[1]}"
+        for name in ("AWS_METADATA_ENDPOINT", "AZURE_MSI_ENDPOINT"):
+            monkeypatch.setenv(name, f"http://{address}")
+        for name in ("GCE_METADATA_HOST", "GCE_METADATA_IP"):
+            monkeypatch.setenv(name, address)
+        monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
+        yield
+        assert not select.select([stub], [], [], 0)[0], "the metadata service was asked"
+
+
+@pytest.fixture(scope="module")
+def minio(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("minio")
+    environment = {"MINIO_ROOT_USER": "tester", "MINIO_ROOT_PASSWORD": "testersecret"}
+    environment |= dict.fromkeys(["MINIO_UPDATE", "MINIO_BROWSER", "MINIO_CALLHOME_ENABLE"], "off")
+
+    def arguments(port):
+        return ["server", folder / "data", "--certs-dir", folder / "certs", "--address", f"127.0.0.1:{port}", "--quiet"]
+
+    with buckets.running("minio", arguments, environment, "/minio/health/cluster") as port:
+        keys = {"aws_access_key_id": "tester", "aws_secret_access_key": "testersecret", "region_name": "us-east-1"}
+        client = boto3.client("s3", endpoint_url=f"http://127.0.0.1:{port}", **keys)
+        for bucket in ("models", "public"):
+            client.create_bucket(Bucket=bucket)
+        anyone_reads = {"Effect": "Allow", "Principal": "*", "Action": ["s3:GetObject", "s3:ListBucket"]}
+        anyone_reads["Resource"] = ["arn:aws:s3:::public", "arn:aws:s3:::public/*"]
+        client.put_bucket_policy(
+            Bucket="public", Policy=json.dumps({"Version": "2012-10-17", "Statement": [anyone_reads]})
+        )
+        yield port, lambda key, content, bucket="models": client.put_object(Bucket=bucket, Key=key, Body=content)
+
+
+def connection_string(address, secret=f"AccountKey={AZURE_KEY}"):
+    return f"DefaultEndpointsProtocol=http;AccountName=test;{secret};BlobEndpoint=http://{address}/test;"
+
+
+@pytest.fixture(scope="module")
+def azurite():
+    def arguments(port):
+        quiet = ["--inMemoryPersistence", "--disableTelemetry", "--skipApiVersionCheck", "--silent"]
+        return ["--blobHost", "127.0.0.1", "--blobPort", port, *quiet]
+
+    with buckets.running("azurite-blob", arguments, {"AZURITE_ACCOUNTS": f"test:{AZURE_KEY}"}, "/") as port:
+        container = ContainerClient.from_connection_string(connection_string(f"127.0.0.1:{port}"), "models")
+        container.create_container()
+        yield port, lambda key, content: container.upload_blob(key, content, overwrite=True)
+
+
+class Cloud:
+    def __init__(self, scheme, port, put):
+        self.root, self.put, self.relay = f"{scheme}://models", put, buckets.Relay(port)
+        address = self.relay.address
+        if scheme == "s3":
+            self.env = KEYS | {"S3_ENDPOINT": address}
+            self.wrong_env = self.env | {"AWS_SECRET_ACCESS_KEY": "d3JvbmdrZXk="}
+        else:
+            self.env = {"AZURE_STORAGE_CONNECTION_STRING": connection_string(address)}
+            self.wrong_env = {"AZURE_STORAGE_CONNECTION_STRING": connection_string(address, "AccountKey=d3JvbmdrZXk=")}
+
+
+@pytest.fixture(params=["s3", "az"])
+def cloud(request):
+    made = Cloud(request.param, *request.getfixturevalue("minio" if request.param == "s3" else "azurite"))
+    with closing(made.relay):
+        yield made
+
+
+@pytest.fixture
+def adder(tmp_path):
+    return lambda value: models.adder(tmp_path / "upload.onnx", value).read_bytes()
+
+
+def inspected(location, env):
+    return run_corkage("inspect", location, "--json", env=os.environ | env)
+
+
+def test_new_versions_replacements_and_an_outage(cloud, adder):
+    cloud.put("live/1/model.onnx", adder(1))
+    cloud.put("live-other/9/model.onnx", adder(9))
+    flags = ["--model_name", "m", "--model_path", f"{cloud.root}/live", "--file_system_poll_wait_seconds", 0.05]
+    with Server(*flags, env=cloud.env) as server, Traffic(server, "m", clients=2) as traffic:
+        cloud.put("live/2/model.onnx", adder(2))
+        traffic.wait_for(2, 2)
+        cloud.relay.is_cut = True
+        wait_until(lambda: cloud.relay.dropped > 9 and server.failure("m"))
+        traffic.wait_for(2, 2)
+        cloud.put("live/2/model.onnx", adder(3))
+        cloud.relay.is_cut = False
+        traffic.wait_for(2, 3)
+        assert not server.failure("m")
+        assert server.log.count("Cannot find the files") == 1
+
+
+def test_a_restart_downloads_nothing(cloud, tmp_path):
+    path = models.ir_dense(tmp_path / "m.xml")
+    for file in (path, path.with_suffix(".bin")):
+        cloud.put(f"with space/żółć{file.suffix}", file.read_bytes())
+    config = {
+        "file": {"base_path": f"{cloud.root}/with space/żółć.xml"},
+        "flat": {"base_path": f"{cloud.root}/with space/"},
+    }
+    flags = ["--config_path", write_config(tmp_path / "config.json", config), "--cache_dir", tmp_path / "own"]
+    x = np.ones((1, 64), "f")
+    for downloads in (2, 0):
+        cloud.relay.sent.clear()
+        with Server(*flags, env=cloud.env) as server:
+            for name in config:
+                np.testing.assert_allclose(grpc_raw(server, name, {"x": x})["y"], models.dense_answer(x), atol=2e-2)
+        assert cloud.relay.sent.count(b".bin HTTP") == downloads
+    assert not list((tmp_path / "own/downloads").rglob(".unfinished*"))
+
+
+def test_a_listing_longer_than_a_page(cloud, adder):
+    # A page is 1000 keys in S3 and 5000 in Azure, and the newest version sorts last.
+    fillers = [f"paged/1/notes/{index}.txt" for index in range(1001 if cloud.root.startswith("s3") else 5001)]
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(lambda key: cloud.put(key, b""), fillers))
+    for version in (1, 2):
+        cloud.put(f"paged/{version}/model.onnx", adder(version))
+    assert json.loads(inspected(f"{cloud.root}/paged", cloud.env).stdout)["version"] == "2"
+    assert b"continuation-token=" in cloud.relay.sent or b"marker=" in cloud.relay.sent
+
+
+def test_wrong_keys_and_wrong_paths(cloud, adder):
+    cloud.put("guarded/1/model.onnx", adder(1))
+    refused = inspected(f"{cloud.root}/guarded", cloud.wrong_env)
+    assert (refused.returncode, refused.stderr.count("\n"), "403" in refused.stderr) == (1, 1, True), refused.stderr
+    assert "d3JvbmdrZXk" not in refused.stderr
+    assert inspected(f"{cloud.root}/guard", cloud.env).stderr == f"corkage: {cloud.root}/guard does not exist\n"
+
+
+def test_s3_by_host_by_profile_and_anonymously_and_gs(minio, adder, tmp_path):
+    port, put = minio
+    put("org/m/1/model.onnx", adder(4), "public")
+    put("private/1/model.onnx", adder(5))
+    config = {
+        "anonymous": {"base_path": f"s3://127.0.0.1:{port}/public/org/m"},
+        "google": {"base_path": "gs://public/org/m"},
+        "private": {"base_path": f"s3://127.0.0.1:{port}/models/private"},
+        "share": {"base_path": "azfs://share/m"},
+        "azure": {"base_path": "az://container/m"},
+    }
+    flags = ["--config_path", write_config(tmp_path / "config.json", config)]
+    with Server(*flags, env={"STORAGE_EMULATOR_HOST": f"127.0.0.1:{port}"}) as server:
+        assert (amount(server, "anonymous"), amount(server, "google")) == (4, 4)
+        assert "403" in server.failure("private")
+        assert "azfs:// is not supported" in server.failure("share")
+        assert "AZURE_STORAGE_CONNECTION_STRING" in server.failure("azure")
+
+    (tmp_path / "credentials").write_text("[team]\naws_access_key_id = tester\naws_secret_access_key = testersecret\n")
+    profile = {"AWS_PROFILE": "team", "AWS_SHARED_CREDENTIALS_FILE": str(tmp_path / "credentials")}
+    assert inspected(config["private"]["base_path"], profile).returncode == 0
+    with Server("--model_repository_path", f"s3://127.0.0.1:{port}/public") as server:
+        assert amount(server, "org/m") == 4
+
+
+def test_a_shared_access_signature_works_and_is_never_shown(azurite, adder):
+    port, put = azurite
+    put("signed/1/model.onnx", adder(1))
+    for key, code in ((AZURE_KEY, 0), ("d3JvbmdrZXk=", 1)):
+        token = generate_container_sas("test", "models", key, permission="rl", expiry="2999-01-01T00:00:00Z")
+        secret = connection_string(f"127.0.0.1:{port}", f"SharedAccessSignature={token}")
+        result = inspected("az://models/signed", {"AZURE_STORAGE_CONNECTION_STRING": secret})
+        assert (result.returncode, "sig=" in result.stderr) == (code, False), result.stderr
+
+
+def test_progress_shows_on_a_terminal(minio, adder):
+    port, put = minio
+    put("shown/1/model.onnx", adder(1), "public")
+    terminal, other_end = pty.openpty()
+    termios.tcsetwinsize(other_end, (24, 100))
+    subprocess.run([*CORKAGE, "inspect", f"s3://127.0.0.1:{port}/public/shown"], stderr=other_end, check=True)
+    os.close(other_end)
+    with open(terminal, "rb", buffering=0) as shown:
+        assert b"'1/model.onnx':   0%" in shown.read(2**16)
+
+
+def test_no_listed_path_can_lead_out_of_its_folder():
+    folder = ListedFolder(
+        dict.fromkeys(["../x.onnx", "/etc/x.onnx", "1/../../x.onnx", "1//x.onnx", "1/..\\x", "1/m.onnx"], 1)
+    )
+    assert (list(folder.files()), list(folder.folders())) == ([], ["1"])
+    assert (list(folder.child("1").files()), list(folder.child("1").folders())) == (["m.onnx"], [])

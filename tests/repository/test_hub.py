@@ -1,0 +1,48 @@
+import json
+import os
+
+import numpy as np
+import pytest
+
+from harness import hub
+from harness.calls import grpc_raw
+from harness.server import Server, free_ports, run_corkage
+
+LOCATION = f"hf://{hub.MINILM}/onnx/model.onnx"
+
+
+@pytest.fixture(scope="module")
+def commit():
+    return hub.download(hub.MINILM, "config.json").parent.name
+
+
+def test_a_model_is_served_from_the_hub_and_then_without_it(commit, tmp_path):
+    ids = np.array([[101, 7592, 102]])
+    inputs = {"input_ids": ids, "attention_mask": 0 * ids + 1, "token_type_ids": 0 * ids}
+    flags = ["--model_name", "minilm", "--model_path", LOCATION, "--cache_dir", tmp_path]
+    answers = []
+    for environment in ({}, {"HF_ENDPOINT": f"http://127.0.0.1:{free_ports(1)[0]}"}):
+        with Server(*flags, env=environment) as server:
+            answers.append(grpc_raw(server, "minilm", inputs)["last_hidden_state"])
+            assert server.reload().status_code == 200
+    assert answers[0].shape == (1, 3, 384)
+    assert np.array_equal(*answers)
+    assert [path.name for path in (tmp_path / "huggingface").rglob("*.onnx")] == ["model.onnx"]
+
+
+def test_a_revision_and_a_folder(commit):
+    shown = json.loads(run_corkage("inspect", f"hf://{hub.MINILM}@{commit}/onnx", "--json").stdout)
+    assert shown["outputs"][0]["name"] == "last_hidden_state"
+
+
+@pytest.mark.parametrize("path", ["", "/model.onnx"])
+def test_a_wrong_path_lists_the_models(commit, path):
+    assert "are: onnx/model.onnx" in run_corkage("inspect", f"hf://{hub.MINILM}{path}").stderr
+
+
+@pytest.mark.parametrize(
+    ("location", "complaint"), [("hf://model", "expected hf://org/repo"), ("hf://a/b", "hf://a/b: ")]
+)
+def test_mistakes_and_an_unreachable_hub(location, complaint):
+    result = run_corkage("inspect", location, env=os.environ | {"HF_ENDPOINT": f"http://127.0.0.1:{free_ports(1)[0]}"})
+    assert (result.returncode, result.stderr.count("\n"), complaint in result.stderr) == (1, 1, True), result.stderr

@@ -1,0 +1,37 @@
+import asyncio
+import os
+
+import pytest
+
+from corkage.config.model_settings import ModelSettings
+from corkage.config.server_settings import ServerSettings
+from corkage.errors import LoadError
+from corkage.repository.trial import TrialProcess
+from harness import models
+from harness.server import Server, wait_until
+
+
+def test_a_reader_that_hangs_is_ended_and_the_next_trial_works(tmp_path):
+    # Reading a pipe that nobody writes to never returns.
+    os.mkfifo(tmp_path / "hangs.onnx")
+
+    async def try_both():
+        trial = TrialProcess(ServerSettings())
+        await trial.try_model(models.adder(tmp_path / "m.onnx"), ModelSettings(name="m"), timeout=60)
+        with pytest.raises(LoadError, match=r"did not finish loading hangs\.onnx within 1 s"):
+            await trial.try_model(tmp_path / "hangs.onnx", ModelSettings(name="m"), timeout=1)
+        await trial.try_model(tmp_path / "m.onnx", ModelSettings(name="m"), timeout=60)
+        await trial.stop()
+
+    asyncio.run(try_both())
+
+
+def test_the_trial_process_starts_on_demand_is_replaced_and_dies_with_the_server(tmp_path):
+    with Server("--model_repository_path", tmp_path, "--file_system_poll_wait_seconds", 0) as server:
+        assert not server.children()
+        for name in ("first", "second"):
+            models.adder(tmp_path / f"{name}.onnx")
+            assert server.reload().status_code == 201
+            (trial,) = server.children()
+            (trial if name == "first" else server.process).kill()
+            wait_until(lambda trial=trial: not trial.is_running() or trial.status() == "zombie")

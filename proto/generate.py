@@ -12,6 +12,7 @@ MODULES = {
     "inference": "client/corkage_client/wire/inference",
     "health": "server/corkage/api/grpc/health_messages",
     "reflection": "server/corkage/api/grpc/reflection_messages",
+    "graph": "server/corkage/servables/graphs/messages",
     "onnx_outline": "server/corkage/engines/onnx/messages",
 }
 
@@ -24,7 +25,7 @@ def generate(root: Path) -> None:
         with tempfile.TemporaryDirectory() as stubs:
             options = [f"--descriptor_set_out={target}.binpb", f"--plugin={stub_plugin}", f"--mypy_out=quiet:{stubs}"]
             protoc = [sys.executable, "-m", "grpc_tools.protoc", f"-I{PROTO}"]
-            subprocess.run([*protoc, *options, f"{source}.proto"], check=True)
+            subprocess.run([*protoc, "--include_imports", *options, f"{source}.proto"], check=True)
             shutil.copyfile(Path(stubs, f"{source}_pb2.pyi"), f"{target}.pyi")
 
 

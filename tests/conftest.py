@@ -6,9 +6,12 @@ os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
 import pytest
 from hypothesis import settings
 
+pytest.register_assert_rewrite("harness")
+
+from harness.site import Site  # noqa: E402
+
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=100)
 settings.load_profile("seeded")
-pytest.register_assert_rewrite("harness")
 
 
 @pytest.hookimpl(wrapper=True)
@@ -18,3 +21,17 @@ def pytest_runtest_makereport():
     if report.skipped and os.environ.get("CORKAGE_TEST_NO_SKIPS"):
         report.outcome, report.longrepr = "failed", f"This test may not be skipped here. {report.longrepr[-1]}"
     return report
+
+
+@pytest.fixture(scope="module")
+def polled(tmp_path_factory):
+    site = Site(tmp_path_factory.mktemp("polled"), "--file_system_poll_wait_seconds", 0.05)
+    with site.server:
+        yield site
+
+
+@pytest.fixture(scope="module")
+def unpolled(tmp_path_factory):
+    site = Site(tmp_path_factory.mktemp("unpolled"), "--file_system_poll_wait_seconds", 0)
+    with site.server:
+        yield site

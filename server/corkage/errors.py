@@ -3,6 +3,7 @@
 import difflib
 import reprlib
 from collections.abc import Iterable
+from typing import Self
 
 
 class CorkageError(Exception):
@@ -10,7 +11,7 @@ class CorkageError(Exception):
 
 
 class InvalidRequest(CorkageError):
-    """The client's mistake."""
+    """The client's mistake. Served Python code raises it to answer 400 or INVALID_ARGUMENT with its text."""
 
 
 class TooLarge(CorkageError):
@@ -37,12 +38,25 @@ class InferenceFailed(CorkageError):
     """The engine or the served code failed on a valid request."""
 
 
+class NoBranches(CorkageError):
+    """A demultiplexer had nothing to split, as when a detector finds nothing."""
+
+
 class ConfigError(CorkageError):
     """The flags or the config file are wrong."""
 
 
 class LoadError(CorkageError):
     """One model cannot be found, read or compiled."""
+
+    def __init__(self, message: str, *, details: str = "") -> None:
+        super().__init__(message)
+        # For the log only.
+        self.details = details
+
+    def detached(self) -> Self:
+        """A copy without the traceback, which would keep a half-loaded model in memory."""
+        return type(self)(str(self), details=self.details)
 
 
 class UnreadableModel(LoadError):

@@ -1,9 +1,12 @@
 """What the server's processes ask of the operating system and of glibc. Elsewhere these do nothing."""
 
 import ctypes
+import os
 import platform
+import resource
 import signal
 import sys
+from contextlib import suppress
 
 _GLIBC = ctypes.CDLL(None) if sys.platform == "linux" and platform.libc_ver()[0] == "glibc" else None
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
@@ -22,11 +25,20 @@ def return_freed_memory() -> None:
         _GLIBC.malloc_trim(0)
 
 
+def allow_many_files() -> None:
+    """Each connection and each block of shared memory takes a descriptor, and the usual soft limit is 1024."""
+    _, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    with suppress(ValueError, OSError):
+        resource.setrlimit(resource.RLIMIT_NOFILE, (hard, hard))
+
+
 def die_with_parent() -> None:
     """For a child process: only its parent ends it, and it never outlives the thread that started it."""
-    # Ctrl-C and service managers signal the whole group, while the parent still has requests to finish.
+    # A service manager may signal every process, while the parent still has requests to finish.
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, lambda *_: None)
+    # Its own forks, such as a multiprocessing pool's, must still obey `terminate`.
+    os.register_at_fork(after_in_child=lambda: signal.signal(signal.SIGTERM, signal.SIG_DFL))
     if _GLIBC:
         _GLIBC.prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
 

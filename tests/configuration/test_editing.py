@@ -48,7 +48,11 @@ def test_list_add_check_and_remove(tmp_path):
         == 0
     )
     assert json.loads(config.read_text())["model_config_list"][1]["config"] == {
-        "name": "7", "base_path": "c.onnx", "nireq": 2, "plugin_config": {"NUM_STREAMS": 1}, "mean": "1"
+        "name": "7",
+        "base_path": "c.onnx",
+        "nireq": 2,
+        "plugin_config": {"NUM_STREAMS": 1},
+        "mean": "1",
     }
     assert run_corkage("check", config).returncode == 0
     assert run_corkage("--add_to_config", "--model_name", "d", "--shape", "wide", env=environment).returncode == 64

@@ -18,6 +18,7 @@ from azure.storage.blob import ContainerClient, generate_container_sas
 from corkage.repository.storage.interface import ListedFolder
 from harness import buckets, models
 from harness.calls import grpc_raw
+from harness.handlers import graph, handler, python_node
 from harness.server import CORKAGE, Server, run_corkage, wait_until, write_config
 from harness.traffic import Traffic, amount
 
@@ -214,3 +215,27 @@ def test_no_listed_path_can_lead_out_of_its_folder():
     )
     assert (list(folder.files()), list(folder.folders())) == ([], ["1"])
     assert (list(folder.child("1").files()), list(folder.child("1").folders())) == (["m.onnx"], [])
+
+
+def test_code_from_a_bucket_runs_only_when_trusted_and_brings_its_data(minio, tmp_path):
+    port, put = minio
+    ran = tmp_path / "ran"
+    body = "return [Tensor('y', np.array([[int(Path(__file__).with_name('data').joinpath('n.txt').read_text())]]))]"
+    code = handler(tmp_path / "h.py", body, f"open({str(ran)!r}, 'w').close()").read_bytes()
+    text = (graph(tmp_path, "x", "y", python_node("h", "IN:x", "OUT:y")) / "graph.pbtxt").read_bytes()
+    files = {"code/1/model.py": code, "code/1/data/n.txt": b"6", "graph/h.py": code, "graph/data/n.txt": b"7"}
+    for key, content in (files | {"graph/graph.pbtxt": text}).items():
+        put(key, content)
+
+    def configure(**settings):
+        return write_config(
+            tmp_path / "config.json",
+            {name: {"base_path": f"s3://models/{name}"} | settings for name in ("code", "graph")},
+        )
+
+    with Server("--config_path", configure(), env=KEYS | {"S3_ENDPOINT": f"127.0.0.1:{port}"}) as server:
+        assert all("trust_remote_code" in server.failure(name) for name in ("code", "graph"))
+        assert not ran.exists()
+        configure(trust_remote_code=True)
+        assert server.reload().status_code == 201
+        assert (amount(server, "code"), amount(server, "graph"), ran.exists()) == (6, 7, True)

@@ -172,7 +172,7 @@ def test_a_file_that_crashes_the_engine_harms_no_other_model(polled, tmp_path):
     polled.serve(victim=good)
     with Traffic(server, "victim") as traffic:
         crashing_model(tmp_path / ".draft/m.onnx").parent.rename(tmp_path / "2")
-        wait_until(lambda: "the engine crashed (signal" in server.failure("victim"))
+        wait_until(lambda: "a process that tried it ended with signal" in server.failure("victim"))
         traffic.wait_for(1, 1)
         publish(tmp_path, 3)
         traffic.wait_for(3, 3)

@@ -18,7 +18,7 @@ def test_a_reader_that_hangs_is_ended_and_the_next_trial_works(tmp_path):
     async def try_both():
         trial = TrialProcess(ServerSettings())
         await trial.try_model(models.adder(tmp_path / "m.onnx"), ModelSettings(name="m"), timeout=60)
-        with pytest.raises(LoadError, match=r"did not finish loading hangs\.onnx within 1 s"):
+        with pytest.raises(LoadError, match=r"did not answer within 1 s"):
             await trial.try_model(tmp_path / "hangs.onnx", ModelSettings(name="m"), timeout=1)
         await trial.try_model(tmp_path / "m.onnx", ModelSettings(name="m"), timeout=60)
         await trial.stop()

@@ -14,20 +14,26 @@ from corkage import Tensor
 from corkage.config.model_settings import DynamicBatching
 from corkage.errors import InferenceFailed, Overloaded
 from corkage.servables.batching import merge_rows, split_rows
-from corkage.servables.scheduler import Scheduler
+from corkage.servables.task_scheduler import TaskScheduler
+from corkage.servables.thread_scheduler import ThreadScheduler
 from corkage.servables.waiting import next_batch
 
 
 class HeldSlots:
     """Each run tells its values, waits to be released, and gives back its input. A negative value fails it."""
 
-    def __init__(self, count=1, max_queue_size=100, **batching):
+    def __init__(self, kind, count=1, max_queue_size=100, **batching):
         self._started, self._released = queue.Queue(), threading.Semaphore(0)
-        self.scheduler = Scheduler(
-            [self._run] * count, max_queue_size, DynamicBatching(**batching) if batching else None
+        self.scheduler = kind(
+            [self._run if kind is ThreadScheduler else self._await] * count,
+            max_queue_size,
+            DynamicBatching(**batching) if batching else None,
         )
 
-    def _run(self, inputs, _):
+    async def _await(self, inputs, _):
+        return await asyncio.to_thread(self._run, inputs)
+
+    def _run(self, inputs):
         self._started.put(inputs[0].array[:, 0].tolist())
         assert self._released.acquire(timeout=30)
         if inputs[0].array.min() < 0:
@@ -50,14 +56,19 @@ class HeldSlots:
         return list(self._started.queue)
 
 
+@pytest.fixture(params=[ThreadScheduler, TaskScheduler])
+def kind(request):
+    return request.param
+
+
 @pytest.fixture
 def anyio_backend():
     return "asyncio"
 
 
 @pytest.mark.anyio
-async def test_as_many_run_at_once_as_there_are_slots_and_the_queue_is_bounded():
-    slots = HeldSlots(2, max_queue_size=1)
+async def test_as_many_run_at_once_as_there_are_slots_and_the_queue_is_bounded(kind):
+    slots = HeldSlots(kind, 2, max_queue_size=1)
     accepted = [await slots.submit(value) for value in (1, 2, 3)]
     with pytest.raises(Overloaded, match="Exceeds maximum queue size"):
         await (await slots.submit(4))
@@ -66,8 +77,8 @@ async def test_as_many_run_at_once_as_there_are_slots_and_the_queue_is_bounded()
 
 
 @pytest.mark.anyio
-async def test_a_free_slot_pulls_whatever_is_waiting_and_skips_nothing():
-    slots = HeldSlots(max_batch_size=4)
+async def test_a_free_slot_pulls_whatever_is_waiting_and_skips_nothing(kind):
+    slots = HeldSlots(kind, max_batch_size=4)
     first = await slots.submit(0)
     assert await slots.started() == [0]
     tasks = [await slots.submit(1), await slots.submit(2, 3), await slots.submit(4, 5), await slots.submit(6)]
@@ -77,16 +88,16 @@ async def test_a_free_slot_pulls_whatever_is_waiting_and_skips_nothing():
 
 
 @pytest.mark.anyio
-async def test_only_the_request_that_spoils_a_batch_fails():
-    slots = HeldSlots(max_batch_size=3, max_queue_delay_microseconds=30_000_000)
+async def test_only_the_request_that_spoils_a_batch_fails(kind):
+    slots = HeldSlots(kind, max_batch_size=3, max_queue_delay_microseconds=30_000_000)
     tasks = [await slots.submit(value) for value in (1, -2, 3)]
     assert await slots.finish(*tasks) == [[1, -2, 3], [1], [-2], [3]]
     assert [task.exception() is None for task in tasks] == [True, False, True]
 
 
 @pytest.mark.anyio
-async def test_work_whose_caller_left_or_whose_time_ran_out_is_dropped_and_frees_its_place():
-    slots = HeldSlots(max_queue_size=2)
+async def test_work_whose_caller_left_or_whose_time_ran_out_is_dropped_and_frees_its_place(kind):
+    slots = HeldSlots(kind, max_queue_size=2)
     running = await slots.submit(0)
     await slots.started()
     left, expired = await slots.submit(1), await slots.submit(2, timeout=1000)
@@ -97,8 +108,8 @@ async def test_work_whose_caller_left_or_whose_time_ran_out_is_dropped_and_frees
 
 
 @pytest.mark.anyio
-async def test_priority_then_arrival():
-    slots = HeldSlots()
+async def test_priority_then_arrival(kind):
+    slots = HeldSlots(kind)
     tasks = [await slots.submit(0)]
     await slots.started()
     tasks += [await slots.submit(value, priority=level) for value, level in enumerate([0, 2, 1, 2], 1)]

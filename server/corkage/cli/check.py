@@ -39,7 +39,7 @@ def run(arguments: Sequence[str]) -> int:
     faults = (line for entry in config.entries.values() for line in (entry.fault or "").splitlines())
     problems, warnings = list(dict.fromkeys([*config.problems, *faults])), list(config.warnings)
     if not given["no_load"]:
-        asyncio.run(_load(validated(ServerSettings, given | {"config_path": None}), file, config, problems, warnings))
+        asyncio.run(_load(validated(ServerSettings, given | {"config_path": path}), file, config, problems, warnings))
 
     for kind, lines in (("warning", warnings), ("error", problems)):
         for line in lines:
@@ -51,14 +51,18 @@ def run(arguments: Sequence[str]) -> int:
 async def _load(
     server: ServerSettings, file: JsonFile, config: Config, problems: list[str], warnings: list[str]
 ) -> None:
-    sound = [entry.settings for entry in config.entries.values() if not entry.fault]
-    repository = Repository(server, *sound)
+    def place(name: str) -> str:
+        return (
+            f"{file.place(config.locations[name])} ({name})" if name in config.locations else f"{name}, in a subconfig"
+        )
+
+    repository = Repository(server, [entry for entry in config.entries.values() if not entry.fault])
     try:
         await repository.start(with_trials=True)
-        problems += [f"{file.place(config.locations[name])} ({name}): {error}" for name, error in repository.failures()]
+        problems += [f"{place(name)}: {error}" for name, error in repository.failures()]
         for name, listing in repository.catalog.listings.items():
             notes = dict.fromkeys(note for each in listing.instances.values() for note in each.servable.warnings)
-            warnings += [f"{file.place(config.locations[name])} ({name}): {note}" for note in notes]
+            warnings += [f"{place(name)}: {note}" for note in notes]
     finally:
         await repository.close()
 

@@ -13,7 +13,7 @@ from corkage.repository.discovery import find_models
 from corkage.repository.storage.locations import is_remote, open_storage
 
 # These stay strings. The other flags are written as the JSON that they spell, if they spell any.
-_TEXT_KEYS = ("name", "base_path", "mean", "scale")
+_TEXT_KEYS = ("name", "base_path", "mean", "scale", "graph_path", "subconfig")
 
 
 def list_models(given: dict[str, Any]) -> None:

@@ -8,7 +8,7 @@ from typing import Any
 
 from corkage.cli.flags import Parser, validated
 from corkage.cli.tables import print_table
-from corkage.config.config_file import resolve_path
+from corkage.config.config_file import Entry, resolve_path
 from corkage.config.model_settings import ModelSettings
 from corkage.config.server_settings import ServerSettings
 from corkage.repository.manager import Repository
@@ -42,7 +42,7 @@ def run(arguments: Sequence[str]) -> int:
 
 
 async def _load(server: ServerSettings, model: ModelSettings) -> dict[str, Any]:
-    repository = Repository(server, model)
+    repository = Repository(server, [Entry(model)])
     try:
         await repository.start()
         for _, failure in repository.failures():
@@ -63,7 +63,14 @@ def _show(runtime: dict[str, Any]) -> None:
     for side in ("inputs", "outputs"):
         rows = [[port[column] for column in _PORT_COLUMNS] for port in runtime[side]]
         print_table(side.capitalize(), rows, ("Name", "Datatype", "Shape", "Layout", "All names"))
-    print_table("Properties", runtime["properties"].items())
+    if nodes := runtime.get("nodes"):
+        rows = [
+            [n["name"], n.get("model") or n["handler"], [*n["inputs"].values()], [*n["outputs"].values()]]
+            for n in nodes
+        ]
+        print_table("Nodes", rows, ("Name", "Runs", "Reads", "Writes"))
+    else:
+        print_table("Properties", runtime["properties"].items())
     if operations := runtime.get("operations"):
         print_table(
             "Operations", [list(each.values()) for each in operations], ("Name", "Type", "Kernel", "Microseconds")

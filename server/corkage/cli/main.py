@@ -9,7 +9,7 @@ from importlib import import_module
 
 from corkage import __version__
 from corkage.cli.flags import OVMS_INTERNALS, Parser, UsageError, serving_settings, with_environment
-from corkage.config.model_settings import GRAPH_SETTINGS, ModelSettings
+from corkage.config.model_settings import RESHAPING_SETTINGS, ModelSettings
 from corkage.config.server_settings import ServerSettings
 from corkage.errors import CorkageError
 from corkage.telemetry.logs import configure_logging
@@ -28,6 +28,7 @@ examples:
   corkage --config_path config.json --rest_port 8000 --port 9000
   corkage --model_repository_path models/
 """
+_CODE_FLAGS = ("instances", "timeout_seconds", "trust_remote_code", "graph_path", "subconfig")
 _SOURCE_FLAGS = ("config_path", "model_repository_path", "file_system_poll_wait_seconds", "allow_model_control")
 
 
@@ -55,8 +56,10 @@ def _parser() -> Parser:
         usage="corkage [FLAG ...]  or  corkage COMMAND [ARGUMENT ...]",
     )
     parser.add_argument("--version", action="version", version=f"Corkage {__version__}")
-    parser.add_settings("one model", ModelSettings, [k for k in ModelSettings.model_fields if k not in GRAPH_SETTINGS])
-    parser.add_settings("its shapes and preprocessing", ModelSettings, GRAPH_SETTINGS)
+    others = [key for key in ModelSettings.model_fields if key not in (*RESHAPING_SETTINGS, *_CODE_FLAGS)]
+    parser.add_settings("one model", ModelSettings, others)
+    parser.add_settings("its shapes and preprocessing", ModelSettings, RESHAPING_SETTINGS)
+    parser.add_settings("Python code and graphs", ModelSettings, _CODE_FLAGS)
     parser.add_settings("many models", ServerSettings, _SOURCE_FLAGS)
     parser.add_settings(
         "the server", ServerSettings, [k for k in ServerSettings.model_fields if k not in _SOURCE_FLAGS]

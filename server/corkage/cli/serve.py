@@ -13,11 +13,12 @@ import uvloop
 from corkage.api.grpc.server import GrpcServer
 from corkage.api.rest.server import RestServer
 from corkage.api.sockets import address_of, bind
+from corkage.config.config_file import Entry
 from corkage.config.model_settings import ModelSettings
 from corkage.config.server_settings import ServerSettings
 from corkage.engines.openvino.core import add_extension
 from corkage.errors import ConfigError
-from corkage.processes import keep_freed_memory, return_freed_memory
+from corkage.processes import allow_many_files, keep_freed_memory, return_freed_memory
 from corkage.repository.manager import Repository
 from corkage.service import Service
 
@@ -29,6 +30,7 @@ _GRACE_SECONDS = 25
 
 def serve(settings: ServerSettings, model: ModelSettings | None) -> int:
     keep_freed_memory()
+    allow_many_files()
     if settings.cache_dir:
         try:
             settings.cache_dir.mkdir(parents=True, exist_ok=True)
@@ -41,7 +43,7 @@ def serve(settings: ServerSettings, model: ModelSettings | None) -> int:
 
 
 async def _serve(settings: ServerSettings, model: ModelSettings | None) -> NoReturn:
-    service = Service(Repository(settings, model) if model else Repository(settings), settings)
+    service = Service(Repository(settings, [Entry(model)] if model else None), settings)
     for number in (signal.SIGINT, signal.SIGTERM):
         asyncio.get_running_loop().add_signal_handler(number, _stop, service)
 

@@ -1,5 +1,6 @@
 """config.json: the list of what to serve."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -9,13 +10,12 @@ from pydantic import Field, ValidationError
 from corkage.config.fields import Section
 from corkage.config.json_files import JsonFile, Location
 from corkage.config.model_settings import ModelSettings, check_name
+from corkage.config.pipeline import Pipeline
 from corkage.errors import ConfigError
 
+_MODELS, _GRAPHS, _PIPELINES = "model_config_list", "mediapipe_config_list", "pipeline_config_list"
 _UNSUPPORTED_KEYS = {
     "custom_loader_config_list": "custom loaders are not supported; put the model's files in a folder or a bucket",
-    "custom_node_library_config_list": "C custom nodes are not supported",
-    "mediapipe_config_list": "graphs are not supported",
-    "pipeline_config_list": "pipelines are not supported",
     "monitoring": "metrics are not supported",
 }
 
@@ -29,12 +29,22 @@ class ModelEntry(Section):
         return 'a model\'s settings go inside {"config": {...}}' if is_setting else super().refusal(key)
 
 
+class CustomNodeLibrary(Section):
+    """Accepted so that the rest of the file applies. A pipeline that uses one fails to load."""
+
+    name: str
+    base_path: str
+
+
 class ConfigDocument(Section):
     """The config.json of Corkage."""
 
     schema_url: str = Field(default="", alias="$schema")
     """Lets an editor check the file. The server ignores it."""
     model_config_list: list[ModelEntry]
+    mediapipe_config_list: list[ModelSettings] = Field(default_factory=list)
+    pipeline_config_list: list[Pipeline] = Field(default_factory=list)
+    custom_node_library_config_list: list[CustomNodeLibrary] = Field(default_factory=list)
 
     @classmethod
     def refusal(cls, key: str) -> str:
@@ -46,6 +56,8 @@ class Entry:
     settings: ModelSettings
     # A bad value makes this one entry fail to load, while the rest of the file applies.
     fault: str | None = None
+    # A pipeline has no folder of its own. Its `base_path` is the config file's.
+    pipeline: Pipeline | None = None
 
 
 @dataclass
@@ -76,16 +88,13 @@ def read_config(file: JsonFile) -> Config:
     except ValidationError as failure:
         for error in failure.errors():
             message = f"{file.place(error['loc'])}: {error['msg']}"
-            entry = error["loc"][:3]
+            depth = 3 if error["loc"][:1] == (_MODELS,) else 2
+            entry, within = error["loc"][:depth], error["loc"][depth:]
             faults.setdefault(entry, []).append(message)
-            is_bad_value = error["type"] == "value_error" and len(entry) == 3 and error["loc"][3:] != ("name",)
-            if not is_bad_value:
+            if error["type"] != "value_error" or len(entry) < depth or within == ("name",):
                 config.problems.append(message)
 
-    listed = document.get("model_config_list") if isinstance(document, dict) else None
-    for index, item in enumerate(listed if isinstance(listed, list) else []):
-        location = ("model_config_list", index, "config")
-        given = item.get("config") if isinstance(item, dict) else None
+    for location, given in _listed(document):
         if (name := _name_of(given)) is None:
             if not config.problems:
                 config.problems.append(f"{file.place(location)}: expected an object with a name")
@@ -93,8 +102,19 @@ def read_config(file: JsonFile) -> Config:
             config.warnings.append(f"{file.place(location)}: {name!r} is listed twice; the first entry is used")
         else:
             config.locations[name] = location
-            config.entries[name] = _entry(given, faults.get(location), file.path.parent)
+            fault = "\n".join(faults.get(location, ())) or None
+            config.entries[name] = _entry(location[0], given, fault, file.path.parent)
     return config
+
+
+def _listed(document: Any) -> Iterator[tuple[Location, Any]]:
+    for key in (_MODELS, _GRAPHS, _PIPELINES):
+        listed = document.get(key) if isinstance(document, dict) else None
+        for index, item in enumerate(listed if isinstance(listed, list) else []):
+            if key == _MODELS:
+                yield (key, index, "config"), item.get("config") if isinstance(item, dict) else None
+            else:
+                yield (key, index), item
 
 
 def _name_of(given: Any) -> str | None:
@@ -104,10 +124,14 @@ def _name_of(given: Any) -> str | None:
         return None
 
 
-def _entry(given: Any, faults: list[str] | None, folder: Path) -> Entry:
-    if faults:
+def _entry(kind: str | int, given: Any, fault: str | None, folder: Path) -> Entry:
+    if kind == _PIPELINES:
+        empty = {"name": given["name"], "inputs": [], "nodes": [], "outputs": []}
+        settings = ModelSettings(name=given["name"], base_path=str(folder.absolute()))
+        return Entry(settings, fault, Pipeline.model_validate(empty if fault else given))
+    if fault:
         # Enough to find its versions, under which the fault is reported.
-        given = {key: given[key] for key in ("name", "base_path") if isinstance(given.get(key), str)}
+        given = {key: given[key] for key in ("name", "base_path", "graph_path") if isinstance(given.get(key), str)}
     settings = ModelSettings.model_validate(given)
-    path = settings.base_path or (settings.name if (folder / settings.name).is_dir() else ".")
-    return Entry(settings.model_copy(update={"base_path": resolve_path(path, folder)}), "\n".join(faults or ()) or None)
+    path = settings.base_path or (settings.name if kind == _GRAPHS or (folder / settings.name).is_dir() else ".")
+    return Entry(settings.model_copy(update={"base_path": resolve_path(path, folder)}), fault)

@@ -5,7 +5,7 @@ from typing import Annotated, Literal, Self
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from corkage.config import grammars
-from corkage.config.fields import Integer, Section, decoded, grammar, json_types, per_port, quoting
+from corkage.config.fields import Integer, Number, Section, decoded, grammar, json_types, per_port, quoting
 from corkage.config.grammars import AUTO, Auto, ColorChange, LayoutChange, PrecisionChange
 from corkage.config.version_policy import Latest, VersionPolicy
 from corkage.devices.properties import PluginConfig, parse_plugin_config
@@ -22,7 +22,9 @@ UNSUPPORTED_KEYS = {
     "custom_loader_options": "custom loaders are not supported; put the model's files in a folder or a bucket",
 }
 # The settings that change the model's graph, which only OpenVINO can do.
-GRAPH_SETTINGS = ("batch_size", "shape", "layout", "mean", "scale", "color_format", "precision")
+RESHAPING_SETTINGS = ("batch_size", "shape", "layout", "mean", "scale", "color_format", "precision")
+ENGINE_SETTINGS = ("backend", "target_device", "nireq", *RESHAPING_SETTINGS)
+PYTHON_SETTINGS = ("instances", "timeout_seconds")
 
 
 def check_name(name: str) -> str:
@@ -45,6 +47,12 @@ def _target(text: object) -> Target | None:
     return parse_target(str(text)) if text else None
 
 
+ModelName = Annotated[str, AfterValidator(check_name)]
+QueueSize = Annotated[Integer, Field(ge=1, lt=2**32)]
+Instances = Annotated[Integer, Field(ge=1, le=256)]
+TimeoutSeconds = Annotated[Number, Field(gt=0, le=10**7)]
+
+
 class DynamicBatching(Section):
     max_batch_size: Integer = Field(default=32, ge=1, lt=2**31)
     """The most rows in one batch, and so in one request."""
@@ -56,10 +64,10 @@ _NUMBERS = json_types("string", "number", "array")
 
 
 class ModelSettings(Section):
-    name: Annotated[str, AfterValidator(check_name)]
+    name: ModelName
     """The name that clients call the model by."""
     base_path: str = ""
-    """A model file, or a folder of model files or of numbered versions."""
+    """A model file, a Python file, or a folder of them or of numbered versions. Or s3://, gs://, az://, hf://."""
     model_version_policy: VersionPolicy = VersionPolicy(latest=Latest(num_versions=1))
     """{"latest": {"num_versions": 1}}, {"specific": {"versions": [1, 3]}} or {"all": {}}."""
 
@@ -78,7 +86,7 @@ class ModelSettings(Section):
     """Inferences in flight at once. Default: what the device finds best."""
     dynamic_batching: DynamicBatching | None = None
     """Merge waiting requests, as in {"max_batch_size": 32}. Only for models whose rows are independent."""
-    max_queue_size: Integer = Field(default=1024, ge=1, lt=2**32)
+    max_queue_size: QueueSize = 1024
     """Waiting requests beyond this are refused at once."""
 
     batch_size: Annotated[
@@ -108,6 +116,17 @@ class ModelSettings(Section):
     exif_rotation: bool = True
     """Turn encoded images upright by their EXIF orientation."""
 
+    instances: Instances = 1
+    """Processes for the code, or for each Python node of a graph."""
+    timeout_seconds: TimeoutSeconds | None = None
+    """How long one call or one yield may take before its process is replaced. Default: no limit."""
+    trust_remote_code: bool = False
+    """Run Python code or a graph from a bucket or the hub."""
+    graph_path: str = "graph.pbtxt"
+    """The graph's file, from base_path."""
+    subconfig: str = "subconfig.json"
+    """The file that lists the graph's own models, from base_path."""
+
     @classmethod
     def refusal(cls, key: str) -> str:
         flag_names = {"model_name": "name", "model_path": "base_path"}
@@ -126,5 +145,5 @@ class ModelSettings(Section):
         return AUTO in self.shape.values() if self.shape else self.batch_size == AUTO
 
     @property
-    def graph_settings(self) -> list[str]:
-        return [key for key in GRAPH_SETTINGS if getattr(self, key)]
+    def reshaping_settings(self) -> list[str]:
+        return [key for key in RESHAPING_SETTINGS if getattr(self, key)]

@@ -42,7 +42,7 @@ def compile_model(path: Path, settings: ModelSettings, options: EngineOptions) -
     if target != CPU:
         return Choice(openvino(), f"the device is {target}")
     properties = settings.plugin_config.for_device("CPU")
-    if needs := settings.graph_settings + providers.without_equal(properties):
+    if needs := settings.reshaping_settings + providers.without_equal(properties):
         return Choice(openvino(), f"{needs[0]} needs OpenVINO")
 
     is_small = outline.total_bytes < SMALL_MODEL_BYTES
@@ -82,8 +82,8 @@ def _with_onnxruntime(
         raise LoadError("CUDA is not an OpenVINO device; leave backend out")
     if outline is None:
         raise LoadError(f"ONNX Runtime reads only .onnx files, not {path.name}")
-    if settings.graph_settings:
-        raise LoadError(f"ONNX Runtime cannot apply {', '.join(settings.graph_settings)}; only OpenVINO can")
+    if settings.reshaping_settings:
+        raise LoadError(f"ONNX Runtime cannot apply {', '.join(settings.reshaping_settings)}; only OpenVINO can")
     properties = settings.plugin_config.for_device(target.devices[0] if target.is_cuda else "CPU")
     if target.is_cuda:
         provider = providers.cuda_provider(target, properties)

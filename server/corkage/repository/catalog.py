@@ -88,6 +88,8 @@ class Catalog:
         instance = listing.instances.get(number) if number else listing.default
         if instance is None:
             raise _why_not(name, listing, number)
+        if instance.servable.fault:
+            raise NotLoaded(f"Pipeline is not loaded yet - {name!r} has lost a model: {instance.servable.fault}")
         return instance
 
 

@@ -2,11 +2,14 @@
 
 from collections.abc import Iterator
 
+from corkage.config.config_file import Entry
+from corkage.config.model_settings import ModelSettings
 from corkage.engines.files import MODEL_SUFFIXES, SAVED_MODEL, companion_names, is_model_file, pick_model_file
 from corkage.errors import LoadError
+from corkage.repository.code_files import HANDLER_FILE, graph_source, handler_source, pipeline_source
 from corkage.repository.storage.interface import Folder, Source, Storage, StorageError
 
-FORMATS = ".onnx, .xml with .bin, .pdmodel with .pdiparams, .pb or .tflite"
+FORMATS = ".onnx, .xml with .bin, .pdmodel with .pdiparams, .pb, .tflite, model.py or graph.pbtxt"
 # An ONNX model may keep its weights in files of any name, but not in these.
 _NEVER_WEIGHTS = (
     *(".json", ".log", ".md", ".txt", ".yaml", ".yml", ".py", ".tmp", ".part", ".partial", ".crdownload", "~"),
@@ -16,13 +19,20 @@ _NEVER_WEIGHTS = (
 _DEEPEST_NAME = 3
 
 
-def find_versions(storage: Storage, *, asked: bool) -> dict[int, Source]:
+def find_versions(storage: Storage, entry: Entry, *, asked: bool) -> dict[int, Source]:
+    if entry.pipeline:
+        return {1: pipeline_source(entry)}
+    settings = entry.settings
     root, file_name = storage.look(asked=asked)
     if file_name is not None:
-        return {1: _single_file(root, file_name)}
-    versions = {int(name): _in_folder(root.child(name), f"{name}/") for name in root.folders() if _is_version(name)}
-    if not versions and any(map(is_model_file, root.files())):
-        return {1: _in_folder(root, "")}
+        return {1: _single_file(root, file_name, settings)}
+    if graph := _graph_in(root, "", settings):
+        return {1: graph}
+    versions = {
+        int(name): _in_folder(root.child(name), f"{name}/", settings) for name in root.folders() if _is_version(name)
+    }
+    if not versions and any(map(_is_servable, root.files())):
+        return {1: _in_folder(root, "", settings)}
     return versions
 
 
@@ -35,7 +45,7 @@ def find_models(root: Folder, prefix: str = "") -> Iterator[tuple[str, str]]:
     for name in sorted(root.folders()):
         folder = root.child(name)
         try:
-            is_model = any(map(_is_version, folder.folders())) or any(map(is_model_file, folder.files()))
+            is_model = any(map(_is_version, folder.folders())) or any(map(_is_servable, folder.files()))
         except StorageError:
             # One unreadable folder, such as lost+found, does not hide the others.
             continue
@@ -51,7 +61,21 @@ def _is_version(name: str) -> bool:
     return name.isascii() and name.isdigit() and name[0] != "0" and len(name) < 19
 
 
-def _single_file(folder: Folder, name: str) -> Source:
+def _is_servable(name: str) -> bool:
+    return is_model_file(name) or name in (HANDLER_FILE, "graph.pbtxt")
+
+
+def _graph_in(folder: Folder, prefix: str, settings: ModelSettings) -> Source | None:
+    # The listing is at hand, so this costs most polls nothing.
+    may_exist = "/" in settings.graph_path or settings.graph_path in folder.files()
+    return graph_source(folder, prefix, settings.graph_path, settings) if may_exist else None
+
+
+def _single_file(folder: Folder, name: str, settings: ModelSettings) -> Source:
+    if name.endswith(".py"):
+        return handler_source(folder, "", name, owns_folder=False)
+    if name.endswith(".pbtxt") and (graph := graph_source(folder, "", name, settings)):
+        return graph
     if name.endswith(".pdiparams"):
         name = name.removesuffix(".pdiparams") + ".pdmodel"
     if not is_model_file(name):
@@ -59,10 +83,14 @@ def _single_file(folder: Folder, name: str) -> Source:
     return _source(folder, "", name, companion_names(name))
 
 
-def _in_folder(folder: Folder, prefix: str) -> Source:
+def _in_folder(folder: Folder, prefix: str, settings: ModelSettings) -> Source:
     try:
+        if graph := _graph_in(folder, prefix, settings):
+            return graph
         files = folder.files()
         main = pick_model_file(files)
+        if main is None and HANDLER_FILE in files:
+            return handler_source(folder, prefix, HANDLER_FILE, owns_folder=True)
         if main is None:
             raise LoadError(f"the folder {prefix} holds no model. Expected {FORMATS}")
         companions = [name for name in companion_names(main) if name in files]
@@ -82,4 +110,4 @@ def _source(folder: Folder, prefix: str, main: str, companions: list[str]) -> So
         for name in {"variables", "assets"}.intersection(folder.folders()):
             child = folder.child(name)
             stamps |= {f"{prefix}{name}/{file}": child.stamp(file) for file in child.files()}
-    return Source(prefix + main, tuple(sorted((path, stamp) for path, stamp in stamps.items() if stamp is not None)))
+    return Source.of(prefix + main, stamps)

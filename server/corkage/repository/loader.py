@@ -2,43 +2,60 @@
 
 import asyncio
 import logging
-from collections.abc import Callable
-from typing import TypeVar
+import os
+from collections.abc import Awaitable, Callable
+from pathlib import Path
+from typing import NamedTuple
 
+from corkage.config.config_file import Entry, read_config
+from corkage.config.json_files import JsonFile
+from corkage.config.model_settings import ENGINE_SETTINGS, PYTHON_SETTINGS, ModelSettings
 from corkage.config.server_settings import ServerSettings
 from corkage.engines.failures import plain_message
-from corkage.errors import LoadError
+from corkage.engines.files import is_model_file
+from corkage.errors import ConfigError, LoadError
 from corkage.repository.plan import Recipe
 from corkage.repository.storage.interface import Storage
+from corkage.repository.storage.locations import is_remote
 from corkage.repository.trial import TrialProcess, trial_timeout
+from corkage.servables.graphs.from_pbtxt import translate_pbtxt
+from corkage.servables.graphs.from_pipeline import translate_pipeline
+from corkage.servables.graphs.servable import GraphServable
+from corkage.servables.graphs.steps import Lease
 from corkage.servables.interface import Servable
 from corkage.servables.loading import load_model
-from corkage.servables.scheduler import BLOCKING_WORK
+from corkage.servables.python.instance import Code, handler_kwargs
+from corkage.servables.python.servable import PythonServable
+from corkage.servables.threads import off_loop
 
 log = logging.getLogger(__name__)
-Result = TypeVar("Result")
 
 
-async def off_loop(work: Callable[[], Result]) -> Result:
-    """For work that may block for minutes, and so must not take the few threads that decode requests."""
-    return await asyncio.get_running_loop().run_in_executor(BLOCKING_WORK, work)
+class Needs(NamedTuple):
+    """What a graph asks of the repository."""
+
+    models: frozenset[str]
+    subconfig: dict[str, Entry]
 
 
 class Loader:
-    def __init__(self, server: ServerSettings) -> None:
-        self._server = server
+    def __init__(self, server: ServerSettings, lease: Lease) -> None:
+        self._server, self._lease = server, lease
         self._trial = TrialProcess(server)
         # Compiling uses every core and, for a while, twice a model's memory.
         self._one_at_a_time = asyncio.Lock()
         # Until something is served, a crash costs no request, and a trial would double the time to start.
         self.tries_first = False
 
-    async def load(self, storage: Storage, recipe: Recipe) -> Servable:
-        """Raises LoadError, whatever went wrong."""
+    async def load(self, storage: Storage, recipe: Recipe, provide: Callable[[Needs], Awaitable[None]]) -> Servable:
+        """Raises LoadError, whatever went wrong. `provide` returns once a graph's models have been tried."""
         if fault := recipe.entry.fault or recipe.source.fault:
             raise LoadError(fault)
         settings = recipe.entry.settings
         try:
+            if not is_model_file(recipe.source.main):
+                return await self._load_code(storage, recipe, provide)
+            _refuse(settings, PYTHON_SETTINGS, "a model file; nireq sets how many inferences run at once")
             path = await off_loop(lambda: storage.fetch(recipe.source))
             if self.tries_first:
                 await self._trial.try_model(path, settings, await off_loop(lambda: trial_timeout(path)))
@@ -50,5 +67,55 @@ class Loader:
             log.debug("Loading %r raised", settings.name, exc_info=True)
             raise LoadError(plain_message(error)) from None
 
+    async def _load_code(
+        self, storage: Storage, recipe: Recipe, provide: Callable[[Needs], Awaitable[None]]
+    ) -> Servable:
+        (entry, source), max_bytes = recipe, self._server.max_request_bytes
+        settings = entry.settings
+        if is_remote(settings.base_path) and not settings.trust_remote_code:
+            raise LoadError(f'{source.main} is code from remote storage; to run it, set "trust_remote_code": true')
+        _refuse(settings, ENGINE_SETTINGS, "Python code or a graph; set it on the models that they use")
+        path = await off_loop(lambda: storage.fetch(source))
+        # The stamps' paths start where the main file's does.
+        root = str(path).removesuffix(source.main)
+        files = [os.path.abspath(os.path.join(root, name)) for name, _ in source.stamps if name.endswith(".py")]
+        sources = await off_loop(lambda: {file: Path(file).read_bytes() for file in files})
+
+        if source.main.endswith(".py"):
+            path = Path(os.path.abspath(path))
+            code = Code(path, sources, handler_kwargs(settings.name, path, [], []))
+            return await PythonServable.start(repr(settings.name), code, settings, max_bytes)
+        if entry.pipeline:
+            graph, subconfig = translate_pipeline(entry.pipeline, Path(settings.base_path)), {}
+        else:
+            graph = await off_loop(lambda: translate_pbtxt(path))
+            subconfig = await off_loop(lambda: self._read_subconfig(path, settings))
+        await provide(Needs(frozenset(graph.models), subconfig))
+        return await GraphServable.start(graph, settings, sources, self._lease, max_bytes)
+
+    def _read_subconfig(self, graph: Path, settings: ModelSettings) -> dict[str, Entry]:
+        depth = len(Path(settings.graph_path).parts) - 1
+        folder = Path(settings.base_path) if os.path.isabs(settings.graph_path) else graph.parents[depth]
+        path, fallback, main = folder / settings.subconfig, folder / "config.json", self._server.config_path
+        if not path.exists() and "subconfig" not in settings.model_fields_set:
+            # It may as well be the server's own, or a transformer's.
+            if (
+                not fallback.exists()
+                or (main and fallback.samefile(main))
+                or b"model_config_list" not in fallback.read_bytes()
+            ):
+                return {}
+            path = fallback
+        try:
+            return read_config(JsonFile(path)).require_sound().entries
+        except ConfigError as error:
+            raise LoadError(str(error)) from None
+
     async def close(self) -> None:
         await self._trial.stop()
+
+
+def _refuse(settings: ModelSettings, keys: tuple[str, ...], what: str) -> None:
+    defaults = ModelSettings(name=settings.name)
+    if changed := [key for key in keys if getattr(settings, key) != getattr(defaults, key)]:
+        raise LoadError(f"{changed[0]} does not apply to {what}")

@@ -2,17 +2,18 @@
 
 import asyncio
 import logging
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from functools import partial
 
-from corkage.config.model_settings import ModelSettings
+from corkage.config.config_file import Entry
 from corkage.config.server_settings import ServerSettings
 from corkage.errors import CorkageError, Forbidden, LoadError, NotFound
 from corkage.repository.catalog import Catalog, Listing
-from corkage.repository.loader import Loader, off_loop
+from corkage.repository.loader import Loader, Needs
 from corkage.repository.rollout import Rollout
 from corkage.repository.storage.locations import is_remote
 from corkage.repository.wanted import Wanted
+from corkage.servables.threads import off_loop
 
 log = logging.getLogger(__name__)
 
@@ -22,14 +23,16 @@ _DRAIN_WAIT_SECONDS = 2.0
 
 
 class Repository:
-    def __init__(self, server: ServerSettings, *models: ModelSettings) -> None:
-        """Serves `models`, or else what the server's settings name. Raises ConfigError or StorageError."""
+    def __init__(self, server: ServerSettings, entries: Sequence[Entry] | None = None) -> None:
+        """Serves `entries`, or else what the server's settings name. Raises ConfigError or StorageError."""
         self.catalog = Catalog()
         self._server = server
-        self._loader = Loader(server)
-        self._wanted = Wanted(server, models)
+        self._loader = Loader(server, self.catalog.lease)
+        self._wanted = Wanted(server, entries)
         self._rollouts: dict[str, Rollout] = {}
+        self._from_subconfigs: set[str] = set()
         self._reading = asyncio.Lock()
+        self._tidying: set[asyncio.Task[None]] = set()
         self._polls: dict[str, asyncio.Task[bool]] = {}
         self._read_wanted(asked=True)
         self._assign_entries()
@@ -87,7 +90,36 @@ class Repository:
             task.cancel()
         await self._loader.close()
         instances = [each for listing in self.catalog.listings.values() for each in listing.instances.values()]
-        await asyncio.gather(*(off_loop(instance.servable.close) for instance in instances))
+        await asyncio.gather(*(instance.servable.close() for instance in instances))
+
+    async def provide(self, name: str, needs: Needs) -> None:
+        """Adds a graph's subconfig to what is wanted, and waits until its models have been tried."""
+        self._assign_entries()
+        reachable = set(needs.models)
+        while further := {m for each in reachable for m in self._models_of(each)} - reachable:
+            reachable |= further
+        if name in reachable:
+            raise LoadError(f"{name!r} uses itself, by way of {', '.join(sorted(needs.models))}")
+        # Another graph in the subconfig may itself wait for this one, so only what the nodes use is waited for.
+        self.needs_changed()
+        await asyncio.gather(*(self._rollouts[model].tried() for model in needs.models & self._rollouts.keys()))
+
+    def swapped(self, name: str) -> None:
+        for rollout in self._rollouts.values():
+            if rollout.needs:
+                rollout.follow(name)
+
+    def needs_changed(self) -> None:
+        before = self._from_subconfigs
+        self._assign_entries()
+        self._from_subconfigs = set(self._wanted.from_subconfigs)
+        for name in (before | self._from_subconfigs) & self._rollouts.keys():
+            self._tidying.add(task := asyncio.create_task(self._rollouts[name].tried()))
+            task.add_done_callback(self._tidying.discard)
+
+    def _models_of(self, name: str) -> set[str]:
+        rollout = self._rollouts.get(name)
+        return {model for needs in rollout.needs.values() for model in needs.models} if rollout else set()
 
     def _read_wanted(self, *, asked: bool) -> bool:
         changed = self._wanted.read_config()
@@ -102,10 +134,13 @@ class Repository:
                 self._assign_entries()
 
     def _assign_entries(self) -> None:
+        # A graph's models stay for as long as any instance of it does. Its newest subconfig has the last word.
+        needs = [needs for rollout in self._rollouts.values() for needs in rollout.needs.values()]
+        self._wanted.from_subconfigs = {name: entry for each in needs for name, entry in each.subconfig.items()}
         entries = self._wanted.entries()
         for name in [name for name in entries if name not in self._rollouts]:
             listing = self.catalog.listings[name] = Listing()
-            self._rollouts[name] = Rollout(name, listing, self._loader, self._server.cache_dir)
+            self._rollouts[name] = Rollout(name, listing, self._loader, self, self._server.cache_dir)
         for name, rollout in self._rollouts.items():
             rollout.entry, rollout.listing.wanted = entries.get(name), name in entries
 
@@ -114,6 +149,8 @@ class Repository:
         # Shielded, so that a caller who leaves does not abandon a model half loaded.
         changes = await asyncio.shield(asyncio.gather(*(rollout.converge() for rollout in rollouts)))
         await asyncio.gather(*(rollout.drained(_DRAIN_WAIT_SECONDS) for rollout in rollouts))
+        while self._tidying:
+            await asyncio.wait(self._tidying)
         return any(changes)
 
     async def _poll(self, settle_seconds: float) -> None:

@@ -6,17 +6,18 @@ import re
 import time
 from collections.abc import Collection
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 from corkage.config.config_file import Entry
 from corkage.errors import LoadError
 from corkage.processes import return_freed_memory
 from corkage.repository.catalog import Instance, Listing, State, Status
 from corkage.repository.discovery import expected_layout, find_versions
-from corkage.repository.loader import Loader, off_loop
+from corkage.repository.loader import Loader, Needs
 from corkage.repository.plan import Load, Recipe, Retire, next_step
 from corkage.repository.storage.interface import Source, Storage, StorageError
 from corkage.repository.storage.locations import open_storage
+from corkage.servables.threads import off_loop
 
 log = logging.getLogger(__name__)
 
@@ -33,12 +34,27 @@ class Failure(NamedTuple):
     retry_at: float
 
 
+class Neighbours(Protocol):
+    """The other models, which matter to graphs."""
+
+    async def provide(self, name: str, needs: Needs) -> None: ...
+
+    def swapped(self, name: str) -> None: ...
+
+    def needs_changed(self) -> None: ...
+
+
 class Rollout:
-    def __init__(self, name: str, listing: Listing, loader: Loader, cache_dir: Path | None) -> None:
+    def __init__(
+        self, name: str, listing: Listing, loader: Loader, neighbours: Neighbours, cache_dir: Path | None
+    ) -> None:
+        self._neighbours = neighbours
         self._name, self.listing, self._loader, self._cache_dir = name, listing, loader, cache_dir
         self.entry: Entry | None = None
         self._storage: tuple[str, Storage] | None = None
         self._failures: dict[int, Failure] = {}
+        # Of each instance that has not been freed, and of each version's last attempt.
+        self.needs: dict[Instance | int, Needs] = {}
         self._busy = asyncio.Lock()
         self._draining: set[asyncio.Task[None]] = set()
         # What the last convergence ended on. While neither changes, a poll has nothing to do.
@@ -47,7 +63,7 @@ class Rollout:
     def survey(self, entry: Entry | None, *, asked: bool = False) -> Survey:
         """Blocks."""
         try:
-            return find_versions(self._storage_for(entry), asked=asked) if entry else {}
+            return find_versions(self._storage_for(entry), entry, asked=asked) if entry else {}
         except StorageError as error:
             return error
 
@@ -86,6 +102,28 @@ class Rollout:
             self._settled = None if changing else (entry, found)
             return changed
 
+    async def tried(self) -> None:
+        """Returns once the present entry has been acted on."""
+        async with self._busy:
+            is_new = self._settled is None or self._settled[0] is not self.entry
+        if is_new:
+            await self.converge(settle_seconds=0)
+
+    def follow(self, model: str) -> None:
+        """Another model has been swapped or removed."""
+        for version, instance in self.listing.instances.items():
+            if instance in self.needs and model in self.needs[instance].models:
+                was_sound = not instance.servable.fault
+                instance.servable.follow_models()
+                self.listing.statuses[version] = self._status_of(version)
+                if was_sound and instance.servable.fault:
+                    log.error("%r cannot serve: %s", self._name, instance.servable.fault)
+                if was_sound == bool(instance.servable.fault):
+                    self._neighbours.swapped(self._name)
+        for version, failure in self._failures.items():
+            if version in self.needs and model in self.needs[version].models:
+                self._failures[version] = failure._replace(retry_at=0)
+
     async def drained(self, timeout: float) -> None:
         if self._draining:
             await asyncio.wait(self._draining, timeout=timeout)
@@ -112,22 +150,30 @@ class Rollout:
 
     async def _load(self, step: Load) -> bool:
         (version, recipe), started = step, time.monotonic()
-        self.listing.statuses[version] = self._status_while_loading(version)
+        self.listing.statuses[version] = self._status_of(version)
+
+        async def provide(needs: Needs) -> None:
+            self.needs[version] = needs
+            await self._neighbours.provide(self._name, needs)
+
         try:
-            servable = await self._loader.load(self._storage_for(recipe.entry), recipe)
+            servable = await self._loader.load(self._storage_for(recipe.entry), recipe, provide)
             description = await off_loop(servable.describe)
             # A file that was written to meanwhile may have been read half old and half new.
             found = await off_loop(lambda: self.survey(recipe.entry))
             if isinstance(found, dict) and found.get(version) != recipe.source:
-                await off_loop(servable.close)
+                await servable.close()
                 raise LoadError("its files changed while they were being read")
         except LoadError as error:
-            self._record_failure(version, recipe, _without_frames(error))
+            self._record_failure(version, recipe, error.detached())
             return False
         self._failures.pop(version, None)
-        self._swap(version, Instance(version, recipe, servable))
+        instance = Instance(version, recipe, servable)
+        if version in self.needs:
+            self.needs[instance] = self.needs.pop(version)
+        self._swap(version, instance)
         self.listing.statuses[version] = Status(State.AVAILABLE)
-        place = f"{servable.platform} on {', '.join(description['execution_devices'])}"
+        place = " on ".join(filter(None, [servable.platform, ", ".join(description["execution_devices"])]))
         log.info("Serving %r version %d with %s (%.1f s)", self._name, version, place, time.monotonic() - started)
         for warning in servable.warnings:
             log.warning("%r: %s", self._name, warning)
@@ -144,34 +190,41 @@ class Rollout:
             task = asyncio.create_task(self._free(version, displaced))
             self._draining.add(task)
             task.add_done_callback(self._draining.discard)
+        self._neighbours.swapped(self._name)
 
     async def _free(self, version: int, instance: Instance) -> None:
         def free() -> None:
-            instance.servable.close()
             # Dropping the last reference runs the engine's destructors, which is no work for the event loop.
             del instance.servable
             return_freed_memory()
 
         await instance.last_lease_ended()
+        await instance.servable.close()
         await off_loop(free)
+        if self.needs.pop(instance, None):
+            self._neighbours.needs_changed()
         if self.listing.statuses[version].state is State.UNLOADING:
             self.listing.statuses[version] = Status(State.END)
 
-    def _status_while_loading(self, version: int) -> Status:
+    def _status_of(self, version: int) -> Status:
         failure = self._failures.get(version)
-        state = State.AVAILABLE if version in self.listing.instances else State.LOADING
-        return Status(state, failure.reason if failure else None)
+        instance = self.listing.instances.get(version)
+        if instance and instance.servable.fault:
+            return Status(State.LOADING, instance.servable.fault)
+        return Status(State.AVAILABLE if instance else State.LOADING, failure.reason if failure else None)
 
     def _record_failure(self, version: int, recipe: Recipe, reason: LoadError) -> None:
         last = self._failures.get(version)
         again = last is not None and recipe.same_as(last.recipe)
         back_off = min(2 * last.back_off, _LONGEST_RETRY_SECONDS) if last and again else _FIRST_RETRY_SECONDS
         self._failures[version] = Failure(recipe, reason, back_off, time.monotonic() + back_off)
-        self.listing.statuses[version] = self._status_while_loading(version)
+        self.listing.statuses[version] = self._status_of(version)
         # A file that is still being copied fails in the same words each time, with other sizes.
         if last is None or re.sub(r"\d+", "", str(last.reason)) != re.sub(r"\d+", "", str(reason)):
             keeps = "; what was loaded before keeps serving" if self.listing.instances else ""
-            log.error("Cannot load %r version %d%s: %s", self._name, version, keeps, reason)
+            log.error(
+                "Cannot load %r version %d%s: %s", self._name, version, keeps, f"{reason}\n{reason.details}".rstrip()
+            )
 
     def _forget_failures(self, entry: Entry | None, found: dict[int, Source]) -> None:
         """Those that would not be tried again: the version is gone or superseded, or its change was taken back."""
@@ -179,8 +232,11 @@ class Rollout:
             step = self._plan(entry, found, due=[version])
             if not isinstance(step, Load) or step.version != version:
                 del self._failures[version]
-                state = State.AVAILABLE if version in self.listing.instances else State.END
-                self.listing.statuses[version] = Status(state)
+                self.listing.statuses[version] = (
+                    self._status_of(version) if version in self.listing.instances else Status(State.END)
+                )
+                if self.needs.pop(version, None):
+                    self._neighbours.needs_changed()
 
     def _report_fault(self, entry: Entry | None, fault: str | None) -> None:
         # Each attempt to reach a bucket fails with its own times and ids in the text, so only the first is logged.
@@ -198,8 +254,3 @@ def _nothing_to_serve(entry: Entry | None, found: dict[int, Source]) -> str | No
     if found:
         return f"model_version_policy selects none of the versions {', '.join(map(str, sorted(found)))}"
     return expected_layout(entry.settings.base_path)
-
-
-def _without_frames(error: LoadError) -> LoadError:
-    """A traceback would keep the half-loaded model in memory for as long as the failure is shown."""
-    return type(error)(str(error))

@@ -3,7 +3,6 @@
 import asyncio
 import os
 import pickle
-import sys
 from pathlib import Path
 
 from corkage.config.model_settings import ModelSettings
@@ -11,7 +10,10 @@ from corkage.config.server_settings import ServerSettings
 from corkage.engines.failures import plain_message
 from corkage.engines.files import SAVED_MODEL, companion_names
 from corkage.errors import LoadError, UnreadableModel
-from corkage.processes import describe_exit, die_with_parent, return_freed_memory
+from corkage.processes import return_freed_memory
+from corkage.servables.children.channel import Message
+from corkage.servables.children.child import Child, ChildEnded
+from corkage.servables.children.child_side import answer_parent
 from corkage.servables.loading import load_model
 
 
@@ -20,7 +22,7 @@ def trial_timeout(path: Path) -> float:
     files = [path.parent / name for name in (path.name, *companion_names(path.name))]
     if path.name == SAVED_MODEL:
         files += path.parent.glob("variables/*")
-    return 60 + sum(file.stat().st_size for file in files if file.exists()) / 1e6
+    return 60 + sum(file.stat().st_size for file in files if file.exists()) // 10**6
 
 
 class TrialProcess:
@@ -28,57 +30,48 @@ class TrialProcess:
 
     def __init__(self, server: ServerSettings) -> None:
         self._server = server
-        self._process: asyncio.subprocess.Process | None = None
+        self._child: Child | None = None
         self._one_at_a_time = asyncio.Lock()
 
     async def try_model(self, path: Path, settings: ModelSettings, timeout: float) -> None:
         """Raises LoadError unless the model loads and warms up."""
         async with self._one_at_a_time:
-            process = await self._running()
-            assert process.stdin and process.stdout
+            if not self._child or not await _answers(self._child):
+                self._child = Child(__name__)
             try:
-                async with asyncio.timeout(timeout):
-                    process.stdin.write(pickle.dumps((path, settings, self._server)))
-                    verdict = await process.stdout.readline()
-            except TimeoutError:
-                await self.stop()
-                raise UnreadableModel(f"the engine did not finish loading {path.name} within {timeout:.0f} s") from None
-            if not verdict:
-                ending = describe_exit(await process.wait())
-                raise UnreadableModel(f"the engine crashed ({ending}) on {path.name}; the file is probably damaged")
-        if failure := pickle.loads(bytes.fromhex(verdict.decode())):
+                verdict = await self._child.call(Message(pickle.dumps((path, settings, self._server))), timeout)
+            except ChildEnded as ending:
+                raise UnreadableModel(f"{path.name} is probably damaged: a process that tried it {ending}") from None
+        if failure := pickle.loads(verdict.content):
             raise failure
 
-    async def _running(self) -> asyncio.subprocess.Process:
-        if self._process is None or self._process.returncode is not None:
-            command = [sys.executable, "-P", "-m", __name__]
-            pipe = asyncio.subprocess.PIPE
-            self._process = await asyncio.create_subprocess_exec(*command, stdin=pipe, stdout=pipe, limit=2**24)
-        return self._process
-
     async def stop(self) -> None:
-        if self._process and self._process.returncode is None:
-            self._process.kill()
-            await self._process.wait()
+        if self._child:
+            self._child.kill("was stopped")
+            await self._child.ended
 
 
-def _run_trials() -> None:
-    die_with_parent()
-    # Serving comes first.
-    os.nice(10)
-    # Engines print to standard output.
-    verdicts = os.fdopen(os.dup(1), "wb", buffering=0)
-    os.dup2(2, 1)
-    requests = os.fdopen(0, "rb")
-    while requests.peek():
-        try:
-            load_model(*pickle.load(requests))
-            failure = None
-        except Exception as error:
-            failure = type(error)(str(error)) if isinstance(error, LoadError) else LoadError(plain_message(error))
-        return_freed_memory()
-        verdicts.write(f"{pickle.dumps(failure).hex()}\n".encode())
+async def _answers(child: Child) -> bool:
+    """Asked first, so that a model is not blamed for a process that was killed while idle."""
+    try:
+        await child.call(Message(None), 60)
+    except ChildEnded:
+        return False
+    return True
+
+
+def _try(request: Message) -> Message:
+    failure = None
+    try:
+        if request.content:
+            load_model(*pickle.loads(request.content))
+    except Exception as error:
+        failure = error.detached() if isinstance(error, LoadError) else LoadError(plain_message(error))
+    return_freed_memory()
+    return Message(pickle.dumps(failure))
 
 
 if __name__ == "__main__":
-    _run_trials()
+    # Serving comes first.
+    os.nice(10)
+    answer_parent(_try)

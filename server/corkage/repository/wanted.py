@@ -16,37 +16,40 @@ log = logging.getLogger(__name__)
 
 
 class Wanted:
-    def __init__(self, server: ServerSettings, models: Sequence[ModelSettings]) -> None:
+    def __init__(self, server: ServerSettings, entries: Sequence[Entry] | None) -> None:
+        self._config_path = server.config_path if entries is None else None
         self._server = server
-        self._configured = {model.name: Entry(model) for model in models}
+        self._configured = {entry.settings.name: entry for entry in entries or ()}
         self._config_content: bytes | None = None
-        self._serves_whole_repository = not models and not server.config_path
+        self._serves_whole_repository = entries is None and not server.config_path
         # Beside a config, the repository only says what the load API may reach.
         in_use = self._serves_whole_repository or server.allow_model_control
         location = server.model_repository_path if in_use else None
         self._repository = open_storage(location, server.cache_dir) if location else None
         self._in_repository: dict[str, Entry] = {}
+        self.from_subconfigs: dict[str, Entry] = {}
         # What the load API has asked for, by name: true for loaded and false for unloaded.
         self.requested: dict[str, bool] = {}
 
     @property
     def known(self) -> dict[str, Entry]:
-        return self._in_repository | self._configured
+        return self._in_repository | self.from_subconfigs | self._configured
 
     def entries(self) -> dict[str, Entry]:
         known = self.known
         self.requested = {name: loaded for name, loaded in self.requested.items() if name in known}
+        listed = self._configured.keys() | self.from_subconfigs
         return {
             name: entry
             for name, entry in known.items()
-            if self.requested.get(name, self._serves_whole_repository or name in self._configured)
+            if self.requested.get(name, self._serves_whole_repository or name in listed)
         }
 
     def read_config(self) -> bool:
         """Whether the file has changed. Blocks. Raises ConfigError and keeps what it had if the file is broken."""
-        if not self._server.config_path:
+        if not self._config_path:
             return False
-        file = JsonFile(self._server.config_path)
+        file = JsonFile(self._config_path)
         if file.content == self._config_content:
             return False
         config = read_config(file).require_sound()

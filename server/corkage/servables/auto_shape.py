@@ -12,7 +12,7 @@ from corkage.errors import InvalidRequest, LoadError, Overloaded
 from corkage.servables.intake import Intake
 from corkage.servables.interface import InferRequest, Servable
 from corkage.servables.model import ModelServable
-from corkage.servables.scheduler import BLOCKING_WORK
+from corkage.servables.threads import off_loop
 from corkage.tensors.ports import Ports
 from corkage.tensors.shapes import format_shape
 from corkage.tensors.tensor import Tensor
@@ -68,13 +68,12 @@ class AutoShapeServable(Servable):
     async def _compile_and_release(self, shapes: Shapes) -> ModelServable | LoadError:
         try:
             if shapes not in self._variants:
-                loop = asyncio.get_running_loop()
-                self._variants[shapes] = await loop.run_in_executor(BLOCKING_WORK, self._compile, shapes)
+                self._variants[shapes] = await off_loop(lambda: self._compile(shapes))
                 if len(self._variants) > MAX_COMPILED_SHAPES:
                     self._variants.popitem(last=False)
             return self._variants[shapes]
         except LoadError as error:
-            return error
+            return error.detached()
         finally:
             self._one_at_a_time.release()
 

@@ -19,7 +19,7 @@ def fit_batching(batching: DynamicBatching | None, inputs: Ports, outputs: Ports
     if batching is None:
         return None
     if not inputs:
-        raise LoadError("dynamic_batching needs inputs to merge, and none are declared")
+        raise LoadError("dynamic_batching needs to know the inputs; give the handler declared_inputs")
     most = batching.max_batch_size
     for port in (*inputs, *outputs):
         rows = FREE if port.shape.dimensions is None else next(iter(port.shape.dimensions), None)

@@ -4,6 +4,7 @@ from typing import Any
 
 from corkage.config.model_settings import ModelSettings
 from corkage.servables.interface import Servable
+from corkage.tensors.element_types import ANY_TYPE
 from corkage.tensors.ports import Port, Ports
 from corkage_client.wire.datatypes import NUMPY_TYPES
 
@@ -53,6 +54,8 @@ def triton_config(servable: Servable, settings: ModelSettings) -> dict[str, Any]
             {"name": settings.name, "count": servable.slots, "kind": "KIND_GPU" if on_gpu else "KIND_CPU"}
         ],
     }
+    if servable.streams:
+        config["model_transaction_policy"] = {"decoupled": True}
     if batching:
         config["dynamic_batching"] = {
             "max_queue_delay_microseconds": batching.max_queue_delay_microseconds,
@@ -66,7 +69,9 @@ def _by_name(ports: Ports) -> list[Port]:
 
 
 def _brief_port(port: Port) -> dict[str, Any]:
-    return {"name": port.name, "datatype": port.datatype, "shape": port.shape.sizes}
+    # What is not known at all is shown as in OVMS.
+    sizes = [] if port.element_type is ANY_TYPE else port.shape.sizes
+    return {"name": port.name, "datatype": port.datatype, "shape": sizes}
 
 
 def _full_port(port: Port) -> dict[str, Any]:

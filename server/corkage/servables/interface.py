@@ -1,15 +1,21 @@
 """A request, and what every kind of servable offers to the core."""
 
+import time
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import AsyncGenerator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 from corkage.config.model_settings import DynamicBatching
+from corkage.errors import InvalidRequest, LoadError, brief
 from corkage.tensors.ports import Ports
 from corkage.tensors.tensor import Tensor
 
 Parameters = Mapping[str, bool | int | float | str]
+
+TIMESTAMP = "OVMS_MP_TIMESTAMP"
+FINAL_RESPONSE = "triton_final_response"
+WANTS_EMPTY_FINAL_RESPONSE = "triton_enable_empty_final_response"
 
 
 @dataclass(slots=True)
@@ -22,6 +28,16 @@ class InferRequest:
     parameters: Parameters = field(default_factory=dict)
     id: str = ""
 
+    def timestamp(self) -> int:
+        """The client's, or else the clock's in microseconds."""
+        given = self.parameters.get(TIMESTAMP)
+        if given is None:
+            return time.time_ns() // 1000
+        # Short of 64 bits, to leave a generator room to count on.
+        if type(given) is not int or abs(given) > 2**63 - 2**40:
+            raise InvalidRequest(f"Invalid {TIMESTAMP} - Expected: a 64-bit integer; Actual: {brief(given)}")
+        return given
+
 
 @dataclass(slots=True)
 class InferResponse:
@@ -32,16 +48,49 @@ class InferResponse:
     parameters: Parameters | None = None
 
 
+class Reply(NamedTuple):
+    """One of a request's answers on a stream. A final one may have no outputs, and only mark the end."""
+
+    request: InferRequest
+    outputs: list[Tensor]
+    is_final: bool
+    timestamp: int | None = None
+
+
+class Session(ABC):
+    """State that lives for a client's stream, in which one request may supply inputs to another."""
+
+    @abstractmethod
+    async def send(self, request: InferRequest) -> None:
+        """Waits while the servable is behind. After an InvalidRequest, the session goes on."""
+
+    @abstractmethod
+    def end_input(self) -> None: ...
+
+    @abstractmethod
+    def replies(self) -> AsyncGenerator[Reply, None]: ...
+
+    @abstractmethod
+    def close(self) -> None: ...
+
+
 class Servable(ABC):
-    """Made on a loading thread, then used only from the event loop."""
+    """Once made, used only from the event loop."""
 
     platform: str
+    # Empty if they are not known, as for Python code that declares none.
     inputs: Ports
     outputs: Ports
     rt_info: dict[str, Any]
     warnings: list[str]
     slots: int = 1
     batching: DynamicBatching | None = None
+    # Whether a request may get any number of replies.
+    streams: bool = False
+    # Whether even a single reply carries its timestamp.
+    has_timestamps: bool = False
+    # Why it cannot serve for now, although it has loaded.
+    fault: LoadError | None = None
 
     @abstractmethod
     async def infer(self, request: InferRequest) -> list[Tensor]:
@@ -51,5 +100,16 @@ class Servable(ABC):
     def describe(self) -> dict[str, Any]:
         """What is in effect: at least `backend`, `execution_devices` and `properties`. May block."""
 
-    def close(self) -> None:  # noqa: B027
-        """Called once after the last request, off the event loop, for what dropping the object does not free."""
+    async def stream(self, request: InferRequest) -> AsyncGenerator[Reply, None]:
+        """Ends with a final reply. Closing it stops the work."""
+        yield Reply(request, await self.infer(request), True)
+
+    def open_session(self) -> Session | None:
+        """None if each request on a stream stands alone."""
+        return None
+
+    def follow_models(self) -> None:  # noqa: B027
+        """Called when a model that this one uses has been swapped or removed."""
+
+    async def close(self) -> None:  # noqa: B027
+        """Called once after the last request, for what dropping the object does not free."""

@@ -12,8 +12,8 @@ from corkage.engines.interface import Slot
 from corkage.errors import CorkageError
 from corkage.servables.batching import fit_batching
 from corkage.servables.intake import Intake
-from corkage.servables.interface import InferRequest, Parameters, Servable
-from corkage.servables.scheduler import Runner, Scheduler
+from corkage.servables.interface import InferRequest, Servable
+from corkage.servables.thread_scheduler import ThreadScheduler
 from corkage.tensors.decoding import raw_size, tensor_from_raw
 from corkage.tensors.ports import Port
 from corkage.tensors.strings import unpad_strings
@@ -47,35 +47,36 @@ class ModelServable(Servable):
             port.datatype != "BYTES" for port in (*self.inputs, *self.outputs)
         )
         quick_shapes = self._quick_shapes if can_be_quick else None
-        runners = [_runner(model.new_slot(), string_outputs, quick_shapes) for _ in range(self.slots)]
-        self._warm_up(runners[: model.streams])
-        self._scheduler = Scheduler(runners, settings.max_queue_size, self.batching)
+        slots = [_timed(model.new_slot(), string_outputs, quick_shapes) for _ in range(self.slots)]
+        self._warm_up(slots[: model.streams])
+        self._scheduler = ThreadScheduler(slots, settings.max_queue_size, self.batching)
 
     async def infer(self, request: InferRequest) -> list[Tensor]:
         inputs = await self._intake.accept(request.inputs)
         is_quick = tuple([tensor.shape for tensor in inputs]) in self._quick_shapes
-        return await self._scheduler.run(inputs, request.parameters, is_quick=is_quick)
+        outputs: list[Tensor] = await self._scheduler.run(inputs, request.parameters, is_quick=is_quick)
+        return outputs
 
     def describe(self) -> dict[str, Any]:
         return self._model.describe() | {"backend_reason": self._reason}
 
-    def _warm_up(self, runners: Sequence[Runner]) -> None:
+    def _warm_up(self, slots: Sequence[Slot]) -> None:
         try:
             inputs = [_made_up(port) for port in self.inputs]
             started = time.perf_counter()
-            for runner in runners:
-                runner(inputs, {})
+            for slot in slots:
+                slot(inputs)
             # The first runs are the slowest, so a model that may turn out quick gets a few more.
             for _ in range(4 if time.perf_counter() - started < 0.02 else 0):
-                runners[0](inputs, {})
+                slots[0](inputs)
         except CorkageError as error:
             self.warnings.append(f"warm-up with made-up inputs failed, so the first request may be slow: {error}")
 
 
-def _runner(slot: Slot, string_outputs: list[int], quick_shapes: set[tuple[tuple[int, ...], ...]] | None) -> Runner:
+def _timed(slot: Slot, string_outputs: list[int], quick_shapes: set[tuple[tuple[int, ...], ...]] | None) -> Slot:
     """Not a method, since a cycle through the servable would keep its weights until the next full collection."""
 
-    def run(inputs: Sequence[Tensor], _: Parameters) -> list[Tensor]:
+    def run(inputs: Sequence[Tensor]) -> list[Tensor]:
         started = time.perf_counter()
         outputs = slot(inputs)
         for index in string_outputs:

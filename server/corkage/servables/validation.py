@@ -1,6 +1,8 @@
 """Checks a request's tensors against the ports that they are meant for."""
 
 from collections.abc import Sequence
+from itertools import pairwise
+from operator import attrgetter
 
 from corkage.errors import InvalidRequest, brief, suggestion
 from corkage.tensors.decoding import invalid_input
@@ -19,6 +21,15 @@ def in_port_order(tensors: Sequence[Tensor], ports: Ports) -> list[Tensor]:
             f"Invalid number of inputs - Expected: {len(ports)} ({ports}); Actual: {len(given)}; missing: {missing}"
         )
     return [given[index] for index in range(len(given))]
+
+
+def in_name_order(tensors: Sequence[Tensor]) -> list[Tensor]:
+    """For code that declares no ports."""
+    ordered = sorted(tensors, key=attrgetter("name"))
+    for one, other in pairwise(ordered):
+        if one.name == other.name:
+            raise invalid_input(one.name, "Invalid number of inputs", "it is given twice")
+    return ordered
 
 
 def by_port(tensors: Sequence[Tensor], ports: Ports) -> dict[int, Tensor]:

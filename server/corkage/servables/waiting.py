@@ -4,9 +4,10 @@ import asyncio
 from collections import deque
 from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from corkage.config.model_settings import DynamicBatching
+from corkage.servables.batching import merge_rows, split_rows
 from corkage.servables.interface import Parameters
 from corkage.tensors.tensor import Tensor
 
@@ -17,7 +18,7 @@ LEAST_URGENT = 2**64
 class Job:
     inputs: Sequence[Tensor]
     parameters: Parameters
-    answer: asyncio.Future[list[Tensor]]
+    answer: asyncio.Future[Any]
     queued_at: float
     is_quick: bool = False
     # 1 is the most urgent.
@@ -39,6 +40,16 @@ def enqueue(waiting: deque[Job], job: Job) -> None:
         waiting.append(job)
     else:
         waiting.insert(next(index for index, other in enumerate(waiting) if other.priority > job.priority), job)
+
+
+def inputs_of(jobs: list[Job]) -> Sequence[Tensor]:
+    return (
+        jobs[0].inputs if len(jobs) == 1 else merge_rows([job.inputs for job in jobs], sum([job.rows for job in jobs]))
+    )
+
+
+def shares_of(jobs: list[Job], outputs: Any) -> Sequence[object]:
+    return [outputs] if len(jobs) == 1 else split_rows(outputs, [job.rows for job in jobs])
 
 
 def next_batch(waiting: Iterable[Job], batching: DynamicBatching, now: float) -> NextBatch:

@@ -9,6 +9,7 @@ from corkage import errors
 log = logging.getLogger(__name__)
 
 _CODES: dict[type, StatusCode] = {
+    errors.NoBranches: StatusCode.ABORTED,
     errors.InvalidRequest: StatusCode.INVALID_ARGUMENT,
     # Only a call that asks for a load sees these.
     errors.LoadError: StatusCode.INVALID_ARGUMENT,

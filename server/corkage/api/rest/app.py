@@ -18,7 +18,7 @@ from corkage.api.rest.statuses import error_body, status_and_text
 from corkage.errors import CorkageError, brief
 from corkage.service import Service
 
-_INFER = re.compile(r"/v2/models/(.*?)(?:/versions/([^/]+))?/infer/?", re.DOTALL)
+_INFER = re.compile(r"/v2/models/(.*?)(?:/versions/([^/]+))?/infer(_stream)?/?", re.DOTALL)
 
 
 class RestApp:
@@ -29,7 +29,7 @@ class RestApp:
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         model = _infer_target(scope["raw_path"])
         if model and scope["method"] == "POST":
-            await self._infer(model[0], model[1], dict(scope["headers"]), receive, send)
+            await self._infer(model[0], model[1], dict(scope["headers"]), receive, send, streamed=model[2])
         elif model:
             await _error(405, "Unsupported method - Expected: POST", {"allow": "POST"})(scope, receive, send)
         else:
@@ -39,9 +39,9 @@ class RestApp:
 
 
 @lru_cache(maxsize=512)
-def _infer_target(raw_path: bytes) -> tuple[str, str] | None:
+def _infer_target(raw_path: bytes) -> tuple[str, str, bool] | None:
     match = _INFER.fullmatch(raw_path.decode("latin-1"))
-    return (unquote(match[1]), unquote(match[2] or "")) if match else None
+    return (unquote(match[1]), unquote(match[2] or ""), bool(match[3])) if match else None
 
 
 def _control_app(service: Service) -> FastAPI:

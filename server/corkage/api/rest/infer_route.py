@@ -8,10 +8,11 @@ from starlette.types import Receive, Send
 
 from corkage.api.rest.bodies import Headers, Limit, compress, read_body, wanted_coding
 from corkage.api.rest.departures import Departures
+from corkage.api.rest.event_stream import send_events
 from corkage.api.rest.infer_codec import HEADER_LENGTH, Decoded, decode_bare_tensor, decode_request, encode_response
 from corkage.api.rest.statuses import error_body, status_and_text
 from corkage.errors import InvalidRequest, brief
-from corkage.servables.interface import InferResponse
+from corkage.servables.interface import WANTS_EMPTY_FINAL_RESPONSE, InferResponse
 from corkage.service import Service
 
 _HEADER_LENGTH = HEADER_LENGTH.lower().encode()
@@ -34,11 +35,17 @@ class InferRoute:
             advice = "of JSON (--max_json_bytes); send large tensors as binary data"
             self._json_limit = Limit(service.settings.max_json_bytes, advice)
 
-    async def __call__(self, name: str, version: str, headers: Headers, receive: Receive, send: Send) -> None:
+    async def __call__(
+        self, name: str, version: str, headers: Headers, receive: Receive, send: Send, *, streamed: bool
+    ) -> None:
         try:
             request, is_binary = await self._decode(name, version, headers, receive)
             watched = self._departures.watch(receive)
             try:
+                if streamed:
+                    request.parameters = {**request.parameters, WANTS_EMPTY_FINAL_RESPONSE: True}
+                    await send_events(self._service.stream(request), send)
+                    return
                 response = await self._service.infer(request)
             finally:
                 if self._departures.forget(watched):
@@ -48,7 +55,7 @@ class InferRoute:
             return
         except Exception as error:
             status, text = status_and_text(error)
-            reply_headers, pieces = [_JSON], [error_body(text)]
+            reply_headers, pieces = ([], []) if status == 204 else ([_JSON], [error_body(text)])
 
         length = sum(map(len, pieces))
         reply_headers.insert(0, (b"content-length", b"%d" % length))

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Annotated, Any, NamedTuple, TypeVar
 from urllib.parse import unquote
 
-from fastapi import APIRouter, Depends, Header, Request
+from fastapi import APIRouter, Depends, Header, Request, Response
 
 from corkage.api.rest import schemas
 from corkage.api.rest.infer_codec import HEADER_LENGTH
@@ -15,6 +15,7 @@ Endpoint = TypeVar("Endpoint", bound=Callable[..., Any])
 
 _MODEL = "/v2/models/{name:path}"
 _VERSION = _MODEL + "/versions/{version}"
+_ONLY_DESCRIBED = "This only describes the route. InferRoute answers it before FastAPI is asked."
 _BYTES = {"content": {"application/octet-stream": {"schema": {"type": "string", "format": "binary"}}}}
 
 
@@ -95,7 +96,14 @@ def model_routes(service: Service) -> APIRouter:
         json_length: Annotated[int | None, Header(alias=HEADER_LENGTH, ge=0)] = None,
     ) -> Any:
         """Runs the model. With binary tensors after the JSON, the header gives the length of the JSON."""
-        raise AssertionError("This only describes the route. InferRoute answers it before FastAPI is asked.")
+        raise AssertionError(_ONLY_DESCRIBED)
+
+    @per_model(
+        "POST", "/infer_stream", response_class=Response, responses={200: {"content": {"text/event-stream": {}}}}
+    )
+    async def infer_stream(model: Model, body: schemas.InferenceRequest) -> None:
+        """Server-sent events: an inference response in each, until one has `triton_final_response` true."""
+        raise AssertionError(_ONLY_DESCRIBED)
 
     @per_model("GET", "", response_model=schemas.ModelMetadata, response_model_exclude_none=True)
     async def model_metadata(model: Model) -> Any:

@@ -9,6 +9,7 @@ from corkage import errors
 log = logging.getLogger(__name__)
 
 _STATUSES: dict[type, int] = {
+    errors.NoBranches: 204,
     errors.InvalidRequest: 400,
     # Only a call that asks for a load sees these.
     errors.LoadError: 400,

@@ -49,7 +49,7 @@ class OpenVinoModel:
             self._read_ports(model)
             adaptation.reshape(model, self.inputs, adaptation.configured_shapes(settings, self.inputs))
         except RuntimeError as error:
-            raise LoadError(f"cannot apply {', '.join(settings.graph_settings)}: {plain_message(error)}") from None
+            raise LoadError(f"cannot apply {', '.join(settings.reshaping_settings)}: {plain_message(error)}") from None
         self._compile(model)
         self.auto_shapes = adaptation.auto_shapes(settings, self.inputs)
         # Kept only when it will be compiled again, since it holds the weights a second time.

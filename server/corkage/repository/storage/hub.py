@@ -39,7 +39,7 @@ class HubStorage:
         commit, paths = self._listing
         stamps = {path.removeprefix(self._prefix): commit for path in paths if path.startswith(self._prefix)}
         root = ListedFolder(stamps)
-        has_model = any(map(is_model_file, root.files())) or any(name.isdigit() for name in root.folders())
+        has_model = any(map(names_a_file, root.files())) or any(name.isdigit() for name in root.folders())
         is_missing = self._file_name not in stamps if self._file_name else not has_model
         if is_missing:
             models = ", ".join(list(filter(is_model_file, paths))[:20]) or "none that can be served"

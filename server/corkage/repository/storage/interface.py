@@ -20,6 +20,10 @@ class Source(NamedTuple):
     # Set instead, if the version's folder holds nothing that can be loaded.
     fault: str | None = None
 
+    @classmethod
+    def of(cls, main: str, stamps: Mapping[str, Hashable | None]) -> "Source":
+        return cls(main, tuple(sorted((path, stamp) for path, stamp in stamps.items() if stamp is not None)))
+
 
 class Folder(Protocol):
     """A look at a folder. Hidden entries are left out."""
@@ -49,7 +53,7 @@ class Storage(Protocol):
 
 def names_a_file(name: str) -> bool:
     """Remote storage has only paths, so a file is told from a folder by how its name ends."""
-    return is_model_file(name) or name.endswith(".pdiparams")
+    return is_model_file(name) or name.endswith((".pdiparams", ".py", ".pbtxt"))
 
 
 class ListedFolder:

@@ -24,9 +24,12 @@ class LocalFolder:
     def child(self, name: str) -> "LocalFolder":
         return LocalFolder(f"{self._path}/{name}")
 
+    def path_of(self, name: str) -> str:
+        return name if name.startswith("/") else f"{self._path}/{name}"
+
     def stamp(self, name: str) -> Hashable | None:
         try:
-            status = os.stat(f"{self._path}/{name}")
+            status = os.stat(self.path_of(name))
         except OSError:
             return None
         # Copying tools can set the modification time back, but not the change time.

@@ -1,0 +1,83 @@
+"""What a Python step adds to a request, and what a second instance gains."""
+
+import http.client
+import json
+import statistics
+import tempfile
+import time
+from concurrent.futures import ThreadPoolExecutor
+from itertools import pairwise
+from pathlib import Path
+
+import numpy as np
+
+from harness import models
+from harness.calls import HEADER_LENGTH, head
+from harness.handlers import graph, handler, python_node
+from harness.server import Server, write_config
+
+CHAIN = 5
+
+
+def caller(server, model, x):
+    """A call with as little client in it as Python allows."""
+    text = json.dumps({"inputs": [head("x", x)], "parameters": {"binary_data_output": True}}).encode()
+    connection, body = http.client.HTTPConnection(server.rest_address), text + x.tobytes()
+
+    def call():
+        started = time.perf_counter()
+        connection.request("POST", f"/v2/models/{model}/infer", body, {HEADER_LENGTH: len(text)})
+        response = connection.getresponse()
+        assert len(response.read()) > x.nbytes and response.status == 200
+        return (time.perf_counter() - started) * 1000
+
+    return call
+
+
+def median_milliseconds(server, names, x, calls):
+    callers, times = {name: caller(server, name, x) for name in names}, {name: [] for name in names}
+    for _ in range(10):
+        for name, call in callers.items():
+            times[name] += [call() for _ in range(calls // 10)]
+    return [statistics.median(times[name]) for name in names]
+
+
+def rate(server, model, seconds=3):
+    def count(call):
+        end, done = time.perf_counter() + seconds, 0
+        while time.perf_counter() < end:
+            call()
+            done += 1
+        return done
+
+    with ThreadPoolExecutor(4) as pool:
+        return sum(pool.map(count, [caller(server, model, np.zeros((1, 1), "f")) for _ in range(4)])) / seconds
+
+
+def chain(folder, length):
+    streams = ["x", *(f"s{index}" for index in range(length))]
+    for stream in streams[1:]:
+        handler(folder / f"{stream}.py", f"return [Tensor('{stream}', inputs[0])]")
+    return graph(folder, "x", streams[-1], *(python_node(b, f"IN:{a}", f"OUT:{b}") for a, b in pairwise(streams)))
+
+
+with tempfile.TemporaryDirectory() as temporary:
+    folder = Path(temporary)
+    busy = handler(folder / "busy/h.py", "sum(n * n for n in range(200_000))\nreturn inputs")
+    config = {
+        "model": {"base_path": models.identity(folder / "m.onnx")},
+        "python": {"base_path": handler(folder / "echo/h.py", "return inputs")},
+        "short": {"base_path": chain(folder / "short", 1)},
+        "long": {"base_path": chain(folder / "long", CHAIN)},
+        **{f"busy{count}": {"base_path": busy, "instances": count} for count in (1, 2)},
+    }
+    with Server("--config_path", write_config(folder / "config.json", config)) as server:
+        for size, x, calls in (("40 bytes", np.ones((1, 10), "f"), 3000), ("6 MB", np.ones((1500, 1000), "f"), 300)):
+            model, python, short, long = median_milliseconds(server, ["model", "python", "short", "long"], x, calls)
+            print(
+                f"{size}: an Identity model takes {model:.2f} ms, a handler {python - model:.2f} ms more, "
+                f"a graph of one node {short - model:.2f} ms more, and each further node {(long - short) / (CHAIN - 1):.2f} ms"
+            )
+        rounds = [(rate(server, "busy1"), rate(server, "busy2")) for _ in range(3)]
+        one, two = map(statistics.median, zip(*rounds, strict=True))
+        print(f"A CPU-bound handler: {one:.0f} requests/s with one instance, {two:.0f} with two ({two / one:.2f}x)")

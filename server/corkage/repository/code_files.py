@@ -1,0 +1,75 @@
+"""Which files make a Python servable or a graph."""
+
+import os
+from collections.abc import Hashable, Iterable, Iterator
+from contextlib import suppress
+from functools import lru_cache
+from pathlib import Path
+
+from corkage.config.config_file import Entry
+from corkage.config.model_settings import ModelSettings
+from corkage.errors import LoadError
+from corkage.repository.storage.interface import Folder, Source, StorageError
+from corkage.repository.storage.local import LocalFolder
+from corkage.servables.graphs.from_pbtxt import translate_pbtxt
+
+HANDLER_FILE = "model.py"
+_DEEPEST_PACKAGE = 6
+
+Stamps = dict[str, Hashable | None]
+
+
+def handler_source(folder: Folder, prefix: str, name: str, *, owns_folder: bool) -> Source:
+    return Source.of(prefix + name, _code_in(folder, prefix, owns_folder=owns_folder))
+
+
+def graph_source(folder: Folder, prefix: str, name: str, settings: ModelSettings) -> Source | None:
+    """None if there is no such graph."""
+    stamp = folder.stamp(name)
+    if stamp is None:
+        return None
+    if not isinstance(folder, LocalFolder):
+        return Source.of(prefix + name, _code_in(folder, prefix, owns_folder=True))
+    stamps: Stamps = {
+        os.path.join(prefix, name): stamp,
+        os.path.join(prefix, settings.subconfig): folder.stamp(settings.subconfig),
+    }
+    return Source.of(os.path.join(prefix, name), stamps | _around(_handlers_of(folder.path_of(name), stamp)))
+
+
+def pipeline_source(entry: Entry) -> Source:
+    nodes = entry.pipeline.nodes if entry.pipeline else []
+    paths = [os.path.join(entry.settings.base_path, node.handler_path) for node in nodes if node.handler_path]
+    return Source.of("", _around(paths))
+
+
+@lru_cache(maxsize=256)
+def _handlers_of(graph_path: str, stamp: Hashable) -> tuple[Path, ...]:
+    try:
+        return tuple(translate_pbtxt(Path(graph_path)).handlers)
+    except LoadError:
+        return ()
+
+
+def _around(handlers: Iterable[str | Path]) -> Stamps:
+    """The code beside each handler, by absolute path."""
+    stamps: Stamps = {}
+    for folder in {os.path.dirname(os.path.abspath(path)) for path in handlers}:
+        with suppress(StorageError):
+            stamps |= _code_in(LocalFolder(folder), f"{folder}/", owns_folder=False)
+    return stamps
+
+
+def _code_in(folder: Folder, prefix: str, *, owns_folder: bool) -> Stamps:
+    """A download needs the code's data too. On disk only the code is watched, since it may write files of its own."""
+    return dict(_walk(folder, prefix, everything=owns_folder and not isinstance(folder, LocalFolder)))
+
+
+def _walk(folder: Folder, prefix: str, *, everything: bool, depth: int = 0) -> Iterator[tuple[str, Hashable | None]]:
+    names = [name for name in folder.files() if everything or name.endswith(".py")]
+    yield from ((prefix + name, folder.stamp(name)) for name in names)
+    # Only folders with code lead to more, which keeps the search out of data sets and virtual environments.
+    for name in folder.folders() if everything or (names and depth < _DEEPEST_PACKAGE) else ():
+        if name != "__pycache__" and (everything or name.isidentifier()):
+            with suppress(StorageError):
+                yield from _walk(folder.child(name), f"{prefix}{name}/", everything=everything, depth=depth + 1)

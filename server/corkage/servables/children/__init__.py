@@ -1,0 +1,1 @@
+"""Child processes that the server calls, and the channel to them."""

@@ -1,0 +1,91 @@
+"""Anonymous shared memory for large tensors. It takes nothing from /dev/shm, and vanishes with its processes.
+
+Touching fresh pages costs several times more than copying into them, so a segment is used again once the other side
+has let go of every tensor in it.
+"""
+
+import fcntl
+import mmap
+import os
+import weakref
+from collections import deque
+from itertools import count
+from typing import NamedTuple
+
+import numpy as np
+
+from corkage_client.wire.datatypes import Array
+
+AVAILABLE = hasattr(os, "memfd_create")
+# Larger ones are used once, so that an idle process does not hold them.
+_LARGEST_KEPT = 2**25
+_MOST_KEPT = 4
+
+
+class Segment(NamedTuple):
+    # Zero for one that is used only once.
+    id: int
+    memory: mmap.mmap
+    # Set the first time, for the other side to map.
+    descriptor: int | None
+
+
+class OwnSegments:
+    """Those that this side writes to."""
+
+    def __init__(self) -> None:
+        self._ids = count(1)
+        self._lent: dict[int, mmap.mmap] = {}
+        self._free: dict[int, mmap.mmap] = {}
+        # The other side has yet to hear of these.
+        self.dropped: list[int] = []
+
+    def lend(self, size: int) -> Segment:
+        for segment_id, memory in self._free.items():
+            if size <= len(memory):
+                self._lent[segment_id] = self._free.pop(segment_id)
+                return Segment(segment_id, memory, None)
+        segment_id = next(self._ids) if size <= _LARGEST_KEPT else 0
+        # Pages that are never written cost nothing, and the slack lets later, larger tensors fit.
+        capacity = 1 << (size - 1).bit_length() if segment_id else size
+        descriptor = os.memfd_create("corkage-tensors", os.MFD_CLOEXEC | os.MFD_ALLOW_SEALING)
+        os.ftruncate(descriptor, capacity)
+        # Reading a mapping whose file has shrunk would end the reader with SIGBUS.
+        fcntl.fcntl(descriptor, fcntl.F_ADD_SEALS, fcntl.F_SEAL_SHRINK)
+        memory = mmap.mmap(descriptor, capacity)
+        if segment_id:
+            self._lent[segment_id] = memory
+        return Segment(segment_id, memory, descriptor)
+
+    def take_back(self, segment_id: int) -> None:
+        self._free[segment_id] = self._lent.pop(segment_id)
+        if len(self._free) > _MOST_KEPT:
+            smallest = min(self._free, key=lambda each: len(self._free[each]))
+            del self._free[smallest]
+            self.dropped.append(smallest)
+
+
+class BorrowedSegments:
+    """Those that the other side writes to."""
+
+    def __init__(self) -> None:
+        self._mapped: dict[int, mmap.mmap] = {}
+        # The other side has yet to hear of these. Any thread may add to it.
+        self.released: deque[int] = deque()
+
+    def view(self, segment_id: int, descriptor: int | None) -> Array:
+        """The segment is released when this array and all views of it are gone."""
+        if descriptor is None:
+            memory = self._mapped[segment_id]
+        else:
+            memory = mmap.mmap(descriptor, 0)
+            os.close(descriptor)
+        array = np.frombuffer(memory, np.uint8)
+        array.setflags(write=False)
+        if segment_id:
+            self._mapped[segment_id] = memory
+            weakref.finalize(array, self.released.append, segment_id)
+        return array
+
+    def drop(self, segment_id: int) -> None:
+        del self._mapped[segment_id]

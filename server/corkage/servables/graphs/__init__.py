@@ -1,0 +1,1 @@
+"""Graphs of models and Python code: two formats, one description, one executor."""

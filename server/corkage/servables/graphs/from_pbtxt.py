@@ -1,0 +1,224 @@
+"""Translates MediaPipe's graph.pbtxt, as OVMS uses it."""
+
+import json
+import os
+import re
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from google.protobuf import text_format
+
+from corkage.errors import LoadError, UnreadableModel, suggestion
+from corkage.servables.graphs import messages
+from corkage.servables.graphs.description import Binding, Graph, ModelCall, Node, PythonCall
+from corkage.servables.python.instance import handler_kwargs
+
+PYTHON, SESSION = "PythonExecutorCalculator", "OpenVINOModelServerSessionCalculator"
+INFERENCE, CONVERTER = "OpenVINOInferenceCalculator", "PyTensorOvTensorConverterCalculator"
+_CALCULATORS = (PYTHON, SESSION, INFERENCE, CONVERTER)
+
+# The two kinds of packet, by their tags. To the executor both are tensors, so a converter only gives another name.
+_PY_TENSOR, _OV_TENSOR = "OVMS_PY_TENSOR", "OVTENSOR"
+_UNSUPPORTED_TAGS = ("IMAGE", "TENSOR", "TFTENSOR", "TFLITE_TENSOR", "REQUEST", "RESPONSE", "HTTP_")
+_LOOPBACK = "LOOPBACK"
+_STREAM = re.compile(r"(?:(\w*):(?:(\d{1,9}):)?)?([^:]+)")
+
+
+class Stream(NamedTuple):
+    tag: str
+    number: int
+    name: str
+
+
+def translate_pbtxt(path: Path) -> Graph:
+    config = _parse(path)
+    translation = _Translation(config, path.parent)
+    return translation.graph()
+
+
+def _parse(path: Path) -> messages.CalculatorGraphConfig:
+    try:
+        content = path.read_bytes()
+        text = content.decode(json.detect_encoding(content))
+        for node in text_format.Parse(text, messages.CalculatorList(), allow_unknown_field=True).node:
+            if node.calculator not in _CALCULATORS:
+                raise LoadError(
+                    f"{f'node {node.name!r}: ' if node.name else ''}the calculator {node.calculator!r} is not supported"
+                    f"{suggestion(node.calculator, _CALCULATORS)}; use {PYTHON} to do its work in Python"
+                )
+        return text_format.Parse(text, messages.CalculatorGraphConfig(), descriptor_pool=messages.DESCRIPTOR.pool)
+    except UnicodeDecodeError as error:
+        raise UnreadableModel(f"{path.name}: byte {error.start} is not UTF-8; save the file as UTF-8") from None
+    except (text_format.ParseError, RecursionError) as error:
+        raise UnreadableModel(f"{path.name}:{str(error)[:400]}") from None
+    except OSError as error:
+        raise UnreadableModel(f"{path}: {error.strerror}") from None
+
+
+class _Translation:
+    def __init__(self, config: messages.CalculatorGraphConfig, folder: Path) -> None:
+        self._config, self._folder = config, folder
+        self._named = [(node.name or f"{node.calculator}_{index + 1}", node) for index, node in enumerate(config.node)]
+        self._sessions: dict[str, ModelCall] = {}
+        # For each converter's output: its input, and the name that Python knows the tensor by.
+        self._converted: dict[str, tuple[str, str | None]] = {}
+        self._written_as: dict[str, str | None] = {}
+
+    def graph(self) -> Graph:
+        inputs = _streams(self._config.input_stream, "the graph")
+        self._written_as = {stream.name: _kind_of(stream) for stream in inputs}
+        for name, node in self._named:
+            self._note_writes(name, node)
+        for name, node in self._named:
+            self._check_reads(name, node)
+        outputs = _streams(self._config.output_stream, "the graph")
+        for stream in outputs:
+            self._check_kind("the graph's output", stream.name, _kind_of(stream))
+        translators = {PYTHON: self._python_node, INFERENCE: self._inference_node}
+        return Graph(
+            [Binding(stream.name, stream.name) for stream in inputs],
+            [self._binding(stream.name) for stream in outputs],
+            [translators[node.calculator](name, node) for name, node in self._named if node.calculator in translators],
+        )
+
+    def _note_writes(self, name: str, node: messages.Node) -> None:
+        where = f"node {name!r}"
+        reads, writes = _streams(node.input_stream, where), _streams(node.output_stream, where)
+        if node.calculator == SESSION:
+            options = _options(where, node, messages.OpenVINOModelServerSessionCalculatorOptions)
+            if not options.servable_name or len(node.output_side_packet) != 1:
+                raise LoadError(f'{where} needs a servable_name and one output_side_packet, such as "SESSION:session"')
+            session = _streams(node.output_side_packet, where)[0].name
+            self._sessions[session] = ModelCall(options.servable_name, options.servable_version)
+            return
+        kind = _PY_TENSOR if node.calculator == PYTHON else _OV_TENSOR
+        if node.calculator == CONVERTER:
+            if len(reads) != 1 or len(writes) != 1 or {reads[0].tag, writes[0].tag} != {_PY_TENSOR, _OV_TENSOR}:
+                raise LoadError(f"{where} needs one input and one output, tagged {_PY_TENSOR} and {_OV_TENSOR}")
+            kind = writes[0].tag
+            names = _options(
+                where, node, messages.PyTensorOvTensorConverterCalculatorOptions
+            ).tag_to_output_tensor_names
+            self._converted[writes[0].name] = reads[0].name, names.get(_PY_TENSOR) if kind == _PY_TENSOR else None
+        for stream in _without_loopback(writes):
+            if stream.name in self._written_as:
+                raise LoadError(f"{where} writes {stream.name!r}, which is written elsewhere too")
+            self._written_as[stream.name] = kind
+
+    def _check_reads(self, name: str, node: messages.Node) -> None:
+        for stream in _without_loopback(_streams(node.input_stream, f"node {name!r}")):
+            kind = {PYTHON: _PY_TENSOR, INFERENCE: _OV_TENSOR}.get(node.calculator, stream.tag)
+            self._check_kind(f"node {name!r}", stream.name, kind)
+
+    def _check_kind(self, reader: str, stream: str, kind: str | None) -> None:
+        if stream not in self._written_as:
+            raise LoadError(f"{reader} reads {stream!r}, which nothing writes{suggestion(stream, self._written_as)}")
+        if kind and (written := self._written_as[stream]) not in (kind, None):
+            raise LoadError(f"{reader} takes {kind}, but {stream!r} carries {written}; put a {CONVERTER} between them")
+
+    def _binding(self, stream: str) -> Binding:
+        """The stream that the tensor really comes from, past any converters."""
+        name, source = self._converted.get(stream, (None, None))[1] or stream, stream
+        for _ in range(len(self._converted) + 1):
+            if source not in self._converted:
+                return Binding(name, source)
+            source = self._converted[source][0]
+        raise LoadError(f"the converters that write {stream!r} form a cycle")
+
+    def _python_node(self, name: str, node: messages.Node) -> Node:
+        where = f"node {name!r}"
+        reads, writes = _streams(node.input_stream, where), _streams(node.output_stream, where)
+        handler = _options(where, node, messages.PythonExecutorCalculatorOptions).handler_path
+        if not handler:
+            raise LoadError(f"{where} needs a handler_path in its node_options")
+        loops = [any(stream.tag == _LOOPBACK for stream in side) for side in (reads, writes)]
+        if any(loops) and not all(loops):
+            raise LoadError(f"{where} needs {_LOOPBACK} on both sides or on neither")
+        path = Path(os.path.abspath(self._folder / handler))
+        kwargs = handler_kwargs(name, path, [stream.name for stream in reads], [stream.name for stream in writes])
+        inputs = sorted(_without_loopback(reads), key=lambda stream: stream[:2])
+        return Node(
+            name,
+            PythonCall(path, kwargs, {}, may_yield=all(loops)),
+            [self._binding(stream.name) for stream in inputs],
+            [Binding(stream.name, stream.name) for stream in _without_loopback(writes)],
+            _sync_sets(where, node, inputs),
+        )
+
+    def _inference_node(self, name: str, node: messages.Node) -> Node:
+        where = f"node {name!r}"
+        sessions = [self._sessions.get(packet.name) for packet in _streams(node.input_side_packet, where)]
+        if len(sessions) != 1 or sessions[0] is None:
+            known = ", ".join(self._sessions) or "none"
+            raise LoadError(f"{where} needs one input_side_packet from a {SESSION}; the graph has: {known}")
+        options = _options(where, node, messages.OpenVINOInferenceCalculatorOptions)
+
+        def bindings(streams: list[Stream], by_tag: Any, order: Any) -> list[Binding]:
+            """A vector of tensors travels as one stream for each, with the first under the vector's own name."""
+            return [
+                Binding(tensor, f"{stream.name}[{index}]" if index else self._binding(stream.name).stream)
+                for stream in streams
+                for index, tensor in enumerate(
+                    order
+                    if order and stream.tag.endswith("TENSORS")
+                    else [by_tag.get(stream.tag, stream.tag or stream.name)]
+                )
+            ]
+
+        reads, writes = _streams(node.input_stream, where), _streams(node.output_stream, where)
+        inputs = bindings(reads, options.tag_to_input_tensor_names, options.input_order_list)
+        outputs = bindings(writes, options.tag_to_output_tensor_names, options.output_order_list)
+        return Node(name, sessions[0], inputs, outputs)
+
+
+def _streams(texts: Any, where: str) -> list[Stream]:
+    streams = []
+    for text in texts:
+        if not (match := _STREAM.fullmatch(text)):
+            raise LoadError(f"{where}: {text!r} should be name, TAG:name or TAG:index:name")
+        streams.append(Stream(match[1] or "", int(match[2] or 0), match[3]))
+    return streams
+
+
+def _without_loopback(streams: list[Stream]) -> list[Stream]:
+    return [stream for stream in streams if stream.tag != _LOOPBACK]
+
+
+def _kind_of(stream: Stream) -> str | None:
+    """For the graph's own streams, where the tag's start decides. One that names no kind suits both."""
+    if stream.tag.startswith(_UNSUPPORTED_TAGS):
+        raise LoadError(f"the tag {stream.tag} of {stream.name!r} is not supported; use {_PY_TENSOR} or {_OV_TENSOR}")
+    return next((kind for kind in (_PY_TENSOR, _OV_TENSOR) if stream.tag.startswith(kind)), None)
+
+
+def _options(where: str, node: messages.Node, options_type: Any) -> Any:
+    options = options_type()
+    options.MergeFrom(node.options.Extensions[options_type.ext])
+    for packed in node.node_options:
+        if not packed.type_url.endswith(f"/{options_type.DESCRIPTOR.full_name}"):
+            raise LoadError(f"{where} has options of the type {packed.type_url}, which are not its calculator's")
+        options.MergeFromString(packed.value)
+    return options
+
+
+def _sync_sets(where: str, node: messages.Node, inputs: list[Stream]) -> list[list[int]]:
+    handler, everything = node.input_stream_handler, list(range(len(inputs)))
+    if handler.input_stream_handler in ("", "DefaultInputStreamHandler"):
+        return [everything]
+    if handler.input_stream_handler == "ImmediateInputStreamHandler":
+        return [[position] for position in everything]
+    if handler.input_stream_handler != "SyncSetInputStreamHandler":
+        raise LoadError(
+            f"{where}: the input stream handler {handler.input_stream_handler!r} is not supported; "
+            "there are the default one, ImmediateInputStreamHandler and SyncSetInputStreamHandler"
+        )
+    extension: Any = messages.SyncSetInputStreamHandlerOptions.ext
+    sets = [
+        [
+            p
+            for p, (tag, number, _) in enumerate(inputs)
+            if {f"{tag}:{number}", "" if number else tag} & {*each.tag_index}
+        ]
+        for each in handler.options.Extensions[extension].sync_set
+    ]
+    return [*sets, [position for position in everything if not any(position in each for each in sets)]]

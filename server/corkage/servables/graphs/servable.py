@@ -1,0 +1,150 @@
+"""A graph as a servable."""
+
+import asyncio
+from collections.abc import AsyncGenerator
+from contextlib import aclosing
+from typing import Any
+
+from corkage.config.model_settings import ModelSettings
+from corkage.errors import InferenceFailed, LoadError
+from corkage.servables.graphs.description import Graph, ModelCall, Node, PythonCall
+from corkage.servables.graphs.run import Run
+from corkage.servables.graphs.signatures import derive_ports
+from corkage.servables.graphs.steps import Lease, ModelStep, PythonStep, Step
+from corkage.servables.graphs.wiring import Wiring
+from corkage.servables.interface import InferRequest, Reply, Servable, Session
+from corkage.servables.python.instance import Code
+from corkage.servables.python.servable import PythonServable
+from corkage.servables.validation import in_port_order
+from corkage.tensors.tensor import Tensor
+
+
+class GraphServable(Servable):
+    def __init__(self, wiring: Wiring, handlers: dict[Node, PythonServable], lease: Lease) -> None:
+        self._wiring, self._graph, self._handlers = wiring, wiring.graph, handlers
+        self.platform, self.rt_info = "Pipeline" if self._graph.is_pipeline else "Graph", {}
+        self.warnings = [f"node {node.name!r}: {text}" for node, each in handlers.items() for text in each.warnings]
+        self.has_timestamps = not self._graph.is_pipeline
+        self._steps: dict[Node, Step] = {}
+        for node in wiring.nodes:
+            if isinstance(node.call, ModelCall):
+                self._steps[node] = ModelStep(node, node.call, lease)
+                continue
+            if handlers[node].streams and not node.call.may_yield:
+                raise LoadError(
+                    f"node {node.name!r} yields, which needs a graph.pbtxt node with LOOPBACK on both sides"
+                )
+            self.streams |= node.call.may_yield
+            self._steps[node] = PythonStep(
+                node, handlers[node], may_yield=node.call.may_yield, may_give_more=self._graph.is_pipeline
+            )
+        self._derive_ports()
+
+    @classmethod
+    async def start(
+        cls,
+        graph: Graph,
+        settings: ModelSettings,
+        sources: dict[str, bytes],
+        lease: Lease,
+        max_request_bytes: int,
+    ) -> "GraphServable":
+        wiring = Wiring(graph)
+        handlers: dict[Node, PythonServable] = {}
+
+        async def start_handler(node: Node, call: PythonCall) -> None:
+            label, code = f"{settings.name!r}, node {node.name!r}", Code(call.path, sources, call.kwargs)
+            try:
+                if str(call.path) not in sources:
+                    raise LoadError(f"{call.path} does not exist")
+                own = settings.model_copy(update=call.settings)
+                handlers[node] = await PythonServable.start(label, code, own, max_request_bytes)
+            except LoadError as error:
+                raise type(error)(f"node {node.name!r}: {error}", details=error.details) from None
+
+        try:
+            starts = [start_handler(node, node.call) for node in graph.nodes if isinstance(node.call, PythonCall)]
+            for failure in await asyncio.gather(*starts, return_exceptions=True):
+                if failure:
+                    raise failure
+            return cls(wiring, handlers, lease)
+        except Exception:
+            await asyncio.gather(*(handler.close() for handler in handlers.values()))
+            raise
+
+    def _derive_ports(self) -> None:
+        signatures = {node: step.signature() for node, step in self._steps.items()}
+        self.inputs, self.outputs = derive_ports(self._wiring, signatures)
+
+    def follow_models(self) -> None:
+        try:
+            self._derive_ports()
+            self.fault = None
+        except LoadError as error:
+            self.fault = error.detached()
+
+    def open_session(self) -> Session | None:
+        return None if self._graph.is_pipeline else self._session()
+
+    def _session(self) -> Session:
+        return Run(self._wiring, self._steps, self.inputs, has_generators=self.streams)
+
+    async def _replies_to(self, request: InferRequest) -> AsyncGenerator[Reply, None]:
+        session = self._session()
+
+        async def feed() -> None:
+            try:
+                await session.send(request)
+            finally:
+                session.end_input()
+
+        # In a task, since inputs that are outputs too wait for the replies to be read.
+        feeding = asyncio.create_task(feed())
+        try:
+            async for reply in session.replies():
+                yield reply
+            await feeding
+        finally:
+            feeding.cancel()
+            session.close()
+
+    async def infer(self, request: InferRequest) -> list[Tensor]:
+        """The first packet of each output."""
+        in_port_order(request.inputs, self.inputs)
+        outputs: dict[str, Tensor] = {}
+        async with aclosing(self._replies_to(request)) as replies:
+            async for reply in replies:
+                if reply.outputs and len(outputs) == len(self.outputs):
+                    # A generator is going on, and nobody will read the rest.
+                    break
+                for tensor in reply.outputs:
+                    outputs.setdefault(tensor.name, tensor)
+        if missing := [port.name for port in self.outputs if port.name not in outputs]:
+            raise InferenceFailed(
+                f"Inference failed - the graph gave nothing for {', '.join(missing)}. A single call needs every "
+                "output; a stream does not"
+            )
+        return list(outputs.values())
+
+    def stream(self, request: InferRequest) -> AsyncGenerator[Reply, None]:
+        return super().stream(request) if self._graph.is_pipeline else self._replies_to(request)
+
+    def describe(self) -> dict[str, Any]:
+        def described(node: Node) -> dict[str, Any]:
+            call = node.call
+            runs = {"model": call.name, "version": call.version} if isinstance(call, ModelCall) else {}
+            if isinstance(call, PythonCall):
+                runs = {"handler": call.path.name, **self._handlers[node].describe()["properties"]}
+            return {"name": node.name, **runs, "inputs": dict(node.inputs), "outputs": dict(node.outputs)}
+
+        return {
+            "backend": "graph",
+            "backend_reason": "it is a graph",
+            # Each model has its own.
+            "execution_devices": ["CPU"] if self._handlers else [],
+            "properties": {},
+            "nodes": list(map(described, self._wiring.nodes)),
+        }
+
+    async def close(self) -> None:
+        await asyncio.gather(*(handler.close() for handler in self._handlers.values()))

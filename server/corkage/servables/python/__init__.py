@@ -1,0 +1,1 @@
+"""Users' Python code, run in child processes."""

@@ -1,0 +1,50 @@
+"""Imports a handler and its neighbours from the text that they had when the servable was loaded.
+
+So a process that replaces a dead one runs the same code, whatever has been saved since, and no stale bytecode is read.
+"""
+
+import importlib.util
+import os
+import sys
+from importlib.machinery import EXTENSION_SUFFIXES, ExtensionFileLoader, FileFinder, SourceFileLoader
+from types import ModuleType
+from typing import Any, NoReturn
+
+from corkage.tensors.tensor import Tensor
+
+
+def import_handler(path: str, sources: dict[str, bytes]) -> ModuleType:
+    class SnapshotLoader(SourceFileLoader):
+        def get_data(self, path: str) -> bytes:
+            return sources[path] if path in sources else super().get_data(path)
+
+        def path_stats(self, path: str) -> NoReturn:
+            """Without these, bytecode is neither read nor written."""
+            raise OSError
+
+    def finder_for(folder: str) -> FileFinder:
+        if folder not in folders:
+            raise ImportError
+        loaders: Any = [(ExtensionFileLoader, EXTENSION_SUFFIXES), (SnapshotLoader, [".py"])]
+        return FileFinder(folder, *loaders)
+
+    folders = set(map(os.path.dirname, sources))
+    sys.path_hooks.insert(0, finder_for)
+    # Last, as in OVMS, so that a neighbour called `tokenize.py` does not replace the library's.
+    sys.path.append(os.path.dirname(path))
+    sys.modules["pyovms"] = pyovms = ModuleType("pyovms")
+    vars(pyovms)["Tensor"] = Tensor
+
+    name = os.path.basename(path).removesuffix(".py")
+    if (
+        name in sys.modules
+        or not name.isidentifier()
+        or getattr(importlib.util.find_spec(name), "origin", path) != path
+    ):
+        name = "corkage_handler"
+    loader = SnapshotLoader(name, path)
+    spec = importlib.util.spec_from_file_location(name, path, loader=loader)
+    assert spec
+    sys.modules[name] = module = importlib.util.module_from_spec(spec)
+    loader.exec_module(module)
+    return module

@@ -1,0 +1,160 @@
+"""One of a Python servable's processes, which is replaced whenever it ends."""
+
+import asyncio
+import logging
+import time
+import weakref
+from collections.abc import Awaitable, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from corkage.errors import CorkageError, InferenceFailed, InvalidRequest, LoadError, UnreadableModel
+from corkage.servables.children.channel import Message
+from corkage.servables.children.child import Child, ChildEnded
+from corkage.servables.interface import Parameters
+from corkage.servables.python import protocol
+from corkage.tensors.tensor import Tensor
+
+log = logging.getLogger(__name__)
+
+START_TIMEOUT_SECONDS = 900
+_FINALIZE_TIMEOUT_SECONDS = 10
+# A process that keeps dying is started no more often than this.
+_RESTART_SECONDS = 1
+
+
+class Code(NamedTuple):
+    path: Path
+    # Its own text and its neighbours', by absolute path.
+    sources: dict[str, bytes]
+    # For `initialize`.
+    kwargs: dict[str, Any]
+
+
+def handler_kwargs(name: str, path: Path, input_names: list[str], output_names: list[str]) -> dict[str, Any]:
+    return {"node_name": name, "input_names": input_names, "output_names": output_names, "base_path": str(path.parent)}
+
+
+class HandlerInstance:
+    def __init__(self, label: str, code: Code, timeout: float | None) -> None:
+        self._label, self._code, self._timeout = label, code, timeout
+        self._child: Child | None = None
+        self._restart: asyncio.Task[Child | LoadError] | None = None
+        self._started_at, self._closed = 0.0, False
+        self._chores: set[asyncio.Task[Any]] = set()
+        self.is_executing, self.generations, self.restarts = False, 0, 0
+
+    async def start(self) -> dict[str, Any]:
+        """The handler's traits. Raises LoadError, whose `details` are the traceback."""
+        self._started_at = time.monotonic()
+        child, (path, sources, kwargs) = Child("corkage.servables.python.host"), self._code
+        try:
+            reply = await child.call(Message((protocol.START, str(path), sources, kwargs)), START_TIMEOUT_SECONDS)
+        except ChildEnded as ending:
+            raise UnreadableModel(f"{path.name}: the process {ending} while it started") from None
+        if reply.content[0] == protocol.FAILED:
+            child.kill("failed to start")
+            _, _, text, trace = reply.content
+            raise UnreadableModel(f"{path.name}: {text}", details=trace)
+        self._child = child
+        child.ended.add_done_callback(self._replace)
+        traits: dict[str, Any] = reply.content[1]
+        return traits
+
+    @property
+    def is_ready(self) -> bool:
+        return bool(self._child and self._child.is_alive)
+
+    async def execute(self, inputs: Sequence[Tensor], parameters: Parameters) -> "list[Tensor] | Generation":
+        self.is_executing = True
+        try:
+            child = self._child if self._child and self._child.is_alive else await self._replacement()
+            reply = await self.call(child, Message((protocol.EXECUTE, dict(parameters)), inputs))
+        finally:
+            self.is_executing = False
+        if reply.content[0] == protocol.GENERATOR:
+            return Generation(self, child, reply.content[1])
+        return list(reply.tensors)
+
+    async def call(self, child: Child, message: Message) -> Message:
+        try:
+            reply = await child.call(message, self._timeout)
+        except ChildEnded as ending:
+            raise InferenceFailed(f"Python code failed - the process {ending}, and is being replaced") from None
+        if reply.content[0] != protocol.FAILED:
+            return reply
+        _, is_clients_fault, text, trace = reply.content
+        if is_clients_fault:
+            raise InvalidRequest(text or "The request was refused")
+        log.error("%s failed: %s", self._label, trace.rstrip() or text)
+        raise InferenceFailed(f"Python code failed - {text}")
+
+    def in_background(self, work: Awaitable[Any]) -> "asyncio.Task[Any]":
+        """Runs a call to its end, whether or not anyone still waits for it."""
+        task = asyncio.ensure_future(work)
+        self._chores.add(task)
+        task.add_done_callback(self._chores.discard)
+        task.add_done_callback(lambda done: done.cancelled() or done.exception())
+        return task
+
+    def end_generation(self, child: Child, generator_id: int) -> None:
+        self.generations -= 1
+        if child.is_alive and not self._closed:
+            self.in_background(self.call(child, Message((protocol.ABANDON, generator_id))))
+
+    async def close(self) -> None:
+        self._closed = True
+        if self._restart:
+            self._restart.cancel()
+        if child := self._child:
+            with suppress(TimeoutError, CorkageError):
+                await asyncio.wait_for(self.call(child, Message((protocol.FINALIZE,))), _FINALIZE_TIMEOUT_SECONDS)
+            child.kill("was stopped")
+            await child.ended
+
+    def _replace(self, ended: asyncio.Task[str]) -> None:
+        if not self._closed and not ended.cancelled():
+            log.error("The process of %s %s; starting another", self._label, ended.result())
+            self._start_again()
+
+    def _start_again(self) -> "asyncio.Task[Child | LoadError]":
+        async def start_again() -> Child | LoadError:
+            await asyncio.sleep(self._started_at + _RESTART_SECONDS - time.monotonic())
+            self.restarts += 1
+            try:
+                await self.start()
+            except LoadError as error:
+                log.error("%s cannot start again: %s", self._label, error.details or error)
+                return error
+            assert self._child
+            return self._child
+
+        if self._restart is None or self._restart.done():
+            self._restart = asyncio.create_task(start_again())
+        return self._restart
+
+    async def _replacement(self) -> Child:
+        if self._closed:
+            raise InferenceFailed("Python code failed - it has been unloaded")
+        outcome = await asyncio.shield(self._start_again())
+        if isinstance(outcome, LoadError):
+            raise InferenceFailed(f"Python code failed - its process cannot start again: {outcome}")
+        return outcome
+
+
+class Generation:
+    """A generator in a handler's process. It advances only when asked, so other calls run between its steps."""
+
+    def __init__(self, instance: HandlerInstance, child: Child, generator_id: int) -> None:
+        self._instance, self._child, self._id = instance, child, generator_id
+        instance.generations += 1
+        # Also called if this is dropped unseen, because its caller left while it was being made.
+        schedule = asyncio.get_running_loop().call_soon_threadsafe
+        self.close = weakref.finalize(self, schedule, instance.end_generation, child, generator_id)
+        self.close.atexit = False
+
+    async def next(self) -> list[Tensor] | None:
+        step = self._instance.in_background(self._instance.call(self._child, Message((protocol.NEXT, self._id))))
+        reply = await asyncio.shield(step)
+        return list(reply.tensors) if reply.content[0] == protocol.OUTPUTS else None

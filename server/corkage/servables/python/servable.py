@@ -1,0 +1,136 @@
+"""Users' Python code as a servable."""
+
+import asyncio
+import platform
+from collections.abc import AsyncGenerator, Sequence
+from contextlib import aclosing
+from typing import Any
+
+from corkage.config.model_settings import ModelSettings
+from corkage.errors import InferenceFailed, InvalidRequest, LoadError, Overloaded, suggestion
+from corkage.servables.batching import fit_batching
+from corkage.servables.intake import Intake
+from corkage.servables.interface import InferRequest, Parameters, Reply, Servable
+from corkage.servables.python.instance import Code, Generation, HandlerInstance
+from corkage.servables.task_scheduler import TaskScheduler
+from corkage.servables.validation import in_name_order
+from corkage.tensors.element_types import BY_DATATYPE, ElementType
+from corkage.tensors.ports import Port, Ports
+from corkage.tensors.shapes import PartialShape
+from corkage.tensors.tensor import Tensor
+
+
+class PythonServable(Servable):
+    platform = "Python"
+
+    def __init__(
+        self, instances: list[HandlerInstance], traits: dict[str, Any], settings: ModelSettings, max_request_bytes: int
+    ) -> None:
+        self._instances, self._max_queue_size = instances, settings.max_queue_size
+        self._takes_parameters, self.streams = traits["takes_parameters"], traits["yields"]
+        self.rt_info, self.warnings, self.slots = {}, [], len(instances)
+        self.inputs, self.outputs = _ports(traits["inputs"], self.warnings), _ports(traits["outputs"], self.warnings)
+        self._intake = Intake(self.inputs, settings, max_request_bytes) if traits["inputs"] is not None else None
+        if settings.dynamic_batching and self.streams:
+            raise LoadError("dynamic_batching cannot be used with a handler that yields")
+        self.batching = fit_batching(settings.dynamic_batching, self.inputs, self.outputs)
+        self._scheduler = TaskScheduler([self._execute] * len(instances), settings.max_queue_size, self.batching)
+
+    @classmethod
+    async def start(cls, label: str, code: Code, settings: ModelSettings, max_request_bytes: int) -> "PythonServable":
+        instances = [HandlerInstance(label, code, settings.timeout_seconds) for _ in range(settings.instances)]
+        try:
+            started = await asyncio.gather(*(instance.start() for instance in instances), return_exceptions=True)
+            for outcome in started:
+                if isinstance(outcome, BaseException):
+                    raise outcome
+            assert isinstance(started[0], dict)
+            return cls(instances, started[0], settings, max_request_bytes)
+        except Exception:
+            await asyncio.gather(*(instance.close() for instance in instances))
+            raise
+
+    async def infer(self, request: InferRequest) -> list[Tensor]:
+        result = await self._start(in_name_order(request.inputs), request.parameters)
+        if isinstance(result, Generation):
+            result.close()
+            raise InvalidRequest(
+                f"{request.model_name!r} streams its answer - call ModelStreamInfer, or POST .../infer_stream"
+            )
+        return result
+
+    async def stream(self, request: InferRequest) -> AsyncGenerator[Reply, None]:
+        timestamp = request.timestamp()
+        inputs = in_name_order(request.inputs)
+        async with aclosing(self.results(inputs, request.parameters)) as results:
+            async for outputs, was_yielded in results:
+                yield Reply(request, outputs, not was_yielded, timestamp)
+                if not was_yielded:
+                    return
+                timestamp += 1
+        yield Reply(request, [], True, timestamp)
+
+    async def results(
+        self, inputs: list[Tensor], parameters: Parameters
+    ) -> AsyncGenerator[tuple[list[Tensor], bool], None]:
+        """What the handler returns or each thing that it yields, and whether it was yielded."""
+        result = await self._start(inputs, parameters)
+        if not isinstance(result, Generation):
+            yield result, False
+            return
+        try:
+            while (outputs := await result.next()) is not None:
+                yield self._checked(outputs), True
+        finally:
+            result.close()
+
+    async def _start(self, inputs: list[Tensor], parameters: Parameters) -> list[Tensor] | Generation:
+        if self._intake:
+            inputs = [
+                t.renamed(port.name) for t, port in zip(await self._intake.accept(inputs), self.inputs, strict=True)
+            ]
+        # A handler sees one set of parameters for a whole batch.
+        group = frozenset(map(repr, parameters.items())) if self._takes_parameters and self.batching else None
+        result: list[Tensor] | Generation = await self._scheduler.run(inputs, parameters, group=group)
+        return result
+
+    async def _execute(self, inputs: Sequence[Tensor], parameters: Parameters) -> list[Tensor] | Generation:
+        """There are as many slots as instances, so one is free of other requests, though maybe not of generators."""
+        instances = self._instances
+        if sum([each.generations for each in instances]) >= self._max_queue_size:
+            raise Overloaded(f"Exceeds maximum queue size - {self._max_queue_size} answers are being streamed")
+        instance = min(instances, key=lambda each: (each.is_executing, not each.is_ready, each.generations))
+        result = await instance.execute(inputs, parameters if self._takes_parameters else {})
+        return result if isinstance(result, Generation) else self._checked(result)
+
+    def _checked(self, outputs: list[Tensor]) -> list[Tensor]:
+        for tensor in outputs if self.outputs else ():
+            port = self.outputs.find(tensor.name)
+            if port is None or port.datatype != tensor.datatype or not port.shape.accepts(tensor.shape):
+                declared = f"{port.datatype} {port.shape}" if port else f"only {self.outputs}"
+                raise InferenceFailed(f"Python code failed - it gave {tensor}, but declares {declared}")
+        return outputs
+
+    def describe(self) -> dict[str, Any]:
+        return {
+            "backend": "python",
+            "backend_version": platform.python_version(),
+            "backend_reason": "it is Python code",
+            "execution_devices": ["CPU"],
+            "properties": {"instances": self.slots, "restarts": sum(each.restarts for each in self._instances)},
+        }
+
+    async def close(self) -> None:
+        await asyncio.gather(*(instance.close() for instance in self._instances))
+
+
+def _ports(declared: list[tuple[str, str, list[int]]] | None, warnings: list[str]) -> Ports:
+    ports = []
+    for index, (name, datatype, sizes) in enumerate(declared or ()):
+        if datatype not in BY_DATATYPE:
+            hint = suggestion(datatype.replace("float", "fp"), BY_DATATYPE)
+            warnings.append(f"{name!r} is declared with the custom datatype {datatype!r}{hint}")
+        ports.append(
+            Port(index, name, BY_DATATYPE.get(datatype) or ElementType(datatype, 0, datatype), PartialShape.of(sizes))
+        )
+    return Ports(ports)

@@ -1,0 +1,64 @@
+"""Schedules slots that block, as an engine's do."""
+
+import threading
+from collections.abc import Sequence
+
+from corkage.config.model_settings import DynamicBatching
+from corkage.engines.interface import Slot
+from corkage.servables.scheduler import Scheduler, deliver
+from corkage.servables.threads import BLOCKING_WORK
+from corkage.servables.waiting import Job, inputs_of, shares_of
+
+
+class ThreadScheduler(Scheduler[Slot]):
+    def __init__(self, slots: Sequence[Slot], max_queue_size: int, batching: DynamicBatching | None) -> None:
+        super().__init__(slots, max_queue_size, batching)
+        self._grown = threading.Condition(self._lock)
+        self._turn_is_booked = False
+
+    def _wake_for(self, job: Job) -> None:
+        if self._delays:
+            with self._lock:
+                self._grown.notify()
+        if not self._idle:
+            return
+        if not job.is_quick:
+            BLOCKING_WORK.submit(self._work, self._idle.pop())
+        elif not self._turn_is_booked:
+            # Not at once: the loop first decodes all requests that arrived together. They can then share a batch, and
+            # doing each stage for all of them keeps its code in the processor's caches, which nearly doubles the rate.
+            self._turn_is_booked = True
+            job.answer.get_loop().call_soon(self._work_on_loop, self._idle.pop())
+
+    def _work_on_loop(self, slot: Slot) -> None:
+        self._turn_is_booked = False
+        with self._lock:
+            all_quick = all(job.is_quick for job in self._waiting)
+        if not all_quick:
+            BLOCKING_WORK.submit(self._work, slot)
+            return
+        while jobs := self._next(slot):
+            outcomes = self._execute(slot, jobs)
+            self._ran()
+            deliver(jobs, outcomes)
+
+    def _work(self, slot: Slot) -> None:
+        while jobs := self._next(slot):
+            outcomes = self._execute(slot, jobs)
+            self._ran()
+            jobs[0].answer.get_loop().call_soon_threadsafe(deliver, jobs, outcomes)
+
+    def _next(self, slot: Slot) -> list[Job]:
+        with self._lock:
+            while not isinstance(pulled := self._pull(slot), list):
+                self._grown.wait(pulled)
+            return pulled
+
+    def _execute(self, slot: Slot, jobs: list[Job]) -> Sequence[object]:
+        try:
+            return shares_of(jobs, slot(inputs_of(jobs)))
+        except Exception as error:
+            if len(jobs) == 1:
+                return [error]
+        # Any one of them may be at fault, so each gets a run of its own.
+        return [None if job.answer.done() else self._execute(slot, [job])[0] for job in jobs]

@@ -1,0 +1,18 @@
+"""A running server whose config a test sets."""
+
+from harness.server import Server, write_config
+
+
+class Site:
+    """Tests share it, and each sets the whole config anew."""
+
+    def __init__(self, folder, *flags):
+        self.config = write_config(folder / "config.json", {})
+        self.server = Server("--config_path", self.config, *flags)
+
+    def configure(self, lists=None, /, **models):
+        write_config(self.config, models, **lists or {})
+
+    def serve(self, lists=None, /, **models):
+        self.configure(lists, **models)
+        return self.server.reload()

@@ -76,7 +76,8 @@ with tempfile.TemporaryDirectory() as temporary:
             model, python, short, long = median_milliseconds(server, ["model", "python", "short", "long"], x, calls)
             print(
                 f"{size}: an Identity model takes {model:.2f} ms, a handler {python - model:.2f} ms more, "
-                f"a graph of one node {short - model:.2f} ms more, and each further node {(long - short) / (CHAIN - 1):.2f} ms"
+                f"a graph of one node {short - model:.2f} ms more, "
+                f"and each further node {(long - short) / (CHAIN - 1):.2f} ms"
             )
         rounds = [(rate(server, "busy1"), rate(server, "busy2")) for _ in range(3)]
         one, two = map(statistics.median, zip(*rounds, strict=True))

@@ -13,7 +13,7 @@ from harness.server import Server, write_config
 from harness.site import Site
 from harness.traffic import amount
 
-MODELS, POLL_SECONDS, CYCLES = 200, 20, 50
+MODELS, POLL_SECONDS, CYCLES = 200, 30, 50
 
 
 def many_models(folder):
@@ -27,6 +27,8 @@ def many_models(folder):
                 ready = time.perf_counter() - started
                 assert len(server.http.post("/v2/repository/index", json={"ready": True}).json()) == MODELS
                 process = psutil.Process(server.process.pid)
+                # Files that were just written are looked at more closely.
+                time.sleep(3)
                 process.cpu_percent()
                 time.sleep(POLL_SECONDS)
                 print(

@@ -35,3 +35,7 @@ def unpolled(tmp_path_factory):
     site = Site(tmp_path_factory.mktemp("unpolled"), "--file_system_poll_wait_seconds", 0)
     with site.server:
         yield site
+
+
+def pytest_addoption(parser):
+    parser.addoption("--install", action="store_true", help="also run the tests that install from a package index")

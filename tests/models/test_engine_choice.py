@@ -26,6 +26,11 @@ def large_then(path, node, output):
     return models.save_onnx(path, nodes, {"x": ("FP32", [LARGE, LARGE])}, {"y": output}, constants)
 
 
+def convolution(path):
+    port = ("FP32", [1, 1, None, None])
+    return models.save_onnx(path, [("Conv", "x w", "y")], {"x": port}, {"y": port}, {"w": np.ones((1, 1, 3, 3), "f")})
+
+
 @pytest.mark.parametrize(
     ("build", "settings", "platform", "reason"),
     [
@@ -38,6 +43,7 @@ def large_then(path, node, output):
         ),
         (lambda path: models.dense(path, width=LARGE), {}, "OpenVINO", "not small"),
         (lambda path: models.ir_dense(path.with_suffix(".xml")), {}, "OpenVINO", "not ONNX"),
+        (convolution, {}, "OpenVINO", "not small"),
         (models.dense, {"batch_size": 2}, "OpenVINO", "batch_size needs"),
         (models.dense, {"plugin_config": {"PERF_COUNT": True}}, "OpenVINO", "PERF_COUNT needs"),
         (models.dense, {"plugin_config": {"DEVICE_PROPERTIES": {"CPU": {"LOG_LEVEL": "NO"}}}}, "OpenVINO", "LOG_LEVEL"),

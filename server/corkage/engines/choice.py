@@ -45,7 +45,7 @@ def compile_model(path: Path, settings: ModelSettings, options: EngineOptions) -
     if needs := settings.reshaping_settings + providers.without_equal(properties):
         return Choice(openvino(), f"{needs[0]} needs OpenVINO")
 
-    is_small = outline.total_bytes < SMALL_MODEL_BYTES
+    is_small = _is_small(outline)
     onnxruntime = partial(OnnxRuntimeModel, path, outline, providers.cpu_provider(properties, is_small=is_small))
     if inexact := _beyond_openvino(outline):
         return Choice(onnxruntime(), f"the model has {inexact}, which OpenVINO refuses or does not keep exact")
@@ -54,6 +54,11 @@ def compile_model(path: Path, settings: ModelSettings, options: EngineOptions) -
     if is_small:
         return _first_that_loads(onnxruntime, "the model is small, so ONNX Runtime is faster", openvino)
     return _first_that_loads(openvino, "the model is not small", onnxruntime)
+
+
+def _is_small(outline: Outline) -> bool:
+    """A convolution's work grows with its input, however few its weights."""
+    return outline.total_bytes < SMALL_MODEL_BYTES and not any("Conv" in name for name in outline.operators)
 
 
 def _beyond_openvino(outline: Outline) -> str | None:
@@ -90,5 +95,5 @@ def _with_onnxruntime(
     elif settings.target_device or providers.without_equal(properties):
         provider = providers.openvino_provider(settings, target, options)
     else:
-        provider = providers.cpu_provider(properties, is_small=outline.total_bytes < SMALL_MODEL_BYTES)
+        provider = providers.cpu_provider(properties, is_small=_is_small(outline))
     return OnnxRuntimeModel(path, outline, provider)

@@ -11,6 +11,7 @@ from corkage.config.config_file import Entry, read_config
 from corkage.config.json_files import JsonFile
 from corkage.config.model_settings import ENGINE_SETTINGS, PYTHON_SETTINGS, ModelSettings
 from corkage.config.server_settings import ServerSettings
+from corkage.devices.cpu_budget import usable_cores
 from corkage.engines.failures import plain_message
 from corkage.engines.files import is_model_file
 from corkage.errors import ConfigError, LoadError
@@ -42,8 +43,8 @@ class Loader:
     def __init__(self, server: ServerSettings, lease: Lease) -> None:
         self._server, self._lease = server, lease
         self._trial = TrialProcess(server)
-        # Compiling uses every core and, for a while, twice a model's memory.
-        self._one_at_a_time = asyncio.Lock()
+        # Compiling takes cores and, for a while, twice a model's memory. At start nothing else needs them.
+        self._one_at_a_time, self._a_few_at_a_time = asyncio.Lock(), asyncio.Semaphore(min(usable_cores(), 4))
         # Until something is served, a crash costs no request, and a trial would double the time to start.
         self.tries_first = False
 
@@ -59,7 +60,7 @@ class Loader:
             path = await off_loop(lambda: storage.fetch(recipe.source))
             if self.tries_first:
                 await self._trial.try_model(path, settings, await off_loop(lambda: trial_timeout(path)))
-            async with self._one_at_a_time:
+            async with self._one_at_a_time if self.tries_first else self._a_few_at_a_time:
                 return await off_loop(lambda: load_model(path, settings, self._server))
         except LoadError:
             raise

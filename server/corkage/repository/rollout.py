@@ -5,6 +5,7 @@ import logging
 import re
 import time
 from collections.abc import Collection
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple, Protocol
 
@@ -17,6 +18,7 @@ from corkage.repository.loader import Loader, Needs
 from corkage.repository.plan import Load, Recipe, Retire, next_step
 from corkage.repository.storage.interface import Source, Storage, StorageError
 from corkage.repository.storage.locations import open_storage
+from corkage.repository.storage.stamps import LastSearch
 from corkage.servables.threads import off_loop
 
 log = logging.getLogger(__name__)
@@ -52,6 +54,7 @@ class Rollout:
         self._name, self.listing, self._loader, self._cache_dir = name, listing, loader, cache_dir
         self.entry: Entry | None = None
         self._storage: tuple[str, Storage] | None = None
+        self._last_search: LastSearch[dict[int, Source]] = LastSearch()
         self._failures: dict[int, Failure] = {}
         # Of each instance that has not been freed, and of each version's last attempt.
         self.needs: dict[Instance | int, Needs] = {}
@@ -63,12 +66,17 @@ class Rollout:
     def survey(self, entry: Entry | None, *, asked: bool = False) -> Survey:
         """Blocks."""
         try:
-            return find_versions(self._storage_for(entry), entry, asked=asked) if entry else {}
+            if entry is None:
+                return {}
+            search = partial(find_versions, self._storage_for(entry), entry, asked=asked)
+            return self._last_search.repeat(entry, search, afresh=asked)
         except StorageError as error:
             return error
 
     def has_work(self, survey: Survey) -> bool:
-        retry_is_due = any(failure.retry_at <= time.monotonic() for failure in self._failures.values())
+        retry_is_due = bool(self._failures) and any(
+            failure.retry_at <= time.monotonic() for failure in self._failures.values()
+        )
         return retry_is_due or self._settled != (self.entry, survey)
 
     async def converge(self, *, settle_seconds: float | None = None) -> bool:

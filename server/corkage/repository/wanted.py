@@ -3,14 +3,16 @@
 import logging
 from collections.abc import Sequence
 from contextlib import suppress
+from functools import partial
 
 from corkage.config.config_file import Entry, read_config
 from corkage.config.json_files import JsonFile
 from corkage.config.model_settings import ModelSettings
 from corkage.config.server_settings import ServerSettings
 from corkage.repository.discovery import find_models
-from corkage.repository.storage.interface import StorageError
+from corkage.repository.storage.interface import Storage, StorageError
 from corkage.repository.storage.locations import open_storage
+from corkage.repository.storage.stamps import LastSearch
 
 log = logging.getLogger(__name__)
 
@@ -27,6 +29,7 @@ class Wanted:
         location = server.model_repository_path if in_use else None
         self._repository = open_storage(location, server.cache_dir) if location else None
         self._in_repository: dict[str, Entry] = {}
+        self._last_search: LastSearch[dict[str, Entry]] = LastSearch()
         self.from_subconfigs: dict[str, Entry] = {}
         # What the load API has asked for, by name: true for loaded and false for unloaded.
         self.requested: dict[str, bool] = {}
@@ -67,8 +70,12 @@ class Wanted:
         """Blocks. Raises StorageError and keeps what it had if the folder cannot be read."""
         if not self._repository or not (asked or self._serves_whole_repository):
             return
+        search = partial(self._search, self._repository, asked=asked)
+        self._in_repository = self._last_search.repeat(None, search, afresh=asked)
+
+    def _search(self, repository: Storage, *, asked: bool) -> dict[str, Entry]:
         location = str(self._server.model_repository_path).rstrip("/")
-        root, file_name = self._repository.look(asked=asked)
+        root, file_name = repository.look(asked=asked)
         if file_name:
             raise StorageError(f"--model_repository_path takes a folder, and {location} is a file")
         found: dict[str, Entry] = {}
@@ -80,4 +87,4 @@ class Wanted:
                 # A folder whose name no model may have is not a model.
                 with suppress(ValueError):
                     found.setdefault(name, Entry(ModelSettings(name=name, base_path=f"{location}/{path}")))
-        self._in_repository = found
+        return found

@@ -2,6 +2,7 @@
 
 import importlib.util
 import logging
+import threading
 from collections.abc import Mapping
 from functools import cache
 from pathlib import Path
@@ -16,8 +17,17 @@ from corkage.errors import LoadError
 log = logging.getLogger(__name__)
 
 
-@cache
+_MAKING_CORE = threading.Lock()
+
+
 def core() -> Any:
+    # `cache` alone lets two threads each make one, and then only one would get the extensions.
+    with _MAKING_CORE:
+        return _core()
+
+
+@cache
+def _core() -> Any:
     shared = ov.Core()
     # The package is found but not imported, since that would replace OpenVINO's own string operations everywhere.
     tokenizers = importlib.util.find_spec("openvino_tokenizers")

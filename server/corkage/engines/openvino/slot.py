@@ -1,6 +1,7 @@
 """One OpenVINO infer request, fed without copies."""
 
 from collections.abc import Sequence
+from itertools import count
 from types import SimpleNamespace
 from typing import Any
 
@@ -50,8 +51,7 @@ class OpenVinoSlot:
             if self._has_state:
                 request.reset_state()
             if self._on_own_thread:
-                # The base class's method, without the wrapper's conversion of inputs and outputs: half the cost.
-                ov._pyopenvino.InferRequest.infer(request, {}, True, False)
+                request.infer(share_outputs=True)
             else:
                 request.start_async()
                 request.wait()
@@ -63,7 +63,7 @@ class OpenVinoSlot:
 
     def _copy_outputs(self) -> list[Tensor]:
         """The request writes its next answer into the same memory."""
-        results = iter(self._request.output_tensors)
+        results = map(self._request.get_output_tensor, count())
         outputs = []
         for name, datatype, dtype in self._outputs:
             if datatype == "BYTES":

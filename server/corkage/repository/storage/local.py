@@ -6,6 +6,7 @@ from pathlib import Path
 
 from corkage.errors import suggestion
 from corkage.repository.storage.interface import Folder, Source, StorageError
+from corkage.repository.storage.stamps import stamp_of
 
 
 class LocalFolder:
@@ -28,14 +29,11 @@ class LocalFolder:
         return name if name.startswith("/") else f"{self._path}/{name}"
 
     def stamp(self, name: str) -> Hashable | None:
-        try:
-            status = os.stat(self.path_of(name))
-        except OSError:
-            return None
-        # Copying tools can set the modification time back, but not the change time.
-        return status.st_size, status.st_mtime_ns, status.st_ctime_ns, status.st_ino
+        return stamp_of(self.path_of(name))
 
     def _scan(self) -> tuple[list[str], list[str]]:
+        # The folder's own stamp changes with its entries.
+        stamp_of(self._path)
         files, folders = self._entries = [], []
         try:
             with os.scandir(self._path) as entries:

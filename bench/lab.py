@@ -17,6 +17,7 @@ MODELS = LAB / "models"
 PEERS = {
     "mlserver": ("mls", ["mlserver", "openvino", "uvloop<0.22", "httptools"]),
     "kserve": ("ks", ["kserve", "openvino"]),
+    "triton-py": ("pt", ["nvidia-pytriton", "openvino"]),
 }
 
 
@@ -42,13 +43,15 @@ BUILDERS = {
 
 
 def prepare(servers, model_names):
-    if not shutil.which("h2load"):
-        raise SystemExit("The comparison needs h2load (Debian: nghttp2-client).")
     MODELS.mkdir(parents=True, exist_ok=True)
     for name in model_names:
         if not (MODELS / f"{name}.onnx").exists():
             BUILDERS[name](MODELS / f"{name}.onnx")
     for folder, packages in (PEERS[name] for name in servers if name in PEERS):
-        if not list((LAB / folder).glob(f"lib/*/site-packages/{packages[0]}")):
+        if not list((LAB / folder).glob(f"lib/*/site-packages/{packages[0].replace('-', '_')}-*")):
             subprocess.run([sys.executable, "-m", "venv", LAB / folder], check=True)
             subprocess.run([LAB / folder / "bin/pip", "install", "--quiet", *packages], check=True)
+
+
+if __name__ == "__main__":
+    prepare(sys.argv[1:], ["tiny"])

@@ -10,6 +10,7 @@ PROTO = Path(__file__).resolve().parent
 # Each source becomes <module>.binpb and <module>.pyi, beside the <module>.py that loads it.
 MODULES = {
     "inference": "client/corkage_client/wire/inference",
+    "introspection": "client/corkage_client/wire/introspection",
     "health": "server/corkage/api/grpc/health_messages",
     "reflection": "server/corkage/api/grpc/reflection_messages",
     "graph": "server/corkage/servables/graphs/messages",

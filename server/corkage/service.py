@@ -1,15 +1,15 @@
 """The core that every protocol calls. It knows no transport: plain values go in, and come out or raise."""
 
 import asyncio
+import time
 from collections.abc import AsyncGenerator, Collection
 from contextlib import aclosing
-from operator import attrgetter
 from typing import Any, Self
 
 from corkage import __version__
 from corkage.config.server_settings import ServerSettings
 from corkage.engines.inventory import describe_devices
-from corkage.errors import InvalidRequest, NotFound, NotLoaded, brief, suggestion
+from corkage.errors import InvalidRequest, NotFound, NotLoaded, brief
 from corkage.repository import reports
 from corkage.repository.catalog import Instance
 from corkage.repository.manager import Repository
@@ -20,33 +20,21 @@ from corkage.servables.interface import (
     WANTS_EMPTY_FINAL_RESPONSE,
     InferRequest,
     InferResponse,
-    Parameters,
     Reply,
-    Servable,
     Session,
 )
+from corkage.servables.selection import check_wanted, select
 from corkage.servables.threads import off_loop
-from corkage.tensors.tensor import Tensor
 
-EXTENSIONS = ["binary_tensor_data", "model_configuration", "model_repository", "parameters", "schedule_policy"]
-
-_NO_SEQUENCES = "stateful sequences are not supported; pass the state as an input and an output of the model"
-_NO_SHARED_MEMORY = "shared memory is not supported; send the tensor as binary data"
-_UNSUPPORTED_PARAMETERS = {
-    "sequence_id": _NO_SEQUENCES,
-    "sequence_start": _NO_SEQUENCES,
-    "sequence_end": _NO_SEQUENCES,
-    "shared_memory_region": _NO_SHARED_MEMORY,
-    "classification": "it is not supported; ask for the scores themselves",
-}
-_name = attrgetter("name")
-
-
-def refuse_unsupported(parameters: Parameters) -> None:
-    """For the parameters of a request or of a tensor. Ignoring these would give another answer than was asked for."""
-    for key in parameters.keys() & _UNSUPPORTED_PARAMETERS:
-        if parameters[key]:
-            raise InvalidRequest(f"Invalid parameter {key} - {_UNSUPPORTED_PARAMETERS[key]}")
+EXTENSIONS = [
+    "binary_tensor_data",
+    "classification",
+    "model_configuration",
+    "model_repository",
+    "parameters",
+    "schedule_policy",
+    "statistics",
+]
 
 
 class Service:
@@ -63,24 +51,33 @@ class Service:
 
     async def infer(self, request: InferRequest) -> InferResponse:
         with self._catalog.lease(request.model_name, request.model_version) as instance:
-            names = _requested_outputs(request, instance.servable)
-            parameters = {TIMESTAMP: request.timestamp()} if instance.servable.has_timestamps else None
-            outputs = await instance.servable.infer(request)
-        selected = _select(outputs, names)
-        if len(selected) < len(names):
-            missing = next(name for name in names if name not in map(_name, selected))
-            given = ", ".join(sorted(map(_name, outputs))) or "none"
-            raise InvalidRequest(f"Invalid output name - Expected: {given}; Actual: {brief(missing)}")
-        return InferResponse(request.model_name, instance.version, request.id, selected, parameters)
+            servable, started = instance.servable, time.monotonic()
+            try:
+                if request.outputs:
+                    check_wanted(request.outputs, servable)
+                parameters = {TIMESTAMP: request.timestamp()} if servable.has_timestamps else None
+                outputs = select(await servable.infer(request), request.outputs, servable, is_whole=True)
+            except BaseException:
+                instance.counters.failed.add(time.monotonic() - started)
+                raise
+            instance.counters.succeeded.add(time.monotonic() - started)
+        return InferResponse(request.model_name, instance.version, request.id, outputs, parameters)
 
     async def stream(self, request: InferRequest) -> AsyncGenerator[InferResponse, None]:
         """Any number of responses to one request. The servable advances only as they are taken."""
         with self._catalog.lease(request.model_name, request.model_version) as instance:
-            _requested_outputs(request, instance.servable)
-            async with aclosing(instance.servable.stream(request)) as replies:
-                async for reply in replies:
-                    if response := _as_response(reply, instance):
-                        yield response
+            started, tally = time.monotonic(), instance.counters.failed
+            try:
+                check_wanted(request.outputs, instance.servable)
+                async with aclosing(instance.servable.stream(request)) as replies:
+                    async for reply in replies:
+                        response = _as_response(reply, instance)
+                        if reply.is_final:
+                            tally = instance.counters.succeeded
+                        if response:
+                            yield response
+            finally:
+                tally.add(time.monotonic() - started)
 
     def open_conversation(self, name: str, version: str) -> "Conversation | None":
         """None unless the servable keeps state for a stream. Enter the result before the next `await`."""
@@ -124,6 +121,9 @@ class Service:
     async def devices(self) -> dict[str, Any]:
         return await off_loop(describe_devices)
 
+    def statistics(self, name: str = "", version: str = "") -> dict[str, Any]:
+        return reports.statistics(self._catalog, name, version)
+
     def config_status(self) -> dict[str, Any]:
         return reports.config_status(self._catalog)
 
@@ -144,6 +144,8 @@ class Conversation:
 
     def __init__(self, name: str, instance: Instance, session: Session) -> None:
         self._name, self._instance, self._session = name, instance, session
+        # When each unanswered request came. The session keeps it alive until its final reply.
+        self._started: dict[int, float] = {}
         self.end_input = session.end_input
 
     def __enter__(self) -> Self:
@@ -152,6 +154,8 @@ class Conversation:
 
     def __exit__(self, *_: object) -> None:
         self._session.close()
+        for started in self._started.values():
+            self._instance.counters.failed.add(time.monotonic() - started)
         self._instance.__exit__()
 
     async def send(self, request: InferRequest) -> None:
@@ -160,18 +164,25 @@ class Conversation:
                 f"Invalid model name or version - Expected: {self._name!r} version {self._instance.version}, as the "
                 f"stream began; Actual: {brief(request.model_name)} version {brief(request.model_version)}"
             )
-        _requested_outputs(request, self._instance.servable)
-        await self._session.send(request)
+        check_wanted(request.outputs, self._instance.servable)
+        self._started[id(request)] = time.monotonic()
+        try:
+            await self._session.send(request)
+        except Exception:
+            self._instance.counters.failed.add(time.monotonic() - self._started.pop(id(request)))
+            raise
 
     async def responses(self) -> AsyncGenerator[InferResponse, None]:
         async for reply in self._session.replies():
+            if reply.is_final:
+                self._instance.counters.succeeded.add(time.monotonic() - self._started.pop(id(reply.request)))
             if response := _as_response(reply, self._instance):
                 yield response
 
 
 def _as_response(reply: Reply, instance: Instance) -> InferResponse | None:
     request = reply.request
-    outputs = _select(reply.outputs, _requested_outputs(request, instance.servable))
+    outputs = select(reply.outputs, request.outputs, instance.servable, is_whole=False)
     # OVMS's clients take every reply for an output, so one that only marks the end has to be asked for.
     if not outputs and not (reply.is_final and request.parameters.get(WANTS_EMPTY_FINAL_RESPONSE)):
         return None
@@ -179,24 +190,3 @@ def _as_response(reply: Reply, instance: Instance) -> InferResponse | None:
     if reply.timestamp is not None:
         parameters[TIMESTAMP] = reply.timestamp
     return InferResponse(request.model_name, instance.version, request.id, outputs, parameters)
-
-
-def _requested_outputs(request: InferRequest, servable: Servable) -> dict[str, str]:
-    """The requested outputs, each with the name that the servable gives it."""
-    names: dict[str, str] = {}
-    for name in request.output_names:
-        port = servable.outputs.find(name)
-        if port is None and servable.outputs:
-            hint = suggestion(name, map(_name, servable.outputs))
-            raise InvalidRequest(f"Invalid output name - Expected: {servable.outputs}; Actual: {brief(name)}{hint}")
-        if name in names:
-            raise InvalidRequest(f"Invalid output name - {brief(name)} is requested twice")
-        names[name] = port.name if port else name
-    return names
-
-
-def _select(outputs: list[Tensor], names: dict[str, str]) -> list[Tensor]:
-    if not names:
-        return outputs if len(outputs) == 1 else sorted(outputs, key=_name)
-    by_name = {tensor.name: tensor for tensor in outputs}
-    return [by_name[own].renamed(requested) for requested, own in names.items() if own in by_name]

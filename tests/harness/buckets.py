@@ -1,4 +1,4 @@
-"""MinIO and Azurite on loopback, and a relay in front that a test can cut."""
+"""MinIO and Azurite on loopback, and a relay in front of any server that a test can cut."""
 
 import os
 import shutil

@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 from packaging.requirements import Requirement
 
+import corkage
 from harness.calls import grpc_raw
 from harness.handlers import handler
 from harness.server import ROOT, Server, write_config
@@ -66,3 +67,23 @@ def test_generated_files_are_current(tmp_path):
     assert [
         path.name for path in generated if path.read_bytes() != (ROOT / path.relative_to(tmp_path)).read_bytes()
     ] == []
+
+
+@pytest.mark.timeout(900)
+def test_the_client_installs_alone(request, tmp_path):
+    if not request.config.getoption("--install"):
+        pytest.skip("needs a package index; pass --install")
+    subprocess.run([sys.executable, "-m", "venv", tmp_path / "venv"], check=True)
+    python = tmp_path / "venv/bin/python"
+    subprocess.run([python, "-m", "pip", "--quiet", "install", f"git+file://{ROOT}#subdirectory=client"], check=True)
+    installed = subprocess.check_output([python, "-m", "pip", "freeze"], text=True).lower()
+    assert not [name for name in ("openvino", "onnx", "fastapi", "uvicorn", "pydantic") if name in installed]
+    assert list(tmp_path.glob("venv/lib/*/site-packages/corkage_client/py.typed"))
+    program = "import sys, corkage_client as c; print(c.Client(sys.argv[1]).infer('iris', [[5, 3, 1, 0]])['species'])"
+    with Server("--config_path", ROOT / "config.json") as server:
+        for url in (f"http://{server.rest_address}", f"grpc://{server.grpc_address}"):
+            assert subprocess.check_output([python, "-c", program, url], cwd=tmp_path) == b"[b'setosa']\n"
+
+
+def test_both_distributions_have_one_version():
+    assert tomllib.loads((ROOT / "client/pyproject.toml").read_text())["project"]["version"] == corkage.__version__

@@ -42,6 +42,7 @@ def test_reflection_describes_every_listed_service(server):
     assert "Check" in services["grpc.health.v1.Health"].methods_by_name
     infer = services["inference.GRPCInferenceService"].methods_by_name["ModelInfer"]
     assert infer.input_type.fields_by_name["raw_input_contents"].number == 7
+    assert "Devices" in services["corkage.v1.Introspection"].methods_by_name
     with pytest.raises(KeyError):
         pool.FindMessageTypeByName("inference.Nothing")
 

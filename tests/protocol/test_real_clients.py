@@ -115,6 +115,6 @@ def test_kserve(iris, expected):
 
 
 @pytest.mark.parametrize("other", ["tritonclient.grpc", "kserve.protocol.grpc.grpc_predict_v2_pb2"])
-def test_our_messages_import_beside_theirs_in_either_order(other):
-    for modules in ((other, "corkage_client.wire.inference"), ("corkage_client.wire.inference", other)):
+def test_our_client_imports_beside_theirs_in_either_order(other):
+    for modules in ((other, "corkage_client._grpc.codec"), ("corkage_client._grpc.codec", other)):
         subprocess.run([sys.executable, "-c", f"import {', '.join(modules)}"], check=True)

@@ -4,7 +4,8 @@ Protobuf copies a bytes field twice in each direction. Handling these fields by 
 one to write them.
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from typing import Any
 
 RAW_INPUTS_FIELD = 7
 RAW_OUTPUTS_FIELD = 6
@@ -12,6 +13,8 @@ RAW_OUTPUTS_FIELD = 6
 _LENGTH_DELIMITED = 2
 # Past this many fields, protobuf's own parser is quicker than a loop in Python.
 _MOST_FIELDS = 256
+# Below this, protobuf's two copies take less time than finding the raw contents in Python.
+_WORTH_SPLITTING_BYTES = 2**16
 
 
 def field_header(number: int, length: int) -> bytes:
@@ -30,6 +33,14 @@ def raw_fields(number: int, contents: Iterable[memoryview]) -> list[bytes | memo
     for content in contents:
         pieces += field_header(number, content.nbytes), content
     return pieces
+
+
+def parse_with_raw_fields(message_type: Any, data: bytes, number: int) -> tuple[Any, Sequence[bytes | memoryview]]:
+    """The message, and the values of its repeated bytes field. Raises protobuf's DecodeError."""
+    if len(data) >= _WORTH_SPLITTING_BYTES and (split := split_raw_fields(data, number)):
+        return message_type.FromString(split[0]), split[1]
+    message = message_type.FromString(data)
+    return message, message.raw_input_contents if number == RAW_INPUTS_FIELD else message.raw_output_contents
 
 
 def split_raw_fields(message: bytes, number: int) -> tuple[bytes, list[memoryview]] | None:

@@ -66,7 +66,7 @@ class Parser(argparse.ArgumentParser):
             group.add_argument(flag_for(key), dest=key, default=argparse.SUPPRESS, help=help_text, **options)
 
     def read(self, arguments: Sequence[str]) -> dict[str, Any]:
-        given, unknown = self.parse_known_args(_normalised(arguments))
+        given, unknown = self.parse_known_intermixed_args(_normalised(arguments))
         for argument in unknown:
             flag = argument.partition("=")[0]
             if reason := _UNSUPPORTED_FLAGS.get(flag.removeprefix("--")):

@@ -18,6 +18,9 @@ log = logging.getLogger(__name__)
 
 # Each is a module of this package with a `run(arguments)`. They load engines, so only the one in use is imported.
 _COMMANDS = {
+    "status": "list a running server's models, devices and failures",
+    "infer": "send files or text to a model",
+    "bench": "measure a model's throughput and latency",
     "check": "load and validate a config without serving it",
     "devices": "list this machine's devices",
     "inspect": "show a model's ports, and how it would be served",
@@ -43,6 +46,10 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except CorkageError as error:
         print(f"corkage: {error}", file=sys.stderr)
         return os.EX_USAGE if isinstance(error, UsageError) else 1
+    except BrokenPipeError:
+        # Its reader, such as `head`, has seen enough. Python would complain again when it flushes at exit.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 141
     except KeyboardInterrupt:
         return 130
 

@@ -13,6 +13,7 @@ import uvloop
 from corkage.api.grpc.server import GrpcServer
 from corkage.api.rest.server import RestServer
 from corkage.api.sockets import address_of, bind
+from corkage.cli.welcome import welcome
 from corkage.config.config_file import Entry
 from corkage.config.model_settings import ModelSettings
 from corkage.config.server_settings import ServerSettings
@@ -78,7 +79,7 @@ async def _manage_models(service: Service, model: ModelSettings | None, addresse
         # What exists by now stays, so collections need not walk it again. That keeps their pauses short.
         gc.freeze()
         service.started.set()
-        log.info("Ready at %s", " and ".join(addresses))
+        log.info("%s", welcome(service.repository.catalog, addresses))
         await service.repository.poll_forever()
     except Exception:
         log.exception("Managing the models failed")

@@ -1,5 +1,6 @@
 """Tables for the terminal."""
 
+import sys
 from collections.abc import Iterable, Sequence
 
 from rich import box
@@ -16,10 +17,15 @@ def print_table(title: str, rows: Iterable[Sequence[object]], headers: Sequence[
     for row in rows:
         # As Text, so that a name in square brackets is not read as markup.
         table.add_row(*(Text(_cell(value)) for value in row))
-    console = Console()
-    console.print(Text(title, style="bold"), table, "", sep="\n")
+    # Output that goes to a file or a pipe is not folded to the width of a screen.
+    console = Console(width=None if sys.stdout.isatty() else 400)
+    console.print(Text(printable(title), style="bold"), table, "", sep="\n")
 
 
 def _cell(value: object) -> str:
-    text = ", ".join(map(str, value)) if isinstance(value, list | tuple) else str(value)
+    return printable(", ".join(map(str, value)) if isinstance(value, list | tuple) else str(value))
+
+
+def printable(text: str) -> str:
+    """Text from a model or a server must not steer the terminal."""
     return "".join(letter if letter.isprintable() or letter == "\n" else ascii(letter)[1:-1] for letter in text)

@@ -11,6 +11,7 @@ from corkage.errors import LoadError, UnreadableModel
 # In the order that OVMS searches a folder, each with the file that holds its weights.
 MODEL_SUFFIXES = {".xml": ".bin", ".onnx": None, ".pdmodel": ".pdiparams", ".pb": None, ".tflite": None}
 MAPPING_FILE = "mapping_config.json"
+LABELS_FILE = "labels.txt"
 SAVED_MODEL = "saved_model.pb"
 _USUAL_STEMS = ("model", "openvino_model", "saved_model")
 
@@ -40,7 +41,7 @@ def companion_names(model_name: str) -> list[str]:
     """The files that may belong to a model file that shares its folder with others."""
     weights = MODEL_SUFFIXES.get(PurePath(model_name).suffix.lower())
     own = [_with_suffix(model_name, weights)] if weights else [f"{model_name}_data", f"{model_name}.data"]
-    return [*own, MAPPING_FILE]
+    return [*own, MAPPING_FILE, LABELS_FILE]
 
 
 def require_weights(model_file: Path) -> None:

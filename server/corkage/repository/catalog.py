@@ -1,6 +1,7 @@
 """What is being served right now, and leases on it. Used only from the event loop."""
 
 import asyncio
+from collections import defaultdict
 from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import NamedTuple, Self
@@ -9,12 +10,15 @@ from corkage.config.model_settings import ModelSettings
 from corkage.errors import CorkageError, InvalidRequest, LoadError, NotFound, NotLoaded, brief, suggestion
 from corkage.repository.plan import Recipe
 from corkage.servables.interface import Servable
+from corkage.telemetry.counters import Counters
 
 
 class Instance:
     """One loaded version. `with instance:` keeps it from being closed."""
 
-    def __init__(self, version: int, recipe: Recipe, servable: Servable) -> None:
+    def __init__(self, version: int, recipe: Recipe, servable: Servable, counters: Counters) -> None:
+        self.counters = counters
+        servable.count_into(counters)
         self.version, self.recipe, self.servable = str(version), recipe, servable
         self._leases = 0
         self._unused: asyncio.Event | None = None
@@ -58,6 +62,7 @@ class Listing:
     instances: dict[int, Instance] = field(default_factory=dict)
     default: Instance | None = None
     statuses: dict[int, Status] = field(default_factory=dict)
+    counters: defaultdict[int, Counters] = field(default_factory=lambda: defaultdict(Counters))
     # A fault of no version in particular, such as unreachable storage.
     fault: LoadError | None = None
     wanted: bool = True

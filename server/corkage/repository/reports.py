@@ -38,6 +38,18 @@ def repository_index(catalog: Catalog, loadable: Iterable[str], *, only_ready: b
     return [row for row in rows if not only_ready or row.get("state") == "READY"]
 
 
+def statistics(catalog: Catalog, name: str, version: str) -> dict[str, Any]:
+    """Of one version, of every version that a model serves, or with no name of every model."""
+    named = catalog.lease(name, version) if name else None
+    rows = [
+        {"name": each, "version": instance.version, **instance.counters.as_statistics()}
+        for each in ([name] if name else sorted(catalog.listings))
+        for _, instance in sorted(catalog.listings[each].instances.items())
+        if not version or instance is named
+    ]
+    return {"model_stats": rows}
+
+
 def _index_state(status: Status) -> dict[str, str]:
     if status.state is State.END:
         return {"state": "UNAVAILABLE", "reason": "unloaded"}

@@ -176,7 +176,7 @@ class Rollout:
             self._record_failure(version, recipe, error.detached())
             return False
         self._failures.pop(version, None)
-        instance = Instance(version, recipe, servable)
+        instance = Instance(version, recipe, servable, self.listing.counters[version])
         if version in self.needs:
             self.needs[instance] = self.needs.pop(version)
         self._swap(version, instance)

@@ -13,6 +13,7 @@ from corkage.servables.intake import Intake
 from corkage.servables.interface import InferRequest, Servable
 from corkage.servables.model import ModelServable
 from corkage.servables.threads import off_loop
+from corkage.telemetry.counters import Counters
 from corkage.tensors.ports import Ports
 from corkage.tensors.shapes import format_shape
 from corkage.tensors.tensor import Tensor
@@ -34,7 +35,7 @@ class AutoShapeServable(Servable):
         self._intake = Intake(accepted, settings, max_request_bytes)
         self._variants: OrderedDict[Shapes, ModelServable] = OrderedDict()
         self._one_at_a_time = asyncio.Lock()
-        self._awaiting_compilation = 0
+        self._awaiting_compilation, self._counters = 0, Counters()
 
     async def infer(self, request: InferRequest) -> list[Tensor]:
         inputs = await self._intake.accept(request.inputs)
@@ -79,7 +80,13 @@ class AutoShapeServable(Servable):
 
     def _compile(self, shapes: Shapes) -> ModelServable:
         choice = Choice(self._model.with_shapes(dict(shapes)), self._reason)
-        return ModelServable(choice, self._settings, self._max_request_bytes)
+        variant = ModelServable(choice, self._settings, self._max_request_bytes)
+        variant.count_into(self._counters)
+        return variant
+
+    def count_into(self, counters: Counters) -> None:
+        self._counters = counters
+        self._own.count_into(counters)
 
     def describe(self) -> dict[str, Any]:
         return self._own.describe() | {"compiled_shapes": [dict(shapes) for shapes in list(self._variants)]}

@@ -23,6 +23,7 @@ def runtime(servable: Servable) -> dict[str, Any]:
         "dynamic_batching": servable.batching and servable.batching.model_dump(),
         "inputs": list(map(_full_port, servable.inputs)),
         "outputs": list(map(_full_port, servable.outputs)),
+        "labels": list(servable.labels),
         "warnings": servable.warnings,
     }
 

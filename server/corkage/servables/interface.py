@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 from corkage.config.model_settings import DynamicBatching
 from corkage.errors import InvalidRequest, LoadError, brief
+from corkage.telemetry.counters import Counters
 from corkage.tensors.ports import Ports
 from corkage.tensors.tensor import Tensor
 
@@ -18,13 +19,19 @@ FINAL_RESPONSE = "triton_final_response"
 WANTS_EMPTY_FINAL_RESPONSE = "triton_enable_empty_final_response"
 
 
+class WantedOutput(NamedTuple):
+    name: str
+    # How many of its best classes to give in place of its scores, if not zero.
+    classes: int = 0
+
+
 @dataclass(slots=True)
 class InferRequest:
     model_name: str
     # As the client wrote it. Empty means the default.
     model_version: str
     inputs: list[Tensor]
-    output_names: Sequence[str] = ()
+    outputs: Sequence[WantedOutput] = ()
     parameters: Parameters = field(default_factory=dict)
     id: str = ""
 
@@ -83,6 +90,7 @@ class Servable(ABC):
     outputs: Ports
     rt_info: dict[str, Any]
     warnings: list[str]
+    labels: Sequence[str] = ()
     slots: int = 1
     batching: DynamicBatching | None = None
     # Whether a request may get any number of replies.
@@ -95,6 +103,10 @@ class Servable(ABC):
     @abstractmethod
     async def infer(self, request: InferRequest) -> list[Tensor]:
         """Every output, in any order. Cancelling it drops the request if it is still waiting."""
+
+    @abstractmethod
+    def count_into(self, counters: Counters) -> None:
+        """Gives the servable the counters for its runs, before its first request."""
 
     @abstractmethod
     def describe(self) -> dict[str, Any]:

@@ -14,6 +14,7 @@ from corkage.servables.batching import fit_batching
 from corkage.servables.intake import Intake
 from corkage.servables.interface import InferRequest, Servable
 from corkage.servables.thread_scheduler import ThreadScheduler
+from corkage.telemetry.counters import Counters
 from corkage.tensors.decoding import raw_size, tensor_from_raw
 from corkage.tensors.ports import Port
 from corkage.tensors.strings import unpad_strings
@@ -56,6 +57,9 @@ class ModelServable(Servable):
         is_quick = tuple([tensor.shape for tensor in inputs]) in self._quick_shapes
         outputs: list[Tensor] = await self._scheduler.run(inputs, request.parameters, is_quick=is_quick)
         return outputs
+
+    def count_into(self, counters: Counters) -> None:
+        self._scheduler.counters = counters
 
     def describe(self) -> dict[str, Any]:
         return self._model.describe() | {"backend_reason": self._reason}

@@ -9,10 +9,12 @@ from collections.abc import Hashable, Sequence
 from typing import Any, Generic, TypeVar
 
 from corkage.config.model_settings import DynamicBatching
-from corkage.errors import InvalidRequest, Overloaded, brief
+from corkage.errors import Overloaded
 from corkage.servables.batching import count_rows
 from corkage.servables.interface import Parameters
+from corkage.servables.parameters import whole_number
 from corkage.servables.waiting import LEAST_URGENT, Job, enqueue, next_batch
+from corkage.telemetry.counters import Counters
 from corkage.tensors.tensor import Tensor
 
 Slot = TypeVar("Slot")
@@ -24,6 +26,7 @@ class Scheduler(ABC, Generic[Slot]):
     def __init__(self, slots: Sequence[Slot], max_queue_size: int, batching: DynamicBatching | None) -> None:
         self._max_queue_size, self._batching = max_queue_size, batching
         self._delays = bool(batching and batching.max_queue_delay_microseconds)
+        self.counters = Counters()
         self._lock = threading.Lock()
         self._waiting: deque[Job] = deque()
         # Only the event loop takes from this. It is a stack, so that a light load keeps one slot warm.
@@ -41,7 +44,10 @@ class Scheduler(ABC, Generic[Slot]):
             job.key = (group, *[tensor.shape[1:] for tensor in inputs])
         timeout = 0
         if parameters:
-            job.priority, timeout = _count(parameters, "priority") or LEAST_URGENT, _count(parameters, "timeout")
+            job.priority, timeout = (
+                whole_number(parameters, "priority") or LEAST_URGENT,
+                whole_number(parameters, "timeout"),
+            )
         with self._lock:
             # A job that a free slot is about to pull is not waiting.
             if len(self._waiting) - self._not_running >= self._max_queue_size:
@@ -75,8 +81,10 @@ class Scheduler(ABC, Generic[Slot]):
         self._not_running -= 1
         return [self._waiting.popleft() for _ in range(count)]
 
-    def _ran(self) -> None:
+    def _ran(self, jobs: list[Job], started: float) -> None:
+        took, waited = time.monotonic() - started, sum([started - job.queued_at for job in jobs])
         with self._lock:
+            self.counters.count_run(requests=len(jobs), rows=sum([job.rows for job in jobs]), waited=waited, took=took)
             self._not_running += 1
 
     def _withdraw(self, job: Job) -> bool:
@@ -100,10 +108,3 @@ def deliver(jobs: list[Job], outcomes: Sequence[object]) -> None:
             job.answer.set_exception(outcome)
         else:
             job.answer.set_result(outcome)
-
-
-def _count(parameters: Parameters, key: str) -> int:
-    value = parameters.get(key, 0)
-    if type(value) is not int or not 0 <= value < 2**64:
-        raise InvalidRequest(f"Invalid parameter {key} - Expected: a whole number, 0 or more; Actual: {brief(value)}")
-    return value

@@ -1,6 +1,7 @@
 """Schedules slots that are awaited, as calls to another process are."""
 
 import asyncio
+import time
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
 from typing import Any
@@ -30,8 +31,9 @@ class TaskScheduler(Scheduler[AsyncSlot]):
     async def _work(self, slot: AsyncSlot) -> None:
         while pulled := self._pull(slot):
             if isinstance(pulled, list):
+                started = time.monotonic()
                 outcomes = await self._execute(slot, pulled)
-                self._ran()
+                self._ran(pulled, started)
                 deliver(pulled, outcomes)
                 # They may hold shared memory that the next call could use.
                 del outcomes, pulled

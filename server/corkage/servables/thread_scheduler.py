@@ -1,6 +1,7 @@
 """Schedules slots that block, as an engine's do."""
 
 import threading
+import time
 from collections.abc import Sequence
 
 from corkage.config.model_settings import DynamicBatching
@@ -38,15 +39,17 @@ class ThreadScheduler(Scheduler[Slot]):
             BLOCKING_WORK.submit(self._work, slot)
             return
         while jobs := self._next(slot):
-            outcomes = self._execute(slot, jobs)
-            self._ran()
-            deliver(jobs, outcomes)
+            deliver(jobs, self._run(slot, jobs))
 
     def _work(self, slot: Slot) -> None:
         while jobs := self._next(slot):
-            outcomes = self._execute(slot, jobs)
-            self._ran()
-            jobs[0].answer.get_loop().call_soon_threadsafe(deliver, jobs, outcomes)
+            jobs[0].answer.get_loop().call_soon_threadsafe(deliver, jobs, self._run(slot, jobs))
+
+    def _run(self, slot: Slot, jobs: list[Job]) -> Sequence[object]:
+        started = time.monotonic()
+        outcomes = self._execute(slot, jobs)
+        self._ran(jobs, started)
+        return outcomes
 
     def _next(self, slot: Slot) -> list[Job]:
         with self._lock:

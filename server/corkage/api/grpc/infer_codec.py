@@ -4,30 +4,28 @@ import math
 from collections.abc import Mapping, Sequence
 
 import numpy as np
+from google.protobuf.message import DecodeError
 
-from corkage.api.grpc.methods import parse
 from corkage.errors import InvalidRequest, brief
 from corkage.servables.interface import InferRequest, InferResponse, Parameters
-from corkage.service import refuse_unsupported
+from corkage.servables.parameters import refuse_unsupported, wanted_output
 from corkage.tensors import decoding
 from corkage.tensors.tensor import Tensor
 from corkage_client.wire import inference
 from corkage_client.wire.datatypes import CONTENTS_FIELDS, NUMPY_TYPES
-from corkage_client.wire.raw_contents import RAW_INPUTS_FIELD, RAW_OUTPUTS_FIELD, raw_fields, split_raw_fields
+from corkage_client.wire.parameters import read_parameters, write_parameters
+from corkage_client.wire.raw_contents import RAW_INPUTS_FIELD, RAW_OUTPUTS_FIELD, parse_with_raw_fields, raw_fields
 
-# Below this, protobuf's two copies take less time than finding the raw contents in Python.
-_WORTH_SPLITTING_BYTES = 2**16
 _WIDENED = {"int_contents": np.int32, "uint_contents": np.uint32}
-_PARAMETER_FIELDS = {bool: "bool_param", int: "int64_param", float: "double_param", str: "string_param"}
 
 RawContents = Sequence[bytes | memoryview]
 
 
 def parse_request(data: bytes) -> tuple[inference.ModelInferRequest, RawContents]:
-    if len(data) >= _WORTH_SPLITTING_BYTES and (split := split_raw_fields(data, RAW_INPUTS_FIELD)):
-        return parse(inference.ModelInferRequest, split[0]), split[1]
-    message = parse(inference.ModelInferRequest, data)
-    return message, message.raw_input_contents
+    try:
+        return parse_with_raw_fields(inference.ModelInferRequest, data, RAW_INPUTS_FIELD)
+    except DecodeError:
+        raise InvalidRequest("Invalid message - the bytes are not a ModelInferRequest") from None
 
 
 def decode_request(message: inference.ModelInferRequest, raw: RawContents, max_bytes: int) -> InferRequest:
@@ -51,12 +49,9 @@ def decode_request(message: inference.ModelInferRequest, raw: RawContents, max_b
             raise decoding.invalid_input(name, "Invalid message structure", "it has both raw and typed contents")
         else:
             inputs.append(decoding.tensor_from_raw(name, datatype, shape, raw[index]))
-    output_names = []
-    for output in outputs:
-        output_names.append(output.name)
-        _parameters(output.parameters)
+    wanted = [wanted_output(output.name, _parameters(output.parameters)) for output in outputs] if outputs else ()
     parameters = _parameters(message.parameters) if message.parameters else {}
-    return InferRequest(message.model_name, message.model_version, inputs, output_names, parameters, message.id)
+    return InferRequest(message.model_name, message.model_version, inputs, wanted, parameters, message.id)
 
 
 def _from_contents(name: str, datatype: str, shape: tuple[int, ...], contents: inference.InferTensorContents) -> Tensor:
@@ -79,9 +74,7 @@ def _from_contents(name: str, datatype: str, shape: tuple[int, ...], contents: i
 
 
 def _parameters(given: Mapping[str, inference.InferParameter]) -> Parameters:
-    parameters = {
-        key: getattr(value, field) for key, value in given.items() if (field := value.WhichOneof("parameter_choice"))
-    }
+    parameters = read_parameters(given)
     refuse_unsupported(parameters)
     return parameters
 
@@ -94,7 +87,6 @@ def encode_response(response: InferResponse) -> list[bytes | memoryview]:
     for tensor in response.outputs:
         message.outputs.add(name=tensor.name, datatype=tensor.datatype, shape=tensor.shape)
     if response.parameters:
-        for key, value in response.parameters.items():
-            setattr(message.parameters[key], _PARAMETER_FIELDS[type(value)], value)
+        write_parameters(message.parameters, response.parameters)
     contents = [tensor.row_major_bytes() for tensor in response.outputs]
     return [message.SerializeToString(), *raw_fields(RAW_OUTPUTS_FIELD, contents)]

@@ -1,9 +1,7 @@
 """The methods of inference.GRPCInferenceService."""
 
 import asyncio
-from collections.abc import Iterator
 from functools import partial
-from typing import Any
 
 from corkage.api.grpc.infer_codec import decode_request, encode_response, parse_request
 from corkage.api.grpc.infer_stream import stream_infer
@@ -12,6 +10,7 @@ from corkage.errors import InvalidRequest
 from corkage.servables.interface import InferRequest
 from corkage.service import Service
 from corkage_client.wire import inference as wire
+from corkage_client.wire.properties import leaves
 
 # Copying or converting this much takes about a millisecond, which is long enough to keep it off the event loop.
 _LARGE_BYTES = 2**22
@@ -29,6 +28,7 @@ class KServeMethods(Methods):
         self.add("ModelReady", wire.ModelReadyRequest, self._model_ready)
         self.add("ModelMetadata", wire.ModelMetadataRequest, self._model_metadata)
         self.add("ModelConfig", wire.ModelConfigRequest, self._model_config)
+        self.add("ModelStatistics", wire.ModelStatisticsRequest, self._statistics)
         self.add("RepositoryIndex", wire.RepositoryIndexRequest, self._index)
         self.add("RepositoryModelLoad", wire.RepositoryModelLoadRequest, self._load)
         self.add("RepositoryModelUnload", wire.RepositoryModelUnloadRequest, self._unload)
@@ -55,12 +55,15 @@ class KServeMethods(Methods):
 
     async def _model_metadata(self, request: wire.ModelMetadataRequest) -> wire.ModelMetadataResponse:
         metadata = self._service.model_metadata(request.name, request.version)
-        properties = dict(_leaves(metadata.pop("rt_info", {})))
+        properties = dict(leaves(metadata.pop("rt_info", {})))
         return wire.ModelMetadataResponse(**metadata, properties=properties)
 
     async def _model_config(self, request: wire.ModelConfigRequest) -> wire.ModelConfigResponse:
         config = await self._service.model_config(request.name, request.version)
         return wire.ModelConfigResponse(config=wire.ModelConfig(**config))
+
+    async def _statistics(self, request: wire.ModelStatisticsRequest) -> wire.ModelStatisticsResponse:
+        return wire.ModelStatisticsResponse(**self._service.statistics(request.name, request.version))
 
     async def _index(self, request: wire.RepositoryIndexRequest) -> wire.RepositoryIndexResponse:
         _require_default_repository(request.repository_name)
@@ -81,8 +84,3 @@ class KServeMethods(Methods):
 def _require_default_repository(name: str) -> None:
     if name:
         raise InvalidRequest("Invalid repository_name - the server has one repository; leave the name empty")
-
-
-def _leaves(tree: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, str]]:
-    for key, value in tree.items():
-        yield from _leaves(value, f"{prefix}{key}.") if isinstance(value, dict) else [(prefix + key, value)]

@@ -11,12 +11,13 @@ import grpc
 
 from corkage.api.grpc import health_messages, reflection
 from corkage.api.grpc.health import health_methods
+from corkage.api.grpc.introspection import introspection_methods
 from corkage.api.grpc.kserve import KServeMethods
 from corkage.api.grpc.methods import Methods, Streaming, Unary
 from corkage.api.grpc.statuses import code_and_text
 from corkage.api.sockets import address_of
 from corkage.service import Service
-from corkage_client.wire import inference
+from corkage_client.wire import inference, introspection
 
 # A grpcio server takes in one call per turn of the event loop, so calls never arrive together and batches stay small.
 # Several on one port, among which the kernel spreads the connections, serve about 1.6 times as many.
@@ -24,9 +25,12 @@ _ACCEPTORS = 8
 
 
 def all_services(service: Service) -> dict[str, Methods]:
-    reflect = reflection.reflection_methods([inference.DESCRIPTOR, health_messages.DESCRIPTOR])
+    reflect = reflection.reflection_methods(
+        [inference.DESCRIPTOR, introspection.DESCRIPTOR, health_messages.DESCRIPTOR]
+    )
     return {
         "inference.GRPCInferenceService": KServeMethods(service),
+        "corkage.v1.Introspection": introspection_methods(service),
         "grpc.health.v1.Health": health_methods(service),
         **dict.fromkeys(reflection.SERVICE_NAMES, reflect),
     }

@@ -11,6 +11,7 @@ from starlette.types import Receive, Scope, Send
 
 from corkage import __version__
 from corkage.api.rest import schemas
+from corkage.api.rest.console_routes import console_routes
 from corkage.api.rest.infer_route import InferRoute
 from corkage.api.rest.model_routes import model_routes
 from corkage.api.rest.repository_routes import repository_routes
@@ -55,6 +56,7 @@ def _control_app(service: Service) -> FastAPI:
         telemetry={"tracing": False, "metrics": False, "logs": False, "auto_configure": False},
         responses={status: {"model": schemas.Error} for status in ("4XX", "5XX")},
     )
+    app.include_router(console_routes())
     app.include_router(model_routes(service))
     app.include_router(repository_routes(service))
 

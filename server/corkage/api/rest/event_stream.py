@@ -31,5 +31,6 @@ async def send_events(responses: AsyncGenerator[InferResponse, None], send: Send
             async for response in responses:
                 await send_event(b"data: " + encode_response(response, None).json)
         except Exception as error:
-            await send_event(b"event: error\ndata: " + error_body(status_and_text(error)[1]))
+            status, text = status_and_text(error)
+            await send_event(b"event: error\ndata: " + error_body(text, status=status))
     await send({"type": "http.response.body"})

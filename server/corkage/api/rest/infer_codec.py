@@ -11,7 +11,7 @@ from corkage.api.rest.json_parsing import parse_request
 from corkage.api.rest.json_values import json_data, tensor_from_json
 from corkage.errors import InvalidRequest, brief
 from corkage.servables.interface import InferRequest, InferResponse, Parameters
-from corkage.service import refuse_unsupported
+from corkage.servables.parameters import refuse_unsupported, wanted_output
 from corkage.tensors.decoding import Allowance, check_tensor_count, invalid_input, raw_size, tensor_from_raw
 from corkage.tensors.tensor import Tensor
 
@@ -47,11 +47,11 @@ def decode_request(name: str, version: str, body: Body, json_length: int | None,
     by_default = bool(parameters) and _field(parameters, "binary_data_output", bool, "parameters", False)
     chosen: dict[str, bool] = {}
     if document.get("outputs") is not None:
-        request.output_names = names = []
+        request.outputs = wanted = []
         for entry in _objects(document, "outputs"):
-            names.append(_field(entry, "name", str, "an output"))
             own = _parameters(entry, "an output")
-            chosen[names[-1]] = _field(own, "binary_data", bool, "parameters", by_default)
+            wanted.append(wanted_output(_field(entry, "name", str, "an output"), own))
+            chosen[wanted[-1].name] = _field(own, "binary_data", bool, "parameters", by_default)
     return Decoded(request, (lambda output: chosen.get(output, by_default)) if by_default or chosen else None)
 
 

@@ -68,6 +68,16 @@ def model_routes(service: Service) -> APIRouter:
         """Each device with its properties."""
         return await service.devices()
 
+    @router.get("/v2/models/stats")
+    async def all_statistics() -> dict[str, Any]:
+        """Triton's statistics, for every model."""
+        return service.statistics()
+
+    @per_model("GET", "/stats")
+    async def model_statistics(model: Model) -> dict[str, Any]:
+        """Triton's statistics, for one version or for each."""
+        return service.statistics(*model)
+
     @per_model("GET", "/ready")
     async def model_ready(model: Model) -> dict[str, str | bool]:
         service.require_model_ready(*model)

@@ -50,7 +50,7 @@ class Tensor(Schema):
 class RequestedOutput(Schema):
     name: str
     parameters: Parameters | None = None
-    """`binary_data` asks for this output as bytes after the JSON."""
+    """`binary_data` asks for this output as bytes after the JSON, and `classification` for its best classes."""
 
 
 class InferenceRequest(Schema):

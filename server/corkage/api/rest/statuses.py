@@ -32,6 +32,6 @@ def status_and_text(error: Exception) -> tuple[int, str]:
     return 500, f"Internal error - {type(error).__name__}; the server's log has the details"
 
 
-def error_body(text: str) -> bytes:
+def error_body(text: str, **more: object) -> bytes:
     # A file name or a handler's message may hold lone surrogates, which JSON cannot.
-    return orjson.dumps({"error": text.encode(errors="backslashreplace").decode()})
+    return orjson.dumps({"error": text.encode(errors="backslashreplace").decode(), **more})

@@ -6,6 +6,7 @@ which no more will come. A node runs for a timestamp once each of its inputs has
 
 import asyncio
 import math
+import time
 from collections import deque
 from collections.abc import AsyncGenerator, Mapping
 from contextlib import aclosing
@@ -20,6 +21,7 @@ from corkage.servables.graphs.steps import Results, Step
 from corkage.servables.graphs.wiring import Wiring
 from corkage.servables.interface import TIMESTAMP, InferRequest, Reply, Session
 from corkage.servables.validation import by_port
+from corkage.telemetry.counters import Counters
 from corkage.tensors.ports import Ports
 from corkage.tensors.tensor import Tensor
 
@@ -35,6 +37,7 @@ class Origin:
 
     request: InferRequest
     timestamp: int
+    entered_at: float
     pending: int = 1
 
 
@@ -45,9 +48,11 @@ class Packet(NamedTuple):
 
 
 class Run(Session):
-    def __init__(self, wiring: Wiring, steps: Mapping[Node, Step], inputs: Ports, *, has_generators: bool) -> None:
+    def __init__(
+        self, wiring: Wiring, steps: Mapping[Node, Step], inputs: Ports, counters: Counters, *, has_generators: bool
+    ) -> None:
         self._wiring, self._steps, self._has_generators = wiring, steps, has_generators
-        self._inputs = inputs
+        self._inputs, self._counters = inputs, counters
         self._settled: dict[str, float] = dict.fromkeys(wiring.producers, -math.inf)
         self._queues: dict[Node, list[deque[Packet]]] = {node: [deque() for _ in node.inputs] for node in wiring.nodes}
         self._busy: dict[Node, asyncio.Task[None]] = {}
@@ -72,7 +77,7 @@ class Run(Session):
         values: list[Value] = list(streams.values())
         if self._wiring.graph.demultiply is not None:
             values = branches.demultiply(values, self._wiring.graph.demultiply)
-        origin = Origin(request, timestamp)
+        origin = Origin(request, timestamp, time.monotonic())
         await self._write(dict(zip(streams, values, strict=True)), timestamp, origin)
         self._use_up(origin)
 
@@ -94,7 +99,9 @@ class Run(Session):
             self._changed.set()
             # Whether a generator has ended by now is a matter of timing, so its end always gets a reply of its own.
             is_final = tensor is None or (origin.pending == 1 and not self._has_generators)
-            if not is_final:
+            if is_final:
+                self._counters.count_run(requests=1, rows=1, waited=0, took=time.monotonic() - origin.entered_at)
+            else:
                 self._use_up(origin)
             yield Reply(origin.request, [] if tensor is None else [tensor], is_final, timestamp)
 

@@ -16,6 +16,7 @@ from corkage.servables.interface import InferRequest, Reply, Servable, Session
 from corkage.servables.python.instance import Code
 from corkage.servables.python.servable import PythonServable
 from corkage.servables.validation import in_port_order
+from corkage.telemetry.counters import Counters
 from corkage.tensors.tensor import Tensor
 
 
@@ -25,6 +26,7 @@ class GraphServable(Servable):
         self.platform, self.rt_info = "Pipeline" if self._graph.is_pipeline else "Graph", {}
         self.warnings = [f"node {node.name!r}: {text}" for node, each in handlers.items() for text in each.warnings]
         self.has_timestamps = not self._graph.is_pipeline
+        self._counters = Counters()
         self._steps: dict[Node, Step] = {}
         for node in wiring.nodes:
             if isinstance(node.call, ModelCall):
@@ -87,7 +89,7 @@ class GraphServable(Servable):
         return None if self._graph.is_pipeline else self._session()
 
     def _session(self) -> Session:
-        return Run(self._wiring, self._steps, self.inputs, has_generators=self.streams)
+        return Run(self._wiring, self._steps, self.inputs, self._counters, has_generators=self.streams)
 
     async def _replies_to(self, request: InferRequest) -> AsyncGenerator[Reply, None]:
         session = self._session()
@@ -129,13 +131,17 @@ class GraphServable(Servable):
     def stream(self, request: InferRequest) -> AsyncGenerator[Reply, None]:
         return super().stream(request) if self._graph.is_pipeline else self._replies_to(request)
 
+    def count_into(self, counters: Counters) -> None:
+        self._counters = counters
+
     def describe(self) -> dict[str, Any]:
         def described(node: Node) -> dict[str, Any]:
             call = node.call
             runs = {"model": call.name, "version": call.version} if isinstance(call, ModelCall) else {}
             if isinstance(call, PythonCall):
                 runs = {"handler": call.path.name, **self._handlers[node].describe()["properties"]}
-            return {"name": node.name, **runs, "inputs": dict(node.inputs), "outputs": dict(node.outputs)}
+            streams = {"inputs": dict(node.inputs), "outputs": dict(node.outputs)}
+            return {"name": node.name, **runs, **streams, "demultiplies": node.demultiply is not None}
 
         return {
             "backend": "graph",
@@ -143,6 +149,8 @@ class GraphServable(Servable):
             # Each model has its own.
             "execution_devices": ["CPU"] if self._handlers else [],
             "properties": {},
+            "graph_inputs": dict(self._graph.inputs),
+            "graph_outputs": dict(self._graph.outputs),
             "nodes": list(map(described, self._wiring.nodes)),
         }
 

@@ -14,6 +14,7 @@ from corkage.servables.interface import InferRequest, Parameters, Reply, Servabl
 from corkage.servables.python.instance import Code, Generation, HandlerInstance
 from corkage.servables.task_scheduler import TaskScheduler
 from corkage.servables.validation import in_name_order
+from corkage.telemetry.counters import Counters
 from corkage.tensors.element_types import BY_DATATYPE, ElementType
 from corkage.tensors.ports import Port, Ports
 from corkage.tensors.shapes import PartialShape
@@ -110,6 +111,9 @@ class PythonServable(Servable):
                 declared = f"{port.datatype} {port.shape}" if port else f"only {self.outputs}"
                 raise InferenceFailed(f"Python code failed - it gave {tensor}, but declares {declared}")
         return outputs
+
+    def count_into(self, counters: Counters) -> None:
+        self._scheduler.counters = counters
 
     def describe(self) -> dict[str, Any]:
         return {

@@ -1,0 +1,112 @@
+"""The asyncio shell around the calls."""
+
+import asyncio
+from collections import deque
+from collections.abc import AsyncGenerator, Callable, Coroutine, Iterable, Mapping, Sequence
+from contextlib import aclosing
+from functools import wraps
+from typing import Any, Concatenate, ParamSpec, Self
+
+from corkage_client._calls import STREAM_TIMEOUT_SECONDS, Calls, Plan, Result, Version, read_reply
+from corkage_client._errors import Error
+from corkage_client._protocol import AsyncTransport
+from corkage_client._results import Outputs, Parameter
+
+Arguments = ParamSpec("Arguments")
+
+
+def _awaitable(
+    plan: Callable[Concatenate[Calls, Arguments], Plan[Result]],
+) -> Callable[Concatenate["AsyncClient", Arguments], Coroutine[Any, Any, Result]]:
+    @wraps(plan)
+    async def call(self: "AsyncClient", /, *args: Arguments.args, **kwargs: Arguments.kwargs) -> Result:
+        return await self._follow(plan(self, *args, **kwargs))
+
+    return call
+
+
+class AsyncClient(Calls):
+    """`Client` for asyncio. Use it on one event loop."""
+
+    infer = _awaitable(Calls._infer)
+    is_live = _awaitable(Calls._is_live)
+    is_ready = _awaitable(Calls._is_ready)
+    wait_until_ready = _awaitable(Calls._wait_until_ready)
+    server_metadata = _awaitable(Calls._server_metadata)
+    model_metadata = _awaitable(Calls._model_metadata)
+    model_config = _awaitable(Calls._model_config)
+    status = _awaitable(Calls._status)
+    statistics = _awaitable(Calls._statistics)
+    devices = _awaitable(Calls._devices)
+    runtime = _awaitable(Calls._runtime)
+    load = _awaitable(Calls._load)
+    unload = _awaitable(Calls._unload)
+
+    async def stream(
+        self,
+        model: str,
+        inputs: Any,
+        *,
+        version: Version = None,
+        outputs: Sequence[str] = (),
+        parameters: Mapping[str, Parameter] | None = None,
+        timeout: float | None = STREAM_TIMEOUT_SECONDS,
+    ) -> AsyncGenerator[Outputs, None]:
+        """See `Client.stream`."""
+        exchange = await self._follow(self._start_stream(model, inputs, version, outputs, parameters, timeout))
+        async with aclosing(self._transport.stream(exchange.request, timeout)) as replies:
+            async for reply in replies:
+                if result := read_reply(exchange, reply):
+                    yield result
+
+    async def map(
+        self, model: str, many: Iterable[Any], *, concurrency: int = 8, **options: Any
+    ) -> AsyncGenerator[Outputs, None]:
+        """See `Client.map`."""
+        if concurrency < 1:
+            raise ValueError("concurrency must be at least 1")
+        running: deque[asyncio.Task[Outputs]] = deque()
+        try:
+            for inputs in many:
+                running.append(asyncio.create_task(self.infer(model, inputs, **options)))
+                if len(running) == concurrency:
+                    yield await running.popleft()
+            while running:
+                yield await running.popleft()
+        finally:
+            for task in running:
+                task.cancel()
+            await asyncio.gather(*running, return_exceptions=True)
+
+    async def close(self) -> None:
+        await self._transport.close()
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.close()
+
+    def _connect(self) -> None:
+        if self._endpoint.is_grpc:
+            from corkage_client._grpc.transports import AsyncGrpcTransport
+
+            self._transport: AsyncTransport = AsyncGrpcTransport(self._endpoint)
+        else:
+            from corkage_client._rest.transports import AsyncRestTransport
+
+            self._transport = AsyncRestTransport(self._endpoint)
+
+    async def _follow(self, plan: Plan[Result]) -> Result:
+        try:
+            step = next(plan)
+            while True:
+                try:
+                    reply = await (self._transport.send(*step) if isinstance(step, tuple) else asyncio.sleep(step))
+                except Error as error:
+                    step = plan.throw(error)
+                else:
+                    step = plan.send(reply)
+        except StopIteration as end:
+            result: Result = end.value
+            return result

@@ -1,0 +1,117 @@
+"""KServe's gRPC calls."""
+
+import json
+from collections.abc import Callable
+from typing import Any
+
+from google.protobuf.message import Message
+
+from corkage_client._errors import ServerFailure
+from corkage_client._protocol import Exchange, Inference, ModelQuestion, Question, new_outputs
+from corkage_client._results import Outputs
+from corkage_client._values import array_from_raw, array_from_values
+from corkage_client.wire import inference as wire
+from corkage_client.wire import introspection
+from corkage_client.wire.datatypes import CONTENTS_FIELDS
+from corkage_client.wire.parameters import read_parameters, write_parameters
+from corkage_client.wire.raw_contents import RAW_INPUTS_FIELD, RAW_OUTPUTS_FIELD, parse_with_raw_fields, raw_fields
+
+_KSERVE, _CORKAGE = "/inference.GRPCInferenceService/", "/corkage.v1.Introspection/"
+_METHODS = {"live": "ServerLive", "ready": "ServerReady", "server": "ServerMetadata", "index": "RepositoryIndex"}
+_MODEL_METHODS = {
+    "ready": "ModelReady",
+    "metadata": "ModelMetadata",
+    "config": "ModelConfig",
+    "stats": "ModelStatistics",
+    "load": "RepositoryModelLoad",
+    "unload": "RepositoryModelUnload",
+}
+# Where REST answers with only one field of the message.
+_FIELDS = {"live": "live", "ready": "ready", "index": "models", "config": "config"}
+
+
+class GrpcCodec:
+    def ask(self, question: Question) -> Exchange:
+        if question == "devices":
+            return Exchange((f"{_CORKAGE}Devices", b""), _document)
+        return _kserve(_METHODS[question], _FIELDS.get(question))
+
+    def ask_model(self, question: ModelQuestion, model: str, version: str) -> Exchange:
+        if question == "runtime":
+            request = introspection.ModelRuntimeRequest(name=model, version=version)
+            return Exchange((f"{_CORKAGE}ModelRuntime", request.SerializeToString()), _document)
+        fields = {"model_name": model} if question in ("load", "unload") else {"name": model, "version": version}
+        return _kserve(_MODEL_METHODS[question], _FIELDS.get(question), **fields)
+
+    def infer(self, inference: Inference, *, binary: bool) -> Exchange:
+        return Exchange((f"{_KSERVE}ModelInfer", _serialised(inference)), _outputs)
+
+    def stream(self, inference: Inference, *, binary: bool) -> Exchange:
+        return Exchange((f"{_KSERVE}ModelStreamInfer", _serialised(inference)), _streamed_outputs)
+
+
+def _kserve(method: str, only: str | None, **fields: str) -> Exchange:
+    def read(reply: bytes) -> Any:
+        document = _as_json(getattr(wire, f"{method}Response").FromString(reply))
+        return document[only] if only else document
+
+    return Exchange((_KSERVE + method, getattr(wire, f"{method}Request")(**fields).SerializeToString()), read)
+
+
+def _as_json(message: Message) -> dict[str, Any]:
+    """As REST has it. Protobuf's own JSON would turn 64-bit integers into strings."""
+    document: dict[str, Any] = {}
+    for field in message.DESCRIPTOR.fields:
+        value: Any = getattr(message, field.name)
+        convert: Callable[[Any], Any] = _as_json if field.message_type else _enum_name(field.enum_type)
+        if hasattr(value, "items"):
+            document[field.name] = dict(value)
+        elif hasattr(value, "extend"):
+            document[field.name] = list(map(convert, value))
+        elif not field.has_presence or message.HasField(field.name):
+            document[field.name] = convert(value)
+    return document
+
+
+def _enum_name(enum: Any) -> Callable[[Any], Any]:
+    return lambda value: enum.values_by_number[value].name if enum and value in enum.values_by_number else value
+
+
+def _document(reply: bytes) -> Any:
+    return json.loads(introspection.Document.FromString(reply).json)
+
+
+def _serialised(inference: Inference) -> bytes:
+    model, version, inputs, outputs, top_k, parameters, request_id = inference
+    message = wire.ModelInferRequest(model_name=model, model_version=version, id=request_id)
+    for name, datatype, shape, _ in inputs:
+        message.inputs.add(name=name, datatype=datatype, shape=shape)
+    for name in outputs:
+        write_parameters(message.outputs.add(name=name).parameters, {"classification": top_k} if top_k else {})
+    if parameters:
+        write_parameters(message.parameters, parameters)
+    return b"".join([message.SerializeToString(), *raw_fields(RAW_INPUTS_FIELD, [each.content for each in inputs])])
+
+
+def _outputs(reply: bytes) -> Outputs:
+    return _read_outputs(*parse_with_raw_fields(wire.ModelInferResponse, reply, RAW_OUTPUTS_FIELD))
+
+
+def _streamed_outputs(reply: bytes) -> Outputs:
+    message = wire.ModelStreamInferResponse.FromString(reply)
+    if message.error_message:
+        raise ServerFailure(message.error_message)
+    return _read_outputs(message.infer_response, message.infer_response.raw_output_contents)
+
+
+def _read_outputs(message: wire.ModelInferResponse, raw: Any) -> Outputs:
+    arrays = {}
+    for index, output in enumerate(message.outputs):
+        datatype, shape = output.datatype, tuple(output.shape)
+        if raw:
+            arrays[output.name] = array_from_raw(datatype, shape, raw[index])
+        else:
+            values = list(getattr(output.contents, CONTENTS_FIELDS[datatype]))
+            arrays[output.name] = array_from_values(datatype, shape, values)
+    parameters = read_parameters(message.parameters) if message.parameters else {}
+    return new_outputs(arrays, message.model_version, message.id, parameters)

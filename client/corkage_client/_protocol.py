@@ -1,0 +1,113 @@
+"""What the calls need of a protocol, and what a protocol needs of a transport. Neither does any I/O."""
+
+import os
+from collections.abc import AsyncGenerator, Callable, Generator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Literal, NamedTuple, Protocol
+from urllib.parse import urlsplit
+
+from corkage_client._results import Outputs, Parameter
+from corkage_client._values import WireTensor
+
+Question = Literal["live", "ready", "server", "index", "devices"]
+ModelQuestion = Literal["ready", "metadata", "config", "stats", "runtime", "load", "unload"]
+FilePath = str | os.PathLike[str]
+
+_DEFAULT_PORTS = {"grpc": 9000, "grpcs": 443, "http": 80, "https": 443}
+
+
+class Inference(NamedTuple):
+    model: str
+    version: str
+    inputs: Sequence[WireTensor]
+    outputs: Sequence[str]
+    top_k: int | None
+    parameters: Mapping[str, Parameter]
+    id: str
+
+
+class Exchange(NamedTuple):
+    """A request in the transport's own form, and how to read what comes back."""
+
+    request: Any
+    read: Callable[[Any], Any]
+
+
+class Codec(Protocol):
+    def ask(self, question: Question) -> Exchange:
+        """Reads as the JSON of the REST route."""
+
+    def ask_model(self, question: ModelQuestion, model: str, version: str) -> Exchange: ...
+
+    def infer(self, inference: Inference, *, binary: bool) -> Exchange:
+        """Reads as Outputs."""
+
+    def stream(self, inference: Inference, *, binary: bool) -> Exchange:
+        """Each reply reads as Outputs."""
+
+
+class Transport(Protocol):
+    def send(self, request: Any, timeout: float | None) -> Any: ...
+
+    def stream(self, request: Any, timeout: float | None) -> Generator[Any, None, None]: ...
+
+    def close(self) -> None: ...
+
+
+class AsyncTransport(Protocol):
+    async def send(self, request: Any, timeout: float | None) -> Any: ...
+
+    def stream(self, request: Any, timeout: float | None) -> AsyncGenerator[Any, None]: ...
+
+    async def close(self) -> None: ...
+
+
+@dataclass(frozen=True, repr=False)
+class Endpoint:
+    url: str
+    api_key: str | None
+    ca_file: FilePath | None
+    cert_file: FilePath | None
+    key_file: FilePath | None
+
+    def __post_init__(self) -> None:
+        parts = urlsplit(self.url)
+        if parts.scheme not in _DEFAULT_PORTS or not parts.hostname or parts.username or parts.query:
+            raise ValueError("expected a URL such as grpc://localhost:9000, or one with grpcs://, http:// or https://")
+        if self.is_grpc and self.path:
+            raise ValueError("a gRPC URL has no path")
+        if (self.ca_file or self.cert_file or self.key_file) and not self.uses_tls:
+            raise ValueError(f"certificates need {parts.scheme}s://")
+        if self.api_key is not None and not (self.api_key.isascii() and self.api_key.isprintable()):
+            raise ValueError("the API key has a line break, or a character that is not ASCII")
+
+    @property
+    def is_grpc(self) -> bool:
+        return self.url.lower().startswith("grpc")
+
+    @property
+    def uses_tls(self) -> bool:
+        return urlsplit(self.url).scheme.endswith("s")
+
+    @property
+    def host(self) -> str:
+        return urlsplit(self.url).hostname or ""
+
+    @property
+    def port(self) -> int:
+        parts = urlsplit(self.url)
+        return parts.port or _DEFAULT_PORTS[parts.scheme]
+
+    @property
+    def authority(self) -> str:
+        return f"[{self.host}]:{self.port}" if ":" in self.host else f"{self.host}:{self.port}"
+
+    @property
+    def path(self) -> str:
+        return urlsplit(self.url).path.rstrip("/")
+
+
+def new_outputs(arrays: Any, model_version: str, request_id: str, parameters: dict[str, Parameter]) -> Outputs:
+    outputs = Outputs(arrays)
+    outputs.model_version, outputs.id, outputs.parameters = model_version, request_id, parameters
+    return outputs

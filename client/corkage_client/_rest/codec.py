@@ -1,0 +1,130 @@
+"""KServe's REST calls."""
+
+import json
+from typing import Any
+from urllib.parse import quote
+
+from corkage_client._errors import InvalidRequest, error_for
+from corkage_client._protocol import Endpoint, Exchange, Inference, ModelQuestion, Question, new_outputs
+from corkage_client._rest.messages import Request, Response
+from corkage_client._results import Outputs
+from corkage_client._values import WireTensor, array_from_raw, array_from_values
+
+_PATHS = {"live": "/v2/health/live", "ready": "/v2/health/ready", "server": "/v2", "devices": "/v2/devices"}
+_encode = json.JSONEncoder(separators=(",", ":")).encode
+
+
+class RestCodec:
+    def __init__(self, endpoint: Endpoint) -> None:
+        self._prefix = quote(endpoint.path, safe="/%")
+        key = f"Authorization: Bearer {endpoint.api_key}\r\n" if endpoint.api_key else ""
+        self._headers = f"Host: {endpoint.authority.encode('idna').decode()}\r\n{key}"
+
+    def ask(self, question: Question) -> Exchange:
+        if question == "index":
+            return Exchange(self._post("/v2/repository/index", b"{}"), _document)
+        return Exchange(self._get(_PATHS[question]), _readiness if question in ("live", "ready") else _document)
+
+    def ask_model(self, question: ModelQuestion, model: str, version: str) -> Exchange:
+        if question in ("load", "unload"):
+            return Exchange(self._post(f"/v2/repository/models/{quote(model, safe='')}/{question}", b"{}"), _checked)
+        path = _model_path(model, version) + ("" if question == "metadata" else f"/{question}")
+        return Exchange(self._get(path), _readiness if question == "ready" else _document)
+
+    def infer(self, inference: Inference, *, binary: bool) -> Exchange:
+        return Exchange(self._inference("infer", inference, binary), _outputs)
+
+    def stream(self, inference: Inference, *, binary: bool) -> Exchange:
+        return Exchange(self._inference("infer_stream", inference, binary), _event)
+
+    def _inference(self, route: str, inference: Inference, binary: bool) -> Request:
+        model, version, inputs, outputs, top_k, parameters, request_id = inference
+        document: dict[str, Any] = {"inputs": [_entry(tensor, binary) for tensor in inputs]}
+        if parameters or binary:
+            document["parameters"] = {**parameters, "binary_data_output": True} if binary else dict(parameters)
+        if outputs:
+            own = ({"binary_data": True} if binary else {}) | ({"classification": top_k} if top_k else {})
+            document["outputs"] = [{"name": name, "parameters": own} for name in outputs]
+        if request_id:
+            document["id"] = request_id
+        path, text = f"{_model_path(model, version)}/{route}", _encode(document).encode()
+        return self._post(path, text, [tensor.content for tensor in inputs] if binary else None)
+
+    def _get(self, path: str) -> Request:
+        return Request(f"GET {self._prefix}{path} HTTP/1.1\r\n{self._headers}\r\n".encode())
+
+    def _post(self, path: str, text: bytes, tail: list[memoryview] | None = None) -> Request:
+        body: list[bytes | memoryview] = [text, *(tail or ())]
+        kind = "json" if tail is None else f"octet-stream\r\nInference-Header-Content-Length: {len(text)}"
+        sizes = f"Content-Type: application/{kind}\r\nContent-Length: {sum(map(len, body))}\r\n"
+        return Request(f"POST {self._prefix}{path} HTTP/1.1\r\n{self._headers}{sizes}\r\n".encode(), body)
+
+
+def _model_path(model: str, version: str) -> str:
+    return f"/v2/models/{quote(model, safe='')}" + (f"/versions/{quote(version, safe='')}" if version else "")
+
+
+def _entry(tensor: WireTensor, binary: bool) -> dict[str, Any]:
+    entry: dict[str, Any] = {"name": tensor.name, "datatype": tensor.datatype, "shape": tensor.shape}
+    if binary:
+        entry["parameters"] = {"binary_data_size": len(tensor.content)}
+        return entry
+    values = array_from_raw(tensor.datatype, tensor.shape, tensor.content).ravel().tolist()
+    try:
+        return entry | {"data": [each.decode() for each in values] if tensor.datatype == "BYTES" else values}
+    except UnicodeDecodeError:
+        raise InvalidRequest(f"Input {tensor.name!r} is not text, and this server takes only JSON; use gRPC") from None
+
+
+def _checked(response: Response) -> None:
+    if response.status == 200:
+        return
+    text = str(response.body[:2000], "utf-8", "replace").strip()
+    try:
+        text = str(json.loads(bytes(response.body))["error"])
+    except (ValueError, TypeError, KeyError):
+        # A proxy's page, or no body at all.
+        text = f"HTTP {response.status} {text[:300]}".strip()
+    raise error_for(response.status, text)
+
+
+def _readiness(response: Response) -> bool:
+    # Servers differ in how they say no.
+    if response.status not in (400, 404, 503):
+        _checked(response)
+    return response.status == 200
+
+
+def _document(response: Response) -> Any:
+    _checked(response)
+    return json.loads(bytes(response.body))
+
+
+def _outputs(response: Response) -> Outputs:
+    _checked(response)
+    body = memoryview(response.body)
+    length = int(response.headers.get(b"inference-header-content-length", len(body)))
+    return _read_outputs(json.loads(bytes(body[:length])), body[length:])
+
+
+def _read_outputs(document: dict[str, Any], tail: memoryview) -> Outputs:
+    arrays = {}
+    for output in document["outputs"]:
+        if "data" in output:
+            arrays[output["name"]] = array_from_values(output["datatype"], output["shape"], output["data"])
+        else:
+            size = output.get("parameters", {}).get("binary_data_size", 0)
+            arrays[output["name"]], tail = array_from_raw(output["datatype"], output["shape"], tail[:size]), tail[size:]
+    version, parameters = document.get("model_version") or "", document.get("parameters") or {}
+    return new_outputs(arrays, version, document.get("id") or "", parameters)
+
+
+def _event(event: bytes | Response) -> Outputs:
+    """A whole response comes in place of events if the server did not begin a stream."""
+    if isinstance(event, Response):
+        return _outputs(event)
+    fields = {name: value for name, _, value in (line.partition(b": ") for line in event.split(b"\n"))}
+    document = json.loads(fields[b"data"])
+    if fields.get(b"event") == b"error":
+        raise error_for(document["status"], document["error"])
+    return _read_outputs(document, memoryview(b""))

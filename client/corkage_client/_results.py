@@ -1,0 +1,63 @@
+"""What calls give back."""
+
+from dataclasses import dataclass, field
+from typing import Any, Self
+
+from corkage_client.wire.datatypes import Array
+from corkage_client.wire.properties import leaves
+
+Parameter = bool | int | float | str
+
+
+class Outputs(dict[str, Array]):
+    """Each output by name. An array may be read-only, and strings are `bytes` in an array of objects."""
+
+    __slots__ = ("id", "model_version", "parameters")
+
+    model_version: str
+    id: str
+    parameters: dict[str, Parameter]
+
+
+@dataclass(frozen=True)
+class TensorMetadata:
+    name: str
+    datatype: str
+    # -1 stands for a size that is not fixed.
+    shape: tuple[int, ...]
+
+
+@dataclass(frozen=True)
+class ModelMetadata:
+    name: str
+    versions: tuple[str, ...]
+    platform: str
+    inputs: dict[str, TensorMetadata]
+    outputs: dict[str, TensorMetadata]
+    # The model's own notes, such as `model_info.labels`.
+    properties: dict[str, str] = field(default_factory=dict)
+
+    @classmethod
+    def _from_document(cls, document: dict[str, Any]) -> Self:
+        inputs, outputs = (
+            {
+                port["name"]: TensorMetadata(
+                    port["name"], port.get("datatype", ""), tuple(map(int, port.get("shape", ())))
+                )
+                for port in document.get(side) or ()
+            }
+            for side in ("inputs", "outputs")
+        )
+        versions, platform = tuple(document.get("versions") or ()), document.get("platform", "")
+        properties = document.get("properties") or dict(leaves(document.get("rt_info", {})))
+        return cls(document["name"], versions, platform, inputs, outputs, properties)
+
+
+@dataclass(frozen=True)
+class ModelStatus:
+    name: str
+    # Both are empty for a model that was never loaded.
+    version: str = ""
+    # READY, LOADING, UNLOADING or UNAVAILABLE.
+    state: str = ""
+    reason: str = ""

@@ -1,0 +1,112 @@
+"""Turns what a caller passes into tensors, and bytes from the wire into arrays."""
+
+import math
+import os
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from corkage_client._errors import InvalidRequest
+from corkage_client._results import TensorMetadata
+from corkage_client.wire.datatypes import DATATYPES, FLOATS, NUMPY_TYPES, Array, narrow
+from corkage_client.wire.elements import frame_elements, split_elements
+
+# These have no datatype of their own, so the model's decides.
+UNTYPED = (bool, int, float, str, bytes, list, tuple, range, os.PathLike)
+
+
+class WireTensor(NamedTuple):
+    name: str
+    datatype: str
+    shape: tuple[int, ...]
+    content: memoryview
+
+
+def as_tensor(name: str, value: Any, port: TensorMetadata | None) -> WireTensor:
+    try:
+        array = _from_python(value, port) if is_untyped(value) else _from_typed(value)
+        if array.dtype.kind in "OSUT":
+            framed = frame_elements(_element(item, port) for item in array.flat)
+            return WireTensor(name, "BYTES", array.shape, memoryview(framed))
+        if not array.dtype.isnative:
+            array = array.astype(array.dtype.newbyteorder("="))
+        if array.dtype not in DATATYPES:
+            raise TypeError(f"KServe has no datatype for {array.dtype}")
+        # `ravel` copies only what is not already in row-major order.
+        return WireTensor(name, DATATYPES[array.dtype], array.shape, array.ravel().view(np.uint8).data)
+    except (TypeError, ValueError, OverflowError, OSError) as error:
+        raise InvalidRequest(f"Input {name!r} cannot be sent: {error}") from None
+
+
+def is_untyped(value: object) -> bool:
+    # NumPy's float64 and strings are Python's too.
+    return isinstance(value, UNTYPED) and not isinstance(value, np.number)
+
+
+def _from_typed(value: Any) -> Array:
+    if isinstance(value, np.ndarray):
+        return np.asarray(value)
+    if hasattr(value, "detach"):
+        # PyTorch refuses a tensor that tracks gradients, and NumPy has no BF16 of its own. FP32 holds every BF16 value.
+        value = value.detach()
+        if str(value.dtype).endswith("bfloat16"):
+            return np.asarray(value.float()).astype(NUMPY_TYPES["BF16"])
+    if hasattr(value, "__dlpack__") and not hasattr(value, "__array__"):
+        return np.from_dlpack(value)
+    return np.asarray(value)
+
+
+def _from_python(value: Any, port: TensorMetadata | None) -> Array:
+    first = value
+    while isinstance(first, list | tuple) and first:
+        first = first[0]
+    datatype, rank = (port.datatype, len(port.shape)) if port else ("", 0)
+    if isinstance(value, bytes) and (datatype, rank) == ("UINT8", 1):
+        return np.frombuffer(value, np.uint8)
+    if isinstance(first, str | bytes | os.PathLike) or (datatype == "BYTES" and not np.size(value)):
+        # As objects, since NumPy's own strings drop trailing zero bytes.
+        strings = np.array(value, object)
+        return strings.reshape([1] * rank if datatype == "BYTES" else [1]) if not strings.ndim else strings
+
+    numbers = np.array(value)
+    if numbers.dtype.kind in "OSU":
+        raise TypeError("expected only numbers that 64 bits can hold, or only strings")
+    if is_untyped(first) and datatype in NUMPY_TYPES:
+        if numbers.size and (numbers.dtype == bool) != (datatype == "BOOL"):
+            raise TypeError(f"the model takes {datatype}, which {first!r} is not")
+        # NumPy takes floats for a list that mixes small integers with those from 2^63 on.
+        if datatype not in FLOATS and numbers.dtype.kind == "f" and np.abs(numbers).max(initial=0) >= 2**53:
+            numbers = np.array(value, NUMPY_TYPES[datatype])
+        numbers = narrow(numbers, datatype)
+    return numbers if numbers.ndim else numbers.reshape([1] * rank)
+
+
+def _element(item: object, port: TensorMetadata | None) -> bytes:
+    # A model that takes pixels cannot mean text.
+    is_image_path = isinstance(item, str) and port is not None and port.datatype != "BYTES" and len(port.shape) >= 4
+    if isinstance(item, os.PathLike) or is_image_path:
+        return Path(item).read_bytes()  # type: ignore[arg-type]
+    if isinstance(item, str | bytes):
+        return item.encode() if isinstance(item, str) else item
+    raise TypeError(f"expected strings, bytes or paths in rows of equal length, not {type(item).__name__}")
+
+
+def array_from_raw(datatype: str, shape: Any, raw: bytes | memoryview) -> Array:
+    """What NumPy cannot hold, such as a custom datatype, comes as flat bytes."""
+    if datatype in NUMPY_TYPES:
+        return np.frombuffer(raw, NUMPY_TYPES[datatype]).reshape(shape)
+    if datatype == "BYTES":
+        try:
+            return array_from_values(datatype, shape, [*map(bytes, split_elements(memoryview(raw), math.prod(shape)))])
+        except ValueError:
+            # Python code may send BYTES without their lengths.
+            pass
+    return np.frombuffer(raw, np.uint8)
+
+
+def array_from_values(datatype: str, shape: Any, values: Any) -> Array:
+    if datatype != "BYTES":
+        return np.array(values, NUMPY_TYPES[datatype]).reshape(shape)
+    elements = [item.encode() if isinstance(item, str) else item for item in np.array(values, object).flat]
+    return np.array(elements, object).reshape(shape)

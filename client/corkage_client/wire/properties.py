@@ -1,0 +1,9 @@
+"""REST nests a model's rt_info, and gRPC has only a flat map for it."""
+
+from collections.abc import Iterator
+from typing import Any
+
+
+def leaves(tree: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, str]]:
+    for key, value in tree.items():
+        yield from leaves(value, f"{prefix}{key}.") if isinstance(value, dict) else [(prefix + key, value)]

@@ -1,0 +1,152 @@
+"""`corkage bench URL MODEL`"""
+
+import asyncio
+import json
+import sys
+from collections.abc import Sequence
+from itertools import cycle
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import uvloop
+from tqdm import tqdm
+
+from corkage.cli import load_generation
+from corkage.cli.flags import Parser, UsageError
+from corkage.cli.input_files import FILES_HELP, Inputs, read_requests
+from corkage.cli.latency_plot import latency_plot
+from corkage.cli.remote import add_connection_arguments, connect, positive, reporting_errors
+from corkage.cli.tables import print_table
+from corkage.config.grammars import parse_shape
+from corkage.errors import CorkageError
+from corkage.tensors.shapes import PartialShape
+from corkage_client import AsyncClient, ModelMetadata
+from corkage_client.wire.datatypes import FLOATS, NUMPY_TYPES
+
+_EXAMPLES = """examples:
+  corkage bench grpc://localhost:9000 resnet --plot resnet.svg
+  corkage bench http://localhost:8000 minilm --shape "(1,16)" --rate 50,100,200"""
+
+
+def run(arguments: Sequence[str]) -> int:
+    description = "Measures a model's throughput and latency. Without files, it makes inputs up from the metadata."
+    parser = Parser("corkage bench", description, _EXAMPLES, usage="corkage bench URL MODEL [FILE ...] [FLAG ...]")
+    add_connection_arguments(parser)
+    parser.add_argument("model", metavar="MODEL")
+    parser.add_argument("files", metavar="FILE", nargs="*", help=f"{FILES_HELP} They are sent in turn.")
+    parser.add_argument("--text", action="append", default=[], help="A request with this text. May be repeated.")
+    parser.add_argument("--model_version", metavar="N", help="Default: the highest.")
+    parser.add_argument(
+        "--shape",
+        action="append",
+        default=[],
+        metavar="[NAME=](1,16)",
+        help="For made-up inputs, whose open sizes are 1.",
+    )
+    load = parser.add_mutually_exclusive_group()
+    load.add_argument(
+        "--concurrency", type=_list_of(int), default=[1, 2, 4, 8, 16], metavar="N,...", help="Default: 1,2,4,8,16."
+    )
+    load.add_argument("--rate", type=_list_of(float), metavar="N,...", help="Requests per second, whatever comes back.")
+    parser.add_argument("--seconds", type=positive(float), default=3, help="For each step. Default: 3.")
+    parser.add_argument("--json", action="store_true", help="Print JSON.")
+    parser.add_argument("--plot", type=Path, metavar="FILE.svg", help="Draw latency against throughput.")
+    given = parser.read(arguments)
+    if given["plot"] and (given["plot"].suffix != ".svg" or not given["plot"].parent.is_dir()):
+        raise UsageError("--plot takes a name that ends in .svg, in a folder that exists")
+
+    with reporting_errors():
+        results = uvloop.run(_measure(given))
+    title = f"{given['model']} at {given['url']}"
+    if given["json"]:
+        print(json.dumps(results, indent=2))
+    else:
+        _show(title, results)
+    if given["plot"]:
+        try:
+            given["plot"].write_text(latency_plot(title, results), "utf-8")
+        except OSError as error:
+            raise CorkageError(f"{given['plot']}: {error.strerror}") from None
+    return 0
+
+
+def _list_of(kind: type[int] | type[float]) -> Any:
+    def positive_numbers(text: str) -> list[float]:
+        return [positive(kind)(part) for part in text.split(",")]
+
+    positive_numbers.__name__ = "list of positive"
+    return positive_numbers
+
+
+async def _measure(given: dict[str, Any]) -> list[dict[str, Any]]:
+    # A retry would hide a refusal within a latency.
+    async with connect(AsyncClient, given, retries=0) as client:
+        model = await client.model_metadata(given["model"], version=given["model_version"])
+        requests = [inputs for _, inputs in read_requests(given["files"], given["text"], model)]
+        in_turn = cycle(requests or [_made_up(model, given["shape"])])
+
+        async def call() -> None:
+            await client.infer(given["model"], next(in_turn), version=given["model_version"])
+
+        # Inputs that the model refuses end the run here, with the reason.
+        for _ in range(max(1, len(requests))):
+            await call()
+        await load_generation.with_concurrency(call, 1, min(given["seconds"] / 3, 1))
+        measure: Any = load_generation.at_rate if given["rate"] else load_generation.with_concurrency
+        steps, results = given["rate"] or given["concurrency"], []
+        with tqdm(
+            total=len(steps) * given["seconds"], bar_format="{desc} {bar} {remaining} left", leave=False, disable=None
+        ) as bar:
+            for step in steps:
+                bar.set_description_str(f"{step:g} {'per second' if given['rate'] else 'at once'}")
+                measuring = asyncio.create_task(measure(call, step, given["seconds"]))
+                while not (await asyncio.wait([measuring], timeout=0.25))[0]:
+                    bar.update(min(0.25, (bar.total or 0) - bar.n))
+                results.append(measuring.result())
+        return results
+
+
+def _made_up(model: ModelMetadata, shapes: list[str]) -> Inputs:
+    chosen = {}
+    for name, _, text in (each.rpartition("=") for each in shapes):
+        try:
+            shape = parse_shape(text if text[:1] in "([" else f"({text})")
+        except ValueError:
+            shape = "auto"
+        if not isinstance(shape, PartialShape) or not shape.is_static or name not in ("", *model.inputs):
+            raise UsageError(
+                f"--shape takes fixed sizes such as (1,16), for all inputs or one of {', '.join(model.inputs)}"
+            )
+        chosen[name] = shape.sizes
+    ports = model.inputs.values()
+    if not ports or any(port.datatype not in (*NUMPY_TYPES, "BYTES") for port in ports):
+        raise CorkageError(f"inputs cannot be made up from the metadata of {model.name!r}; give files")
+    random, inputs = np.random.default_rng(0), {}
+    for port in ports:
+        sizes = chosen.get(port.name, chosen.get("", [1 if size < 0 else size for size in port.shape]))
+        if port.datatype == "BYTES":
+            inputs[port.name] = np.full(sizes, "A few words of text", object)
+        else:
+            # Ones are valid as token ids and as masks.
+            values = random.random(sizes) if port.datatype in FLOATS else np.ones(sizes)
+            inputs[port.name] = np.asarray(values).astype(NUMPY_TYPES[port.datatype])
+    return inputs
+
+
+def _show(title: str, results: list[dict[str, Any]]) -> None:
+    load = "rate" if "rate" in results[0] else "concurrency"
+    rows = [
+        [
+            f"{result[load]:g}{'*' * result['client_is_bottleneck']}",
+            f"{result['requests_per_second']:.1f}",
+            *("" if result[key] is None else f"{result[key]:.2f}" for key in ("p50_ms", "p95_ms", "p99_ms")),
+            result["failed"],
+        ]
+        for result in results
+    ]
+    print_table(title, rows, (load.capitalize(), "Requests/s", "p50 ms", "p95 ms", "p99 ms", "Failed"))
+    if any(result["client_is_bottleneck"] for result in results):
+        print("* This client was the bottleneck, so the server may do more. Run several, or use larger batches.")
+    for text in dict.fromkeys(text for result in results for text in result["errors"]):
+        print(f"Failed: {text!a}", file=sys.stderr)

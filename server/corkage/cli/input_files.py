@@ -1,0 +1,124 @@
+"""Turns the files on a command line into requests."""
+
+import json
+import sys
+import zipfile
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from corkage.errors import CorkageError, suggestion
+from corkage_client import ModelMetadata, TensorMetadata
+from corkage_client.wire.datatypes import DATATYPES, FLOATS, NUMPY_TYPES, narrow
+
+Inputs = dict[str, Any]
+
+FILES_HELP = (
+    "A .npy, .npz, .json, .txt or image file. Each is one request. "
+    "Those written as NAME=FILE together make one request, with an input from each."
+)
+
+
+def read_requests(files: Sequence[str], texts: Sequence[str], model: ModelMetadata) -> list[tuple[str, Inputs]]:
+    """Each request, with what to call it."""
+    requests = [(repr(text), {_only_input(model): text}) for text in texts]
+    named: Inputs = {}
+    for argument in files:
+        name, equals, path = argument.partition("=")
+        if equals and not Path(argument).exists():
+            value = _read(Path(path))
+            if isinstance(value, dict) and name not in value:
+                raise CorkageError(f"{path} holds {', '.join(value)}, but no {name!r}")
+            named[name] = value[name] if isinstance(value, dict) else value
+        else:
+            value = _read(Path(argument))
+            requests.append((argument, value if isinstance(value, dict) else {_only_input(model): value}))
+    if named:
+        requests.append((", ".join(named), named))
+    return [
+        (label, {name: _fitted(name, value, model) for name, value in inputs.items()}) for label, inputs in requests
+    ]
+
+
+def _only_input(model: ModelMetadata) -> str:
+    if len(model.inputs) != 1:
+        names = ", ".join(model.inputs) or "no declared names"
+        raise CorkageError(f"the inputs of {model.name!r} have {names}; write NAME=FILE, or use a .npz or .json file")
+    return next(iter(model.inputs))
+
+
+def _read(path: Path) -> Any:
+    try:
+        match path.suffix.lower():
+            case ".npy":
+                return np.load(path)
+            case ".npz":
+                with np.load(path) as archive:
+                    # `np.savez(path, array)` names it so.
+                    return archive["arr_0"] if list(archive) == ["arr_0"] else dict(archive)
+            case ".json":
+                return _from_json(json.loads(path.read_bytes()))
+            case ".txt":
+                content = path.read_bytes()
+                return content.decode(json.detect_encoding(content)).replace("\r\n", "\n").removesuffix("\n")
+            case ".csv" | ".tsv" | ".xlsx":
+                raise CorkageError(f"{path}: tables are not read; save the numbers as .npy or .json")
+            case _:
+                return [path.read_bytes()]
+    except OSError as error:
+        raise CorkageError(f"{path}: {error.strerror or error}") from None
+    except UnicodeDecodeError as error:
+        raise CorkageError(f"{path}: byte {error.start} is not UTF-8; save the file as UTF-8") from None
+    except (ValueError, TypeError, KeyError, EOFError, OverflowError, RecursionError, zipfile.BadZipFile) as error:
+        raise CorkageError(f"{path} cannot be read: {type(error).__name__}: {error}") from None
+
+
+def _from_json(document: Any) -> Any:
+    """Values, an object of them by name, or the body of a KServe request."""
+    entries = document.get("inputs") if isinstance(document, dict) else None
+    if not isinstance(entries, list) or not all(isinstance(entry, dict) for entry in entries):
+        return document
+    inputs = {}
+    for entry in entries:
+        datatype = entry["datatype"]
+        values = np.array(entry["data"], object if datatype == "BYTES" else None).reshape(entry["shape"])
+        inputs[entry["name"]] = values if datatype == "BYTES" else narrow(values, datatype)
+    return inputs
+
+
+def _fitted(name: str, value: Any, model: ModelMetadata) -> Any:
+    port = model.inputs.get(name)
+    if port is None and model.inputs:
+        hint = suggestion(name, model.inputs)
+        raise CorkageError(f"{model.name!r} has no input {name!r}{hint}; it has {', '.join(model.inputs)}")
+    if port is None or port.datatype not in NUMPY_TYPES:
+        return value
+    if isinstance(value, str) and len(port.shape) >= 4:
+        raise CorkageError(f"{name!r} takes images, not text")
+    if isinstance(value, np.ndarray) and value.dtype in DATATYPES:
+        return _with_batch(_converted(value, port), value.ndim, port)
+    first, depth = value, 0
+    while isinstance(first, list) and first:
+        first, depth = first[0], depth + 1
+    return _with_batch(value, depth, port) if isinstance(first, int | float) else value
+
+
+def _converted(array: Any, port: TensorMetadata) -> Any:
+    """NumPy saves FP64 and INT64 unless told otherwise, and few models take those."""
+    if DATATYPES[array.dtype] == port.datatype:
+        return array
+    try:
+        converted = narrow(array, port.datatype)
+    except ValueError as error:
+        raise CorkageError(f"{port.name}: {error}") from None
+    rounding = ", rounding to the nearest" if port.datatype in FLOATS else ""
+    print(f"corkage: sending {port.name!r} as {port.datatype}, not {array.dtype}{rounding}", file=sys.stderr)
+    return converted
+
+
+def _with_batch(value: Any, rank: int, port: TensorMetadata) -> Any:
+    if rank + 1 != len(port.shape) or port.shape[0] not in (1, -1):
+        return value
+    return value[None] if isinstance(value, np.ndarray) else [value]

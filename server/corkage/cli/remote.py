@@ -1,0 +1,51 @@
+"""What the commands that talk to a running server share."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any, TypeVar
+
+import corkage_client
+from corkage.cli.flags import Parser, UsageError
+from corkage.cli.tables import printable
+from corkage.errors import CorkageError
+
+Connected = TypeVar("Connected", corkage_client.Client, corkage_client.AsyncClient)
+
+
+def add_connection_arguments(parser: Parser) -> None:
+    parser.add_argument("url", metavar="URL", help="Such as http://localhost:8000 or grpc://localhost:9000.")
+    group = parser.add_argument_group("connection", "An API key is read from CORKAGE_API_KEY.")
+    group.add_argument(
+        "--timeout", type=positive(float), default=60, metavar="SECONDS", help="For each call. Default: 60."
+    )
+    group.add_argument("--tls_ca", metavar="FILE", help="The authority that signed the server's certificate.")
+    group.add_argument("--tls_cert", metavar="FILE", help="This client's certificate, for mutual TLS.")
+    group.add_argument("--tls_key", metavar="FILE", help="Its key.")
+
+
+def positive(kind: type[int] | type[float]) -> Any:
+    def positive_number(text: str) -> float:
+        if not 0 < (number := kind(text)) < 10**9:
+            raise ValueError
+        return number
+
+    positive_number.__name__ = "positive"
+    return positive_number
+
+
+def connect(client_class: type[Connected], given: dict[str, Any], **options: Any) -> Connected:
+    files = {"ca_file": given["tls_ca"], "cert_file": given["tls_cert"], "key_file": given["tls_key"]}
+    try:
+        key = os.environ.get("CORKAGE_API_KEY", "").strip() or None
+        return client_class(given["url"], timeout=given["timeout"], api_key=key, **files, **options)
+    except (ValueError, OSError) as error:
+        raise UsageError(f"cannot use {given['url']}: {error}") from None
+
+
+@contextmanager
+def reporting_errors() -> Iterator[None]:
+    try:
+        yield
+    except corkage_client.Error as error:
+        raise CorkageError(printable(" ".join(str(error).split()))) from None

@@ -1,0 +1,37 @@
+"""What a server says once it is ready: where it listens, and a request to try."""
+
+import json
+import math
+import shlex
+from urllib.parse import quote
+
+from corkage.repository.catalog import Catalog
+from corkage.tensors.ports import Port
+from corkage_client.wire.datatypes import NUMPY_TYPES
+
+_MOST_VALUES = 16
+
+
+def welcome(catalog: Catalog, urls: list[str]) -> str:
+    served = {name: listing.default.servable for name, listing in catalog.listings.items() if listing.default}
+    lines = [f"Ready with {len(served)} of {len(catalog.listings)} models at {' and '.join(urls)}"]
+    url = urls[0].replace("//0.0.0.0:", "//localhost:").replace("//[::]:", "//localhost:")
+    command = f"corkage status {shlex.quote(url)}"
+    if url.startswith("http"):
+        lines.append(f"Console: {url}/")
+        for name, servable in served.items():
+            entries = list(map(_sample, servable.inputs))
+            if entries and all(entries):
+                route = f"{url}/v2/models/{quote(name, safe='')}/infer{'_stream' * servable.streams}"
+                command = shlex.join(["curl", route, "-d", json.dumps({"inputs": entries})])
+                break
+    return "\n  ".join([*lines, f"Try: {command}"])
+
+
+def _sample(port: Port) -> dict[str, object] | None:
+    """None if it would not fit on a line."""
+    shape = [dimension.nearest(1) for dimension in port.shape.dimensions or ()]
+    if math.prod(shape) > _MOST_VALUES or port.datatype not in (*NUMPY_TYPES, "BYTES"):
+        return None
+    value = {"BOOL": True, "BYTES": "some text"}.get(port.datatype, 1)
+    return {"name": port.name, "datatype": port.datatype, "shape": shape, "data": [value] * math.prod(shape)}

@@ -1,0 +1,42 @@
+"""Gives a client the outputs that it asked for, in its order and under its names."""
+
+from collections.abc import Sequence
+from operator import attrgetter
+
+from corkage.errors import InvalidRequest, brief, suggestion
+from corkage.servables.interface import Servable, WantedOutput
+from corkage.tensors.classification import top_classes
+from corkage.tensors.tensor import Tensor
+
+
+def check_wanted(wanted: Sequence[WantedOutput], servable: Servable) -> None:
+    seen: set[str] = set()
+    for name, _ in wanted:
+        if servable.outputs and not servable.outputs.find(name):
+            raise _unknown(name, [port.name for port in servable.outputs])
+        if name in seen:
+            raise InvalidRequest(f"Invalid output name - {brief(name)} is requested twice")
+        seen.add(name)
+
+
+def select(
+    outputs: list[Tensor], wanted: Sequence[WantedOutput], servable: Servable, *, is_whole: bool
+) -> list[Tensor]:
+    """A reply on a stream need not be whole: it may hold only some of the outputs."""
+    if not wanted:
+        return outputs if len(outputs) == 1 else sorted(outputs, key=attrgetter("name"))
+    by_name, selected = {tensor.name: tensor for tensor in outputs}, []
+    for name, classes in wanted:
+        tensor = by_name.get(port.name if (port := servable.outputs.find(name)) else name)
+        if tensor is not None:
+            if classes:
+                tensor = top_classes(tensor, classes, servable.labels, is_batched=bool(servable.batching))
+            selected.append(tensor.renamed(name))
+        elif is_whole:
+            raise _unknown(name, list(by_name))
+    return selected
+
+
+def _unknown(name: str, known: list[str]) -> InvalidRequest:
+    expected = ", ".join(sorted(known)) or "none"
+    return InvalidRequest(f"Invalid output name - Expected: {expected}; Actual: {brief(name)}{suggestion(name, known)}")

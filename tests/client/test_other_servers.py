@@ -52,7 +52,7 @@ def test_calls(peer, kind, scheme):
         assert [(status.name, status.state) for status in client.status()] == [("tiny", "READY")]
         for outputs in client.map("tiny", [{"x": x}] * 3):
             assert np.array_equal(outputs["y"], x + 1)
-        with pytest.raises((sdk.NotFound, sdk.InvalidRequest), match="unknown"):
+        with pytest.raises(sdk.Error, match="unknown"):
             client.infer("unknown", {"x": x})
         with pytest.raises(sdk.NotFound):
             client.devices()

@@ -170,7 +170,7 @@ def case_folder(tmp_path):
 def test_the_tokenizers_extension_loads_by_itself(case_folder):
     with Server("--model_name", "m", "--model_path", case_folder[0], env=NO_GPU) as server:
         assert grpc_raw(server, "m", {"x": strings("ŻÓŁĆ", "Ab")})["y"].tolist() == ["żółć".encode(), b"ab"]
-        assert "at least one string" in refusal(grpc_raw, server, "m", {"x": strings()}).text
+        assert "at least one element" in refusal(grpc_raw, server, "m", {"x": strings()}).text
 
 
 def test_cpu_extension(case_folder):

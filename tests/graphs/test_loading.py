@@ -59,6 +59,7 @@ def test_broken_graphs(unpolled, tmp_path, plain_models):
         "model": (["x", "y", model_node("n", "addd", "x:x", "y:y")], "node 'n' cannot use 'addd'"),
         "itself": (["x", "y", model_node("n", "itself", "x:x", "y:y")], "'itself' uses itself"),
         "handler": (["x", "y", python_node("absent", "IN:x", "OUT:y")], "node 'absent': "),
+        "nul": (["x", "y", python_node("a\\0/b", "IN:x", "OUT:y")], "needs a handler_path"),
         "yields": (["x", "y", python_node("h", "IN:x", "OUT:y")], "node 'h' yields, which needs"),
     }
     handler(tmp_path / "yields/h.py", "yield inputs")
@@ -189,3 +190,17 @@ def test_any_graph_is_translated_or_refused_in_words(tmp_path_factory, inputs, o
         assert len(str(error)) > 15
     else:
         assert all(stream in wiring.producers for each in wiring.nodes for _, stream in each.inputs)
+
+
+def test_a_pipeline_moves_to_another_model_in_one_edit(polled, tmp_path):
+    def use(name, value):
+        lists = {"pipeline_config_list": [pipeline("mover", node("a", name, x="request.x"), y="a.y")]}
+        return lists, {name: {"base_path": models.adder(tmp_path / f"{name}.onnx", value)}}
+
+    lists, model = use("before", 1)
+    polled.serve(lists, **model)
+    with Traffic(polled.server, "mover") as traffic:
+        lists, model = use("after", 2)
+        polled.configure(lists, **model)
+        traffic.wait_for(1, 2)
+    wait_until(lambda: polled.server.states("before") == {1: "END"})

@@ -105,6 +105,13 @@ def test_a_cuda_provider_that_does_not_start_never_falls_back_to_the_cpu(tmp_pat
         choose(models.dense(tmp_path / "m.onnx"), target_device="CUDA")
 
 
+def test_streams_never_exceed_the_threads_allowed(tmp_path):
+    model = choose(
+        models.dense(tmp_path / "m.onnx"), plugin_config={"INFERENCE_NUM_THREADS": 1, "NUM_STREAMS": 4}
+    ).model
+    assert model.describe()["properties"]["INFERENCE_NUM_THREADS"] == 1
+
+
 def test_a_sequence_output_is_refused_clearly(tmp_path):
     model = onnx.load(models.identity(tmp_path / "m.onnx"))
     model.graph.node[0].op_type = "SequenceConstruct"

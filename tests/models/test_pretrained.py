@@ -9,7 +9,7 @@ import openvino as ov
 import pytest
 
 from harness import hub, models
-from harness.calls import BOTH_PROTOCOLS, flat_json, strings
+from harness.calls import BOTH_PROTOCOLS, flat_json, refusal, strings
 from harness.server import Server, write_config
 
 MEAN, SCALE = [123.675, 116.28, 103.53], [58.395, 57.12, 57.375]
@@ -53,6 +53,21 @@ def test_minilm(tmp_path):
     ids = np.array([[101, 7592, 2088, 102, 0], [101, 1037, 5835, 4511, 102]])
     inputs = {"input_ids": ids, "attention_mask": (ids > 0).astype(np.int64), "token_type_ids": 0 * ids}
     check_as_onnx_and_ir(hub.download(hub.MINILM, "onnx/model.onnx"), tmp_path, inputs)
+
+
+def test_a_text_that_is_too_long_does_not_spoil_the_next():
+    def ones(length):
+        return dict.fromkeys(("input_ids", "attention_mask", "token_type_ids"), np.ones((1, length), np.int64))
+
+    with Server("--model_name", "m", "--model_path", hub.download(hub.MINILM, "onnx/model.onnx")) as server:
+        for length in (1, 8):
+            (before,) = flat_json(server, "m", ones(length)).values()
+            assert refusal(flat_json, server, "m", ones(600)).status == 400
+            assert np.array_equal(*flat_json(server, "m", ones(length)).values(), before)
+        assert (
+            "table of 30522 rows"
+            in refusal(flat_json, server, "m", ones(2) | {"input_ids": np.array([[1, 30522]])}).text
+        )
 
 
 def test_resnet(resnet, prepared_photograph, tmp_path):

@@ -8,7 +8,7 @@ from openvino import opset15 as ops
 
 from corkage.servables.auto_shape import MAX_COMPILED_SHAPES
 from harness import models
-from harness.calls import BOTH_PROTOCOLS, call_grpc, grpc_raw, grpc_request, post, refusal
+from harness.calls import BOTH_PROTOCOLS, call_grpc, grpc_raw, grpc_request, post, refusal, strings
 from harness.server import Server, write_config
 
 RANDOM = np.random.default_rng(0)
@@ -42,6 +42,11 @@ WORKING = {
         for name, shape in [("NV12", [1, 6, 6, 1]), ("I420", [1, 6, 6, 1]), ("NV12_2", None), ("I420_3", None)]
     },
     **{name: ("row", {"precision": f"{name}:FP32"}, [1, 9]) for name in ("UINT1", "UINT4", "INT4", "FP16", "BF16")},
+    "frames": (
+        "planar",
+        INTERLEAVED | {"color_format": "BGR:NV12", "precision": "UINT8:FP32", "shape": "(1,-1,-1,1)"},
+        None,
+    ),
     "mapped": ("mapped/m", {"shape": {"pixels": "(1,2,2,3)"}, "layout": {"pixels": "NHWC:NCHW"}}, [1, 2, 2, 3]),
     "mapped-onnx": ("mapped/add", {}, [-1, 4]),
 }
@@ -165,6 +170,13 @@ def test_camera_formats(server, name):
     y = grpc_raw(server, name, planes.get(name, {"x": frame.reshape(1, 6, 6, 1)}))["y"]
     expected = cv2.cvtColor(frame, cv2.COLOR_YUV2BGR_NV12 if "NV12" in name else cv2.COLOR_YUV2BGR_I420)
     np.testing.assert_allclose(y[0].transpose(1, 2, 0), expected, atol=1)
+
+
+def test_a_camera_format_takes_only_whole_frames(server):
+    assert grpc_raw(server, "frames", {"x": np.zeros((1, 12, 2, 1), np.uint8)})["y"].shape == (1, 3, 8, 2)
+    png = strings(cv2.imencode(".png", np.zeros((6, 6), np.uint8))[1].tobytes())
+    for x in (np.zeros((1, 6, 3, 1), np.uint8), np.zeros((1, 7, 4, 1), np.uint8), png):
+        assert refusal(grpc_raw, server, "frames", {"x": x}).status == 400
 
 
 @pytest.mark.parametrize(

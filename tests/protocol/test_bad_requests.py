@@ -128,6 +128,11 @@ def test_requests_that_do_not_suit_the_model(server, call, model, inputs, option
     assert (refused.status, expected in refused.text) == (status, True), refused
 
 
+def test_a_null_list_of_outputs_hides_no_ragged_nesting(server):
+    entry = {"name": "x", "datatype": "FP32", "shape": [1, 4], "data": [[1, 1, 1], 1]}
+    assert "ragged" in post(server, "add", {"inputs": [entry], "outputs": None, "id": " " * 3000}).text
+
+
 def test_an_input_named_twice(server):
     entry = {"name": "a", "datatype": "FP32", "shape": [1, 2], "data": [1, 2]}
     reply = post(server, "pair", {"inputs": [entry, entry]})

@@ -77,7 +77,7 @@ def server(folder):
         "echo": handler(folder / "echo/3/model.py", "print('printed by echo')\nreturn inputs").parents[1],
         "report": handler(folder / "report/json.py", REPORT, remember, **with_parameters),
         "transpose": handler(
-            folder / "t/t.py", "return [Tensor('y', np.arange(6).reshape(2, 3).T), Tensor('b', b'ab')]"
+            folder / "t/t.py", "return [Tensor(np.str_('y'), np.arange(6).reshape(2, 3).T), Tensor('b', b'ab')]"
         ),
         "failing": handler(folder / "f/f.py", cases, **with_parameters),
         "declared": handler(
@@ -239,6 +239,8 @@ def test_batches_form_only_among_equal_parameters_and_a_refusal_spoils_no_other(
 
 
 def test_shared_memory_that_a_handler_keeps_is_not_written_over(server):
-    for count in range(1, 9):
+    for count in range(1, 100):
         y = grpc_raw(server, "keeps", {"x": np.full(2**16, count, np.int32)})["y"]
         assert y.tolist() == list(range(1, count + 1))
+    with open(f"/proc/{server.process.pid}/maps") as mappings:
+        assert mappings.read().count("memfd:corkage") < 60

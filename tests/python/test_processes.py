@@ -10,7 +10,7 @@ import pytest
 
 from harness import models
 from harness.calls import grpc_raw, grpc_request, refusal
-from harness.handlers import handler
+from harness.handlers import Stream, handler
 from harness.server import Server, wait_until
 from harness.traffic import ZEROS, Traffic, amount
 
@@ -144,3 +144,49 @@ def test_shared_memory_is_reused_and_nothing_outlives_a_killed_server(tmp_path):
         server.process.kill()
         assert held.exception()
         wait_until(lambda: is_gone(child.pid))
+
+
+def test_code_that_hangs_as_it_starts_does_not_hold_up_its_correction(polled, tmp_path):
+    polled.serve(hanging={"base_path": handler(tmp_path / "h.py", PID)})
+    with Traffic(polled.server, "hanging") as traffic:
+        handler(
+            tmp_path / "h.py",
+            PID,
+            "Path(__file__).with_name('pid').write_text(str(os.getpid())); meet('hangs', 'never')",
+        )
+        wait_until((tmp_path / "hangs").exists)
+        handler(tmp_path / "h.py", "return [Tensor('y', np.array([[-1]]))]")
+        traffic.wait_for(1, -1)
+    wait_until(lambda: is_gone((tmp_path / "pid").read_text()))
+
+
+def test_code_may_write_a_module_and_spawn_processes_as_it_starts(unpolled, tmp_path):
+    initialize = """
+def initialize(self, kwargs):
+    Path(__file__).with_name("made.py").write_text("import pyovms\\ndef size(): return pyovms.Tensor('t', b'abc').size")
+    import made, multiprocessing
+    with multiprocessing.get_context("spawn").Pool(1) as pool:
+        self.size = pool.apply(made.size)
+"""
+    path = handler(tmp_path / "h.py", "return [Tensor('y', np.array([[self.size]]))]", initialize)
+    assert unpolled.serve(writing={"base_path": path}).status_code == 201
+    unpolled.server.reload()
+    assert (unpolled.server.reload().status_code, amount(unpolled.server, "writing")) == (200, 3)
+
+
+def test_a_call_behind_a_crashing_generator_goes_to_the_next_process(polled, tmp_path):
+    body = "def steps():\n    meet('stepping', 'go')\n    os._exit(3)\n    yield\n"
+    body += "return steps() if len(inputs) > 1 else inputs"
+    polled.serve(behind={"base_path": handler(tmp_path / "h.py", body), "max_queue_size": 2})
+    with Stream(polled.server) as stream:
+        stream.send(grpc_request("behind", ZEROS | {"stream": np.zeros(1)}))
+        wait_until((tmp_path / "stepping").exists)
+        waiting = polled.server.stub.ModelInfer.future(grpc_request("behind", ZEROS))
+        probe = grpc_request("behind", ZEROS, parameters={"timeout": 1000})
+        probes = []
+        wait_until(
+            lambda: probes.append(polled.server.stub.ModelInfer.future(probe)) or any(each.done() for each in probes)
+        )
+        (tmp_path / "go").touch()
+        assert "exit code 3" in stream.next()
+    assert waiting.result().outputs[0].name == "x"

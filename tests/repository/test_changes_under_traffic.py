@@ -184,3 +184,15 @@ def crashing_model(path):
     port, constants = ("INT32", [None, 4]), {"lowest": np.int32([-(2**31)]), "minus_one": np.int32([-1])}
     nodes = [("Div", "lowest minus_one", "trap"), ("Add", "x trap", "y")]
     return models.save_onnx(path, nodes, {"x": port}, {"y": port}, constants)
+
+
+def test_a_repositorys_folder_may_be_swapped_by_two_renames(tmp_path):
+    models.adder(tmp_path / "repository/m/1/m.onnx", 1)
+    (tmp_path / "repository/m/loop").symlink_to("loop")
+    flags = ["--model_repository_path", tmp_path / "repository", "--file_system_poll_wait_seconds", 0.02]
+    with Server(*flags) as server, Traffic(server, "m") as traffic:
+        models.adder(tmp_path / "new/1/m.onnx", 2)
+        (tmp_path / "repository/m").rename(tmp_path / "old")
+        wait_until(lambda: server.failure("m"))
+        (tmp_path / "new").rename(tmp_path / "repository/m")
+        traffic.wait_for(1, 2)

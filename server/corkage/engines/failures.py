@@ -2,11 +2,7 @@
 
 import re
 
-import numpy as np
-
 from corkage.errors import CorkageError, InferenceFailed, InvalidRequest
-from corkage.tensors.decoding import invalid_input
-from corkage.tensors.tensor import Tensor
 
 # Where in its own C++ source the engine noticed, which says nothing about the model.
 _SOURCE_LOCATIONS = re.compile(
@@ -16,7 +12,9 @@ _SOURCE_LOCATIONS = re.compile(
 # Ports cannot express that two inputs must agree, or that an index must be in range. The engines find out as they run.
 _FAULT_OF_INPUTS = re.compile(
     r"INVALID_ARGUMENT|broadcast|shape infer|mismatch|cannot be reshaped|conflicts with the reshape pattern"
-    r"|While validating node|out of (?:data )?bounds|Invalid input shape|Non concat axis",
+    r"|While validating node|out of (?:data )?bounds|Invalid input shape|Non concat axis"
+    r"|incompatible|new dims are undefined|overflow while multiplying|exceeds? (?:the axis|data size)"
+    r"|should not be greater than|out of range",
     re.IGNORECASE,
 )
 _LONGEST_MESSAGE = 1500
@@ -31,19 +29,3 @@ def inference_error(error: Exception) -> CorkageError:
     if _FAULT_OF_INPUTS.search(str(error)):
         return InvalidRequest(f"The model cannot run on these inputs - {plain_message(error)}")
     return InferenceFailed(f"Inference failed - {plain_message(error)}")
-
-
-# OpenVINO computes all of these as INT32.
-CUT_TO_32_BITS = frozenset({"INT64", "UINT64", "UINT32"})
-_INT32 = np.iinfo(np.int32)
-
-
-def require_32_bits(tensor: Tensor) -> None:
-    for extreme in (int(tensor.array.min(initial=0)), int(tensor.array.max(initial=0))):
-        if not _INT32.min <= extreme <= _INT32.max:
-            raise invalid_input(
-                tensor.name,
-                "Invalid input value",
-                f"OpenVINO computes {tensor.datatype} as INT32, which cannot hold {extreme}. For exact integers, serve "
-                'an ONNX model with "backend": "onnxruntime" and no target_device',
-            )

@@ -1,5 +1,6 @@
 """Which files make a Python servable or a graph."""
 
+import hashlib
 import os
 from collections.abc import Hashable, Iterable, Iterator
 from contextlib import suppress
@@ -65,9 +66,23 @@ def _code_in(folder: Folder, prefix: str, *, owns_folder: bool) -> Stamps:
     return dict(_walk(folder, prefix, everything=owns_folder and not isinstance(folder, LocalFolder)))
 
 
+def _code_stamp(folder: Folder, name: str) -> Hashable | None:
+    """By content, so that code which writes the same module each time that it starts is not reloaded for that."""
+    stamp = folder.stamp(name)
+    return _digest(folder.path_of(name), stamp) if stamp and isinstance(folder, LocalFolder) else stamp
+
+
+@lru_cache(maxsize=8192)
+def _digest(path: str, stamp: Hashable) -> Hashable:
+    try:
+        return hashlib.sha256(Path(path).read_bytes()).digest()
+    except OSError:
+        return stamp
+
+
 def _walk(folder: Folder, prefix: str, *, everything: bool, depth: int = 0) -> Iterator[tuple[str, Hashable | None]]:
     names = [name for name in folder.files() if everything or name.endswith(".py")]
-    yield from ((prefix + name, folder.stamp(name)) for name in names)
+    yield from ((prefix + name, _code_stamp(folder, name)) for name in names)
     # Only folders with code lead to more, which keeps the search out of data sets and virtual environments.
     for name in folder.folders() if everything or (names and depth < _DEEPEST_PACKAGE) else ():
         if name != "__pycache__" and (everything or name.isidentifier()):

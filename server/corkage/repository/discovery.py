@@ -1,6 +1,6 @@
 """Finds models and their versions in a folder, wherever it is stored."""
 
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 
 from corkage.config.config_file import Entry
 from corkage.config.model_settings import ModelSettings
@@ -40,19 +40,21 @@ def expected_layout(location: str) -> str:
     return f"{location} holds no model. Expected {location}/1/model.onnx or {location}/model.onnx, as {FORMATS}"
 
 
-def find_models(root: Folder, prefix: str = "") -> Iterator[tuple[str, str]]:
+def find_models(root: Folder, known: Container[str] = (), prefix: str = "") -> Iterator[tuple[str, str]]:
     """The name and the path below the root of each model in a repository. Nested folders give names with slashes."""
     for name in sorted(root.folders()):
         folder = root.child(name)
         try:
             is_model = any(map(_is_version, folder.folders())) or any(map(_is_servable, folder.files()))
         except StorageError:
-            # One unreadable folder, such as lost+found, does not hide the others.
+            # One unreadable folder, such as lost+found, does not hide the others. If it was a model, it still is.
+            if prefix + name in known:
+                yield prefix + name, prefix + name
             continue
         if is_model:
             yield prefix + name, prefix + name
         elif prefix.count("/") + 1 < _DEEPEST_NAME:
-            yield from find_models(folder, f"{prefix}{name}/")
+            yield from find_models(folder, known, f"{prefix}{name}/")
     if not prefix:
         yield from ((name.rpartition(".")[0], name) for name in sorted(root.files()) if is_model_file(name))
 

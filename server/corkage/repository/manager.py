@@ -8,7 +8,7 @@ from functools import partial
 from corkage.config.config_file import Entry
 from corkage.config.server_settings import ServerSettings
 from corkage.errors import CorkageError, Forbidden, LoadError, NotFound
-from corkage.repository.catalog import Catalog, Listing
+from corkage.repository.catalog import Catalog, Instance, Listing
 from corkage.repository.loader import Loader, Needs
 from corkage.repository.rollout import Rollout
 from corkage.repository.storage.locations import is_remote
@@ -30,7 +30,7 @@ class Repository:
         self._loader = Loader(server, self.catalog.lease)
         self._wanted = Wanted(server, entries)
         self._rollouts: dict[str, Rollout] = {}
-        self._from_subconfigs: set[str] = set()
+        self._kept_for_graphs: set[str] = set()
         self._reading = asyncio.Lock()
         self._tidying: set[asyncio.Task[None]] = set()
         self._polls: dict[str, asyncio.Task[bool]] = {}
@@ -110,10 +110,9 @@ class Repository:
                 rollout.follow(name)
 
     def needs_changed(self) -> None:
-        before = self._from_subconfigs
+        before, self._kept_for_graphs = self._kept_for_graphs, set()
         self._assign_entries()
-        self._from_subconfigs = set(self._wanted.from_subconfigs)
-        for name in (before | self._from_subconfigs) & self._rollouts.keys():
+        for name in (before | self._kept_for_graphs) & self._rollouts.keys():
             self._tidying.add(task := asyncio.create_task(self._rollouts[name].tried()))
             task.add_done_callback(self._tidying.discard)
 
@@ -133,11 +132,25 @@ class Repository:
             finally:
                 self._assign_entries()
 
+    def _held_by_outgoing_graphs(self, entries: dict[str, Entry]) -> dict[str, Entry]:
+        """Models that were removed along with the graph that uses them, which needs them to its last request."""
+        models = {
+            model
+            for name, rollout in self._rollouts.items()
+            for user, needs in rollout.needs.items()
+            if isinstance(user, Instance) and user.recipe.entry != entries.get(name)
+            for model in needs.models - entries.keys()
+        }
+        return {model: entry for model in models & self._rollouts.keys() if (entry := self._rollouts[model].entry)}
+
     def _assign_entries(self) -> None:
         # A graph's models stay for as long as any instance of it does. Its newest subconfig has the last word.
         needs = [needs for rollout in self._rollouts.values() for needs in rollout.needs.values()]
         self._wanted.from_subconfigs = {name: entry for each in needs for name, entry in each.subconfig.items()}
         entries = self._wanted.entries()
+        held = self._held_by_outgoing_graphs(entries)
+        self._kept_for_graphs |= held.keys() | self._wanted.from_subconfigs.keys()
+        entries |= held
         for name in [name for name in entries if name not in self._rollouts]:
             listing = self.catalog.listings[name] = Listing()
             self._rollouts[name] = Rollout(name, listing, self._loader, self, self._server.cache_dir)

@@ -4,12 +4,14 @@ import asyncio
 import logging
 import re
 import time
-from collections.abc import Collection
+from collections.abc import Awaitable, Collection
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import NamedTuple, Protocol
 
 from corkage.config.config_file import Entry
+from corkage.engines.files import is_model_file
 from corkage.errors import LoadError
 from corkage.processes import return_freed_memory
 from corkage.repository.catalog import Instance, Listing, State, Status
@@ -19,14 +21,20 @@ from corkage.repository.plan import Load, Recipe, Retire, next_step
 from corkage.repository.storage.interface import Source, Storage, StorageError
 from corkage.repository.storage.locations import open_storage
 from corkage.repository.storage.stamps import LastSearch
+from corkage.servables.interface import Servable
 from corkage.servables.threads import off_loop
 
 log = logging.getLogger(__name__)
 
+_STILL_WANTED_SECONDS = 2
 _FIRST_RETRY_SECONDS = 2
 _LONGEST_RETRY_SECONDS = 300
 
 Survey = dict[int, Source] | StorageError
+
+
+class _Superseded(Exception):
+    """A load was given up, because what it was loading is no longer wanted."""
 
 
 class Failure(NamedTuple):
@@ -72,6 +80,9 @@ class Rollout:
             return self._last_search.repeat(entry, search, afresh=asked)
         except StorageError as error:
             return error
+        except Exception as error:  # Whatever one model's files hold, the others go on.
+            log.debug("Looking for the files of %r raised", self._name, exc_info=True)
+            return StorageError(f"{type(error).__name__}: {error}")
 
     def has_work(self, survey: Survey) -> bool:
         retry_is_due = bool(self._failures) and any(
@@ -86,29 +97,34 @@ class Rollout:
         Without it, someone has asked, so failed versions are also tried again at once.
         """
         async with self._busy:
-            asked, changed = settle_seconds is None, False
-            now = time.monotonic()
-            due = {version for version, failure in self._failures.items() if asked or failure.retry_at <= now}
-            entry = self.entry
-            found = await off_loop(lambda: self.survey(entry, asked=asked))
-            changing: set[int] = set()
-            if settle_seconds and isinstance(found, dict) and self._must_settle(self._plan(entry, found, due)):
-                await asyncio.sleep(settle_seconds)
-                before, found = found, await off_loop(lambda: self.survey(entry))
-                changing = {v for v in found if found[v] != before.get(v)} if isinstance(found, dict) else changing
+            while True:
+                with suppress(_Superseded):
+                    return await self._take_steps(settle_seconds)
 
-            if isinstance(found, StorageError):
-                self._report_fault(entry, str(found))
-                self._settled = None
-                return False
-            self._report_fault(entry, _nothing_to_serve(entry, found))
-            while step := self._plan(entry, found, due, changing):
-                due.discard(step.version)
-                changed |= await (self._load(step) if isinstance(step, Load) else self._retire(step))
-            if not changing:
-                self._forget_failures(entry, found)
-            self._settled = None if changing else (entry, found)
-            return changed
+    async def _take_steps(self, settle_seconds: float | None) -> bool:
+        asked, changed = settle_seconds is None, False
+        now = time.monotonic()
+        due = {version for version, failure in self._failures.items() if asked or failure.retry_at <= now}
+        entry = self.entry
+        found = await off_loop(lambda: self.survey(entry, asked=asked))
+        changing: set[int] = set()
+        if settle_seconds and isinstance(found, dict) and self._must_settle(self._plan(entry, found, due)):
+            await asyncio.sleep(settle_seconds)
+            before, found = found, await off_loop(lambda: self.survey(entry))
+            changing = {v for v in found if found[v] != before.get(v)} if isinstance(found, dict) else changing
+
+        if isinstance(found, StorageError):
+            self._report_fault(entry, str(found))
+            self._settled = None
+            return False
+        self._report_fault(entry, _nothing_to_serve(entry, found))
+        while step := self._plan(entry, found, due, changing):
+            due.discard(step.version)
+            changed |= await (self._load(step) if isinstance(step, Load) else self._retire(step))
+        if not changing:
+            self._forget_failures(entry, found)
+        self._settled = None if changing else (entry, found)
+        return changed
 
     async def tried(self) -> None:
         """Returns once the present entry has been acted on."""
@@ -165,11 +181,13 @@ class Rollout:
             await self._neighbours.provide(self._name, needs)
 
         try:
-            servable = await self._loader.load(self._storage_for(recipe.entry), recipe, provide)
+            loading = self._loader.load(self._storage_for(recipe.entry), recipe, provide)
+            is_code = not is_model_file(recipe.source.main)
+            servable = await (self._while_wanted(step, loading) if is_code and self._loader.tries_first else loading)
             description = await off_loop(servable.describe)
             # A file that was written to meanwhile may have been read half old and half new.
-            found = await off_loop(lambda: self.survey(recipe.entry))
-            if isinstance(found, dict) and found.get(version) != recipe.source:
+            # Code was read in one moment, and may write files of its own as it starts.
+            if not is_code and await self._files_have_changed(step):
                 await servable.close()
                 raise LoadError("its files changed while they were being read")
         except LoadError as error:
@@ -186,6 +204,26 @@ class Rollout:
         for warning in servable.warnings:
             log.warning("%r: %s", self._name, warning)
         return True
+
+    async def _while_wanted(self, step: Load, loading: Awaitable[Servable]) -> Servable:
+        """Code may hang as it starts, and its correction must not have to wait for that."""
+        task = asyncio.ensure_future(loading)
+        try:
+            while not (await asyncio.wait([task], timeout=_STILL_WANTED_SECONDS))[0]:
+                if (await self._files_have_changed(step) or self.entry is not step.recipe.entry) and task.cancel():
+                    await asyncio.wait([task])
+                    if step.version not in self.listing.instances:
+                        self.listing.statuses[step.version] = Status(State.END)
+                    if self.needs.pop(step.version, None):
+                        self._neighbours.needs_changed()
+                    raise _Superseded
+            return task.result()
+        finally:
+            task.cancel()
+
+    async def _files_have_changed(self, step: Load) -> bool:
+        found = await off_loop(lambda: self.survey(step.recipe.entry))
+        return isinstance(found, dict) and found.get(step.version) != step.recipe.source
 
     async def _retire(self, step: Retire) -> bool:
         self._swap(step.version, None)

@@ -1,6 +1,7 @@
 """The one wanted state, which flags, the config file, a repository folder and the load API all edit."""
 
 import logging
+import time
 from collections.abc import Sequence
 from contextlib import suppress
 from functools import partial
@@ -16,6 +17,8 @@ from corkage.repository.storage.stamps import LastSearch
 
 log = logging.getLogger(__name__)
 
+_GONE_AFTER_SECONDS = 1
+
 
 class Wanted:
     def __init__(self, server: ServerSettings, entries: Sequence[Entry] | None) -> None:
@@ -30,6 +33,7 @@ class Wanted:
         self._repository = open_storage(location, server.cache_dir) if location else None
         self._in_repository: dict[str, Entry] = {}
         self._last_search: LastSearch[dict[str, Entry]] = LastSearch()
+        self._missing_since: dict[str, float] = {}
         self.from_subconfigs: dict[str, Entry] = {}
         # What the load API has asked for, by name: true for loaded and false for unloaded.
         self.requested: dict[str, bool] = {}
@@ -71,7 +75,15 @@ class Wanted:
         if not self._repository or not (asked or self._serves_whole_repository):
             return
         search = partial(self._search, self._repository, asked=asked)
-        self._in_repository = self._last_search.repeat(None, search, afresh=asked)
+        found, now = self._last_search.repeat(None, search, afresh=asked), time.monotonic()
+        # A folder that is being replaced is missing for a moment.
+        self._missing_since = {
+            name: self._missing_since.get(name, now) for name in self._in_repository.keys() - found.keys()
+        }
+        spared = [
+            name for name, since in self._missing_since.items() if not asked and now - since < _GONE_AFTER_SECONDS
+        ]
+        self._in_repository = found | {name: self._in_repository[name] for name in spared}
 
     def _search(self, repository: Storage, *, asked: bool) -> dict[str, Entry]:
         location = str(self._server.model_repository_path).rstrip("/")
@@ -79,7 +91,7 @@ class Wanted:
         if file_name:
             raise StorageError(f"--model_repository_path takes a folder, and {location} is a file")
         found: dict[str, Entry] = {}
-        for name, path in find_models(root):
+        for name, path in find_models(root, self._in_repository):
             entry = self._in_repository.get(name)
             if entry and entry.settings.base_path == f"{location}/{path}":
                 found.setdefault(name, entry)

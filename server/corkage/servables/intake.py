@@ -18,6 +18,8 @@ class Intake:
     def __init__(self, ports: Ports, settings: ModelSettings, max_request_bytes: int) -> None:
         self._ports, self._settings, self._max_request_bytes = ports, settings, max_request_bytes
         self._decoding = 0
+        colors = settings.color_format.client if settings.color_format else ""
+        self._planar_format = colors if colors.startswith(("NV12", "I420")) else None
 
     async def accept(self, tensors: Sequence[Tensor]) -> list[Tensor]:
         """A valid tensor for each port, in port order."""
@@ -28,6 +30,8 @@ class Intake:
                 break
         for tensor, port in zip(inputs, self._ports, strict=True):
             check_fit(tensor, port)
+        if self._planar_format:
+            _check_frame(inputs, self._planar_format)
         return inputs
 
     async def _decode_off_loop(self, inputs: list[Tensor]) -> list[Tensor]:
@@ -50,7 +54,10 @@ class Intake:
         if port.datatype == "BYTES":
             checked_spans(tensor)
             return tensor
-        takes_strings, takes_images = port.datatype == "UINT8" and port.shape.rank == 2, port.shape.rank == 4
+        takes_strings, takes_images = (
+            port.datatype == "UINT8" and port.shape.rank == 2,
+            port.shape.rank == 4 and not self._planar_format,
+        )
         if not takes_strings and not takes_images:
             return tensor
         if len(tensor.shape) != 1:
@@ -61,3 +68,13 @@ class Intake:
         if takes_strings:
             return pad_strings(tensor, allowance)
         return decode_images(tensor, port, allowance, exif_rotation=self._settings.exif_rotation)
+
+
+def _check_frame(planes: list[Tensor], color_format: str) -> None:
+    """Each colour sample covers two by two pixels. The engine reads past a frame of any other size."""
+    _, height, width, _ = planes[0].shape
+    sizes_agree = all(plane.shape[:3] == (planes[0].shape[0], height // 2, width // 2) for plane in planes[1:])
+    if width % 2 or height % (3 if len(planes) == 1 else 2) or not sizes_agree:
+        actual = ", ".join(format_shape(plane.shape) for plane in planes)
+        expected = f"a {color_format} frame of even width and height, with its colours at half of each"
+        raise invalid_input(planes[0].name, "Invalid input shape", f"Expected: {expected}; Actual: {actual}")

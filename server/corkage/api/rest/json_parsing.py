@@ -45,7 +45,7 @@ def _parse_in_bulk(text: bytes) -> dict[str, Any] | None:
     except (ValueError, TypeError, LookupError, RuntimeError, AttributeError):
         return None
     # simdjson flattens nested lists without checking them, so every bracket has to be accounted for.
-    brackets = 1 + ("outputs" in document) + sum(1 + ("data" in tensor) for tensor in inputs)
+    brackets = 1 + isinstance(document.get("outputs"), list) + sum(1 + ("data" in tensor) for tensor in inputs)
     position = -1
     for _ in range(brackets + 1):
         if (position := text.find(b"[", position + 1)) < 0:

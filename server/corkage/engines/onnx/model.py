@@ -2,22 +2,27 @@
 
 import ctypes
 import json
-from collections.abc import Sequence
+import threading
+import weakref
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import onnxruntime as ort
 
-from corkage.engines.failures import CUT_TO_32_BITS, inference_error, plain_message, require_32_bits
+from corkage.engines.failures import inference_error, plain_message
 from corkage.engines.files import private_copy
 from corkage.engines.interface import Slot
 from corkage.engines.onnx.outline import TYPE_NUMBERS, Outline
 from corkage.engines.onnx.providers import CPU_PROVIDER, OPENVINO_PROVIDER, Provider
 from corkage.engines.operators import cost_follows_shape
 from corkage.engines.port_names import publish, read_port_names
-from corkage.errors import LoadError
+from corkage.engines.value_guards import CUT_TO_32_BITS, divides, fits_32_bits, not_empty
+from corkage.errors import CorkageError, LoadError
 from corkage.tensors.decoding import invalid_input
 from corkage.tensors.ports import Port
 from corkage.tensors.shapes import PartialShape
@@ -39,13 +44,23 @@ class OnnxRuntimeModel:
             if port.datatype not in NUMPY_TYPES and port.datatype != "BYTES":
                 raise LoadError(f"ONNX Runtime cannot exchange {port.name!r}, whose datatype is {port.datatype}")
         self._provider = provider
-        if outline.external_files:
-            with private_copy(path, outline.external_files) as private:
+        self._guards = list(map(divides, outline.divisors))
+        self._reopen: Callable[[], Any] | None = None
+        with ExitStack() as copies:
+            source: str | bytes = outline.rewritten or str(path)
+            if outline.external_files or provider.name == OPENVINO_PROVIDER:
+                source = str(private := copies.enter_context(private_copy(path, outline.external_files)))
                 if outline.rewritten:
                     private.write_bytes(outline.rewritten)
-                self._session = _open_session(str(private), provider)
-        else:
-            self._session = _open_session(outline.rewritten or str(path), provider)
+            self._session = _open_session(source, provider)
+            if provider.name == OPENVINO_PROVIDER:
+                self._guards += [fits_32_bits(port.index) for port in outline.inputs if port.datatype in CUT_TO_32_BITS]
+                self._guards += [
+                    not_empty(port.index) for port in outline.inputs if {*port.consumers} - {"Concat", "Shape"}
+                ]
+                if not all(port.shape.is_static for port in outline.inputs):
+                    self._reopen, self._one_at_a_time = partial(_open_session, source, provider), threading.Lock()
+                    weakref.finalize(self, copies.pop_all().close)
 
         self.warnings = list(provider.warnings)
         names = read_port_names(path)
@@ -60,13 +75,25 @@ class OnnxRuntimeModel:
         self._output_names = [port.name for port in outline.outputs]
         self._output_labels = [(port.name, port.datatype) for port in self.outputs]
         self._gives_bf16 = any(port.datatype == "BF16" for port in self.outputs)
-        self._needs_32_bits = CUT_TO_32_BITS if provider.name == OPENVINO_PROVIDER else frozenset()
 
     def new_slot(self) -> Slot:
         # A session may be run from many threads at once.
-        return self._run
+        return self._run_and_renew if self._reopen else self._run
+
+    def _run_and_renew(self, inputs: Sequence[Tensor]) -> list[Tensor]:
+        """A failure spoils OpenVINO's later answers here too. See `engines.openvino.compilation`."""
+        with self._one_at_a_time:
+            try:
+                return self._run(inputs)
+            except CorkageError as error:
+                # A guard's refusal has no engine error behind it.
+                if error.__context__ and self._reopen:
+                    self._session = self._reopen()
+                raise
 
     def _run(self, inputs: Sequence[Tensor]) -> list[Tensor]:
+        for guard in self._guards:
+            guard(inputs)
         feeds = {name: self._feed(tensor) for name, tensor in zip(self._input_names, inputs, strict=True)}
         try:
             if self._gives_bf16:
@@ -89,8 +116,6 @@ class OnnxRuntimeModel:
             return _as_text(tensor)
         if datatype == "BF16":
             return ort.OrtValue.ortvalue_from_numpy_with_onnx_type(tensor.array.view(np.uint16), TYPE_NUMBERS["bf16"])
-        if datatype in self._needs_32_bits:
-            require_32_bits(tensor)
         return tensor.array
 
     def describe(self) -> dict[str, Any]:

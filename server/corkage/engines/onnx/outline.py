@@ -44,6 +44,8 @@ class Outline:
     operators: frozenset[str]
     domains: frozenset[str]
     uses_fp64: bool
+    # The integer inputs that something is divided by.
+    divisors: list[int]
     external_files: list[str]
     total_bytes: int
     rt_info: dict[str, Any]
@@ -77,12 +79,14 @@ def read_outline(path: Path) -> Outline:
     inputs = _ports([value for value in graph.inputs if value.name not in weights], graph)
     outputs = _ports(graph.outputs, graph)
     types = {constant.element_type for constant in constants} | {a.integer for a in attributes if a.name == "to"}
+    divisors = {name for node in nodes if node.operator in ("Div", "Mod") for name in node.inputs[1:]}
     return Outline(
         inputs=inputs,
         outputs=outputs,
         operators=frozenset(node.operator for node in nodes),
         domains=frozenset(node.domain for node in nodes),
         uses_fp64=TYPE_NUMBERS["f64"] in types or any(port.datatype == "FP64" for port in inputs + outputs),
+        divisors=[port.index for port in inputs if "INT" in port.datatype and port.name in divisors],
         external_files=sorted(external),
         total_bytes=len(content) + sum((path.parent / name).stat().st_size for name in external),
         rt_info=_model_info(model, labels),

@@ -59,6 +59,9 @@ def cpu_provider(properties: Properties, *, is_small: bool) -> Provider:
     else:
         # Each session has a thread pool of its own. Small models gain nothing from one, and come in hundreds.
         streams = _streams(properties, for_throughput=cores, otherwise=cores)
+    if "INFERENCE_NUM_THREADS" in properties:
+        # As OpenVINO does: each stream takes a thread.
+        streams = min(streams, cores)
     # The pool is shared by all streams, and each caller's own thread works too.
     return Provider(CPU_PROVIDER, ["CPU"], streams, threads=max(1, cores - streams + 1))
 

@@ -3,6 +3,7 @@
 import copy
 from collections.abc import Mapping
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any, Self
 
@@ -15,10 +16,12 @@ from corkage.engines.files import SAVED_MODEL, companion_names, private_copy
 from corkage.engines.interface import EngineOptions, Slot
 from corkage.engines.onnx.outline import Outline
 from corkage.engines.openvino import adaptation
+from corkage.engines.openvino.compilation import Compilation
 from corkage.engines.openvino.core import add_extension, core, read_properties
+from corkage.engines.openvino.guards import find_guards
 from corkage.engines.openvino.ports import read_inputs, read_model_info, read_outputs, with_rt_info
 from corkage.engines.openvino.routing import as_plugin_strings, route_properties
-from corkage.engines.openvino.slot import OpenVinoSlot
+from corkage.engines.openvino.slot import OpenVinoSlot, SlotPlan
 from corkage.engines.openvino.string_ports import with_plain_string_ports
 from corkage.engines.operators import cost_follows_shape
 from corkage.engines.port_names import publish, read_port_names
@@ -34,6 +37,7 @@ class OpenVinoModel:
         self, path: Path, outline: Outline | None, settings: ModelSettings, target: Target, options: EngineOptions
     ) -> None:
         self._target, self._outline, self._names = target, outline, read_port_names(path)
+        self._nireq = settings.nireq
         self._is_ir = path.suffix.lower() == ".xml"
         self._client_type = settings.precision.client if settings.precision else None
         self.warnings: list[str] = []
@@ -102,13 +106,20 @@ class OpenVinoModel:
 
     def _compile(self, model: Any) -> None:
         self._read_ports(model)
+        operations = model.get_ops()
+        is_open = any(output.get_partial_shape().is_dynamic for each in operations for output in each.outputs())
         try:
-            self._compiled = core().compile_model(with_plain_string_ports(model), str(self._target), self._properties)
-            self.streams = max(1, int(self._compiled.get_property("OPTIMAL_NUMBER_OF_INFER_REQUESTS")))
+            compile_model = partial(
+                core().compile_model, with_plain_string_ports(model), str(self._target), self._properties
+            )
+            compilation = Compilation(compile_model, has_open_shapes=is_open)
+            self.streams = max(1, int(compilation.compiled.get_property("OPTIMAL_NUMBER_OF_INFER_REQUESTS")))
         except RuntimeError as error:
             raise LoadError(f"OpenVINO cannot compile the model for {self._target}: {plain_message(error)}") from None
-        self._operators = {operation.get_type_name() for operation in model.get_ops()}
-        self.cost_follows_shape = self._target == CPU and cost_follows_shape(self._operators)
+        operators = {operation.get_type_name() for operation in operations}
+        self._plan = SlotPlan(compilation, self.inputs, self.outputs, find_guards(model, self.inputs), operators)
+        # One that may have to be compiled again in mid-request has no place on the event loop.
+        self.cost_follows_shape = self._target == CPU and not is_open and cost_follows_shape(operators)
         self._slots: list[OpenVinoSlot] = []
 
     def with_shapes(self, shapes: Mapping[str, tuple[int, ...]]) -> Self:
@@ -124,15 +135,13 @@ class OpenVinoModel:
     def new_slot(self) -> Slot:
         # A blocking call saves a hop between threads, but the plugin ties each calling thread to one of its streams,
         # so with several, two callers may queue for the same one.
-        slot = OpenVinoSlot(
-            self._compiled, self.inputs, self.outputs, operators=self._operators, on_own_thread=self.streams == 1
-        )
+        slot = OpenVinoSlot(self._plan, on_own_thread=max(self.streams, self._nireq) == 1)
         slot.operation_times = [] if self._profiles else None
         self._slots.append(slot)
         return slot
 
     def describe(self) -> dict[str, Any]:
-        properties = read_properties(self._compiled.get_property, "LOADED_FROM_CACHE")
+        properties = read_properties(self._plan.compilation.compiled.get_property, "LOADED_FROM_CACHE")
         description = {
             "backend": "openvino",
             "backend_version": ov.get_version(),

@@ -3,63 +3,77 @@
 from collections.abc import Sequence
 from itertools import count
 from types import SimpleNamespace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import openvino as ov
 
-from corkage.engines.failures import CUT_TO_32_BITS, inference_error, require_32_bits
+from corkage.engines.failures import inference_error
+from corkage.engines.openvino.compilation import Compilation
 from corkage.engines.openvino.ports import as_fed, openvino_type
 from corkage.engines.openvino.string_ports import OUTPUT_PARTS, join_string_parts, string_parts
-from corkage.tensors.decoding import invalid_input
+from corkage.engines.value_guards import Guard, not_empty
 from corkage.tensors.ports import Ports
 from corkage.tensors.tensor import Tensor
 from corkage_client.wire.datatypes import NUMPY_TYPES, Array
 
+# An empty tensor that only these read, such as an empty cache of past tokens, leaves nothing uncomputed.
+_SAFE_WHEN_EMPTY = frozenset({"Concat", "ShapeOf"})
+
+
+class SlotPlan(NamedTuple):
+    """What all slots of a model share."""
+
+    compilation: Compilation
+    inputs: Ports
+    outputs: Ports
+    guards: list[Guard]
+    operators: set[str]
+
 
 class OpenVinoSlot:
-    def __init__(
-        self, compiled: Any, inputs: Ports, outputs: Ports, *, operators: set[str], on_own_thread: bool
-    ) -> None:
-        self._request = compiled.create_infer_request()
-        self._input_types = [openvino_type(as_fed(port.element_type)) for port in inputs]
-        self._outputs = [(port.name, port.datatype, NUMPY_TYPES.get(port.datatype)) for port in outputs]
-        self._has_state = "ReadValue" in operators
-        self._unpacks_strings = "StringTensorUnpack" in operators
+    def __init__(self, plan: SlotPlan, *, on_own_thread: bool) -> None:
+        self._compilation, self._guards, self._compiled = plan.compilation, plan.guards, plan.compilation.compiled
+        self._request = self._compiled.create_infer_request()
+        self._input_types = [openvino_type(as_fed(port.element_type)) for port in plan.inputs]
+        self._outputs = [(port.name, port.datatype, NUMPY_TYPES.get(port.datatype)) for port in plan.outputs]
+        self._risky_when_empty = [port.index for port in plan.inputs if not _SAFE_WHEN_EMPTY.issuperset(port.consumers)]
+        self._has_state = "ReadValue" in plan.operators
         self._on_own_thread = on_own_thread
         self.operation_times: list[Any] | None = None
 
     def __call__(self, inputs: Sequence[Tensor]) -> list[Tensor]:
-        request = self._request
+        for guard in self._guards:
+            guard(inputs)
         feeds = []
         for tensor, element_type in zip(inputs, self._input_types, strict=True):
             if tensor.datatype == "BYTES":
-                if self._unpacks_strings and not tensor.nbytes:
-                    # The CPU plugin would skip that operation, and go on with the previous request's text.
-                    raise invalid_input(
-                        tensor.name, "Invalid input shape", "Expected: at least one string; Actual: none"
-                    )
                 feeds += [ov.Tensor(_writable(part), shared_memory=True) for part in string_parts(tensor)]
-                continue
-            if tensor.datatype in CUT_TO_32_BITS:
-                require_32_bits(tensor)
-            array = np.unpackbits(tensor.array) if tensor.datatype == "UINT1" else tensor.array
-            feeds.append(ov.Tensor(_writable(array), tensor.shape, element_type))
-        try:
-            for index, feed in enumerate(feeds):
-                request.set_input_tensor(index, feed)
-            if self._has_state:
-                request.reset_state()
-            if self._on_own_thread:
-                request.infer(share_outputs=True)
             else:
-                request.start_async()
-                request.wait()
+                array = np.unpackbits(tensor.array) if tensor.datatype == "UINT1" else tensor.array
+                feeds.append(ov.Tensor(_writable(array), tensor.shape, element_type))
+        try:
+            while not self._run(feeds):
+                pass
         except RuntimeError as error:
             raise inference_error(error) from None
         if self.operation_times is not None:
-            self.operation_times = request.profiling_info
-        return self._copy_outputs()
+            self.operation_times = self._request.profiling_info
+        outputs = self._copy_outputs()
+        for index in self._risky_when_empty:
+            # The CPU plugin skips an operation whose input is empty, and leaves an earlier request's data in its place.
+            if not inputs[index].nbytes and any(output.nbytes for output in outputs):
+                not_empty(index)(inputs)
+        return outputs
+
+    def _run(self, feeds: list[Any]) -> bool:
+        if (compiled := self._compilation.current()) is not self._compiled:
+            self._compiled, self._request = compiled, compiled.create_infer_request()
+        for index, feed in enumerate(feeds):
+            self._request.set_input_tensor(index, feed)
+        if self._has_state:
+            self._request.reset_state()
+        return self._compilation.run(compiled, self._request, on_own_thread=self._on_own_thread)
 
     def _copy_outputs(self) -> list[Tensor]:
         """The request writes its next answer into the same memory."""

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Collection, Hashable
+from contextlib import suppress
 from pathlib import Path
 
 from corkage.errors import suggestion
@@ -38,11 +39,10 @@ class LocalFolder:
         try:
             with os.scandir(self._path) as entries:
                 for entry in entries:
-                    if entry.name[0] != ".":
-                        if entry.is_file():
-                            files.append(entry.name)
-                        elif entry.is_dir():
-                            folders.append(entry.name)
+                    # A link that leads in a circle is neither, and hides nothing else.
+                    with suppress(OSError):
+                        if entry.name[0] != "." and (entry.is_file() or entry.is_dir()):
+                            (files if entry.is_file() else folders).append(entry.name)
         except OSError as error:
             raise StorageError(f"{self._path}: {error.strerror}") from None
         return self._entries

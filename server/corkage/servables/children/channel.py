@@ -39,7 +39,7 @@ class Channel:
         # Each tensor's bytes, or where they lie in the segment.
         places: list[Any] = contents
         segment_id = descriptor = None
-        if segments.AVAILABLE and sum(map(len, contents)) >= _SHARED_FROM_BYTES:
+        if sum(map(len, contents)) >= _SHARED_FROM_BYTES and self._own.can_lend:
             places, segment_id, descriptor = self._share(contents)
         labels = [(tensor.name, tensor.datatype, tensor.shape) for tensor in message.tensors]
         released = self._borrowed.released

@@ -21,6 +21,10 @@ class ChildEnded(CorkageError):
     """The text says how, and completes "the process ..."."""
 
 
+class NeverSent(ChildEnded):
+    """It ended while the call waited for its turn."""
+
+
 class Child:
     def __init__(self, module: str) -> None:
         self._loop = asyncio.get_running_loop()
@@ -48,9 +52,10 @@ class Child:
     async def call(self, message: Message, timeout: float | None = None) -> Message:
         """Raises ChildEnded. Do not cancel it: a child that is left in mid-call has to be killed."""
         async with self._turn:
-            reply = await self._exchange(self._channel, message, timeout) if self._channel else None
+            channel = self._channel if self.is_alive else None
+            reply = await self._exchange(channel, message, timeout) if channel else None
         if reply is None:
-            raise ChildEnded(await asyncio.shield(self.ended))
+            raise (ChildEnded if channel else NeverSent)(await asyncio.shield(self.ended))
         return reply
 
     async def _exchange(self, channel: Channel, message: Message, timeout: float | None) -> Message | None:

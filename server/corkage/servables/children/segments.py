@@ -16,10 +16,12 @@ import numpy as np
 
 from corkage_client.wire.datatypes import Array
 
-AVAILABLE = hasattr(os, "memfd_create")
+_AVAILABLE = hasattr(os, "memfd_create")
 # Larger ones are used once, so that an idle process does not hold them.
 _LARGEST_KEPT = 2**25
 _MOST_KEPT = 4
+# Each holds a descriptor, and the other side may keep its tensors for good.
+_MOST_LENT = 32
 
 
 class Segment(NamedTuple):
@@ -39,6 +41,10 @@ class OwnSegments:
         self._free: dict[int, mmap.mmap] = {}
         # The other side has yet to hear of these.
         self.dropped: list[int] = []
+
+    @property
+    def can_lend(self) -> bool:
+        return _AVAILABLE and len(self._lent) < _MOST_LENT
 
     def lend(self, size: int) -> Segment:
         for segment_id, memory in self._free.items():

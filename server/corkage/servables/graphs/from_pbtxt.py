@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from google.protobuf import text_format
+from google.protobuf.message import DecodeError
 
 from corkage.errors import LoadError, UnreadableModel, suggestion
 from corkage.servables.graphs import messages
@@ -129,7 +130,7 @@ class _Translation:
         where = f"node {name!r}"
         reads, writes = _streams(node.input_stream, where), _streams(node.output_stream, where)
         handler = _options(where, node, messages.PythonExecutorCalculatorOptions).handler_path
-        if not handler:
+        if not handler or "\0" in handler:
             raise LoadError(f"{where} needs a handler_path in its node_options")
         loops = [any(stream.tag == _LOOPBACK for stream in side) for side in (reads, writes)]
         if any(loops) and not all(loops):
@@ -197,7 +198,10 @@ def _options(where: str, node: messages.Node, options_type: Any) -> Any:
     for packed in node.node_options:
         if not packed.type_url.endswith(f"/{options_type.DESCRIPTOR.full_name}"):
             raise LoadError(f"{where} has options of the type {packed.type_url}, which are not its calculator's")
-        options.MergeFromString(packed.value)
+        try:
+            options.MergeFromString(packed.value)
+        except DecodeError:
+            raise LoadError(f"{where} has options that cannot be read") from None
     return options
 
 

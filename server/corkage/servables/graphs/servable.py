@@ -1,6 +1,7 @@
 """A graph as a servable."""
 
 import asyncio
+import time
 from collections.abc import AsyncGenerator
 from contextlib import aclosing
 from typing import Any
@@ -70,7 +71,7 @@ class GraphServable(Servable):
                 if failure:
                     raise failure
             return cls(wiring, handlers, lease)
-        except Exception:
+        except BaseException:
             await asyncio.gather(*(handler.close() for handler in handlers.values()))
             raise
 
@@ -114,13 +115,15 @@ class GraphServable(Servable):
         """The first packet of each output."""
         in_port_order(request.inputs, self.inputs)
         outputs: dict[str, Tensor] = {}
+        started = time.monotonic()
         async with aclosing(self._replies_to(request)) as replies:
             async for reply in replies:
-                if reply.outputs and len(outputs) == len(self.outputs):
-                    # A generator is going on, and nobody will read the rest.
-                    break
                 for tensor in reply.outputs:
                     outputs.setdefault(tensor.name, tensor)
+                if self.streams and len(outputs) == len(self.outputs):
+                    # Nobody will read the rest. Without a generator, nodes that lead to no output still get to finish.
+                    self._counters.count_run(requests=1, rows=1, waited=0, took=time.monotonic() - started)
+                    break
         if missing := [port.name for port in self.outputs if port.name not in outputs]:
             raise InferenceFailed(
                 f"Inference failed - the graph gave nothing for {', '.join(missing)}. A single call needs every "

@@ -100,8 +100,9 @@ def _outputs(result: object) -> Message:
         if tensor.name in outputs:
             raise ContractError(f"execute gave two outputs called {tensor.name!r}")
         try:
-            (tensor.name + tensor.datatype).encode()
-            outputs[tensor.name] = tensor.conformed()
+            # By way of UTF-8, which refuses lone surrogates and turns a subclass of str into the real thing.
+            name, datatype = (text.encode().decode() for text in (tensor.name, tensor.datatype))
+            outputs[name] = Tensor.wrap(name, datatype, tensor.array, tensor.shape).conformed()
         except ValueError as error:
             raise ContractError(f"the output {tensor.name!r} is mislabelled: {error}") from None
     return Message((protocol.OUTPUTS,), list(outputs.values()))

@@ -10,8 +10,6 @@ from importlib.machinery import EXTENSION_SUFFIXES, ExtensionFileLoader, FileFin
 from types import ModuleType
 from typing import Any, NoReturn
 
-from corkage.tensors.tensor import Tensor
-
 
 def import_handler(path: str, sources: dict[str, bytes]) -> ModuleType:
     class SnapshotLoader(SourceFileLoader):
@@ -32,8 +30,7 @@ def import_handler(path: str, sources: dict[str, bytes]) -> ModuleType:
     sys.path_hooks.insert(0, finder_for)
     # Last, as in OVMS, so that a neighbour called `tokenize.py` does not replace the library's.
     sys.path.append(os.path.dirname(path))
-    sys.modules["pyovms"] = pyovms = ModuleType("pyovms")
-    vars(pyovms)["Tensor"] = Tensor
+    sys.path.insert(0, os.path.join(os.path.dirname(__file__), "on_handlers_path"))
 
     name = os.path.basename(path).removesuffix(".py")
     if (

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 from corkage.errors import CorkageError, InferenceFailed, InvalidRequest, LoadError, UnreadableModel
 from corkage.servables.children.channel import Message
-from corkage.servables.children.child import Child, ChildEnded
+from corkage.servables.children.child import Child, ChildEnded, NeverSent
 from corkage.servables.interface import Parameters
 from corkage.servables.python import protocol
 from corkage.tensors.tensor import Tensor
@@ -69,8 +69,15 @@ class HandlerInstance:
     async def execute(self, inputs: Sequence[Tensor], parameters: Parameters) -> "list[Tensor] | Generation":
         self.is_executing = True
         try:
-            child = self._child if self._child and self._child.is_alive else await self._replacement()
-            reply = await self.call(child, Message((protocol.EXECUTE, dict(parameters)), inputs))
+            reply = None
+            while reply is None:
+                child = self._child if self._child and self._child.is_alive else await self._replacement()
+                try:
+                    reply = await self.call(child, Message((protocol.EXECUTE, dict(parameters)), inputs))
+                except InferenceFailed as failure:
+                    # A generator's step may have ended the process while this call waited behind it.
+                    if not isinstance(failure.__context__, NeverSent):
+                        raise
         finally:
             self.is_executing = False
         if reply.content[0] == protocol.GENERATOR:

@@ -47,7 +47,7 @@ class PythonServable(Servable):
                     raise outcome
             assert isinstance(started[0], dict)
             return cls(instances, started[0], settings, max_request_bytes)
-        except Exception:
+        except BaseException:
             await asyncio.gather(*(instance.close() for instance in instances))
             raise
 

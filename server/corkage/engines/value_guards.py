@@ -1,0 +1,62 @@
+"""Refuses the values on which an engine would crash the process, or answer with made-up data.
+
+Only an input that reaches the operator as it is can be checked. What the model computes in between cannot.
+"""
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from corkage.tensors.decoding import invalid_input
+from corkage.tensors.shapes import format_shape
+from corkage.tensors.tensor import Tensor
+
+# Takes all inputs, in port order.
+Guard = Callable[[Sequence[Tensor]], None]
+
+# OpenVINO computes all of these as INT32.
+CUT_TO_32_BITS = frozenset({"INT64", "UINT64", "UINT32"})
+
+
+def _within(position: int, low: int, high: int, explanation: str, column: int | None = None) -> Guard:
+    def guard(inputs: Sequence[Tensor]) -> None:
+        values = inputs[position].array
+        if column is not None:
+            values = values[..., column : column + 1]
+        for extreme in (int(values.min(initial=0)), int(values.max(initial=0))):
+            if not low <= extreme <= high:
+                raise invalid_input(inputs[position].name, "Invalid input value", f"{extreme} {explanation}")
+
+    return guard
+
+
+def fits_32_bits(position: int) -> Guard:
+    advice = 'For exact integers, serve an ONNX model with "backend": "onnxruntime" and no target_device'
+    return _within(position, -(2**31), 2**31 - 1, f"does not fit INT32, in which OpenVINO computes. {advice}")
+
+
+def indexes_a_table(position: int, rows: int, column: int | None = None) -> Guard:
+    return _within(position, -rows, rows - 1, f"is out of bounds for the model's table of {rows} rows", column)
+
+
+def not_empty(position: int) -> Guard:
+    def guard(inputs: Sequence[Tensor]) -> None:
+        if not inputs[position].nbytes:
+            detail = f"Expected: at least one element; Actual: {format_shape(inputs[position].shape)}"
+            raise invalid_input(inputs[position].name, "Invalid input shape", detail)
+
+    return guard
+
+
+def divides(position: int) -> Guard:
+    """The processor traps on both of these integer divisions."""
+
+    def guard(inputs: Sequence[Tensor]) -> None:
+        name, divisors = inputs[position].name, inputs[position].array
+        if not divisors.all():
+            raise invalid_input(name, "Invalid input value", "the model divides by it, and it holds a zero")
+        signed = [tensor.array for tensor in inputs if tensor.datatype in ("INT32", "INT64")]
+        if (divisors == -1).any() and any(each.min(initial=0) == np.iinfo(each.dtype).min for each in signed):
+            raise invalid_input(name, "Invalid input value", "the lowest integer cannot be divided by -1")
+
+    return guard

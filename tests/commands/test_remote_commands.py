@@ -87,7 +87,7 @@ def test_images_text_streams_and_saving(corkage, url, folder):
         (["infer", "irs", "red.png"], 1, "did you mean 'iris'"),
         (["infer", "iris", "absent.npy"], 1, "absent.npy: No such file"),
         (["infer", "iris", "bad.npy"], 1, "bad.npy cannot be read"),
-        (["infer", "iris", "bad.json"], 1, "bad.json cannot be read"),
+        (["infer", "iris", "bad.json"], 1, "bad.json:1:2: not valid JSON"),
         (["infer", "iris", "red.png"], 1, "Expected: FP32; Actual: BYTES"),
         (["infer", "iris", "measurement=red.png"], 1, "did you mean 'measurements'"),
         (["infer", "pair", "red.png"], 1, "write NAME=FILE"),

@@ -82,6 +82,7 @@ def test_such_a_file_is_served_from_any_working_folder(tmp_path):
             document({"name": "m", "stateful": True}),
             "config.json:6: model_config_list[0].config.stateful: stateful seq",
         ),
+        (document({"name": "m", "nireq": float("nan")}), "nan should be a finite number"),
         (document({"model_name": "m"}), "did you mean 'name'"),
         (document({"name": "../m"}), "cannot name a model"),
         (document({"name": "m", "nireq": -1}), "nireq: -1 should be greater than or equal to 0"),

@@ -158,12 +158,13 @@ def test_a_subconfigs_models_come_and_go_with_their_graph(unpolled, tmp_path):
     assert server.states("sub2") == {1: "END"}
 
 
-def test_a_graph_from_the_flags_as_windows_saves_it(tmp_path):
+def test_a_graph_from_the_flags_as_editors_save_it(tmp_path):
     handler(tmp_path / "h.py", PLUS.format(3))
     path = graph(tmp_path, "x", "y", python_node("h", "IN:x", "OUT:y")) / "graph.pbtxt"
     for file in (path, tmp_path / "h.py"):
         file.write_text(file.read_text(), "utf-8-sig", newline="\r\n")
-    for model_path in (tmp_path, path):
+    for model_path, newline in ((tmp_path, "\r\n"), (path, "\r")):
+        path.write_text(path.read_text("utf-8-sig"), "utf-8-sig", newline=newline)
         with Server("--model_name", "m", "--model_path", model_path) as server:
             assert amount(server, "m") == 3
     assert "h.py" in run_corkage("inspect", tmp_path).stdout

@@ -1,6 +1,5 @@
 """Turns the files on a command line into requests."""
 
-import json
 import sys
 import zipfile
 from collections.abc import Sequence
@@ -9,6 +8,8 @@ from typing import Any
 
 import numpy as np
 
+from corkage.config.json_files import JsonFile
+from corkage.config.text_files import read_text
 from corkage.errors import CorkageError, suggestion
 from corkage_client import ModelMetadata, TensorMetadata
 from corkage_client.wire.datatypes import DATATYPES, FLOATS, NUMPY_TYPES, narrow
@@ -59,18 +60,15 @@ def _read(path: Path) -> Any:
                     # `np.savez(path, array)` names it so.
                     return archive["arr_0"] if list(archive) == ["arr_0"] else dict(archive)
             case ".json":
-                return _from_json(json.loads(path.read_bytes()))
+                return _from_json(JsonFile(path).parse())
             case ".txt":
-                content = path.read_bytes()
-                return content.decode(json.detect_encoding(content)).replace("\r\n", "\n").removesuffix("\n")
+                return read_text(path).removesuffix("\n")
             case ".csv" | ".tsv" | ".xlsx":
                 raise CorkageError(f"{path}: tables are not read; save the numbers as .npy or .json")
             case _:
                 return [path.read_bytes()]
     except OSError as error:
         raise CorkageError(f"{path}: {error.strerror or error}") from None
-    except UnicodeDecodeError as error:
-        raise CorkageError(f"{path}: byte {error.start} is not UTF-8; save the file as UTF-8") from None
     except (ValueError, TypeError, KeyError, EOFError, OverflowError, RecursionError, zipfile.BadZipFile) as error:
         raise CorkageError(f"{path} cannot be read: {type(error).__name__}: {error}") from None
 

@@ -1,6 +1,7 @@
 """The entry point: picks a command, and turns mistakes into one line and an exit code."""
 
 import argparse
+import io
 import logging
 import os
 import sys
@@ -37,6 +38,9 @@ _SOURCE_FLAGS = ("config_path", "model_repository_path", "file_system_poll_wait_
 
 def main(arguments: Sequence[str] | None = None) -> int:
     arguments = sys.argv[1:] if arguments is None else arguments
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        # A name or a label may not fit the terminal's encoding.
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         if arguments and arguments[0] in _COMMANDS:
             # A command reports for itself what the server would log.

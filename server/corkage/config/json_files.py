@@ -50,7 +50,7 @@ class JsonFile:
     def _without_repeats(self, pairs: list[tuple[str, object]]) -> dict[str, object]:
         values: dict[str, object] = {}
         for key, value in pairs:
-            if values.setdefault(key, value) != value:
+            if values.setdefault(key, value) is not value and values[key] != value:
                 raise ConfigError(f"{self.path}: the key {brief(key)} is given twice in one object, with two values")
         return values
 

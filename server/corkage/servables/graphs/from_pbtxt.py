@@ -1,6 +1,5 @@
 """Translates MediaPipe's graph.pbtxt, as OVMS uses it."""
 
-import json
 import os
 import re
 from pathlib import Path
@@ -9,6 +8,7 @@ from typing import Any, NamedTuple
 from google.protobuf import text_format
 from google.protobuf.message import DecodeError
 
+from corkage.config.text_files import read_text
 from corkage.errors import LoadError, UnreadableModel, suggestion
 from corkage.servables.graphs import messages
 from corkage.servables.graphs.description import Binding, Graph, ModelCall, Node, PythonCall
@@ -32,15 +32,12 @@ class Stream(NamedTuple):
 
 
 def translate_pbtxt(path: Path) -> Graph:
-    config = _parse(path)
-    translation = _Translation(config, path.parent)
-    return translation.graph()
+    return _Translation(_parse(path), path.parent).graph()
 
 
 def _parse(path: Path) -> messages.CalculatorGraphConfig:
     try:
-        content = path.read_bytes()
-        text = content.decode(json.detect_encoding(content))
+        text = read_text(path)
         for node in text_format.Parse(text, messages.CalculatorList(), allow_unknown_field=True).node:
             if node.calculator not in _CALCULATORS:
                 raise LoadError(
@@ -48,12 +45,8 @@ def _parse(path: Path) -> messages.CalculatorGraphConfig:
                     f"{suggestion(node.calculator, _CALCULATORS)}; use {PYTHON} to do its work in Python"
                 )
         return text_format.Parse(text, messages.CalculatorGraphConfig(), descriptor_pool=messages.DESCRIPTOR.pool)
-    except UnicodeDecodeError as error:
-        raise UnreadableModel(f"{path.name}: byte {error.start} is not UTF-8; save the file as UTF-8") from None
     except (text_format.ParseError, RecursionError) as error:
         raise UnreadableModel(f"{path.name}:{str(error)[:400]}") from None
-    except OSError as error:
-        raise UnreadableModel(f"{path}: {error.strerror}") from None
 
 
 class _Translation:

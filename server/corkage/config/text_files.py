@@ -1,0 +1,18 @@
+"""Reads a text file that a person saved."""
+
+import io
+import json
+from pathlib import Path
+
+from corkage.errors import UnreadableModel
+
+
+def read_text(path: Path) -> str:
+    """In UTF-8, or in what its byte-order mark says, and with any kind of line ends made `\\n`."""
+    try:
+        content = path.read_bytes()
+        return io.TextIOWrapper(io.BytesIO(content), json.detect_encoding(content)).read()
+    except OSError as error:
+        raise UnreadableModel(f"{path}: {error.strerror}") from None
+    except UnicodeDecodeError as error:
+        raise UnreadableModel(f"{path.name}: byte {error.start} is not UTF-8; save the file as UTF-8") from None

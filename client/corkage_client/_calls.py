@@ -104,7 +104,7 @@ class Calls:
     ) -> Plan[Inference]:
         if self._takes_binary is None:
             yield from self._learn_extensions(deadline)
-        outputs, is_named = [outputs] if isinstance(outputs, str) else outputs, isinstance(inputs, Mapping)
+        outputs, is_named = [outputs] if isinstance(outputs, str) else outputs, isinstance(inputs, (dict, Mapping))
         ports = {}
         if not is_named or any(map(is_untyped, inputs.values())) or (top_k and not outputs):
             metadata = self._metadata.get(key) or (yield from self._fetch_metadata(key, deadline))

@@ -24,6 +24,9 @@ class WireTensor(NamedTuple):
 
 
 def as_tensor(name: str, value: Any, port: TensorMetadata | None) -> WireTensor:
+    if type(value) is np.ndarray and (datatype := DATATYPES.get(value.dtype)):
+        # `ravel` copies only what is not already in row-major order.
+        return WireTensor(name, datatype, value.shape, value.ravel().view(np.uint8).data)
     try:
         array = _from_python(value, port) if is_untyped(value) else _from_typed(value)
         if array.dtype.kind in "OSUT":
@@ -33,15 +36,14 @@ def as_tensor(name: str, value: Any, port: TensorMetadata | None) -> WireTensor:
             array = array.astype(array.dtype.newbyteorder("="))
         if array.dtype not in DATATYPES:
             raise TypeError(f"KServe has no datatype for {array.dtype}")
-        # `ravel` copies only what is not already in row-major order.
-        return WireTensor(name, DATATYPES[array.dtype], array.shape, array.ravel().view(np.uint8).data)
+        return as_tensor(name, array, port)
     except (TypeError, ValueError, OverflowError, OSError) as error:
         raise InvalidRequest(f"Input {name!r} cannot be sent: {error}") from None
 
 
 def is_untyped(value: object) -> bool:
     # NumPy's float64 and strings are Python's too.
-    return isinstance(value, UNTYPED) and not isinstance(value, np.number)
+    return type(value) is not np.ndarray and isinstance(value, UNTYPED) and not isinstance(value, np.number)
 
 
 def _from_typed(value: Any) -> Array:
@@ -95,7 +97,7 @@ def _element(item: object, port: TensorMetadata | None) -> bytes:
 def array_from_raw(datatype: str, shape: Any, raw: bytes | memoryview) -> Array:
     """What NumPy cannot hold, such as a custom datatype, comes as flat bytes."""
     if datatype in NUMPY_TYPES:
-        return np.frombuffer(raw, NUMPY_TYPES[datatype]).reshape(shape)
+        return np.ndarray(shape, NUMPY_TYPES[datatype], raw)
     if datatype == "BYTES":
         try:
             return array_from_values(datatype, shape, [*map(bytes, split_elements(memoryview(raw), math.prod(shape)))])

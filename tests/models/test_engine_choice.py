@@ -105,6 +105,19 @@ def test_a_cuda_provider_that_does_not_start_never_falls_back_to_the_cpu(tmp_pat
         choose(models.dense(tmp_path / "m.onnx"), target_device="CUDA")
 
 
+@pytest.mark.parametrize(
+    ("settings", "hint"),
+    [
+        ({}, "LATENCY"),
+        ({"dynamic_batching": {}}, "THROUGHPUT"),
+        ({"dynamic_batching": {}, "plugin_config": {"PERFORMANCE_HINT": "LATENCY"}}, "LATENCY"),
+    ],
+)
+def test_batching_a_convolutional_model_asks_for_throughput(tmp_path, settings, hint):
+    model = choose(convolution(tmp_path / "m.onnx"), target_device="CPU", **settings).model
+    assert model.describe()["properties"]["PERFORMANCE_HINT"] == hint
+
+
 def test_streams_never_exceed_the_threads_allowed(tmp_path):
     model = choose(
         models.dense(tmp_path / "m.onnx"), plugin_config={"INFERENCE_NUM_THREADS": 1, "NUM_STREAMS": 4}

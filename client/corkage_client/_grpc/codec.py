@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Callable
+from functools import lru_cache
 from typing import Any
 
 from google.protobuf.message import Message
@@ -83,14 +84,26 @@ def _document(reply: bytes) -> Any:
 
 def _serialised(inference: Inference) -> bytes:
     model, version, inputs, outputs, top_k, parameters, request_id = inference
-    message = wire.ModelInferRequest(model_name=model, model_version=version, id=request_id)
-    for name, datatype, shape, _ in inputs:
+    pieces: list[bytes | memoryview] = [
+        _head(model, version, tuple([each[:3] for each in inputs]), tuple(outputs), top_k)
+    ]
+    if parameters or request_id:
+        # Messages that follow one another are read as one.
+        varying = wire.ModelInferRequest(id=request_id)
+        write_parameters(varying.parameters, parameters)
+        pieces.append(varying.SerializeToString())
+    return b"".join(pieces + raw_fields(RAW_INPUTS_FIELD, [each.content for each in inputs]))
+
+
+@lru_cache(maxsize=256)
+def _head(model: str, version: str, inputs: tuple[Any, ...], outputs: tuple[str, ...], top_k: int | None) -> bytes:
+    """The part of a request that is the same from call to call."""
+    message = wire.ModelInferRequest(model_name=model, model_version=version)
+    for name, datatype, shape in inputs:
         message.inputs.add(name=name, datatype=datatype, shape=shape)
     for name in outputs:
         write_parameters(message.outputs.add(name=name).parameters, {"classification": top_k} if top_k else {})
-    if parameters:
-        write_parameters(message.parameters, parameters)
-    return b"".join([message.SerializeToString(), *raw_fields(RAW_INPUTS_FIELD, [each.content for each in inputs])])
+    return message.SerializeToString()
 
 
 def _outputs(reply: bytes) -> Outputs:

@@ -17,9 +17,10 @@ _OPTIONS = [
     # By default a server that was away for a while is not tried again for up to two minutes.
     ("grpc.initial_reconnect_backoff_ms", 100),
     ("grpc.max_reconnect_backoff_ms", 1000),
+    # The calls decide for themselves what to repeat, and gRPC's machinery for it costs time on every call.
+    ("grpc.enable_retries", 0),
+    ("grpc.enable_channelz", 0),
     ("grpc.use_local_subchannel_pool", 1),
-    # A name with several addresses, such as a headless service, gets its calls spread over them.
-    ("grpc.lb_policy_name", "round_robin"),
 ]
 # gRPC's own words for a call that never had a connection.
 _NEVER_SENT = ("failed to connect to all", "connections to all backends failing", "errors resolving", "DNS resolution")
@@ -50,7 +51,8 @@ class _Channel:
     def _call(self, request: Request, timeout: float | None) -> Any:
         path, message = request
         if path not in self._methods:
-            self._methods[path] = self._open().unary_unary(path)
+            # As gRPC's generated stubs do, which spares each call a lookup of its path.
+            self._methods[path] = self._open().unary_unary(path, _registered_method=True)
         return self._methods[path](message, timeout=timeout, metadata=self._metadata or None)
 
     def _start_stream(self, request: Request, timeout: float | None) -> Any:

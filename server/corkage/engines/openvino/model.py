@@ -54,6 +54,8 @@ class OpenVinoModel:
             adaptation.reshape(model, self.inputs, adaptation.configured_shapes(settings, self.inputs))
         except RuntimeError as error:
             raise LoadError(f"cannot apply {', '.join(settings.reshaping_settings)}: {plain_message(error)}") from None
+        if self._target == CPU and _gains_from_streams(model, settings):
+            self._properties["PERFORMANCE_HINT"] = "THROUGHPUT"
         self._compile(model)
         self.auto_shapes = adaptation.auto_shapes(settings, self.inputs)
         # Kept only when it will be compiled again, since it holds the weights a second time.
@@ -162,6 +164,13 @@ class OpenVinoModel:
                 if operation.status == ov.ProfilingInfo.EXECUTED
             ]
         return description
+
+
+def _gains_from_streams(model: Any, settings: ModelSettings) -> bool:
+    """Batching asks for throughput. On a CPU, convolutions get that from streams, and next to nothing from batches."""
+    is_left_open = not {"PERFORMANCE_HINT", "NUM_STREAMS"} & settings.plugin_config.for_device("CPU").keys()
+    has_convolutions = any("Convolution" in operation.get_type_name() for operation in model.get_ops())
+    return bool(settings.dynamic_batching) and is_left_open and has_convolutions
 
 
 def _as_list(devices: str | list[str]) -> list[str]:

@@ -26,8 +26,12 @@ class NotLoaded(CorkageError):
     """The model is known, but is loading or failed to load."""
 
 
+class Unauthenticated(CorkageError):
+    """The API key is missing or wrong."""
+
+
 class Forbidden(CorkageError):
-    """The server was not started with the flag that allows this call."""
+    """The server does not allow this call, or not from this caller."""
 
 
 class Overloaded(CorkageError):

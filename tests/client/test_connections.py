@@ -1,25 +1,19 @@
-"""Timeouts, retries, TLS and keys."""
+"""Timeouts, retries and TLS."""
 
-import asyncio
 import ssl
 import threading
 import uuid
-from contextlib import closing, suppress
-from datetime import UTC, datetime, timedelta
-from functools import partial
-from ipaddress import ip_address
+from contextlib import closing
 
 import numpy as np
 import pytest
-from anyio.from_thread import start_blocking_portal
-from cryptography import x509
-from cryptography.hazmat.primitives import hashes, serialization
-from cryptography.hazmat.primitives.asymmetric import rsa
 
 import corkage_client as sdk
 from harness.buckets import Relay
 from harness.calls import grpc_request
-from harness.server import free_ports, wait_until
+from harness.certificates import make_certificate
+from harness.handlers import handler
+from harness.server import ROOT, Server, free_ports, run_corkage, wait_until
 
 ROW = {"x": np.float32([[1, 2, 3, 4]])}
 
@@ -78,12 +72,6 @@ def test_no_server_and_the_wrong_port(server, kind, scheme):
         client.server_metadata()
 
 
-def test_the_key_is_sent_as_a_bearer_token(kind, scheme, relay):
-    with kind(f"{scheme}://{relay.address}", api_key="open-sesame") as client:
-        assert client.is_live()
-    assert b"Bearer open-sesame" in relay.sent
-
-
 @pytest.mark.parametrize(
     ("url", "options"),
     [
@@ -99,49 +87,36 @@ def test_mistakes_in_the_arguments(url, options):
 
 
 @pytest.fixture(scope="module")
-def certificate(tmp_path_factory):
-    """Self-signed, so it is its own authority. It serves for the server and for the client."""
-    folder = tmp_path_factory.mktemp("tls")
-    files = {"cert_file": folder / "cert.pem", "key_file": folder / "key.pem"}
-    key = rsa.generate_private_key(65537, 2048)
-    name, now = x509.Name([x509.NameAttribute(x509.NameOID.COMMON_NAME, "test")]), datetime.now(UTC)
-    builder = x509.CertificateBuilder(name, name, key.public_key(), 1, now - timedelta(1), now + timedelta(1))
-    builder = builder.add_extension(x509.SubjectAlternativeName([x509.IPAddress(ip_address("127.0.0.1"))]), False)
-    files["cert_file"].write_bytes(builder.sign(key, hashes.SHA256()).public_bytes(serialization.Encoding.PEM))
-    plain = serialization.Encoding.PEM, serialization.PrivateFormat.PKCS8, serialization.NoEncryption()
-    files["key_file"].write_bytes(key.private_bytes(*plain))
-    return files
+def guarded(tmp_path_factory):
+    """A server that asks for mutual TLS, its files, and a stranger's."""
+    own, strangers = (make_certificate(tmp_path_factory.mktemp("tls")) for _ in range(2))
+    context = ssl.create_default_context(cafile=own[0])
+    context.load_cert_chain(*own)
+    model = ["--model_name", "echo", "--model_path", handler(own[0].with_name("h.py"), "return inputs")]
+    with Server(*model, "--tls_cert", own[0], "--tls_key", own[1], "--tls_client_ca", own[0], tls=context) as server:
+        yield server, own, strangers
 
 
-@pytest.fixture
-def tls_address(certificate, address, scheme):
-    """A proxy that ends mutual TLS in front of the server."""
-    context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH, cafile=certificate["cert_file"])
-    context.load_cert_chain(*certificate.values())
-    context.verify_mode = ssl.CERT_REQUIRED
-    context.set_alpn_protocols(["h2" if scheme == "grpc" else "http/1.1"])
-
-    async def pump(reader, writer):
-        with suppress(OSError), closing(writer):
-            while data := await reader.read(2**16):
-                writer.write(data)
-
-    async def pass_on(reader, writer):
-        upstream = await asyncio.open_connection(*address.split(":"))
-        await asyncio.gather(pump(reader, upstream[1]), pump(upstream[0], writer))
-
-    with start_blocking_portal() as portal:
-        proxy = portal.call(partial(asyncio.start_server, pass_on, "127.0.0.1", 0, ssl=context))
-        yield f"127.0.0.1:{proxy.sockets[0].getsockname()[1]}"
-        portal.call(proxy.close)
-
-
-def test_mutual_tls(kind, scheme, tls_address, certificate):
-    url, authority = f"{scheme}s://{tls_address}", {"ca_file": certificate["cert_file"]}
-    x = np.random.default_rng(0).random(2**17)
-    with kind(url, **authority, **certificate) as client:
-        for _ in range(2):
+def test_mutual_tls(kind, scheme, guarded):
+    server, own, strangers = guarded
+    address = server.rest_address if scheme == "http" else server.grpc_address
+    with kind(f"{scheme}s://{address}", ca_file=own[0], cert_file=own[0], key_file=own[1]) as client:
+        for x in (np.zeros(1), *np.random.default_rng(0).random((2, 2**17))):
             assert np.array_equal(client.infer("echo", {"x": x})["x"], x)
-    for incomplete in (authority, certificate):
-        with kind(url, retries=0, **incomplete) as client, pytest.raises(sdk.Unavailable):
+        assert [list(outputs) for outputs in client.stream("echo", ROW)] == [["x"]]
+    for secure, files in [
+        ("s", {"ca_file": own[0]}),
+        ("s", {"ca_file": own[0], "cert_file": strangers[0], "key_file": strangers[1]}),
+        ("s", {"ca_file": strangers[0], "cert_file": own[0], "key_file": own[1]}),
+        ("", {}),
+    ]:
+        with kind(f"{scheme}{secure}://{address}", retries=0, **files) as client, pytest.raises(sdk.Unavailable):
             client.server_metadata()
+
+
+def test_a_key_that_does_not_match_its_certificate(guarded):
+    _, own, strangers = guarded
+    flags = ["--config_path", ROOT / "config.json", "--rest_bind_address", "127.0.0.1", "--rest_port", *free_ports(1)]
+    result = run_corkage(*flags, "--tls_cert", own[0], "--tls_key", strangers[1])
+    assert (result.returncode, result.stderr.count("\n"), "matches the certificate" in result.stderr) == (1, 1, True)
+    assert run_corkage(*flags, "--tls_cert", own[0]).returncode == 64

@@ -11,7 +11,7 @@ import pytest
 from playwright.sync_api import expect, sync_playwright
 
 from harness.calls import grpc_raw
-from harness.server import wait_until
+from harness.server import ROOT, Server, wait_until
 from harness.showroom import MARKUP, showroom
 
 expect.set_options(timeout=30_000)
@@ -153,3 +153,16 @@ def test_a_phone_needs_no_sideways_scrolling(visit, model):
     page.set_viewport_size({"width": 360, "height": 740})
     expect(page.locator("table, .failure").first).to_be_visible()
     assert page.evaluate("document.documentElement.scrollWidth") == 360
+
+
+def test_it_asks_for_the_key_and_never_shows_it(browser, folder, monkeypatch):
+    monkeypatch.setenv("CORKAGE_API_KEY", "open-sesame")
+    with Server("--config_path", ROOT / "config.json") as server, browser.new_page() as page:
+        page.goto(f"http://{server.rest_address}/")
+        for key, outcome in (("wrong", "That key was refused"), ("open-sesame", "Try it")):
+            page.get_by_label("API key").fill(key)
+            page.get_by_role("button", name="Continue").click()
+            expect(page.locator("main")).to_contain_text(outcome)
+        expect(send(page)).to_contain_text("species")
+        assert "open-sesame" not in page.content()
+        assert all("species" in printed for printed in run_snippets(page, folder))

@@ -49,7 +49,7 @@ def run_corkage(*arguments, **options):
 
 
 class Server:
-    def __init__(self, *flags, env=None, command=CORKAGE, cwd=None, wait=True):
+    def __init__(self, *flags, env=None, command=CORKAGE, cwd=None, wait=True, tls=None):
         self.rest_port, self.grpc_port = free_ports(2)
         self.rest_address, self.grpc_address = f"127.0.0.1:{self.rest_port}", f"127.0.0.1:{self.grpc_port}"
         self.flags = [*map(str, flags), f"--rest_port={self.rest_port}", f"--port={self.grpc_port}"]
@@ -59,7 +59,13 @@ class Server:
             [*command, *self.flags], stdout=self._log, stderr=self._log, env=os.environ | (env or {}), cwd=cwd
         )
         limits = httpx.Limits(max_connections=None, max_keepalive_connections=None)
-        self.http = httpx.Client(base_url=f"http://{self.rest_address}", timeout=60, trust_env=False, limits=limits)
+        self.http = httpx.Client(
+            base_url=f"{'https' if tls else 'http'}://{self.rest_address}",
+            verify=tls or False,
+            timeout=60,
+            trust_env=False,
+            limits=limits,
+        )
         self.channel = grpc.insecure_channel(self.grpc_address, [("grpc.max_receive_message_length", -1)])
         self.stub = service_pb2_grpc.GRPCInferenceServiceStub(self.channel)
         try:

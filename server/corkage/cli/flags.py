@@ -33,11 +33,6 @@ _UNSUPPORTED_FLAGS = {
     **dict.fromkeys(["task", "configure", "verbose_response"], _GENERATIVE),
     **dict.fromkeys(["allowed_local_media_path", "allowed_media_domains"], _GENERATIVE),
     **dict.fromkeys(["metrics_enable", "metrics_list"], "metrics are not supported"),
-    **dict.fromkeys(
-        ["api_key_file", "allowed_origins", "allowed_methods", "allowed_headers", "allow_credentials"],
-        "keys and CORS are not supported; put a proxy in front",
-    ),
-    "grpc_channel_arguments": "gRPC's own settings cannot be changed; for the message size use --max_request_bytes",
     "trace_path": 'for the time per operation, set "PERF_COUNT": true in plugin_config',
 }
 

@@ -33,6 +33,16 @@ examples:
   corkage --model_repository_path models/
 """
 _CODE_FLAGS = ("instances", "timeout_seconds", "trust_remote_code", "graph_path", "subconfig")
+_SECURITY_FLAGS = (
+    "api_key_file",
+    "tls_cert",
+    "tls_key",
+    "tls_client_ca",
+    "allowed_origins",
+    "allowed_methods",
+    "allowed_headers",
+    "allow_credentials",
+)
 _SOURCE_FLAGS = ("config_path", "model_repository_path", "file_system_poll_wait_seconds", "allow_model_control")
 
 
@@ -73,8 +83,11 @@ def _parser() -> Parser:
     parser.add_settings("Python code and graphs", ModelSettings, _CODE_FLAGS)
     parser.add_settings("many models", ServerSettings, _SOURCE_FLAGS)
     parser.add_settings(
-        "the server", ServerSettings, [k for k in ServerSettings.model_fields if k not in _SOURCE_FLAGS]
+        "the server",
+        ServerSettings,
+        [k for k in ServerSettings.model_fields if k not in _SOURCE_FLAGS + _SECURITY_FLAGS],
     )
+    parser.add_settings("security", ServerSettings, _SECURITY_FLAGS)
     editing = parser.add_argument_group("instead of serving").add_mutually_exclusive_group()
     for flag, summary in {
         "list_models": "List the models in --model_repository_path.",

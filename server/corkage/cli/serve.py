@@ -10,6 +10,7 @@ from typing import NoReturn
 
 import uvloop
 
+from corkage.api.credentials import ApiKey, check_tls_files
 from corkage.api.grpc.server import GrpcServer
 from corkage.api.rest.server import RestServer
 from corkage.api.sockets import address_of, bind
@@ -44,6 +45,8 @@ def serve(settings: ServerSettings, model: ModelSettings | None) -> int:
 
 
 async def _serve(settings: ServerSettings, model: ModelSettings | None) -> NoReturn:
+    key = ApiKey.of(settings)
+    check_tls_files(settings)
     service = Service(Repository(settings, [Entry(model)] if model else None), settings)
     for number in (signal.SIGINT, signal.SIGTERM):
         asyncio.get_running_loop().add_signal_handler(number, _stop, service)
@@ -51,9 +54,14 @@ async def _serve(settings: ServerSettings, model: ModelSettings | None) -> NoRet
     # Ports open before models load, so that liveness probes pass during a long start.
     rest = bind(settings.rest_bind_address, settings.rest_port, "--rest_port") if settings.rest_port else []
     grpc = bind(settings.grpc_bind_address, settings.port, "--port") if settings.port else []
-    addresses = [f"http://{address_of(each)}" for each in rest] + [f"grpc://{address_of(each)}" for each in grpc]
-    servers: list[RestServer | GrpcServer] = [RestServer(service, rest)] if rest else []
-    servers += [GrpcServer(service, grpc)] if grpc else []
+    secure = "s" if settings.tls_cert else ""
+    addresses = [
+        f"{scheme}{secure}://{address_of(each)}"
+        for scheme, sockets in (("http", rest), ("grpc", grpc))
+        for each in sockets
+    ]
+    servers: list[RestServer | GrpcServer] = [RestServer(service, rest, key)] if rest else []
+    servers += [GrpcServer(service, grpc, key)] if grpc else []
     for server in servers:
         await server.start()
 
@@ -61,6 +69,9 @@ async def _serve(settings: ServerSettings, model: ModelSettings | None) -> NoRet
     await service.stopping.wait()
     failed = managing.done() and not managing.result()
     managing.cancel()
+    if service.started.is_set() and settings.drain_seconds:
+        log.info("Not ready any more, and serving for another %g s", settings.drain_seconds)
+        await asyncio.sleep(settings.drain_seconds)
     service.started.set()
     log.info("Stopping")
     await asyncio.gather(*(server.stop(_GRACE_SECONDS) for server in servers))
@@ -78,14 +89,21 @@ async def _manage_models(service: Service, model: ModelSettings | None, addresse
         return_freed_memory()
         # What exists by now stays, so collections need not walk it again. That keeps their pauses short.
         gc.freeze()
-        service.started.set()
-        log.info("%s", welcome(service.repository.catalog, addresses))
-        await service.repository.poll_forever()
+        await asyncio.gather(_become_ready(service, addresses), service.repository.poll_forever())
     except Exception:
         log.exception("Managing the models failed")
         service.stopping.set()
         return False
     return True
+
+
+async def _become_ready(service: Service, addresses: list[str]) -> None:
+    if service.settings.strict_readiness and (missing := service.repository.not_yet_sound()):
+        log.warning("Not ready until these load: %s", ", ".join(missing))
+        while service.repository.not_yet_sound():
+            await asyncio.sleep(0.1)
+    service.started.set()
+    log.info("%s", welcome(service.repository.catalog, addresses))
 
 
 def _may_yet_serve(service: Service, model: ModelSettings) -> bool:

@@ -1,5 +1,6 @@
 """The settings of the whole server. Each is a flag, with its docstring as its help."""
 
+import re
 from pathlib import Path
 from typing import Annotated, Literal, Self
 
@@ -8,8 +9,15 @@ from pydantic import BeforeValidator, Field, FilePath, model_validator
 from corkage.config.fields import Integer, Number, Section
 
 Port = Annotated[Integer, Field(ge=0, le=65535)]
-Addresses = Annotated[tuple[str, ...], BeforeValidator(lambda text: [part.strip() for part in text.split(",")])]
+Words = Annotated[tuple[str, ...], BeforeValidator(lambda text: [part.strip() for part in text.split(",")])]
 LogLevel = Annotated[Literal["TRACE", "DEBUG", "INFO", "WARNING", "ERROR"], BeforeValidator(str.upper)]
+
+
+def _channel_arguments(text: str) -> dict[str, int | str]:
+    pairs = [[word.strip() for word in part.partition("=")] for part in text.split(",") if part.strip()]
+    if not all(map(all, pairs)):
+        raise ValueError("expected key=value, separated by commas")
+    return {key: int(value) if re.fullmatch(r"-?[0-9]{1,10}", value) else value for key, _, value in pairs}
 
 
 class ServerSettings(Section):
@@ -17,10 +25,36 @@ class ServerSettings(Section):
     """The gRPC port. With neither port given: 9000."""
     rest_port: Port = 0
     """The REST port. With neither port given: 8000."""
-    grpc_bind_address: Addresses = ("0.0.0.0",)
+    grpc_bind_address: Words = ("0.0.0.0",)
     """Addresses or host names for gRPC, separated by commas. Default: 0.0.0.0."""
-    rest_bind_address: Addresses = ("0.0.0.0",)
+    rest_bind_address: Words = ("0.0.0.0",)
     """Addresses or host names for REST, separated by commas. Default: 0.0.0.0."""
+
+    grpc_channel_arguments: Annotated[dict[str, int | str], BeforeValidator(_channel_arguments)] = Field(
+        default_factory=dict
+    )
+    """gRPC's own settings, as key=value separated by commas."""
+    strict_readiness: bool = False
+    """Stay unready until every model of the first config has loaded."""
+    drain_seconds: Number = Field(default=0, ge=0, le=3600)
+    """After SIGTERM, keep serving this long with readiness failing. Default: 0."""
+
+    api_key_file: FilePath | None = None
+    """Its first line is the key that clients must send. Default: CORKAGE_API_KEY, else none."""
+    tls_cert: FilePath | None = None
+    """The certificate chain for both protocols."""
+    tls_key: FilePath | None = None
+    """Its private key."""
+    tls_client_ca: FilePath | None = None
+    """Clients must show a certificate from this authority."""
+    allowed_origins: Words = ()
+    """Origins whose pages may call the server, separated by commas, or *. Default: none."""
+    allowed_methods: Words = ("*",)
+    """The methods that they may use. Default: *."""
+    allowed_headers: Words = ("*",)
+    """The headers that they may send. Default: *."""
+    allow_credentials: bool = False
+    """Let them send cookies and client certificates."""
 
     max_request_bytes: Integer = Field(default=2**30, ge=1, lt=2**31)
     """The cap on a request after decompression, and on what it decodes into. Default: 1 GiB."""
@@ -57,7 +91,9 @@ class ServerSettings(Section):
         return defaults | given
 
     @model_validator(mode="after")
-    def _ports_differ(self) -> Self:
+    def _agree(self) -> Self:
+        if bool(self.tls_cert) != bool(self.tls_key) or (self.tls_client_ca and not self.tls_cert):
+            raise ValueError("TLS needs both --tls_cert and --tls_key")
         if self.port == self.rest_port:
             raise ValueError("--port and --rest_port must differ, and at least one must be above 0")
         return self

@@ -16,7 +16,7 @@ from corkage.engines.onnx.outline import Outline, read_outline
 from corkage.engines.openvino.model import OpenVinoModel
 from corkage.errors import LoadError
 
-# Below this, OpenVINO's fixed cost per call outweighs its kernels. bench/engines.py finds the crossing.
+# Below this, OpenVINO's fixed cost per call makes it several times slower. See bench/engines.py.
 SMALL_MODEL_BYTES = 2**20
 
 

@@ -81,6 +81,11 @@ class Repository:
     def failures(self) -> list[tuple[str, LoadError]]:
         return [(name, each) for name, listing in self.catalog.listings.items() for each in listing.failures()]
 
+    def not_yet_sound(self) -> list[str]:
+        """The wanted models that serve nothing, or that have a failure."""
+        listings = self.catalog.listings.items()
+        return [name for name, each in listings if each.wanted and (each.failures() or not each.instances)]
+
     async def loadable_names(self) -> list[str]:
         await off_loop(partial(self._wanted.read_repository, asked=True))
         return list(self._wanted.known)

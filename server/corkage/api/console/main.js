@@ -1,6 +1,7 @@
 // The list of models, and the polling that keeps the page current.
 
 import { html } from "./dom.js";
+import { keyForm } from "./key_form.js";
 import { ModelPage } from "./model_page.js";
 import { get } from "./server.js";
 
@@ -50,6 +51,12 @@ async function poll() {
     serverLine.className = "";
     await show();
   } catch (error) {
+    if (error.status === 401) {
+      page?.leave();
+      page = null;
+      main.replaceChildren(keyForm(poll));
+      return;
+    }
     serverLine.replaceChildren(`No answer: ${error.message}`);
     serverLine.className = "failed";
   }

@@ -1,5 +1,7 @@
 // A request as the body that is sent, and as the same call from a shell and from Python.
 
+import { storedKey } from "./key_form.js";
+
 const shell = (text) => `'${text.replaceAll("'", "'\\''")}'`;
 const base = () => new URL(".", location.href).href.replace(/\/$/, "");
 const framedSize = (tensor) => tensor.files.reduce((sum, file) => sum + 4 + file.size, 0);
@@ -23,7 +25,9 @@ export function requestOptions(tensors) {
 
 export function asCurl(path, tensors) {
   const files = tensors.flatMap((tensor) => tensor.files ?? []);
-  const [url, text] = [shell(`${base()}/${path}`), json(tensors)];
+  // The key itself is never shown.
+  const key = storedKey() ? ' -H "Authorization: Bearer $CORKAGE_API_KEY"' : "";
+  const [url, text] = [shell(`${base()}/${path}`) + key, json(tensors)];
   if (!files.length) return `curl ${url} -d ${shell(text)}`;
   const octal = (file) => [...lengthBytes(file)].map((byte) => `\\${byte.toString(8).padStart(3, "0")}`).join("");
   const pieces = [`printf %s ${shell(text)}`, ...files.map((file) => `printf '${octal(file)}'; cat ${shell(`./${file.name}`)}`)];
@@ -40,13 +44,13 @@ export function asPython(model, tensors, streams) {
       : `np.array(${literal}, ${dtype}).reshape(${JSON.stringify(tensor.shape)})`;
     return `    ${JSON.stringify(tensor.name)}: ${value},\n`;
   });
-  const imports = [tensors.some((each) => each.files) && "from pathlib import Path", tensors.some((each) => each.data) && "import numpy as np"];
+  const imports = [storedKey() && "import os", tensors.some((each) => each.files) && "from pathlib import Path", tensors.some((each) => each.data) && "import numpy as np"];
   const call = `(${JSON.stringify(model)}, inputs)`;
   return [
     ...imports.filter(Boolean),
     "from corkage_client import Client\n",
     `inputs = {\n${values.join("")}}`,
-    `with Client(${JSON.stringify(base())}) as client:`,
+    `with Client(${JSON.stringify(base())}${storedKey() ? ', api_key=os.environ["CORKAGE_API_KEY"]' : ""}) as client:`,
     streams ? `    for outputs in client.stream${call}:\n        print(outputs)` : `    print(client.infer${call})`,
   ].join("\n");
 }

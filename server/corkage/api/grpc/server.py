@@ -9,6 +9,7 @@ from typing import Any
 
 import grpc
 
+from corkage.api.credentials import ApiKey
 from corkage.api.grpc import health_messages, reflection
 from corkage.api.grpc.health import health_methods
 from corkage.api.grpc.introspection import introspection_methods
@@ -16,6 +17,8 @@ from corkage.api.grpc.kserve import KServeMethods
 from corkage.api.grpc.methods import Methods, Streaming, Unary
 from corkage.api.grpc.statuses import code_and_text
 from corkage.api.sockets import address_of
+from corkage.config.server_settings import ServerSettings
+from corkage.errors import Unauthenticated
 from corkage.service import Service
 from corkage_client.wire import inference, introspection
 
@@ -37,30 +40,35 @@ def all_services(service: Service) -> dict[str, Methods]:
 
 
 class GrpcServer:
-    def __init__(self, service: Service, sockets: list[socket.socket]) -> None:
+    def __init__(self, service: Service, sockets: list[socket.socket], key: ApiKey | None) -> None:
+        settings = service.settings
         handlers = [
             grpc.method_handlers_generic_handler(
                 name,
-                {key: _unary(method) for key, method in methods.unary.items()}
-                | {key: _streaming(method) for key, method in methods.streaming.items()},
+                {each: _unary(method, _guard(key, name, each)) for each, method in methods.unary.items()}
+                | {each: _streaming(method, _guard(key, name, each)) for each, method in methods.streaming.items()},
             )
             for name, methods in all_services(service).items()
         ]
-        options = [
+        options: list[tuple[str, int | str]] = [
             ("grpc.max_receive_message_length", service.settings.max_request_bytes),
             ("grpc.max_send_message_length", -1),
-            ("grpc.so_reuseport", 1),
             # Book-keeping for a debugging service that is not offered.
             ("grpc.enable_channelz", 0),
         ]
+        options = list((dict(options) | settings.grpc_channel_arguments | {"grpc.so_reuseport": 1}).items())
         self._servers = [grpc.aio.server(handlers=handlers, options=options) for _ in range(_ACCEPTORS)]
         # grpcio cannot adopt a socket, and would share a port in use without a word. These have shown that it is free.
         # To grpcio, either wildcard means both.
         addresses = {address_of(listener).replace("[::]", "0.0.0.0") for listener in sockets}
         for listener in sockets:
             listener.close()
+        credentials = _tls_credentials(settings)
         for server, address in product(self._servers, addresses):
-            server.add_insecure_port(address)
+            if credentials:
+                server.add_secure_port(address, credentials)
+            else:
+                server.add_insecure_port(address)
 
     async def start(self) -> None:
         for server in self._servers:
@@ -70,9 +78,28 @@ class GrpcServer:
         await asyncio.gather(*(server.stop(grace_seconds) for server in self._servers))
 
 
-def _unary(method: Unary) -> Any:
+def _tls_credentials(settings: ServerSettings) -> grpc.ServerCredentials | None:
+    if not settings.tls_cert or not settings.tls_key:
+        return None
+    authority = settings.tls_client_ca.read_bytes() if settings.tls_client_ca else None
+    own = settings.tls_key.read_bytes(), settings.tls_cert.read_bytes()
+    return grpc.ssl_server_credentials([own], authority, require_client_auth=bool(authority))
+
+
+def _guard(key: ApiKey | None, service: str, method: str) -> ApiKey | None:
+    """Probes carry no key."""
+    return None if service == "grpc.health.v1.Health" or method in ("ServerLive", "ServerReady") else key
+
+
+def _check(key: ApiKey, context: Any) -> None:
+    key.check(dict(context.invocation_metadata()).get("authorization", "").encode())
+
+
+def _unary(method: Unary, key: ApiKey | None) -> Any:
     async def handle(request: bytes, context: Any) -> bytes:
         try:
+            if key:
+                _check(key, context)
             return await method(request)
         except Exception as error:
             _fail(context, error)
@@ -81,8 +108,13 @@ def _unary(method: Unary) -> Any:
     return grpc.unary_unary_rpc_method_handler(handle)
 
 
-def _streaming(method: Streaming) -> Any:
+def _streaming(method: Streaming, key: ApiKey | None) -> Any:
     async def handle(requests: AsyncIterator[bytes], context: Any) -> None:
+        try:
+            if key:
+                _check(key, context)
+        except Unauthenticated as error:
+            return _fail(context, error)
         # grpcio does not close a generator whose call was cancelled, so the replies are written here.
         async with aclosing(method(aiter(requests), dict(context.invocation_metadata()))) as replies:
             while True:

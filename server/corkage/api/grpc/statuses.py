@@ -14,6 +14,7 @@ _CODES: dict[type, StatusCode] = {
     # Only a call that asks for a load sees these.
     errors.LoadError: StatusCode.INVALID_ARGUMENT,
     errors.ConfigError: StatusCode.FAILED_PRECONDITION,
+    errors.Unauthenticated: StatusCode.UNAUTHENTICATED,
     errors.Forbidden: StatusCode.PERMISSION_DENIED,
     errors.NotFound: StatusCode.NOT_FOUND,
     errors.NotLoaded: StatusCode.UNAVAILABLE,

@@ -12,6 +12,7 @@ from starlette.types import Receive, Scope, Send
 from corkage import __version__
 from corkage.api.rest import schemas
 from corkage.api.rest.console_routes import console_routes
+from corkage.api.rest.guards import note_refused_origin
 from corkage.api.rest.infer_route import InferRoute
 from corkage.api.rest.model_routes import model_routes
 from corkage.api.rest.repository_routes import repository_routes
@@ -31,6 +32,9 @@ class RestApp:
         model = _infer_target(scope["raw_path"])
         if model and scope["method"] == "POST":
             await self._infer(model[0], model[1], dict(scope["headers"]), receive, send, streamed=model[2])
+        elif scope["method"] == "OPTIONS" and b"origin" in dict(scope["headers"]):
+            note_refused_origin()
+            await _error(405, "Unsupported method - see --allowed_origins")(scope, receive, send)
         elif model:
             await _error(405, "Unsupported method - Expected: POST", {"allow": "POST"})(scope, receive, send)
         else:

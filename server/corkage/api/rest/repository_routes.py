@@ -3,14 +3,14 @@
 from typing import Any, TypeVar
 from urllib.parse import unquote
 
-from fastapi import APIRouter, Request, Response
+from fastapi import APIRouter, Depends, Request, Response
 from pydantic import ValidationError
 
 from corkage.api.rest import schemas
 from corkage.api.rest.bodies import Limit, read_body
 from corkage.api.rest.statuses import error_body
 from corkage.config.json_files import UnreadableFile
-from corkage.errors import CorkageError, InvalidRequest, LoadError, UnreadableModel
+from corkage.errors import CorkageError, Forbidden, InvalidRequest, LoadError, UnreadableModel
 from corkage.repository.storage.interface import StorageError
 from corkage.service import Service
 
@@ -41,7 +41,11 @@ def repository_routes(service: Service) -> APIRouter:
         """The state of every version, with the reason for each failed load."""
         return service.config_status()
 
-    @router.post("/v1/config/reload", responses={201: {"description": "Something changed"}})
+    @router.post(
+        "/v1/config/reload",
+        dependencies=[Depends(_refuse_web_pages)],
+        responses={201: {"description": "Something changed"}},
+    )
     async def reload_config(response: Response) -> Any:
         """Applies changes to the config file and to storage now, and answers as `GET /v1/config` does."""
         try:
@@ -66,6 +70,7 @@ def repository_routes(service: Service) -> APIRouter:
         return await service.repository_index(only_ready=(await optional_body(request, schemas.IndexRequest)).ready)
 
     control: dict[str, Any] = {"response_class": Response, "openapi_extra": described(schemas.LoadRequest)}
+    control["dependencies"] = [Depends(_refuse_web_pages)]
 
     @router.post("/v2/repository/models/{name:path}/load", **control)
     async def load_model(name: str, request: Request) -> None:
@@ -80,6 +85,12 @@ def repository_routes(service: Service) -> APIRouter:
         await service.set_loaded(unquote(name), body.parameters, loaded=False)
 
     return router
+
+
+async def _refuse_web_pages(request: Request) -> None:
+    """A browser adds this header to every POST. Even our own origin is refused, since DNS can be made to claim it."""
+    if "origin" in request.headers:
+        raise Forbidden("A web page cannot reload, load or unload models")
 
 
 def _reload_status(failure: LoadError) -> int:

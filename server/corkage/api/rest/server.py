@@ -3,13 +3,16 @@
 import asyncio
 import contextlib
 import socket
+import ssl
 from collections.abc import Iterator
 from typing import Any, cast
 
 import uvicorn
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
+from corkage.api.credentials import ApiKey
 from corkage.api.rest.app import RestApp
+from corkage.api.rest.guards import guarded
 from corkage.service import Service
 
 # Longer than proxies keep an idle connection, so that they never reuse one that is just being closed.
@@ -52,9 +55,14 @@ class _Uvicorn(uvicorn.Server):
 
 
 class RestServer:
-    def __init__(self, service: Service, sockets: list[socket.socket]) -> None:
+    def __init__(self, service: Service, sockets: list[socket.socket], key: ApiKey | None) -> None:
+        settings = service.settings
         config = uvicorn.Config(
-            RestApp(service),
+            guarded(RestApp(service), settings, key),
+            ssl_certfile=settings.tls_cert,
+            ssl_keyfile=settings.tls_key,
+            ssl_ca_certs=settings.tls_client_ca,
+            ssl_cert_reqs=ssl.CERT_REQUIRED if settings.tls_client_ca else ssl.CERT_NONE,
             interface="asgi3",
             http=_OneWriteProtocol,
             ws="none",

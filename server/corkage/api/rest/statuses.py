@@ -14,6 +14,7 @@ _STATUSES: dict[type, int] = {
     # Only a call that asks for a load sees these.
     errors.LoadError: 400,
     errors.ConfigError: 412,
+    errors.Unauthenticated: 401,
     errors.Forbidden: 403,
     errors.NotFound: 404,
     # As in OVMS, whose clients poll for a model until the 404 ends.

@@ -1,0 +1,51 @@
+"""The API key and the TLS files, which guard both protocols alike."""
+
+import hmac
+import logging
+import os
+import ssl
+from typing import Self
+
+from corkage.config.server_settings import ServerSettings
+from corkage.config.text_files import read_text
+from corkage.errors import ConfigError, Unauthenticated
+
+log = logging.getLogger(__name__)
+
+
+class ApiKey:
+    def __init__(self, key: str) -> None:
+        self._key = key.encode()
+
+    @classmethod
+    def of(cls, settings: ServerSettings) -> Self | None:
+        if settings.api_key_file:
+            source, key = str(settings.api_key_file), read_text(settings.api_key_file).partition("\n")[0].strip()
+        elif "CORKAGE_API_KEY" in os.environ:
+            source, key = "CORKAGE_API_KEY", os.environ["CORKAGE_API_KEY"].strip()
+        else:
+            if os.environ.get("API_KEY"):
+                log.warning("API_KEY guards nothing, as it never guarded KServe calls in OVMS; set CORKAGE_API_KEY")
+            return None
+        # An empty one is a secret that failed to arrive, and must not leave the server open.
+        if not key or not (key.isascii() and key.isprintable()):
+            raise ConfigError(f"the API key in {source} must be one line of ASCII text, and not empty")
+        return cls(key)
+
+    def check(self, authorization: bytes) -> None:
+        scheme, _, given = authorization.partition(b" ")
+        if scheme.lower() != b"bearer" or not hmac.compare_digest(given.strip(), self._key):
+            raise Unauthenticated("The API key is missing or wrong - send it as `Authorization: Bearer <key>`")
+
+
+def check_tls_files(settings: ServerSettings) -> None:
+    """Each server would otherwise fail in its own words, or ask the terminal for a password."""
+    if not settings.tls_cert:
+        return
+    try:
+        context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH, cafile=settings.tls_client_ca)
+        context.load_cert_chain(settings.tls_cert, settings.tls_key, password="")
+    except OSError as error:
+        raise ConfigError(
+            f"the TLS files must be PEM, with a key that is not encrypted and matches the certificate: {error}"
+        ) from None

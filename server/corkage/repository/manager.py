@@ -107,7 +107,9 @@ class Repository:
             raise LoadError(f"{name!r} uses itself, by way of {', '.join(sorted(needs.models))}")
         # Another graph in the subconfig may itself wait for this one, so only what the nodes use is waited for.
         self.needs_changed()
-        await asyncio.gather(*(self._rollouts[model].tried() for model in needs.models & self._rollouts.keys()))
+        attempts = [self._rollouts[model].tried() for model in needs.models & self._rollouts.keys()]
+        # Shielded, so that giving up on the graph does not abandon a model half loaded.
+        await asyncio.shield(asyncio.gather(*attempts))
 
     def swapped(self, name: str) -> None:
         for rollout in self._rollouts.values():

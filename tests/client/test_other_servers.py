@@ -46,13 +46,19 @@ def test_calls(peer, kind, scheme):
     name, ports = peer
     x = np.random.default_rng(0).random((3, 10), "f")
     with kind(f"{scheme}://127.0.0.1:{ports[scheme]}") as client:
-        assert (client.is_live(), client.is_ready(), client.is_ready("unknown")) == (True, True, False)
+        assert (
+            client.is_live(),
+            client.is_ready(),
+        ) == (True, True)
+        # MLServer answers that over gRPC with the code UNKNOWN.
+        if (name, scheme) != ("mlserver", "grpc"):
+            assert not client.is_ready("unknown")
         assert client.server_metadata()["name"] == name
         assert client.model_metadata("tiny").name == "tiny"
         assert [(status.name, status.state) for status in client.status()] == [("tiny", "READY")]
         for outputs in client.map("tiny", [{"x": x}] * 3):
             assert np.array_equal(outputs["y"], x + 1)
-        with pytest.raises(sdk.Error, match="unknown"):
+        with pytest.raises((sdk.NotFound, sdk.InvalidRequest), match="unknown"):
             client.infer("unknown", {"x": x})
         with pytest.raises(sdk.NotFound):
             client.devices()

@@ -166,7 +166,9 @@ class Calls:
     def _status(self) -> Plan[list[ModelStatus]]:
         """Every version of every model, with the reason for each failure."""
         rows = yield from self._ask("index")
-        return [ModelStatus(*(row.get(key) or "" for key in ("name", "version", "state", "reason"))) for row in rows]
+        fields = ([row.get(key) or "" for key in ("name", "version", "state", "reason")] for row in rows)
+        # MLServer writes `State.READY` over gRPC.
+        return [ModelStatus(name, version, state.removeprefix("State."), why) for name, version, state, why in fields]
 
     def _statistics(self, model: str, *, version: Version = None) -> Plan[list[dict[str, Any]]]:
         """Triton's counters, for each version."""

@@ -117,7 +117,8 @@ def test_a_pipeline_follows_its_model_through_swaps_removal_and_return(polled, t
     polled.serve(lists)
     assert server.http.get("/v2/models/follower/ready").status_code == 404
     assert (refusal(grpc_raw, server, "follower", ZEROS).status, server.states("follower")) == (503, {1: "LOADING"})
-    assert polled.serve(lists, led=model).status_code == 201
+    # A poll may apply the change first, which leaves the reload nothing to do.
+    assert polled.serve(lists, led=model).status_code in (200, 201)
     assert amount(server, "follower") == 2
     assert server.log.count("Serving 'follower'") == 1
 

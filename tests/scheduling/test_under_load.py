@@ -1,6 +1,7 @@
 """Batching, overload and departures in a real server."""
 
 import json
+import select
 import signal
 import socket
 from concurrent.futures import ThreadPoolExecutor
@@ -117,9 +118,15 @@ def test_a_busy_model_refuses_overload_drops_the_departed_and_leaves_probes_alon
     wait_until(lambda: not queue_is_full(), "an expired call to be dropped")
 
     body = json.dumps({"inputs": [{"name": "turns", "datatype": "INT64", "shape": [], "data": [1]}]})
-    with socket.create_connection(("127.0.0.1", server.rest_port)) as client:
-        client.sendall(f"POST /v2/models/spinner/infer HTTP/1.1\r\nContent-Length: {len(body)}\r\n\r\n{body}".encode())
-        wait_until(queue_is_full, "the REST call to be queued")
+    request = f"POST /v2/models/spinner/infer HTTP/1.1\r\nContent-Length: {len(body)}\r\n\r\n{body}".encode()
+
+    def enqueue_over_rest_and_leave():
+        with socket.create_connection(("127.0.0.1", server.rest_port)) as client:
+            client.sendall(request)
+            # It too may meet a probe in the queue, and then it has an answer to read.
+            return wait_until(lambda: select.select([client], [], [], 0)[0] or queue_is_full()) is True
+
+    wait_until(enqueue_over_rest_and_leave, "the REST call to be queued")
     wait_until(lambda: not queue_is_full(), "a disconnected call to be dropped")
     assert not occupant.done()
 

@@ -11,7 +11,7 @@ import pytest
 from playwright.sync_api import expect, sync_playwright
 
 from harness.calls import grpc_raw
-from harness.server import ROOT, Server, wait_until
+from harness.server import ROOT, Server, require_curl, wait_until
 from harness.showroom import MARKUP, showroom
 
 expect.set_options(timeout=30_000)
@@ -63,6 +63,7 @@ def send(page, text=None):
 
 def run_snippets(page, folder):
     """What the curl command and the Python program print."""
+    require_curl()
     curl, python = (page.locator(f"#{name}").text_content() for name in ("curl", "python"))
     return [
         subprocess.check_output(command, cwd=folder, text=True)

@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import socket
 import subprocess
 import sys
@@ -13,6 +14,7 @@ from pathlib import Path
 import grpc
 import httpx
 import psutil
+import pytest
 from tritonclient.grpc import service_pb2_grpc
 
 CORKAGE = [sys.executable, "-m", "corkage"]
@@ -26,6 +28,11 @@ def wait_until(condition, what="the condition", seconds=60):
         assert time.monotonic() < deadline, f"waited {seconds} s for {what}"
         time.sleep(0.02)
     return result
+
+
+def require_curl():
+    if not shutil.which("curl"):
+        pytest.skip("needs curl on the PATH")
 
 
 def free_ports(count):

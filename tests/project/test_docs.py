@@ -18,7 +18,7 @@ from corkage.devices.properties import parse_plugin_config
 from corkage.engines.port_names import PortNames
 from harness import hub, models
 from harness.calls import flat_json
-from harness.server import ROOT, Server, run_corkage, write_config
+from harness.server import ROOT, Server, require_curl, run_corkage, write_config
 from harness.showroom import showroom
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -55,6 +55,8 @@ def test_every_block_is_of_a_known_kind():
 
 @pytest.mark.parametrize("text", blocks("sh"))
 def test_shell(server, clone, text):
+    if "curl " in text:
+        require_curl()
     if "hf://" in text:
         hub.download(hub.MINILM, "onnx/model.onnx")
     for command in re.split(r"\n(?=\S)", text.strip()):

@@ -8,6 +8,9 @@ import threading
 from collections.abc import Callable
 from typing import Any
 
+# Gives an infer request of that compiled model, with its inputs set.
+Prepare = Callable[[Any], Any]
+
 
 class Compilation:
     def __init__(self, compile_model: Callable[[], Any], *, has_open_shapes: bool) -> None:
@@ -15,36 +18,57 @@ class Compilation:
         # Static shapes cannot be left wrong, so such a model need not keep its source.
         self._compile_again = compile_model if has_open_shapes else None
         self._is_spoilt = False
-        self._renewing = threading.Lock()
+        self._renewing, self._starting = threading.Lock(), threading.Lock()
         self._in_flight: set[Any] = set()
 
-    def current(self) -> Any:
+    def run_alone(self, prepare: Prepare) -> None:
+        """On the caller's thread, for a model with one slot."""
+        try:
+            prepare(self._current()).infer(share_outputs=True)
+        except RuntimeError:
+            self._is_spoilt = bool(self._compile_again)
+            raise
+
+    def run_beside_others(self, prepare: Prepare) -> None:
+        """Neither an answer nor a failure is trusted while another request's failure may be behind it."""
+        if not self._compile_again:
+            _run(prepare(self.compiled))
+            return
+        while True:
+            request = prepare(compiled := self._current())
+            try:
+                with self._starting:
+                    request.start_async()
+                    self._in_flight.add(request)
+                request.wait()
+            except RuntimeError:
+                # Before it leaves those in flight, so that no other request misses both signs.
+                with self._renewing:
+                    self._is_spoilt |= compiled is self.compiled
+                break
+            finally:
+                self._in_flight.discard(request)
+            with self._starting:
+                others = self._in_flight.copy()
+            # The thread of one that has failed may not have woken yet.
+            if not any(map(_has_failed, others)) and not self._is_spoilt and compiled is self.compiled:
+                return
+        # Only a run on a compilation that nothing else has touched shows whose fault it was.
+        with self._renewing:
+            _run(prepare(untouched := self._compile_again()))
+            self.compiled, self._is_spoilt = untouched, False
+
+    def _current(self) -> Any:
         if self._is_spoilt and self._compile_again:
             with self._renewing:
                 if self._is_spoilt:
                     self.compiled, self._is_spoilt = self._compile_again(), False
         return self.compiled
 
-    def run(self, compiled: Any, request: Any, *, on_own_thread: bool) -> bool:
-        """False if another request's failure may have spoilt this one's answer."""
-        try:
-            if on_own_thread:
-                request.infer(share_outputs=True)
-            else:
-                request.start_async()
-                self._in_flight.add(request)
-                request.wait()
-        except RuntimeError:
-            if compiled is not self.compiled or self._is_spoilt:
-                return False
-            self._is_spoilt = bool(self._compile_again)
-            raise
-        finally:
-            self._in_flight.discard(request)
-        # The thread of one that has failed may not have woken yet.
-        if self._compile_again and any(map(_has_failed, self._in_flight.copy())):
-            return False
-        return compiled is self.compiled and not self._is_spoilt
+
+def _run(request: Any) -> None:
+    request.start_async()
+    request.wait()
 
 
 def _has_failed(request: Any) -> bool:

@@ -1,6 +1,7 @@
 """One OpenVINO infer request, fed without copies."""
 
 from collections.abc import Sequence
+from functools import partial
 from itertools import count
 from types import SimpleNamespace
 from typing import Any, NamedTuple
@@ -33,13 +34,13 @@ class SlotPlan(NamedTuple):
 
 class OpenVinoSlot:
     def __init__(self, plan: SlotPlan, *, on_own_thread: bool) -> None:
-        self._compilation, self._guards, self._compiled = plan.compilation, plan.guards, plan.compilation.compiled
+        self._guards, self._compiled = plan.guards, plan.compilation.compiled
         self._request = self._compiled.create_infer_request()
         self._input_types = [openvino_type(as_fed(port.element_type)) for port in plan.inputs]
         self._outputs = [(port.name, port.datatype, NUMPY_TYPES.get(port.datatype)) for port in plan.outputs]
         self._risky_when_empty = [port.index for port in plan.inputs if not _SAFE_WHEN_EMPTY.issuperset(port.consumers)]
         self._has_state = "ReadValue" in plan.operators
-        self._on_own_thread = on_own_thread
+        self._run = plan.compilation.run_alone if on_own_thread else plan.compilation.run_beside_others
         self.operation_times: list[Any] | None = None
 
     def __call__(self, inputs: Sequence[Tensor]) -> list[Tensor]:
@@ -53,8 +54,7 @@ class OpenVinoSlot:
                 array = np.unpackbits(tensor.array) if tensor.datatype == "UINT1" else tensor.array
                 feeds.append(ov.Tensor(_writable(array), tensor.shape, element_type))
         try:
-            while not self._run(feeds):
-                pass
+            self._run(partial(self._prepare, feeds))
         except RuntimeError as error:
             raise inference_error(error) from None
         if self.operation_times is not None:
@@ -66,14 +66,14 @@ class OpenVinoSlot:
                 not_empty(index)(inputs)
         return outputs
 
-    def _run(self, feeds: list[Any]) -> bool:
-        if (compiled := self._compilation.current()) is not self._compiled:
+    def _prepare(self, feeds: list[Any], compiled: Any) -> Any:
+        if compiled is not self._compiled:
             self._compiled, self._request = compiled, compiled.create_infer_request()
         for index, feed in enumerate(feeds):
             self._request.set_input_tensor(index, feed)
         if self._has_state:
             self._request.reset_state()
-        return self._compilation.run(compiled, self._request, on_own_thread=self._on_own_thread)
+        return self._request
 
     def _copy_outputs(self) -> list[Tensor]:
         """The request writes its next answer into the same memory."""

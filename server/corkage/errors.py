@@ -38,6 +38,22 @@ class Overloaded(CorkageError):
     """The request could not be run in time, and may be sent again."""
 
 
+class QueueFull(Overloaded):
+    """As many requests are waiting as may."""
+
+
+class QueueTimeout(Overloaded):
+    """The request has waited as long as it said that it would."""
+
+
+class TooManyBytes(Overloaded):
+    """The server holds as many bytes of requests as it may."""
+
+
+class TooSlow(CorkageError):
+    """The client stalled while it sent the request."""
+
+
 class InferenceFailed(CorkageError):
     """The engine or the served code failed on a valid request."""
 
@@ -66,6 +82,16 @@ class LoadError(CorkageError):
 class UnreadableModel(LoadError):
     """Its files are at fault, and not its settings."""
 
+
+# What the metrics call each way of turning a request away.
+REFUSAL_REASONS: dict[type, str] = {
+    QueueFull: "queue_full",
+    QueueTimeout: "timeout",
+    TooManyBytes: "bytes_in_flight",
+    TooLarge: "too_large",
+    TooSlow: "slow_sender",
+    Unauthenticated: "unauthenticated",
+}
 
 _BRIEF = reprlib.Repr()
 _BRIEF.maxstring = _BRIEF.maxother = 120

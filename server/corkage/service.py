@@ -3,16 +3,16 @@
 import asyncio
 import time
 from collections.abc import AsyncGenerator, Collection
-from contextlib import aclosing
-from typing import Any, Self
+from contextlib import aclosing, suppress
+from typing import Any, Protocol, Self
 
 from corkage import __version__
 from corkage.config.server_settings import ServerSettings
 from corkage.engines.inventory import describe_devices
-from corkage.errors import InvalidRequest, NotFound, NotLoaded, brief
+from corkage.errors import CorkageError, InvalidRequest, NotFound, NotLoaded, brief
 from corkage.repository import reports
-from corkage.repository.catalog import Instance
-from corkage.repository.manager import Repository
+from corkage.repository.catalog import Catalog, Instance
+from corkage.repository.readings import metric_subjects
 from corkage.servables import descriptions
 from corkage.servables.interface import (
     FINAL_RESPONSE,
@@ -25,6 +25,10 @@ from corkage.servables.interface import (
 )
 from corkage.servables.selection import check_wanted, select
 from corkage.servables.threads import off_loop
+from corkage.telemetry.calls import are_observed, note_model
+from corkage.telemetry.counters import NO_VERSION, Caller, Readings
+from corkage.telemetry.metric_names import DEFAULT_METRICS
+from corkage.telemetry.metrics import render_metrics
 
 EXTENSIONS = [
     "binary_tensor_data",
@@ -37,10 +41,22 @@ EXTENSIONS = [
 ]
 
 
+class Control(Protocol):
+    """What concerns the whole server: the repository itself, or with several workers the way to it."""
+
+    async def reload(self) -> bool: ...
+
+    async def set_loaded(self, name: str, *, loaded: bool) -> None: ...
+
+    async def loadable_names(self) -> list[str]: ...
+
+    async def readings(self, name: str | None) -> Readings: ...
+
+
 class Service:
-    def __init__(self, repository: Repository, settings: ServerSettings) -> None:
-        self.repository, self.settings = repository, settings
-        self._catalog = repository.catalog
+    def __init__(self, catalog: Catalog, control: Control, settings: ServerSettings) -> None:
+        self.catalog, self.control, self.settings = catalog, control, settings
+        self._is_observed = are_observed(access_log=settings.access_log)
         # Start-up has ended, by finishing or by being interrupted.
         self.started = asyncio.Event()
         self.stopping = asyncio.Event()
@@ -50,85 +66,115 @@ class Service:
         return self.started.is_set() and not self.stopping.is_set()
 
     async def infer(self, request: InferRequest) -> InferResponse:
-        with self._catalog.lease(request.model_name, request.model_version) as instance:
+        with self._lease(request.model_name, request.model_version) as instance:
             servable, started = instance.servable, time.monotonic()
             try:
                 if request.outputs:
                     check_wanted(request.outputs, servable)
                 parameters = {TIMESTAMP: request.timestamp()} if servable.has_timestamps else None
                 outputs = select(await servable.infer(request), request.outputs, servable, is_whole=True)
-            except BaseException:
-                instance.counters.failed.add(time.monotonic() - started)
+            except BaseException as error:
+                _count_end(instance, request, started, error)
                 raise
-            instance.counters.succeeded.add(time.monotonic() - started)
+            _count_end(instance, request, started, None)
+            if parameters:
+                instance.counters.events["responses", request.caller] += 1
         return InferResponse(request.model_name, instance.version, request.id, outputs, parameters)
 
     async def stream(self, request: InferRequest) -> AsyncGenerator[InferResponse, None]:
         """Any number of responses to one request. The servable advances only as they are taken."""
-        with self._catalog.lease(request.model_name, request.model_version) as instance:
-            started, tally = time.monotonic(), instance.counters.failed
+        with self._lease(request.model_name, request.model_version) as instance:
+            started, has_ended = time.monotonic(), False
             try:
                 check_wanted(request.outputs, instance.servable)
                 async with aclosing(instance.servable.stream(request)) as replies:
                     async for reply in replies:
                         response = _as_response(reply, instance)
-                        if reply.is_final:
-                            tally = instance.counters.succeeded
+                        if has_ended := reply.is_final:
+                            _count_end(instance, request, started, None)
                         if response:
                             yield response
-            finally:
-                tally.add(time.monotonic() - started)
+            except BaseException as error:
+                if not has_ended:
+                    _count_end(instance, request, started, error)
+                raise
 
-    def open_conversation(self, name: str, version: str) -> "Conversation | None":
+    def open_conversation(self, name: str, version: str, caller: Caller) -> "Conversation | None":
         """None unless the servable keeps state for a stream. Enter the result before the next `await`."""
-        instance = self._catalog.lease(name, version)
+        instance = self._lease(name, version)
         session = instance.servable.open_session()
-        return Conversation(name, instance, session) if session else None
+        return Conversation(name, instance, session, caller) if session else None
+
+    def count_undecodable(self, name: str, version: str, caller: Caller) -> None:
+        """For a request that failed at the edge. It counts against its model, if that is being served."""
+        with suppress(CorkageError):
+            request = InferRequest(name, version, [], caller=caller)
+            _count_end(self._lease(name, version), request, time.monotonic(), InvalidRequest())
+
+    def _lease(self, name: str, version: str) -> Instance:
+        instance = self.catalog.lease(name, version)
+        if self._is_observed:
+            note_model(name, instance.version)
+        return instance
 
     def server_metadata(self) -> dict[str, Any]:
         return {"name": "corkage", "version": __version__, "extensions": EXTENSIONS}
 
-    def require_model_ready(self, name: str, version: str) -> None:
-        self._catalog.lease(name, version)
+    def require_model_ready(self, name: str, version: str, caller: Caller) -> None:
+        outcome = "fail"
+        try:
+            self._lease(name, version)
+            outcome = "success"
+        finally:
+            if listing := self.catalog.listings.get(name):
+                listing.counters[NO_VERSION].events[outcome, caller] += 1
 
-    def is_model_ready(self, name: str, version: str) -> bool:
+    def is_model_ready(self, name: str, version: str, caller: Caller) -> bool:
         """Raises NotFound for a model or version that was never known."""
         try:
-            self.require_model_ready(name, version)
+            self.require_model_ready(name, version, caller)
         except NotLoaded:
             return False
         except NotFound:
-            listing = self._catalog.listings.get(name)
+            listing = self.catalog.listings.get(name)
             if listing and version and int(version) in listing.statuses:
                 return False
             raise
         return True
 
-    def model_metadata(self, name: str, version: str) -> dict[str, Any]:
-        servable = self._catalog.lease(name, version).servable
-        versions = [str(number) for number in sorted(self._catalog.listings[name].instances)]
-        return {"name": name, "versions": versions, **descriptions.metadata(servable)}
+    def model_metadata(self, name: str, version: str, caller: Caller | None) -> dict[str, Any]:
+        """Without a caller it is not counted."""
+        instance = self._lease(name, version)
+        instance.counters.events["success", caller] += 1
+        versions = [str(number) for number in sorted(self.catalog.listings[name].instances)]
+        return {"name": name, "versions": versions, **descriptions.metadata(instance.servable)}
 
     async def model_config(self, name: str, version: str) -> dict[str, Any]:
-        with self._catalog.lease(name, version) as instance:
+        with self.catalog.lease(name, version) as instance:
             return await off_loop(lambda: descriptions.triton_config(instance.servable, instance.settings))
 
     async def model_runtime(self, name: str, version: str) -> dict[str, Any]:
-        with self._catalog.lease(name, version) as instance:
+        with self.catalog.lease(name, version) as instance:
             runtime = await off_loop(lambda: descriptions.runtime(instance.servable))
         return {"name": name, "version": instance.version, **runtime}
 
     async def devices(self) -> dict[str, Any]:
         return await off_loop(describe_devices)
 
-    def statistics(self, name: str = "", version: str = "") -> dict[str, Any]:
-        return reports.statistics(self._catalog, name, version)
+    async def statistics(self, name: str = "", version: str = "") -> dict[str, Any]:
+        return reports.statistics(self.catalog, await self.control.readings(name), name, version)
+
+    async def metrics(self) -> str:
+        if not self.settings.metrics_enable:
+            raise InvalidRequest("Metrics are off; start the server with --metrics_enable")
+        readings, chosen = await self.control.readings(None), self.settings.metrics_list or DEFAULT_METRICS
+        return await asyncio.to_thread(render_metrics, readings, metric_subjects(self.catalog), chosen)
 
     def config_status(self) -> dict[str, Any]:
-        return reports.config_status(self._catalog)
+        return reports.config_status(self.catalog)
 
     async def repository_index(self, *, only_ready: bool) -> list[dict[str, str]]:
-        return reports.repository_index(self._catalog, await self.repository.loadable_names(), only_ready=only_ready)
+        return reports.repository_index(self.catalog, await self.control.loadable_names(), only_ready=only_ready)
 
     async def set_loaded(self, name: str, parameters: Collection[str], *, loaded: bool) -> None:
         for key in set(parameters) - {"unload_dependents"}:
@@ -136,14 +182,15 @@ class Service:
                 f"Invalid parameter {brief(key)} - a model's config and files cannot be sent with the call; "
                 "put them in the config file or the repository"
             )
-        await self.repository.set_loaded(name, loaded=loaded)
+        await self.control.set_loaded(name, loaded=loaded)
 
 
 class Conversation:
     """A client's stream to one instance, which it keeps to the end, even past a reload."""
 
-    def __init__(self, name: str, instance: Instance, session: Session) -> None:
-        self._name, self._instance, self._session = name, instance, session
+    def __init__(self, name: str, instance: Instance, session: Session, caller: Caller) -> None:
+        self._name, self._instance, self._session, self._caller = name, instance, session, caller
+        self._counters, self._opened_at = instance.counters, time.monotonic()
         # When each unanswered request came. The session keeps it alive until its final reply.
         self._started: dict[int, float] = {}
         self.end_input = session.end_input
@@ -155,29 +202,45 @@ class Conversation:
     def __exit__(self, *_: object) -> None:
         self._session.close()
         for started in self._started.values():
-            self._instance.counters.failed.add(time.monotonic() - started)
+            self._counters.failed[self._caller].add(time.monotonic() - started)
+        self._counters.graph_runs[self._caller].add(time.monotonic() - self._opened_at)
         self._instance.__exit__()
 
     async def send(self, request: InferRequest) -> None:
-        if request.model_name != self._name or request.model_version not in ("", "0", self._instance.version):
-            raise InvalidRequest(
-                f"Invalid model name or version - Expected: {self._name!r} version {self._instance.version}, as the "
-                f"stream began; Actual: {brief(request.model_name)} version {brief(request.model_version)}"
-            )
-        check_wanted(request.outputs, self._instance.servable)
         self._started[id(request)] = time.monotonic()
         try:
+            if request.model_name != self._name or request.model_version not in ("", "0", self._instance.version):
+                raise InvalidRequest(
+                    f"Invalid model name or version - Expected: {self._name!r} version {self._instance.version}, as "
+                    f"the stream began; Actual: {brief(request.model_name)} version {brief(request.model_version)}"
+                )
+            check_wanted(request.outputs, self._instance.servable)
             await self._session.send(request)
         except Exception:
-            self._instance.counters.failed.add(time.monotonic() - self._started.pop(id(request)))
+            self._counters.failed[self._caller].add(time.monotonic() - self._started.pop(id(request)))
+            self._counters.events["requests_rejected", self._caller] += 1
             raise
 
     async def responses(self) -> AsyncGenerator[InferResponse, None]:
-        async for reply in self._session.replies():
-            if reply.is_final:
-                self._instance.counters.succeeded.add(time.monotonic() - self._started.pop(id(reply.request)))
-            if response := _as_response(reply, self._instance):
-                yield response
+        try:
+            async for reply in self._session.replies():
+                if reply.is_final:
+                    self._counters.succeeded[self._caller].add(time.monotonic() - self._started.pop(id(reply.request)))
+                if response := _as_response(reply, self._instance):
+                    yield response
+        except Exception:
+            self._counters.events["graph_error", self._caller] += 1
+            raise
+
+
+def _count_end(instance: Instance, request: InferRequest, started: float, error: BaseException | None) -> None:
+    counters, took = instance.counters, time.monotonic() - started
+    (counters.failed if error else counters.succeeded)[request.caller].add(took)
+    if request.has_entered:
+        counters.graph_runs[request.caller].add(took)
+    # What is not an Exception means that the client has left.
+    if isinstance(error, Exception):
+        counters.events["graph_error" if request.has_entered else "requests_rejected", request.caller] += 1
 
 
 def _as_response(reply: Reply, instance: Instance) -> InferResponse | None:
@@ -186,6 +249,7 @@ def _as_response(reply: Reply, instance: Instance) -> InferResponse | None:
     # OVMS's clients take every reply for an output, so one that only marks the end has to be asked for.
     if not outputs and not (reply.is_final and request.parameters.get(WANTS_EMPTY_FINAL_RESPONSE)):
         return None
+    instance.counters.events["responses", request.caller] += bool(outputs)
     parameters: dict[str, int] = {FINAL_RESPONSE: reply.is_final}
     if reply.timestamp is not None:
         parameters[TIMESTAMP] = reply.timestamp

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 import socket
 import subprocess
@@ -15,6 +16,7 @@ import grpc
 import httpx
 import psutil
 import pytest
+from prometheus_client.parser import text_string_to_metric_families
 from tritonclient.grpc import service_pb2_grpc
 
 CORKAGE = [sys.executable, "-m", "corkage"]
@@ -112,6 +114,18 @@ class Server:
         status = self.get("/v1/config").get(name, {})
         messages = [version["status"]["error_message"] for version in status.get("model_version_status", [])]
         return "\n".join(message for message in [*messages, status.get("error", "OK")] if message != "OK")
+
+    def metric(self, metric, /, **labels):
+        """The sum of the series that have these labels. There has to be one."""
+        found = [value for name, own, value in self.series() if name == metric and labels.items() <= own.items()]
+        assert found, f"no series {metric} {labels}"
+        return sum(found)
+
+    def series(self):
+        page = self.http.get("/metrics").raise_for_status().text
+        # Without its types, since this parser would add `_total` to each counter's name.
+        families = text_string_to_metric_families(re.sub(r"(?m)^#.*\n", "", page))
+        return [sample[:3] for family in families for sample in family.samples]
 
     def reload(self):
         return self.http.post("/v1/config/reload")

@@ -59,7 +59,7 @@ async def _load(
     repository = Repository(server, [entry for entry in config.entries.values() if not entry.fault])
     try:
         await repository.start(with_trials=True)
-        problems += [f"{place(name)}: {error}" for name, error in repository.failures()]
+        problems += [f"{place(name)}: {error}" for name, error in repository.catalog.failures()]
         for name, listing in repository.catalog.listings.items():
             notes = dict.fromkeys(note for each in listing.instances.values() for note in each.servable.warnings)
             warnings += [f"{place(name)}: {note}" for note in notes]

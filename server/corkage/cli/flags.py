@@ -32,7 +32,6 @@ _UNSUPPORTED_FLAGS = {
     **dict.fromkeys(["pull", "source_model"], f"{_GENERATIVE}; for a model on the hub, use --model_path hf://org/repo"),
     **dict.fromkeys(["task", "configure", "verbose_response"], _GENERATIVE),
     **dict.fromkeys(["allowed_local_media_path", "allowed_media_domains"], _GENERATIVE),
-    **dict.fromkeys(["metrics_enable", "metrics_list"], "metrics are not supported"),
     "trace_path": 'for the time per operation, set "PERF_COUNT": true in plugin_config',
 }
 
@@ -98,7 +97,13 @@ def validated(settings: type[Settings], given: dict[str, Any]) -> Settings:
         return settings.model_validate(only(settings, given))
     except ValidationError as failure:
         problems = [
-            ": ".join([*map(flag_for, map(str, error["loc"][:1])), *map(str, error["loc"][1:]), error["msg"]])
+            ": ".join(
+                [
+                    *map(flag_for, map(str, error["loc"][:1])),
+                    *[part for part in error["loc"][1:] if isinstance(part, str)],
+                    error["msg"],
+                ]
+            )
             for error in failure.errors()
         ]
         raise UsageError("\n".join(problems)) from None

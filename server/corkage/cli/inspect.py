@@ -45,9 +45,9 @@ async def _load(server: ServerSettings, model: ModelSettings) -> dict[str, Any]:
     repository = Repository(server, [Entry(model)])
     try:
         await repository.start()
-        for _, failure in repository.failures():
+        for _, failure in repository.catalog.failures():
             raise failure
-        return await Service(repository, server).model_runtime(model.name, "")
+        return await Service(repository.catalog, repository, server).model_runtime(model.name, "")
     finally:
         await repository.close()
 

@@ -43,6 +43,7 @@ _SECURITY_FLAGS = (
     "allowed_headers",
     "allow_credentials",
 )
+_MONITORING_FLAGS = ("log_level", "log_path", "log_format", "access_log", "metrics_enable", "metrics_list")
 _SOURCE_FLAGS = ("config_path", "model_repository_path", "file_system_poll_wait_seconds", "allow_model_control")
 
 
@@ -85,8 +86,9 @@ def _parser() -> Parser:
     parser.add_settings(
         "the server",
         ServerSettings,
-        [k for k in ServerSettings.model_fields if k not in _SOURCE_FLAGS + _SECURITY_FLAGS],
+        [k for k in ServerSettings.model_fields if k not in _SOURCE_FLAGS + _MONITORING_FLAGS + _SECURITY_FLAGS],
     )
+    parser.add_settings("logs and metrics", ServerSettings, _MONITORING_FLAGS)
     parser.add_settings("security", ServerSettings, _SECURITY_FLAGS)
     editing = parser.add_argument_group("instead of serving").add_mutually_exclusive_group()
     for flag, summary in {
@@ -110,7 +112,7 @@ def _run_server(arguments: Sequence[str]) -> int:
         getattr(import_module("corkage.cli.config_editing"), given["mode"])(given)
         return 0
     server, model = serving_settings(given)
-    configure_logging(server.log_level, server.log_path)
+    configure_logging(server.log_level, server.log_path, server.log_format)
     if ignored := [f"--{flag}" for flag in OVMS_INTERNALS if flag in given]:
         log.warning("Ignoring %s: they tune OVMS's own threads and pools", ", ".join(ignored))
 

@@ -10,24 +10,23 @@ from typing import NoReturn
 
 import uvloop
 
+from corkage import __version__
 from corkage.api.credentials import ApiKey, check_tls_files
-from corkage.api.grpc.server import GrpcServer
-from corkage.api.rest.server import RestServer
-from corkage.api.sockets import address_of, bind
+from corkage.api.listeners import Listeners, Sockets
 from corkage.cli.welcome import welcome
-from corkage.config.config_file import Entry
+from corkage.config.config_file import Entry, read_config
+from corkage.config.json_files import JsonFile
 from corkage.config.model_settings import ModelSettings
 from corkage.config.server_settings import ServerSettings
 from corkage.engines.openvino.core import add_extension
 from corkage.errors import ConfigError
 from corkage.processes import allow_many_files, keep_freed_memory, return_freed_memory
 from corkage.repository.manager import Repository
+from corkage.servables.in_flight import IN_FLIGHT
 from corkage.service import Service
+from corkage.telemetry import traces
 
 log = logging.getLogger(__name__)
-
-# How long accepted requests get to finish. Kubernetes kills after 30 s.
-_GRACE_SECONDS = 25
 
 
 def serve(settings: ServerSettings, model: ModelSettings | None) -> int:
@@ -47,49 +46,50 @@ def serve(settings: ServerSettings, model: ModelSettings | None) -> int:
 async def _serve(settings: ServerSettings, model: ModelSettings | None) -> NoReturn:
     key = ApiKey.of(settings)
     check_tls_files(settings)
-    service = Service(Repository(settings, [Entry(model)] if model else None), settings)
+    repository = Repository(settings, [Entry(model)] if model else None)
+    if settings.config_path:
+        settings = settings.with_monitoring(read_config(JsonFile(settings.config_path)).monitoring)
+    traces.configure_traces(__version__)
+    IN_FLIGHT.limit = settings.max_bytes_in_flight
+    service = Service(repository.catalog, repository, settings)
     for number in (signal.SIGINT, signal.SIGTERM):
         asyncio.get_running_loop().add_signal_handler(number, _stop, service)
 
     # Ports open before models load, so that liveness probes pass during a long start.
-    rest = bind(settings.rest_bind_address, settings.rest_port, "--rest_port") if settings.rest_port else []
-    grpc = bind(settings.grpc_bind_address, settings.port, "--port") if settings.port else []
-    secure = "s" if settings.tls_cert else ""
-    addresses = [
-        f"{scheme}{secure}://{address_of(each)}"
-        for scheme, sockets in (("http", rest), ("grpc", grpc))
-        for each in sockets
-    ]
-    servers: list[RestServer | GrpcServer] = [RestServer(service, rest, key)] if rest else []
-    servers += [GrpcServer(service, grpc, key)] if grpc else []
-    for server in servers:
-        await server.start()
+    sockets = Sockets.of(settings)
+    addresses = sockets.urls(secure=bool(settings.tls_cert))
+    listeners = Listeners(service, sockets, key)
+    await listeners.start()
 
-    managing = asyncio.create_task(_manage_models(service, model, addresses))
+    managing = asyncio.create_task(_manage_models(service, repository, model, addresses))
     await service.stopping.wait()
     failed = managing.done() and not managing.result()
     managing.cancel()
+    listeners.drain()
     if service.started.is_set() and settings.drain_seconds:
         log.info("Not ready any more, and serving for another %g s", settings.drain_seconds)
         await asyncio.sleep(settings.drain_seconds)
-    service.started.set()
     log.info("Stopping")
-    await asyncio.gather(*(server.stop(_GRACE_SECONDS) for server in servers))
-    await service.repository.close()
+    await listeners.stop()
+    await repository.close()
+    if traces.tracer:
+        traces.tracer.close()
     _exit(int(failed))
 
 
-async def _manage_models(service: Service, model: ModelSettings | None, addresses: list[str]) -> bool:
+async def _manage_models(
+    service: Service, repository: Repository, model: ModelSettings | None, addresses: list[str]
+) -> bool:
     """False if the server cannot go on."""
     try:
-        await service.repository.start()
+        await repository.start()
         if model and not _may_yet_serve(service, model):
             service.stopping.set()
             return False
         return_freed_memory()
         # What exists by now stays, so collections need not walk it again. That keeps their pauses short.
         gc.freeze()
-        await asyncio.gather(_become_ready(service, addresses), service.repository.poll_forever())
+        await asyncio.gather(_become_ready(service, repository, addresses), repository.poll_forever())
     except Exception:
         log.exception("Managing the models failed")
         service.stopping.set()
@@ -97,18 +97,18 @@ async def _manage_models(service: Service, model: ModelSettings | None, addresse
     return True
 
 
-async def _become_ready(service: Service, addresses: list[str]) -> None:
-    if service.settings.strict_readiness and (missing := service.repository.not_yet_sound()):
+async def _become_ready(service: Service, repository: Repository, addresses: list[str]) -> None:
+    if service.settings.strict_readiness and (missing := repository.not_yet_sound()):
         log.warning("Not ready until these load: %s", ", ".join(missing))
-        while service.repository.not_yet_sound():
+        while repository.not_yet_sound():
             await asyncio.sleep(0.1)
     service.started.set()
-    log.info("%s", welcome(service.repository.catalog, addresses))
+    log.info("%s", welcome(service.catalog, addresses))
 
 
 def _may_yet_serve(service: Service, model: ModelSettings) -> bool:
     """As in OVMS, the one model of the flags has to load, unless its folder is still empty."""
-    listing = service.repository.catalog.listings[model.name]
+    listing = service.catalog.listings[model.name]
     return bool(listing.instances) or (not listing.statuses and os.path.isdir(model.base_path))
 
 

@@ -10,13 +10,13 @@ from pydantic import Field, ValidationError
 from corkage.config.fields import Section
 from corkage.config.json_files import JsonFile, Location
 from corkage.config.model_settings import ModelSettings, check_name
+from corkage.config.monitoring import Monitoring
 from corkage.config.pipeline import Pipeline
 from corkage.errors import ConfigError
 
 _MODELS, _GRAPHS, _PIPELINES = "model_config_list", "mediapipe_config_list", "pipeline_config_list"
 _UNSUPPORTED_KEYS = {
     "custom_loader_config_list": "custom loaders are not supported; put the model's files in a folder or a bucket",
-    "monitoring": "metrics are not supported",
 }
 
 
@@ -45,6 +45,7 @@ class ConfigDocument(Section):
     mediapipe_config_list: list[ModelSettings] = Field(default_factory=list)
     pipeline_config_list: list[Pipeline] = Field(default_factory=list)
     custom_node_library_config_list: list[CustomNodeLibrary] = Field(default_factory=list)
+    monitoring: Monitoring | None = None
 
     @classmethod
     def refusal(cls, key: str) -> str:
@@ -64,6 +65,7 @@ class Entry:
 class Config:
     entries: dict[str, Entry] = field(default_factory=dict)
     locations: dict[str, Location] = field(default_factory=dict)
+    monitoring: Monitoring | None = None
     warnings: list[str] = field(default_factory=list)
     # Faults in the file's structure. The server applies nothing from a file that has any.
     problems: list[str] = field(default_factory=list)
@@ -91,8 +93,11 @@ def read_config(file: JsonFile) -> Config:
             depth = 3 if error["loc"][:1] == (_MODELS,) else 2
             entry, within = error["loc"][:depth], error["loc"][depth:]
             faults.setdefault(entry, []).append(message)
-            if error["type"] != "value_error" or len(entry) < depth or within == ("name",):
+            is_an_entry = len(entry) == depth and entry[0] in (_MODELS, _GRAPHS, _PIPELINES)
+            if error["type"] != "value_error" or not is_an_entry or within == ("name",):
                 config.problems.append(message)
+    if not config.problems and document.get("monitoring") is not None:
+        config.monitoring = Monitoring.model_validate(document["monitoring"])
 
     for location, given in _listed(document):
         if (name := _name_of(given)) is None:

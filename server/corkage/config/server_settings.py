@@ -7,9 +7,17 @@ from typing import Annotated, Literal, Self
 from pydantic import BeforeValidator, Field, FilePath, model_validator
 
 from corkage.config.fields import Integer, Number, Section
+from corkage.config.monitoring import MetricName, Monitoring
+from corkage.errors import ConfigError
 
+
+def _words(text: str) -> list[str]:
+    return [part.strip() for part in text.split(",")] if text.strip() else []
+
+
+Words = Annotated[tuple[str, ...], BeforeValidator(_words)]
+Hosts = Annotated[Words, Field(min_length=1)]
 Port = Annotated[Integer, Field(ge=0, le=65535)]
-Words = Annotated[tuple[str, ...], BeforeValidator(lambda text: [part.strip() for part in text.split(",")])]
 LogLevel = Annotated[Literal["TRACE", "DEBUG", "INFO", "WARNING", "ERROR"], BeforeValidator(str.upper)]
 
 
@@ -25,9 +33,11 @@ class ServerSettings(Section):
     """The gRPC port. With neither port given: 9000."""
     rest_port: Port = 0
     """The REST port. With neither port given: 8000."""
-    grpc_bind_address: Words = ("0.0.0.0",)
+    probe_port: Port = 0
+    """A port that answers only liveness and readiness, with no TLS. Default: none."""
+    grpc_bind_address: Hosts = ("0.0.0.0",)
     """Addresses or host names for gRPC, separated by commas. Default: 0.0.0.0."""
-    rest_bind_address: Words = ("0.0.0.0",)
+    rest_bind_address: Hosts = ("0.0.0.0",)
     """Addresses or host names for REST, separated by commas. Default: 0.0.0.0."""
 
     grpc_channel_arguments: Annotated[dict[str, int | str], BeforeValidator(_channel_arguments)] = Field(
@@ -60,6 +70,10 @@ class ServerSettings(Section):
     """The cap on a request after decompression, and on what it decodes into. Default: 1 GiB."""
     max_json_bytes: Integer = Field(default=2**27, ge=1)
     """The cap on the JSON part of a request. Default: 128 MiB."""
+    max_bytes_in_flight: Integer = Field(default=2**31, ge=1)
+    """The cap on all requests that are arriving, waiting or running. Default: 2 GiB."""
+    client_timeout_seconds: Number = Field(default=60, gt=0, le=10**7)
+    """How long a client may stall while it sends a request or takes a reply. Default: 60."""
 
     config_path: Path | None = None
     """A config.json that lists the models."""
@@ -79,6 +93,14 @@ class ServerSettings(Section):
     """TRACE, DEBUG, INFO, WARNING or ERROR. Default: INFO."""
     log_path: Path | None = None
     """A file that gets the log too."""
+    log_format: Annotated[Literal["plain", "json"], BeforeValidator(str.lower)] = "plain"
+    """plain, or json for an object on each line. Default: plain."""
+    access_log: bool = False
+    """Log a line for each call."""
+    metrics_enable: bool = False
+    """Serve Prometheus metrics at /metrics on the REST port."""
+    metrics_list: Annotated[tuple[MetricName, ...], BeforeValidator(_words)] = ()
+    """The metrics to serve in place of the default ones, separated by commas."""
 
     @model_validator(mode="before")
     @classmethod
@@ -96,4 +118,21 @@ class ServerSettings(Section):
             raise ValueError("TLS needs both --tls_cert and --tls_key")
         if self.port == self.rest_port:
             raise ValueError("--port and --rest_port must differ, and at least one must be above 0")
+        if self.probe_port and self.probe_port in (self.port, self.rest_port):
+            raise ValueError("--probe_port must differ from the other ports")
+        if self.metrics_enable and not self.rest_port:
+            raise ValueError("--metrics_enable needs --rest_port")
+        if self.metrics_list and not self.metrics_enable:
+            raise ValueError("--metrics_list needs --metrics_enable")
         return self
+
+    def with_monitoring(self, monitoring: Monitoring | None) -> Self:
+        """With what config.json says of metrics."""
+        if monitoring is None or monitoring.metrics is None:
+            return self
+        if self.metrics_enable:
+            raise ConfigError(f"--metrics_enable cannot be combined with monitoring in {self.config_path}; keep one")
+        if monitoring.metrics.enable and not self.rest_port:
+            raise ConfigError(f"the metrics in {self.config_path} need --rest_port")
+        chosen = {"metrics_enable": monitoring.metrics.enable, "metrics_list": tuple(monitoring.metrics.metrics_list)}
+        return self.model_copy(update=chosen)

@@ -10,7 +10,7 @@ from corkage.config.model_settings import ModelSettings
 from corkage.errors import CorkageError, InvalidRequest, LoadError, NotFound, NotLoaded, brief, suggestion
 from corkage.repository.plan import Recipe
 from corkage.servables.interface import Servable
-from corkage.telemetry.counters import Counters
+from corkage.telemetry.counters import Counters, Kind
 
 
 class Instance:
@@ -22,6 +22,12 @@ class Instance:
         self.version, self.recipe, self.servable = str(version), recipe, servable
         self._leases = 0
         self._unused: asyncio.Event | None = None
+        # While it is the one that serves its version.
+        self.capacity: dict[str, int] = {}
+        counters.sources.add(self)
+
+    def levels(self) -> dict[str, int]:
+        return {"in_progress": self._leases, **self.capacity}
 
     @property
     def settings(self) -> ModelSettings:
@@ -63,6 +69,8 @@ class Listing:
     default: Instance | None = None
     statuses: dict[int, Status] = field(default_factory=dict)
     counters: defaultdict[int, Counters] = field(default_factory=lambda: defaultdict(Counters))
+    # Of every version that has been served, the latest last.
+    kinds: dict[int, Kind] = field(default_factory=dict)
     # A fault of no version in particular, such as unreachable storage.
     fault: LoadError | None = None
     wanted: bool = True
@@ -70,8 +78,13 @@ class Listing:
     def publish(self, version: int, instance: Instance | None) -> Instance | None:
         """Swaps a version in or out, and returns the instance that it displaces."""
         displaced = self.instances.pop(version, None)
+        if displaced:
+            displaced.capacity = {}
         if instance:
-            self.instances[version] = instance
+            servable, self.instances[version] = instance.servable, instance
+            instance.capacity = {"slots": servable.slots, "streams": servable.engine_streams}
+            self.kinds.pop(version, None)
+            self.kinds[version] = servable.kind
         self.default = self.instances[max(self.instances)] if self.instances else None
         return displaced
 
@@ -82,6 +95,9 @@ class Listing:
 class Catalog:
     def __init__(self) -> None:
         self.listings: dict[str, Listing] = {}
+
+    def failures(self) -> list[tuple[str, LoadError]]:
+        return [(name, each) for name, listing in self.listings.items() for each in listing.failures()]
 
     def lease(self, name: str, version: str = "") -> Instance:
         """Enter the result before the next `await`."""

@@ -10,10 +10,12 @@ from corkage.config.server_settings import ServerSettings
 from corkage.errors import CorkageError, Forbidden, LoadError, NotFound
 from corkage.repository.catalog import Catalog, Instance, Listing
 from corkage.repository.loader import Loader, Needs
+from corkage.repository.readings import take_readings
 from corkage.repository.rollout import Rollout
 from corkage.repository.storage.locations import is_remote
 from corkage.repository.wanted import Wanted
 from corkage.servables.threads import off_loop
+from corkage.telemetry.counters import Readings
 
 log = logging.getLogger(__name__)
 
@@ -78,8 +80,8 @@ class Repository:
             if loaded and (failures := rollout.listing.failures()):
                 raise LoadError(f"Cannot load {name!r} - {failures[-1]}")
 
-    def failures(self) -> list[tuple[str, LoadError]]:
-        return [(name, each) for name, listing in self.catalog.listings.items() for each in listing.failures()]
+    async def readings(self, name: str | None) -> Readings:
+        return take_readings(self.catalog, name)
 
     def not_yet_sound(self) -> list[str]:
         """The wanted models that serve nothing, or that have a failure."""

@@ -4,6 +4,8 @@ from collections.abc import Iterable
 from typing import Any
 
 from corkage.repository.catalog import Catalog, Listing, State, Status
+from corkage.telemetry.counters import Readings
+from corkage.telemetry.statistics import as_statistics
 
 
 def config_status(catalog: Catalog) -> dict[str, Any]:
@@ -38,13 +40,13 @@ def repository_index(catalog: Catalog, loadable: Iterable[str], *, only_ready: b
     return [row for row in rows if not only_ready or row.get("state") == "READY"]
 
 
-def statistics(catalog: Catalog, name: str, version: str) -> dict[str, Any]:
+def statistics(catalog: Catalog, readings: Readings, name: str, version: str) -> dict[str, Any]:
     """Of one version, of every version that a model serves, or with no name of every model."""
     named = catalog.lease(name, version) if name else None
     rows = [
-        {"name": each, "version": instance.version, **instance.counters.as_statistics()}
+        {"name": each, "version": instance.version, **as_statistics(readings.models[each, number])}
         for each in ([name] if name else sorted(catalog.listings))
-        for _, instance in sorted(catalog.listings[each].instances.items())
+        for number, instance in sorted(catalog.listings[each].instances.items())
         if not version or instance is named
     ]
     return {"model_stats": rows}

@@ -23,6 +23,7 @@ from corkage.repository.storage.locations import open_storage
 from corkage.repository.storage.stamps import LastSearch
 from corkage.servables.interface import Servable
 from corkage.servables.threads import off_loop
+from corkage.telemetry.counters import NO_VERSION
 
 log = logging.getLogger(__name__)
 
@@ -260,6 +261,7 @@ class Rollout:
         return Status(State.AVAILABLE if instance else State.LOADING, failure.reason if failure else None)
 
     def _record_failure(self, version: int, recipe: Recipe, reason: LoadError) -> None:
+        self.listing.counters[NO_VERSION].events["load_failure", None] += 1
         last = self._failures.get(version)
         again = last is not None and recipe.same_as(last.recipe)
         back_off = min(2 * last.back_off, _LONGEST_RETRY_SECONDS) if last and again else _FIRST_RETRY_SECONDS

@@ -8,7 +8,7 @@ from typing import Any
 from corkage.config.model_settings import ModelSettings
 from corkage.engines.choice import Choice
 from corkage.engines.interface import ReshapableModel
-from corkage.errors import InvalidRequest, LoadError, Overloaded
+from corkage.errors import InvalidRequest, LoadError, QueueFull
 from corkage.servables.intake import Intake
 from corkage.servables.interface import InferRequest, Servable
 from corkage.servables.model import ModelServable
@@ -29,6 +29,7 @@ class AutoShapeServable(Servable):
         self._model, self._reason, self._settings, self._max_request_bytes = model, reason, settings, max_request_bytes
         self._own = own = ModelServable(Choice(model, reason), settings, max_request_bytes)
         self.platform, self.rt_info, self.warnings, self.slots = own.platform, own.rt_info, own.warnings, own.slots
+        self.engine_streams = own.engine_streams
         # Metadata shows the model's own shape, as in OVMS, whose clients size their images by it.
         self.inputs, self.outputs = own.inputs, own.outputs
         accepted = Ports(replace(port, shape=model.auto_shapes.get(port.name, port.shape)) for port in own.inputs)
@@ -52,7 +53,7 @@ class AutoShapeServable(Servable):
             self._variants.move_to_end(shapes)
             return self._variants[shapes]
         if self._awaiting_compilation >= self._settings.max_queue_size:
-            raise Overloaded(f"Exceeds maximum queue size - {self._awaiting_compilation} requests await a new shape")
+            raise QueueFull(f"Exceeds maximum queue size - {self._awaiting_compilation} requests await a new shape")
         self._awaiting_compilation += 1
         try:
             await self._one_at_a_time.acquire()

@@ -4,7 +4,8 @@ import asyncio
 from collections.abc import Sequence
 
 from corkage.config.model_settings import ModelSettings
-from corkage.errors import Overloaded
+from corkage.errors import QueueFull
+from corkage.servables.in_flight import Holding
 from corkage.servables.validation import check_fit, in_port_order
 from corkage.tensors.decoding import Allowance, invalid_input
 from corkage.tensors.images import decode_images
@@ -36,15 +37,14 @@ class Intake:
 
     async def _decode_off_loop(self, inputs: list[Tensor]) -> list[Tensor]:
         if self._decoding >= self._settings.max_queue_size:
-            raise Overloaded(f"Exceeds maximum queue size - {self._decoding} requests are waiting to be decoded")
+            raise QueueFull(f"Exceeds maximum queue size - {self._decoding} requests are waiting to be decoded")
         allowance = Allowance(self._max_request_bytes)
         self._decoding += 1
         try:
-            return await asyncio.to_thread(
-                lambda: [
-                    self._decode(tensor, port, allowance) for tensor, port in zip(inputs, self._ports, strict=True)
-                ]
-            )
+            with Holding() as holding:
+                holding.take(sum([tensor.nbytes for tensor in inputs]))
+                pairs = zip(inputs, self._ports, strict=True)
+                return await asyncio.to_thread(lambda: [self._decode(*pair, allowance) for pair in pairs])
         finally:
             self._decoding -= 1
 

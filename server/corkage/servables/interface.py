@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from corkage.config.model_settings import DynamicBatching
 from corkage.errors import InvalidRequest, LoadError, brief
-from corkage.telemetry.counters import Counters
+from corkage.telemetry.counters import Caller, Counters, Kind
 from corkage.tensors.ports import Ports
 from corkage.tensors.tensor import Tensor
 
@@ -17,6 +17,8 @@ Parameters = Mapping[str, bool | int | float | str]
 TIMESTAMP = "OVMS_MP_TIMESTAMP"
 FINAL_RESPONSE = "triton_final_response"
 WANTS_EMPTY_FINAL_RESPONSE = "triton_enable_empty_final_response"
+
+_A_GRAPH = Caller("", "", "")
 
 
 class WantedOutput(NamedTuple):
@@ -34,6 +36,9 @@ class InferRequest:
     outputs: Sequence[WantedOutput] = ()
     parameters: Parameters = field(default_factory=dict)
     id: str = ""
+    caller: Caller = _A_GRAPH
+    # Set by a graph once it has let the request in.
+    has_entered: bool = False
 
     def timestamp(self) -> int:
         """The client's, or else the clock's in microseconds."""
@@ -91,7 +96,9 @@ class Servable(ABC):
     rt_info: dict[str, Any]
     warnings: list[str]
     labels: Sequence[str] = ()
+    kind: Kind = Kind.MODEL
     slots: int = 1
+    engine_streams: int = 1
     batching: DynamicBatching | None = None
     # Whether a request may get any number of replies.
     streams: bool = False

@@ -39,7 +39,7 @@ class ModelServable(Servable):
         if settings.shape and settings.batch_size:
             self.warnings.append("batch_size is ignored, since shape is set")
         self.batching = fit_batching(settings.dynamic_batching, self.inputs, self.outputs)
-        self.slots = min(settings.nireq or model.streams, _MOST_SLOTS)
+        self.slots, self.engine_streams = min(settings.nireq or model.streams, _MOST_SLOTS), model.streams
 
         self._intake = Intake(self.inputs, settings, max_request_bytes)
         string_outputs = [port.index for port in self.outputs if _holds_padded_strings(port)]
@@ -59,7 +59,7 @@ class ModelServable(Servable):
         return outputs
 
     def count_into(self, counters: Counters) -> None:
-        self._scheduler.counters = counters
+        self._scheduler.count_into(counters)
 
     def describe(self) -> dict[str, Any]:
         return self._model.describe() | {"backend_reason": self._reason}

@@ -9,11 +9,13 @@ from collections.abc import Hashable, Sequence
 from typing import Any, Generic, TypeVar
 
 from corkage.config.model_settings import DynamicBatching
-from corkage.errors import Overloaded
+from corkage.errors import QueueFull, QueueTimeout
 from corkage.servables.batching import count_rows
+from corkage.servables.in_flight import IN_FLIGHT
 from corkage.servables.interface import Parameters
 from corkage.servables.parameters import whole_number
 from corkage.servables.waiting import LEAST_URGENT, Job, enqueue, next_batch
+from corkage.telemetry import traces
 from corkage.telemetry.counters import Counters
 from corkage.tensors.tensor import Tensor
 
@@ -26,12 +28,19 @@ class Scheduler(ABC, Generic[Slot]):
     def __init__(self, slots: Sequence[Slot], max_queue_size: int, batching: DynamicBatching | None) -> None:
         self._max_queue_size, self._batching = max_queue_size, batching
         self._delays = bool(batching and batching.max_queue_delay_microseconds)
-        self.counters = Counters()
+        self._counters = Counters()
         self._lock = threading.Lock()
         self._waiting: deque[Job] = deque()
         # Only the event loop takes from this. It is a stack, so that a light load keeps one slot warm.
         self._idle = list(reversed(slots))
-        self._not_running = len(slots)
+        self._not_running = self._slot_count = len(slots)
+
+    def count_into(self, counters: Counters) -> None:
+        self._counters = counters
+        counters.sources.add(self)
+
+    def levels(self) -> dict[str, int]:
+        return {"waiting": len(self._waiting), "running": self._slot_count - self._not_running}
 
     async def run(
         self, inputs: Sequence[Tensor], parameters: Parameters, *, is_quick: bool = False, group: Hashable = None
@@ -48,12 +57,14 @@ class Scheduler(ABC, Generic[Slot]):
                 whole_number(parameters, "priority") or LEAST_URGENT,
                 whole_number(parameters, "timeout"),
             )
+        size = sum([tensor.nbytes for tensor in inputs])
         with self._lock:
             # A job that a free slot is about to pull is not waiting.
             if len(self._waiting) - self._not_running >= self._max_queue_size:
-                raise Overloaded(
+                raise QueueFull(
                     f"Exceeds maximum queue size - {self._max_queue_size} requests are waiting (max_queue_size)"
                 )
+            IN_FLIGHT.take(size)
             enqueue(self._waiting, job)
         self._wake_for(job)
         expiry = loop.call_later(timeout / 1e6, self._expire, job, timeout) if timeout else None
@@ -63,8 +74,11 @@ class Scheduler(ABC, Generic[Slot]):
             self._withdraw(job)
             raise
         finally:
+            IN_FLIGHT.give_back(size)
             if expiry:
                 expiry.cancel()
+            if traces.tracer:
+                _trace(traces.tracer, job)
 
     @abstractmethod
     def _wake_for(self, job: Job) -> None:
@@ -82,9 +96,12 @@ class Scheduler(ABC, Generic[Slot]):
         return [self._waiting.popleft() for _ in range(count)]
 
     def _ran(self, jobs: list[Job], started: float) -> None:
-        took, waited = time.monotonic() - started, sum([started - job.queued_at for job in jobs])
+        ended, rows = time.monotonic(), sum([job.rows for job in jobs])
+        if traces.tracer:
+            for job in jobs:
+                job.run = started, ended, rows
         with self._lock:
-            self.counters.count_run(requests=len(jobs), rows=sum([job.rows for job in jobs]), waited=waited, took=took)
+            self._counters.count_run([started - job.queued_at for job in jobs], rows=rows, took=ended - started)
             self._not_running += 1
 
     def _withdraw(self, job: Job) -> bool:
@@ -97,7 +114,13 @@ class Scheduler(ABC, Generic[Slot]):
 
     def _expire(self, job: Job, timeout: int) -> None:
         if self._withdraw(job):
-            deliver([job], [Overloaded(f"Request timeout expired - it waited {timeout} microseconds in the queue")])
+            deliver([job], [QueueTimeout(f"Request timeout expired - it waited {timeout} microseconds in the queue")])
+
+
+def _trace(tracer: traces.Tracer, job: Job) -> None:
+    tracer.past_span("queue", job.queued_at, job.run[0] if job.run else time.monotonic())
+    if job.run:
+        tracer.past_span("inference", *job.run[:2], {"corkage.batch_size": job.run[2]})
 
 
 def deliver(jobs: list[Job], outcomes: Sequence[object]) -> None:

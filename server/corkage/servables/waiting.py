@@ -26,6 +26,8 @@ class Job:
     rows: int = 1
     # Jobs merge only if their keys are equal.
     key: Hashable = None
+    # For a trace: when its batch started and ended, and the rows in it.
+    run: tuple[float, float, int] | None = None
 
 
 class NextBatch(NamedTuple):

@@ -1,56 +1,151 @@
-"""What has been counted for one version of a model. It lasts across reloads, and only ever adds up."""
+"""The one store of counts behind metrics and statistics. Each part can be copied, and added to another process's."""
 
 import time
+from bisect import bisect_left
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from enum import StrEnum
+from typing import NamedTuple, Protocol, Self
+from weakref import WeakSet
+
+from corkage.errors import REFUSAL_REASONS
+
+# OVMS's, on which its users' dashboards and alerts depend.
+BUCKETS_MICROSECONDS = [int(10 * 1.8**index) for index in range(33)]
+_BUCKETS_SECONDS = [bound / 1e6 for bound in BUCKETS_MICROSECONDS]
+# Stands for the version in what is counted for a name as a whole.
+NO_VERSION = 0
+
+
+class Caller(NamedTuple):
+    """The way that a call came in, in the words of OVMS's labels."""
+
+    api: str
+    interface: str
+    method: str
+
+
+class Kind(StrEnum):
+    MODEL = "model"
+    PIPELINE = "pipeline"
+    GRAPH = "graph"
+
+
+class Timing:
+    __slots__ = ("buckets", "seconds")
+
+    def __init__(self) -> None:
+        # The last is for what lies beyond every bound.
+        self.buckets, self.seconds = [0] * (len(_BUCKETS_SECONDS) + 1), 0.0
+
+    @classmethod
+    def total(cls, timings: Iterable["Timing"]) -> Self:
+        total = cls()
+        for timing in timings:
+            total.merge(timing)
+        return total
+
+    @property
+    def count(self) -> int:
+        return sum(self.buckets)
+
+    def add(self, seconds: float, times: int = 1) -> None:
+        self.buckets[bisect_left(_BUCKETS_SECONDS, seconds)] += times
+        self.seconds += seconds * times
+
+    def merge(self, other: "Timing") -> None:
+        self.buckets = [ours + theirs for ours, theirs in zip(self.buckets, other.buckets, strict=True)]
+        self.seconds += other.seconds
+
+
+def _timings() -> defaultdict:  # type: ignore[type-arg]
+    return defaultdict(Timing)
 
 
 @dataclass(slots=True)
-class Tally:
-    count: int = 0
-    seconds: float = 0
+class Counts:
+    """What has been counted for one version of a model."""
 
-    def add(self, seconds: float, count: int = 1) -> None:
-        self.count += count
-        self.seconds += seconds
-
-    def as_statistic(self) -> dict[str, int]:
-        return {"count": self.count, "ns": round(self.seconds * 1e9)}
-
-
-@dataclass(slots=True)
-class Counters:
-    # Requests, from when they were decoded until they were answered.
-    succeeded: Tally = field(default_factory=Tally)
-    failed: Tally = field(default_factory=Tally)
+    # Inference requests, from when they were decoded until they were answered.
+    succeeded: defaultdict[Caller, Timing] = field(default_factory=_timings)
+    failed: defaultdict[Caller, Timing] = field(default_factory=_timings)
     # Requests too. Each in a batch is charged the whole batch's time.
-    queued: Tally = field(default_factory=Tally)
-    computed: Tally = field(default_factory=Tally)
+    queued: Timing = field(default_factory=Timing)
+    computed: Timing = field(default_factory=Timing)
     # Runs, by their number of rows.
-    batches: dict[int, Tally] = field(default_factory=dict)
+    batches: defaultdict[int, Timing] = field(default_factory=_timings)
+    # How long each run of a graph lived.
+    graph_runs: defaultdict[Caller, Timing] = field(default_factory=_timings)
+    # What is counted and not timed.
+    events: Counter[tuple[str, Caller | None]] = field(default_factory=Counter)
+    # What holds at the moment of the copy.
+    levels: Counter[str] = field(default_factory=Counter)
     last_run_at: float = 0
 
-    def count_run(self, *, requests: int, rows: int, waited: float, took: float) -> None:
-        """`waited` is the sum over the requests."""
-        self.queued.add(waited, requests)
-        self.computed.add(took * requests, requests)
-        (self.batches.get(rows) or self.batches.setdefault(rows, Tally())).add(took)
+    def merge(self, other: "Counts") -> None:
+        for name in ("succeeded", "failed", "batches", "graph_runs"):
+            # Copied, since an engine's thread may add a key meanwhile.
+            for key, timing in getattr(other, name).copy().items():
+                getattr(self, name)[key].merge(timing)
+        self.queued.merge(other.queued)
+        self.computed.merge(other.computed)
+        self.events.update(other.events)
+        self.levels.update(other.levels)
+        self.last_run_at = max(self.last_run_at, other.last_run_at)
+
+
+class HasLevels(Protocol):
+    def levels(self) -> Mapping[str, int]: ...
+
+
+@dataclass(slots=True)
+class Counters(Counts):
+    """The counts while they are being kept. They last across reloads, and only ever add up."""
+
+    # Levels are asked for when they are read, which costs a request nothing.
+    sources: WeakSet[HasLevels] = field(default_factory=WeakSet)
+
+    def count_run(self, waits: Iterable[float], *, rows: int, took: float) -> None:
+        requests = 0
+        for waited in waits:
+            self.queued.add(waited)
+            requests += 1
+        self.computed.add(took, requests)
+        self.batches[rows].add(took)
         self.last_run_at = time.time()
 
-    def as_statistics(self) -> dict[str, Any]:
-        """In the form of Triton's extension, whose readers expect every field. Copies are not timed apart here."""
-        batches = sorted(self.batches.copy().items())
+    def copy(self) -> Counts:
+        counts = Counts()
+        counts.merge(self)
+        for source in self.sources:
+            counts.levels.update(source.levels())
+        return counts
 
-        def stages(computed: Tally) -> dict[str, Any]:
-            untimed = Tally(computed.count).as_statistic()
-            return {"compute_input": untimed, "compute_infer": computed.as_statistic(), "compute_output": untimed}
 
-        tallies = {"success": self.succeeded, "fail": self.failed, "queue": self.queued}
-        tallies |= dict.fromkeys(["cache_hit", "cache_miss"], Tally())
-        return {
-            "last_inference": round(self.last_run_at * 1000),
-            "inference_count": sum(rows * tally.count for rows, tally in batches),
-            "execution_count": sum(tally.count for _, tally in batches),
-            "inference_stats": {name: tally.as_statistic() for name, tally in tallies.items()} | stages(self.computed),
-            "batch_stats": [{"batch_size": rows, **stages(tally)} for rows, tally in batches],
-        }
+# Requests that this process turned away at a limit, by the reason.
+REFUSALS: Counter[str] = Counter()
+
+
+def count_if_refusal(error: Exception) -> None:
+    if reason := REFUSAL_REASONS.get(type(error)):
+        REFUSALS[reason] += 1
+
+
+@dataclass
+class Readings:
+    """Everything that one process has counted, or several."""
+
+    models: defaultdict[tuple[str, int], Counts] = field(default_factory=lambda: defaultdict(Counts))
+    refusals: Counter[str] = field(default_factory=Counter)
+    # By the name of the metric.
+    process: dict[str, float] = field(default_factory=dict)
+
+    def merge(self, other: "Readings") -> None:
+        for key, counts in other.models.items():
+            self.models[key].merge(counts)
+        self.refusals.update(other.refusals)
+        for name, value in other.process.items():
+            earlier = self.process.get(name)
+            is_a_time = name == "process_start_time_seconds"
+            self.process[name] = value if earlier is None else min(earlier, value) if is_a_time else earlier + value

@@ -11,12 +11,14 @@ from corkage.api.grpc.statuses import code_and_text
 from corkage.errors import CorkageError
 from corkage.servables.interface import FINAL_RESPONSE, InferRequest, InferResponse
 from corkage.service import Conversation, Service
+from corkage.telemetry.counters import Caller
 from corkage_client.wire import inference
 from corkage_client.wire.raw_contents import field_header
 
 # Reading pauses while this many requests are unanswered, and gRPC's flow control then holds the client back.
 _MOST_IN_FLIGHT = 64
 _INFER_RESPONSE_FIELD = 2
+_CALLER = Caller("KServe", "gRPC", "ModelInferStream")
 
 Replies = AsyncGenerator[bytes, None]
 
@@ -56,7 +58,7 @@ class _Stream:
     def conversation_for(self, data: bytes) -> AbstractContextManager[Conversation | None]:
         try:
             message, _ = parse_request(data)
-            return self._service.open_conversation(message.model_name, message.model_version) or nullcontext()
+            return self._service.open_conversation(message.model_name, message.model_version, _CALLER) or nullcontext()
         except CorkageError:
             return nullcontext()
 
@@ -122,13 +124,16 @@ class _Stream:
                 task.cancel()
 
     async def _attempt(self, data: bytes, handle: Callable[[InferRequest], Awaitable[None]]) -> _Failure | None:
-        request_id = ""
+        message = request = None
         try:
             message, raw = parse_request(data)
-            request_id = message.id
-            await handle(decode_request(message, raw, self._service.settings.max_request_bytes))
+            request = decode_request(message, raw, self._service.settings.max_request_bytes)
+            request.caller = _CALLER
+            await handle(request)
         except Exception as error:
-            return _Failure(request_id, error)
+            if message and not request:
+                self._service.count_undecodable(message.model_name, message.model_version, _CALLER)
+            return _Failure(message.id if message else "", error)
         return None
 
     def _error_reply(self, failure: _Failure) -> bytes:

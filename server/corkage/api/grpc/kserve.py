@@ -1,19 +1,25 @@
 """The methods of inference.GRPCInferenceService."""
 
 import asyncio
+from collections.abc import Callable
 from functools import partial
+from typing import TypeVar
 
 from corkage.api.grpc.infer_codec import decode_request, encode_response, parse_request
 from corkage.api.grpc.infer_stream import stream_infer
 from corkage.api.grpc.methods import Methods
-from corkage.errors import InvalidRequest
-from corkage.servables.interface import InferRequest
+from corkage.errors import CorkageError, InvalidRequest
+from corkage.servables.in_flight import Holding
 from corkage.service import Service
+from corkage.telemetry.counters import Caller
 from corkage_client.wire import inference as wire
 from corkage_client.wire.properties import leaves
 
 # Copying or converting this much takes about a millisecond, which is long enough to keep it off the event loop.
 _LARGE_BYTES = 2**22
+_INFER, _METADATA, _READY = (Caller("KServe", "gRPC", name) for name in ("ModelInfer", "ModelMetadata", "ModelReady"))
+
+Result = TypeVar("Result")
 
 
 class KServeMethods(Methods):
@@ -34,12 +40,17 @@ class KServeMethods(Methods):
         self.add("RepositoryModelUnload", wire.RepositoryModelUnloadRequest, self._unload)
 
     async def _infer(self, data: bytes) -> bytes:
-        request = self._decode(data) if len(data) < _LARGE_BYTES else await asyncio.to_thread(self._decode, data)
+        message, raw = parse_request(data) if len(data) < _LARGE_BYTES else await _off_loop(data, parse_request, data)
+        try:
+            if raw or len(data) < _LARGE_BYTES:
+                request = decode_request(message, raw, self._max_bytes)
+            else:
+                request = await _off_loop(data, decode_request, message, raw, self._max_bytes)
+        except CorkageError:
+            self._service.count_undecodable(message.model_name, message.model_version, _INFER)
+            raise
+        request.caller = _INFER
         return b"".join(encode_response(await self._service.infer(request)))
-
-    def _decode(self, data: bytes) -> InferRequest:
-        message, raw = parse_request(data)
-        return decode_request(message, raw, self._max_bytes)
 
     async def _server_live(self, _: wire.ServerLiveRequest) -> wire.ServerLiveResponse:
         return wire.ServerLiveResponse(live=True)
@@ -51,10 +62,10 @@ class KServeMethods(Methods):
         return wire.ServerMetadataResponse(**self._service.server_metadata())
 
     async def _model_ready(self, request: wire.ModelReadyRequest) -> wire.ModelReadyResponse:
-        return wire.ModelReadyResponse(ready=self._service.is_model_ready(request.name, request.version))
+        return wire.ModelReadyResponse(ready=self._service.is_model_ready(request.name, request.version, _READY))
 
     async def _model_metadata(self, request: wire.ModelMetadataRequest) -> wire.ModelMetadataResponse:
-        metadata = self._service.model_metadata(request.name, request.version)
+        metadata = self._service.model_metadata(request.name, request.version, _METADATA)
         properties = dict(leaves(metadata.pop("rt_info", {})))
         return wire.ModelMetadataResponse(**metadata, properties=properties)
 
@@ -63,7 +74,7 @@ class KServeMethods(Methods):
         return wire.ModelConfigResponse(config=wire.ModelConfig(**config))
 
     async def _statistics(self, request: wire.ModelStatisticsRequest) -> wire.ModelStatisticsResponse:
-        return wire.ModelStatisticsResponse(**self._service.statistics(request.name, request.version))
+        return wire.ModelStatisticsResponse(**await self._service.statistics(request.name, request.version))
 
     async def _index(self, request: wire.RepositoryIndexRequest) -> wire.RepositoryIndexResponse:
         _require_default_repository(request.repository_name)
@@ -79,6 +90,12 @@ class KServeMethods(Methods):
         _require_default_repository(request.repository_name)
         await self._service.set_loaded(request.model_name, request.parameters, loaded=False)
         return wire.RepositoryModelUnloadResponse()
+
+
+async def _off_loop(held: bytes, work: Callable[..., Result], *arguments: object) -> Result:
+    with Holding() as holding:
+        holding.take(len(held))
+        return await asyncio.to_thread(work, *arguments)
 
 
 def _require_default_repository(name: str) -> None:

@@ -5,6 +5,7 @@ import logging
 from grpc import StatusCode
 
 from corkage import errors
+from corkage.telemetry.counters import count_if_refusal
 
 log = logging.getLogger(__name__)
 
@@ -18,6 +19,7 @@ _CODES: dict[type, StatusCode] = {
     errors.Forbidden: StatusCode.PERMISSION_DENIED,
     errors.NotFound: StatusCode.NOT_FOUND,
     errors.NotLoaded: StatusCode.UNAVAILABLE,
+    errors.TooSlow: StatusCode.DEADLINE_EXCEEDED,
     errors.TooLarge: StatusCode.RESOURCE_EXHAUSTED,
     errors.InferenceFailed: StatusCode.INTERNAL,
     errors.Overloaded: StatusCode.UNAVAILABLE,
@@ -27,6 +29,7 @@ _LONGEST_TEXT_BYTES = 2400
 
 
 def code_and_text(error: Exception) -> tuple[StatusCode, str]:
+    count_if_refusal(error)
     for kind in type(error).__mro__:
         if kind in _CODES:
             text = str(error).encode(errors="backslashreplace")[:_LONGEST_TEXT_BYTES]

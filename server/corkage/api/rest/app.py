@@ -4,17 +4,20 @@ import re
 from functools import lru_cache
 from urllib.parse import unquote
 
-from fastapi import FastAPI, Request, Response
+from fastapi import APIRouter, FastAPI, Request, Response
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
-from starlette.types import Receive, Scope, Send
+from starlette.types import ASGIApp, Receive, Scope, Send
 
 from corkage import __version__
+from corkage.api.credentials import ApiKey
 from corkage.api.rest import schemas
 from corkage.api.rest.console_routes import console_routes
-from corkage.api.rest.guards import note_refused_origin
+from corkage.api.rest.guards import guarded, note_refused_origin
+from corkage.api.rest.health_routes import metrics_routes, probe_routes
 from corkage.api.rest.infer_route import InferRoute
 from corkage.api.rest.model_routes import model_routes
+from corkage.api.rest.observation import with_observation
 from corkage.api.rest.repository_routes import repository_routes
 from corkage.api.rest.statuses import error_body, status_and_text
 from corkage.errors import CorkageError, brief
@@ -23,10 +26,16 @@ from corkage.service import Service
 _INFER = re.compile(r"/v2/models/(.*?)(?:/versions/([^/]+))?/infer(_stream)?/?", re.DOTALL)
 
 
-class RestApp:
+class _RestApp:
     def __init__(self, service: Service) -> None:
         self._infer = InferRoute(service)
-        self._control = _control_app(service)
+        self._control = _fastapi(
+            console_routes(),
+            probe_routes(service),
+            metrics_routes(service),
+            model_routes(service),
+            repository_routes(service),
+        )
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         model = _infer_target(scope["raw_path"])
@@ -49,7 +58,15 @@ def _infer_target(raw_path: bytes) -> tuple[str, str, bool] | None:
     return (unquote(match[1]), unquote(match[2] or ""), bool(match[3])) if match else None
 
 
-def _control_app(service: Service) -> FastAPI:
+def rest_app(service: Service, key: ApiKey | None) -> ASGIApp:
+    return with_observation(guarded(_RestApp(service), service.settings, key), access_log=service.settings.access_log)
+
+
+def probe_app(service: Service) -> ASGIApp:
+    return _fastapi(probe_routes(service))
+
+
+def _fastapi(*routers: APIRouter) -> FastAPI:
     app = FastAPI(
         title="Corkage",
         version=__version__,
@@ -60,9 +77,8 @@ def _control_app(service: Service) -> FastAPI:
         telemetry={"tracing": False, "metrics": False, "logs": False, "auto_configure": False},
         responses={status: {"model": schemas.Error} for status in ("4XX", "5XX")},
     )
-    app.include_router(console_routes())
-    app.include_router(model_routes(service))
-    app.include_router(repository_routes(service))
+    for router in routers:
+        app.include_router(router)
 
     @app.exception_handler(CorkageError)
     async def domain_error(_: Request, error: Exception) -> Response:

@@ -2,13 +2,14 @@
 
 import asyncio
 import zlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from functools import lru_cache
 
 from starlette.requests import ClientDisconnect
 from starlette.types import Receive
 
 from corkage.errors import InvalidRequest, TooLarge, brief
+from corkage.servables.in_flight import IN_FLIGHT, Holding
 from corkage.tensors.sizes import aligned_buffer
 
 Body = bytes | bytearray | memoryview
@@ -31,10 +32,12 @@ class Limit:
             )
 
 
-async def read_body(receive: Receive, headers: Headers, limit: Limit, align_at: int = 0) -> Body:
+async def read_body(receive: Receive, headers: Headers, limit: Limit, holding: Holding, align_at: int = 0) -> Body:
     """The body, decompressed. Where it has to be assembled, the byte at `align_at` is aligned."""
     length = int(headers.get(b"content-length", 0))
     limit.check(length)
+    # Only what has really come is held against others, so that a false length blocks nobody.
+    IN_FLIGHT.check(length)
     message = await receive()
     if message["type"] == "http.disconnect":
         raise ClientDisconnect
@@ -46,6 +49,7 @@ async def read_body(receive: Receive, headers: Headers, limit: Limit, align_at: 
         while True:
             chunk = message["body"]
             limit.check(filled + len(chunk))
+            holding.take(len(chunk))
             whole[filled : filled + len(chunk)] = chunk
             filled += len(chunk)
             if not message["more_body"]:
@@ -57,10 +61,15 @@ async def read_body(receive: Receive, headers: Headers, limit: Limit, align_at: 
     elif not length:
         limit.check(len(body))
     coding = headers.get(b"content-encoding", b"identity").lower()
-    return body if coding == b"identity" else await asyncio.to_thread(_decompress, body, coding, limit, align_at)
+    if coding != b"identity":
+        size, kept = await asyncio.to_thread(_measure, body, coding, limit)
+        holding.take(size)
+        body = await asyncio.to_thread(_assemble, _inflate(body, coding) if kept is None else kept, size, align_at)
+    return body
 
 
-def _decompress(body: Body, coding: bytes, limit: Limit, align_at: int) -> Body:
+def _measure(body: Body, coding: bytes, limit: Limit) -> tuple[int, list[bytes] | None]:
+    """The size after decompression, and the pieces if they could be kept."""
     if coding not in _WINDOW_BITS:
         actual = brief(coding.decode("latin-1"))
         raise InvalidRequest(f"Invalid Content-Encoding - Expected: gzip or deflate; Actual: {actual}")
@@ -73,8 +82,12 @@ def _decompress(body: Body, coding: bytes, limit: Limit, align_at: int) -> Body:
             kept.append(piece)
         else:
             kept = None
+    return size, kept
+
+
+def _assemble(pieces: Iterable[bytes], size: int, align_at: int) -> Body:
     whole, filled = aligned_buffer(size, align_at).data, 0
-    for piece in _inflate(body, coding) if kept is None else kept:
+    for piece in pieces:
         whole[filled : filled + len(piece)] = piece
         filled += len(piece)
     return whole

@@ -11,9 +11,11 @@ from corkage.api.rest.departures import Departures
 from corkage.api.rest.event_stream import send_events
 from corkage.api.rest.infer_codec import HEADER_LENGTH, Decoded, decode_bare_tensor, decode_request, encode_response
 from corkage.api.rest.statuses import error_body, status_and_text
-from corkage.errors import InvalidRequest, brief
+from corkage.errors import CorkageError, InvalidRequest, brief
+from corkage.servables.in_flight import Holding
 from corkage.servables.interface import WANTS_EMPTY_FINAL_RESPONSE, InferResponse
 from corkage.service import Service
+from corkage.telemetry.counters import Caller
 
 _HEADER_LENGTH = HEADER_LENGTH.lower().encode()
 _JSON = (b"content-type", b"application/json")
@@ -22,6 +24,8 @@ _BINARY = (b"content-type", b"application/octet-stream")
 _LARGE_JSON_BYTES = 2**19
 _LARGE_OUTPUT_BYTES = 2**17
 _LARGE_BODY_BYTES = 2**23
+_SLICE_BYTES = 2**20
+_INFER, _STREAM = Caller("KServe", "REST", "ModelInfer"), Caller("KServe", "REST", "ModelInferStream")
 
 Pieces = list[bytes | memoryview]
 
@@ -39,7 +43,14 @@ class InferRoute:
         self, name: str, version: str, headers: Headers, receive: Receive, send: Send, *, streamed: bool
     ) -> None:
         try:
-            request, is_binary = await self._decode(name, version, headers, receive)
+            caller = _STREAM if streamed else _INFER
+            try:
+                with Holding() as holding:
+                    request, is_binary = await self._decode(name, version, headers, receive, holding)
+            except CorkageError:
+                self._service.count_undecodable(name, version, caller)
+                raise
+            request.caller = caller
             watched = self._departures.watch(receive)
             try:
                 if streamed:
@@ -64,23 +75,26 @@ class InferRoute:
             await send({"type": "http.response.body", "body": b"".join(pieces)})
             return
         for piece in pieces:
-            await send({"type": "http.response.body", "body": piece, "more_body": True})
+            # In slices, so that TLS never copies a whole tensor and a slow reader's progress can be seen.
+            for start in range(0, len(piece), _SLICE_BYTES):
+                part = memoryview(piece)[start : start + _SLICE_BYTES]
+                await send({"type": "http.response.body", "body": part, "more_body": True})
         await send({"type": "http.response.body"})
 
-    async def _decode(self, name: str, version: str, headers: Headers, receive: Receive) -> Decoded:
+    async def _decode(self, name: str, version: str, headers: Headers, receive: Receive, holding: Holding) -> Decoded:
         json_length = None
         if (given := headers.get(_HEADER_LENGTH)) is None:
-            body = await read_body(receive, headers, self._json_limit)
+            body = await read_body(receive, headers, self._json_limit, holding)
         else:
             if not given.isdigit() or len(given) > 18:
                 actual = brief(given.decode("latin-1"))
                 raise InvalidRequest(f"Invalid {HEADER_LENGTH} - Expected: a number of bytes; Actual: {actual}")
             json_length = int(given)
-            body = await read_body(receive, headers, self._body_limit, json_length)
+            body = await read_body(receive, headers, self._body_limit, holding, json_length)
             if json_length <= len(body):
                 self._json_limit.check(json_length)
             if not json_length:
-                ports = self._service.model_metadata(name, version)["inputs"]
+                ports = self._service.model_metadata(name, version, None)["inputs"]
                 return decode_bare_tensor(name, version, body, ports, self._max_bytes)
         if (json_length or len(body)) < _LARGE_JSON_BYTES and len(body) < _LARGE_BODY_BYTES:
             return decode_request(name, version, body, json_length, self._max_bytes)

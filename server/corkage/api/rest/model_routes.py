@@ -1,4 +1,4 @@
-"""KServe's health and metadata routes, and ours for devices."""
+"""KServe's metadata routes, and ours for devices."""
 
 from collections.abc import Callable
 from typing import Annotated, Any, NamedTuple, TypeVar
@@ -8,8 +8,8 @@ from fastapi import APIRouter, Depends, Header, Request, Response
 
 from corkage.api.rest import schemas
 from corkage.api.rest.infer_codec import HEADER_LENGTH
-from corkage.errors import Overloaded
 from corkage.service import Service
+from corkage.telemetry.counters import Caller
 
 Endpoint = TypeVar("Endpoint", bound=Callable[..., Any])
 
@@ -46,19 +46,6 @@ def model_routes(service: Service) -> APIRouter:
 
         return register
 
-    @router.get("/v2/health/live")
-    async def server_live() -> dict[str, bool]:
-        """200 while the process runs."""
-        # OVMS sends no body here, but KServe's own client reads one.
-        return {"live": True}
-
-    @router.get("/v2/health/ready")
-    async def server_ready() -> dict[str, bool]:
-        """200 once every model has been tried, and until the server is told to stop."""
-        if not service.ready:
-            raise Overloaded("Server is not ready - it is loading its models or stopping")
-        return {"ready": True}
-
     @router.get("/v2", response_model=schemas.ServerMetadata)
     async def server_metadata() -> Any:
         return service.server_metadata()
@@ -71,16 +58,16 @@ def model_routes(service: Service) -> APIRouter:
     @router.get("/v2/models/stats")
     async def all_statistics() -> dict[str, Any]:
         """Triton's statistics, for every model."""
-        return service.statistics()
+        return await service.statistics()
 
     @per_model("GET", "/stats")
     async def model_statistics(model: Model) -> dict[str, Any]:
         """Triton's statistics, for one version or for each."""
-        return service.statistics(*model)
+        return await service.statistics(*model)
 
     @per_model("GET", "/ready")
     async def model_ready(model: Model) -> dict[str, str | bool]:
-        service.require_model_ready(*model)
+        service.require_model_ready(*model, Caller("KServe", "REST", "ModelReady"))
         return {"name": model.name, "ready": True}
 
     @per_model("GET", "/config")
@@ -117,6 +104,6 @@ def model_routes(service: Service) -> APIRouter:
 
     @per_model("GET", "", response_model=schemas.ModelMetadata, response_model_exclude_none=True)
     async def model_metadata(model: Model) -> Any:
-        return service.model_metadata(*model)
+        return service.model_metadata(*model, Caller("KServe", "REST", "ModelMetadata"))
 
     return router

@@ -12,6 +12,7 @@ from corkage.api.rest.statuses import error_body
 from corkage.config.json_files import UnreadableFile
 from corkage.errors import CorkageError, Forbidden, InvalidRequest, LoadError, UnreadableModel
 from corkage.repository.storage.interface import StorageError
+from corkage.servables.in_flight import Holding
 from corkage.service import Service
 
 Body = TypeVar("Body", bound=schemas.Schema)
@@ -26,7 +27,8 @@ def repository_routes(service: Service) -> APIRouter:
 
     async def optional_body(request: Request, schema: type[Body]) -> Body:
         """Clients send these with no body or no content type, which FastAPI's own parsing refuses."""
-        body = await read_body(request.receive, dict(request.scope["headers"]), limit)
+        with Holding() as holding:
+            body = await read_body(request.receive, dict(request.scope["headers"]), limit, holding)
         try:
             return schema.model_validate_json(bytes(body) or b"{}")
         except ValidationError as failure:
@@ -49,12 +51,12 @@ def repository_routes(service: Service) -> APIRouter:
     async def reload_config(response: Response) -> Any:
         """Applies changes to the config file and to storage now, and answers as `GET /v1/config` does."""
         try:
-            changed = await service.repository.reload()
+            changed = await service.control.reload()
         except UnreadableFile as error:
             return _failure(500, f"Config file not found or cannot open. {error}")
         except CorkageError as error:
             return _failure(412, f"{_RELOAD_FAILED} {error}")
-        if failures := service.repository.failures():
+        if failures := service.catalog.failures():
             reasons = "\n".join(f"{name}: {failure}" for name, failure in failures)
             return _failure(_reload_status(failures[0][1]), f"{_RELOAD_FAILED} {reasons}")
         response.status_code = 201 if changed else 200

@@ -5,6 +5,7 @@ import logging
 import orjson
 
 from corkage import errors
+from corkage.telemetry.counters import count_if_refusal
 
 log = logging.getLogger(__name__)
 
@@ -19,6 +20,7 @@ _STATUSES: dict[type, int] = {
     errors.NotFound: 404,
     # As in OVMS, whose clients poll for a model until the 404 ends.
     errors.NotLoaded: 404,
+    errors.TooSlow: 408,
     errors.TooLarge: 413,
     errors.InferenceFailed: 500,
     errors.Overloaded: 503,
@@ -26,6 +28,7 @@ _STATUSES: dict[type, int] = {
 
 
 def status_and_text(error: Exception) -> tuple[int, str]:
+    count_if_refusal(error)
     for kind in type(error).__mro__:
         if kind in _STATUSES:
             return _STATUSES[kind], str(error)

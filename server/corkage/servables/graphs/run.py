@@ -13,7 +13,7 @@ from contextlib import aclosing
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from corkage.errors import CorkageError, InferenceFailed, InvalidRequest, NoBranches, Overloaded
+from corkage.errors import CorkageError, InferenceFailed, InvalidRequest, NoBranches, QueueFull
 from corkage.servables.graphs import branches
 from corkage.servables.graphs.branches import Value
 from corkage.servables.graphs.description import Node
@@ -21,6 +21,7 @@ from corkage.servables.graphs.steps import Results, Step
 from corkage.servables.graphs.wiring import Wiring
 from corkage.servables.interface import TIMESTAMP, InferRequest, Reply, Session
 from corkage.servables.validation import by_port
+from corkage.telemetry import traces
 from corkage.telemetry.counters import Counters
 from corkage.tensors.ports import Ports
 from corkage.tensors.tensor import Tensor
@@ -61,6 +62,8 @@ class Run(Session):
         self._failure: Exception | None = None
         self._input_ended = False
         self._changed = asyncio.Event()
+        # A node's task is started by another node's, whose span must not become its parent.
+        self._trace = traces.current_context()
 
     async def send(self, request: InferRequest) -> None:
         given = by_port(request.inputs, self._inputs)
@@ -77,7 +80,8 @@ class Run(Session):
         values: list[Value] = list(streams.values())
         if self._wiring.graph.demultiply is not None:
             values = branches.demultiply(values, self._wiring.graph.demultiply)
-        origin = Origin(request, timestamp, time.monotonic())
+        origin, request.has_entered = Origin(request, timestamp, time.monotonic()), True
+        self._counters.events["requests_accepted", request.caller] += 1
         await self._write(dict(zip(streams, values, strict=True)), timestamp, origin)
         self._use_up(origin)
 
@@ -100,7 +104,7 @@ class Run(Session):
             # Whether a generator has ended by now is a matter of timing, so its end always gets a reply of its own.
             is_final = tensor is None or (origin.pending == 1 and not self._has_generators)
             if is_final:
-                self._counters.count_run(requests=1, rows=1, waited=0, took=time.monotonic() - origin.entered_at)
+                self._counters.count_run([0], rows=1, took=time.monotonic() - origin.entered_at)
             else:
                 self._use_up(origin)
             yield Reply(origin.request, [] if tensor is None else [tensor], is_final, timestamp)
@@ -133,7 +137,7 @@ class Run(Session):
             self._settle(stream, timestamp)
         for node, position in readers:
             if len(self._queues[node][position]) > _MOST_UNPAIRED:
-                self._fail(Overloaded(f"{_MOST_UNPAIRED} packets wait for node {node.name!r} to get its other inputs"))
+                self._fail(QueueFull(f"{_MOST_UNPAIRED} packets wait for node {node.name!r} to get its other inputs"))
         while len(self._outbox) > _BACKLOG or any(
             node in self._busy and len(self._queues[node][position]) > _BACKLOG for node, position in readers
         ):
@@ -174,7 +178,8 @@ class Run(Session):
             while positions := self._next_set(node):
                 packets = [self._queues[node][position].popleft() for position in positions]
                 self._changed.set()
-                await self._fire(node, [node.inputs[position].name for position in positions], packets)
+                with traces.span(f"node {node.name}", self._trace):
+                    await self._fire(node, [node.inputs[position].name for position in positions], packets)
                 for packet in packets:
                     self._use_up(packet.origin)
                 self._pass_on_settling(node)

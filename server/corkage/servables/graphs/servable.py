@@ -17,7 +17,7 @@ from corkage.servables.interface import InferRequest, Reply, Servable, Session
 from corkage.servables.python.instance import Code
 from corkage.servables.python.servable import PythonServable
 from corkage.servables.validation import in_port_order
-from corkage.telemetry.counters import Counters
+from corkage.telemetry.counters import Counters, Kind
 from corkage.tensors.tensor import Tensor
 
 
@@ -27,6 +27,7 @@ class GraphServable(Servable):
         self.platform, self.rt_info = "Pipeline" if self._graph.is_pipeline else "Graph", {}
         self.warnings = [f"node {node.name!r}: {text}" for node, each in handlers.items() for text in each.warnings]
         self.has_timestamps = not self._graph.is_pipeline
+        self.kind = Kind.PIPELINE if self._graph.is_pipeline else Kind.GRAPH
         self._counters = Counters()
         self._steps: dict[Node, Step] = {}
         for node in wiring.nodes:
@@ -122,7 +123,7 @@ class GraphServable(Servable):
                     outputs.setdefault(tensor.name, tensor)
                 if self.streams and len(outputs) == len(self.outputs):
                     # Nobody will read the rest. Without a generator, nodes that lead to no output still get to finish.
-                    self._counters.count_run(requests=1, rows=1, waited=0, took=time.monotonic() - started)
+                    self._counters.count_run([0], rows=1, took=time.monotonic() - started)
                     break
         if missing := [port.name for port in self.outputs if port.name not in outputs]:
             raise InferenceFailed(

@@ -7,7 +7,7 @@ from contextlib import aclosing
 from typing import Any
 
 from corkage.config.model_settings import ModelSettings
-from corkage.errors import InferenceFailed, InvalidRequest, LoadError, Overloaded, suggestion
+from corkage.errors import InferenceFailed, InvalidRequest, LoadError, QueueFull, suggestion
 from corkage.servables.batching import fit_batching
 from corkage.servables.intake import Intake
 from corkage.servables.interface import InferRequest, Parameters, Reply, Servable
@@ -29,7 +29,8 @@ class PythonServable(Servable):
     ) -> None:
         self._instances, self._max_queue_size = instances, settings.max_queue_size
         self._takes_parameters, self.streams = traits["takes_parameters"], traits["yields"]
-        self.rt_info, self.warnings, self.slots = {}, [], len(instances)
+        self.rt_info, self.warnings = {}, []
+        self.slots = self.engine_streams = len(instances)
         self.inputs, self.outputs = _ports(traits["inputs"], self.warnings), _ports(traits["outputs"], self.warnings)
         self._intake = Intake(self.inputs, settings, max_request_bytes) if traits["inputs"] is not None else None
         if settings.dynamic_batching and self.streams:
@@ -99,7 +100,7 @@ class PythonServable(Servable):
         """There are as many slots as instances, so one is free of other requests, though maybe not of generators."""
         instances = self._instances
         if sum([each.generations for each in instances]) >= self._max_queue_size:
-            raise Overloaded(f"Exceeds maximum queue size - {self._max_queue_size} answers are being streamed")
+            raise QueueFull(f"Exceeds maximum queue size - {self._max_queue_size} answers are being streamed")
         instance = min(instances, key=lambda each: (each.is_executing, not each.is_ready, each.generations))
         result = await instance.execute(inputs, parameters if self._takes_parameters else {})
         return result if isinstance(result, Generation) else self._checked(result)
@@ -113,7 +114,7 @@ class PythonServable(Servable):
         return outputs
 
     def count_into(self, counters: Counters) -> None:
-        self._scheduler.counters = counters
+        self._scheduler.count_into(counters)
 
     def describe(self) -> dict[str, Any]:
         return {

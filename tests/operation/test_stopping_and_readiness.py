@@ -1,13 +1,16 @@
 import signal
+import ssl
 from concurrent.futures import ThreadPoolExecutor
 
+import httpx
 import numpy as np
 from tritonclient.grpc import service_pb2
 
 from harness import models
 from harness.calls import BOTH_PROTOCOLS, grpc_raw, refusal
+from harness.certificates import make_certificate
 from harness.handlers import handler
-from harness.server import ROOT, Server, wait_until, write_config
+from harness.server import ROOT, Server, free_ports, wait_until, write_config
 from harness.traffic import ZEROS, amount
 
 
@@ -28,6 +31,7 @@ def test_sigterm_fails_readiness_keeps_serving_and_finishes_what_it_accepted(tmp
         server.process.send_signal(signal.SIGTERM)
         wait_until(lambda: not is_ready(server))
         assert [call(server, "quick", ZEROS)["y"][0, 0] for call in BOTH_PROTOCOLS] == [1, 1]
+        assert server.http.get("/v2").headers["connection"] == "close"
         wait_until(lambda: "Stopping" in server.log)
         (tmp_path / "go").touch()
         assert [list(call.result()) for call in held] == [["x"], ["x"]]
@@ -52,3 +56,15 @@ def test_grpc_channel_arguments_reach_the_transport():
     with Server("--config_path", ROOT / "config.json", "--grpc_channel_arguments", arguments) as server:
         assert grpc_raw(server, "iris", {"measurements": np.ones((1, 4), "f")})
         assert refusal(grpc_raw, server, "iris", {"measurements": np.ones((100, 4), "f")}).status == 413
+
+
+def test_the_probe_port_needs_no_certificate_and_answers_nothing_else(tmp_path):
+    certificate, key = make_certificate(tmp_path / "tls")
+    context = ssl.create_default_context(cafile=certificate)
+    context.load_cert_chain(certificate, key)
+    flags = ["--tls_cert", certificate, "--tls_key", key, "--tls_client_ca", certificate]
+    (port,) = free_ports(1)
+    with Server("--config_path", ROOT / "config.json", *flags, "--probe_port", port, tls=context):
+        paths = ("/v2/health/live", "/v2/health/ready", "/v2/models/iris", "/metrics")
+        answers = [httpx.get(f"http://127.0.0.1:{port}{path}", trust_env=False) for path in paths]
+    assert [answer.status_code for answer in answers] == [200, 200, 404, 404]

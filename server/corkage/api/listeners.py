@@ -1,0 +1,69 @@
+"""Every port of one serving process."""
+
+import asyncio
+import socket
+from typing import NamedTuple, Protocol
+
+from corkage.api.credentials import ApiKey
+from corkage.api.grpc.calls import all_routes
+from corkage.api.grpc.grpcio_server import GrpcioServer
+from corkage.api.rest.app import probe_app, rest_app
+from corkage.api.rest.server import RestServer
+from corkage.api.sockets import address_of, bind
+from corkage.config.server_settings import ServerSettings
+from corkage.service import Service
+
+# How long accepted requests get to finish. Kubernetes kills after 30 s.
+GRACE_SECONDS = 25
+
+
+class Sockets(NamedTuple):
+    rest: list[socket.socket]
+    grpc: list[socket.socket]
+    probes: list[socket.socket]
+
+    @classmethod
+    def of(cls, settings: ServerSettings) -> "Sockets":
+        ports = [
+            (settings.rest_bind_address, settings.rest_port, "--rest_port"),
+            (settings.grpc_bind_address, settings.port, "--port"),
+            (settings.rest_bind_address, settings.probe_port, "--probe_port"),
+        ]
+        return cls(*(bind(hosts, port, flag) if port else [] for hosts, port, flag in ports))
+
+    def urls(self, *, secure: bool) -> list[str]:
+        schemes = (("http", self.rest), ("grpc", self.grpc))
+        return [f"{scheme}{'s' * secure}://{address_of(each)}" for scheme, sockets in schemes for each in sockets]
+
+
+class _Server(Protocol):
+    async def start(self) -> None: ...
+
+    def drain(self) -> None: ...
+
+    async def stop(self, grace_seconds: int) -> None: ...
+
+
+class Listeners:
+    def __init__(self, service: Service, sockets: Sockets, key: ApiKey | None) -> None:
+        self._service, settings = service, service.settings
+        self._servers: list[_Server] = []
+        if sockets.rest:
+            self._servers.append(RestServer(rest_app(service, key), sockets.rest, settings, plain=False))
+        if sockets.grpc:
+            self._servers.append(GrpcioServer(all_routes(service, key), sockets.grpc, settings))
+        if sockets.probes:
+            self._servers.append(RestServer(probe_app(service), sockets.probes, settings, plain=True))
+
+    async def start(self) -> None:
+        for server in self._servers:
+            await server.start()
+
+    def drain(self) -> None:
+        for server in self._servers:
+            server.drain()
+
+    async def stop(self) -> None:
+        # This ends the streams that watch the health, which would otherwise be waited for.
+        self._service.started.set()
+        await asyncio.gather(*(server.stop(GRACE_SECONDS) for server in self._servers))

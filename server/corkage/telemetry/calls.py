@@ -1,0 +1,80 @@
+"""A span and a line in the access log for each call, on any protocol. Neither gets a header's or a tensor's values."""
+
+import time
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, nullcontext
+from contextvars import ContextVar
+from dataclasses import asdict, dataclass
+from typing import Any
+
+from corkage.telemetry import traces
+from corkage.telemetry.logs import ACCESS_LOG
+
+_LONGEST_TARGET = 500
+_SERVERS_FAULTS = ("INTERNAL", "UNAVAILABLE", "DEADLINE_EXCEEDED", "UNIMPLEMENTED")
+
+
+@dataclass(slots=True)
+class Call:
+    client: str
+    # An HTTP method, or `gRPC`.
+    method: str
+    # A path without its query.
+    target: str
+    # An HTTP status or a gRPC code, unless the client has left.
+    status: int | str = "CANCELLED"
+    model: str = ""
+    version: str = ""
+
+
+_CURRENT: ContextVar[Call] = ContextVar("call")
+
+
+def are_observed(*, access_log: bool) -> bool:
+    """If not, the edges leave all of this out."""
+    return access_log or traces.tracer is not None
+
+
+def note_model(name: str, version: str) -> None:
+    if call := _CURRENT.get(None):
+        call.model, call.version = name, version
+
+
+@contextmanager
+def observed(call: Call, headers: Mapping[str, Any], *, access_log: bool) -> Iterator[None]:
+    """The edge sets the call's status."""
+    call.target = call.target[:_LONGEST_TARGET].encode("unicode_escape").decode().replace(" ", "%20")
+    _CURRENT.set(call)
+    name = call.target.removeprefix("/") if call.method == "gRPC" else call.method
+    started = time.monotonic()
+    with traces.tracer.call(name, headers) if traces.tracer else nullcontext() as span:
+        try:
+            yield
+        finally:
+            if span:
+                _describe(span, call)
+            if access_log:
+                _log(call, (time.monotonic() - started) * 1000, span)
+
+
+def _describe(span: Any, call: Call) -> None:
+    span.set_attribute("client.address", call.client)
+    if call.method == "gRPC":
+        span.set_attributes({"rpc.system": "grpc", "rpc.method": call.target, "rpc.response.status_code": call.status})
+    else:
+        span.set_attributes({"http.request.method": call.method, "url.path": call.target})
+        span.set_attribute("http.response.status_code", call.status if isinstance(call.status, int) else 499)
+    if call.model:
+        span.set_attributes({"corkage.model": call.model, "corkage.version": call.version})
+        span.update_name(f"{span.name} {call.model}" if span.is_recording() else "")
+    if traces.tracer and (call.status >= 500 if isinstance(call.status, int) else call.status in _SERVERS_FAULTS):
+        traces.tracer.mark_failed(span, str(call.status))
+
+
+def _log(call: Call, milliseconds: float, span: Any) -> None:
+    fields = {key: value for key, value in asdict(call).items() if value} | {"milliseconds": round(milliseconds, 2)}
+    if span:
+        fields["trace_id"] = f"{span.get_span_context().trace_id:032x}"
+    model = f" {call.model!r} version {call.version}" if call.model else ""
+    line = f"{call.client} {call.method} {call.target} {call.status} {milliseconds:.1f} ms{model}"
+    ACCESS_LOG.info("%s", line, extra={"fields": fields})

@@ -1,0 +1,40 @@
+"""Every metric, with its type and meaning. Those named `ovms_` are OVMS's, whose counters have no `_total`."""
+
+from corkage.errors import brief, suggestion
+
+METRICS = {
+    "ovms_requests_success": ("counter", "Requests that were answered."),
+    "ovms_requests_fail": ("counter", "Requests that failed."),
+    "ovms_request_time_us": ("histogram", "Microseconds from decoding an inference request to its answer."),
+    "ovms_inference_time_us": ("histogram", "Microseconds in the engine or the Python code."),
+    "ovms_wait_for_infer_req_time_us": ("histogram", "Microseconds in the queue."),
+    "ovms_streams": ("gauge", "The engine's streams."),
+    "ovms_current_requests": ("gauge", "Requests in progress."),
+    "ovms_infer_req_queue_size": ("gauge", "Inferences that may run at once."),
+    "ovms_infer_req_active": ("gauge", "Inferences that are running."),
+    "ovms_requests_accepted": ("counter", "Requests that entered a graph."),
+    "ovms_requests_rejected": ("counter", "Requests that a graph did not let in."),
+    "ovms_responses": ("counter", "A graph's replies."),
+    "ovms_graph_error": ("counter", "Failures within a graph."),
+    "ovms_current_graphs": ("gauge", "Runs of a graph in progress."),
+    "ovms_graph_processing_time_us": ("histogram", "Microseconds that a run of a graph lived."),
+    "corkage_queue_depth": ("gauge", "Requests that wait for a slot."),
+    "corkage_batch_size": ("histogram", "Rows in each run of a model with dynamic batching; otherwise 1."),
+    "corkage_requests_refused_total": ("counter", "Requests that were turned away at a limit or for their key."),
+    "corkage_load_failures_total": ("counter", "Attempts to load a version that failed."),
+    "corkage_model_ready": ("gauge", "1 if a wanted model can be called, else 0."),
+    "corkage_bytes_in_flight": ("gauge", "Bytes of requests that are arriving, waiting or running."),
+    "process_cpu_seconds_total": ("counter", "CPU time of the serving processes."),
+    "process_resident_memory_bytes": ("gauge", "Their resident memory."),
+    "process_virtual_memory_bytes": ("gauge", "Their virtual memory."),
+    "process_open_fds": ("gauge", "Their open files."),
+    "process_max_fds": ("gauge", "The limit on those."),
+    "process_start_time_seconds": ("gauge", "When the server started."),
+}
+DEFAULT_METRICS = tuple(name for name in METRICS if not name.startswith("ovms_infer_req_"))
+
+
+def check_metric_name(name: str) -> str:
+    if name not in METRICS:
+        raise ValueError(f"there is no metric {brief(name)}{suggestion(name, METRICS)}")
+    return name

@@ -1,0 +1,144 @@
+"""Readings as Prometheus's text. prometheus_client cannot write it, since it adds `_total` to every counter."""
+
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from itertools import accumulate, product
+from typing import NamedTuple
+
+from corkage.errors import REFUSAL_REASONS
+from corkage.telemetry.counters import BUCKETS_MICROSECONDS, NO_VERSION, Caller, Counts, Kind, Readings, Timing
+from corkage.telemetry.metric_names import METRICS
+
+_INTERFACES = ("REST", "gRPC")
+_BATCH_BUCKETS = [2**index for index in range(11)]
+_ESCAPES = str.maketrans({"\\": r"\\", '"': r"\"", "\n": r"\n"})
+_MODEL_LEVELS = {
+    "ovms_streams": "streams",
+    "ovms_current_requests": "in_progress",
+    "ovms_infer_req_queue_size": "slots",
+    "ovms_infer_req_active": "running",
+    "corkage_queue_depth": "waiting",
+}
+
+
+def _callers(api: str, *methods: str) -> list[Caller]:
+    return [Caller(api, interface, method) for interface, method in product(_INTERFACES, methods)]
+
+
+# These have their series from the start, so that a rate sees the first call.
+_INFER = _callers("KServe", "ModelInfer")
+_METADATA = _callers("KServe", "ModelMetadata")
+_READY = _callers("KServe", "ModelReady")
+_INTO_GRAPHS = [*_INFER, Caller("KServe", "gRPC", "ModelInferStream")]
+
+
+class Subject(NamedTuple):
+    """A name that the repository knows. No other becomes a label."""
+
+    name: str
+    versions: Mapping[int, Kind]
+    # None if it is no longer wanted.
+    is_ready: bool | None
+
+
+def process_figures() -> dict[str, float]:
+    from prometheus_client import ProcessCollector
+
+    return {
+        sample.name: sample.value for family in ProcessCollector(registry=None).collect() for sample in family.samples
+    }
+
+
+def render_metrics(readings: Readings, subjects: Iterable[Subject], chosen: Collection[str]) -> str:
+    page = _Page(chosen)
+    for name, versions, is_ready in subjects:
+        whole = readings.models[name, NO_VERSION]
+        page.add("corkage_load_failures_total", whole.events["load_failure", None], name=name)
+        if is_ready is not None:
+            page.add("corkage_model_ready", int(is_ready), name=name)
+        _add_calls(page, whole, _READY, name=name)
+        of_graphs = Counts()
+        for version, kind in versions.items():
+            if kind is Kind.GRAPH:
+                of_graphs.merge(readings.models[name, version])
+            else:
+                _add_version(page, readings.models[name, version], kind, name=name, version=version)
+        if Kind.GRAPH in versions.values():
+            _add_graph(page, of_graphs, name)
+    for reason in REFUSAL_REASONS.values():
+        page.add("corkage_requests_refused_total", readings.refusals[reason], reason=reason)
+    for metric, value in readings.process.items():
+        page.add(metric, value)
+    return page.text()
+
+
+def _add_calls(page: "_Page", counts: Counts, callers: Iterable[Caller], **labels: object) -> None:
+    for caller in callers:
+        page.add("ovms_requests_success", counts.events["success", caller], **caller._asdict(), **labels)
+        page.add("ovms_requests_fail", counts.events["fail", caller], **caller._asdict(), **labels)
+
+
+def _add_version(page: "_Page", counts: Counts, kind: Kind, **labels: object) -> None:
+    _add_calls(page, counts, _METADATA, **labels)
+    for caller in dict.fromkeys([*_INFER, *counts.succeeded, *counts.failed]):
+        page.add("ovms_requests_success", counts.succeeded[caller].count, **caller._asdict(), **labels)
+        page.add("ovms_requests_fail", counts.failed[caller].count, **caller._asdict(), **labels)
+    for interface in _INTERFACES:
+        times = Timing.total(timing for caller, timing in counts.succeeded.items() if caller.interface == interface)
+        page.add_timing("ovms_request_time_us", times, interface=interface, **labels)
+    if kind is Kind.PIPELINE:
+        return
+    page.add_timing("ovms_inference_time_us", counts.computed, **labels)
+    page.add_timing("ovms_wait_for_infer_req_time_us", counts.queued, **labels)
+    for metric, level in _MODEL_LEVELS.items():
+        page.add(metric, counts.levels[level], **labels)
+    runs = {rows: timing.count for rows, timing in counts.batches.items()}
+    within = [sum(count for rows, count in runs.items() if rows <= bound) for bound in _BATCH_BUCKETS]
+    total = sum(rows * count for rows, count in runs.items())
+    page.add_histogram("corkage_batch_size", _BATCH_BUCKETS, [*within, sum(runs.values())], total, labels)
+
+
+def _add_graph(page: "_Page", counts: Counts, name: str) -> None:
+    """OVMS gives a graph other metrics than a model, and no version."""
+    _add_calls(page, counts, _METADATA, name=name)
+    for caller in dict.fromkeys([*_INTO_GRAPHS, *counts.succeeded, *counts.failed]):
+        for event in ("requests_accepted", "requests_rejected", "responses", "graph_error"):
+            page.add(f"ovms_{event}", counts.events[event, caller], **caller._asdict(), name=name)
+    page.add("ovms_current_graphs", counts.levels["in_progress"], name=name)
+    for method in dict.fromkeys(caller.method for caller in (*_INTO_GRAPHS, *counts.graph_runs)):
+        times = Timing.total(timing for caller, timing in counts.graph_runs.items() if caller.method == method)
+        page.add_timing("ovms_graph_processing_time_us", times, method=method, name=name)
+
+
+class _Page:
+    def __init__(self, chosen: Collection[str]) -> None:
+        self._lines: dict[str, list[str]] = {metric: [] for metric in METRICS if metric in chosen}
+
+    def add(self, metric: str, value: float, **labels: object) -> None:
+        if metric in self._lines:
+            self._lines[metric].append(f"{metric}{{{_labels(labels)}}} {value}" if labels else f"{metric} {value}")
+
+    def add_timing(self, metric: str, timing: Timing, **labels: object) -> None:
+        microseconds = round(timing.seconds * 1e6)
+        self.add_histogram(metric, BUCKETS_MICROSECONDS, list(accumulate(timing.buckets)), microseconds, labels)
+
+    def add_histogram(
+        self, metric: str, bounds: Sequence[int], within: Sequence[int], total: int, labels: Mapping[str, object]
+    ) -> None:
+        if metric in self._lines:
+            text = _labels(labels)
+            self._lines[metric] += [
+                f"{metric}_count{{{text}}} {within[-1]}",
+                f"{metric}_sum{{{text}}} {total}",
+                *(f'{metric}_bucket{{{text},le="{le}"}} {n}' for le, n in zip([*bounds, "+Inf"], within, strict=True)),
+            ]
+
+    def text(self) -> str:
+        return "".join(
+            "\n".join([f"# HELP {metric} {METRICS[metric][1]}", f"# TYPE {metric} {METRICS[metric][0]}", *lines, ""])
+            for metric, lines in self._lines.items()
+            if lines
+        )
+
+
+def _labels(labels: Mapping[str, object]) -> str:
+    return ",".join(f'{key}="{str(value).translate(_ESCAPES)}"' for key, value in sorted(labels.items()))

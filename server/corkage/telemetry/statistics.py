@@ -1,0 +1,28 @@
+"""Counts in the form of Triton's statistics extension, whose readers expect every field."""
+
+from typing import Any
+
+from corkage.telemetry.counters import Counts, Timing
+
+
+def as_statistics(counts: Counts) -> dict[str, Any]:
+    batches = sorted(counts.batches.items())
+    timings = {"success": Timing.total(counts.succeeded.values()), "fail": Timing.total(counts.failed.values())}
+    timings |= {"queue": counts.queued, "cache_hit": Timing(), "cache_miss": Timing()}
+    return {
+        "last_inference": round(counts.last_run_at * 1000),
+        "inference_count": sum(rows * timing.count for rows, timing in batches),
+        "execution_count": sum(timing.count for _, timing in batches),
+        "inference_stats": {name: _duration(timing) for name, timing in timings.items()} | _stages(counts.computed),
+        "batch_stats": [{"batch_size": rows, **_stages(timing)} for rows, timing in batches],
+    }
+
+
+def _duration(timing: Timing) -> dict[str, int]:
+    return {"count": timing.count, "ns": round(timing.seconds * 1e9)}
+
+
+def _stages(computed: Timing) -> dict[str, Any]:
+    """Copies are not timed apart here."""
+    untimed = {"count": computed.count, "ns": 0}
+    return {"compute_input": untimed, "compute_infer": _duration(computed), "compute_output": untimed}

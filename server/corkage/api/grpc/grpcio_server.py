@@ -92,6 +92,9 @@ class GrpcioServer:
             if request is grpc.aio.EOF:
                 raise InvalidRequest("Invalid message - the call ended without one")
             return await route.unary(request)
+        except grpc.aio.BaseError:
+            # It has been given up on, or the client has left.
+            return b""
         except Exception as error:
             _fail(context, error)
             return b""

@@ -1,0 +1,58 @@
+"""What a server does when requests arrive at ten times the rate that it can serve."""
+
+import asyncio
+import tempfile
+import time
+from collections import defaultdict
+from pathlib import Path
+
+import numpy as np
+import psutil
+import uvloop
+
+from corkage_client import AsyncClient, Unavailable
+from harness.server import Server, write_config
+from lab import MODELS, prepare
+
+SECONDS, IMAGE = 30, np.random.default_rng(0).random((1, 3, 224, 224), "f")
+LIMITS = {"max_queue_size 16": ({"max_queue_size": 16}, []), "32 MiB in flight": ({}, ["--max_bytes_in_flight", 2**25])}
+
+
+async def overload(url, process):
+    async with AsyncClient(url, retries=0, timeout=60) as client:
+        started = time.monotonic()
+        await asyncio.gather(*(client.infer("m", IMAGE) for _ in range(15)))
+        capacity, latencies, memory, calls = 15 / (time.monotonic() - started), defaultdict(list), {}, []
+
+        async def call():
+            sent, outcome = time.monotonic(), "served"
+            try:
+                await client.infer("m", IMAGE)
+            except Unavailable:
+                outcome = "refused"
+            latencies[outcome].append(1000 * (time.monotonic() - sent))
+
+        started = time.monotonic()
+        while (elapsed := time.monotonic() - started) < SECONDS:
+            calls += [asyncio.create_task(call()) for _ in range(int(elapsed * 10 * capacity) - len(calls))]
+            memory[int(elapsed // 10)] = process.memory_info().rss // 10**6
+            await asyncio.sleep(0.002)
+        await asyncio.gather(*calls)
+    print(
+        f"  {url[:4]}: capacity {capacity:.1f}/s, offered {len(calls) / SECONDS:.0f}/s; MB each 10 s", *memory.values()
+    )
+    for outcome, times in latencies.items():
+        print(f"    {outcome} {len(times)}: p50 {np.median(times):.0f} ms, p99 {np.percentile(times, 99):.0f} ms")
+
+
+if __name__ == "__main__":
+    prepare([], ["resnet50"])
+    for label, (settings, flags) in LIMITS.items():
+        print(label)
+        with tempfile.TemporaryDirectory() as folder:
+            config = write_config(
+                Path(folder, "config.json"), {"m": {"base_path": MODELS / "resnet50.onnx"} | settings}
+            )
+            with Server("--config_path", config, *flags) as server:
+                for url in (f"http://{server.rest_address}", f"grpc://{server.grpc_address}"):
+                    uvloop.run(overload(url, psutil.Process(server.process.pid)))

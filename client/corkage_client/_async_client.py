@@ -79,6 +79,7 @@ class AsyncClient(Calls):
             await asyncio.gather(*running, return_exceptions=True)
 
     async def close(self) -> None:
+        await self._follow(self._release_all())
         await self._transport.close()
 
     async def __aenter__(self) -> Self:

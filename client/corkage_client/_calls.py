@@ -3,12 +3,14 @@
 import random
 import time
 from collections.abc import Generator, Mapping, Sequence
+from contextlib import suppress
 from typing import Any, TypeVar
 
 from corkage_client._errors import (
     ConnectionFailed,
     Error,
     InvalidRequest,
+    NoContent,
     NotFound,
     ServerFailure,
     Timeout,
@@ -16,6 +18,7 @@ from corkage_client._errors import (
 )
 from corkage_client._protocol import Codec, Endpoint, Exchange, FilePath, Inference, ModelQuestion, Question
 from corkage_client._results import ModelMetadata, ModelStatus, Outputs, Parameter
+from corkage_client._shared_memory import Segment, Sharing
 from corkage_client._values import as_tensor, is_untyped
 
 Result = TypeVar("Result")
@@ -42,10 +45,17 @@ class Calls:
         ca_file: FilePath | None = None,
         cert_file: FilePath | None = None,
         key_file: FilePath | None = None,
+        shared_memory: bool = False,
     ) -> None:
-        """`url` starts with grpc://, grpcs://, http:// or https://. `timeout` is for a whole call, with its retries."""
+        """`url` starts with grpc://, grpcs://, http:// or https://. `timeout` is for a whole call, with its retries.
+
+        With `shared_memory`, `infer` passes tensors through /dev/shm to a server on the same machine.
+        """
         self._endpoint = endpoint = Endpoint(url, api_key, ca_file, cert_file, key_file)
         self._timeout, self._retries = timeout, retries
+        # Those that no call is using.
+        self._segments: list[Segment] | None = [] if shared_memory else None
+        self._spent_segments: list[Segment] = []
         self._metadata: dict[tuple[str, str], ModelMetadata] = {}
         # Each protocol is imported only when it is used.
         if endpoint.is_grpc:
@@ -83,14 +93,71 @@ class Calls:
         while True:
             try:
                 inference = yield from self._prepare(key, inputs, outputs, parameters, top_k, request_id, deadline)
+                if self._segments is not None:
+                    return (yield from self._infer_sharing(inference, self._segments, deadline))
                 exchange = self._codec.infer(inference, binary=bool(self._takes_binary))
                 result: Outputs = yield from self._send(exchange, deadline, is_repeatable=False)
                 return result
             except InvalidRequest:
                 # The model may have been replaced by one with other inputs.
-                if not remembered or (yield from self._fetch_metadata(key, deadline)).inputs == remembered.inputs:
+                now = remembered and (yield from self._fetch_metadata(key, deadline))
+                if not now or not remembered or (now.inputs, now.outputs) == (remembered.inputs, remembered.outputs):
                     raise
                 remembered = None
+
+    def _infer_sharing(self, inference: Inference, free: list[Segment], deadline: float | None) -> Plan[Outputs]:
+        key = inference.model, inference.version
+        outputs = inference.outputs or list(
+            (self._metadata.get(key) or (yield from self._fetch_metadata(key, deadline))).outputs
+        )
+        while True:
+            segment, is_new = yield from self._take_segment(free, len(outputs), deadline)
+            try:
+                shared = inference._replace(outputs=outputs, sharing=Sharing(segment, inference.inputs, outputs))
+                result: Outputs = yield from self._send(
+                    self._codec.infer(shared, binary=True), deadline, is_repeatable=False
+                )
+            except (InvalidRequest, NotFound, NoContent, ServerFailure) as error:
+                if is_new or f"{segment.name}' is not registered" not in str(error):
+                    free.append(segment)
+                    raise
+                # The server has been restarted.
+                segment.close()
+            except BaseException:
+                # The server may yet write to it.
+                self._spent_segments.append(segment)
+                raise
+            else:
+                free.append(segment)
+                return result
+
+    def _take_segment(self, free: list[Segment], outputs: int, deadline: float | None) -> Plan[tuple[Segment, bool]]:
+        with suppress(IndexError):
+            if (segment := free.pop()).outputs >= outputs:
+                return segment, False
+            self._spent_segments.append(segment)
+        yield from self._release(self._spent_segments)
+        segment = Segment(outputs)
+        try:
+            yield from self._send(self._codec.register(segment.name, segment.size), deadline, is_repeatable=False)
+        except BaseException:
+            self._spent_segments.append(segment)
+            raise
+        finally:
+            segment.unlink()
+        return segment, True
+
+    def _release(self, segments: list[Segment]) -> Plan[None]:
+        # Another thread may take the last one.
+        with suppress(IndexError):
+            while segment := segments.pop():
+                segment.close()
+                with suppress(Error):
+                    yield from self._send(self._codec.unregister(segment.name), self._deadline(2), retries=0)
+
+    def _release_all(self) -> Plan[None]:
+        yield from self._release(self._segments or [])
+        yield from self._release(self._spent_segments)
 
     def _prepare(
         self,
@@ -254,7 +321,9 @@ def read_reply(exchange: Exchange, reply: Any) -> Any:
 
 def _never_ran(error: Unavailable) -> bool:
     """Python code may have effects, so an inference is sent again only if none of it can have run."""
-    was_turned_away = str(error).startswith("Exceeds maximum queue size") and "; node: " not in str(error)
+    was_turned_away = str(error).startswith(
+        ("Exceeds maximum queue size", "The server is overloaded")
+    ) and "; node: " not in str(error)
     return was_turned_away or isinstance(error, ConnectionFailed)
 
 

@@ -74,6 +74,7 @@ class Client(Calls):
                 yield running.popleft().result()
 
     def close(self) -> None:
+        self._follow(self._release_all())
         self._transport.close()
 
     def __enter__(self) -> Self:

@@ -7,6 +7,7 @@ from typing import Any, Literal, NamedTuple, Protocol
 from urllib.parse import urlsplit
 
 from corkage_client._results import Outputs, Parameter
+from corkage_client._shared_memory import Sharing
 from corkage_client._values import WireTensor
 
 Question = Literal["live", "ready", "server", "index", "devices"]
@@ -24,6 +25,7 @@ class Inference(NamedTuple):
     top_k: int | None
     parameters: Mapping[str, Parameter]
     id: str
+    sharing: Sharing | None = None
 
 
 class Exchange(NamedTuple):
@@ -38,6 +40,11 @@ class Codec(Protocol):
         """Reads as the JSON of the REST route."""
 
     def ask_model(self, question: ModelQuestion, model: str, version: str) -> Exchange: ...
+
+    def register(self, name: str, size: int) -> Exchange:
+        """The shared memory of that name, under the same name."""
+
+    def unregister(self, name: str) -> Exchange: ...
 
     def infer(self, inference: Inference, *, binary: bool) -> Exchange:
         """Reads as Outputs."""

@@ -54,6 +54,14 @@ class TooSlow(CorkageError):
     """The client stalled while it sent the request."""
 
 
+class DeadlinePassed(CorkageError):
+    """The time that a gRPC client gave its call is up."""
+
+
+class UnknownMethod(CorkageError):
+    """No gRPC service has it."""
+
+
 class InferenceFailed(CorkageError):
     """The engine or the served code failed on a valid request."""
 

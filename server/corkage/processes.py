@@ -1,12 +1,16 @@
 """What the server's processes ask of the operating system and of glibc. Elsewhere these do nothing."""
 
 import ctypes
+import logging
 import os
 import platform
 import resource
 import signal
+import socket
+import subprocess
 import sys
 from contextlib import suppress
+from typing import NoReturn
 
 _GLIBC = ctypes.CDLL(None) if sys.platform == "linux" and platform.libc_ver()[0] == "glibc" else None
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
@@ -30,6 +34,28 @@ def allow_many_files() -> None:
     _, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     with suppress(ValueError, OSError):
         resource.setrlimit(resource.RLIMIT_NOFILE, (hard, hard))
+
+
+def start_module(module: str) -> tuple[subprocess.Popen[bytes], socket.socket]:
+    """A child process, and a socket to it. The child finds the descriptor of its end as its last argument."""
+    ours, theirs = socket.socketpair()
+    with theirs:
+        # Not asyncio's own, which under uvloop forks, and so copies the page tables of every loaded model.
+        process = subprocess.Popen(
+            [sys.executable, "-P", "-u", "-m", module, str(theirs.fileno())],
+            stdin=subprocess.DEVNULL,
+            pass_fds=[theirs.fileno()],
+            start_new_session=True,
+        )
+    ours.setblocking(False)
+    return process, ours
+
+
+def exit_at_once(code: int) -> NoReturn:
+    """An ordinary exit would wait for threads that cannot be interrupted, such as a download or a compilation."""
+    logging.shutdown()
+    sys.stdout.flush()
+    os._exit(code)
 
 
 def die_with_parent() -> None:

@@ -24,6 +24,8 @@ from corkage.servables.interface import (
     Session,
 )
 from corkage.servables.selection import check_wanted, select
+from corkage.servables.shared_memory import Regions
+from corkage.servables.shared_tensors import read_shared_inputs, write_shared_outputs
 from corkage.servables.threads import off_loop
 from corkage.telemetry.calls import are_observed, note_model
 from corkage.telemetry.counters import NO_VERSION, Caller, Readings
@@ -54,8 +56,8 @@ class Control(Protocol):
 
 
 class Service:
-    def __init__(self, catalog: Catalog, control: Control, settings: ServerSettings) -> None:
-        self.catalog, self.control, self.settings = catalog, control, settings
+    def __init__(self, catalog: Catalog, control: Control, regions: Regions, settings: ServerSettings) -> None:
+        self.catalog, self.control, self.regions, self.settings = catalog, control, regions, settings
         self._is_observed = are_observed(access_log=settings.access_log)
         # Start-up has ended, by finishing or by being interrupted.
         self.started = asyncio.Event()
@@ -71,15 +73,20 @@ class Service:
             try:
                 if request.outputs:
                     check_wanted(request.outputs, servable)
+                if request.shared:
+                    await read_shared_inputs(request, self.regions)
                 parameters = {TIMESTAMP: request.timestamp()} if servable.has_timestamps else None
                 outputs = select(await servable.infer(request), request.outputs, servable, is_whole=True)
+                response = InferResponse(request.model_name, instance.version, request.id, outputs, parameters)
+                if request.shared:
+                    await write_shared_outputs(request, response, self.regions)
             except BaseException as error:
                 _count_end(instance, request, started, error)
                 raise
             _count_end(instance, request, started, None)
             if parameters:
                 instance.counters.events["responses", request.caller] += 1
-        return InferResponse(request.model_name, instance.version, request.id, outputs, parameters)
+        return response
 
     async def stream(self, request: InferRequest) -> AsyncGenerator[InferResponse, None]:
         """Any number of responses to one request. The servable advances only as they are taken."""
@@ -87,9 +94,10 @@ class Service:
             started, has_ended = time.monotonic(), False
             try:
                 check_wanted(request.outputs, instance.servable)
+                await read_shared_inputs(request, self.regions)
                 async with aclosing(instance.servable.stream(request)) as replies:
                     async for reply in replies:
-                        response = _as_response(reply, instance)
+                        response = await _as_response(reply, instance, self.regions)
                         if has_ended := reply.is_final:
                             _count_end(instance, request, started, None)
                         if response:
@@ -103,7 +111,7 @@ class Service:
         """None unless the servable keeps state for a stream. Enter the result before the next `await`."""
         instance = self._lease(name, version)
         session = instance.servable.open_session()
-        return Conversation(name, instance, session, caller) if session else None
+        return Conversation(name, instance, session, caller, self.regions) if session else None
 
     def count_undecodable(self, name: str, version: str, caller: Caller) -> None:
         """For a request that failed at the edge. It counts against its model, if that is being served."""
@@ -118,7 +126,8 @@ class Service:
         return instance
 
     def server_metadata(self) -> dict[str, Any]:
-        return {"name": "corkage", "version": __version__, "extensions": EXTENSIONS}
+        extensions = EXTENSIONS + ["system_shared_memory"] * self.settings.allow_shared_memory
+        return {"name": "corkage", "version": __version__, "extensions": extensions}
 
     def require_model_ready(self, name: str, version: str, caller: Caller) -> None:
         outcome = "fail"
@@ -188,7 +197,8 @@ class Service:
 class Conversation:
     """A client's stream to one instance, which it keeps to the end, even past a reload."""
 
-    def __init__(self, name: str, instance: Instance, session: Session, caller: Caller) -> None:
+    def __init__(self, name: str, instance: Instance, session: Session, caller: Caller, regions: Regions) -> None:
+        self._regions = regions
         self._name, self._instance, self._session, self._caller = name, instance, session, caller
         self._counters, self._opened_at = instance.counters, time.monotonic()
         # When each unanswered request came. The session keeps it alive until its final reply.
@@ -215,6 +225,7 @@ class Conversation:
                     f"the stream began; Actual: {brief(request.model_name)} version {brief(request.model_version)}"
                 )
             check_wanted(request.outputs, self._instance.servable)
+            await read_shared_inputs(request, self._regions)
             await self._session.send(request)
         except Exception:
             self._counters.failed[self._caller].add(time.monotonic() - self._started.pop(id(request)))
@@ -226,7 +237,7 @@ class Conversation:
             async for reply in self._session.replies():
                 if reply.is_final:
                     self._counters.succeeded[self._caller].add(time.monotonic() - self._started.pop(id(reply.request)))
-                if response := _as_response(reply, self._instance):
+                if response := await _as_response(reply, self._instance, self._regions):
                     yield response
         except Exception:
             self._counters.events["graph_error", self._caller] += 1
@@ -243,7 +254,7 @@ def _count_end(instance: Instance, request: InferRequest, started: float, error:
         counters.events["graph_error" if request.has_entered else "requests_rejected", request.caller] += 1
 
 
-def _as_response(reply: Reply, instance: Instance) -> InferResponse | None:
+async def _as_response(reply: Reply, instance: Instance, regions: Regions) -> InferResponse | None:
     request = reply.request
     outputs = select(reply.outputs, request.outputs, instance.servable, is_whole=False)
     # OVMS's clients take every reply for an output, so one that only marks the end has to be asked for.
@@ -253,4 +264,6 @@ def _as_response(reply: Reply, instance: Instance) -> InferResponse | None:
     parameters: dict[str, int] = {FINAL_RESPONSE: reply.is_final}
     if reply.timestamp is not None:
         parameters[TIMESTAMP] = reply.timestamp
-    return InferResponse(request.model_name, instance.version, request.id, outputs, parameters)
+    response = InferResponse(request.model_name, instance.version, request.id, outputs, parameters)
+    await write_shared_outputs(request, response, regions)
+    return response

@@ -21,6 +21,8 @@ from tritonclient.grpc import service_pb2_grpc
 
 CORKAGE = [sys.executable, "-m", "corkage"]
 ROOT = Path(__file__).parents[2]
+# Runs the same tests on another kind of server. A test's own flag wins.
+EXTRA_FLAGS = os.environ.get("CORKAGE_TEST_FLAGS", "").split()
 
 
 def wait_until(condition, what="the condition", seconds=60):
@@ -63,6 +65,7 @@ class Server:
         self.rest_address, self.grpc_address = f"127.0.0.1:{self.rest_port}", f"127.0.0.1:{self.grpc_port}"
         self.flags = [*map(str, flags), f"--rest_port={self.rest_port}", f"--port={self.grpc_port}"]
         self.flags += ["--rest_bind_address=127.0.0.1", "--grpc_bind_address=127.0.0.1"]
+        self.flags += [flag for flag in EXTRA_FLAGS if not any(flag.split("=")[0] in each for each in self.flags)]
         self._log = tempfile.NamedTemporaryFile(suffix=".log")  # noqa: SIM115
         self.process = subprocess.Popen(
             [*command, *self.flags], stdout=self._log, stderr=self._log, env=os.environ | (env or {}), cwd=cwd

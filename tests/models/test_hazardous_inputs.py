@@ -19,6 +19,13 @@ ROUTES = {
     "streams": {"backend": "openvino", "plugin_config": {"NUM_STREAMS": 2}, "nireq": 3},
     "onnxruntime": {"backend": "onnxruntime"},
     "provider": {"backend": "onnxruntime", "target_device": "CPU"},
+    # As in a container with one core.
+    "one-thread": {"backend": "openvino", "plugin_config": {"INFERENCE_NUM_THREADS": 1}},
+    "provider-one-thread": {
+        "backend": "onnxruntime",
+        "target_device": "CPU",
+        "plugin_config": {"INFERENCE_NUM_THREADS": 1},
+    },
 }
 FLOATS, INTEGERS, TABLE = ("FP32", [None, None]), ("INT32", [None]), {"table": np.float32([10, 20, 30, 40])}
 IMAGE = ("FP32", [1, 1, None, None])

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Callable
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any
 
 from google.protobuf.message import Message
@@ -10,6 +10,7 @@ from google.protobuf.message import Message
 from corkage_client._errors import ServerFailure
 from corkage_client._protocol import Exchange, Inference, ModelQuestion, Question, new_outputs
 from corkage_client._results import Outputs
+from corkage_client._shared_memory import Sharing
 from corkage_client._values import array_from_raw, array_from_values
 from corkage_client.wire import inference as wire
 from corkage_client.wire import introspection
@@ -44,14 +45,21 @@ class GrpcCodec:
         fields = {"model_name": model} if question in ("load", "unload") else {"name": model, "version": version}
         return _kserve(_MODEL_METHODS[question], _FIELDS.get(question), **fields)
 
+    def register(self, name: str, size: int) -> Exchange:
+        return _kserve("SystemSharedMemoryRegister", None, name=name, key=f"/{name}", byte_size=size)
+
+    def unregister(self, name: str) -> Exchange:
+        return _kserve("SystemSharedMemoryUnregister", None, name=name)
+
     def infer(self, inference: Inference, *, binary: bool) -> Exchange:
-        return Exchange((f"{_KSERVE}ModelInfer", _serialised(inference)), _outputs)
+        read = partial(_outputs, sharing=inference.sharing) if inference.sharing else _outputs
+        return Exchange((f"{_KSERVE}ModelInfer", _serialised(inference)), read)
 
     def stream(self, inference: Inference, *, binary: bool) -> Exchange:
         return Exchange((f"{_KSERVE}ModelStreamInfer", _serialised(inference)), _streamed_outputs)
 
 
-def _kserve(method: str, only: str | None, **fields: str) -> Exchange:
+def _kserve(method: str, only: str | None, **fields: str | int) -> Exchange:
     def read(reply: bytes) -> Any:
         document = _as_json(getattr(wire, f"{method}Response").FromString(reply))
         return document[only] if only else document
@@ -83,16 +91,24 @@ def _document(reply: bytes) -> Any:
 
 
 def _serialised(inference: Inference) -> bytes:
-    model, version, inputs, outputs, top_k, parameters, request_id = inference
-    pieces: list[bytes | memoryview] = [
-        _head(model, version, tuple([each[:3] for each in inputs]), tuple(outputs), top_k)
-    ]
+    model, version, inputs, outputs, top_k, parameters, request_id, sharing = inference
+    head = _head(model, version, tuple([each[:3] for each in inputs]), tuple(outputs), top_k)
+    pieces: list[bytes | memoryview] = [_with_places(head, sharing) if sharing else head]
     if parameters or request_id:
         # Messages that follow one another are read as one.
         varying = wire.ModelInferRequest(id=request_id)
         write_parameters(varying.parameters, parameters)
         pieces.append(varying.SerializeToString())
-    return b"".join(pieces + raw_fields(RAW_INPUTS_FIELD, [each.content for each in inputs]))
+    return b"".join(pieces + raw_fields(RAW_INPUTS_FIELD, [] if sharing else [each.content for each in inputs]))
+
+
+def _with_places(head: bytes, sharing: Sharing) -> bytes:
+    message = wire.ModelInferRequest.FromString(head)
+    for entry, place in zip(message.inputs, sharing.inputs, strict=True):
+        write_parameters(entry.parameters, place)
+    for output in message.outputs:
+        write_parameters(output.parameters, sharing.outputs[output.name])
+    return message.SerializeToString()
 
 
 @lru_cache(maxsize=256)
@@ -106,8 +122,8 @@ def _head(model: str, version: str, inputs: tuple[Any, ...], outputs: tuple[str,
     return message.SerializeToString()
 
 
-def _outputs(reply: bytes) -> Outputs:
-    return _read_outputs(*parse_with_raw_fields(wire.ModelInferResponse, reply, RAW_OUTPUTS_FIELD))
+def _outputs(reply: bytes, sharing: Sharing | None = None) -> Outputs:
+    return _read_outputs(*parse_with_raw_fields(wire.ModelInferResponse, reply, RAW_OUTPUTS_FIELD), sharing)
 
 
 def _streamed_outputs(reply: bytes) -> Outputs:
@@ -117,11 +133,13 @@ def _streamed_outputs(reply: bytes) -> Outputs:
     return _read_outputs(message.infer_response, message.infer_response.raw_output_contents)
 
 
-def _read_outputs(message: wire.ModelInferResponse, raw: Any) -> Outputs:
+def _read_outputs(message: wire.ModelInferResponse, raw: Any, sharing: Sharing | None = None) -> Outputs:
     arrays = {}
     for index, output in enumerate(message.outputs):
         datatype, shape = output.datatype, tuple(output.shape)
-        if raw:
+        if sharing and output.name in sharing.outputs:
+            arrays[output.name] = sharing.read(output.name, datatype, shape, read_parameters(output.parameters))
+        elif raw:
             arrays[output.name] = array_from_raw(datatype, shape, raw[index])
         else:
             values = list(getattr(output.contents, CONTENTS_FIELDS[datatype]))

@@ -1,6 +1,7 @@
 """KServe's REST calls."""
 
 import json
+from functools import partial
 from typing import Any
 from urllib.parse import quote
 
@@ -8,6 +9,7 @@ from corkage_client._errors import InvalidRequest, error_for
 from corkage_client._protocol import Endpoint, Exchange, Inference, ModelQuestion, Question, new_outputs
 from corkage_client._rest.messages import Request, Response
 from corkage_client._results import Outputs
+from corkage_client._shared_memory import Sharing
 from corkage_client._values import WireTensor, array_from_raw, array_from_values
 
 _PATHS = {"live": "/v2/health/live", "ready": "/v2/health/ready", "server": "/v2", "devices": "/v2/devices"}
@@ -31,24 +33,37 @@ class RestCodec:
         path = _model_path(model, version) + ("" if question == "metadata" else f"/{question}")
         return Exchange(self._get(path), _readiness if question == "ready" else _document)
 
+    def register(self, name: str, size: int) -> Exchange:
+        text = _encode({"key": f"/{name}", "offset": 0, "byte_size": size}).encode()
+        return Exchange(self._post(f"/v2/systemsharedmemory/region/{name}/register", text), _checked)
+
+    def unregister(self, name: str) -> Exchange:
+        return Exchange(self._post(f"/v2/systemsharedmemory/region/{name}/unregister", b""), _checked)
+
     def infer(self, inference: Inference, *, binary: bool) -> Exchange:
-        return Exchange(self._inference("infer", inference, binary), _outputs)
+        read = partial(_outputs, sharing=inference.sharing) if inference.sharing else _outputs
+        return Exchange(self._inference("infer", inference, binary), read)
 
     def stream(self, inference: Inference, *, binary: bool) -> Exchange:
         return Exchange(self._inference("infer_stream", inference, binary), _event)
 
     def _inference(self, route: str, inference: Inference, binary: bool) -> Request:
-        model, version, inputs, outputs, top_k, parameters, request_id = inference
+        model, version, inputs, outputs, top_k, parameters, request_id, sharing = inference
         document: dict[str, Any] = {"inputs": [_entry(tensor, binary) for tensor in inputs]}
         if parameters or binary:
             document["parameters"] = {**parameters, "binary_data_output": True} if binary else dict(parameters)
         if outputs:
             own = ({"binary_data": True} if binary else {}) | ({"classification": top_k} if top_k else {})
             document["outputs"] = [{"name": name, "parameters": own} for name in outputs]
+        if sharing:
+            for entry, place in zip(document["inputs"], sharing.inputs, strict=True):
+                entry["parameters"] = place
+            for entry in document.get("outputs", ()):
+                entry["parameters"] = {**entry["parameters"], "binary_data": False, **sharing.outputs[entry["name"]]}
         if request_id:
             document["id"] = request_id
         path, text = f"{_model_path(model, version)}/{route}", _encode(document).encode()
-        return self._post(path, text, [tensor.content for tensor in inputs] if binary else None)
+        return self._post(path, text, [tensor.content for tensor in inputs] if binary and not sharing else None)
 
     def _get(self, path: str) -> Request:
         return Request(f"GET {self._prefix}{path} HTTP/1.1\r\n{self._headers}\r\n".encode())
@@ -100,17 +115,20 @@ def _document(response: Response) -> Any:
     return json.loads(bytes(response.body))
 
 
-def _outputs(response: Response) -> Outputs:
+def _outputs(response: Response, sharing: Sharing | None = None) -> Outputs:
     _checked(response)
     body = memoryview(response.body)
     length = int(response.headers.get(b"inference-header-content-length", len(body)))
-    return _read_outputs(json.loads(bytes(body[:length])), body[length:])
+    return _read_outputs(json.loads(bytes(body[:length])), body[length:], sharing)
 
 
-def _read_outputs(document: dict[str, Any], tail: memoryview) -> Outputs:
+def _read_outputs(document: dict[str, Any], tail: memoryview, sharing: Sharing | None = None) -> Outputs:
     arrays = {}
     for output in document["outputs"]:
-        if "data" in output:
+        if sharing and output["name"] in sharing.outputs:
+            labels = output["name"], output["datatype"], output["shape"]
+            arrays[output["name"]] = sharing.read(*labels, output.get("parameters", {}))
+        elif "data" in output:
             arrays[output["name"]] = array_from_values(output["datatype"], output["shape"], output["data"])
         else:
             size = output.get("parameters", {}).get("binary_data_size", 0)

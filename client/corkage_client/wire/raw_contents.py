@@ -35,7 +35,9 @@ def raw_fields(number: int, contents: Iterable[memoryview]) -> list[bytes | memo
     return pieces
 
 
-def parse_with_raw_fields(message_type: Any, data: bytes, number: int) -> tuple[Any, Sequence[bytes | memoryview]]:
+def parse_with_raw_fields(
+    message_type: Any, data: bytes | memoryview, number: int
+) -> tuple[Any, Sequence[bytes | memoryview]]:
     """The message, and the values of its repeated bytes field. Raises protobuf's DecodeError."""
     if len(data) >= _WORTH_SPLITTING_BYTES and (split := split_raw_fields(data, number)):
         return message_type.FromString(split[0]), split[1]
@@ -43,7 +45,7 @@ def parse_with_raw_fields(message_type: Any, data: bytes, number: int) -> tuple[
     return message, message.raw_input_contents if number == RAW_INPUTS_FIELD else message.raw_output_contents
 
 
-def split_raw_fields(message: bytes, number: int) -> tuple[bytes, list[memoryview]] | None:
+def split_raw_fields(message: bytes | memoryview, number: int) -> tuple[bytes, list[memoryview]] | None:
     """The message without one repeated bytes field, and views of that field's values.
 
     None means that the message is unusual or malformed, and is best left to protobuf.

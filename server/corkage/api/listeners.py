@@ -7,14 +7,14 @@ from typing import NamedTuple, Protocol
 from corkage.api.credentials import ApiKey
 from corkage.api.grpc.calls import all_routes
 from corkage.api.grpc.grpcio_server import GrpcioServer
+from corkage.api.grpc.h2_server import H2Server
 from corkage.api.rest.app import probe_app, rest_app
 from corkage.api.rest.server import RestServer
 from corkage.api.sockets import address_of, bind
 from corkage.config.server_settings import ServerSettings
+from corkage.servables.in_flight import IN_FLIGHT
 from corkage.service import Service
-
-# How long accepted requests get to finish. Kubernetes kills after 30 s.
-GRACE_SECONDS = 25
+from corkage.telemetry import traces
 
 
 class Sockets(NamedTuple):
@@ -23,13 +23,17 @@ class Sockets(NamedTuple):
     probes: list[socket.socket]
 
     @classmethod
-    def of(cls, settings: ServerSettings) -> "Sockets":
+    def of(cls, settings: ServerSettings, *, shared: bool = False) -> "Sockets":
         ports = [
             (settings.rest_bind_address, settings.rest_port, "--rest_port"),
             (settings.grpc_bind_address, settings.port, "--port"),
             (settings.rest_bind_address, settings.probe_port, "--probe_port"),
         ]
-        return cls(*(bind(hosts, port, flag) if port else [] for hosts, port, flag in ports))
+        return cls(*(bind(hosts, port, flag, shared=shared) if port else [] for hosts, port, flag in ports))
+
+    def close(self) -> None:
+        for listener in (*self.rest, *self.grpc, *self.probes):
+            listener.close()
 
     def urls(self, *, secure: bool) -> list[str]:
         schemes = (("http", self.rest), ("grpc", self.grpc))
@@ -41,17 +45,19 @@ class _Server(Protocol):
 
     def drain(self) -> None: ...
 
-    async def stop(self, grace_seconds: int) -> None: ...
+    async def stop(self) -> None: ...
 
 
 class Listeners:
     def __init__(self, service: Service, sockets: Sockets, key: ApiKey | None) -> None:
         self._service, settings = service, service.settings
+        IN_FLIGHT.limit = settings.max_bytes_in_flight // settings.workers
         self._servers: list[_Server] = []
         if sockets.rest:
             self._servers.append(RestServer(rest_app(service, key), sockets.rest, settings, plain=False))
         if sockets.grpc:
-            self._servers.append(GrpcioServer(all_routes(service, key), sockets.grpc, settings))
+            transport = H2Server if settings.grpc_transport == "h2" else GrpcioServer
+            self._servers.append(transport(all_routes(service, key), sockets.grpc, settings))
         if sockets.probes:
             self._servers.append(RestServer(probe_app(service), sockets.probes, settings, plain=True))
 
@@ -59,11 +65,17 @@ class Listeners:
         for server in self._servers:
             await server.start()
 
-    def drain(self) -> None:
+    async def become_ready(self) -> None:
+        self._service.started.set()
+
+    async def drain(self) -> None:
+        self._service.stopping.set()
         for server in self._servers:
             server.drain()
 
     async def stop(self) -> None:
         # This ends the streams that watch the health, which would otherwise be waited for.
         self._service.started.set()
-        await asyncio.gather(*(server.stop(GRACE_SECONDS) for server in self._servers))
+        await asyncio.gather(*(server.stop() for server in self._servers))
+        if traces.tracer:
+            await asyncio.to_thread(traces.tracer.close)

@@ -7,9 +7,12 @@ from collections.abc import Iterable
 
 from corkage.errors import ConfigError
 
+# How long accepted requests get to finish once the ports have closed. Kubernetes kills after 30 s.
+GRACE_SECONDS = 25
 
-def bind(hosts: Iterable[str], port: int, flag: str) -> list[socket.socket]:
-    """An exclusive listening socket for each address of each host."""
+
+def bind(hosts: Iterable[str], port: int, flag: str, *, shared: bool) -> list[socket.socket]:
+    """A listening socket for each address of each host. The kernel spreads connections over those that are shared."""
     sockets: dict[str, socket.socket] = {}
     for host in hosts:
         try:
@@ -20,7 +23,9 @@ def bind(hosts: Iterable[str], port: int, flag: str) -> list[socket.socket]:
         for family, *_, address in found:
             try:
                 if address[0] not in sockets:
-                    sockets[str(address[0])] = socket.create_server(address, family=family, backlog=2048)
+                    sockets[str(address[0])] = socket.create_server(
+                        address, family=family, backlog=2048, reuse_port=shared
+                    )
             except OSError as error:
                 failures.append(error.errno)
         # A name such as localhost may include an IPv6 address that this machine does not have.

@@ -8,21 +8,18 @@ from itertools import cycle
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import uvloop
 from tqdm import tqdm
 
 from corkage.cli import load_generation
 from corkage.cli.flags import Parser, UsageError
-from corkage.cli.input_files import FILES_HELP, Inputs, read_requests
+from corkage.cli.input_files import FILES_HELP, read_requests
 from corkage.cli.latency_plot import latency_plot
 from corkage.cli.remote import add_connection_arguments, connect, positive, reporting_errors
+from corkage.cli.sample_inputs import add_shape_argument, made_up_inputs
 from corkage.cli.tables import print_table
-from corkage.config.grammars import parse_shape
 from corkage.errors import CorkageError
-from corkage.tensors.shapes import PartialShape
-from corkage_client import AsyncClient, ModelMetadata
-from corkage_client.wire.datatypes import FLOATS, NUMPY_TYPES
+from corkage_client import AsyncClient
 
 _EXAMPLES = """examples:
   corkage bench grpc://localhost:9000 resnet --plot resnet.svg
@@ -37,13 +34,7 @@ def run(arguments: Sequence[str]) -> int:
     parser.add_argument("files", metavar="FILE", nargs="*", help=f"{FILES_HELP} They are sent in turn.")
     parser.add_argument("--text", action="append", default=[], help="A request with this text. May be repeated.")
     parser.add_argument("--model_version", metavar="N", help="Default: the highest.")
-    parser.add_argument(
-        "--shape",
-        action="append",
-        default=[],
-        metavar="[NAME=](1,16)",
-        help="For made-up inputs, whose open sizes are 1.",
-    )
+    add_shape_argument(parser, "--shape")
     load = parser.add_mutually_exclusive_group()
     load.add_argument(
         "--concurrency", type=_list_of(int), default=[1, 2, 4, 8, 16], metavar="N,...", help="Default: 1,2,4,8,16."
@@ -84,7 +75,7 @@ async def _measure(given: dict[str, Any]) -> list[dict[str, Any]]:
     async with connect(AsyncClient, given, retries=0) as client:
         model = await client.model_metadata(given["model"], version=given["model_version"])
         requests = [inputs for _, inputs in read_requests(given["files"], given["text"], model)]
-        in_turn = cycle(requests or [_made_up(model, given["shape"])])
+        in_turn = cycle(requests or [made_up_inputs(model, given["shape"], "--shape")])
 
         async def call() -> None:
             await client.infer(given["model"], next(in_turn), version=given["model_version"])
@@ -105,33 +96,6 @@ async def _measure(given: dict[str, Any]) -> list[dict[str, Any]]:
                     bar.update(min(0.25, (bar.total or 0) - bar.n))
                 results.append(measuring.result())
         return results
-
-
-def _made_up(model: ModelMetadata, shapes: list[str]) -> Inputs:
-    chosen = {}
-    for name, _, text in (each.rpartition("=") for each in shapes):
-        try:
-            shape = parse_shape(text if text[:1] in "([" else f"({text})")
-        except ValueError:
-            shape = "auto"
-        if not isinstance(shape, PartialShape) or not shape.is_static or name not in ("", *model.inputs):
-            raise UsageError(
-                f"--shape takes fixed sizes such as (1,16), for all inputs or one of {', '.join(model.inputs)}"
-            )
-        chosen[name] = shape.sizes
-    ports = model.inputs.values()
-    if not ports or any(port.datatype not in (*NUMPY_TYPES, "BYTES") for port in ports):
-        raise CorkageError(f"inputs cannot be made up from the metadata of {model.name!r}; give files")
-    random, inputs = np.random.default_rng(0), {}
-    for port in ports:
-        sizes = chosen.get(port.name, chosen.get("", [1 if size < 0 else size for size in port.shape]))
-        if port.datatype == "BYTES":
-            inputs[port.name] = np.full(sizes, "A few words of text", object)
-        else:
-            # Ones are valid as token ids and as masks.
-            values = random.random(sizes) if port.datatype in FLOATS else np.ones(sizes)
-            inputs[port.name] = np.asarray(values).astype(NUMPY_TYPES[port.datatype])
-    return inputs
 
 
 def _show(title: str, results: list[dict[str, Any]]) -> None:

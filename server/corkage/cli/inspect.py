@@ -12,6 +12,7 @@ from corkage.config.config_file import Entry, resolve_path
 from corkage.config.model_settings import ModelSettings
 from corkage.config.server_settings import ServerSettings
 from corkage.repository.manager import Repository
+from corkage.servables.shared_memory import Regions
 from corkage.service import Service
 
 _PORT_COLUMNS = ("name", "datatype", "partial_shape", "layout", "names")
@@ -47,7 +48,9 @@ async def _load(server: ServerSettings, model: ModelSettings) -> dict[str, Any]:
         await repository.start()
         for _, failure in repository.catalog.failures():
             raise failure
-        return await Service(repository.catalog, repository, server).model_runtime(model.name, "")
+        return await Service(repository.catalog, repository, Regions(allowed=False), server).model_runtime(
+            model.name, ""
+        )
     finally:
         await repository.close()
 

@@ -22,6 +22,7 @@ _COMMANDS = {
     "status": "list a running server's models, devices and failures",
     "infer": "send files or text to a model",
     "bench": "measure a model's throughput and latency",
+    "tune": "find the fastest settings for a model",
     "check": "load and validate a config without serving it",
     "devices": "list this machine's devices",
     "inspect": "show a model's ports, and how it would be served",
@@ -42,6 +43,7 @@ _SECURITY_FLAGS = (
     "allowed_methods",
     "allowed_headers",
     "allow_credentials",
+    "allow_shared_memory",
 )
 _MONITORING_FLAGS = ("log_level", "log_path", "log_format", "access_log", "metrics_enable", "metrics_list")
 _SOURCE_FLAGS = ("config_path", "model_repository_path", "file_system_poll_wait_seconds", "allow_model_control")

@@ -5,7 +5,6 @@ import gc
 import logging
 import os
 import signal
-import sys
 from typing import NoReturn
 
 import uvloop
@@ -20,11 +19,12 @@ from corkage.config.model_settings import ModelSettings
 from corkage.config.server_settings import ServerSettings
 from corkage.engines.openvino.core import add_extension
 from corkage.errors import ConfigError
-from corkage.processes import allow_many_files, keep_freed_memory, return_freed_memory
+from corkage.processes import allow_many_files, exit_at_once, keep_freed_memory, return_freed_memory
 from corkage.repository.manager import Repository
-from corkage.servables.in_flight import IN_FLIGHT
+from corkage.servables.shared_memory import Regions
 from corkage.service import Service
-from corkage.telemetry import traces
+from corkage.telemetry.traces import configure_traces
+from corkage.workers.crew import Crew
 
 log = logging.getLogger(__name__)
 
@@ -39,87 +39,81 @@ def serve(settings: ServerSettings, model: ModelSettings | None) -> int:
             raise ConfigError(f"--cache_dir {settings.cache_dir}: {error.strerror}") from None
     if settings.cpu_extension:
         add_extension(settings.cpu_extension)
-    uvloop.run(_serve(settings, model))
+    if settings.config_path:
+        settings = settings.with_monitoring(read_config(JsonFile(settings.config_path)).monitoring)
+    check_tls_files(settings)
+    configure_traces(__version__)
+
+    async def run() -> None:
+        await _Server(settings, model).run()
+
+    uvloop.run(run())
     return 0
 
 
-async def _serve(settings: ServerSettings, model: ModelSettings | None) -> NoReturn:
-    key = ApiKey.of(settings)
-    check_tls_files(settings)
-    repository = Repository(settings, [Entry(model)] if model else None)
-    if settings.config_path:
-        settings = settings.with_monitoring(read_config(JsonFile(settings.config_path)).monitoring)
-    traces.configure_traces(__version__)
-    IN_FLIGHT.limit = settings.max_bytes_in_flight
-    service = Service(repository.catalog, repository, settings)
-    for number in (signal.SIGINT, signal.SIGTERM):
-        asyncio.get_running_loop().add_signal_handler(number, _stop, service)
+class _Server:
+    def __init__(self, settings: ServerSettings, model: ModelSettings | None) -> None:
+        self._settings, self._model = settings, model
+        self._stopping, self._is_ready, self._has_failed = asyncio.Event(), False, False
+        key, entries = ApiKey.of(settings), [Entry(model)] if model else None
+        crew = Crew(settings, entries, key) if settings.workers > 1 else None
+        self._repository = repository = crew.repository if crew else Repository(settings, entries)
+        sockets = Sockets.of(settings)
+        self._urls = sockets.urls(secure=bool(settings.tls_cert))
+        if crew:
+            # They have shown that the ports are free. Each worker opens its own.
+            sockets.close()
+        regions = Regions(allowed=settings.allow_shared_memory)
+        self._front = crew or Listeners(Service(repository.catalog, repository, regions, settings), sockets, key)
 
-    # Ports open before models load, so that liveness probes pass during a long start.
-    sockets = Sockets.of(settings)
-    addresses = sockets.urls(secure=bool(settings.tls_cert))
-    listeners = Listeners(service, sockets, key)
-    await listeners.start()
+    async def run(self) -> NoReturn:
+        for number in (signal.SIGINT, signal.SIGTERM):
+            asyncio.get_running_loop().add_signal_handler(number, self._on_signal)
+        # Ports open before models load, so that liveness probes pass during a long start.
+        await self._front.start()
+        managing = asyncio.create_task(self._manage_models())
+        await self._stopping.wait()
+        managing.cancel()
+        await self._front.drain()
+        if self._is_ready and self._settings.drain_seconds:
+            log.info("Not ready any more, and serving for another %g s", self._settings.drain_seconds)
+            await asyncio.sleep(self._settings.drain_seconds)
+        log.info("Stopping")
+        await self._front.stop()
+        await self._repository.close()
+        exit_at_once(int(self._has_failed))
 
-    managing = asyncio.create_task(_manage_models(service, repository, model, addresses))
-    await service.stopping.wait()
-    failed = managing.done() and not managing.result()
-    managing.cancel()
-    listeners.drain()
-    if service.started.is_set() and settings.drain_seconds:
-        log.info("Not ready any more, and serving for another %g s", settings.drain_seconds)
-        await asyncio.sleep(settings.drain_seconds)
-    log.info("Stopping")
-    await listeners.stop()
-    await repository.close()
-    if traces.tracer:
-        traces.tracer.close()
-    _exit(int(failed))
+    def _on_signal(self) -> None:
+        if self._stopping.is_set():
+            exit_at_once(1)
+        self._stopping.set()
 
+    async def _manage_models(self) -> None:
+        try:
+            await self._repository.start()
+            if self._may_yet_serve():
+                return_freed_memory()
+                # What exists by now stays, so collections need not walk it again. That keeps their pauses short.
+                gc.freeze()
+                await asyncio.gather(self._become_ready(), self._repository.poll_forever())
+                return
+        except Exception:
+            log.exception("Managing the models failed")
+        self._has_failed = True
+        self._stopping.set()
 
-async def _manage_models(
-    service: Service, repository: Repository, model: ModelSettings | None, addresses: list[str]
-) -> bool:
-    """False if the server cannot go on."""
-    try:
-        await repository.start()
-        if model and not _may_yet_serve(service, model):
-            service.stopping.set()
-            return False
-        return_freed_memory()
-        # What exists by now stays, so collections need not walk it again. That keeps their pauses short.
-        gc.freeze()
-        await asyncio.gather(_become_ready(service, repository, addresses), repository.poll_forever())
-    except Exception:
-        log.exception("Managing the models failed")
-        service.stopping.set()
-        return False
-    return True
+    async def _become_ready(self) -> None:
+        if self._settings.strict_readiness and (missing := self._repository.not_yet_sound()):
+            log.warning("Not ready until these load: %s", ", ".join(missing))
+            while self._repository.not_yet_sound():
+                await asyncio.sleep(0.1)
+        self._is_ready = True
+        await self._front.become_ready()
+        log.info("%s", welcome(self._repository.catalog, self._urls))
 
-
-async def _become_ready(service: Service, repository: Repository, addresses: list[str]) -> None:
-    if service.settings.strict_readiness and (missing := repository.not_yet_sound()):
-        log.warning("Not ready until these load: %s", ", ".join(missing))
-        while repository.not_yet_sound():
-            await asyncio.sleep(0.1)
-    service.started.set()
-    log.info("%s", welcome(service.catalog, addresses))
-
-
-def _may_yet_serve(service: Service, model: ModelSettings) -> bool:
-    """As in OVMS, the one model of the flags has to load, unless its folder is still empty."""
-    listing = service.catalog.listings[model.name]
-    return bool(listing.instances) or (not listing.statuses and os.path.isdir(model.base_path))
-
-
-def _stop(service: Service) -> None:
-    if service.stopping.is_set():
-        _exit(1)
-    service.stopping.set()
-
-
-def _exit(code: int) -> NoReturn:
-    """An ordinary exit would wait for threads that cannot be interrupted, such as a download or a compilation."""
-    logging.shutdown()
-    sys.stdout.flush()
-    os._exit(code)
+    def _may_yet_serve(self) -> bool:
+        """As in OVMS, the one model of the flags has to load, unless its folder is still empty."""
+        if not self._model:
+            return True
+        listing = self._repository.catalog.listings[self._model.name]
+        return bool(listing.instances) or (not listing.statuses and os.path.isdir(self._model.base_path))

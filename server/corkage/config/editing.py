@@ -17,13 +17,17 @@ _LIST = "model_config_list"
 _EMPTY = '{\n  "model_config_list": []\n}\n'
 
 
+def require_unlisted(path: Path, name: str) -> None:
+    if path.exists() and name in _names(JsonFile(path)):
+        raise ConfigError(f"{path} already lists {name!r}; remove it first with --remove_from_config")
+
+
 def add_entry(path: Path, settings: dict[str, Any]) -> None:
     with _locked(path) as target:
         if not target.exists():
             _replace(target, _EMPTY.encode())
         file = JsonFile(target)
-        if settings["name"] in _names(file):
-            raise ConfigError(f"{path} already lists {settings['name']!r}; remove it first with --remove_from_config")
+        require_unlisted(path, settings["name"])
         text, start, spans = _list_in(file)
         newline = "\r\n" if "\r\n" in text else "\n"
         entry = json.dumps({"config": settings}, ensure_ascii=False)

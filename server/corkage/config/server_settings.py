@@ -40,10 +40,14 @@ class ServerSettings(Section):
     rest_bind_address: Hosts = ("0.0.0.0",)
     """Addresses or host names for REST, separated by commas. Default: 0.0.0.0."""
 
+    workers: Integer = Field(default=1, ge=1, le=256)
+    """Serving processes behind the same ports. Default: 1."""
+    grpc_transport: Annotated[Literal["grpcio", "h2"], BeforeValidator(str.lower)] = "grpcio"
+    """grpcio, or h2, which is faster for small requests and needs the extra of that name. Default: grpcio."""
     grpc_channel_arguments: Annotated[dict[str, int | str], BeforeValidator(_channel_arguments)] = Field(
         default_factory=dict
     )
-    """gRPC's own settings, as key=value separated by commas."""
+    """grpcio's own settings, as key=value separated by commas."""
     strict_readiness: bool = False
     """Stay unready until every model of the first config has loaded."""
     drain_seconds: Number = Field(default=0, ge=0, le=3600)
@@ -83,6 +87,8 @@ class ServerSettings(Section):
     """How often to look for changes to the config and the models; 0 for never. Default: 1."""
     allow_model_control: bool = False
     """Let clients load and unload the models that the config or the repository names."""
+    allow_shared_memory: bool = False
+    """Let clients on this machine pass tensors through /dev/shm."""
 
     cache_dir: Path | None = None
     """Where to keep compiled and downloaded models. Default: /opt/cache if it exists."""
@@ -120,6 +126,8 @@ class ServerSettings(Section):
             raise ValueError("--port and --rest_port must differ, and at least one must be above 0")
         if self.probe_port and self.probe_port in (self.port, self.rest_port):
             raise ValueError("--probe_port must differ from the other ports")
+        if self.grpc_channel_arguments and self.grpc_transport != "grpcio":
+            raise ValueError("--grpc_channel_arguments apply only to --grpc_transport grpcio")
         if self.metrics_enable and not self.rest_port:
             raise ValueError("--metrics_enable needs --rest_port")
         if self.metrics_list and not self.metrics_enable:

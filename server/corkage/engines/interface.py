@@ -20,6 +20,8 @@ class EngineOptions:
 
     cache_dir: Path | None = None
     extension: Path | None = None
+    # Whether nobody will write to the model's files, so that processes can share them by mapping them.
+    files_are_private: bool = False
 
 
 class CompiledModel(Protocol):

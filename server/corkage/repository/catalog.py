@@ -2,14 +2,17 @@
 
 import asyncio
 from collections import defaultdict
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import NamedTuple, Self
 
 from corkage.config.model_settings import ModelSettings
 from corkage.errors import CorkageError, InvalidRequest, LoadError, NotFound, NotLoaded, brief, suggestion
+from corkage.processes import return_freed_memory
 from corkage.repository.plan import Recipe
 from corkage.servables.interface import Servable
+from corkage.servables.threads import off_loop
 from corkage.telemetry.counters import Counters, Kind
 
 
@@ -42,10 +45,19 @@ class Instance:
         if self._unused and not self._leases:
             self._unused.set()
 
-    async def last_lease_ended(self) -> None:
+    async def free(self) -> None:
+        """Waits for the last lease to end."""
+
+        def drop() -> None:
+            # Dropping the last reference runs the engine's destructors, which is no work for the event loop.
+            del self.servable
+            return_freed_memory()
+
         if self._leases:
             self._unused = asyncio.Event()
             await self._unused.wait()
+        await self.servable.close()
+        await off_loop(drop)
 
 
 class State(StrEnum):
@@ -73,7 +85,21 @@ class Listing:
     kinds: dict[int, Kind] = field(default_factory=dict)
     # A fault of no version in particular, such as unreachable storage.
     fault: LoadError | None = None
-    wanted: bool = True
+    wanted: bool = False
+    on_change: Callable[[], None] = lambda: None
+
+    def set_status(self, version: int, status: Status) -> None:
+        self.statuses[version] = status
+        self.on_change()
+
+    def set_fault(self, fault: LoadError | None) -> None:
+        self.fault = fault
+        self.on_change()
+
+    def set_wanted(self, wanted: bool) -> None:
+        if wanted != self.wanted:
+            self.wanted = wanted
+            self.on_change()
 
     def publish(self, version: int, instance: Instance | None) -> Instance | None:
         """Swaps a version in or out, and returns the instance that it displaces."""
@@ -95,6 +121,8 @@ class Listing:
 class Catalog:
     def __init__(self) -> None:
         self.listings: dict[str, Listing] = {}
+        # For whoever mirrors it. Every swap is followed by a new status.
+        self.changed = asyncio.Event()
 
     def failures(self) -> list[tuple[str, LoadError]]:
         return [(name, each) for name, listing in self.listings.items() for each in listing.failures()]

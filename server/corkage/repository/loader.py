@@ -15,18 +15,15 @@ from corkage.devices.cpu_budget import usable_cores
 from corkage.engines.failures import plain_message
 from corkage.engines.files import is_model_file
 from corkage.errors import ConfigError, LoadError
+from corkage.repository.blueprints import Builder, CodeBlueprint, GraphBlueprint, ModelBlueprint
 from corkage.repository.plan import Recipe
 from corkage.repository.storage.interface import Storage
 from corkage.repository.storage.locations import is_remote
 from corkage.repository.trial import TrialProcess, trial_timeout
 from corkage.servables.graphs.from_pbtxt import translate_pbtxt
 from corkage.servables.graphs.from_pipeline import translate_pipeline
-from corkage.servables.graphs.servable import GraphServable
-from corkage.servables.graphs.steps import Lease
 from corkage.servables.interface import Servable
-from corkage.servables.loading import load_model
 from corkage.servables.python.instance import Code, handler_kwargs
-from corkage.servables.python.servable import PythonServable
 from corkage.servables.threads import off_loop
 
 log = logging.getLogger(__name__)
@@ -40,8 +37,8 @@ class Needs(NamedTuple):
 
 
 class Loader:
-    def __init__(self, server: ServerSettings, lease: Lease) -> None:
-        self._server, self._lease = server, lease
+    def __init__(self, server: ServerSettings, builder: Builder) -> None:
+        self._server, self._build = server, builder.build
         self._trial = TrialProcess(server)
         # Compiling takes cores and, for a while, twice a model's memory. At start nothing else needs them.
         self._one_at_a_time, self._a_few_at_a_time = asyncio.Lock(), asyncio.Semaphore(min(usable_cores(), 4))
@@ -61,7 +58,7 @@ class Loader:
             if self.tries_first:
                 await self._trial.try_model(path, settings, await off_loop(lambda: trial_timeout(path)))
             async with self._one_at_a_time if self.tries_first else self._a_few_at_a_time:
-                return await off_loop(lambda: load_model(path, settings, self._server))
+                return await self._build(ModelBlueprint(settings, path))
         except LoadError:
             raise
         except Exception as error:
@@ -71,7 +68,7 @@ class Loader:
     async def _load_code(
         self, storage: Storage, recipe: Recipe, provide: Callable[[Needs], Awaitable[None]]
     ) -> Servable:
-        (entry, source), max_bytes = recipe, self._server.max_request_bytes
+        entry, source = recipe
         settings = entry.settings
         if is_remote(settings.base_path) and not settings.trust_remote_code:
             raise LoadError(f'{source.main} is code from remote storage; to run it, set "trust_remote_code": true')
@@ -85,14 +82,14 @@ class Loader:
         if source.main.endswith(".py"):
             path = Path(os.path.abspath(path))
             code = Code(path, sources, handler_kwargs(settings.name, path, [], []))
-            return await PythonServable.start(repr(settings.name), code, settings, max_bytes)
+            return await self._build(CodeBlueprint(settings, code))
         if entry.pipeline:
             graph, subconfig = translate_pipeline(entry.pipeline, Path(settings.base_path)), {}
         else:
             graph = await off_loop(lambda: translate_pbtxt(path))
             subconfig = await off_loop(lambda: self._read_subconfig(path, settings))
         await provide(Needs(frozenset(graph.models), subconfig))
-        return await GraphServable.start(graph, settings, sources, self._lease, max_bytes)
+        return await self._build(GraphBlueprint(settings, graph, sources))
 
     def _read_subconfig(self, graph: Path, settings: ModelSettings) -> dict[str, Entry]:
         depth = len(Path(settings.graph_path).parts) - 1

@@ -8,6 +8,7 @@ from functools import partial
 from corkage.config.config_file import Entry
 from corkage.config.server_settings import ServerSettings
 from corkage.errors import CorkageError, Forbidden, LoadError, NotFound
+from corkage.repository.blueprints import Builder, OwnBuilder
 from corkage.repository.catalog import Catalog, Instance, Listing
 from corkage.repository.loader import Loader, Needs
 from corkage.repository.readings import take_readings
@@ -25,11 +26,13 @@ _DRAIN_WAIT_SECONDS = 2.0
 
 
 class Repository:
-    def __init__(self, server: ServerSettings, entries: Sequence[Entry] | None = None) -> None:
+    def __init__(
+        self, server: ServerSettings, entries: Sequence[Entry] | None = None, builder: Builder | None = None
+    ) -> None:
         """Serves `entries`, or else what the server's settings name. Raises ConfigError or StorageError."""
         self.catalog = Catalog()
         self._server = server
-        self._loader = Loader(server, self.catalog.lease)
+        self._loader = Loader(server, builder or OwnBuilder(server, self.catalog.lease))
         self._wanted = Wanted(server, entries)
         self._rollouts: dict[str, Rollout] = {}
         self._kept_for_graphs: set[str] = set()
@@ -161,10 +164,11 @@ class Repository:
         self._kept_for_graphs |= held.keys() | self._wanted.from_subconfigs.keys()
         entries |= held
         for name in [name for name in entries if name not in self._rollouts]:
-            listing = self.catalog.listings[name] = Listing()
+            listing = self.catalog.listings[name] = Listing(on_change=self.catalog.changed.set)
             self._rollouts[name] = Rollout(name, listing, self._loader, self, self._server.cache_dir)
         for name, rollout in self._rollouts.items():
-            rollout.entry, rollout.listing.wanted = entries.get(name), name in entries
+            rollout.entry = entries.get(name)
+            rollout.listing.set_wanted(name in entries)
 
     async def _converge(self, chosen: Iterable[Rollout]) -> bool:
         rollouts = list(chosen)
@@ -173,6 +177,8 @@ class Repository:
         await asyncio.gather(*(rollout.drained(_DRAIN_WAIT_SECONDS) for rollout in rollouts))
         while self._tidying:
             await asyncio.wait(self._tidying)
+            # A graph's models are retired only once the graph has gone.
+            await asyncio.gather(*(rollout.drained(_DRAIN_WAIT_SECONDS) for rollout in self._rollouts.values()))
         return any(changes)
 
     async def _poll(self, settle_seconds: float) -> None:

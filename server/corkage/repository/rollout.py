@@ -13,7 +13,6 @@ from typing import NamedTuple, Protocol
 from corkage.config.config_file import Entry
 from corkage.engines.files import is_model_file
 from corkage.errors import LoadError
-from corkage.processes import return_freed_memory
 from corkage.repository.catalog import Instance, Listing, State, Status
 from corkage.repository.discovery import expected_layout, find_versions
 from corkage.repository.loader import Loader, Needs
@@ -140,7 +139,7 @@ class Rollout:
             if instance in self.needs and model in self.needs[instance].models:
                 was_sound = not instance.servable.fault
                 instance.servable.follow_models()
-                self.listing.statuses[version] = self._status_of(version)
+                self.listing.set_status(version, self._status_of(version))
                 if was_sound and instance.servable.fault:
                     log.error("%r cannot serve: %s", self._name, instance.servable.fault)
                 if was_sound == bool(instance.servable.fault):
@@ -175,7 +174,7 @@ class Rollout:
 
     async def _load(self, step: Load) -> bool:
         (version, recipe), started = step, time.monotonic()
-        self.listing.statuses[version] = self._status_of(version)
+        self.listing.set_status(version, self._status_of(version))
 
         async def provide(needs: Needs) -> None:
             self.needs[version] = needs
@@ -199,7 +198,7 @@ class Rollout:
         if version in self.needs:
             self.needs[instance] = self.needs.pop(version)
         self._swap(version, instance)
-        self.listing.statuses[version] = Status(State.AVAILABLE)
+        self.listing.set_status(version, Status(State.AVAILABLE))
         place = " on ".join(filter(None, [servable.platform, ", ".join(description["execution_devices"])]))
         log.info("Serving %r version %d with %s (%.1f s)", self._name, version, place, time.monotonic() - started)
         for warning in servable.warnings:
@@ -214,7 +213,7 @@ class Rollout:
                 if (await self._files_have_changed(step) or self.entry is not step.recipe.entry) and task.cancel():
                     await asyncio.wait([task])
                     if step.version not in self.listing.instances:
-                        self.listing.statuses[step.version] = Status(State.END)
+                        self.listing.set_status(step.version, Status(State.END))
                     if self.needs.pop(step.version, None):
                         self._neighbours.needs_changed()
                     raise _Superseded
@@ -228,7 +227,7 @@ class Rollout:
 
     async def _retire(self, step: Retire) -> bool:
         self._swap(step.version, None)
-        self.listing.statuses[step.version] = Status(State.UNLOADING)
+        self.listing.set_status(step.version, Status(State.UNLOADING))
         log.info("Retired %r version %d", self._name, step.version)
         return True
 
@@ -240,18 +239,11 @@ class Rollout:
         self._neighbours.swapped(self._name)
 
     async def _free(self, version: int, instance: Instance) -> None:
-        def free() -> None:
-            # Dropping the last reference runs the engine's destructors, which is no work for the event loop.
-            del instance.servable
-            return_freed_memory()
-
-        await instance.last_lease_ended()
-        await instance.servable.close()
-        await off_loop(free)
+        await instance.free()
         if self.needs.pop(instance, None):
             self._neighbours.needs_changed()
         if self.listing.statuses[version].state is State.UNLOADING:
-            self.listing.statuses[version] = Status(State.END)
+            self.listing.set_status(version, Status(State.END))
 
     def _status_of(self, version: int) -> Status:
         failure = self._failures.get(version)
@@ -266,7 +258,7 @@ class Rollout:
         again = last is not None and recipe.same_as(last.recipe)
         back_off = min(2 * last.back_off, _LONGEST_RETRY_SECONDS) if last and again else _FIRST_RETRY_SECONDS
         self._failures[version] = Failure(recipe, reason, back_off, time.monotonic() + back_off)
-        self.listing.statuses[version] = self._status_of(version)
+        self.listing.set_status(version, self._status_of(version))
         # A file that is still being copied fails in the same words each time, with other sizes.
         if last is None or re.sub(r"\d+", "", str(last.reason)) != re.sub(r"\d+", "", str(reason)):
             keeps = "; what was loaded before keeps serving" if self.listing.instances else ""
@@ -280,8 +272,8 @@ class Rollout:
             step = self._plan(entry, found, due=[version])
             if not isinstance(step, Load) or step.version != version:
                 del self._failures[version]
-                self.listing.statuses[version] = (
-                    self._status_of(version) if version in self.listing.instances else Status(State.END)
+                self.listing.set_status(
+                    version, self._status_of(version) if version in self.listing.instances else Status(State.END)
                 )
                 if self.needs.pop(version, None):
                     self._neighbours.needs_changed()
@@ -291,7 +283,7 @@ class Rollout:
         if fault and not self.listing.fault:
             keeps = "; what is loaded keeps serving" if self.listing.instances else ""
             log.error("Cannot find the files of %r%s: %s", self._name, keeps, fault)
-        self.listing.fault = (
+        self.listing.set_fault(
             StorageError("\n".join(filter(None, [entry.fault if entry else None, fault]))) if fault else None
         )
 

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 from corkage.config.model_settings import DynamicBatching
 from corkage.errors import InvalidRequest, LoadError, brief
+from corkage.servables.shared_memory import Place, SharedTensors
 from corkage.telemetry.counters import Caller, Counters, Kind
 from corkage.tensors.ports import Ports
 from corkage.tensors.tensor import Tensor
@@ -37,6 +38,8 @@ class InferRequest:
     parameters: Parameters = field(default_factory=dict)
     id: str = ""
     caller: Caller = _A_GRAPH
+    # The tensors that lie in shared memory. Its inputs are not yet among `inputs`.
+    shared: SharedTensors | None = None
     # Set by a graph once it has let the request in.
     has_entered: bool = False
 
@@ -58,6 +61,8 @@ class InferResponse:
     id: str
     outputs: list[Tensor]
     parameters: Parameters | None = None
+    # The outputs that have been written to shared memory.
+    places: Mapping[str, Place] | None = None
 
 
 class Reply(NamedTuple):

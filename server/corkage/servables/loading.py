@@ -14,9 +14,9 @@ from corkage.servables.interface import Servable
 from corkage.servables.model import ModelServable
 
 
-def load_model(path: Path, settings: ModelSettings, server: ServerSettings) -> Servable:
+def load_model(path: Path, settings: ModelSettings, server: ServerSettings, *, is_private: bool = False) -> Servable:
     """Compiles and warms up. Blocks."""
-    choice = compile_model(path, settings, EngineOptions(server.cache_dir, server.cpu_extension))
+    choice = compile_model(path, settings, EngineOptions(server.cache_dir, server.cpu_extension, is_private))
     if settings.has_auto_shape:
         # A shape setting always leads to an engine that can reshape.
         servable: Servable = AutoShapeServable(

@@ -2,22 +2,19 @@
 
 from corkage.errors import InvalidRequest, brief
 from corkage.servables.interface import Parameters, WantedOutput
+from corkage.servables.shared_memory import Place
 
-_NO_SEQUENCES = "stateful sequences are not supported; pass the state as an input and an output of the model"
-_NO_SHARED_MEMORY = "shared memory is not supported; send the tensor as binary data"
-_UNSUPPORTED_PARAMETERS = {
-    "sequence_id": _NO_SEQUENCES,
-    "sequence_start": _NO_SEQUENCES,
-    "sequence_end": _NO_SEQUENCES,
-    "shared_memory_region": _NO_SHARED_MEMORY,
-}
+_SEQUENCE_PARAMETERS = frozenset({"sequence_id", "sequence_start", "sequence_end"})
 
 
 def refuse_unsupported(parameters: Parameters) -> None:
     """For the parameters of a request or of a tensor. Ignoring these would give another answer than was asked for."""
-    for key in parameters.keys() & _UNSUPPORTED_PARAMETERS:
+    for key in parameters.keys() & _SEQUENCE_PARAMETERS:
         if parameters[key]:
-            raise InvalidRequest(f"Invalid parameter {key} - {_UNSUPPORTED_PARAMETERS[key]}")
+            raise InvalidRequest(
+                f"Invalid parameter {key} - stateful sequences are not supported; pass the state as an input and an "
+                "output of the model"
+            )
 
 
 def whole_number(parameters: Parameters, key: str) -> int:
@@ -29,3 +26,15 @@ def whole_number(parameters: Parameters, key: str) -> int:
 
 def wanted_output(name: str, parameters: Parameters) -> WantedOutput:
     return WantedOutput(name, whole_number(parameters, "classification"))
+
+
+def shared_place(parameters: Parameters) -> Place | None:
+    """Where in shared memory a tensor with these parameters lies, if it does."""
+    if "shared_memory_region" not in parameters and "shared_memory_byte_size" not in parameters:
+        return None
+    region = parameters.get("shared_memory_region")
+    if type(region) is not str or "shared_memory_byte_size" not in parameters:
+        raise InvalidRequest(
+            "Invalid parameter - Expected: shared_memory_region as a string together with shared_memory_byte_size"
+        )
+    return Place(region, *(whole_number(parameters, f"shared_memory_{key}") for key in ("offset", "byte_size")))

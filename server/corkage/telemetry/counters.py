@@ -4,7 +4,7 @@ import time
 from bisect import bisect_left
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from enum import StrEnum
 from typing import NamedTuple, Protocol, Self
 from weakref import WeakSet
@@ -141,9 +141,16 @@ class Readings:
     # By the name of the metric.
     process: dict[str, float] = field(default_factory=dict)
 
-    def merge(self, other: "Readings") -> None:
+    def without_levels(self) -> "Readings":
+        """What still holds after the process has ended."""
+        models = {key: replace(counts, levels=Counter()) for key, counts in self.models.items()}
+        process = {name: value for name, value in self.process.items() if name.endswith("_total")}
+        return Readings(defaultdict(Counts, models), self.refusals, process)
+
+    def merge(self, other: "Readings", only: str | None = None) -> None:
         for key, counts in other.models.items():
-            self.models[key].merge(counts)
+            if not only or key[0] == only:
+                self.models[key].merge(counts)
         self.refusals.update(other.refusals)
         for name, value in other.process.items():
             earlier = self.process.get(name)

@@ -62,6 +62,14 @@ class Allowance:
         self._left -= size
         return shape
 
+    def declare_shared(self, name: str, datatype: str, shape: tuple[int, ...], size: int) -> None:
+        """For a declared tensor whose bytes are not in the request, and so have not been measured."""
+        if (expected := raw_size(datatype, shape)) is None:
+            self.spend(size, f"Input {brief(name)}")
+        elif size != expected:
+            detail = f"Expected: {expected} bytes for {datatype} {format_shape(shape)}; Actual: {size} bytes"
+            raise invalid_input(name, "Invalid shared_memory_byte_size", detail)
+
 
 def raw_size(datatype: str, shape: Sequence[int]) -> int | None:
     """The bytes that a tensor takes on the wire, if its datatype fixes them."""

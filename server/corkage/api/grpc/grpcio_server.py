@@ -14,7 +14,7 @@ import grpc
 from corkage.api.grpc.calls import Route, observed_call
 from corkage.api.grpc.statuses import code_and_text
 from corkage.api.slow_clients import SlowClients
-from corkage.api.sockets import address_of
+from corkage.api.sockets import GRACE_SECONDS, address_of
 from corkage.config.server_settings import ServerSettings
 from corkage.errors import InvalidRequest
 from corkage.servables.in_flight import IN_FLIGHT
@@ -59,8 +59,8 @@ class GrpcioServer:
     def drain(self) -> None:
         """Stopping sends GOAWAY, on which clients move without losing a call."""
 
-    async def stop(self, grace_seconds: int) -> None:
-        await asyncio.gather(*(server.stop(grace_seconds) for server in self._servers))
+    async def stop(self) -> None:
+        await asyncio.gather(*(server.stop(GRACE_SECONDS) for server in self._servers))
 
     def _handler(self, path: str, route: Route) -> Any:
         handle: Handler = partial(self._unary if route.unary else _streaming, route)
@@ -91,7 +91,7 @@ class GrpcioServer:
                 self._slow_clients.forget(give_up)
             if request is grpc.aio.EOF:
                 raise InvalidRequest("Invalid message - the call ended without one")
-            return await route.unary(request)
+            return b"".join(await route.unary(request))
         except grpc.aio.BaseError:
             # It has been given up on, or the client has left.
             return b""
@@ -133,7 +133,7 @@ async def _streaming(route: Route, requests: Any, context: Any) -> None:
         # grpcio does not close a generator whose call was cancelled, so the replies are written here.
         async with aclosing(route.streaming(aiter(requests), metadata)) as replies:
             async for reply in replies:
-                await context.write(reply)
+                await context.write(b"".join(reply))
     except grpc.aio.BaseError:
         # The client has left.
         context.set_code(grpc.StatusCode.CANCELLED)

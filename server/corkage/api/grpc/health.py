@@ -3,7 +3,7 @@
 from collections.abc import AsyncGenerator, AsyncIterator
 
 from corkage.api.grpc.health_messages import HealthCheckRequest, HealthCheckResponse
-from corkage.api.grpc.methods import Metadata, Methods, parse
+from corkage.api.grpc.methods import Metadata, Methods, Pieces, Received, parse
 from corkage.errors import NotFound, brief
 from corkage.service import Service
 
@@ -23,14 +23,14 @@ def health_methods(service: Service) -> Methods:
             raise NotFound(f"Unknown service {brief(request.service)} - leave the name empty for the whole server")
         return status(request)
 
-    async def watch(requests: AsyncIterator[bytes], _: Metadata) -> AsyncGenerator[bytes, None]:
+    async def watch(requests: AsyncIterator[Received], _: Metadata) -> AsyncGenerator[Pieces, None]:
         request = parse(HealthCheckRequest, await anext(requests, b""))
-        yield (last := status(request)).SerializeToString()
+        yield [(last := status(request)).SerializeToString()]
         # It ends when the server stops, which would otherwise wait for it.
         for change in (service.started, service.stopping):
             await change.wait()
             if status(request) != last:
-                yield (last := status(request)).SerializeToString()
+                yield [(last := status(request)).SerializeToString()]
 
     methods = Methods(streaming={"Watch": watch})
     methods.add("Check", HealthCheckRequest, check)

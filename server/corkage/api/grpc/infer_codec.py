@@ -8,7 +8,8 @@ from google.protobuf.message import DecodeError
 
 from corkage.errors import InvalidRequest, brief
 from corkage.servables.interface import InferRequest, InferResponse, Parameters
-from corkage.servables.parameters import refuse_unsupported, wanted_output
+from corkage.servables.parameters import refuse_unsupported, shared_place, wanted_output
+from corkage.servables.shared_memory import SharedInput, SharedTensors
 from corkage.tensors import decoding
 from corkage.tensors.tensor import Tensor
 from corkage_client.wire import inference
@@ -21,7 +22,7 @@ _WIDENED = {"int_contents": np.int32, "uint_contents": np.uint32}
 RawContents = Sequence[bytes | memoryview]
 
 
-def parse_request(data: bytes) -> tuple[inference.ModelInferRequest, RawContents]:
+def parse_request(data: bytes | memoryview) -> tuple[inference.ModelInferRequest, RawContents]:
     try:
         return parse_with_raw_fields(inference.ModelInferRequest, data, RAW_INPUTS_FIELD)
     except DecodeError:
@@ -31,27 +32,35 @@ def parse_request(data: bytes) -> tuple[inference.ModelInferRequest, RawContents
 def decode_request(message: inference.ModelInferRequest, raw: RawContents, max_bytes: int) -> InferRequest:
     entries, outputs = message.inputs, message.outputs
     decoding.check_tensor_count(max(len(entries), len(outputs)))
-    if raw and len(raw) != len(entries):
+    places = [shared_place(_parameters(entry.parameters)) if entry.parameters else None for entry in entries]
+    if raw and len(raw) != (expected := places.count(None)):
         raise InvalidRequest(
-            f"Invalid number of raw_input_contents - Expected: {len(entries)}, one for each input; Actual: {len(raw)}. "
+            f"Invalid number of raw_input_contents - Expected: {expected}, one for each input; Actual: {len(raw)}. "
             "Raw and typed contents cannot be mixed"
         )
-    allowance = decoding.Allowance(max_bytes)
-    inputs = []
-    for index, entry in enumerate(entries):
+    allowance, inputs, shared = decoding.Allowance(max_bytes), list[Tensor](), SharedTensors()
+    for entry, place in zip(entries, places, strict=True):
         name, datatype = entry.name, entry.datatype
-        if entry.parameters:
-            _parameters(entry.parameters)
         shape = allowance.declare(name, datatype, entry.shape)
-        if not raw:
-            inputs.append(_from_contents(name, datatype, shape, entry.contents))
-        elif entry.HasField("contents") and entry.contents.ListFields():
-            raise decoding.invalid_input(name, "Invalid message structure", "it has both raw and typed contents")
+        if (raw or place) and entry.HasField("contents") and entry.contents.ListFields():
+            other = "shared" if place else "raw"
+            raise decoding.invalid_input(name, "Invalid message structure", f"it has both {other} and typed contents")
+        if place:
+            allowance.declare_shared(name, datatype, shape, place.size)
+            shared.inputs.append(SharedInput(name, datatype, shape, place))
+        elif raw:
+            inputs.append(decoding.tensor_from_raw(name, datatype, shape, raw[len(inputs)]))
         else:
-            inputs.append(decoding.tensor_from_raw(name, datatype, shape, raw[index]))
-    wanted = [wanted_output(output.name, _parameters(output.parameters)) for output in outputs] if outputs else ()
+            inputs.append(_from_contents(name, datatype, shape, entry.contents))
+    wanted = []
+    for output in outputs:
+        wanted.append(wanted_output(output.name, own := _parameters(output.parameters)))
+        if place := shared_place(own):
+            shared.outputs[output.name] = place
     parameters = _parameters(message.parameters) if message.parameters else {}
-    return InferRequest(message.model_name, message.model_version, inputs, wanted, parameters, message.id)
+    request = InferRequest(message.model_name, message.model_version, inputs, wanted, parameters, message.id)
+    request.shared = shared if shared.inputs or shared.outputs else None
+    return request
 
 
 def _from_contents(name: str, datatype: str, shape: tuple[int, ...], contents: inference.InferTensorContents) -> Tensor:
@@ -84,9 +93,14 @@ def encode_response(response: InferResponse) -> list[bytes | memoryview]:
     message = inference.ModelInferResponse(
         model_name=response.model_name, model_version=response.model_version, id=response.id
     )
+    contents = []
     for tensor in response.outputs:
-        message.outputs.add(name=tensor.name, datatype=tensor.datatype, shape=tensor.shape)
+        output = message.outputs.add(name=tensor.name, datatype=tensor.datatype, shape=tensor.shape)
+        if response.places and (place := response.places.get(tensor.name)):
+            write_parameters(output.parameters, place.as_parameters())
+            contents.append(memoryview(b""))
+        else:
+            contents.append(tensor.row_major_bytes())
     if response.parameters:
         write_parameters(message.parameters, response.parameters)
-    contents = [tensor.row_major_bytes() for tensor in response.outputs]
     return [message.SerializeToString(), *raw_fields(RAW_OUTPUTS_FIELD, contents)]

@@ -6,7 +6,7 @@ from contextlib import AbstractContextManager, aclosing, nullcontext
 from typing import NamedTuple
 
 from corkage.api.grpc.infer_codec import decode_request, encode_response, parse_request
-from corkage.api.grpc.methods import Metadata
+from corkage.api.grpc.methods import Metadata, Pieces, Received
 from corkage.api.grpc.statuses import code_and_text
 from corkage.errors import CorkageError
 from corkage.servables.interface import FINAL_RESPONSE, InferRequest, InferResponse
@@ -20,7 +20,7 @@ _MOST_IN_FLIGHT = 64
 _INFER_RESPONSE_FIELD = 2
 _CALLER = Caller("KServe", "gRPC", "ModelInferStream")
 
-Replies = AsyncGenerator[bytes, None]
+Replies = AsyncGenerator[Pieces, None]
 
 
 class _Failure(NamedTuple):
@@ -29,16 +29,16 @@ class _Failure(NamedTuple):
 
 
 # Replies, and then how they ended.
-_Outbox = asyncio.Queue[bytes | _Failure | None]
+_Outbox = asyncio.Queue[Pieces | _Failure | None]
 
 
-async def stream_infer(service: Service, requests: AsyncIterator[bytes], metadata: Metadata) -> Replies:
+async def stream_infer(service: Service, requests: AsyncIterator[Received], metadata: Metadata) -> Replies:
     """If the first message names a graph, one run of it lives for the stream. Otherwise each request stands alone."""
     first = await anext(requests, None)
     if first is None:
         return
 
-    async def all_requests() -> AsyncIterator[bytes]:
+    async def all_requests() -> AsyncIterator[Received]:
         yield first
         async for data in requests:
             yield data
@@ -55,19 +55,19 @@ class _Stream:
     def __init__(self, service: Service, *, errors_end_it: bool) -> None:
         self._service, self._errors_end_it = service, errors_end_it
 
-    def conversation_for(self, data: bytes) -> AbstractContextManager[Conversation | None]:
+    def conversation_for(self, data: Received) -> AbstractContextManager[Conversation | None]:
         try:
             message, _ = parse_request(data)
             return self._service.open_conversation(message.model_name, message.model_version, _CALLER) or nullcontext()
         except CorkageError:
             return nullcontext()
 
-    async def answer_each(self, requests: AsyncIterator[bytes]) -> Replies:
+    async def answer_each(self, requests: AsyncIterator[Received]) -> Replies:
         """Requests overlap, so that they can share batches, and their replies keep their order."""
         turns: asyncio.Queue[asyncio.Task[None] | None] = asyncio.Queue(_MOST_IN_FLIGHT)
         outboxes: dict[asyncio.Task[None], _Outbox] = {}
 
-        async def answer(data: bytes, outbox: _Outbox) -> None:
+        async def answer(data: Received, outbox: _Outbox) -> None:
             async def forward(request: InferRequest) -> None:
                 async with aclosing(self._service.stream(request)) as responses:
                     async for response in responses:
@@ -86,7 +86,7 @@ class _Stream:
         reader = asyncio.create_task(read())
         try:
             while task := await turns.get():
-                while isinstance(item := await outboxes[task].get(), bytes):
+                while isinstance(item := await outboxes[task].get(), list):
                     yield item
                 del outboxes[task]
                 if item:
@@ -95,7 +95,7 @@ class _Stream:
             for unfinished in (reader, *outboxes):
                 unfinished.cancel()
 
-    async def converse(self, conversation: Conversation, requests: AsyncIterator[bytes]) -> Replies:
+    async def converse(self, conversation: Conversation, requests: AsyncIterator[Received]) -> Replies:
         """A bad message gets its error and the stream goes on. A failure within the graph ends it."""
         outbox: _Outbox = asyncio.Queue(1)
 
@@ -115,7 +115,7 @@ class _Stream:
 
         tasks = asyncio.create_task(read()), asyncio.create_task(write())
         try:
-            while isinstance(item := await outbox.get(), bytes):
+            while isinstance(item := await outbox.get(), list):
                 yield item
             if item:
                 raise item.error
@@ -123,7 +123,7 @@ class _Stream:
             for task in tasks:
                 task.cancel()
 
-    async def _attempt(self, data: bytes, handle: Callable[[InferRequest], Awaitable[None]]) -> _Failure | None:
+    async def _attempt(self, data: Received, handle: Callable[[InferRequest], Awaitable[None]]) -> _Failure | None:
         message = request = None
         try:
             message, raw = parse_request(data)
@@ -136,15 +136,15 @@ class _Stream:
             return _Failure(message.id if message else "", error)
         return None
 
-    def _error_reply(self, failure: _Failure) -> bytes:
+    def _error_reply(self, failure: _Failure) -> Pieces:
         if self._errors_end_it:
             raise failure.error
         failed = inference.ModelInferResponse(id=failure.request_id)
         failed.parameters[FINAL_RESPONSE].bool_param = True
         text = code_and_text(failure.error)[1]
-        return inference.ModelStreamInferResponse(error_message=text, infer_response=failed).SerializeToString()
+        return [inference.ModelStreamInferResponse(error_message=text, infer_response=failed).SerializeToString()]
 
 
-def _encode(response: InferResponse) -> bytes:
+def _encode(response: InferResponse) -> Pieces:
     pieces = encode_response(response)
-    return b"".join([field_header(_INFER_RESPONSE_FIELD, sum(map(len, pieces))), *pieces])
+    return [field_header(_INFER_RESPONSE_FIELD, sum(map(len, pieces))), *pieces]

@@ -7,9 +7,10 @@ from typing import TypeVar
 
 from corkage.api.grpc.infer_codec import decode_request, encode_response, parse_request
 from corkage.api.grpc.infer_stream import stream_infer
-from corkage.api.grpc.methods import Methods
+from corkage.api.grpc.methods import Methods, Pieces, Received
 from corkage.errors import CorkageError, InvalidRequest
 from corkage.servables.in_flight import Holding
+from corkage.servables.shared_memory import Registration
 from corkage.service import Service
 from corkage.telemetry.counters import Caller
 from corkage_client.wire import inference as wire
@@ -38,8 +39,11 @@ class KServeMethods(Methods):
         self.add("RepositoryIndex", wire.RepositoryIndexRequest, self._index)
         self.add("RepositoryModelLoad", wire.RepositoryModelLoadRequest, self._load)
         self.add("RepositoryModelUnload", wire.RepositoryModelUnloadRequest, self._unload)
+        self.add("SystemSharedMemoryStatus", wire.SystemSharedMemoryStatusRequest, self._regions)
+        self.add("SystemSharedMemoryRegister", wire.SystemSharedMemoryRegisterRequest, self._register)
+        self.add("SystemSharedMemoryUnregister", wire.SystemSharedMemoryUnregisterRequest, self._unregister)
 
-    async def _infer(self, data: bytes) -> bytes:
+    async def _infer(self, data: Received) -> Pieces:
         message, raw = parse_request(data) if len(data) < _LARGE_BYTES else await _off_loop(data, parse_request, data)
         try:
             if raw or len(data) < _LARGE_BYTES:
@@ -50,7 +54,7 @@ class KServeMethods(Methods):
             self._service.count_undecodable(message.model_name, message.model_version, _INFER)
             raise
         request.caller = _INFER
-        return b"".join(encode_response(await self._service.infer(request)))
+        return encode_response(await self._service.infer(request))
 
     async def _server_live(self, _: wire.ServerLiveRequest) -> wire.ServerLiveResponse:
         return wire.ServerLiveResponse(live=True)
@@ -91,8 +95,25 @@ class KServeMethods(Methods):
         await self._service.set_loaded(request.model_name, request.parameters, loaded=False)
         return wire.RepositoryModelUnloadResponse()
 
+    async def _regions(self, request: wire.SystemSharedMemoryStatusRequest) -> wire.SystemSharedMemoryStatusResponse:
+        row = wire.SystemSharedMemoryStatusResponse.RegionStatus
+        rows = {each.name: row(**each._asdict()) for each in self._service.regions.status(request.name)}
+        return wire.SystemSharedMemoryStatusResponse(regions=rows)
 
-async def _off_loop(held: bytes, work: Callable[..., Result], *arguments: object) -> Result:
+    async def _register(
+        self, request: wire.SystemSharedMemoryRegisterRequest
+    ) -> wire.SystemSharedMemoryRegisterResponse:
+        await self._service.regions.register(Registration(request.name, request.key, request.offset, request.byte_size))
+        return wire.SystemSharedMemoryRegisterResponse()
+
+    async def _unregister(
+        self, request: wire.SystemSharedMemoryUnregisterRequest
+    ) -> wire.SystemSharedMemoryUnregisterResponse:
+        await self._service.regions.unregister(request.name)
+        return wire.SystemSharedMemoryUnregisterResponse()
+
+
+async def _off_loop(held: Received, work: Callable[..., Result], *arguments: object) -> Result:
     with Holding() as holding:
         holding.take(len(held))
         return await asyncio.to_thread(work, *arguments)

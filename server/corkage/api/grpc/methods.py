@@ -9,9 +9,12 @@ from google.protobuf.message import DecodeError, Message
 from corkage.errors import InvalidRequest
 
 Metadata = Mapping[str, str | bytes]
-Unary = Callable[[bytes], Awaitable[bytes]]
+Received = bytes | memoryview
+# They make a message when joined, which the transport does once, with its own framing.
+Pieces = list[bytes | memoryview]
+Unary = Callable[[Received], Awaitable[Pieces]]
 # On the wire, a single request is a stream of one.
-Streaming = Callable[[AsyncIterator[bytes], Metadata], AsyncGenerator[bytes, None]]
+Streaming = Callable[[AsyncIterator[Received], Metadata], AsyncGenerator[Pieces, None]]
 Parsed = TypeVar("Parsed", bound=Message)
 
 
@@ -25,14 +28,14 @@ class Methods:
     def add(self, name: str, request_type: type[Parsed], answer: Callable[[Parsed], Awaitable[Message]]) -> None:
         """A unary method that is written in messages."""
 
-        async def call(request: bytes) -> bytes:
-            return (await answer(parse(request_type, request))).SerializeToString()
+        async def call(request: Received) -> Pieces:
+            return [(await answer(parse(request_type, request))).SerializeToString()]
 
         self.unary[name] = call
 
 
-def parse(message_type: type[Parsed], data: bytes) -> Parsed:
+def parse(message_type: type[Parsed], data: Received) -> Parsed:
     try:
-        return message_type.FromString(data)
+        return message_type.FromString(bytes(data))
     except DecodeError:
         raise InvalidRequest(f"Invalid message - the bytes are not a {message_type.DESCRIPTOR.name}") from None

@@ -6,7 +6,7 @@ from google.protobuf.descriptor import FileDescriptor
 from grpc import StatusCode
 
 from corkage.api.grpc import reflection_messages as wire
-from corkage.api.grpc.methods import Metadata, Methods, parse
+from corkage.api.grpc.methods import Metadata, Methods, Pieces, Received, parse
 
 SERVICE_NAMES = ("grpc.reflection.v1.ServerReflection", "grpc.reflection.v1alpha.ServerReflection")
 
@@ -28,9 +28,9 @@ def reflection_methods(described: Iterable[FileDescriptor]) -> Methods:
             response.error_response.error_message = "not found"
         return response
 
-    async def reflect(requests: AsyncIterator[bytes], _: Metadata) -> AsyncGenerator[bytes, None]:
+    async def reflect(requests: AsyncIterator[Received], _: Metadata) -> AsyncGenerator[Pieces, None]:
         async for data in requests:
-            yield answer(parse(wire.ServerReflectionRequest, data)).SerializeToString()
+            yield [answer(parse(wire.ServerReflectionRequest, data)).SerializeToString()]
 
     return Methods(streaming={"ServerReflectionInfo": reflect})
 

@@ -20,6 +20,8 @@ _CODES: dict[type, StatusCode] = {
     errors.NotFound: StatusCode.NOT_FOUND,
     errors.NotLoaded: StatusCode.UNAVAILABLE,
     errors.TooSlow: StatusCode.DEADLINE_EXCEEDED,
+    errors.DeadlinePassed: StatusCode.DEADLINE_EXCEEDED,
+    errors.UnknownMethod: StatusCode.UNIMPLEMENTED,
     errors.TooLarge: StatusCode.RESOURCE_EXHAUSTED,
     errors.InferenceFailed: StatusCode.INTERNAL,
     errors.Overloaded: StatusCode.UNAVAILABLE,

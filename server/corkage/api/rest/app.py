@@ -19,6 +19,7 @@ from corkage.api.rest.infer_route import InferRoute
 from corkage.api.rest.model_routes import model_routes
 from corkage.api.rest.observation import with_observation
 from corkage.api.rest.repository_routes import repository_routes
+from corkage.api.rest.shared_memory_routes import shared_memory_routes
 from corkage.api.rest.statuses import error_body, status_and_text
 from corkage.errors import CorkageError, brief
 from corkage.service import Service
@@ -35,6 +36,7 @@ class _RestApp:
             metrics_routes(service),
             model_routes(service),
             repository_routes(service),
+            shared_memory_routes(service),
         )
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:

@@ -1,35 +1,18 @@
 """Reads request bodies within their limits, and compresses replies."""
 
-import asyncio
 import zlib
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Mapping
 from functools import lru_cache
 
 from starlette.requests import ClientDisconnect
 from starlette.types import Receive
 
-from corkage.errors import InvalidRequest, TooLarge, brief
+from corkage.api.compression import WINDOW_BITS, Body, Limit, decompress
+from corkage.errors import InvalidRequest, brief
 from corkage.servables.in_flight import IN_FLIGHT, Holding
 from corkage.tensors.sizes import aligned_buffer
 
-Body = bytes | bytearray | memoryview
 Headers = Mapping[bytes, bytes]
-
-_WINDOW_BITS = {b"gzip": 31, b"x-gzip": 31, b"deflate": 15}
-_PIECE_BYTES = 2**20
-# Real tensors rarely shrink by more. A body that does is measured before any of it is kept.
-_PLAUSIBLE_RATIO = 16
-
-
-class Limit:
-    def __init__(self, size: int, advice: str) -> None:
-        self.size, self._advice = size, advice
-
-    def check(self, size: int) -> None:
-        if size > self.size:
-            raise TooLarge(
-                f"Request too large - Expected: at most {self.size} bytes {self._advice}; Actual: {size} or more"
-            )
 
 
 async def read_body(receive: Receive, headers: Headers, limit: Limit, holding: Holding, align_at: int = 0) -> Body:
@@ -61,52 +44,12 @@ async def read_body(receive: Receive, headers: Headers, limit: Limit, holding: H
     elif not length:
         limit.check(len(body))
     coding = headers.get(b"content-encoding", b"identity").lower()
-    if coding != b"identity":
-        size, kept = await asyncio.to_thread(_measure, body, coding, limit)
-        holding.take(size)
-        body = await asyncio.to_thread(_assemble, _inflate(body, coding) if kept is None else kept, size, align_at)
-    return body
-
-
-def _measure(body: Body, coding: bytes, limit: Limit) -> tuple[int, list[bytes] | None]:
-    """The size after decompression, and the pieces if they could be kept."""
-    if coding not in _WINDOW_BITS:
+    if coding == b"identity":
+        return body
+    if coding not in WINDOW_BITS:
         actual = brief(coding.decode("latin-1"))
         raise InvalidRequest(f"Invalid Content-Encoding - Expected: gzip or deflate; Actual: {actual}")
-    kept: list[bytes] | None = []
-    size = 0
-    for piece in _inflate(body, coding):
-        size += len(piece)
-        limit.check(size)
-        if kept is not None and size <= _PLAUSIBLE_RATIO * len(body) + _PIECE_BYTES:
-            kept.append(piece)
-        else:
-            kept = None
-    return size, kept
-
-
-def _assemble(pieces: Iterable[bytes], size: int, align_at: int) -> Body:
-    whole, filled = aligned_buffer(size, align_at).data, 0
-    for piece in pieces:
-        whole[filled : filled + len(piece)] = piece
-        filled += len(piece)
-    return whole
-
-
-def _inflate(body: Body, coding: bytes) -> Iterator[bytes]:
-    inflater, view = zlib.decompressobj(_WINDOW_BITS[coding]), memoryview(body)
-    try:
-        # Fed in slices, since each call copies whatever input it leaves unread.
-        for start in range(0, len(view), 2**16):
-            unread: Body = view[start : start + 2**16]
-            while unread and not inflater.unused_data:
-                yield inflater.decompress(unread, _PIECE_BYTES)
-                unread = inflater.unconsumed_tail
-        yield inflater.flush()
-    except zlib.error as error:
-        raise InvalidRequest(f"Invalid {coding.decode()} body - {error}") from None
-    if not inflater.eof or inflater.unused_data:
-        raise InvalidRequest(f"Invalid {coding.decode()} body - it is cut off, or other bytes follow it")
+    return await decompress(body, coding, limit, holding, align_at)
 
 
 @lru_cache(maxsize=64)
@@ -120,10 +63,10 @@ def wanted_coding(accepted: bytes) -> bytes | None:
     refused = {name for name, _, weight in offers if weight.rstrip(b"0.") == b"q="}
     names = [name for name, *_ in offers if name not in refused]
     if len(names) == 1 or refused & {b"identity", b"*"}:
-        return next((name for name in names if name in _WINDOW_BITS), None)
+        return next((name for name in names if name in WINDOW_BITS), None)
     return None
 
 
 def compress(pieces: list[bytes | memoryview], coding: bytes) -> bytes:
-    deflater = zlib.compressobj(zlib.Z_BEST_SPEED, wbits=_WINDOW_BITS[coding])
+    deflater = zlib.compressobj(zlib.Z_BEST_SPEED, wbits=WINDOW_BITS[coding])
     return b"".join([*map(deflater.compress, pieces), deflater.flush()])

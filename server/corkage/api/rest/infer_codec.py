@@ -6,12 +6,13 @@ from typing import Any, NamedTuple
 
 import orjson
 
-from corkage.api.rest.bodies import Body
+from corkage.api.compression import Body
 from corkage.api.rest.json_parsing import parse_request
 from corkage.api.rest.json_values import json_data, tensor_from_json
 from corkage.errors import InvalidRequest, brief
 from corkage.servables.interface import InferRequest, InferResponse, Parameters
-from corkage.servables.parameters import refuse_unsupported, wanted_output
+from corkage.servables.parameters import refuse_unsupported, shared_place, wanted_output
+from corkage.servables.shared_memory import SharedInput, SharedTensors
 from corkage.tensors.decoding import Allowance, check_tensor_count, invalid_input, raw_size, tensor_from_raw
 from corkage.tensors.tensor import Tensor
 
@@ -39,7 +40,13 @@ def decode_request(name: str, version: str, body: Body, json_length: int | None,
         raise InvalidRequest(f'Invalid JSON structure - Expected: {{"inputs": [...]}}; Actual: {brief(document)}')
     allowance = Allowance(max_bytes)
     entries = _objects(document, "inputs")
-    inputs = [_decode_input(entry, tail, allowance, len(entries)) for entry in entries]
+    inputs, shared = list[Tensor](), SharedTensors()
+    for entry in entries:
+        decoded = _decode_input(entry, tail, allowance, len(entries))
+        if isinstance(decoded, SharedInput):
+            shared.inputs.append(decoded)
+        else:
+            inputs.append(decoded)
     tail.require_spent()
 
     parameters = _parameters(document, "the request")
@@ -52,6 +59,9 @@ def decode_request(name: str, version: str, body: Body, json_length: int | None,
             own = _parameters(entry, "an output")
             wanted.append(wanted_output(_field(entry, "name", str, "an output"), own))
             chosen[wanted[-1].name] = _field(own, "binary_data", bool, "parameters", by_default)
+            if place := shared_place(own):
+                shared.outputs[wanted[-1].name] = place
+    request.shared = shared if shared.inputs or shared.outputs else None
     return Decoded(request, (lambda output: chosen.get(output, by_default)) if by_default or chosen else None)
 
 
@@ -76,7 +86,9 @@ def encode_response(response: InferResponse, is_binary: Callable[[str], bool] | 
     outputs, tensors = [], []
     for tensor in response.outputs:
         output: dict[str, Any] = {"name": tensor.name, "shape": tensor.shape, "datatype": tensor.datatype}
-        if is_binary and is_binary(tensor.name):
+        if response.places and (place := response.places.get(tensor.name)):
+            output["parameters"] = place.as_parameters()
+        elif is_binary and is_binary(tensor.name):
             tensors.append(tensor.row_major_bytes())
             output["parameters"] = {"binary_data_size": tensors[-1].nbytes}
         else:
@@ -142,7 +154,7 @@ class _Tail:
             )
 
 
-def _decode_input(entry: dict[str, Any], tail: _Tail, allowance: Allowance, input_count: int) -> Tensor:
+def _decode_input(entry: dict[str, Any], tail: _Tail, allowance: Allowance, input_count: int) -> Tensor | SharedInput:
     name, datatype, sizes = entry.get("name"), entry.get("datatype"), entry.get("shape")
     if type(name) is not str or type(datatype) is not str:
         name = _field(entry, "name", str, "an input")
@@ -156,6 +168,11 @@ def _decode_input(entry: dict[str, Any], tail: _Tail, allowance: Allowance, inpu
         where = f"input {brief(name)}"
         if "binary_data_size" in (parameters := _parameters(entry, where)):
             size = _field(parameters, "binary_data_size", int, where)
+        if place := shared_place(parameters):
+            if size is not None or entry.get("data") is not None:
+                raise invalid_input(name, "Invalid JSON structure", "it has both shared memory and data")
+            allowance.declare_shared(name, datatype, shape, place.size)
+            return SharedInput(name, datatype, shape, place)
     if entry.get("data") is not None:
         if size is not None:
             raise invalid_input(name, "Invalid JSON structure", "Expected: data or binary_data_size; Actual: both")

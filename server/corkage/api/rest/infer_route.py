@@ -6,7 +6,8 @@ from collections.abc import Callable
 from starlette.requests import ClientDisconnect
 from starlette.types import Receive, Send
 
-from corkage.api.rest.bodies import Headers, Limit, compress, read_body, wanted_coding
+from corkage.api.compression import Limit
+from corkage.api.rest.bodies import Headers, compress, read_body, wanted_coding
 from corkage.api.rest.departures import Departures
 from corkage.api.rest.event_stream import send_events
 from corkage.api.rest.infer_codec import HEADER_LENGTH, Decoded, decode_bare_tensor, decode_request, encode_response

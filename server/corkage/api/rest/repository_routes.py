@@ -1,42 +1,23 @@
 """OVMS's config routes and KServe's repository routes."""
 
-from typing import Any, TypeVar
+from typing import Any
 from urllib.parse import unquote
 
 from fastapi import APIRouter, Depends, Request, Response
-from pydantic import ValidationError
 
 from corkage.api.rest import schemas
-from corkage.api.rest.bodies import Limit, read_body
+from corkage.api.rest.control_calls import described, read_control_body, refuse_web_pages
 from corkage.api.rest.statuses import error_body
 from corkage.config.json_files import UnreadableFile
-from corkage.errors import CorkageError, Forbidden, InvalidRequest, LoadError, UnreadableModel
+from corkage.errors import CorkageError, LoadError, UnreadableModel
 from corkage.repository.storage.interface import StorageError
-from corkage.servables.in_flight import Holding
 from corkage.service import Service
-
-Body = TypeVar("Body", bound=schemas.Schema)
 
 _RELOAD_FAILED = "Reloading config file failed."
 
 
 def repository_routes(service: Service) -> APIRouter:
     router = APIRouter()
-    # Room for a model file sent along, so that the call is refused for that reason and not for its size.
-    limit = Limit(min(service.settings.max_json_bytes, service.settings.max_request_bytes), "of JSON")
-
-    async def optional_body(request: Request, schema: type[Body]) -> Body:
-        """Clients send these with no body or no content type, which FastAPI's own parsing refuses."""
-        with Holding() as holding:
-            body = await read_body(request.receive, dict(request.scope["headers"]), limit, holding)
-        try:
-            return schema.model_validate_json(bytes(body) or b"{}")
-        except ValidationError as failure:
-            error = failure.errors()[0]
-            raise InvalidRequest(f"Invalid JSON - {' '.join(map(str, error['loc']))} {error['msg']}") from None
-
-    def described(schema: type[Body]) -> dict[str, Any]:
-        return {"requestBody": {"content": {"application/json": {"schema": schema.model_json_schema()}}}}
 
     @router.get("/v1/config")
     async def config_status() -> dict[str, Any]:
@@ -45,7 +26,7 @@ def repository_routes(service: Service) -> APIRouter:
 
     @router.post(
         "/v1/config/reload",
-        dependencies=[Depends(_refuse_web_pages)],
+        dependencies=[Depends(refuse_web_pages)],
         responses={201: {"description": "Something changed"}},
     )
     async def reload_config(response: Response) -> Any:
@@ -69,30 +50,26 @@ def repository_routes(service: Service) -> APIRouter:
         openapi_extra=described(schemas.IndexRequest),
     )
     async def repository_index(request: Request) -> Any:
-        return await service.repository_index(only_ready=(await optional_body(request, schemas.IndexRequest)).ready)
+        return await service.repository_index(
+            only_ready=(await read_control_body(request, schemas.IndexRequest, service.settings)).ready
+        )
 
     control: dict[str, Any] = {"response_class": Response, "openapi_extra": described(schemas.LoadRequest)}
-    control["dependencies"] = [Depends(_refuse_web_pages)]
+    control["dependencies"] = [Depends(refuse_web_pages)]
 
     @router.post("/v2/repository/models/{name:path}/load", **control)
     async def load_model(name: str, request: Request) -> None:
         """Needs --allow_model_control. Loads, or applies changes to, a model that the config or repository names."""
-        body = await optional_body(request, schemas.LoadRequest)
+        body = await read_control_body(request, schemas.LoadRequest, service.settings)
         await service.set_loaded(unquote(name), body.parameters, loaded=True)
 
     @router.post("/v2/repository/models/{name:path}/unload", **control)
     async def unload_model(name: str, request: Request) -> None:
         """Needs --allow_model_control."""
-        body = await optional_body(request, schemas.LoadRequest)
+        body = await read_control_body(request, schemas.LoadRequest, service.settings)
         await service.set_loaded(unquote(name), body.parameters, loaded=False)
 
     return router
-
-
-async def _refuse_web_pages(request: Request) -> None:
-    """A browser adds this header to every POST. Even our own origin is refused, since DNS can be made to claim it."""
-    if "origin" in request.headers:
-        raise Forbidden("A web page cannot reload, load or unload models")
 
 
 def _reload_status(failure: LoadError) -> int:

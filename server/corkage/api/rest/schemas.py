@@ -83,3 +83,9 @@ class IndexEntry(Schema):
 
 class LoadRequest(Schema):
     parameters: dict[str, Any] = {}
+
+
+class RegisterRequest(Schema):
+    key: str
+    offset: int = 0
+    byte_size: int

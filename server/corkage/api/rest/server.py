@@ -13,6 +13,7 @@ from starlette.types import ASGIApp
 
 from corkage.api.rest.protocol import Connection
 from corkage.api.slow_clients import SlowClients
+from corkage.api.sockets import GRACE_SECONDS
 from corkage.config.server_settings import ServerSettings
 
 # Longer than proxies keep an idle connection, so that they never reuse one that is just being closed.
@@ -48,6 +49,7 @@ class RestServer:
             server_header=False,
             date_header=False,
             timeout_keep_alive=_KEEP_ALIVE_SECONDS,
+            timeout_graceful_shutdown=GRACE_SECONDS,
         )
         self._server, self._sockets = _Uvicorn(config), sockets
 
@@ -61,7 +63,6 @@ class RestServer:
         for connection in state.connections:
             connection.retire(0)
 
-    async def stop(self, grace_seconds: int) -> None:
-        self._server.config.timeout_graceful_shutdown = grace_seconds
+    async def stop(self) -> None:
         self._server.should_exit = True
         await self._serving

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 import onnxruntime as ort
 
 from corkage.config.model_settings import ModelSettings
-from corkage.devices.cpu_budget import usable_cores
+from corkage.devices.cpu_budget import engine_cores, visible_cores
 from corkage.devices.properties import Properties
 from corkage.devices.property_types import Value
 from corkage.devices.targets import Target
@@ -53,7 +53,7 @@ def has_provider(name: str) -> bool:
 
 
 def cpu_provider(properties: Properties, *, is_small: bool) -> Provider:
-    cores = int(properties.get("INFERENCE_NUM_THREADS") or usable_cores())
+    cores = int(properties.get("INFERENCE_NUM_THREADS") or engine_cores())
     if "PERFORMANCE_HINT" in properties or "INFERENCE_NUM_THREADS" in properties or not is_small:
         streams = _streams(properties, for_throughput=cores, otherwise=1)
     else:
@@ -93,6 +93,11 @@ def openvino_provider(settings: ModelSettings, target: Target, engine_options: E
     if engine_options.cache_dir and settings.allow_cache is not False:
         routed.outer.setdefault("CACHE_DIR", str(engine_options.cache_dir))
 
+    cpu = routed.per_device.get("CPU")
+    if cpu is not None and 1 in (cpu.get("INFERENCE_NUM_THREADS"), visible_cores()):
+        # On one stream of one thread, the provider answers a failed request with the outputs of the one before, and
+        # crashes when it is freed. With no streams, OpenVINO runs on the caller's thread and does neither.
+        cpu["NUM_STREAMS"] = 0
     if target.virtual:
         config = {target.virtual: routed.outer, **routed.per_device}
     else:
@@ -100,7 +105,7 @@ def openvino_provider(settings: ModelSettings, target: Target, engine_options: E
     load_config = json.dumps({device: as_plugin_strings(own) for device, own in config.items()})
     # The provider refuses a virtual device over a single one.
     device_type = str(target) if len(target.devices) > 1 else target.devices[0]
-    streams = _streams(everything, for_throughput=usable_cores(), otherwise=1)
+    streams = _streams(everything, for_throughput=engine_cores(), otherwise=1)
     options = {"device_type": device_type, "load_config": load_config}
     return Provider(OPENVINO_PROVIDER, target.devices, streams, options=options, warnings=routed.warnings)
 

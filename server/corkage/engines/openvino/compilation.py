@@ -13,8 +13,11 @@ Prepare = Callable[[Any], Any]
 
 
 class Compilation:
-    def __init__(self, compile_model: Callable[[], Any], *, has_open_shapes: bool) -> None:
+    def __init__(self, compile_model: Callable[[], Any], *, has_open_shapes: bool, on_cpu: bool) -> None:
         self.compiled = compile_model()
+        # A blocking call saves a hop between threads. But on one CPU thread it swallows a failure, and the outputs
+        # are then those of the request before.
+        self._may_block = on_cpu and self.compiled.get_property("INFERENCE_NUM_THREADS") > 1
         # Static shapes cannot be left wrong, so such a model need not keep its source.
         self._compile_again = compile_model if has_open_shapes else None
         self._is_spoilt = False
@@ -22,9 +25,13 @@ class Compilation:
         self._in_flight: set[Any] = set()
 
     def run_alone(self, prepare: Prepare) -> None:
-        """On the caller's thread, for a model with one slot."""
+        """For a model with one slot."""
         try:
-            prepare(self._current()).infer(share_outputs=True)
+            request = prepare(self._current())
+            if self._may_block:
+                request.infer(share_outputs=True)
+            else:
+                _run(request)
         except RuntimeError:
             self._is_spoilt = bool(self._compile_again)
             raise

@@ -42,10 +42,11 @@ class OpenVinoModel:
         self._client_type = settings.precision.client if settings.precision else None
         self.warnings: list[str] = []
         self._properties = self._plugin_properties(settings, options)
+        is_private = options.files_are_private
         if options.extension:
             add_extension(options.extension)
 
-        model = self._read(path, mapped=bool(settings.plugin_config.common.get("ENABLE_MMAP")))
+        model = self._read(path, bool(settings.plugin_config.common.get("ENABLE_MMAP", is_private)), is_private)
         self.rt_info = outline.rt_info if outline else read_model_info(model)
         self._read_ports(model, self.warnings)
         try:
@@ -79,7 +80,7 @@ class OpenVinoModel:
             return as_plugin_strings(routed.outer) | {"DEVICE_PROPERTIES": per_device}
         return as_plugin_strings(routed.outer) | per_device[self._target.devices[0]]
 
-    def _read(self, path: Path, *, mapped: bool) -> Any:
+    def _read(self, path: Path, mapped: bool, is_private: bool) -> Any:
         def read(file: Path) -> Any:
             try:
                 source = file.parent if file.name == SAVED_MODEL else file
@@ -87,7 +88,7 @@ class OpenVinoModel:
             except Exception as error:  # Each front end has exception classes of its own.
                 raise UnreadableModel(f"OpenVINO cannot read {path.name}: {plain_message(error)}") from None
 
-        if not mapped:
+        if is_private or not mapped:
             return read(path)
         external = self._outline.external_files if self._outline else []
         with private_copy(path, [*companion_names(path.name), *external, "variables", "assets"]) as private:
@@ -114,7 +115,7 @@ class OpenVinoModel:
             compile_model = partial(
                 core().compile_model, with_plain_string_ports(model), str(self._target), self._properties
             )
-            compilation = Compilation(compile_model, has_open_shapes=is_open)
+            compilation = Compilation(compile_model, has_open_shapes=is_open, on_cpu=self._target == CPU)
             self.streams = max(1, int(compilation.compiled.get_property("OPTIMAL_NUMBER_OF_INFER_REQUESTS")))
         except RuntimeError as error:
             raise LoadError(f"OpenVINO cannot compile the model for {self._target}: {plain_message(error)}") from None
@@ -135,9 +136,7 @@ class OpenVinoModel:
         return variant
 
     def new_slot(self) -> Slot:
-        # A blocking call saves a hop between threads, but the plugin ties each calling thread to one of its streams,
-        # so with several, two callers may queue for the same one.
-        slot = OpenVinoSlot(self._plan, on_own_thread=max(self.streams, self._nireq) == 1)
+        slot = OpenVinoSlot(self._plan, is_alone=max(self.streams, self._nireq) == 1)
         slot.operation_times = [] if self._profiles else None
         self._slots.append(slot)
         return slot

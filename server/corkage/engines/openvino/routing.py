@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 
-from corkage.devices.cpu_budget import usable_cores, visible_cores
+from corkage.devices.cpu_budget import engine_cores, visible_cores
 from corkage.devices.properties import PluginConfig, Properties
 from corkage.devices.property_types import WRITABLE
 from corkage.devices.targets import Target, family
@@ -47,8 +47,8 @@ def route_properties(config: PluginConfig, target: Target) -> RoutedProperties:
             # Pinned models would all pick the same cores, and share them with the event loop.
             properties.setdefault("ENABLE_CPU_PINNING", False)
             # The plugin follows the affinity mask by itself, but not a cgroup's quota.
-            if usable_cores() < visible_cores() and not properties.get("INFERENCE_NUM_THREADS"):
-                properties["INFERENCE_NUM_THREADS"] = usable_cores()
+            if engine_cores() < visible_cores() and not properties.get("INFERENCE_NUM_THREADS"):
+                properties["INFERENCE_NUM_THREADS"] = engine_cores()
     return routed
 
 

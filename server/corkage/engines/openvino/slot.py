@@ -33,14 +33,14 @@ class SlotPlan(NamedTuple):
 
 
 class OpenVinoSlot:
-    def __init__(self, plan: SlotPlan, *, on_own_thread: bool) -> None:
+    def __init__(self, plan: SlotPlan, *, is_alone: bool) -> None:
         self._guards, self._compiled = plan.guards, plan.compilation.compiled
         self._request = self._compiled.create_infer_request()
         self._input_types = [openvino_type(as_fed(port.element_type)) for port in plan.inputs]
         self._outputs = [(port.name, port.datatype, NUMPY_TYPES.get(port.datatype)) for port in plan.outputs]
         self._risky_when_empty = [port.index for port in plan.inputs if not _SAFE_WHEN_EMPTY.issuperset(port.consumers)]
         self._has_state = "ReadValue" in plan.operators
-        self._run = plan.compilation.run_alone if on_own_thread else plan.compilation.run_beside_others
+        self._run = plan.compilation.run_alone if is_alone else plan.compilation.run_beside_others
         self.operation_times: list[Any] | None = None
 
     def __call__(self, inputs: Sequence[Tensor]) -> list[Tensor]:

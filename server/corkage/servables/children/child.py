@@ -3,13 +3,10 @@
 import asyncio
 import os
 import signal
-import socket
-import subprocess
-import sys
 from contextlib import suppress
 
 from corkage.errors import CorkageError
-from corkage.processes import describe_exit
+from corkage.processes import describe_exit, start_module
 from corkage.servables.children.channel import Channel, Message
 from corkage.servables.threads import off_loop
 
@@ -28,16 +25,7 @@ class NeverSent(ChildEnded):
 class Child:
     def __init__(self, module: str) -> None:
         self._loop = asyncio.get_running_loop()
-        ours, theirs = socket.socketpair()
-        with theirs:
-            # Not asyncio's own, which under uvloop forks, and so copies the page tables of every loaded model.
-            self._process = subprocess.Popen(
-                [sys.executable, "-P", "-u", "-m", module, str(theirs.fileno())],
-                stdin=subprocess.DEVNULL,
-                pass_fds=[theirs.fileno()],
-                start_new_session=True,
-            )
-        ours.setblocking(False)
+        self._process, ours = start_module(module)
         self._channel: Channel | None = Channel(ours)
         self._loop.add_reader(ours, self._read)
         self._turn = asyncio.Lock()

@@ -1,0 +1,86 @@
+"""Passes a call's tensors through a file in /dev/shm that the server has open too.
+
+It is read and written and never mapped, so a full /dev/shm is an error and not SIGBUS.
+"""
+
+import math
+import os
+import secrets
+from collections.abc import Mapping, Sequence
+from io import FileIO
+from typing import Any
+
+import numpy as np
+
+from corkage_client._errors import InvalidRequest, ServerFailure
+from corkage_client._values import WireTensor, array_from_raw
+from corkage_client.wire.datatypes import NUMPY_TYPES, Array
+
+# For all inputs, and again for each output, whose size is not known beforehand. Only written pages cost memory.
+_ROOM_BYTES = 2**31
+_ALIGNMENT = 64
+
+Place = dict[str, Any]
+
+
+class Segment:
+    """For one call at a time."""
+
+    def __init__(self, outputs: int) -> None:
+        self.name, self.outputs, self.size = f"corkage-{secrets.token_hex(12)}", outputs, (1 + outputs) * _ROOM_BYTES
+        self._path = f"/dev/shm/{self.name}"
+        try:
+            self._file = FileIO(os.open(self._path, os.O_RDWR | os.O_CREAT | os.O_EXCL, 0o600), "r+")
+            self._file.truncate(self.size)
+        except OSError as error:
+            raise InvalidRequest(f"Shared memory cannot be made: {error}") from None
+
+    def unlink(self) -> None:
+        """Once the server has it open, so that no file is left if this process is killed."""
+        os.unlink(self._path)
+
+    def close(self) -> None:
+        self._file.close()
+
+    def write(self, inputs: Sequence[WireTensor]) -> list[Place]:
+        places, start = [], 0
+        for name, _, _, content in inputs:
+            if start + len(content) > _ROOM_BYTES:
+                raise InvalidRequest(f"Input {name!r} takes the request past {_ROOM_BYTES} bytes")
+            written = 0
+            try:
+                while written < len(content):
+                    written += os.pwrite(self._file.fileno(), content[written:], start + written)
+            except OSError as error:
+                raise InvalidRequest(f"Input {name!r} cannot be written to /dev/shm: {error.strerror}") from None
+            places.append(self._place(start, written))
+            start += written + -written % _ALIGNMENT
+        return places
+
+    def room_for(self, outputs: Sequence[str]) -> dict[str, Place]:
+        return {name: self._place(index * _ROOM_BYTES, _ROOM_BYTES) for index, name in enumerate(outputs, 1)}
+
+    def read(self, place: Place, datatype: str, shape: Sequence[int], parameters: Mapping[str, Any]) -> Array:
+        dtype = NUMPY_TYPES.get(datatype)
+        size = math.prod(shape) * dtype.itemsize if dtype else parameters["shared_memory_byte_size"]
+        content, filled = np.empty(size, np.uint8).data, 0
+        while filled < size:
+            if not (
+                count := os.preadv(self._file.fileno(), [content[filled:]], place["shared_memory_offset"] + filled)
+            ):
+                raise ServerFailure("An output does not fit its shared memory")
+            filled += count
+        return array_from_raw(datatype, shape, content)
+
+    def _place(self, offset: int, size: int) -> Place:
+        return {"shared_memory_region": self.name, "shared_memory_offset": offset, "shared_memory_byte_size": size}
+
+
+class Sharing:
+    """Where the tensors of one inference lie."""
+
+    def __init__(self, segment: Segment, inputs: Sequence[WireTensor], outputs: Sequence[str]) -> None:
+        self._segment, self.inputs, self.outputs = segment, segment.write(inputs), segment.room_for(outputs)
+
+    def read(self, name: str, datatype: str, shape: Sequence[int], parameters: Mapping[str, Any]) -> Array:
+        return self._segment.read(self.outputs[name], datatype, shape, parameters)

@@ -1,0 +1,71 @@
+"""Whether settings give the same answers, and whether a model's rows are independent."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from corkage.errors import CorkageError
+from corkage.servables.batching import merge_rows, split_rows
+from corkage.servables.interface import InferRequest, Servable
+from corkage.tensors.tensor import Tensor
+from corkage_client.wire.datatypes import FLOATS, NUMPY_TYPES
+
+Tensors = list[Tensor]
+
+
+async def answer(servable: Servable, inputs: Tensors) -> Tensors:
+    return sorted(await servable.infer(InferRequest("", "", inputs)), key=lambda tensor: tensor.name)
+
+
+def difference(expected: Tensors, actual: Tensors, tolerance: float) -> str | None:
+    """Floats may differ by the tolerance times the output's largest value. All else has to be the same."""
+    for ours, theirs in zip(expected, actual, strict=True):
+        if (ours.datatype, ours.shape) != (theirs.datatype, theirs.shape):
+            return f"{ours.name} has another type or shape"
+        if ours.datatype not in FLOATS:
+            if bytes(ours) != bytes(theirs):
+                return f"{ours.name} differs"
+            continue
+        wanted, given = ours.array.astype(np.float64), theirs.array.astype(np.float64)
+        scale = np.abs(wanted[np.isfinite(wanted)]).max(initial=0)
+        if not np.allclose(given, wanted, rtol=0, atol=tolerance * scale, equal_nan=True):
+            return f"{ours.name} differs by up to {np.abs(given - wanted).max():.2g}"
+    return None
+
+
+async def why_not_batch(servable: Servable, samples: Sequence[Tensors], tolerance: float) -> str | None:
+    """None only if unlike requests were seen to get the same answers together, in either order, as alone."""
+    first = samples[0]
+    alike = [each for each in samples[1:] if [t.shape[1:] for t in each] == [t.shape[1:] for t in first]]
+    try:
+        alone = [(first, await answer(servable, first))]
+        for other in (*alike[:2], _varied(first)):
+            try:
+                alone.append((other, await answer(servable, other)))
+            except CorkageError:
+                # A made-up variation need not be valid.
+                continue
+        if not any(difference(alone[0][1], outputs, tolerance) for _, outputs in alone[1:]):
+            return "all samples give the same answer, so they cannot show that rows are independent; give others"
+        for order in (alone, alone[::-1]):
+            rows = [inputs[0].shape[0] for inputs, _ in order]
+            together = await answer(servable, merge_rows([inputs for inputs, _ in order], sum(rows)))
+            for (_, expected), share in zip(order, split_rows(together, rows), strict=True):
+                if problem := difference(expected, share, tolerance):
+                    return f"its rows are not independent: in a batch, {problem}"
+    except CorkageError as error:
+        return str(error)
+    return None
+
+
+def _varied(inputs: Tensors) -> Tensors:
+    random, varied = np.random.default_rng(0), []
+    for tensor in inputs:
+        values = tensor.array
+        if tensor.datatype in FLOATS:
+            values = (values * random.uniform(-1, 3, values.shape) + random.random(values.shape)).astype(values.dtype)
+        elif tensor.datatype in NUMPY_TYPES and values.size:
+            # Integers may be indices, so they stay between zero and the largest that was given.
+            values = random.integers(0, max(int(values.max()), 1), values.shape, np.uint64, True).astype(values.dtype)
+        varied.append(Tensor.wrap(tensor.name, tensor.datatype, values, tensor.shape))
+    return varied

@@ -1,0 +1,185 @@
+"""The supervisor's workers. It builds through them, keeps them in step with its catalog, and replaces the dead."""
+
+import asyncio
+import logging
+import time
+from collections.abc import Sequence
+from contextlib import suppress
+from itertools import count
+
+from corkage.api.credentials import ApiKey
+from corkage.config.config_file import Entry
+from corkage.config.server_settings import ServerSettings
+from corkage.errors import ConfigError, CorkageError, LoadError
+from corkage.repository.blueprints import Blueprint, GraphBlueprint
+from corkage.repository.manager import Repository
+from corkage.servables.interface import Servable
+from corkage.servables.shared_memory import Regions, Registration
+from corkage.servables.threads import off_loop
+from corkage.telemetry.counters import Readings
+from corkage.workers.link import LinkClosed
+from corkage.workers.member import Member
+from corkage.workers.replicas import Replicas
+
+log = logging.getLogger(__name__)
+
+# A worker that lived for less is replaced only after a pause, which doubles up to the same length.
+_SETTLED_SECONDS = 30
+
+
+class Crew:
+    def __init__(self, settings: ServerSettings, entries: Sequence[Entry] | None, key: ApiKey | None) -> None:
+        self.repository = Repository(settings, entries, self)
+        self._settings, self._key = settings, key
+        self._regions = Regions(allowed=settings.allow_shared_memory)
+        self._replicas: dict[int, Replicas] = {}
+        self._numbers = count()
+        # All that live, and those among them that take requests.
+        self._members: set[Member] = set()
+        self._serving: set[Member] = set()
+        self._joined = asyncio.Event()
+        self._of_the_dead = Readings()
+        self._tasks: list[asyncio.Task[None]] = []
+        self._is_ready = False
+
+    # As a front.
+
+    async def start(self) -> None:
+        members = [self._new_member() for _ in range(self._settings.workers)]
+        try:
+            await asyncio.gather(*map(self._induct, members))
+        except LinkClosed:
+            raise ConfigError("a worker ended as it started") from None
+        self._tasks = [asyncio.create_task(work) for work in (self._follow_changes(), *map(self._keep_place, members))]
+
+    async def become_ready(self) -> None:
+        await self._sync()
+        self._is_ready = True
+        await self._tell_all("become_ready")
+
+    async def drain(self) -> None:
+        for task in self._tasks:
+            task.cancel()
+        await self._tell_all("drain")
+
+    async def stop(self) -> None:
+        await self._tell_all("stop")
+        self._serving.clear()
+        for member in self._members:
+            member.process.kill()
+        await asyncio.gather(*(member.ended() for member in self._members))
+
+    # As the repository's builder.
+
+    async def build(self, blueprint: Blueprint) -> Servable:
+        replicas = Replicas(number := next(self._numbers), blueprint, self._free)
+        self._replicas[number] = replicas
+        try:
+            await off_loop(replicas.copy_files)
+            while not self._serving:
+                self._joined.clear()
+                await self._joined.wait()
+            if isinstance(blueprint, GraphBlueprint):
+                await self._sync()
+            traits = await asyncio.gather(*(member.build(replicas) for member in self._serving))
+            replicas.take_on(traits[0])
+        except BaseException as error:
+            await asyncio.shield(replicas.close())
+            if isinstance(error, LinkClosed | IndexError):
+                raise LoadError("a worker ended while it was loading") from None
+            raise
+        return replicas
+
+    async def _free(self, number: int) -> None:
+        await self._sync()
+        await asyncio.gather(*(member.free(number) for member in self._members))
+        del self._replicas[number]
+
+    # What a worker may ask for. Each change has reached every worker when the call returns.
+
+    async def reload(self) -> bool:
+        try:
+            return await self.repository.reload()
+        finally:
+            await self._sync()
+
+    async def set_loaded(self, name: str, loaded: bool) -> None:
+        try:
+            await self.repository.set_loaded(name, loaded=loaded)
+        finally:
+            await self._sync()
+
+    async def loadable_names(self) -> list[str]:
+        return await self.repository.loadable_names()
+
+    async def register(self, registration: Registration) -> None:
+        await self._regions.register(registration)
+        await asyncio.shield(self._sync())
+
+    async def unregister(self, name: str) -> None:
+        await self._regions.unregister(name)
+        await asyncio.shield(self._sync())
+
+    async def readings(self, name: str | None) -> Readings:
+        total = await self.repository.readings(name)
+        total.merge(self._of_the_dead, name)
+        for readings in await asyncio.gather(*(member.readings(name) for member in self._serving)):
+            total.merge(readings, name)
+        return total
+
+    # Keeping them in step.
+
+    async def _follow_changes(self) -> None:
+        while True:
+            await self.repository.catalog.changed.wait()
+            self.repository.catalog.changed.clear()
+            await self._sync()
+
+    async def _sync(self) -> None:
+        async def sync(member: Member) -> None:
+            with suppress(LinkClosed):
+                await member.sync(self.repository.catalog, self._replicas, self._regions)
+
+        await asyncio.gather(*map(sync, self._serving))
+        changed = [each for each in self._replicas.values() if str(each.fault) != str(each.reported_fault)]
+        for graph in (each.blueprint.graph for each in changed if isinstance(each.blueprint, GraphBlueprint)):
+            for model in graph.models:
+                self.repository.swapped(model)
+        if changed:
+            await asyncio.gather(*map(sync, self._serving))
+
+    async def _tell_all(self, method: str) -> None:
+        await asyncio.gather(*(member.call(method) for member in self._serving), return_exceptions=True)
+
+    def _new_member(self) -> Member:
+        self._members.add(member := Member(self))
+        return member
+
+    async def _induct(self, member: Member) -> None:
+        """It takes requests only once it serves all that the others do."""
+        await member.call("configure", self._settings, self._key)
+        failures = await member.sync(self.repository.catalog, self._replicas, self._regions)
+        if failures and self._serving:
+            raise LoadError("; ".join(failures))
+        self._serving.add(member)
+        self._joined.set()
+        if self._is_ready:
+            await member.call("become_ready")
+        await member.call("listen")
+
+    async def _keep_place(self, member: Member) -> None:
+        pause = 0.0
+        while True:
+            since, ending = time.monotonic(), await member.ended()
+            self._serving.discard(member)
+            self._members.discard(member)
+            self._of_the_dead.merge(member.last_readings.without_levels())
+            log.error("Worker %d ended with %s; starting another", member.process.pid, ending)
+            pause = 0 if time.monotonic() - since > _SETTLED_SECONDS else min(2 * pause or 0.1, _SETTLED_SECONDS)
+            await asyncio.sleep(pause)
+            try:
+                await self._induct(member := self._new_member())
+                log.info("Worker %d is serving", member.process.pid)
+            except CorkageError as error:
+                log.error("Worker %d cannot take over: %s", member.process.pid, error)
+                member.process.kill()

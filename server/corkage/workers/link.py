@@ -1,0 +1,81 @@
+"""Calls in both directions between the supervisor and a worker, any number at once."""
+
+import asyncio
+import logging
+import pickle
+import socket
+import struct
+from itertools import count
+from typing import Any
+
+from corkage.errors import CorkageError, InferenceFailed, Overloaded
+
+log = logging.getLogger(__name__)
+
+_LENGTH = struct.Struct("=Q")
+
+
+class LinkClosed(Overloaded):
+    """The other process has ended."""
+
+
+class Link:
+    def __init__(self, connection: socket.socket, answerer: object) -> None:
+        """The other side may call any coroutine method of `answerer`."""
+        self._answerer, self._numbers = answerer, count()
+        self._awaited: dict[int, asyncio.Future[Any]] = {}
+        self._answering: dict[int, asyncio.Task[None]] = {}
+        self._streams = asyncio.ensure_future(asyncio.open_unix_connection(sock=connection))
+        self.closed = asyncio.create_task(self._read())
+
+    async def call(self, method: str, *arguments: object) -> Any:
+        """Cancelling it cancels the other side's work."""
+        await asyncio.shield(self._streams)
+        if self.closed.done():
+            raise LinkClosed("A process of the server has ended")
+        self._awaited[number := next(self._numbers)] = answer = asyncio.get_running_loop().create_future()
+        try:
+            self._send("call", number, (method, arguments))
+            return await answer
+        except asyncio.CancelledError:
+            self._send("cancel", number, None)
+            raise
+        finally:
+            del self._awaited[number]
+
+    def _send(self, kind: str, number: int, content: object) -> None:
+        writer, body = self._streams.result()[1], pickle.dumps((kind, number, content))
+        if not writer.is_closing():
+            writer.write(_LENGTH.pack(len(body)) + body)
+
+    async def _read(self) -> None:
+        reader, writer = await self._streams
+        try:
+            while True:
+                (length,) = _LENGTH.unpack(await reader.readexactly(_LENGTH.size))
+                self._dispatch(*pickle.loads(await reader.readexactly(length)))
+        except (EOFError, OSError):
+            pass
+        finally:
+            writer.close()
+            for number in self._awaited:
+                self._dispatch("error", number, LinkClosed("A process of the server has ended"))
+
+    def _dispatch(self, kind: str, number: int, content: Any) -> None:
+        if kind == "call":
+            self._answering[number] = asyncio.create_task(self._answer(number, *content))
+            self._answering[number].add_done_callback(lambda _: self._answering.pop(number))
+        elif kind == "cancel":
+            if task := self._answering.get(number):
+                task.cancel()
+        elif (answer := self._awaited.get(number)) and not answer.done():
+            (answer.set_exception if kind == "error" else answer.set_result)(content)
+
+    async def _answer(self, number: int, method: str, arguments: tuple[object, ...]) -> None:
+        try:
+            self._send("result", number, await getattr(self._answerer, method)(*arguments))
+        except CorkageError as error:
+            self._send("error", number, error)
+        except Exception as error:
+            log.exception("A call between the server's processes failed unexpectedly")
+            self._send("error", number, InferenceFailed(f"Internal error - {type(error).__name__}; see the log"))

@@ -1,0 +1,33 @@
+"""What the supervisor and its workers tell each other."""
+
+from typing import Any, NamedTuple
+
+from corkage.errors import LoadError
+from corkage.repository.catalog import Status
+from corkage.repository.plan import Recipe
+from corkage.telemetry.counters import Kind
+from corkage.tensors.ports import Ports
+
+
+class Traits(NamedTuple):
+    """Of a servable that a worker has built."""
+
+    platform: str
+    kind: Kind
+    inputs: Ports
+    streams: bool
+    warnings: list[str]
+    description: dict[str, Any]
+
+
+class Served(NamedTuple):
+    # The supervisor gives each servable a number of its own.
+    number: int
+    recipe: Recipe
+
+
+class ListingState(NamedTuple):
+    instances: dict[int, Served]
+    statuses: dict[int, Status]
+    fault: LoadError | None
+    wanted: bool

@@ -1,0 +1,120 @@
+"""A worker process: it serves on the shared ports, and does as the supervisor says."""
+
+import gc
+import socket
+import sys
+from io import FileIO
+
+import uvloop
+
+from corkage import __version__
+from corkage.api.credentials import ApiKey
+from corkage.api.listeners import Listeners, Sockets
+from corkage.config.server_settings import ServerSettings
+from corkage.devices.cpu_budget import share_cores_among
+from corkage.errors import LoadError
+from corkage.processes import die_with_parent, exit_at_once, keep_freed_memory, return_freed_memory
+from corkage.repository.blueprints import Blueprint
+from corkage.repository.readings import take_readings
+from corkage.servables.shared_memory import Region, Regions, Registration
+from corkage.service import Service
+from corkage.telemetry.counters import Readings
+from corkage.telemetry.logs import configure_logging
+from corkage.telemetry.traces import configure_traces
+from corkage.workers.link import Link
+from corkage.workers.messages import ListingState, Traits
+from corkage.workers.mirror import Mirror
+
+
+class _SupervisorsControl:
+    def __init__(self, link: Link) -> None:
+        self._call = link.call
+
+    async def reload(self) -> bool:
+        return bool(await self._call("reload"))
+
+    async def set_loaded(self, name: str, *, loaded: bool) -> None:
+        await self._call("set_loaded", name, loaded)
+
+    async def loadable_names(self) -> list[str]:
+        return list(await self._call("loadable_names"))
+
+    async def readings(self, name: str | None) -> Readings:
+        readings: Readings = await self._call("readings", name)
+        return readings
+
+
+class _SupervisorsRegions(Regions):
+    def __init__(self, link: Link, *, allowed: bool) -> None:
+        super().__init__(allowed=allowed)
+        self._call = link.call
+
+    async def register(self, registration: Registration) -> None:
+        await self._call("register", registration)
+
+    async def unregister(self, name: str) -> None:
+        await self._call("unregister", name)
+
+
+class Worker:
+    """The supervisor calls these."""
+
+    def __init__(self, connection: socket.socket) -> None:
+        self.link = Link(connection, self)
+        self._listeners: Listeners | None = None
+
+    async def configure(self, settings: ServerSettings, key: ApiKey | None) -> None:
+        configure_logging(settings.log_level, settings.log_path, settings.log_format)
+        configure_traces(__version__)
+        share_cores_among(settings.workers)
+        self._mirror, self._key = Mirror(settings), key
+        regions = _SupervisorsRegions(self.link, allowed=settings.allow_shared_memory)
+        self._service = Service(self._mirror.catalog, _SupervisorsControl(self.link), regions, settings)
+
+    async def listen(self) -> None:
+        self._listeners = Listeners(self._service, Sockets.of(self._service.settings, shared=True), self._key)
+        await self._listeners.start()
+
+    async def build(self, number: int, blueprint: Blueprint) -> Traits:
+        return await self._mirror.build(number, blueprint)
+
+    async def publish(self, changes: dict[str, ListingState]) -> dict[int, LoadError | None]:
+        return self._mirror.publish(changes)
+
+    async def free(self, number: int) -> None:
+        await self._mirror.free(number)
+
+    async def set_regions(self, paths: dict[Registration, str]) -> None:
+        """The paths lead to the supervisor's descriptors, since a client may unlink what it has registered."""
+        regions = self._service.regions
+        regions.by_name = {each.name: Region(each, FileIO(path, "r+")) for each, path in paths.items()}
+
+    async def readings(self, name: str | None) -> Readings:
+        return take_readings(self._mirror.catalog, name)
+
+    async def become_ready(self) -> None:
+        return_freed_memory()
+        gc.freeze()
+        self._service.started.set()
+
+    async def drain(self) -> None:
+        if self._listeners:
+            await self._listeners.drain()
+
+    async def stop(self) -> None:
+        if self._listeners:
+            await self._listeners.stop()
+        await self._mirror.close()
+
+
+async def _work(connection: socket.socket) -> None:
+    await Worker(connection).link.closed
+    exit_at_once(0)
+
+
+if __name__ == "__main__":
+    die_with_parent()
+    keep_freed_memory()
+    to_supervisor = socket.socket(fileno=int(sys.argv.pop()))
+    to_supervisor.set_inheritable(False)
+    uvloop.run(_work(to_supervisor))

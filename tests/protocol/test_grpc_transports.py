@@ -1,0 +1,128 @@
+"""What a transport does for the methods. CI also runs the other gRPC tests on h2; these always run on both."""
+
+import asyncio
+import gzip
+import struct
+import zlib
+from concurrent.futures import ThreadPoolExecutor
+
+import grpc
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from corkage.api.compression import Limit
+from corkage.api.grpc.frames import MessageReader
+from corkage.errors import InvalidRequest, TooLarge
+from corkage.servables.in_flight import IN_FLIGHT
+from harness import models
+from harness.calls import assert_same_bits, grpc_raw, grpc_request, read_grpc, refusal
+from harness.handlers import Stream, handler
+from harness.server import Server, wait_until, write_config
+from harness.traffic import ZEROS
+
+LIMIT = 2**24
+
+
+@pytest.fixture(scope="module", params=["grpcio", "h2"])
+def server(request, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("transport")
+    config = {
+        "same": {"base_path": models.identity(folder / "same.onnx")},
+        "held": {"base_path": handler(folder / "h.py", "meet('held', 'go')\nreturn inputs")},
+        "rude": {"base_path": handler(folder / "r.py", "raise InvalidRequest('100% żółć\\r\\nx: y')")},
+    }
+    flags = ["--grpc_transport", request.param, "--max_request_bytes", LIMIT, "--metrics_enable"]
+    with Server("--config_path", write_config(folder / "config.json", config), *flags) as running:
+        running.folder = folder
+        yield running
+
+
+def code_of(call):
+    with pytest.raises(grpc.RpcError) as failure:
+        call()
+    return failure.value.code().name
+
+
+@pytest.mark.parametrize("compression", list(grpc.Compression))
+@pytest.mark.parametrize("size", [0, 3, 2**21 + 1])
+def test_any_size_with_any_compression_alone_and_on_a_stream(server, compression, size):
+    x = np.arange(size, dtype="f")[None] % 7
+    request = grpc_request("same", {"x": x})
+    assert_same_bits(read_grpc(server.stub.ModelInfer(request, compression=compression))["y"], x)
+    replies = list(server.stub.ModelStreamInfer(iter([request] * 3), compression=compression))
+    assert [read_grpc(reply.infer_response)["y"].tobytes() for reply in replies] == [x.tobytes()] * 3
+
+
+@pytest.mark.parametrize("compression", [grpc.Compression.NoCompression, grpc.Compression.Gzip])
+def test_a_message_past_the_limit(server, compression):
+    request = grpc_request("same", {"x": np.zeros((1, LIMIT // 4), "f")})
+    assert code_of(lambda: server.stub.ModelInfer(request, compression=compression)) == "RESOURCE_EXHAUSTED"
+    stream = server.stub.ModelStreamInfer(iter([request]), compression=compression)
+    assert code_of(lambda: list(stream)) == "RESOURCE_EXHAUSTED"
+
+
+def test_an_unknown_method_a_missing_message_and_an_awkward_text(server):
+    infer = "/inference.GRPCInferenceService/ModelInfer"
+    assert code_of(lambda: server.channel.unary_unary(f"{infer}ence")(b"")) == "UNIMPLEMENTED"
+    assert code_of(lambda: server.channel.stream_unary(infer)(iter([]))) == "INVALID_ARGUMENT"
+    assert "100% żółć\r\nx: y" in refusal(grpc_raw, server, "rude", ZEROS).text
+
+
+def test_work_is_dropped_at_its_deadline_and_when_it_is_cancelled(server):
+    def wait_for_depth(depth):
+        wait_until(lambda: server.metric("corkage_queue_depth", name="held") == depth)
+
+    request = grpc_request("held", ZEROS)
+    with ThreadPoolExecutor() as pool:
+        running = pool.submit(grpc_raw, server, "held", ZEROS)
+        wait_until((server.folder / "held").exists)
+        assert code_of(lambda: server.stub.ModelInfer(request, timeout=0.2)) == "DEADLINE_EXCEEDED"
+        wait_for_depth(0)
+        call = server.stub.ModelInfer.future(request)
+        with Stream(server) as stream:
+            stream.send(request)
+            wait_for_depth(2)
+        call.cancel()
+        wait_for_depth(0)
+        (server.folder / "go").touch()
+    assert running.result()
+    assert server.metric("ovms_inference_time_us_count", name="held") == 1
+
+
+def read_all(body, cuts, coding=b"gzip"):
+    ends = sorted({cut % (len(body) + 1) for cut in cuts} | {len(body)})
+    events = [{"body": body[a:b], "more_body": b < len(body)} for a, b in zip([0, *ends], ends, strict=False)]
+
+    async def read():
+        async def receive():
+            return events.pop(0)
+
+        reader, messages = MessageReader(receive, coding, Limit(1000, "")), []
+        while (message := await reader.next(lambda: None)) is not None:
+            messages.append(bytes(message))
+        return messages
+
+    try:
+        return asyncio.run(read())
+    finally:
+        assert IN_FLIGHT.held == 0
+
+
+@given(st.lists(st.tuples(st.binary(max_size=40), st.booleans())), st.lists(st.integers(0)), st.booleans())
+def test_messages_survive_being_cut_anywhere(messages, cuts, is_gzip):
+    squeeze, coding = (gzip.compress, b"gzip") if is_gzip else (zlib.compress, b"deflate")
+    sent = [(squeeze(content) if flag else content, flag) for content, flag in messages]
+    body = b"".join(struct.pack(">BI", flag, len(content)) + content for content, flag in sent)
+    assert read_all(body, cuts, coding) == [content for content, _ in messages]
+
+
+@given(st.lists(st.sampled_from([b"\0", b"\0\0\0", b"\1", b"\2"]) | st.binary(max_size=3)), st.lists(st.integers(0)))
+def test_any_bytes_are_messages_or_a_clear_error(pieces, cuts):
+    body = b"".join(pieces)
+    try:
+        messages = read_all(body, cuts)
+    except (InvalidRequest, TooLarge):
+        return
+    assert b"".join(struct.pack(">BI", 0, len(each)) + each for each in messages) == body

@@ -59,9 +59,8 @@ class Service:
     def __init__(self, catalog: Catalog, control: Control, regions: Regions, settings: ServerSettings) -> None:
         self.catalog, self.control, self.regions, self.settings = catalog, control, regions, settings
         self._is_observed = are_observed(access_log=settings.access_log)
-        # Start-up has ended, by finishing or by being interrupted.
-        self.started = asyncio.Event()
-        self.stopping = asyncio.Event()
+        # Each is set in turn, even if the server stops before it has become ready.
+        self.started, self.stopping, self.closing = asyncio.Event(), asyncio.Event(), asyncio.Event()
 
     @property
     def ready(self) -> bool:

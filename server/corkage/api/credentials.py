@@ -32,9 +32,12 @@ class ApiKey:
             raise ConfigError(f"the API key in {source} must be one line of ASCII text, and not empty")
         return cls(key)
 
-    def check(self, authorization: bytes) -> None:
+    def accepts(self, authorization: bytes) -> bool:
         scheme, _, given = authorization.partition(b" ")
-        if scheme.lower() != b"bearer" or not hmac.compare_digest(given.strip(), self._key):
+        return scheme.lower() == b"bearer" and hmac.compare_digest(given.strip(), self._key)
+
+    def check(self, authorization: bytes) -> None:
+        if not self.accepts(authorization):
             raise Unauthenticated("The API key is missing or wrong - send it as `Authorization: Bearer <key>`")
 
 

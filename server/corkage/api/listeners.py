@@ -2,6 +2,7 @@
 
 import asyncio
 import socket
+from functools import partial
 from typing import NamedTuple, Protocol
 
 from corkage.api.credentials import ApiKey
@@ -9,12 +10,16 @@ from corkage.api.grpc.calls import all_routes
 from corkage.api.grpc.grpcio_server import GrpcioServer
 from corkage.api.grpc.h2_server import H2Server
 from corkage.api.rest.app import probe_app, rest_app
+from corkage.api.rest.infer_route import InferRoute
+from corkage.api.rest.protocol import Connection
 from corkage.api.rest.server import RestServer
+from corkage.api.rest.shortcut import ShortcutConnection
 from corkage.api.sockets import address_of, bind
 from corkage.config.server_settings import ServerSettings
 from corkage.servables.in_flight import IN_FLIGHT
 from corkage.service import Service
 from corkage.telemetry import traces
+from corkage.telemetry.calls import are_observed
 
 
 class Sockets(NamedTuple):
@@ -54,7 +59,10 @@ class Listeners:
         IN_FLIGHT.limit = settings.max_bytes_in_flight // settings.workers
         self._servers: list[_Server] = []
         if sockets.rest:
-            self._servers.append(RestServer(rest_app(service, key), sockets.rest, settings, plain=False))
+            # These two wrap the application, so every request has to go through it.
+            is_wrapped = settings.allowed_origins or are_observed(access_log=settings.access_log)
+            connection = Connection if is_wrapped else partial(ShortcutConnection, InferRoute(service), key)
+            self._servers.append(RestServer(rest_app(service, key), sockets.rest, settings, connection=connection))
         if sockets.grpc:
             transport = H2Server if settings.grpc_transport == "h2" else GrpcioServer
             self._servers.append(transport(all_routes(service, key), sockets.grpc, settings))
@@ -70,12 +78,12 @@ class Listeners:
 
     async def drain(self) -> None:
         self._service.stopping.set()
+        self._service.started.set()
         for server in self._servers:
             server.drain()
 
     async def stop(self) -> None:
-        # This ends the streams that watch the health, which would otherwise be waited for.
-        self._service.started.set()
+        self._service.closing.set()
         await asyncio.gather(*(server.stop() for server in self._servers))
         if traces.tracer:
             await asyncio.to_thread(traces.tracer.close)

@@ -66,9 +66,9 @@ def split_rows(outputs: Sequence[Tensor], rows: Sequence[int]) -> list[list[Tens
                 f"Inference failed - dynamic_batching needs a row of output for each row of input, but {starts[-1]} "
                 f"rows gave {name!r} the shape {format_shape(shape)}"
             )
-        cuts = _string_cuts(output, starts) if datatype == "BYTES" else starts
+        cuts, row_shape = _string_cuts(output, starts) if datatype == "BYTES" else starts, shape[1:]
         for share, count, (begin, end) in zip(shares, rows, pairwise(cuts), strict=True):
-            share.append(Tensor.wrap(name, datatype, array[begin:end], (count, *shape[1:])))
+            share.append(Tensor.wrap(name, datatype, array[begin:end], (count, *row_shape)))
     return shares
 
 

@@ -37,9 +37,9 @@ class InferRequest:
     outputs: Sequence[WantedOutput] = ()
     parameters: Parameters = field(default_factory=dict)
     id: str = ""
-    caller: Caller = _A_GRAPH
     # The tensors that lie in shared memory. Its inputs are not yet among `inputs`.
     shared: SharedTensors | None = None
+    caller: Caller = _A_GRAPH
     # Set by a graph once it has let the request in.
     has_entered: bool = False
 

@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -13,20 +13,29 @@ from corkage.errors import CorkageError
 from corkage.servables.batching import fit_batching
 from corkage.servables.intake import Intake
 from corkage.servables.interface import InferRequest, Servable
+from corkage.servables.scheduler import Bulk
 from corkage.servables.thread_scheduler import ThreadScheduler
 from corkage.telemetry.counters import Counters
 from corkage.tensors.decoding import raw_size, tensor_from_raw
 from corkage.tensors.ports import Port
 from corkage.tensors.strings import unpad_strings
-from corkage.tensors.tensor import Tensor
+from corkage.tensors.tensor import Labels, Tensor, labels_of
+from corkage_client.wire.datatypes import NUMPY_TYPES
 
 # About what a hop to a thread and back costs. Shapes that were seen to run quicker skip the hop.
 QUICK_SECONDS = 100e-6
-_MOST_QUICK_SHAPES = 256
+_MOST_SHAPES = 256
 # Beyond this, a made-up input would only waste memory.
 _MOST_WARM_UP_BYTES = 2**28
 # Each slot in use takes a thread, and no device gains from more.
 _MOST_SLOTS = 1024
+
+
+class _Accepted(NamedTuple):
+    # For each port, the position of its tensor in the request.
+    order: list[int]
+    shapes: tuple[tuple[int, ...], ...]
+    bulk: Bulk
 
 
 class ModelServable(Servable):
@@ -42,6 +51,7 @@ class ModelServable(Servable):
         self.slots, self.engine_streams = min(settings.nireq or model.streams, _MOST_SLOTS), model.streams
 
         self._intake = Intake(self.inputs, settings, max_request_bytes)
+        self._accepted: dict[tuple[Labels, ...], _Accepted] = {}
         string_outputs = [port.index for port in self.outputs if _holds_padded_strings(port)]
         self._quick_shapes: set[tuple[tuple[int, ...], ...]] = set()
         can_be_quick = model.cost_follows_shape and all(
@@ -53,10 +63,25 @@ class ModelServable(Servable):
         self._scheduler = ThreadScheduler(slots, settings.max_queue_size, self.batching)
 
     async def infer(self, request: InferRequest) -> list[Tensor]:
-        inputs = await self._intake.accept(request.inputs)
-        is_quick = tuple([tensor.shape for tensor in inputs]) in self._quick_shapes
-        outputs: list[Tensor] = await self._scheduler.run(inputs, request.parameters, is_quick=is_quick)
+        inputs = request.inputs
+        if accepted := self._accepted.get(labels := tuple(map(labels_of, inputs))):
+            inputs = [inputs[position] for position in accepted.order]
+        else:
+            inputs = await self._intake.accept(inputs)
+            accepted = self._remember(labels, inputs)
+        is_quick = accepted.shapes in self._quick_shapes
+        outputs: list[Tensor] = await self._scheduler.run(inputs, request.parameters, accepted.bulk, is_quick)
         return outputs
+
+    def _remember(self, labels: tuple[Labels, ...], inputs: list[Tensor]) -> _Accepted:
+        """Strings have to be looked at each time. Other inputs fit if their labels have fitted before."""
+        order = sorted(range(len(labels)), key=lambda position: self.inputs[labels[position][0]].index)
+        accepted = _Accepted(order, tuple([tensor.shape for tensor in inputs]), self._scheduler.measure(inputs))
+        if all(datatype in NUMPY_TYPES for _, datatype, _ in labels):
+            if len(self._accepted) >= _MOST_SHAPES:
+                self._accepted.clear()
+            self._accepted[labels] = accepted
+        return accepted
 
     def count_into(self, counters: Counters) -> None:
         self._scheduler.count_into(counters)
@@ -86,7 +111,7 @@ def _timed(slot: Slot, string_outputs: list[int], quick_shapes: set[tuple[tuple[
         for index in string_outputs:
             outputs[index] = unpad_strings(outputs[index])
         is_quick = time.perf_counter() - started < QUICK_SECONDS
-        if is_quick and quick_shapes is not None and len(quick_shapes) < _MOST_QUICK_SHAPES:
+        if is_quick and quick_shapes is not None and len(quick_shapes) < _MOST_SHAPES:
             quick_shapes.add(tuple([tensor.shape for tensor in inputs]))
         return outputs
 

@@ -6,7 +6,7 @@ import time
 from abc import ABC, abstractmethod
 from collections import deque
 from collections.abc import Hashable, Sequence
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, NamedTuple, TypeVar
 
 from corkage.config.model_settings import DynamicBatching
 from corkage.errors import QueueFull, QueueTimeout
@@ -22,6 +22,14 @@ from corkage.tensors.tensor import Tensor
 Slot = TypeVar("Slot")
 
 
+class Bulk(NamedTuple):
+    """What the queue needs to know of a request. Equal labels give equal bulk, strings aside."""
+
+    size: int
+    rows: int
+    key: Hashable
+
+
 class Scheduler(ABC, Generic[Slot]):
     """A subclass says how a slot works through the queue: on a thread, or in a task."""
 
@@ -30,6 +38,7 @@ class Scheduler(ABC, Generic[Slot]):
         self._delays = bool(batching and batching.max_queue_delay_microseconds)
         self._counters = Counters()
         self._lock = threading.Lock()
+        self._loop: asyncio.AbstractEventLoop | None = None
         self._waiting: deque[Job] = deque()
         # Only the event loop takes from this. It is a stack, so that a light load keeps one slot warm.
         self._idle = list(reversed(slots))
@@ -42,22 +51,27 @@ class Scheduler(ABC, Generic[Slot]):
     def levels(self) -> dict[str, int]:
         return {"waiting": len(self._waiting), "running": self._slot_count - self._not_running}
 
+    def measure(self, inputs: Sequence[Tensor], group: Hashable = None) -> Bulk:
+        """A batch holds requests of one group."""
+        size = sum([tensor.nbytes for tensor in inputs])
+        if not self._batching:
+            return Bulk(size, 1, None)
+        rows = count_rows(inputs, self._batching.max_batch_size)
+        return Bulk(size, rows, (group, *[tensor.shape[1:] for tensor in inputs]))
+
     async def run(
-        self, inputs: Sequence[Tensor], parameters: Parameters, *, is_quick: bool = False, group: Hashable = None
+        self, inputs: Sequence[Tensor], parameters: Parameters, bulk: Bulk | None = None, is_quick: bool = False
     ) -> Any:
-        """What the slot gave. A quick request may run on the event loop. A batch holds requests of one group."""
-        loop = asyncio.get_running_loop()
-        job = Job(inputs, parameters, loop.create_future(), time.monotonic(), is_quick and not self._delays)
-        if self._batching:
-            job.rows = count_rows(inputs, self._batching.max_batch_size)
-            job.key = (group, *[tensor.shape[1:] for tensor in inputs])
-        timeout = 0
+        """What the slot gave. A quick request may run on the event loop."""
+        # Not each time, since asking for the running loop is a system call.
+        loop = self._loop = self._loop or asyncio.get_running_loop()
+        (size, rows, key), timeout = bulk or self.measure(inputs), 0
+        job = Job(inputs, parameters, loop.create_future(), time.monotonic(), is_quick and not self._delays, rows, key)
         if parameters:
             job.priority, timeout = (
                 whole_number(parameters, "priority") or LEAST_URGENT,
                 whole_number(parameters, "timeout"),
             )
-        size = sum([tensor.nbytes for tensor in inputs])
         with self._lock:
             # A job that a free slot is about to pull is not waiting.
             if len(self._waiting) - self._not_running >= self._max_queue_size:

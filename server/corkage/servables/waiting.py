@@ -21,11 +21,11 @@ class Job:
     answer: asyncio.Future[Any]
     queued_at: float
     is_quick: bool = False
-    # 1 is the most urgent.
-    priority: int = LEAST_URGENT
     rows: int = 1
     # Jobs merge only if their keys are equal.
     key: Hashable = None
+    # 1 is the most urgent.
+    priority: int = LEAST_URGENT
     # For a trace: when its batch started and ended, and the rows in it.
     run: tuple[float, float, int] | None = None
 

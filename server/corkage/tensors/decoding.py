@@ -78,14 +78,14 @@ def raw_size(datatype: str, shape: Sequence[int]) -> int | None:
 
 
 def tensor_from_raw(name: str, datatype: str, shape: tuple[int, ...], raw: bytes | memoryview) -> Tensor:
-    expected = raw_size(datatype, shape)
+    dtype = NUMPY_TYPES.get(datatype)
+    expected = raw_size(datatype, shape) if dtype is None else math.prod(shape) * dtype.itemsize
     if expected is not None and expected != len(raw):
         raise invalid_input(
             name,
             "Invalid content size of tensor proto",
             f"Expected: {expected} bytes for {datatype} {format_shape(shape)}; Actual: {len(raw)} bytes",
         )
-    dtype = NUMPY_TYPES.get(datatype)
     if dtype is None:
         return Tensor.wrap(name, datatype, np.frombuffer(raw, np.uint8), shape)
     array = np.ndarray(shape, dtype, raw)

@@ -1,7 +1,7 @@
 """The Tensor: a named, typed, read-only view of memory that it does not copy."""
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from operator import attrgetter
 from typing import Any, Self
 
@@ -159,6 +159,11 @@ class Tensor(np.ndarray[Any, Any]):
         return f"<Tensor {self._name!r} {self._datatype} {format_shape(self._shape)}>"
 
     __str__ = __repr__
+
+
+Labels = tuple[str, str, tuple[int, ...]]
+# The name, the datatype and the shape in one step.
+labels_of: Callable[[Tensor], Labels] = attrgetter("_name", "_datatype", "_shape")
 
 
 def _datatype_of(array: Array) -> str:

@@ -26,8 +26,8 @@ def health_methods(service: Service) -> Methods:
     async def watch(requests: AsyncIterator[Received], _: Metadata) -> AsyncGenerator[Pieces, None]:
         request = parse(HealthCheckRequest, await anext(requests, b""))
         yield [(last := status(request)).SerializeToString()]
-        # It ends when the server stops, which would otherwise wait for it.
-        for change in (service.started, service.stopping):
+        # A client calls again as soon as it ends, so it lasts until the ports close, which would otherwise wait for it.
+        for change in (service.started, service.stopping, service.closing):
             await change.wait()
             if status(request) != last:
                 yield [(last := status(request)).SerializeToString()]

@@ -5,7 +5,7 @@ from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable
 from contextlib import AbstractContextManager, aclosing, nullcontext
 from typing import NamedTuple
 
-from corkage.api.grpc.infer_codec import decode_request, encode_response, parse_request
+from corkage.api.grpc.infer_codec import RequestDecoder, encode_response, parse_request
 from corkage.api.grpc.methods import Metadata, Pieces, Received
 from corkage.api.grpc.statuses import code_and_text
 from corkage.errors import CorkageError
@@ -32,7 +32,9 @@ class _Failure(NamedTuple):
 _Outbox = asyncio.Queue[Pieces | _Failure | None]
 
 
-async def stream_infer(service: Service, requests: AsyncIterator[Received], metadata: Metadata) -> Replies:
+async def stream_infer(
+    service: Service, decoder: RequestDecoder, requests: AsyncIterator[Received], metadata: Metadata
+) -> Replies:
     """If the first message names a graph, one run of it lives for the stream. Otherwise each request stands alone."""
     first = await anext(requests, None)
     if first is None:
@@ -43,7 +45,7 @@ async def stream_infer(service: Service, requests: AsyncIterator[Received], meta
         async for data in requests:
             yield data
 
-    stream = _Stream(service, errors_end_it=metadata.get("triton_grpc_error") == "true")
+    stream = _Stream(service, decoder, errors_end_it=metadata.get("triton_grpc_error") == "true")
     with stream.conversation_for(first) as conversation:
         replies = stream.converse(conversation, all_requests()) if conversation else stream.answer_each(all_requests())
         async with aclosing(replies):
@@ -52,8 +54,8 @@ async def stream_infer(service: Service, requests: AsyncIterator[Received], meta
 
 
 class _Stream:
-    def __init__(self, service: Service, *, errors_end_it: bool) -> None:
-        self._service, self._errors_end_it = service, errors_end_it
+    def __init__(self, service: Service, decoder: RequestDecoder, *, errors_end_it: bool) -> None:
+        self._service, self._decoder, self._errors_end_it = service, decoder, errors_end_it
 
     def conversation_for(self, data: Received) -> AbstractContextManager[Conversation | None]:
         try:
@@ -124,16 +126,17 @@ class _Stream:
                 task.cancel()
 
     async def _attempt(self, data: Received, handle: Callable[[InferRequest], Awaitable[None]]) -> _Failure | None:
-        message = request = None
+        message, request, request_id = None, None, ""
         try:
             message, raw = parse_request(data)
-            request = decode_request(message, raw, self._service.settings.max_request_bytes)
+            request_id = message.id
+            request = self._decoder.decode(message, raw)
             request.caller = _CALLER
             await handle(request)
         except Exception as error:
             if message and not request:
                 self._service.count_undecodable(message.model_name, message.model_version, _CALLER)
-            return _Failure(message.id if message else "", error)
+            return _Failure(request_id, error)
         return None
 
     def _error_reply(self, failure: _Failure) -> Pieces:

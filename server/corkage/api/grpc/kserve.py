@@ -5,7 +5,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import TypeVar
 
-from corkage.api.grpc.infer_codec import decode_request, encode_response, parse_request
+from corkage.api.grpc.infer_codec import RequestDecoder, encode_response, parse_request
 from corkage.api.grpc.infer_stream import stream_infer
 from corkage.api.grpc.methods import Methods, Pieces, Received
 from corkage.errors import CorkageError, InvalidRequest
@@ -26,9 +26,9 @@ Result = TypeVar("Result")
 class KServeMethods(Methods):
     def __init__(self, service: Service) -> None:
         super().__init__()
-        self._service, self._max_bytes = service, service.settings.max_request_bytes
+        self._service, self._decoder = service, RequestDecoder(service.settings.max_request_bytes)
         self.unary["ModelInfer"] = self._infer
-        self.streaming["ModelStreamInfer"] = partial(stream_infer, service)
+        self.streaming["ModelStreamInfer"] = partial(stream_infer, service, self._decoder)
         self.add("ServerLive", wire.ServerLiveRequest, self._server_live)
         self.add("ServerReady", wire.ServerReadyRequest, self._server_ready)
         self.add("ServerMetadata", wire.ServerMetadataRequest, self._server_metadata)
@@ -46,10 +46,10 @@ class KServeMethods(Methods):
     async def _infer(self, data: Received) -> Pieces:
         message, raw = parse_request(data) if len(data) < _LARGE_BYTES else await _off_loop(data, parse_request, data)
         try:
-            if raw or len(data) < _LARGE_BYTES:
-                request = decode_request(message, raw, self._max_bytes)
+            if len(data) < _LARGE_BYTES:
+                request = self._decoder.decode(message, raw)
             else:
-                request = await _off_loop(data, decode_request, message, raw, self._max_bytes)
+                request = await _off_loop(data, self._decoder.decode, message, raw)
         except CorkageError:
             self._service.count_undecodable(message.model_name, message.model_version, _INFER)
             raise

@@ -1,9 +1,5 @@
 """The REST application: inference first, and FastAPI for all else."""
 
-import re
-from functools import lru_cache
-from urllib.parse import unquote
-
 from fastapi import APIRouter, FastAPI, Request, Response
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
@@ -15,7 +11,7 @@ from corkage.api.rest import schemas
 from corkage.api.rest.console_routes import console_routes
 from corkage.api.rest.guards import guarded, note_refused_origin
 from corkage.api.rest.health_routes import metrics_routes, probe_routes
-from corkage.api.rest.infer_route import InferRoute
+from corkage.api.rest.infer_route import InferRoute, infer_target
 from corkage.api.rest.model_routes import model_routes
 from corkage.api.rest.observation import with_observation
 from corkage.api.rest.repository_routes import repository_routes
@@ -23,8 +19,6 @@ from corkage.api.rest.shared_memory_routes import shared_memory_routes
 from corkage.api.rest.statuses import error_body, status_and_text
 from corkage.errors import CorkageError, brief
 from corkage.service import Service
-
-_INFER = re.compile(r"/v2/models/(.*?)(?:/versions/([^/]+))?/infer(_stream)?/?", re.DOTALL)
 
 
 class _RestApp:
@@ -40,9 +34,9 @@ class _RestApp:
         )
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        model = _infer_target(scope["raw_path"])
+        model = infer_target(scope["raw_path"])
         if model and scope["method"] == "POST":
-            await self._infer(model[0], model[1], dict(scope["headers"]), receive, send, streamed=model[2])
+            await self._infer(model, dict(scope["headers"]), receive, send)
         elif scope["method"] == "OPTIONS" and b"origin" in dict(scope["headers"]):
             note_refused_origin()
             await _error(405, "Unsupported method - see --allowed_origins")(scope, receive, send)
@@ -52,12 +46,6 @@ class _RestApp:
             # Routes match before decoding, so that a name may hold `%2F` followed by any word.
             path = scope["raw_path"].decode("latin-1").removesuffix("/") or "/"
             await self._control({**scope, "path": path}, receive, send)
-
-
-@lru_cache(maxsize=512)
-def _infer_target(raw_path: bytes) -> tuple[str, str, bool] | None:
-    match = _INFER.fullmatch(raw_path.decode("latin-1"))
-    return (unquote(match[1]), unquote(match[2] or ""), bool(match[3])) if match else None
 
 
 def rest_app(service: Service, key: ApiKey | None) -> ASGIApp:

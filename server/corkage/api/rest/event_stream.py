@@ -5,7 +5,7 @@ from contextlib import aclosing
 
 from starlette.types import Send
 
-from corkage.api.rest.infer_codec import encode_response
+from corkage.api.rest.infer_response import encode_response
 from corkage.api.rest.statuses import error_body, status_and_text
 from corkage.servables.interface import InferResponse
 

@@ -9,7 +9,7 @@ from starlette.responses import Response
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from corkage.api.credentials import ApiKey
-from corkage.api.rest.infer_codec import HEADER_LENGTH
+from corkage.api.rest.infer_request import HEADER_LENGTH
 from corkage.api.rest.statuses import error_body, status_and_text
 from corkage.config.server_settings import ServerSettings
 from corkage.errors import Unauthenticated

@@ -12,7 +12,7 @@ from corkage.errors import InvalidRequest
 from corkage_client.wire.datatypes import FLOATS, NUMPY_TYPES
 
 # From here on, skipping the Python object for each number outweighs simdjson's cost to set up.
-_BULK_BYTES = 2048
+_BULK_BYTES = 2**14
 _WIDEST = {
     datatype: ("d", np.float64) if datatype in FLOATS else ("u", np.uint64) if "U" in datatype else ("i", np.int64)
     for datatype in NUMPY_TYPES

@@ -3,6 +3,8 @@
 import json
 import math
 import struct
+from collections.abc import Callable
+from functools import lru_cache
 from itertools import chain
 from typing import Any
 
@@ -23,6 +25,12 @@ _LARGEST_EXACT_FLOAT = 2**53
 
 
 def tensor_from_json(name: str, datatype: str, shape: tuple[int, ...], data: Any) -> Tensor:
+    # The usual case, in one step: `struct` checks the count, the types and the range as it converts.
+    if type(data) is list and (pack := _packer(datatype, shape)) and bool not in set(map(type, data)):
+        try:
+            return Tensor.wrap(name, datatype, np.ndarray(shape, NUMPY_TYPES[datatype], pack(*data)))
+        except (OverflowError, struct.error):
+            pass
     if isinstance(data, np.ndarray):
         return tensor_from_numbers(name, datatype, shape, data)
     if datatype not in NUMPY_TYPES and datatype != "BYTES":
@@ -51,6 +59,13 @@ def tensor_from_json(name: str, datatype: str, shape: tuple[int, ...], data: Any
         return Tensor.wrap(name, datatype, array)
     except (OverflowError, ValueError, struct.error) as error:
         raise invalid_input(name, "Invalid input value", _misfit(values, datatype) or str(error)) from None
+
+
+@lru_cache(maxsize=512)
+def _packer(datatype: str, shape: tuple[int, ...]) -> Callable[..., bytes] | None:
+    if datatype not in NUMPY_TYPES or datatype in ("BOOL", "BF16"):
+        return None
+    return struct.Struct(f"<{math.prod(shape)}{_STRUCT_CODES[datatype]}").pack
 
 
 def _flattened(name: str, shape: tuple[int, ...], values: list[Any]) -> tuple[list[Any], set[type]]:
@@ -87,10 +102,10 @@ def _misfit(values: list[Any], datatype: str) -> str | None:
     return None
 
 
-def json_data(tensor: Tensor) -> orjson.Fragment:
+def json_data(tensor: Tensor) -> bytes:
     datatype = tensor.datatype
     if datatype == "BYTES":
-        return orjson.Fragment(orjson.dumps(_texts(tensor)))
+        return orjson.dumps(_texts(tensor))
     if datatype not in NUMPY_TYPES:
         raise _needs_binary(tensor, f"is {datatype}")
     values = tensor.array.ravel()
@@ -98,7 +113,7 @@ def json_data(tensor: Tensor) -> orjson.Fragment:
         values = values.astype(np.float32)
     text = orjson.dumps(values, option=orjson.OPT_SERIALIZE_NUMPY)
     # orjson writes NaN and the infinities as null, and no number holds an `n`.
-    return orjson.Fragment(json.dumps(values.tolist(), separators=(",", ":")) if b"n" in text else text)
+    return json.dumps(values.tolist(), separators=(",", ":")).encode() if b"n" in text else text
 
 
 def _texts(tensor: Tensor) -> list[str]:

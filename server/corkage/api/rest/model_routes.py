@@ -7,7 +7,7 @@ from urllib.parse import unquote
 from fastapi import APIRouter, Depends, Header, Request, Response
 
 from corkage.api.rest import schemas
-from corkage.api.rest.infer_codec import HEADER_LENGTH
+from corkage.api.rest.infer_request import HEADER_LENGTH
 from corkage.service import Service
 from corkage.telemetry.counters import Caller
 

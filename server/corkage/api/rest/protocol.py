@@ -1,37 +1,16 @@
-"""uvicorn's HTTP/1.1 connection, with a limit on slow clients and one write for a small reply."""
+"""uvicorn's HTTP/1.1 connection, which also gives up on slow clients and cancels the inferences of those that leave."""
 
 import asyncio
-from typing import Any, cast
+from contextlib import suppress
+from typing import Any
 
-from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
+from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol, RequestResponseCycle
 
 from corkage.api.rest.statuses import error_body, status_and_text
 from corkage.api.slow_clients import PROGRESS_BYTES, SlowClients
 
-# Such a reply always has its body at hand. No body ends like this: it is JSON, or passed on as a memoryview.
-_INFERENCE_HEAD_END = b"content-type: application/json\r\n\r\n"
 _TIMED_OUT = b"HTTP/1.1 408 Request Timeout\r\ncontent-type: application/json\r\nconnection: close\r\n"
-
-
-class _HoldingTransport:
-    """Holds a reply's head until its body follows. A write is a system call and a packet, and uvicorn makes two."""
-
-    def __init__(self, transport: asyncio.Transport) -> None:
-        self._transport, self._head = transport, b""
-        # Called for every request, so worth sparing the detour below.
-        self.is_closing = transport.is_closing
-
-    def write(self, data: bytes | memoryview) -> None:
-        if self._head:
-            head, self._head = self._head, b""
-            self._transport.writelines((head, data))
-        elif type(data) is bytes and data.startswith(b"HTTP/1.1 200 ") and data.endswith(_INFERENCE_HEAD_END):
-            self._head = data
-        else:
-            self._transport.write(data)
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self._transport, name)
+_INFERENCE_ENDINGS = ("/infer", "/infer_stream", ":predict")
 
 
 class Connection(HttpToolsProtocol):
@@ -40,17 +19,39 @@ class Connection(HttpToolsProtocol):
         self._slow_clients = slow_clients
         self._is_receiving = self._is_watched = False
         self._received = self._unsent = 0
+        self._inference: asyncio.Task[None] | None = None
 
     def connection_made(self, transport: Any) -> None:
-        super().connection_made(cast(asyncio.Transport, _HoldingTransport(transport)))
-        # A proxy may open a connection long before it needs it, so this gets the time of an idle one.
+        super().connection_made(transport)
+        self._rest()
+
+    def _rest(self) -> None:
+        """A proxy may open a connection long before it needs it, so a silent one gets the time of an idle one."""
         self.timeout_keep_alive_task = self.loop.call_later(self.timeout_keep_alive, self.timeout_keep_alive_handler)
 
     def connection_lost(self, exc: Exception | None) -> None:
         self._unset_keepalive_if_required()
         self._slow_clients.forget(self._give_up_receiving)
         self._slow_clients.forget(self._check_sending)
+        if self._inference:
+            self._inference.cancel()
         super().connection_lost(exc)
+
+    def _start_asgi_task(self, cycle: RequestResponseCycle, app: Any) -> None:
+        # Other calls, such as a reload, run to their end.
+        if not cycle.scope["path"].rstrip("/").endswith(_INFERENCE_ENDINGS):
+            super()._start_asgi_task(cycle, app)
+            return
+
+        async def until_client_leaves(*arguments: Any) -> None:
+            self._inference = asyncio.current_task()
+            with suppress(asyncio.CancelledError):
+                if not self.transport.is_closing():
+                    return await app(*arguments)  # type: ignore[no-any-return]
+            cycle.disconnected = True
+            return None
+
+        super()._start_asgi_task(cycle, until_client_leaves)
 
     def data_received(self, data: bytes) -> None:
         super().data_received(data)
@@ -60,6 +61,8 @@ class Connection(HttpToolsProtocol):
             if self._received >= PROGRESS_BYTES or not self._is_watched:
                 self._received, self._is_watched = 0, True
                 self._slow_clients.watch(self._give_up_receiving)
+        elif not self.timeout_keep_alive_task and (not self.cycle or self.cycle.response_complete):
+            self._rest()
 
     def on_message_begin(self) -> None:
         self._is_receiving = True

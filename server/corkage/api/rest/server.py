@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import socket
 import ssl
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any, cast
 
@@ -28,7 +28,15 @@ class _Uvicorn(uvicorn.Server):
 
 
 class RestServer:
-    def __init__(self, app: ASGIApp, sockets: list[socket.socket], settings: ServerSettings, *, plain: bool) -> None:
+    def __init__(
+        self,
+        app: ASGIApp,
+        sockets: list[socket.socket],
+        settings: ServerSettings,
+        *,
+        plain: bool = False,
+        connection: Callable[..., Connection] = Connection,
+    ) -> None:
         tls: dict[str, Any] = {
             "ssl_certfile": settings.tls_cert,
             "ssl_keyfile": settings.tls_key,
@@ -39,7 +47,7 @@ class RestServer:
             app,
             **({} if plain else tls),
             interface="asgi3",
-            http=cast(type[Connection], partial(Connection, SlowClients(settings.client_timeout_seconds))),
+            http=cast(type[Connection], partial(connection, SlowClients(settings.client_timeout_seconds))),
             ws="none",
             lifespan="off",
             log_config=None,

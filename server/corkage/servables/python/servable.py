@@ -93,7 +93,9 @@ class PythonServable(Servable):
             ]
         # A handler sees one set of parameters for a whole batch.
         group = frozenset(map(repr, parameters.items())) if self._takes_parameters and self.batching else None
-        result: list[Tensor] | Generation = await self._scheduler.run(inputs, parameters, group=group)
+        result: list[Tensor] | Generation = await self._scheduler.run(
+            inputs, parameters, self._scheduler.measure(inputs, group)
+        )
         return result
 
     async def _execute(self, inputs: Sequence[Tensor], parameters: Parameters) -> list[Tensor] | Generation:

@@ -31,7 +31,7 @@ COPY config.json docker/healthcheck.py /usr/share/corkage/
 COPY examples/iris.onnx /usr/share/corkage/examples/
 # A checkout made under a strict umask would leave these to root alone.
 RUN chmod -R a+rX /usr/share/corkage
-ENV PATH=/opt/corkage/bin:/ovms/bin:$PATH HOME=/home/ovms \
+ENV PATH=/opt/corkage/bin:/ovms/bin:$PATH:/home/ovms/.local/bin HOME=/home/ovms \
     PIP_NO_CACHE_DIR=1 PYTHONUNBUFFERED=1 OPENVINO_TELEMETRY_OPTOUT=1
 EXPOSE 8000 9000
 HEALTHCHECK --interval=10s --timeout=10s --start-period=10m \

@@ -26,6 +26,8 @@ SERVICE = f"corkage.{NAMESPACE}.svc.cluster.local"
 HEADLESS = f"corkage-headless.{NAMESPACE}.svc.cluster.local"
 IMAGE = {"repository": "localhost/corkage", "tag": "1"}
 IRIS = "/usr/share/corkage/examples/iris.onnx"
+# grpcio cancels a call that arrives just as it stops, so connections have to move away within the drain.
+RENEW_CONNECTIONS = "--grpc_channel_arguments=grpc.max_connection_age_ms=7000"
 
 
 def config_of(**models):
@@ -75,7 +77,7 @@ def serve_the_example(cluster):
 
 def change_under_load(cluster):
     """Returns the failures."""
-    values = {"image": IMAGE, "replicaCount": 2}
+    values = {"image": IMAGE, "replicaCount": 2, "extraArgs": [RENEW_CONNECTIONS]}
     deploy(cluster, values)
     settle(cluster, 2)
     wait_until(lambda: len(socket.gethostbyname_ex(HEADLESS)[2]) == 2, "both pods in the DNS")
@@ -108,7 +110,7 @@ def change_under_load(cluster):
 
     def upgrade_badly():
         before = identities(cluster)
-        broken = {"extraArgs": ["--config_path=/bad/config.json"]}
+        broken = {"extraArgs": [RENEW_CONNECTIONS, "--config_path=/bad/config.json"]}
         broken["extraVolumes"] = [{"name": "bad", "configMap": {"name": "bad"}}]
         broken["extraVolumeMounts"] = [{"name": "bad", "mountPath": "/bad"}]
         missing = json.dumps(config_of(iris={"base_path": "/nowhere"}))

@@ -42,9 +42,15 @@ def rest_caller(host, *, keep_alive):
 
 
 def grpc_caller(host, policy):
-    # Without retries, gRPC does not even repeat a call that never left the client.
-    options = [("grpc.enable_retries", 0), ("grpc.lb_policy_name", policy), ("grpc.use_local_subchannel_pool", 1)]
-    channel = grpc.insecure_channel(f"dns:///{host}:9000", [*options, ("grpc.enable_http_proxy", 0)])
+    options = {
+        # Not even a call that never left the client is repeated.
+        "grpc.enable_retries": 0,
+        "grpc.lb_policy_name": policy,
+        "grpc.dns_min_time_between_resolutions_ms": 1000,
+        "grpc.use_local_subchannel_pool": 1,
+        "grpc.enable_http_proxy": 0,
+    }
+    channel = grpc.insecure_channel(f"dns:///{host}:9000", list(options.items()))
     stub = service_pb2_grpc.GRPCInferenceServiceStub(channel)
     contents = [np.float32(FLOWER).tobytes()]
     request = service_pb2.ModelInferRequest(model_name="iris", inputs=[INPUT], raw_input_contents=contents)

@@ -13,7 +13,7 @@ from corkage.errors import CorkageError
 from corkage.servables.batching import fit_batching
 from corkage.servables.intake import Intake
 from corkage.servables.interface import InferRequest, Servable
-from corkage.servables.scheduler import Bulk
+from corkage.servables.scheduler import SCHEDULING_PARAMETERS, Bulk
 from corkage.servables.thread_scheduler import ThreadScheduler
 from corkage.telemetry.counters import Counters
 from corkage.tensors.decoding import raw_size, tensor_from_raw
@@ -70,6 +70,12 @@ class ModelServable(Servable):
             inputs = await self._intake.accept(inputs)
             accepted = self._remember(labels, inputs)
         is_quick = accepted.shapes in self._quick_shapes
+        if (
+            is_quick
+            and request.parameters.keys().isdisjoint(SCHEDULING_PARAMETERS)
+            and (answer := self._scheduler.run_if_alone(inputs, accepted.bulk))
+        ):
+            return answer
         outputs: list[Tensor] = await self._scheduler.run(inputs, request.parameters, accepted.bulk, is_quick)
         return outputs
 

@@ -21,6 +21,8 @@ from corkage.tensors.tensor import Tensor
 
 Slot = TypeVar("Slot")
 
+SCHEDULING_PARAMETERS = ("priority", "timeout")
+
 
 class Bulk(NamedTuple):
     """What the queue needs to know of a request. Equal labels give equal bulk, strings aside."""
@@ -68,10 +70,8 @@ class Scheduler(ABC, Generic[Slot]):
         (size, rows, key), timeout = bulk or self.measure(inputs), 0
         job = Job(inputs, parameters, loop.create_future(), time.monotonic(), is_quick and not self._delays, rows, key)
         if parameters:
-            job.priority, timeout = (
-                whole_number(parameters, "priority") or LEAST_URGENT,
-                whole_number(parameters, "timeout"),
-            )
+            job.priority, timeout = [whole_number(parameters, name) for name in SCHEDULING_PARAMETERS]
+            job.priority = job.priority or LEAST_URGENT
         with self._lock:
             # A job that a free slot is about to pull is not waiting.
             if len(self._waiting) - self._not_running >= self._max_queue_size:

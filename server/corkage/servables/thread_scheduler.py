@@ -6,9 +6,14 @@ from collections.abc import Sequence
 
 from corkage.config.model_settings import DynamicBatching
 from corkage.engines.interface import Slot
-from corkage.servables.scheduler import Scheduler, deliver
+from corkage.servables.scheduler import Bulk, Scheduler, deliver
 from corkage.servables.threads import BLOCKING_WORK
 from corkage.servables.waiting import Job, inputs_of, shares_of
+from corkage.telemetry import traces
+from corkage.tensors.tensor import Tensor
+
+# After this many, a request goes through the queue again, to see whether it has company.
+_LONE_RUNS = 15
 
 
 class ThreadScheduler(Scheduler[Slot]):
@@ -16,6 +21,19 @@ class ThreadScheduler(Scheduler[Slot]):
         super().__init__(slots, max_queue_size, batching)
         self._grown = threading.Condition(self._lock)
         self._turn_is_booked = False
+        self._lone_runs_left = 0
+
+    def run_if_alone(self, inputs: Sequence[Tensor], bulk: Bulk) -> list[Tensor] | None:
+        """For a quick request. While they come one at a time, going through the queue would add a third to each."""
+        if not self._lone_runs_left or self._waiting or not self._idle or self._delays or traces.tracer:
+            return None
+        self._lone_runs_left -= 1
+        started = time.monotonic()
+        try:
+            return self._idle[-1](inputs)
+        finally:
+            with self._lock:
+                self._counters.count_run((0,), rows=bulk.rows, took=time.monotonic() - started)
 
     def _wake_for(self, job: Job) -> None:
         if self._delays:
@@ -35,6 +53,7 @@ class ThreadScheduler(Scheduler[Slot]):
         self._turn_is_booked = False
         with self._lock:
             all_quick = all(job.is_quick for job in self._waiting)
+            self._lone_runs_left = _LONE_RUNS if len(self._waiting) == 1 else 0
         if not all_quick:
             BLOCKING_WORK.submit(self._work, slot)
             return

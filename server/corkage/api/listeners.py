@@ -13,7 +13,7 @@ from corkage.api.rest.app import probe_app, rest_app
 from corkage.api.rest.infer_route import InferRoute
 from corkage.api.rest.protocol import Connection
 from corkage.api.rest.server import RestServer
-from corkage.api.rest.shortcut import ShortcutConnection
+from corkage.api.rest.shortcut import Shortcut, ShortcutConnection
 from corkage.api.sockets import address_of, bind
 from corkage.config.server_settings import ServerSettings
 from corkage.servables.in_flight import IN_FLIGHT
@@ -61,7 +61,7 @@ class Listeners:
         if sockets.rest:
             # These two wrap the application, so every request has to go through it.
             is_wrapped = settings.allowed_origins or are_observed(access_log=settings.access_log)
-            connection = Connection if is_wrapped else partial(ShortcutConnection, InferRoute(service), key)
+            connection = Connection if is_wrapped else partial(ShortcutConnection, Shortcut(InferRoute(service), key))
             self._servers.append(RestServer(rest_app(service, key), sockets.rest, settings, connection=connection))
         if sockets.grpc:
             transport = H2Server if settings.grpc_transport == "h2" else GrpcioServer

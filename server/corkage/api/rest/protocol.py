@@ -23,14 +23,21 @@ class Connection(HttpToolsProtocol):
 
     def connection_made(self, transport: Any) -> None:
         super().connection_made(transport)
-        self._rest()
+        self._idle_check = self.loop.call_later(self.timeout_keep_alive, self._close_if_idle, self.scope)
 
-    def _rest(self) -> None:
-        """A proxy may open a connection long before it needs it, so a silent one gets the time of an idle one."""
-        self.timeout_keep_alive_task = self.loop.call_later(self.timeout_keep_alive, self.timeout_keep_alive_handler)
+    def _close_if_idle(self, last_seen: object) -> None:
+        """One timer for the connection. uvicorn makes one for each request, and none before the first."""
+        if self.scope is last_seen and (not self.cycle or self.cycle.response_complete):
+            self.transport.close()
+        else:
+            self._idle_check = self.loop.call_later(self.timeout_keep_alive, self._close_if_idle, self.scope)
+
+    def on_response_complete(self) -> None:
+        if self.pipeline or self.flow.read_paused:
+            super().on_response_complete()
 
     def connection_lost(self, exc: Exception | None) -> None:
-        self._unset_keepalive_if_required()
+        self._idle_check.cancel()
         self._slow_clients.forget(self._give_up_receiving)
         self._slow_clients.forget(self._check_sending)
         if self._inference:
@@ -61,8 +68,6 @@ class Connection(HttpToolsProtocol):
             if self._received >= PROGRESS_BYTES or not self._is_watched:
                 self._received, self._is_watched = 0, True
                 self._slow_clients.watch(self._give_up_receiving)
-        elif not self.timeout_keep_alive_task and (not self.cycle or self.cycle.response_complete):
-            self._rest()
 
     def on_message_begin(self) -> None:
         self._is_receiving = True

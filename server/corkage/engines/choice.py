@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from corkage.config.model_settings import ModelSettings
+from corkage.devices.cpu_budget import engine_cores
 from corkage.devices.targets import CPU, Target
 from corkage.engines.files import require_weights
 from corkage.engines.interface import CompiledModel, EngineOptions
@@ -18,6 +19,8 @@ from corkage.errors import LoadError
 
 # Below this, OpenVINO's fixed cost per call makes it several times slower. See bench/engines.py.
 SMALL_MODEL_BYTES = 2**20
+# On one core, OpenVINO also has to hop to a thread of its own, which costs it the lead up to about here.
+_SMALL_ON_ONE_CORE_BYTES = 2**24
 
 
 class Choice(NamedTuple):
@@ -58,7 +61,8 @@ def compile_model(path: Path, settings: ModelSettings, options: EngineOptions) -
 
 def _is_small(outline: Outline) -> bool:
     """A convolution's work grows with its input, however few its weights."""
-    return outline.total_bytes < SMALL_MODEL_BYTES and not any("Conv" in name for name in outline.operators)
+    limit = SMALL_MODEL_BYTES if engine_cores() > 1 else _SMALL_ON_ONE_CORE_BYTES
+    return outline.total_bytes < limit and not any("Conv" in name for name in outline.operators)
 
 
 def _beyond_openvino(outline: Outline) -> str | None:

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from corkage.config.model_settings import ModelSettings
+from corkage.devices.cpu_budget import engine_cores
 from corkage.engines.choice import Choice
 from corkage.engines.interface import Slot
 from corkage.errors import CorkageError
@@ -24,6 +25,8 @@ from corkage_client.wire.datatypes import NUMPY_TYPES
 
 # About what a hop to a thread and back costs. Shapes that were seen to run quicker skip the hop.
 QUICK_SECONDS = 100e-6
+# With one core nothing runs beside the engine anyway, and the two threads would only wait for each other.
+_QUICK_SECONDS_ON_ONE_CORE = 2e-3
 _MOST_SHAPES = 256
 # Beyond this, a made-up input would only waste memory.
 _MOST_WARM_UP_BYTES = 2**28
@@ -110,13 +113,14 @@ class ModelServable(Servable):
 
 def _timed(slot: Slot, string_outputs: list[int], quick_shapes: set[tuple[tuple[int, ...], ...]] | None) -> Slot:
     """Not a method, since a cycle through the servable would keep its weights until the next full collection."""
+    quick_seconds = QUICK_SECONDS if engine_cores() > 1 else _QUICK_SECONDS_ON_ONE_CORE
 
     def run(inputs: Sequence[Tensor]) -> list[Tensor]:
         started = time.perf_counter()
         outputs = slot(inputs)
         for index in string_outputs:
             outputs[index] = unpad_strings(outputs[index])
-        is_quick = time.perf_counter() - started < QUICK_SECONDS
+        is_quick = time.perf_counter() - started < quick_seconds
         if is_quick and quick_shapes is not None and len(quick_shapes) < _MOST_SHAPES:
             quick_shapes.add(tuple([tensor.shape for tensor in inputs]))
         return outputs

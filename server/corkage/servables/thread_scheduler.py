@@ -14,6 +14,10 @@ from corkage.tensors.tensor import Tensor
 
 # After this many, a request goes through the queue again, to see whether it has company.
 _LONE_RUNS = 15
+# A longer run loses more by missing a batch than it gains by skipping the queue.
+_LONE_RUN_SECONDS = 250e-6
+# After this, probes and other models get a turn of the event loop.
+_LONGEST_TURN_SECONDS = 5e-3
 
 
 class ThreadScheduler(Scheduler[Slot]):
@@ -53,12 +57,19 @@ class ThreadScheduler(Scheduler[Slot]):
         self._turn_is_booked = False
         with self._lock:
             all_quick = all(job.is_quick for job in self._waiting)
-            self._lone_runs_left = _LONE_RUNS if len(self._waiting) == 1 else 0
+            is_alone, self._lone_runs_left = len(self._waiting) == 1, 0
         if not all_quick:
             BLOCKING_WORK.submit(self._work, slot)
             return
+        started = time.monotonic()
         while jobs := self._next(slot):
             deliver(jobs, self._run(slot, jobs))
+            if time.monotonic() - started > _LONGEST_TURN_SECONDS:
+                self._turn_is_booked = True
+                jobs[0].answer.get_loop().call_soon(self._work_on_loop, slot)
+                return
+        if is_alone and time.monotonic() - started < _LONE_RUN_SECONDS:
+            self._lone_runs_left = _LONE_RUNS
 
     def _work(self, slot: Slot) -> None:
         while jobs := self._next(slot):

@@ -140,8 +140,8 @@ def _open_session(source: str | bytes, provider: Provider) -> Any:
     options = ort.SessionOptions()
     options.log_severity_level = _LOG_ONLY_FATAL
     options.intra_op_num_threads = provider.threads
-    # Idle threads that spin take the cores from the event loop and from other models.
-    options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+    # Spinning between operators saves a tenth of a run. After it, that would take the cores from the event loop.
+    options.add_session_config_entry("session.force_spinning_stop", "1")
     # Both would hold memory for good: the arena for the largest request, the patterns for every shape ever seen.
     options.enable_cpu_mem_arena = options.enable_mem_pattern = False
     if provider.name == OPENVINO_PROVIDER:

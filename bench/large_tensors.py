@@ -1,0 +1,51 @@
+"""Time and peak memory for an Identity model as its tensor grows, on each way of sending it."""
+
+import re
+import statistics
+import tempfile
+import time
+from pathlib import Path
+
+import numpy as np
+
+from corkage_client import Client
+from harness import models
+from harness.server import Server
+
+# The server's flags, the scheme, and whether the client shares memory.
+ROUTES = {
+    "REST, binary": ([], "http", False),
+    "gRPC, grpcio": ([], "grpc", False),
+    "gRPC, h2": (["--grpc_transport", "h2"], "grpc", False),
+    "Shared memory, called over grpcio": (["--allow_shared_memory"], "grpc", True),
+}
+CALLS = {600_000: 300, 6_000_000: 60, 256_000_000: 3}
+
+
+def megabytes(server, field):
+    return int(re.search(rf"{field}:\s+(\d+)", Path(f"/proc/{server.process.pid}/status").read_text())[1]) * 1024 / 1e6
+
+
+def measure(server, client, size, calls):
+    x, times = np.ones((1, size // 4), "f"), []
+    # Resets the peak.
+    Path(f"/proc/{server.process.pid}/clear_refs").write_text("5")
+    before, peak = megabytes(server, "VmRSS"), None
+    for _ in range(calls):
+        started = time.perf_counter()
+        y = client.infer("m", x)["y"]
+        times.append(1000 * (time.perf_counter() - started))
+        peak = peak or megabytes(server, "VmHWM")
+        assert np.array_equal(x, y)
+    return f"{statistics.median(times):.1f} ms, {(peak - before) * 1e6 / size:.1f}x"
+
+
+print("| | 600 KB | 6 MB | 256 MB |\n|---|---|---|---|")
+with tempfile.TemporaryDirectory() as folder:
+    model = models.identity(Path(folder, "m.onnx"))
+    for label, (flags, scheme, shares) in ROUTES.items():
+        with Server("--model_name", "m", "--model_path", model, *flags) as server:
+            address = server.rest_address if scheme == "http" else server.grpc_address
+            with Client(f"{scheme}://{address}", shared_memory=shares) as client:
+                client.infer("m", np.ones((1, 1), "f"))
+                print(f"| {label} |", *(f"{measure(server, client, *each)} |" for each in CALLS.items()), flush=True)

@@ -1,0 +1,32 @@
+"""What metrics add to a small request. The counting is always on, so it is timed by itself."""
+
+import statistics
+import time
+import timeit
+import urllib.request
+
+from compare import call, load, running
+from corkage.telemetry.counters import Caller, Counters
+from lab import prepare
+
+BATCH = 32
+counters, caller = Counters(), Caller("KServe", "REST", "ModelInfer")
+
+
+def count_a_batch():
+    """All that the service and the scheduler do for it, the reading of the clock included."""
+    queued = [time.monotonic() for _ in range(BATCH)]
+    counters.count_run([time.monotonic() - at for at in queued], rows=BATCH, took=1e-4)
+    for at in queued:
+        counters.succeeded[caller].add(time.monotonic() - at)
+
+
+prepare([], ["tiny"])
+counting = statistics.median(timeit.repeat(count_a_batch, number=1000, repeat=9)) / 1000 / BATCH
+with running("corkage:FLAGS=--metrics_enable", ["tiny"]) as ports:
+    size = call(ports, "tiny", "json")[1]
+    rate = statistics.median(load(ports, "tiny", "json", BATCH, 2, size)[0] for _ in range(3))
+    url = f"http://127.0.0.1:{ports['json']}/metrics"
+    scrape = statistics.median(timeit.repeat(lambda: urllib.request.urlopen(url).read(), number=1, repeat=30))
+print(f"Counting takes {counting * 1e6:.1f} of a request's {1e6 / rate:.0f} microseconds ({counting * rate:.1%})")
+print(f"A scrape takes {scrape * 1000:.1f} ms")

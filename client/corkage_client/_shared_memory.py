@@ -1,9 +1,7 @@
-"""Passes a call's tensors through a file in /dev/shm that the server has open too.
-
-It is read and written and never mapped, so a full /dev/shm is an error and not SIGBUS.
-"""
+"""Passes a call's tensors through a file in /dev/shm that the server has open too."""
 
 import math
+import mmap
 import os
 import secrets
 from collections.abc import Mapping, Sequence
@@ -12,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from corkage_client._errors import InvalidRequest, ServerFailure
+from corkage_client._errors import InvalidRequest
 from corkage_client._values import WireTensor, array_from_raw
 from corkage_client.wire.datatypes import NUMPY_TYPES, Array
 
@@ -32,6 +30,7 @@ class Segment:
         try:
             self._file = FileIO(os.open(self._path, os.O_RDWR | os.O_CREAT | os.O_EXCL, 0o600), "r+")
             self._file.truncate(self.size)
+            self._memory, self._reserved = np.frombuffer(mmap.mmap(self._file.fileno(), self.size), np.uint8), 0
         except OSError as error:
             raise InvalidRequest(f"Shared memory cannot be made: {error}") from None
 
@@ -41,20 +40,24 @@ class Segment:
 
     def close(self) -> None:
         self._file.close()
+        self._memory = np.empty(0, np.uint8)
 
     def write(self, inputs: Sequence[WireTensor]) -> list[Place]:
         places, start = [], 0
         for name, _, _, content in inputs:
             if start + len(content) > _ROOM_BYTES:
                 raise InvalidRequest(f"Input {name!r} takes the request past {_ROOM_BYTES} bytes")
-            written = 0
+            end = start + len(content)
             try:
-                while written < len(content):
-                    written += os.pwrite(self._file.fileno(), content[written:], start + written)
+                # Otherwise a full /dev/shm would be SIGBUS, and not an error.
+                if end > self._reserved:
+                    os.posix_fallocate(self._file.fileno(), 0, end)
+                    self._reserved = end
             except OSError as error:
                 raise InvalidRequest(f"Input {name!r} cannot be written to /dev/shm: {error.strerror}") from None
-            places.append(self._place(start, written))
-            start += written + -written % _ALIGNMENT
+            self._memory[start:end] = content
+            places.append(self._place(start, len(content)))
+            start = end + -end % _ALIGNMENT
         return places
 
     def room_for(self, outputs: Sequence[str]) -> dict[str, Place]:
@@ -63,14 +66,9 @@ class Segment:
     def read(self, place: Place, datatype: str, shape: Sequence[int], parameters: Mapping[str, Any]) -> Array:
         dtype = NUMPY_TYPES.get(datatype)
         size = math.prod(shape) * dtype.itemsize if dtype else parameters["shared_memory_byte_size"]
-        content, filled = np.empty(size, np.uint8).data, 0
-        while filled < size:
-            if not (
-                count := os.preadv(self._file.fileno(), [content[filled:]], place["shared_memory_offset"] + filled)
-            ):
-                raise ServerFailure("An output does not fit its shared memory")
-            filled += count
-        return array_from_raw(datatype, shape, content)
+        start = place["shared_memory_offset"]
+        # A copy, since the next call writes to the same place.
+        return array_from_raw(datatype, shape, self._memory[start : start + min(size, _ROOM_BYTES)].copy().data)
 
     def _place(self, offset: int, size: int) -> Place:
         return {"shared_memory_region": self.name, "shared_memory_offset": offset, "shared_memory_byte_size": size}

@@ -17,12 +17,14 @@ from corkage.api.slow_clients import SlowClients
 from corkage.api.sockets import GRACE_SECONDS, address_of
 from corkage.config.server_settings import ServerSettings
 from corkage.errors import InvalidRequest
+from corkage.processes import return_freed_memory
 from corkage.servables.in_flight import IN_FLIGHT
 from corkage.telemetry.calls import are_observed
 
 # A grpcio server takes in one call per turn of the event loop, so calls never arrive together and batches stay small.
 # Several on one port, among which the kernel spreads the connections, serve about 1.6 times as many.
 _ACCEPTORS = 8
+_HUGE_BYTES = 2**26
 
 Handler = Callable[[Any, Any], Awaitable[bytes | None]]
 
@@ -91,7 +93,13 @@ class GrpcioServer:
                 self._slow_clients.forget(give_up)
             if request is grpc.aio.EOF:
                 raise InvalidRequest("Invalid message - the call ended without one")
-            return b"".join(await route.unary(request))
+            if len(request) > _HUGE_BYTES:
+                # grpcio has just freed two copies of it, in pieces that the allocator would keep.
+                await asyncio.to_thread(return_freed_memory)
+            pieces = await route.unary(request)
+            # Or a large request would still be held while its reply is copied twice.
+            del request
+            return b"".join(pieces)
         except grpc.aio.BaseError:
             # It has been given up on, or the client has left.
             return b""

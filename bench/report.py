@@ -49,7 +49,7 @@ def chart(ratios):
 if __name__ == "__main__":
     if not shutil.which("h2load"):
         raise SystemExit("The comparison needs h2load (Debian: nghttp2-client).")
-    results = compare(SPECS, list(WORKLOADS), seconds=2, rounds=5)
+    results = compare(SPECS, list(WORKLOADS), seconds=2, rounds=4)
     ratios = {name: [row[spec][0] / row["triton-py"][0] for spec in SPECS[:-1]] for name, row in results.items()}
     # The protocol makes no difference in process.
     engine_limit = cache(lambda work: limit(next(name for name, own in WORKLOADS.items() if own[::2] == work)))

@@ -13,6 +13,7 @@ MODULES = {
     "introspection": "client/corkage_client/wire/introspection",
     "health": "server/corkage/api/grpc/health_messages",
     "reflection": "server/corkage/api/grpc/reflection_messages",
+    "tensorflow_serving": "server/corkage/api/tfs/messages",
     "graph": "server/corkage/servables/graphs/messages",
     "onnx_outline": "server/corkage/engines/onnx/messages",
 }

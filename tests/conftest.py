@@ -39,3 +39,9 @@ def unpolled(tmp_path_factory):
 
 def pytest_addoption(parser):
     parser.addoption("--install", action="store_true", help="also run the tests that install from a package index")
+    parser.addoption("--slow", action="store_true", help="also run the tests that take long by their nature")
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("slow") and not item.config.getoption("--slow"):
+        pytest.skip("takes long; pass --slow")

@@ -2,12 +2,13 @@
 
 import asyncio
 import time
-from collections.abc import AsyncGenerator, Collection
-from contextlib import aclosing, suppress
-from typing import Any, Protocol, Self
+from collections.abc import AsyncGenerator, Collection, Iterator
+from contextlib import aclosing, contextmanager, suppress
+from typing import Any, Protocol
 
 from corkage import __version__
 from corkage.config.server_settings import ServerSettings
+from corkage.conversations import Conversation, as_response
 from corkage.engines.inventory import describe_devices
 from corkage.errors import CorkageError, InvalidRequest, NotFound, NotLoaded, brief
 from corkage.repository import reports
@@ -15,13 +16,9 @@ from corkage.repository.catalog import Catalog, Instance
 from corkage.repository.readings import metric_subjects
 from corkage.servables import descriptions
 from corkage.servables.interface import (
-    FINAL_RESPONSE,
     TIMESTAMP,
-    WANTS_EMPTY_FINAL_RESPONSE,
     InferRequest,
     InferResponse,
-    Reply,
-    Session,
 )
 from corkage.servables.selection import check_wanted, select
 from corkage.servables.shared_memory import Regions
@@ -96,7 +93,7 @@ class Service:
                 await read_shared_inputs(request, self.regions)
                 async with aclosing(instance.servable.stream(request)) as replies:
                     async for reply in replies:
-                        response = await _as_response(reply, instance, self.regions)
+                        response = await as_response(reply, instance, self.regions)
                         if has_ended := reply.is_final:
                             _count_end(instance, request, started, None)
                         if response:
@@ -106,7 +103,7 @@ class Service:
                     _count_end(instance, request, started, error)
                 raise
 
-    def open_conversation(self, name: str, version: str, caller: Caller) -> "Conversation | None":
+    def open_conversation(self, name: str, version: str, caller: Caller) -> Conversation | None:
         """None unless the servable keeps state for a stream. Enter the result before the next `await`."""
         instance = self._lease(name, version)
         session = instance.servable.open_session()
@@ -129,9 +126,25 @@ class Service:
         return {"name": "corkage", "version": __version__, "extensions": extensions}
 
     def require_model_ready(self, name: str, version: str, caller: Caller) -> None:
+        with self._counted_by_name(name, caller):
+            self._lease(name, version)
+
+    def version_statuses(self, name: str, version: str, caller: Caller) -> list[dict[str, Any]]:
+        """Of one version, or of all that the model has had."""
+        with self._counted_by_name(name, caller):
+            listing = self.catalog.listings.get(name)
+            versions = reports.model_status(listing)["model_version_status"] if listing else []
+            chosen = [each for each in versions if version.lstrip("0") in ("", each["version"])]
+            if not chosen and (version.lstrip("0") or not listing):
+                # It says why not.
+                self._lease(name, version)
+            return chosen
+
+    @contextmanager
+    def _counted_by_name(self, name: str, caller: Caller) -> Iterator[None]:
         outcome = "fail"
         try:
-            self._lease(name, version)
+            yield
             outcome = "success"
         finally:
             if listing := self.catalog.listings.get(name):
@@ -193,56 +206,6 @@ class Service:
         await self.control.set_loaded(name, loaded=loaded)
 
 
-class Conversation:
-    """A client's stream to one instance, which it keeps to the end, even past a reload."""
-
-    def __init__(self, name: str, instance: Instance, session: Session, caller: Caller, regions: Regions) -> None:
-        self._regions = regions
-        self._name, self._instance, self._session, self._caller = name, instance, session, caller
-        self._counters, self._opened_at = instance.counters, time.monotonic()
-        # When each unanswered request came. The session keeps it alive until its final reply.
-        self._started: dict[int, float] = {}
-        self.end_input = session.end_input
-
-    def __enter__(self) -> Self:
-        self._instance.__enter__()
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self._session.close()
-        for started in self._started.values():
-            self._counters.failed[self._caller].add(time.monotonic() - started)
-        self._counters.graph_runs[self._caller].add(time.monotonic() - self._opened_at)
-        self._instance.__exit__()
-
-    async def send(self, request: InferRequest) -> None:
-        self._started[id(request)] = time.monotonic()
-        try:
-            if request.model_name != self._name or request.model_version not in ("", "0", self._instance.version):
-                raise InvalidRequest(
-                    f"Invalid model name or version - Expected: {self._name!r} version {self._instance.version}, as "
-                    f"the stream began; Actual: {brief(request.model_name)} version {brief(request.model_version)}"
-                )
-            check_wanted(request.outputs, self._instance.servable)
-            await read_shared_inputs(request, self._regions)
-            await self._session.send(request)
-        except Exception:
-            self._counters.failed[self._caller].add(time.monotonic() - self._started.pop(id(request)))
-            self._counters.events["requests_rejected", self._caller] += 1
-            raise
-
-    async def responses(self) -> AsyncGenerator[InferResponse, None]:
-        try:
-            async for reply in self._session.replies():
-                if reply.is_final:
-                    self._counters.succeeded[self._caller].add(time.monotonic() - self._started.pop(id(reply.request)))
-                if response := await _as_response(reply, self._instance, self._regions):
-                    yield response
-        except Exception:
-            self._counters.events["graph_error", self._caller] += 1
-            raise
-
-
 def _count_end(instance: Instance, request: InferRequest, started: float, error: BaseException | None) -> None:
     counters, took = instance.counters, time.monotonic() - started
     (counters.failed if error else counters.succeeded)[request.caller].add(took)
@@ -251,18 +214,3 @@ def _count_end(instance: Instance, request: InferRequest, started: float, error:
     # What is not an Exception means that the client has left.
     if isinstance(error, Exception):
         counters.events["graph_error" if request.has_entered else "requests_rejected", request.caller] += 1
-
-
-async def _as_response(reply: Reply, instance: Instance, regions: Regions) -> InferResponse | None:
-    request = reply.request
-    outputs = select(reply.outputs, request.outputs, instance.servable, is_whole=False)
-    # OVMS's clients take every reply for an output, so one that only marks the end has to be asked for.
-    if not outputs and not (reply.is_final and request.parameters.get(WANTS_EMPTY_FINAL_RESPONSE)):
-        return None
-    instance.counters.events["responses", request.caller] += bool(outputs)
-    parameters: dict[str, int] = {FINAL_RESPONSE: reply.is_final}
-    if reply.timestamp is not None:
-        parameters[TIMESTAMP] = reply.timestamp
-    response = InferResponse(request.model_name, instance.version, request.id, outputs, parameters)
-    await write_shared_outputs(request, response, regions)
-    return response

@@ -53,7 +53,9 @@ def test_strict_readiness_waits_for_every_model_once(tmp_path):
 
 def test_grpc_channel_arguments_reach_the_transport():
     arguments = "grpc.max_receive_message_length=1000, grpc.primary_user_agent=mine"
-    with Server("--config_path", ROOT / "config.json", "--grpc_channel_arguments", arguments) as server:
+    with Server(
+        "--config_path", ROOT / "config.json", "--grpc_channel_arguments", arguments, "--grpc_transport=grpcio"
+    ) as server:
         assert grpc_raw(server, "iris", {"measurements": np.ones((1, 4), "f")})
         assert refusal(grpc_raw, server, "iris", {"measurements": np.ones((100, 4), "f")}).status == 413
 

@@ -13,12 +13,12 @@ from corkage.devices.targets import Target, parse_target
 from corkage.errors import brief
 from corkage.tensors.shapes import Dimension, PartialShape
 
-_STATEFUL = "stateful sequences are not supported; pass the state as an input and an output of the model"
+NO_SEQUENCES = "stateful sequences are not supported; pass the state as an input and an output of the model"
 UNSUPPORTED_KEYS = {
-    "stateful": _STATEFUL,
-    "idle_sequence_cleanup": _STATEFUL,
-    "low_latency_transformation": _STATEFUL,
-    "max_sequence_number": _STATEFUL,
+    "stateful": NO_SEQUENCES,
+    "idle_sequence_cleanup": NO_SEQUENCES,
+    "low_latency_transformation": NO_SEQUENCES,
+    "max_sequence_number": NO_SEQUENCES,
     "custom_loader_options": "custom loaders are not supported; put the model's files in a folder or a bucket",
 }
 # The settings that change the model's graph, which only OpenVINO can do.

@@ -9,10 +9,10 @@ from corkage.telemetry.statistics import as_statistics
 
 
 def config_status(catalog: Catalog) -> dict[str, Any]:
-    return {name: _model_status(listing) for name, listing in sorted(catalog.listings.items())}
+    return {name: model_status(listing) for name, listing in sorted(catalog.listings.items())}
 
 
-def _model_status(listing: Listing) -> dict[str, Any]:
+def model_status(listing: Listing) -> dict[str, Any]:
     versions = [
         {
             "version": str(version),

@@ -1,5 +1,6 @@
 """The parameters of a request and of its tensors that the server itself acts on."""
 
+from corkage.config.model_settings import NO_SEQUENCES
 from corkage.errors import InvalidRequest, brief
 from corkage.servables.interface import Parameters, WantedOutput
 from corkage.servables.shared_memory import Place
@@ -11,10 +12,7 @@ def refuse_unsupported(parameters: Parameters) -> None:
     """For the parameters of a request or of a tensor. Ignoring these would give another answer than was asked for."""
     for key in parameters.keys() & _SEQUENCE_PARAMETERS:
         if parameters[key]:
-            raise InvalidRequest(
-                f"Invalid parameter {key} - stateful sequences are not supported; pass the state as an input and an "
-                "output of the model"
-            )
+            raise InvalidRequest(f"Invalid parameter {key} - {NO_SEQUENCES}")
 
 
 def whole_number(parameters: Parameters, key: str) -> int:

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from itertools import pairwise
 from operator import attrgetter
 
+from corkage.config.model_settings import NO_SEQUENCES
 from corkage.errors import InvalidRequest, brief, suggestion
 from corkage.tensors.decoding import invalid_input
 from corkage.tensors.element_types import ANY_TYPE
@@ -37,6 +38,8 @@ def by_port(tensors: Sequence[Tensor], ports: Ports) -> dict[int, Tensor]:
     for tensor in tensors:
         port = ports.find(tensor.name)
         if port is None:
+            if tensor.name in ("sequence_id", "sequence_control_input"):
+                raise InvalidRequest(f"Invalid input {tensor.name} - {NO_SEQUENCES}")
             problem = "Missing input with specific name" if len(tensors) == len(ports) else "Invalid number of inputs"
             hint = suggestion(tensor.name, [port.name for port in ports])
             raise InvalidRequest(f"{problem} - Expected: {ports}; there is no input {brief(tensor.name)}{hint}")

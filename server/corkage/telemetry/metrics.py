@@ -25,10 +25,10 @@ def _callers(api: str, *methods: str) -> list[Caller]:
 
 
 # These have their series from the start, so that a rate sees the first call.
-_INFER = _callers("KServe", "ModelInfer")
-_METADATA = _callers("KServe", "ModelMetadata")
-_READY = _callers("KServe", "ModelReady")
-_INTO_GRAPHS = [*_INFER, Caller("KServe", "gRPC", "ModelInferStream")]
+_INFER = _callers("KServe", "ModelInfer") + _callers("TensorFlowServing", "Predict")
+_METADATA = _callers("KServe", "ModelMetadata") + _callers("TensorFlowServing", "GetModelMetadata")
+_READY = _callers("KServe", "ModelReady") + _callers("TensorFlowServing", "GetModelStatus")
+_INTO_GRAPHS = [*_callers("KServe", "ModelInfer"), Caller("KServe", "gRPC", "ModelInferStream")]
 
 
 class Subject(NamedTuple):

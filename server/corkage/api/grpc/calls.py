@@ -10,6 +10,8 @@ from corkage.api.grpc.health import health_methods
 from corkage.api.grpc.introspection import introspection_methods
 from corkage.api.grpc.kserve import KServeMethods
 from corkage.api.grpc.methods import Metadata, Streaming, Unary
+from corkage.api.tfs import messages as tfs_messages
+from corkage.api.tfs.grpc_methods import prediction_methods, status_methods
 from corkage.service import Service
 from corkage.telemetry.calls import Call, observed
 from corkage_client.wire import inference, introspection
@@ -29,10 +31,12 @@ class Route(NamedTuple):
 
 def all_routes(service: Service, key: ApiKey | None) -> dict[str, Route]:
     """By path."""
-    described = [inference.DESCRIPTOR, introspection.DESCRIPTOR, health_messages.DESCRIPTOR]
+    described = [inference.DESCRIPTOR, introspection.DESCRIPTOR, health_messages.DESCRIPTOR, tfs_messages.DESCRIPTOR]
     services = {
         "inference.GRPCInferenceService": KServeMethods(service),
         "corkage.v1.Introspection": introspection_methods(service),
+        "tensorflow.serving.PredictionService": prediction_methods(service),
+        "tensorflow.serving.ModelService": status_methods(service),
         _HEALTH: health_methods(service),
         **dict.fromkeys(reflection.SERVICE_NAMES, reflection.reflection_methods(described)),
     }
@@ -42,7 +46,7 @@ def all_routes(service: Service, key: ApiKey | None) -> dict[str, Route]:
             methods.streaming.get(method),
             # Probes carry no key.
             None if name == _HEALTH or method in ("ServerLive", "ServerReady") else key,
-            method == "ModelInfer",
+            method in ("ModelInfer", "Predict"),
         )
         for name, methods in services.items()
         for method in (*methods.unary, *methods.streaming)

@@ -8,9 +8,10 @@ from typing import NamedTuple
 from corkage.api.grpc.infer_codec import RequestDecoder, encode_response, parse_request
 from corkage.api.grpc.methods import Metadata, Pieces, Received
 from corkage.api.grpc.statuses import code_and_text
+from corkage.conversations import Conversation
 from corkage.errors import CorkageError
 from corkage.servables.interface import FINAL_RESPONSE, InferRequest, InferResponse
-from corkage.service import Conversation, Service
+from corkage.service import Service
 from corkage.telemetry.counters import Caller
 from corkage_client.wire import inference
 from corkage_client.wire.raw_contents import field_header

@@ -1,15 +1,12 @@
 """The methods of inference.GRPCInferenceService."""
 
-import asyncio
-from collections.abc import Callable
 from functools import partial
-from typing import TypeVar
 
 from corkage.api.grpc.infer_codec import RequestDecoder, encode_response, parse_request
 from corkage.api.grpc.infer_stream import stream_infer
 from corkage.api.grpc.methods import Methods, Pieces, Received
+from corkage.api.sizing import by_size
 from corkage.errors import CorkageError, InvalidRequest
-from corkage.servables.in_flight import Holding
 from corkage.servables.shared_memory import Registration
 from corkage.service import Service
 from corkage.telemetry.counters import Caller
@@ -19,8 +16,6 @@ from corkage_client.wire.properties import leaves
 # Copying or converting this much takes about a millisecond, which is long enough to keep it off the event loop.
 _LARGE_BYTES = 2**22
 _INFER, _METADATA, _READY = (Caller("KServe", "gRPC", name) for name in ("ModelInfer", "ModelMetadata", "ModelReady"))
-
-Result = TypeVar("Result")
 
 
 class KServeMethods(Methods):
@@ -44,12 +39,10 @@ class KServeMethods(Methods):
         self.add("SystemSharedMemoryUnregister", wire.SystemSharedMemoryUnregisterRequest, self._unregister)
 
     async def _infer(self, data: Received) -> Pieces:
-        message, raw = parse_request(data) if len(data) < _LARGE_BYTES else await _off_loop(data, parse_request, data)
+        size = len(data)
+        message, raw = await by_size(size, _LARGE_BYTES, parse_request, data)
         try:
-            if len(data) < _LARGE_BYTES:
-                request = self._decoder.decode(message, raw)
-            else:
-                request = await _off_loop(data, self._decoder.decode, message, raw)
+            request = await by_size(size, _LARGE_BYTES, self._decoder.decode, message, raw)
         except CorkageError:
             self._service.count_undecodable(message.model_name, message.model_version, _INFER)
             raise
@@ -111,12 +104,6 @@ class KServeMethods(Methods):
     ) -> wire.SystemSharedMemoryUnregisterResponse:
         await self._service.regions.unregister(request.name)
         return wire.SystemSharedMemoryUnregisterResponse()
-
-
-async def _off_loop(held: Received, work: Callable[..., Result], *arguments: object) -> Result:
-    with Holding() as holding:
-        holding.take(len(held))
-        return await asyncio.to_thread(work, *arguments)
 
 
 def _require_default_repository(name: str) -> None:

@@ -1,5 +1,7 @@
 """The REST application: inference first, and FastAPI for all else."""
 
+import re
+
 from fastapi import APIRouter, FastAPI, Request, Response
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
@@ -17,8 +19,11 @@ from corkage.api.rest.observation import with_observation
 from corkage.api.rest.repository_routes import repository_routes
 from corkage.api.rest.shared_memory_routes import shared_memory_routes
 from corkage.api.rest.statuses import error_body, status_and_text
+from corkage.api.tfs.rest_routes import tfs_routes
 from corkage.errors import CorkageError, brief
 from corkage.service import Service
+
+_GENERATIVE = re.compile(r"/v3/|/v1/(chat|completions|responses|embeddings|rerank|tokenize|images|audio)\b")
 
 
 class _RestApp:
@@ -31,6 +36,7 @@ class _RestApp:
             model_routes(service),
             repository_routes(service),
             shared_memory_routes(service),
+            tfs_routes(service),
         )
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
@@ -80,6 +86,8 @@ def _fastapi(*routers: APIRouter) -> FastAPI:
 
     @app.exception_handler(HTTPException)
     async def routing_error(request: Request, error: HTTPException) -> Response:
+        if _GENERATIVE.match(request.scope["path"]):
+            return _error(404, "OVMS's generative API is not supported; a Python handler can stream its answer")
         problem = "Unsupported method" if error.status_code == 405 else "Invalid request URL"
         text = f"{problem} - {request.method} {brief(request.scope['path'])}; /openapi.json lists the routes"
         return _error(error.status_code, text, dict(error.headers or {}))

@@ -8,11 +8,18 @@ from starlette.requests import ClientDisconnect
 from starlette.types import Receive
 
 from corkage.api.compression import WINDOW_BITS, Body, Limit, decompress
+from corkage.config.server_settings import ServerSettings
 from corkage.errors import InvalidRequest, brief
 from corkage.servables.in_flight import IN_FLIGHT, Holding
 from corkage.tensors.sizes import aligned_buffer
 
 Headers = Mapping[bytes, bytes]
+
+
+def json_limit(settings: ServerSettings) -> Limit:
+    if settings.max_request_bytes <= settings.max_json_bytes:
+        return Limit(settings.max_request_bytes, "(--max_request_bytes)")
+    return Limit(settings.max_json_bytes, "of JSON (--max_json_bytes); send large tensors as binary data")
 
 
 async def read_body(receive: Receive, headers: Headers, limit: Limit, holding: Holding, align_at: int = 0) -> Body:

@@ -5,9 +5,8 @@ from typing import Any, TypeVar
 from fastapi import Request
 from pydantic import ValidationError
 
-from corkage.api.compression import Limit
 from corkage.api.rest import schemas
-from corkage.api.rest.bodies import read_body
+from corkage.api.rest.bodies import json_limit, read_body
 from corkage.config.server_settings import ServerSettings
 from corkage.errors import Forbidden, InvalidRequest
 from corkage.servables.in_flight import Holding
@@ -18,7 +17,7 @@ Body = TypeVar("Body", bound=schemas.Schema)
 async def read_control_body(request: Request, schema: type[Body], settings: ServerSettings) -> Body:
     """Clients send these with no body or no content type, which FastAPI's own parsing refuses."""
     # Room for a model file sent along, so that the call is refused for that reason and not for its size.
-    limit = Limit(min(settings.max_json_bytes, settings.max_request_bytes), "of JSON")
+    limit = json_limit(settings)
     with Holding() as holding:
         body = await read_body(request.receive, dict(request.scope["headers"]), limit, holding)
     try:

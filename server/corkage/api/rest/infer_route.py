@@ -10,7 +10,7 @@ from starlette.requests import ClientDisconnect
 from starlette.types import Receive, Send
 
 from corkage.api.compression import Body, Limit
-from corkage.api.rest.bodies import Headers, compress, read_body, wanted_coding
+from corkage.api.rest.bodies import Headers, compress, json_limit, read_body, wanted_coding
 from corkage.api.rest.event_stream import send_events
 from corkage.api.rest.infer_request import HEADER_LENGTH, Decoded, IsBinary, RequestDecoder
 from corkage.api.rest.infer_response import encode_response
@@ -47,10 +47,8 @@ class InferRoute:
     def __init__(self, service: Service) -> None:
         self._service, settings = service, service.settings
         self._decoder = RequestDecoder(settings.max_request_bytes)
-        self._body_limit = self.json_limit = Limit(settings.max_request_bytes, "(--max_request_bytes)")
-        if settings.max_json_bytes < settings.max_request_bytes:
-            advice = "of JSON (--max_json_bytes); send large tensors as binary data"
-            self.json_limit = Limit(settings.max_json_bytes, advice)
+        self._body_limit = Limit(settings.max_request_bytes, "(--max_request_bytes)")
+        self.json_limit = json_limit(settings)
 
     async def __call__(self, target: Target, headers: Headers, receive: Receive, send: Send) -> None:
         try:

@@ -24,6 +24,10 @@ def parse_request(text: bytes) -> Any:
     """The document. An input's `data` may come as a flat array of 64-bit numbers in place of a list."""
     if len(text) >= _BULK_BYTES and (document := _parse_in_bulk(text)):
         return document
+    return parse_json(text)
+
+
+def parse_json(text: bytes) -> Any:
     try:
         return orjson.loads(text)
     except orjson.JSONDecodeError as error:

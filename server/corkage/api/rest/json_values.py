@@ -16,11 +16,12 @@ from corkage.tensors.decoding import check_value_count, invalid_input, tensor_fr
 from corkage.tensors.element_types import BY_DATATYPE
 from corkage.tensors.shapes import format_shape
 from corkage.tensors.tensor import Tensor
-from corkage_client.wire.datatypes import FLOATS, NUMPY_TYPES
+from corkage_client.wire.datatypes import FLOATS, NUMPY_TYPES, Array
 
 _NUMBER = frozenset({int, float})
 _JSON_TYPES = {"BOOL": (frozenset({bool}), "true or false"), "BYTES": (frozenset({str}), "strings")}
 _STRUCT_CODES = {datatype: dtype.char for datatype, dtype in NUMPY_TYPES.items()} | {"INT64": "q", "UINT64": "Q"}
+_HALVES = frozenset({NUMPY_TYPES["FP16"], NUMPY_TYPES["BF16"]})
 _LARGEST_EXACT_FLOAT = 2**53
 
 
@@ -39,7 +40,7 @@ def tensor_from_json(name: str, datatype: str, shape: tuple[int, ...], data: Any
     if type(data) is not list:
         raise invalid_input(name, "Invalid input value", f"Expected: data as an array; Actual: {brief(data)}")
 
-    values, kinds = _flattened(name, shape, data)
+    values, kinds = flattened(name, shape, data)
     allowed_kinds, allowed = _JSON_TYPES.get(datatype, (_NUMBER, "numbers"))
     if not kinds <= allowed_kinds:
         stray = next(value for value in values if type(value) not in allowed_kinds)
@@ -68,7 +69,7 @@ def _packer(datatype: str, shape: tuple[int, ...]) -> Callable[..., bytes] | Non
     return struct.Struct(f"<{math.prod(shape)}{_STRUCT_CODES[datatype]}").pack
 
 
-def _flattened(name: str, shape: tuple[int, ...], values: list[Any]) -> tuple[list[Any], set[type]]:
+def flattened(name: str, shape: tuple[int, ...], values: list[Any]) -> tuple[list[Any], set[type]]:
     """Nesting need not follow the shape, as in OVMS, but it has to be regular."""
     while list in (kinds := set(map(type, values))):
         if len(kinds) > 1 or len(set(map(len, values))) > 1:
@@ -108,10 +109,14 @@ def json_data(tensor: Tensor) -> bytes:
         return orjson.dumps(_texts(tensor))
     if datatype not in NUMPY_TYPES:
         raise _needs_binary(tensor, f"is {datatype}")
-    values = tensor.array.ravel()
-    if datatype in ("FP16", "BF16"):
+    return numbers_json(tensor.array.ravel())
+
+
+def numbers_json(values: Array) -> bytes:
+    """Nested as the array is."""
+    if values.dtype in _HALVES:
         values = values.astype(np.float32)
-    text = orjson.dumps(values, option=orjson.OPT_SERIALIZE_NUMPY)
+    text = orjson.dumps(values if values.ndim else values[()], option=orjson.OPT_SERIALIZE_NUMPY)
     # orjson writes NaN and the infinities as null, and no number holds an `n`.
     return json.dumps(values.tolist(), separators=(",", ":")).encode() if b"n" in text else text
 

@@ -1,50 +1,22 @@
 """KServe's metadata routes, and ours for devices."""
 
-from collections.abc import Callable
-from typing import Annotated, Any, NamedTuple, TypeVar
-from urllib.parse import unquote
+from typing import Annotated, Any
 
-from fastapi import APIRouter, Depends, Header, Request, Response
+from fastapi import APIRouter, Header, Response
 
 from corkage.api.rest import schemas
 from corkage.api.rest.infer_request import HEADER_LENGTH
+from corkage.api.rest.model_paths import Model, per_model
 from corkage.service import Service
 from corkage.telemetry.counters import Caller
 
-Endpoint = TypeVar("Endpoint", bound=Callable[..., Any])
-
-_MODEL = "/v2/models/{name:path}"
-_VERSION = _MODEL + "/versions/{version}"
 _ONLY_DESCRIBED = "This only describes the route. InferRoute answers it before FastAPI is asked."
 _BYTES = {"content": {"application/octet-stream": {"schema": {"type": "string", "format": "binary"}}}}
 
 
-class ModelPath(NamedTuple):
-    name: str
-    version: str
-
-
-async def _model_path(name: str, request: Request) -> ModelPath:
-    return ModelPath(unquote(name), unquote(request.path_params.get("version", "")))
-
-
-async def _version(version: str) -> None:
-    """Puts the parameter into the OpenAPI document, for only the routes that have it."""
-
-
-Model = Annotated[ModelPath, Depends(_model_path)]
-
-
 def model_routes(service: Service) -> APIRouter:
     router = APIRouter()
-
-    def per_model(method: str, suffix: str, **options: Any) -> Callable[[Endpoint], Endpoint]:
-        def register(endpoint: Endpoint) -> Endpoint:
-            for path, dependencies in ((_VERSION, [Depends(_version)]), (_MODEL, [])):
-                router.add_api_route(path + suffix, endpoint, methods=[method], dependencies=dependencies, **options)
-            return endpoint
-
-        return register
+    route = per_model(router, "/v2/models")
 
     @router.get("/v2", response_model=schemas.ServerMetadata)
     async def server_metadata() -> Any:
@@ -60,27 +32,27 @@ def model_routes(service: Service) -> APIRouter:
         """Triton's statistics, for every model."""
         return await service.statistics()
 
-    @per_model("GET", "/stats")
+    @route("GET", "/stats")
     async def model_statistics(model: Model) -> dict[str, Any]:
         """Triton's statistics, for one version or for each."""
         return await service.statistics(*model)
 
-    @per_model("GET", "/ready")
+    @route("GET", "/ready")
     async def model_ready(model: Model) -> dict[str, str | bool]:
         service.require_model_ready(*model, Caller("KServe", "REST", "ModelReady"))
         return {"name": model.name, "ready": True}
 
-    @per_model("GET", "/config")
+    @route("GET", "/config")
     async def model_config(model: Model) -> dict[str, Any]:
         """The model in the form of Triton's ModelConfig."""
         return await service.model_config(*model)
 
-    @per_model("GET", "/runtime")
+    @route("GET", "/runtime")
     async def model_runtime(model: Model) -> dict[str, Any]:
         """The backend, devices, properties and ports in effect, read back from the engine."""
         return await service.model_runtime(*model)
 
-    @per_model(
+    @route(
         "POST",
         "/infer",
         response_model=schemas.InferenceResponse,
@@ -95,14 +67,12 @@ def model_routes(service: Service) -> APIRouter:
         """Runs the model. With binary tensors after the JSON, the header gives the length of the JSON."""
         raise AssertionError(_ONLY_DESCRIBED)
 
-    @per_model(
-        "POST", "/infer_stream", response_class=Response, responses={200: {"content": {"text/event-stream": {}}}}
-    )
+    @route("POST", "/infer_stream", response_class=Response, responses={200: {"content": {"text/event-stream": {}}}})
     async def infer_stream(model: Model, body: schemas.InferenceRequest) -> None:
         """Server-sent events: an inference response in each, until one has `triton_final_response` true."""
         raise AssertionError(_ONLY_DESCRIBED)
 
-    @per_model("GET", "", response_model=schemas.ModelMetadata, response_model_exclude_none=True)
+    @route("GET", "", response_model=schemas.ModelMetadata, response_model_exclude_none=True)
     async def model_metadata(model: Model) -> Any:
         return service.model_metadata(*model, Caller("KServe", "REST", "ModelMetadata"))
 

@@ -1,0 +1,18 @@
+"""Keeps the decoding and encoding of what is large off the event loop."""
+
+import asyncio
+from collections.abc import Callable
+from typing import TypeVar
+
+from corkage.servables.in_flight import Holding
+
+Result = TypeVar("Result")
+
+
+async def by_size(size: int, large: int, work: Callable[..., Result], *arguments: object) -> Result:
+    """While a request waits for a thread, its size counts as in flight."""
+    if size < large:
+        return work(*arguments)
+    with Holding() as holding:
+        holding.take(size)
+        return await asyncio.to_thread(work, *arguments)

@@ -1,0 +1,1 @@
+"""TensorFlow Serving's API, which is also KServe v1, over REST and gRPC."""

@@ -1,0 +1,124 @@
+"""The bodies of `:predict`: by rows under `instances`, or by columns under `inputs`."""
+
+import base64
+from typing import Any
+
+import numpy as np
+import orjson
+
+from corkage.api.rest.json_parsing import parse_json
+from corkage.api.rest.json_values import flattened, numbers_json, tensor_from_json
+from corkage.api.tfs.proto_codec import beyond_tensorflow, elements_of
+from corkage.errors import InvalidRequest, brief
+from corkage.tensors.decoding import MAX_RANK, Allowance, check_tensor_count, invalid_input
+from corkage.tensors.ports import Port, Ports
+from corkage.tensors.shapes import format_shape
+from corkage.tensors.tensor import Tensor
+from corkage_client.wire.datatypes import NUMPY_TYPES, Array
+
+
+def decode_request(text: bytes, ports: Ports, max_bytes: int) -> tuple[list[Tensor], bool]:
+    """The inputs, and whether they came by rows."""
+    document = parse_json(text)
+    if type(document) is not dict or ("instances" in document) == ("inputs" in document):
+        actual = f"the keys {brief(list(document))}" if type(document) is dict else brief(document)
+        raise InvalidRequest(f'Invalid JSON structure - Expected: either "instances" or "inputs"; Actual: {actual}')
+    by_rows = "instances" in document
+    given = _as_columns(document["instances"]) if by_rows else document["inputs"]
+    if not _is_named(given):
+        if len(ports) != 1:
+            raise InvalidRequest(f"Invalid JSON structure - Expected: values by name for the inputs, which are {ports}")
+        given = {ports[0].name: given}
+    check_tensor_count(len(given))
+    allowance = Allowance(max_bytes)
+    return [_tensor(name, values, ports.find(name), allowance) for name, values in given.items()], by_rows
+
+
+def _is_named(value: object) -> bool:
+    return type(value) is dict and not (value.keys() == {"b64"} and type(value["b64"]) is str)
+
+
+def _as_columns(instances: Any) -> Any:
+    if type(instances) is not list or not instances:
+        raise InvalidRequest(f'Invalid JSON structure - Expected: a list of "instances"; Actual: {brief(instances)}')
+    if not _is_named(first := instances[0]):
+        return instances
+    for index, instance in enumerate(instances):
+        if type(instance) is not dict or instance.keys() != first.keys():
+            raise InvalidRequest(
+                f"Invalid JSON structure - Expected: {brief(list(first))} in every instance; instance {index} differs"
+            )
+    return {name: [instance[name] for instance in instances] for name in first}
+
+
+def _tensor(name: str, nested: Any, port: Port | None, allowance: Allowance) -> Tensor:
+    sizes: list[int] = []
+    first = nested
+    while type(first) is list and len(sizes) <= MAX_RANK:
+        sizes.append(len(first))
+        first = first[0] if first else None
+    values, kinds = flattened(name, tuple(sizes), nested if sizes else [nested])
+    if kinds & {str, dict} or (port and port.datatype == "BYTES"):
+        if port and port.datatype != "BYTES" and sizes[1:] == [1]:
+            # An image or a string in a row of its own.
+            sizes.pop()
+        shape = allowance.declare(name, "BYTES", sizes)
+        return Tensor.from_elements(name, [_element(name, value) for value in values], shape)
+    # Only Python code that declares no inputs leaves the type open.
+    guess = "BOOL" if bool in kinds else "INT64" if kinds == {int} else "FP32"
+    datatype = port.datatype if port and port.datatype in NUMPY_TYPES else guess
+    return tensor_from_json(name, datatype, allowance.declare(name, datatype, sizes), values)
+
+
+def _element(name: str, value: Any) -> bytes:
+    try:
+        if type(value) is str:
+            return value.encode()
+        if type(value) is dict and not _is_named(value):
+            # Either alphabet, with or without padding and line breaks, as TensorFlow Serving takes it.
+            letters = "".join(value["b64"].split()).rstrip("=")
+            return base64.b64decode(letters + "=" * (-len(letters) % 4), b"-_", validate=True)
+    except ValueError:
+        pass
+    detail = f'Expected: a string, or {{"b64": ...}} with valid base64; Actual: {brief(value)}'
+    raise invalid_input(name, "Invalid input value", detail)
+
+
+def encode_response(outputs: list[Tensor], by_rows: bool) -> bytes:
+    arrays = {tensor.name: _array(tensor) for tensor in outputs}
+    content: Any
+    if len(arrays) == 1:
+        content = _json(*arrays.values())
+    elif not by_rows:
+        content = {name: _json(array) for name, array in arrays.items()}
+    elif len(counts := {array.shape[:1] for array in arrays.values()}) > 1 or () in counts:
+        actual = ", ".join(f"{name} {format_shape(array.shape)}" for name, array in arrays.items())
+        raise InvalidRequest(f'The outputs do not have the same number of rows - {actual}; send "inputs" instead')
+    else:
+        rows = zip(*arrays.values(), strict=True)
+        content = [{name: _json(part) for name, part in zip(arrays, row, strict=True)} for row in rows]
+    return orjson.dumps({"predictions" if by_rows else "outputs": content})
+
+
+def _array(tensor: Tensor) -> Array:
+    if tensor.datatype in NUMPY_TYPES:
+        return tensor.array
+    if tensor.datatype != "BYTES":
+        raise beyond_tensorflow(tensor)
+    texts = [_text(element, always_encoded=tensor.name.endswith("_bytes")) for element in elements_of(tensor)]
+    return np.array(texts, object).reshape(tensor.shape)
+
+
+def _text(element: bytes, *, always_encoded: bool) -> str | dict[str, str]:
+    try:
+        if not always_encoded:
+            return element.decode()
+    except UnicodeDecodeError:
+        pass
+    return {"b64": base64.b64encode(element).decode()}
+
+
+def _json(values: Any) -> Any:
+    if isinstance(values, str | dict):
+        return values
+    return values.tolist() if values.dtype == object else orjson.Fragment(numbers_json(values))

@@ -1,0 +1,71 @@
+"""Each flag, key, route and metric of OVMS is on the migration page, and does there what the page says."""
+
+import re
+
+import pytest
+
+from corkage.cli.main import main
+from corkage.config.config_file import ConfigDocument
+from corkage.config.model_settings import ModelSettings
+from corkage.telemetry.metric_names import METRICS
+from harness import models
+from harness.server import ROOT, Server, run_corkage
+
+FLAGS = """port rest_port grpc_bind_address rest_bind_address grpc_workers grpc_max_threads grpc_memory_quota
+grpc_channel_arguments rest_workers log_level log_path trace_path file_system_poll_wait_seconds
+custom_node_resources_cleaner_interval_seconds cache_dir cpu_extension metrics_enable metrics_list allowed_origins
+allowed_methods allowed_headers allow_credentials api_key_file allowed_local_media_path allowed_media_domains
+verbose_response config_path help version list_models add_to_config remove_from_config model_repository_path pull
+configure task model_name model_path batch_size shape layout mean scale color_format precision model_version_policy
+nireq target_device plugin_config stateful idle_sequence_cleanup low_latency_transformation max_sequence_number
+sequence_cleaner_poll_wait_minutes"""
+ROWS = [
+    (name, verdict)
+    for names, verdict in re.findall(
+        r"(?m)^\| (`.*?) \| (Works|Ignored|Refused)\b", (ROOT / "docs/migrating-from-ovms.md").read_text()
+    )
+    for name in re.findall("`(.*?)`", names)
+]
+
+
+def rows(pattern):
+    found = [row for row in ROWS if re.fullmatch(pattern, row[0])]
+    assert found
+    return found
+
+
+def test_no_flag_is_left_out():
+    assert {name[2:] for name, _ in rows(r"--\w+")} == set(FLAGS.split())
+
+
+def test_flags(capsys, tmp_path):
+    offered = run_corkage("--help").stdout
+    ignored = [name for name, verdict in rows(r"--\w+") if verdict == "Ignored"]
+    for name, verdict in rows(r"--\w+"):
+        assert bool(re.search(rf"(?m)^  (-h, )?{name}\b", offered)) == (verdict == "Works"), name
+        if verdict == "Refused":
+            assert (main([name]), capsys.readouterr().err.startswith(f"corkage: {name}: ")) == (64, True), name
+    with Server("--config_path", ROOT / "config.json", *(f"{name}=2" for name in ignored)) as server:
+        assert [name for name in ignored if name not in server.log] == []
+
+
+@pytest.mark.parametrize(("name", "verdict"), rows(r'"\w+"'))
+def test_keys(name, verdict):
+    key, sections = name.strip('"'), (ModelSettings, ConfigDocument)
+    assert any(key in section.model_fields for section in sections) == (verdict == "Works")
+    assert any("not supported" in section.refusal(key) for section in sections) == (verdict == "Refused")
+
+
+def test_metrics():
+    assert {name for name, verdict in rows(r"ovms_\w+") if verdict == "Works"} == {n for n in METRICS if "ovms_" in n}
+
+
+def test_routes(unpolled, tmp_path):
+    unpolled.serve(m={"base_path": models.adder(tmp_path / "m.onnx")})
+    for name, verdict in rows("(GET|POST) /.*"):
+        method, path = name.replace("<name>", "m").split()
+        reply = unpolled.server.http.request(method, path)
+        assert (reply.status_code in (200, 400), "not supported" in reply.text) == (
+            verdict == "Works",
+            verdict != "Works",
+        ), name

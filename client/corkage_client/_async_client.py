@@ -7,9 +7,9 @@ from contextlib import aclosing
 from functools import wraps
 from typing import Any, Concatenate, ParamSpec, Self
 
-from corkage_client._calls import STREAM_TIMEOUT_SECONDS, Calls, Plan, Result, Version, read_reply
+from corkage_client._calls import STREAM_TIMEOUT_SECONDS, Calls, Version, read_reply
 from corkage_client._errors import Error
-from corkage_client._protocol import AsyncTransport
+from corkage_client._protocol import AsyncTransport, Plan, Result
 from corkage_client._results import Outputs, Parameter
 
 Arguments = ParamSpec("Arguments")
@@ -79,7 +79,7 @@ class AsyncClient(Calls):
             await asyncio.gather(*running, return_exceptions=True)
 
     async def close(self) -> None:
-        await self._follow(self._release_all())
+        await self._follow(self._release())
         await self._transport.close()
 
     async def __aenter__(self) -> Self:

@@ -2,29 +2,23 @@
 
 import random
 import time
-from collections.abc import Generator, Mapping, Sequence
-from contextlib import suppress
-from typing import Any, TypeVar
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 from corkage_client._errors import (
     ConnectionFailed,
     Error,
     InvalidRequest,
-    NoContent,
     NotFound,
     ServerFailure,
     Timeout,
     Unavailable,
 )
-from corkage_client._protocol import Codec, Endpoint, Exchange, FilePath, Inference, ModelQuestion, Question
+from corkage_client._protocol import Codec, Endpoint, Exchange, FilePath, Inference, ModelQuestion, Plan, Question
 from corkage_client._results import ModelMetadata, ModelStatus, Outputs, Parameter
-from corkage_client._shared_memory import Segment, Sharing
+from corkage_client._segment_pool import SegmentPool
 from corkage_client._values import as_tensor, is_untyped
 
-Result = TypeVar("Result")
-# A request with its timeout, or seconds to pause.
-Step = tuple[Any, float | None] | float
-Plan = Generator[Step, Any, Result]
 Version = int | str | None
 
 STREAM_TIMEOUT_SECONDS = 600
@@ -53,9 +47,6 @@ class Calls:
         """
         self._endpoint = endpoint = Endpoint(url, api_key, ca_file, cert_file, key_file)
         self._timeout, self._retries = timeout, retries
-        # Those that no call is using.
-        self._segments: list[Segment] | None = [] if shared_memory else None
-        self._spent_segments: list[Segment] = []
         self._metadata: dict[tuple[str, str], ModelMetadata] = {}
         # Each protocol is imported only when it is used.
         if endpoint.is_grpc:
@@ -67,6 +58,7 @@ class Calls:
 
             self._codec = RestCodec(endpoint)
         self._takes_binary = True if endpoint.is_grpc else None
+        self._segments = SegmentPool(self._codec, self._send) if shared_memory else None
         self._connect()
 
     def _connect(self) -> None:
@@ -93,8 +85,9 @@ class Calls:
         while True:
             try:
                 inference = yield from self._prepare(key, inputs, outputs, parameters, top_k, request_id, deadline)
-                if self._segments is not None:
-                    return (yield from self._infer_sharing(inference, self._segments, deadline))
+                if self._segments:
+                    named = inference.outputs or (yield from self._outputs_of(key, deadline))
+                    return (yield from self._segments.infer(inference._replace(outputs=named), deadline))
                 exchange = self._codec.infer(inference, binary=bool(self._takes_binary))
                 result: Outputs = yield from self._send(exchange, deadline, is_repeatable=False)
                 return result
@@ -105,59 +98,12 @@ class Calls:
                     raise
                 remembered = None
 
-    def _infer_sharing(self, inference: Inference, free: list[Segment], deadline: float | None) -> Plan[Outputs]:
-        key = inference.model, inference.version
-        outputs = inference.outputs or list(
-            (self._metadata.get(key) or (yield from self._fetch_metadata(key, deadline))).outputs
-        )
-        while True:
-            segment, is_new = yield from self._take_segment(free, len(outputs), deadline)
-            try:
-                shared = inference._replace(outputs=outputs, sharing=Sharing(segment, inference.inputs, outputs))
-                result: Outputs = yield from self._send(
-                    self._codec.infer(shared, binary=True), deadline, is_repeatable=False
-                )
-            except (InvalidRequest, NotFound, NoContent, ServerFailure) as error:
-                if is_new or f"{segment.name}' is not registered" not in str(error):
-                    free.append(segment)
-                    raise
-                # The server has been restarted.
-                segment.close()
-            except BaseException:
-                # The server may yet write to it.
-                self._spent_segments.append(segment)
-                raise
-            else:
-                free.append(segment)
-                return result
+    def _outputs_of(self, key: tuple[str, str], deadline: float | None) -> Plan[list[str]]:
+        return list((self._metadata.get(key) or (yield from self._fetch_metadata(key, deadline))).outputs)
 
-    def _take_segment(self, free: list[Segment], outputs: int, deadline: float | None) -> Plan[tuple[Segment, bool]]:
-        with suppress(IndexError):
-            if (segment := free.pop()).outputs >= outputs:
-                return segment, False
-            self._spent_segments.append(segment)
-        yield from self._release(self._spent_segments)
-        segment = Segment(outputs)
-        try:
-            yield from self._send(self._codec.register(segment.name, segment.size), deadline, is_repeatable=False)
-        except BaseException:
-            self._spent_segments.append(segment)
-            raise
-        finally:
-            segment.unlink()
-        return segment, True
-
-    def _release(self, segments: list[Segment]) -> Plan[None]:
-        # Another thread may take the last one.
-        with suppress(IndexError):
-            while segment := segments.pop():
-                segment.close()
-                with suppress(Error):
-                    yield from self._send(self._codec.unregister(segment.name), self._deadline(2), retries=0)
-
-    def _release_all(self) -> Plan[None]:
-        yield from self._release(self._segments or [])
-        yield from self._release(self._spent_segments)
+    def _release(self) -> Plan[None]:
+        if self._segments:
+            yield from self._segments.release_all()
 
     def _prepare(
         self,

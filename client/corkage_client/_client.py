@@ -8,9 +8,9 @@ from contextlib import closing
 from functools import wraps
 from typing import Any, Concatenate, ParamSpec, Self
 
-from corkage_client._calls import STREAM_TIMEOUT_SECONDS, Calls, Plan, Result, Version, read_reply
+from corkage_client._calls import STREAM_TIMEOUT_SECONDS, Calls, Version, read_reply
 from corkage_client._errors import Error
-from corkage_client._protocol import Transport
+from corkage_client._protocol import Plan, Result, Transport
 from corkage_client._results import Outputs, Parameter
 
 Arguments = ParamSpec("Arguments")
@@ -74,7 +74,7 @@ class Client(Calls):
                 yield running.popleft().result()
 
     def close(self) -> None:
-        self._follow(self._release_all())
+        self._follow(self._release())
         self._transport.close()
 
     def __enter__(self) -> Self:

@@ -3,7 +3,7 @@
 import os
 from collections.abc import AsyncGenerator, Callable, Generator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, Literal, NamedTuple, Protocol
+from typing import Any, Literal, NamedTuple, Protocol, TypeVar
 from urllib.parse import urlsplit
 
 from corkage_client._results import Outputs, Parameter
@@ -13,6 +13,10 @@ from corkage_client._values import WireTensor
 Question = Literal["live", "ready", "server", "index", "devices"]
 ModelQuestion = Literal["ready", "metadata", "config", "stats", "runtime", "load", "unload"]
 FilePath = str | os.PathLike[str]
+Result = TypeVar("Result")
+# A request with its timeout, or seconds to pause.
+Step = tuple[Any, float | None] | float
+Plan = Generator[Step, Any, Result]
 
 _DEFAULT_PORTS = {"grpc": 9000, "grpcs": 443, "http": 80, "https": 443}
 

@@ -6,6 +6,7 @@ from contextlib import suppress
 from typing import Any
 
 from corkage_client._errors import Error, InvalidRequest, NoContent, NotFound, ServerFailure
+from corkage_client._forks import RESET_AFTER_FORK
 from corkage_client._protocol import Codec, Inference, Plan
 from corkage_client._results import Outputs
 from corkage_client._shared_memory import Segment, Sharing
@@ -21,6 +22,10 @@ class SegmentPool:
         self._free: list[Segment] = []
         # These are yet to be unregistered.
         self._spent: list[Segment] = []
+        RESET_AFTER_FORK.add(self)
+
+    def forget_inherited(self) -> None:
+        self._free, self._spent = [], []
 
     def infer(self, inference: Inference, deadline: float | None) -> Plan[Outputs]:
         while True:

@@ -60,6 +60,7 @@ def test_an_engine_that_answers_differently_is_ruled_out(tmp_path):
 def test_a_fixed_batch_is_opened(tmp_path):
     trials = tune(models.ir_copy(tmp_path / "m.xml", [1, 4]))["trials"]
     assert any(trial["settings"].get("batch_size") == -1 and not trial["objection"] for trial in trials)
+    assert tune(tmp_path / "m.xml", "--batch_size", 2)["config"]["batch_size"] == "2"
 
 
 def test_the_table_and_a_budget_that_nothing_meets():

@@ -99,6 +99,23 @@ def test_only_real_progress_earns_more_time(server, piece, status):
         assert connection.recv(12).endswith(status)
 
 
+@pytest.mark.parametrize("size", [1000, 602_112, 2_000_000])
+def test_a_waiting_request_of_any_size_is_dropped_when_its_client_leaves(server, folder, size):
+    for name in ("held", "go"):
+        (folder / name).unlink(missing_ok=True)
+    with ThreadPoolExecutor() as pool:
+        running = pool.submit(grpc_raw, server, "held", zeros(1))
+        wait_until((folder / "held").exists)
+        try:
+            with connect(server) as connection:
+                connection.sendall(binary_request(size).replace(b"/same/", b"/held/") + bytes(size))
+                wait_until(lambda: server.metric("corkage_queue_depth", name="held") == 1)
+            wait_until(lambda: server.metric("corkage_queue_depth", name="held") == 0)
+        finally:
+            (folder / "go").touch()
+    assert running.result() == {}
+
+
 def test_a_client_that_does_not_take_its_reply_is_cut_off(server):
     before = server.metric("process_open_fds")
     with connect(server) as connection:

@@ -187,3 +187,17 @@ def test_they_are_off_unless_asked_for(unpolled):
 def test_wrong_flags(flags, message):
     result = run_corkage(*IRIS, *flags)
     assert (result.returncode, message in result.stderr) == (64, True), result.stderr
+
+
+def test_a_graphs_counters_keep_what_its_retired_versions_counted(tmp_path):
+    def publish(version):
+        handler(tmp_path / f"{version}/n.py", "return [Tensor('y', inputs[0])]")
+        graph(tmp_path / str(version), "x", "y", python_node("n", "IN:x", "OUT:y"))
+
+    publish(1)
+    with Server("--model_name", "g", "--model_path", tmp_path, "--metrics_enable") as server:
+        grpc_raw(server, "g", ZEROS)
+        for version in range(2, 7):
+            publish(version)
+            server.reload()
+        assert (server.states("g")[6], server.metric("ovms_requests_accepted")) == ("AVAILABLE", 1)

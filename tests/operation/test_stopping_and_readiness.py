@@ -66,7 +66,10 @@ def test_the_probe_port_needs_no_certificate_and_answers_nothing_else(tmp_path):
     context.load_cert_chain(certificate, key)
     flags = ["--tls_cert", certificate, "--tls_key", key, "--tls_client_ca", certificate]
     (port,) = free_ports(1)
-    with Server("--config_path", ROOT / "config.json", *flags, "--probe_port", port, tls=context):
+    with Server("--config_path", ROOT / "config.json", *flags, "--probe_port", port, tls=context) as server:
         paths = ("/v2/health/live", "/v2/health/ready", "/v2/models/iris", "/metrics")
         answers = [httpx.get(f"http://127.0.0.1:{port}{path}", trust_env=False) for path in paths]
+        # The harness holds an idle TLS connection, which must not be waited for.
+        server.process.terminate()
+        assert (server.process.wait(60), "ERROR" in server.log) == (0, False)
     assert [answer.status_code for answer in answers] == [200, 200, 404, 404]

@@ -2,7 +2,9 @@
 
 import os
 import signal
+import socket
 import uuid
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import httpx
@@ -100,10 +102,11 @@ def test_counts_add_up_and_outlast_a_worker(site, tmp_path):
         assert client.get("/v2/models/counted/stats").json()["model_stats"][0]["inference_count"] == 5
     assert server.metric("ovms_requests_success", name="counted") == 5
     assert server.metric("ovms_streams", name="whose") == 2
+    site.serve(whose=site.whose)
     replace_worker(server, min(clients))
-    wait_until(lambda: len(one_client_each(server)) == 2)
-    assert server.metric("ovms_requests_success", name="counted") == 5
-    assert server.metric("ovms_streams", name="whose") == 2
+    for client in one_client_each(server).values():
+        assert 'method="ModelInfer",name="counted",version="1"} 5\n' in client.get("/metrics").text
+        assert 'ovms_streams{name="whose",version="1"} 2\n' in client.get("/metrics").text
 
 
 def test_a_replacement_serves_what_the_others_do_even_if_the_files_are_gone(site, tmp_path):
@@ -128,6 +131,45 @@ def test_a_replacement_serves_what_the_others_do_even_if_the_files_are_gone(site
         threads = client.get("/v2/models/dense/runtime").json()["properties"]["INFERENCE_NUM_THREADS"]
         assert threads <= max(1, client.get("/v2/devices").json()["usable_cores"] // 2)
         assert [each.path for each in psutil.Process(pid).memory_maps() if each.path.endswith("m.bin")]
+
+
+def test_a_worker_that_joins_during_a_load_keeps_the_old_version_until_it_has_the_new(site, tmp_path):
+    server, held = site.server, "def initialize(self, _):\n    meet(f'at-{os.getppid()}', f'go-{os.getppid()}')"
+    site.serve(whose=site.whose, m={"base_path": handler(tmp_path / "old/h.py", WHOSE)})
+    survivor, victim = one_client_each(server)
+    before, errors = server.log.count("is serving"), server.log.count("ended with")
+    os.kill(victim, signal.SIGKILL)
+    wait_until(lambda: server.log.count("ended with") > errors)
+    site.configure(whose=site.whose, m={"base_path": handler(tmp_path / "new/h.py", WHOSE, held)})
+    with ThreadPoolExecutor() as pool:
+        reload = pool.submit(httpx.post, f"{server.http.base_url}/v1/config/reload", timeout=60, trust_env=False)
+        wait_until(lambda: server.log.count("is serving") > before)
+        clients = one_client_each(server)
+        (newcomer,) = clients.keys() - {survivor}
+        (tmp_path / f"new/go-{survivor}").touch()
+        wait_until((tmp_path / f"new/at-{newcomer}").exists)
+        assert [infer(client, "m").status_code for client in clients.values()] == [200, 200]
+        (tmp_path / f"new/go-{newcomer}").touch()
+    assert reload.result().status_code == 201
+
+
+def test_a_hung_worker_does_not_hold_up_the_stop_and_no_copy_is_left(tmp_path):
+    with Server("--config_path", ROOT / "config.json", "--workers", 2, env={"TMPDIR": str(tmp_path)}) as server:
+        assert list(tmp_path.glob("corkage-*"))
+        workers(server)[0].suspend()
+        assert server.stop() == 0
+    assert list(tmp_path.glob("corkage-*")) == []
+
+
+def test_the_ports_stay_taken_without_workers_and_the_server_ends_if_none_can_serve(tmp_path):
+    with Server("--config_path", ROOT / "config.json", "--workers", 2, env={"TMPDIR": str(tmp_path)}) as server:
+        next(tmp_path.glob("corkage-*/iris.onnx")).unlink()
+        for worker in workers(server):
+            worker.kill()
+        wait_until(lambda: server.log.count("starting another") >= 2)
+        with pytest.raises(OSError, match="in use"):
+            socket.create_server(("127.0.0.1", server.rest_port))
+        assert (server.process.wait(60), "No worker is left" in server.log) == (1, True)
 
 
 def test_every_worker_is_replaced(site):

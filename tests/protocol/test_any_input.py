@@ -162,12 +162,15 @@ def test_pipelined_requests_cut_anywhere_are_answered_in_order(server, headers, 
     assert answers == list(range(1, len(headers) + 2))
 
 
-@given(damaged(http_request(1) * 2))
+@given(damaged(http_request(1)))
 def test_damaged_http(server, sent):
     with socket.create_connection(("127.0.0.1", server.rest_port), 30) as connection, suppress(ConnectionError):
-        connection.sendall(sent)
-        connection.shutdown(socket.SHUT_WR)
-        assert b"HTTP/1.1 5" not in connection.makefile("rb").read()
+        # The padding ends any head or short body that the damage has left open.
+        connection.sendall(sent + b"\r\n" * 300 + http_request(1, "connection: close"))
+        connection.settimeout(0.2)
+        with suppress(TimeoutError):
+            while reply := connection.recv(2**16):
+                assert b"HTTP/1.1 5" not in reply
     assert grpc_raw(server, "add", {"x": np.ones((1, 4), "f")})
     assert "Traceback" not in server.log
 

@@ -1,5 +1,7 @@
 import asyncio
 import os
+import subprocess
+import sys
 import uuid
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -138,6 +140,35 @@ def test_a_region_that_is_taken_away_in_mid_request(server, memory, folder, harm
         (folder / "go").touch()
     assert (reply.result().status_code, message in reply.result().text, memory.read_bytes()) == (400, True, before)
     assert message in call(server, place(), place(16)).text
+
+
+def test_an_output_never_goes_to_a_region_that_has_taken_over_the_name(server, memory, folder):
+    for name in ("held", "go"):
+        (folder / name).unlink(missing_ok=True)
+    with ThreadPoolExecutor() as pool:
+        reply = pool.submit(call, server, place(), place(16), "held")
+        wait_until((folder / "held").exists)
+        server.http.post("/v2/systemsharedmemory/region/r/unregister")
+        register(server, "r", memory.name, 64, 64)
+        before = memory.read_bytes()
+        (folder / "go").touch()
+    assert (reply.result().status_code, memory.read_bytes()) == (400, before)
+
+
+@pytest.mark.parametrize("shares", [False, True])
+def test_processes_that_fork_from_one_client_get_their_own_answers(server, shares):
+    script = f"""
+import multiprocessing, corkage_client
+client = corkage_client.Client("http://{server.rest_address}", shared_memory={shares}, timeout=20)
+def call(n):
+    return int(client.infer("add", [[n] * 4])["y"][0, 0])
+call(0)
+with multiprocessing.get_context("fork").Pool(2) as pool:
+    assert pool.map(call, range(300), 1) == list(range(1, 301))
+assert call(5) == 6
+"""
+    subprocess.run([sys.executable, "-c", script], check=True, timeout=60)
+    server.http.post("/v2/systemsharedmemory/unregister")
 
 
 @pytest.mark.parametrize("scheme", ["http", "grpc"])

@@ -9,6 +9,7 @@ from collections.abc import AsyncGenerator, Generator
 from contextlib import aclosing, closing
 
 from corkage_client._errors import ConnectionFailed, Error, Timeout, Unavailable
+from corkage_client._forks import RESET_AFTER_FORK
 from corkage_client._protocol import Endpoint
 from corkage_client._rest.messages import Request, Response
 
@@ -41,6 +42,11 @@ class RestTransport:
     def __init__(self, endpoint: Endpoint) -> None:
         self._endpoint, self._tls = endpoint, _tls_context(endpoint)
         self._idle: list[socket.socket] = []
+        RESET_AFTER_FORK.add(self)
+
+    def forget_inherited(self) -> None:
+        # Closing a copy of a descriptor sends nothing.
+        self.close()
 
     def send(self, request: Request, timeout: float | None) -> Response:
         *_, response = self._exchange(request, timeout)

@@ -36,10 +36,6 @@ class Sockets(NamedTuple):
         ]
         return cls(*(bind(hosts, port, flag, shared=shared) if port else [] for hosts, port, flag in ports))
 
-    def close(self) -> None:
-        for listener in (*self.rest, *self.grpc, *self.probes):
-            listener.close()
-
     def urls(self, *, secure: bool) -> list[str]:
         schemes = (("http", self.rest), ("grpc", self.grpc))
         return [f"{scheme}{'s' * secure}://{address_of(each)}" for scheme, sockets in schemes for each in sockets]
@@ -59,9 +55,9 @@ class Listeners:
         IN_FLIGHT.limit = settings.max_bytes_in_flight // settings.workers
         self._servers: list[_Server] = []
         if sockets.rest:
-            # These two wrap the application, so every request has to go through it.
-            is_wrapped = settings.allowed_origins or are_observed(access_log=settings.access_log)
-            connection = Connection if is_wrapped else partial(ShortcutConnection, Shortcut(InferRoute(service), key))
+            # CORS and observation wrap the application, and only it sends in the slices that TLS needs.
+            needs_asgi = settings.tls_cert or settings.allowed_origins or are_observed(access_log=settings.access_log)
+            connection = Connection if needs_asgi else partial(ShortcutConnection, Shortcut(InferRoute(service), key))
             self._servers.append(RestServer(rest_app(service, key), sockets.rest, settings, connection=connection))
         if sockets.grpc:
             transport = H2Server if settings.grpc_transport == "h2" else GrpcioServer

@@ -35,6 +35,19 @@ def bind(hosts: Iterable[str], port: int, flag: str, *, shared: bool) -> list[so
     return list(sockets.values())
 
 
+def reserve(listener: socket.socket) -> socket.socket:
+    """Swaps a listener for a socket that takes no connections, lets shared ones bind, and still fails `bind` above."""
+    address, reservation = listener.getsockname(), socket.socket(listener.family)
+    listener.close()
+    if reservation.family == socket.AF_INET6:
+        reservation.setsockopt(socket.IPPROTO_IPV6, socket.IPV6_V6ONLY, 1)
+    for option in (socket.SO_REUSEADDR, socket.SO_REUSEPORT):
+        reservation.setsockopt(socket.SOL_SOCKET, option, 1)
+    reservation.bind(address)
+    reservation.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 0)
+    return reservation
+
+
 def address_of(listener: socket.socket) -> str:
     host, port, *_ = listener.getsockname()
     return f"[{host}]:{port}" if ":" in host else f"{host}:{port}"

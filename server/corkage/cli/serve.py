@@ -12,6 +12,7 @@ import uvloop
 from corkage import __version__
 from corkage.api.credentials import ApiKey, check_tls_files
 from corkage.api.listeners import Listeners, Sockets
+from corkage.api.sockets import reserve
 from corkage.cli.welcome import welcome
 from corkage.config.config_file import Entry, read_config
 from corkage.config.json_files import JsonFile
@@ -60,9 +61,8 @@ class _Server:
         self._repository = repository = crew.repository if crew else Repository(settings, entries)
         sockets = Sockets.of(settings)
         self._urls = sockets.urls(secure=bool(settings.tls_cert))
-        if crew:
-            # They have shown that the ports are free. Each worker opens its own.
-            sockets.close()
+        # Each worker opens its own, and until then no other server may take the ports.
+        self._reservations = [reserve(listener) for side in sockets for listener in side] if crew else []
         regions = Regions(allowed=settings.allow_shared_memory)
         self._front = crew or Listeners(Service(repository.catalog, repository, regions, settings), sockets, key)
 

@@ -2,7 +2,7 @@
 
 from corkage.repository.catalog import Catalog
 from corkage.servables.in_flight import IN_FLIGHT
-from corkage.telemetry.counters import REFUSALS, Readings
+from corkage.telemetry.counters import REFUSALS, Kind, Readings
 from corkage.telemetry.metrics import Subject, process_figures
 
 # A retired version's last requests have to be seen by a scrape, but its series need not stay for good.
@@ -25,7 +25,9 @@ def metric_subjects(catalog: Catalog) -> list[Subject]:
     subjects = []
     for name, listing in sorted(catalog.listings.items()):
         retired = [version for version in listing.kinds if version not in listing.instances]
-        shown = sorted([*listing.instances, *retired[-_RETIRED_VERSIONS_SHOWN:]])
+        # A graph's versions share their series, so leaving one out would make a counter fall.
+        graphs = [version for version in retired if listing.kinds[version] is Kind.GRAPH]
+        shown = sorted({*listing.instances, *retired[-_RETIRED_VERSIONS_SHOWN:], *graphs})
         is_ready = bool(listing.default and not listing.default.servable.fault)
         subjects.append(Subject(name, {v: listing.kinds[v] for v in shown}, is_ready if listing.wanted else None))
     return subjects

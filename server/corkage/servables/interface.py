@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from corkage.config.model_settings import DynamicBatching
 from corkage.errors import InvalidRequest, LoadError, brief
-from corkage.servables.shared_memory import Place, SharedTensors
+from corkage.servables.shared_memory import Place, Region, SharedTensors
 from corkage.telemetry.counters import Caller, Counters, Kind
 from corkage.tensors.ports import Ports
 from corkage.tensors.tensor import Tensor
@@ -39,6 +39,7 @@ class InferRequest:
     id: str = ""
     # The tensors that lie in shared memory. Its inputs are not yet among `inputs`.
     shared: SharedTensors | None = None
+    claimed: dict[str, Region] | None = None
     caller: Caller = _A_GRAPH
     # Set by a graph once it has let the request in.
     has_entered: bool = False

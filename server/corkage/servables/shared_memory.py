@@ -94,13 +94,17 @@ class Regions:
             raise NotFound(f"Shared memory region {brief(name)} is not registered")
         return [region.registration for other, region in self.by_name.items() if name in ("", other)]
 
-    def check(self, shared: SharedTensors) -> None:
-        for place in (*(each.place for each in shared.inputs), *shared.outputs.values()):
-            self._locate(place)
+    def claim(self, shared: SharedTensors) -> dict[str, Region]:
+        """The regions that a request means, since a name may pass to another while it runs."""
+        places = [*(each.place for each in shared.inputs), *shared.outputs.values()]
+        claimed = {place.region: self.by_name[place.region] for place in places if place.region in self.by_name}
+        for place in places:
+            self._locate(place, claimed)
+        return claimed
 
-    def read(self, shared: SharedInput) -> Tensor:
+    def read(self, shared: SharedInput, claimed: dict[str, Region]) -> Tensor:
         """Blocks."""
-        file, start = self._locate(shared.place)
+        file, start = self._locate(shared.place, claimed)
         memory, filled = aligned_buffer(shared.place.size).data, 0
         while filled < len(memory):
             if not (count := os.preadv(file.fileno(), [memory[filled:]], start + filled)):
@@ -108,9 +112,9 @@ class Regions:
             filled += count
         return tensor_from_raw(shared.name, shared.datatype, shared.shape, memory)
 
-    def write(self, tensor: Tensor, place: Place) -> Place:
+    def write(self, tensor: Tensor, place: Place, claimed: dict[str, Region]) -> Place:
         """Blocks. Gives the part of the place that it has filled."""
-        file, start = self._locate(place)
+        file, start = self._locate(place, claimed)
         content, written = tensor.row_major_bytes(), 0
         if len(content) > place.size:
             raise InvalidRequest(
@@ -124,9 +128,9 @@ class Regions:
             raise InvalidRequest(f"Shared memory region {place.region!r} cannot be written: {error.strerror}") from None
         return place._replace(size=written)
 
-    def _locate(self, place: Place) -> tuple[FileIO, int]:
+    def _locate(self, place: Place, claimed: dict[str, Region]) -> tuple[FileIO, int]:
         self.require_allowed()
-        if not (region := self.by_name.get(place.region)):
+        if not (region := claimed.get(place.region)) or region is not self.by_name.get(place.region):
             raise InvalidRequest(f"Shared memory region {brief(place.region)} is not registered")
         _, _, start, size = region.registration
         if place.offset + place.size > size:

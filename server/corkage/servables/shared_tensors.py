@@ -16,19 +16,19 @@ _LARGE_BYTES = 2**23
 
 async def read_shared_inputs(request: InferRequest, regions: Regions) -> None:
     if shared := request.shared:
-        regions.check(shared)
+        claimed = request.claimed = regions.claim(shared)
         with Holding() as holding:
             holding.take(size := sum(each.place.size for each in shared.inputs))
-            request.inputs += await _copy(size, lambda: list(map(regions.read, shared.inputs)))
+            request.inputs += await _copy(size, lambda: [regions.read(each, claimed) for each in shared.inputs])
 
 
 async def write_shared_outputs(request: InferRequest, response: InferResponse, regions: Regions) -> None:
-    if request.shared:
+    if request.shared and (claimed := request.claimed):
         places = request.shared.outputs
         tensors = [tensor for tensor in response.outputs if tensor.name in places]
         response.places = await _copy(
             sum(tensor.nbytes for tensor in tensors),
-            lambda: {tensor.name: regions.write(tensor, places[tensor.name]) for tensor in tensors},
+            lambda: {tensor.name: regions.write(tensor, places[tensor.name], claimed) for tensor in tensors},
         )
 
 

@@ -8,9 +8,11 @@ from contextlib import suppress
 from itertools import count
 
 from corkage.api.credentials import ApiKey
+from corkage.api.sockets import GRACE_SECONDS
 from corkage.config.config_file import Entry
 from corkage.config.server_settings import ServerSettings
 from corkage.errors import ConfigError, CorkageError, LoadError
+from corkage.processes import exit_at_once
 from corkage.repository.blueprints import Blueprint, GraphBlueprint
 from corkage.repository.manager import Repository
 from corkage.servables.interface import Servable
@@ -19,12 +21,14 @@ from corkage.servables.threads import off_loop
 from corkage.telemetry.counters import Readings
 from corkage.workers.link import LinkClosed
 from corkage.workers.member import Member
+from corkage.workers.messages import Traits
 from corkage.workers.replicas import Replicas
 
 log = logging.getLogger(__name__)
 
 # A worker that lived for less is replaced only after a pause, which doubles up to the same length.
 _SETTLED_SECONDS = 30
+_SPARE_SECONDS = 4
 
 
 class Crew:
@@ -55,19 +59,21 @@ class Crew:
     async def become_ready(self) -> None:
         await self._sync()
         self._is_ready = True
-        await self._tell_all("become_ready")
+        await self._tell_all("become_ready", _SETTLED_SECONDS)
 
     async def drain(self) -> None:
         for task in self._tasks:
             task.cancel()
-        await self._tell_all("drain")
+        await self._tell_all("drain", _SPARE_SECONDS)
 
     async def stop(self) -> None:
-        await self._tell_all("stop")
+        await self._tell_all("stop", GRACE_SECONDS + _SPARE_SECONDS)
         self._serving.clear()
         for member in self._members:
             member.process.kill()
         await asyncio.gather(*(member.ended() for member in self._members))
+        # Also those that were still loading.
+        await asyncio.gather(*(replicas.close() for replicas in self._replicas.values()))
 
     # As the repository's builder.
 
@@ -76,24 +82,33 @@ class Crew:
         self._replicas[number] = replicas
         try:
             await off_loop(replicas.copy_files)
-            while not self._serving:
-                self._joined.clear()
-                await self._joined.wait()
-            if isinstance(blueprint, GraphBlueprint):
-                await self._sync()
-            traits = await asyncio.gather(*(member.build(replicas) for member in self._serving))
-            replicas.take_on(traits[0])
+            replicas.take_on(await self._build_everywhere(replicas))
         except BaseException as error:
             await asyncio.shield(replicas.close())
-            if isinstance(error, LinkClosed | IndexError):
+            if isinstance(error, LinkClosed):
                 raise LoadError("a worker ended while it was loading") from None
             raise
         return replicas
 
+    async def _build_everywhere(self, replicas: Replicas) -> Traits:
+        while True:
+            if isinstance(replicas.blueprint, GraphBlueprint):
+                await self._sync()
+            if self._serving:
+                break
+            self._joined.clear()
+            await self._joined.wait()
+        first, *others = self._serving
+        if self._settings.cache_dir:
+            # OpenVINO does not keep two processes from writing one cache file. The others then only read it.
+            await first.build(replicas)
+        traits = await asyncio.gather(*(member.build(replicas) for member in (first, *others)))
+        return traits[0]
+
     async def _free(self, number: int) -> None:
         await self._sync()
         await asyncio.gather(*(member.free(number) for member in self._members))
-        del self._replicas[number]
+        self._replicas.pop(number, None)
 
     # What a worker may ask for. Each change has reached every worker when the call returns.
 
@@ -114,11 +129,11 @@ class Crew:
 
     async def register(self, registration: Registration) -> None:
         await self._regions.register(registration)
-        await asyncio.shield(self._sync())
+        await self._sync()
 
     async def unregister(self, name: str) -> None:
         await self._regions.unregister(name)
-        await asyncio.shield(self._sync())
+        await self._sync()
 
     async def readings(self, name: str | None) -> Readings:
         total = await self.repository.readings(name)
@@ -137,8 +152,13 @@ class Crew:
 
     async def _sync(self) -> None:
         async def sync(member: Member) -> None:
+            # Shielded, since a worker that was told half would stay so.
             with suppress(LinkClosed):
-                await member.sync(self.repository.catalog, self._replicas, self._regions)
+                for failure in await asyncio.shield(
+                    member.sync(self.repository.catalog, self._replicas, self._regions)
+                ):
+                    log.error("Ending worker %d, which cannot serve %s", member.process.pid, failure)
+                    member.process.kill()
 
         await asyncio.gather(*map(sync, self._serving))
         changed = [each for each in self._replicas.values() if str(each.fault) != str(each.reported_fault)]
@@ -148,8 +168,10 @@ class Crew:
         if changed:
             await asyncio.gather(*map(sync, self._serving))
 
-    async def _tell_all(self, method: str) -> None:
-        await asyncio.gather(*(member.call(method) for member in self._serving), return_exceptions=True)
+    async def _tell_all(self, method: str, seconds: float) -> None:
+        await asyncio.gather(
+            *(member.order(method, seconds=seconds) for member in self._serving), return_exceptions=True
+        )
 
     def _new_member(self) -> Member:
         self._members.add(member := Member(self))
@@ -159,7 +181,7 @@ class Crew:
         """It takes requests only once it serves all that the others do."""
         await member.call("configure", self._settings, self._key)
         failures = await member.sync(self.repository.catalog, self._replicas, self._regions)
-        if failures and self._serving:
+        if failures:
             raise LoadError("; ".join(failures))
         self._serving.add(member)
         self._joined.set()
@@ -177,9 +199,23 @@ class Crew:
             log.error("Worker %d ended with %s; starting another", member.process.pid, ending)
             pause = 0 if time.monotonic() - since > _SETTLED_SECONDS else min(2 * pause or 0.1, _SETTLED_SECONDS)
             await asyncio.sleep(pause)
+            member = await self._start_another()
+
+    async def _start_another(self) -> Member:
+        while True:
             try:
-                await self._induct(member := self._new_member())
-                log.info("Worker %d is serving", member.process.pid)
-            except CorkageError as error:
-                log.error("Worker %d cannot take over: %s", member.process.pid, error)
-                member.process.kill()
+                member = self._new_member()
+                break
+            except OSError as error:
+                log.error("A worker cannot be started: %s", error)
+                await asyncio.sleep(_SETTLED_SECONDS)
+        try:
+            await self._induct(member)
+            log.info("Worker %d is serving", member.process.pid)
+        except CorkageError as error:
+            log.error("Worker %d cannot take over: %s", member.process.pid, error)
+            member.process.kill()
+            if isinstance(error, LoadError) and not self._serving:
+                log.error("No worker is left; exiting, so that the server can be started afresh")
+                exit_at_once(1)
+        return member

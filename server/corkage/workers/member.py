@@ -1,11 +1,13 @@
 """The supervisor's side of one worker: its process, and what it has been told so far."""
 
 import asyncio
+import logging
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Set
 from contextlib import suppress
+from typing import Any
 
-from corkage.errors import LoadError
+from corkage.errors import CorkageError, LoadError
 from corkage.processes import describe_exit, start_module
 from corkage.repository.blueprints import GraphBlueprint
 from corkage.repository.catalog import Catalog
@@ -16,7 +18,11 @@ from corkage.workers.link import Link, LinkClosed
 from corkage.workers.messages import ListingState, Traits
 from corkage.workers.replicas import Replicas, listing_states
 
+log = logging.getLogger(__name__)
+
 _READING_SECONDS = 5
+# An engine may hold the interpreter for seconds while it loads a large model.
+_HUNG_SECONDS = 60
 
 
 class Member:
@@ -29,6 +35,17 @@ class Member:
         self._published: dict[str, ListingState] = {}
         self._regions: dict[str, Region] = {}
         self._syncing = asyncio.Lock()
+
+    async def order(self, method: str, *arguments: object, seconds: float = _HUNG_SECONDS) -> Any:
+        """A worker that does not carry it out would differ from the others, so it is ended, which replaces it."""
+        try:
+            return await asyncio.wait_for(self.call(method, *arguments), seconds)
+        except LinkClosed:
+            raise
+        except (CorkageError, TimeoutError) as error:
+            log.error("Ending worker %d, which failed to %s: %s", self.process.pid, method, str(error) or "it hangs")
+            self.process.kill()
+            raise LinkClosed("A process of the server has ended") from None
 
     async def ended(self) -> str:
         await asyncio.shield(self._link.closed)
@@ -53,12 +70,12 @@ class Member:
             if self._regions != regions.by_name:
                 # Kept, so that the descriptors stay open until the worker has its own.
                 self._regions, folder = dict(regions.by_name), f"/proc/{os.getpid()}/fd"
-                await self.call("set_regions", {r: f"{folder}/{file.fileno()}" for r, file in self._regions.values()})
+                await self.order("set_regions", {r: f"{folder}/{file.fileno()}" for r, file in self._regions.values()})
             failures: dict[int, str] = {}
             while True:
                 states = listing_states(catalog)
                 served = [replicas[each.number] for state in states.values() for each in state.instances.values()]
-                if await self._publish(states, replicas):
+                if await self._publish(states, replicas, failures.keys()):
                     # A graph that failed may have been waiting for just this.
                     failures = {n: why for n, why in failures.items() if n in replicas and not _is_graph(replicas[n])}
                     continue
@@ -77,15 +94,21 @@ class Member:
         build = self._builds.get(number)
         return bool(build and build.done() and not build.cancelled() and not build.exception())
 
-    async def _publish(self, states: dict[str, ListingState], replicas: Mapping[int, Replicas]) -> bool:
+    async def _publish(
+        self, states: dict[str, ListingState], replicas: Mapping[int, Replicas], failed: Set[int]
+    ) -> bool:
         changes = {}
         for name, state in states.items():
             built = {version: each for version, each in state.instances.items() if self._has(each.number)}
+            is_behind = any(v not in built and each.number not in failed for v, each in state.instances.items())
+            # What it serves stays until its successor has been built.
+            if is_behind and name in self._published:
+                continue
             if (own := state._replace(instances=built)) != self._published.get(name):
                 changes[name] = own
         if changes:
             self._published |= changes
-            for number, fault in (await self.call("publish", changes)).items():
+            for number, fault in (await self.order("publish", changes)).items():
                 if number in replicas:
                     replicas[number].reported_fault = fault
         return bool(changes)

@@ -29,5 +29,6 @@ class Served(NamedTuple):
 class ListingState(NamedTuple):
     instances: dict[int, Served]
     statuses: dict[int, Status]
+    kinds: dict[int, Kind]
     fault: LoadError | None
     wanted: bool

@@ -48,6 +48,7 @@ class Mirror:
                 if servable := self._unpublished.pop(number, None):
                     self._instances[number] = Instance(version, recipe, servable, listing.counters[version])
                     listing.publish(version, self._instances[number])
+            listing.kinds = state.kinds
         return self._follow_models()
 
     def _follow_models(self) -> dict[int, LoadError | None]:

@@ -1,5 +1,7 @@
 """Stands in the supervisor's catalog for a servable that each worker has a copy of."""
 
+import fcntl
+import os
 from collections.abc import Awaitable, Callable
 from contextlib import ExitStack
 from typing import Any
@@ -33,6 +35,9 @@ class Replicas(Servable):
             external = read_outline(path).external_files if path.suffix.lower() == ".onnx" else []
             own = ["variables", "assets"] if path.suffix.lower() == ".pb" else external
             copy = self._copies.enter_context(private_copy(path, [*companion_names(path.name), *own]))
+            # systemd-tmpfiles clears old temporary files, but not from a folder that is locked.
+            self._copies.callback(os.close, folder := os.open(copy.parent, os.O_RDONLY))
+            fcntl.flock(folder, fcntl.LOCK_SH)
             self.blueprint = self.blueprint._replace(path=copy, is_private=True)
 
     def take_on(self, traits: Traits) -> None:
@@ -64,6 +69,7 @@ def listing_states(catalog: Catalog) -> dict[str, ListingState]:
                 if isinstance(instance.servable, Replicas)
             },
             dict(listing.statuses),
+            dict(listing.kinds),
             listing.fault,
             listing.wanted,
         )

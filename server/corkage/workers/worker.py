@@ -1,6 +1,7 @@
 """A worker process: it serves on the shared ports, and does as the supervisor says."""
 
 import gc
+import os
 import socket
 import sys
 from io import FileIO
@@ -87,7 +88,15 @@ class Worker:
     async def set_regions(self, paths: dict[Registration, str]) -> None:
         """The paths lead to the supervisor's descriptors, since a client may unlink what it has registered."""
         regions = self._service.regions
-        regions.by_name = {each.name: Region(each, FileIO(path, "r+")) for each, path in paths.items()}
+
+        def region(registration: Registration, path: str) -> Region:
+            known = regions.by_name.get(registration.name)
+            is_same = known and known.registration == registration
+            if known and is_same and os.path.samestat(os.fstat(known.file.fileno()), os.stat(path)):
+                return known
+            return Region(registration, FileIO(path, "r+"))
+
+        regions.by_name = {each.name: region(each, path) for each, path in paths.items()}
 
     async def readings(self, name: str | None) -> Readings:
         return take_readings(self._mirror.catalog, name)

@@ -16,6 +16,11 @@ from corkage.tensors.sizes import aligned_buffer
 Headers = Mapping[bytes, bytes]
 
 
+def content_length(headers: Headers) -> int:
+    # The parser has checked it, but allows more leading zeros than `int` does.
+    return int(headers.get(b"content-length", b"").lstrip(b"0") or 0)
+
+
 def json_limit(settings: ServerSettings) -> Limit:
     if settings.max_request_bytes <= settings.max_json_bytes:
         return Limit(settings.max_request_bytes, "(--max_request_bytes)")
@@ -24,7 +29,7 @@ def json_limit(settings: ServerSettings) -> Limit:
 
 async def read_body(receive: Receive, headers: Headers, limit: Limit, holding: Holding, align_at: int = 0) -> Body:
     """The body, decompressed. Where it has to be assembled, the byte at `align_at` is aligned."""
-    length = int(headers.get(b"content-length", 0))
+    length = content_length(headers)
     limit.check(length)
     # Only what has really come is held against others, so that a false length blocks nobody.
     IN_FLIGHT.check(length)

@@ -28,6 +28,7 @@ _BINARY = (b"content-type", b"application/octet-stream")
 _LARGE_JSON_BYTES = 2**19
 _LARGE_OUTPUT_BYTES = 2**17
 _LARGE_BODY_BYTES = 2**23
+_LONGEST_REMEMBERED = 1024
 _INFER, _STREAM = Caller("KServe", "REST", "ModelInfer"), Caller("KServe", "REST", "ModelInferStream")
 
 
@@ -37,10 +38,16 @@ class Target(NamedTuple):
     is_streamed: bool
 
 
-@lru_cache(maxsize=512)
 def infer_target(raw_path: bytes) -> Target | None:
+    return (_remembered_target if len(raw_path) < _LONGEST_REMEMBERED else _target)(raw_path)
+
+
+def _target(raw_path: bytes) -> Target | None:
     match = _PATH.fullmatch(raw_path.decode("latin-1"))
     return Target(unquote(match[1]), unquote(match[2] or ""), bool(match[3])) if match else None
+
+
+_remembered_target = lru_cache(maxsize=512)(_target)
 
 
 class InferRoute:
@@ -122,7 +129,7 @@ async def _encode(response: InferResponse, is_binary: IsBinary, headers: Headers
         text, tensors = await asyncio.to_thread(encode_response, response, is_binary)
     reply_headers = [JSON] if tensors is None else [_BINARY, (_HEADER_LENGTH, b"%d" % len(text))]
     pieces: Pieces = [text] if tensors is None else [text, *tensors]
-    if (accepted := headers.get(b"accept-encoding")) and (coding := wanted_coding(accepted)):
+    if (accepted := headers.get(b"accept-encoding")) and (coding := wanted_coding(accepted[:_LONGEST_REMEMBERED])):
         reply_headers.append((b"content-encoding", coding))
         pieces = [await asyncio.to_thread(compress, pieces, coding)]
     return 200, reply_headers, pieces

@@ -1,6 +1,7 @@
 """Sends a whole reply over ASGI."""
 
-from starlette.types import Send
+from starlette.responses import Response
+from starlette.types import Receive, Scope, Send
 
 from corkage.api.rest.statuses import error_body, status_and_text
 
@@ -32,3 +33,10 @@ async def send_reply(reply: Reply, send: Send) -> None:
             part = memoryview(piece)[start : start + _SLICE_BYTES]
             await send({"type": "http.response.body", "body": part, "more_body": True})
     await send({"type": "http.response.body"})
+
+
+class SlicedJson(Response):
+    """The same, for a route of FastAPI's."""
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        await send_reply((200, [JSON], [self.body]), send)

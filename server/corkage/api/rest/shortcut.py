@@ -6,7 +6,7 @@ from typing import Any, cast
 from uvicorn.protocols.http.httptools_impl import STATUS_LINE, RequestResponseCycle
 
 from corkage.api.credentials import ApiKey
-from corkage.api.rest.bodies import Headers
+from corkage.api.rest.bodies import Headers, content_length
 from corkage.api.rest.infer_route import InferRoute, Target, infer_target
 from corkage.api.rest.protocol import Connection
 from corkage.api.rest.replies import Reply
@@ -61,9 +61,10 @@ class ShortcutConnection(Connection):
             b"?" not in self.url
             and (target := infer_target(self.url))
             and not target.is_streamed
-            and 0 < int(headers.get(b"content-length", 0)) <= self._shared.most_bytes
+            and 0 < content_length(headers) <= self._shared.most_bytes
             and parser.get_method() == b"POST"
             and parser.should_keep_alive()
+            and not parser.should_upgrade()
             and parser.get_http_version() == "1.1"
             and not (self.expect_100_continue or self.server_state.lame_duck or self.flow.write_paused)
             and b"content-encoding" not in headers
@@ -76,7 +77,7 @@ class ShortcutConnection(Connection):
 
     def on_message_complete(self) -> None:
         super().on_message_complete()
-        if isinstance(cycle := cast(object, self.cycle), _Cycle):
+        if isinstance(cycle := cast(object, self.cycle), _Cycle) and cycle.scope is self.scope:
             self._inference = self.loop.create_task(self._answer(cycle))
 
     async def _answer(self, cycle: _Cycle) -> None:

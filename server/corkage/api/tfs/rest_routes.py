@@ -8,6 +8,7 @@ from fastapi import APIRouter, Request, Response
 
 from corkage.api.rest.bodies import json_limit, read_body
 from corkage.api.rest.model_paths import Model, per_model
+from corkage.api.rest.replies import SlicedJson
 from corkage.api.sizing import by_size
 from corkage.api.tfs.json_codec import decode_request, encode_response
 from corkage.api.tfs.signatures import API, SIGNATURES_TYPE, signatures
@@ -51,8 +52,8 @@ def tfs_routes(service: Service) -> APIRouter:
         del body, arguments
         outputs = (await service.infer(InferRequest(*model, inputs, caller=_PREDICT))).outputs
         if sum(tensor.nbytes for tensor in outputs) < _LARGE_BYTES:
-            return Response(encode_response(outputs, by_rows), media_type="application/json")
-        return Response(await asyncio.to_thread(encode_response, outputs, by_rows), media_type="application/json")
+            return SlicedJson(encode_response(outputs, by_rows))
+        return SlicedJson(await asyncio.to_thread(encode_response, outputs, by_rows))
 
     @route("POST", ":classify", include_in_schema=False)
     @route("POST", ":regress", include_in_schema=False)

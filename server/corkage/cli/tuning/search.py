@@ -68,7 +68,12 @@ async def search(
     rows = max(inputs[0].shape[0] if inputs and inputs[0].shape else 1 for inputs in samples)
     batches = list(batchings(max(rows, 1), has_fixed_batch=has_fixed_batch))
     try:
-        why_not = await why_not_batch(await load(batches[0]), samples, goal.tolerance)
+        is_kept = has_fixed_batch and (given.batch_size or given.shape)
+        why_not = (
+            "the batch is fixed by a flag"
+            if is_kept
+            else await why_not_batch(await load(batches[0]), samples, goal.tolerance)
+        )
     except (CorkageError, ValueError) as error:
         why_not = str(error)
     del reference

@@ -1,0 +1,60 @@
+"""HTTP/1.1 as real clients speak it."""
+
+import json
+import socket
+import urllib.error
+import urllib.request
+from contextlib import suppress
+
+import pytest
+
+BODY = json.dumps({"inputs": [{"name": "x", "datatype": "FP32", "shape": [1, 4], "data": [1, 2, 3, 4]}]}).encode()
+START = b"POST /v2/models/add/infer HTTP/1.1\r\nhost: h\r\n"
+LENGTH = b"content-length: %d\r\n" % len(BODY)
+LAST = START + LENGTH + b"connection: close\r\n\r\n" + BODY
+
+
+def statuses(server, *pieces):
+    """Of every reply, until the server closes the connection."""
+    received = b""
+    with socket.create_connection(("127.0.0.1", server.rest_port), 30) as connection:
+        with suppress(ConnectionError):
+            for piece in pieces:
+                connection.sendall(piece)
+        with suppress(ConnectionError):
+            while chunk := connection.recv(2**16):
+                received += chunk
+    return [int(reply[:3]) for reply in received.split(b"HTTP/1.1 ")[1:]]
+
+
+@pytest.mark.parametrize(
+    "sent",
+    [
+        START + LENGTH + b"connection: Upgrade, HTTP2-Settings\r\nupgrade: h2c\r\nhttp2-settings: AA\r\n\r\n" + BODY,
+        START + b"content-length: %b%d\r\n\r\n%b" % (b"0" * 5000, len(BODY), BODY),
+        START
+        + b"transfer-encoding: chunked\r\n\r\n%x\r\n%b\r\n0\r\ncontent-encoding: gzip\r\n\r\n" % (len(BODY), BODY),
+    ],
+    ids=["an offer of h2c", "a padded length", "a trailer"],
+)
+def test_it_is_answered_and_so_is_the_next(server, sent):
+    assert statuses(server, sent, sent, LAST) == [200, 200, 200]
+
+
+def test_thousands_of_pipelined_requests(server):
+    assert statuses(server, b"GET /v2/health/live HTTP/1.1\r\n\r\n" * 2000 + LAST) == [200] * 2001
+
+
+def test_an_endless_head_and_a_tunnel_are_refused(server):
+    assert statuses(server, START + b"x: ", *[b"a" * 2**16] * 100) == [431]
+    assert statuses(server, b"CONNECT h:1 HTTP/1.1\r\n\r\n") == [400]
+
+
+def test_a_refusal_reaches_a_client_that_sends_its_whole_body_first(server):
+    opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+    with pytest.raises(urllib.error.HTTPError, match="413"):
+        opener.open(f"http://{server.rest_address}/v2/models/add/infer", bytes(40 * 2**20))
+
+
+def test_a_refusal_of_a_body_that_was_only_announced_ends_the_connection(server):
+    assert statuses(server, START + b"content-length: 999999999\r\nexpect: 100-continue\r\n\r\n") == [413]

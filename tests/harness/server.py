@@ -8,6 +8,7 @@ import socket
 import subprocess
 import sys
 import tempfile
+import threading
 import time
 from contextlib import suppress
 from pathlib import Path
@@ -70,14 +71,7 @@ class Server:
         self.process = subprocess.Popen(
             [*command, *self.flags], stdout=self._log, stderr=self._log, env=os.environ | (env or {}), cwd=cwd
         )
-        limits = httpx.Limits(max_connections=None, max_keepalive_connections=None)
-        self.http = httpx.Client(
-            base_url=f"{'https' if tls else 'http'}://{self.rest_address}",
-            verify=tls or False,
-            timeout=60,
-            trust_env=False,
-            limits=limits,
-        )
+        self._tls, self._http_by_thread = tls, {}
         self.channel = grpc.insecure_channel(self.grpc_address, [("grpc.max_receive_message_length", -1)])
         self.stub = service_pb2_grpc.GRPCInferenceServiceStub(self.channel)
         try:
@@ -85,6 +79,15 @@ class Server:
         except BaseException:
             self.stop()
             raise
+
+    @property
+    def http(self):
+        """One for each thread, since a shared pool now and then closes a connection that another has just taken."""
+        if (thread := threading.get_ident()) not in self._http_by_thread:
+            url = f"{'https' if self._tls else 'http'}://{self.rest_address}"
+            client = httpx.Client(base_url=url, verify=self._tls or False, timeout=60, trust_env=False)
+            self._http_by_thread[thread] = client
+        return self._http_by_thread[thread]
 
     def _answers(self, probe):
         assert self.process.poll() is None, f"the server exited:\n{self.log}"
@@ -135,7 +138,8 @@ class Server:
 
     def stop(self):
         self.channel.close()
-        self.http.close()
+        for client in list(self._http_by_thread.values()):
+            client.close()
         self.process.terminate()
         try:
             return self.process.wait(30)

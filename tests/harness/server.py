@@ -60,6 +60,14 @@ def run_corkage(*arguments, **options):
     return subprocess.run([*CORKAGE, *map(str, arguments)], capture_output=True, text=True, timeout=120, **options)
 
 
+class Connection:
+    """Another client's connection. Left to itself, gRPC shares one among all channels to an address."""
+
+    def __init__(self, server):
+        self.channel = grpc.insecure_channel(server.grpc_address, [("grpc.use_local_subchannel_pool", 1)])
+        self.stub = service_pb2_grpc.GRPCInferenceServiceStub(self.channel)
+
+
 class Server:
     def __init__(self, *flags, env=None, command=CORKAGE, cwd=None, wait=True, tls=None):
         self.rest_port, self.grpc_port = free_ports(2)

@@ -11,6 +11,7 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from tritonclient.grpc import service_pb2
 
 from corkage.api.compression import Limit
 from corkage.api.grpc.frames import MessageReader
@@ -19,7 +20,7 @@ from corkage.servables.in_flight import IN_FLIGHT
 from harness import models
 from harness.calls import assert_same_bits, grpc_raw, grpc_request, read_grpc, refusal
 from harness.handlers import Stream, handler
-from harness.server import Server, wait_until, write_config
+from harness.server import Connection, Server, wait_until, write_config
 from harness.traffic import ZEROS
 
 LIMIT = 2**24
@@ -89,6 +90,20 @@ def test_work_is_dropped_at_its_deadline_and_when_it_is_cancelled(server):
         (server.folder / "go").touch()
     assert running.result()
     assert server.metric("ovms_inference_time_us_count", name="held") == 1
+
+
+def test_on_h2_an_unread_stream_is_reset_and_holds_up_no_other_connection(tmp_path):
+    endless = handler(tmp_path / "e.py", "while True:\n    yield [Tensor('y', np.zeros(2**19, 'f'))]")
+    flags = ["--grpc_transport", "h2", "--client_timeout_seconds", 2]
+    with Server("--model_name", "endless", "--model_path", endless, *flags) as server, Stream(server) as unread:
+        unread.send(grpc_request("endless", ZEROS))
+        next(unread.call)
+        with Stream(Connection(server)) as other:
+            other.send(grpc_request("endless", ZEROS))
+            assert [len(read_grpc(next(other.call).infer_response)["y"]) for _ in range(20)] == [2**19] * 20
+        assert server.stub.ServerLive(service_pb2.ServerLiveRequest(), timeout=30).live
+        wait_until(unread.call.done)
+        assert unread.call.code().name == "CANCELLED"
 
 
 def read_all(body, cuts, coding=b"gzip"):

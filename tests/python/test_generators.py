@@ -4,7 +4,7 @@ import pytest
 
 from harness.calls import grpc_raw, grpc_request, refusal
 from harness.handlers import Stream, event_stream, handler
-from harness.server import Server, wait_until, write_config
+from harness.server import Connection, Server, wait_until, write_config
 
 # Yields `count` times, `width` copies of each number, and keeps how far it got and whether it was closed in files.
 COUNTER = """
@@ -125,7 +125,7 @@ def test_so_does_a_rest_client(server, folder):
 
 def test_open_generators_are_bounded_and_abandoned_ones_do_not_count(server):
     def open_one():
-        stream = Stream(server)
+        stream = Stream(Connection(server))
         stream.send(grpc_request("counter", counting(10**9, width=2**16)))
         return stream, stream.next()
 

@@ -129,7 +129,9 @@ class Soak:
             if self.killed_at + AFTERMATH_SECONDS > min(opened_at, time.monotonic()):
                 self.counts["failed after a kill"] += 1
             else:
-                self.faults.append(f"{kind.__name__}: {error!r}")
+                self.faults.append(
+                    f"{kind.__name__}, {time.monotonic() - self.killed_at:.0f} s after a kill: {error!r}"
+                )
         except Exception as error:
             self.faults.append(f"WRONG in {kind.__name__}: {error!r}")
 

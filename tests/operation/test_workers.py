@@ -21,6 +21,8 @@ from harness.site import Site
 from harness.traffic import ZEROS, Traffic
 
 WHOSE = "return [Tensor('y', np.int64([os.getppid()]))]"
+# The preface, and an empty frame of settings.
+HTTP2_GREETING = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n" + bytes([0, 0, 0, 4, 0, 0, 0, 0, 0])
 
 
 @pytest.fixture(scope="module")
@@ -151,6 +153,30 @@ def test_a_worker_that_joins_during_a_load_keeps_the_old_version_until_it_has_th
         assert [infer(client, "m").status_code for client in clients.values()] == [200, 200]
         (tmp_path / f"new/go-{newcomer}").touch()
     assert reload.result().status_code == 201
+
+
+@pytest.mark.parametrize("transport", ["grpcio", "h2"])
+def test_no_connection_is_lost_while_a_replacement_opens_the_ports(transport):
+    def is_answered():
+        with socket.create_connection(("127.0.0.1", server.grpc_port), timeout=30) as connection:
+            connection.sendall(HTTP2_GREETING)
+            return connection.recv(1) != b""
+
+    with Server("--config_path", ROOT / "config.json", "--workers", 2, "--grpc_transport", transport) as server:
+        workers(server)[0].kill()
+        wait_until(lambda: "starting another" in server.log)
+        while "is serving" not in server.log:
+            assert all(is_answered() for _ in range(20))
+
+
+@pytest.mark.slow
+def test_a_hung_worker_is_replaced():
+    with Server("--config_path", ROOT / "config.json", "--workers", 2) as server:
+        hung, sound = workers(server)
+        hung.suspend()
+        wait_until(lambda: "is serving" in server.log, seconds=120)
+        assert f"Ending worker {hung.pid}, which has not answered for 60 s" in server.log
+        assert (hung in workers(server), sound in workers(server), len(workers(server))) == (False, True, 2)
 
 
 def test_a_hung_worker_does_not_hold_up_the_stop_and_no_copy_is_left(tmp_path):

@@ -4,15 +4,21 @@ import errno
 import os
 import socket
 from collections.abc import Iterable
+from typing import Any
 
 from corkage.errors import ConfigError
 
 # How long accepted requests get to finish once the ports have closed. Kubernetes kills after 30 s.
 GRACE_SECONDS = 25
+BACKLOG = 2048
 
 
 def bind(hosts: Iterable[str], port: int, flag: str, *, shared: bool) -> list[socket.socket]:
-    """A listening socket for each address of each host. The kernel spreads connections over those that are shared."""
+    """A socket for each address of each host.
+
+    The kernel spreads connections over the shared ones that listen, and resets those of one that closes. So a shared
+    one is left to listen by the server that will accept on it.
+    """
     sockets: dict[str, socket.socket] = {}
     for host in hosts:
         try:
@@ -23,9 +29,7 @@ def bind(hosts: Iterable[str], port: int, flag: str, *, shared: bool) -> list[so
         for family, *_, address in found:
             try:
                 if address[0] not in sockets:
-                    sockets[str(address[0])] = socket.create_server(
-                        address, family=family, backlog=2048, reuse_port=shared
-                    )
+                    sockets[str(address[0])] = (_shared if shared else _exclusive)(family, address)
             except OSError as error:
                 failures.append(error.errno)
         # A name such as localhost may include an IPv6 address that this machine does not have.
@@ -37,15 +41,25 @@ def bind(hosts: Iterable[str], port: int, flag: str, *, shared: bool) -> list[so
 
 def reserve(listener: socket.socket) -> socket.socket:
     """Swaps a listener for a socket that takes no connections, lets shared ones bind, and still fails `bind` above."""
-    address, reservation = listener.getsockname(), socket.socket(listener.family)
+    address = listener.getsockname()
     listener.close()
-    if reservation.family == socket.AF_INET6:
-        reservation.setsockopt(socket.IPPROTO_IPV6, socket.IPV6_V6ONLY, 1)
-    for option in (socket.SO_REUSEADDR, socket.SO_REUSEPORT):
-        reservation.setsockopt(socket.SOL_SOCKET, option, 1)
-    reservation.bind(address)
+    reservation = _shared(listener.family, address)
     reservation.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 0)
     return reservation
+
+
+def _exclusive(family: socket.AddressFamily, address: tuple[Any, ...]) -> socket.socket:
+    return socket.create_server(address, family=family, backlog=BACKLOG)
+
+
+def _shared(family: socket.AddressFamily, address: tuple[Any, ...]) -> socket.socket:
+    bound = socket.socket(family)
+    if family == socket.AF_INET6:
+        bound.setsockopt(socket.IPPROTO_IPV6, socket.IPV6_V6ONLY, 1)
+    for option in (socket.SO_REUSEADDR, socket.SO_REUSEPORT):
+        bound.setsockopt(socket.SOL_SOCKET, option, 1)
+    bound.bind(address)
+    return bound
 
 
 def address_of(listener: socket.socket) -> str:

@@ -5,6 +5,7 @@ import logging
 import os
 from collections.abc import Mapping, Set
 from contextlib import suppress
+from itertools import count
 from typing import Any
 
 from corkage.errors import CorkageError, LoadError
@@ -21,8 +22,9 @@ from corkage.workers.replicas import Replicas, listing_states
 log = logging.getLogger(__name__)
 
 _READING_SECONDS = 5
-# An engine may hold the interpreter for seconds while it loads a large model.
 _HUNG_SECONDS = 60
+# An engine may hold the interpreter for as long as it takes to load a large model.
+_HUNG_LOADING_SECONDS = 600
 
 
 class Member:
@@ -35,6 +37,21 @@ class Member:
         self._published: dict[str, ListingState] = {}
         self._regions: dict[str, Region] = {}
         self._syncing = asyncio.Lock()
+        self._watching = asyncio.create_task(self._end_if_hung())
+
+    async def _end_if_hung(self) -> None:
+        """It counts its own turns, so that a pause of the whole container is not held against the worker."""
+        while not self._link.closed.done():
+            answer = asyncio.gather(self.call("answer"), return_exceptions=True)
+            for silent_seconds in count(1):
+                await asyncio.sleep(1)
+                if answer.done():
+                    break
+                is_loading = not all(build.done() for build in self._builds.values())
+                if silent_seconds >= (_HUNG_LOADING_SECONDS if is_loading else _HUNG_SECONDS):
+                    log.error("Ending worker %d, which has not answered for %d s", self.process.pid, silent_seconds)
+                    self.process.kill()
+                    return
 
     async def order(self, method: str, *arguments: object, seconds: float = _HUNG_SECONDS) -> Any:
         """A worker that does not carry it out would differ from the others, so it is ended, which replaces it."""

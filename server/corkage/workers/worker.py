@@ -76,6 +76,9 @@ class Worker:
         self._listeners = Listeners(self._service, Sockets.of(self._service.settings, shared=True), self._key)
         await self._listeners.start()
 
+    async def answer(self) -> None:
+        """Shows that the event loop turns."""
+
     async def build(self, number: int, blueprint: Blueprint) -> Traits:
         return await self._mirror.build(number, blueprint)
 

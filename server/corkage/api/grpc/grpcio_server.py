@@ -59,7 +59,7 @@ class GrpcioServer:
             await server.start()
 
     def drain(self) -> None:
-        """Stopping sends GOAWAY, on which clients move without losing a call."""
+        """grpcio sends GOAWAY only as it stops, or when a connection reaches `grpc.max_connection_age_ms`."""
 
     async def stop(self) -> None:
         await asyncio.gather(*(server.stop(GRACE_SECONDS) for server in self._servers))

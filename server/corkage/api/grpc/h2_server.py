@@ -6,7 +6,7 @@ from typing import Any
 
 from corkage.api.grpc.asgi_app import GrpcApp
 from corkage.api.grpc.calls import Route
-from corkage.api.sockets import GRACE_SECONDS
+from corkage.api.sockets import BACKLOG, GRACE_SECONDS
 from corkage.config.server_settings import ServerSettings
 from corkage.errors import ConfigError
 
@@ -43,6 +43,8 @@ class H2Server:
         self._server, self._sockets = h2corn.Server(GrpcApp(routes, settings), config), sockets
 
     async def start(self) -> None:
+        for listener in self._sockets:
+            listener.listen(BACKLOG)
         self._serving = asyncio.create_task(self._server.serve())
         await self._server.wait_started()
         # It listens on copies. These would go on taking connections after it has stopped.

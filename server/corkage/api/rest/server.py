@@ -13,7 +13,7 @@ from starlette.types import ASGIApp
 
 from corkage.api.rest.protocol import Connection
 from corkage.api.slow_clients import SlowClients
-from corkage.api.sockets import GRACE_SECONDS
+from corkage.api.sockets import BACKLOG, GRACE_SECONDS
 from corkage.config.server_settings import ServerSettings
 
 # Longer than proxies keep an idle connection, so that they never reuse one that is just being closed.
@@ -62,6 +62,8 @@ class RestServer:
         self._server, self._sockets = _Uvicorn(config), sockets
 
     async def start(self) -> None:
+        for listener in self._sockets:
+            listener.listen(BACKLOG)
         self._serving = asyncio.create_task(self._server.serve(self._sockets))
 
     def drain(self) -> None:

@@ -1,0 +1,59 @@
+"""Where a request's time goes on the comparison's workloads: bench/run time_spent WORKLOAD,... [FLAG...]
+
+The processor times come from the kernel's accounts of each thread, so measuring costs the server nothing.
+"""
+
+import os
+import sys
+import time
+import urllib.request
+from collections import Counter
+from pathlib import Path
+
+import psutil
+from prometheus_client.parser import text_string_to_metric_families
+
+from compare import WORKLOADS, call, load, running
+from lab import prepare
+
+SECONDS = 8
+PARTS = ["Event loop", "HTTP/2 thread", "Engine's threads", "h2load", "Idle"]
+
+
+def seconds_so_far():
+    ended = os.times()
+    spent = Counter({"h2load": ended.children_user + ended.children_system, "Idle": psutil.cpu_times().idle})
+    for process in psutil.Process().children(recursive=True):
+        for thread in process.threads():
+            name = Path(f"/proc/{process.pid}/task/{thread.id}/comm").read_text()
+            part = PARTS[0 if thread.id == process.pid else 1 if name.startswith(("h2corn", "tokio")) else 2]
+            spent[part] += thread.user_time + thread.system_time
+    return spent
+
+
+def samples(ports):
+    totals = Counter()
+    with urllib.request.urlopen(f"http://127.0.0.1:{ports['json']}/metrics") as reply:
+        for family in text_string_to_metric_families(reply.read().decode()):
+            for sample in family.samples:
+                totals[sample.name] += sample.value
+    return totals
+
+
+def profile(workload, flags):
+    model, protocol, clients = WORKLOADS[workload]
+    prepare([], [model])
+    with running(f"corkage:FLAGS=--metrics_enable {' '.join(flags)}", [model]) as ports:
+        load(ports, model, protocol, clients, 1, size := call(ports, model, protocol)[1])
+        counted, spent, started = samples(ports), seconds_so_far(), time.monotonic()
+        load(ports, model, protocol, clients, SECONDS, size)
+        took, spent, counted = time.monotonic() - started, seconds_so_far() - spent, samples(ports) - counted
+    requests = counted["ovms_request_time_us_count"]
+    in_engine = counted["ovms_inference_time_us_sum"] / counted["ovms_inference_time_us_count"]
+    return [1e6 * took / requests, in_engine, *(1e6 * spent[part] / requests for part in PARTS)]
+
+
+if __name__ == "__main__":
+    print(f"| Microseconds | Between replies | A run of the engine | {' | '.join(PARTS)} |")
+    for workload in sys.argv[1].split(","):
+        print(f"| {workload} |", *(f"{figure:,.0f} |" for figure in profile(workload, sys.argv[2:])), flush=True)

@@ -15,6 +15,8 @@ from harness.server import Server, write_config
 from lab import MODELS, prepare
 
 SECONDS, IMAGE = 30, np.random.default_rng(0).random((1, 3, 224, 224), "f")
+# Past this the client has fallen behind. It would spend the cores on its own backlog, and never catch up.
+MOST_OPEN = 256
 LIMITS = {"max_queue_size 16": ({"max_queue_size": 16}, []), "32 MiB in flight": ({}, ["--max_bytes_in_flight", 2**25])}
 
 
@@ -32,9 +34,12 @@ async def overload(url, process):
                 outcome = "refused"
             latencies[outcome].append(1000 * (time.monotonic() - sent))
 
-        started = time.monotonic()
+        started, skipped = time.monotonic(), 0
         while (elapsed := time.monotonic() - started) < SECONDS:
-            calls += [asyncio.create_task(call()) for _ in range(int(elapsed * 10 * capacity) - len(calls))]
+            due = int(elapsed * 10 * capacity) - len(calls) - skipped
+            room = MOST_OPEN - len(calls) + sum(map(len, latencies.values()))
+            calls += [asyncio.create_task(call()) for _ in range(min(due, room))]
+            skipped += max(0, due - room)
             memory[int(elapsed // 10)] = process.memory_info().rss // 10**6
             await asyncio.sleep(0.002)
         await asyncio.gather(*calls)

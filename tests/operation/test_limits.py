@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 
 from harness import models
-from harness.calls import BOTH_PROTOCOLS, HEADER_LENGTH, grpc_raw, head, refusal, rest_binary
+from harness.calls import BOTH_PROTOCOLS, HEADER_LENGTH, grpc_raw, grpc_request, head, refusal, rest_binary
 from harness.handlers import handler
 from harness.server import Server, wait_until, write_config
 
@@ -66,6 +66,18 @@ def test_past_the_cap_requests_are_refused_until_others_end(server, folder):
     assert [call.result() for call in held] == [{}, {}]
     assert server.metric("corkage_requests_refused_total", reason="bytes_in_flight") == 3
     assert server.metric("corkage_bytes_in_flight") == 0
+
+
+def test_near_the_cap_grpcio_refuses_a_call_without_waiting_for_its_message(tmp_path):
+    flags = ["--model_path", handler(tmp_path / "h.py", "meet('held', 'go')\nreturn []"), "--grpc_transport", "grpcio"]
+    with Server("--model_name", "m", "--max_bytes_in_flight", MEGABYTE, *flags) as server:
+        held = server.stub.ModelInfer.future(grpc_request("m", zeros(MEGABYTE - 1000)))
+        wait_until((tmp_path / "held").exists)
+        infer, unsent = server.channel.stream_unary("/inference.GRPCInferenceService/ModelInfer"), queue.Queue()
+        assert "--max_bytes_in_flight" in infer.future(iter(unsent.get, None), timeout=20).details()
+        unsent.put(None)
+        (tmp_path / "go").touch()
+        assert held.code() == grpc.StatusCode.OK
 
 
 @pytest.mark.parametrize("call", BOTH_PROTOCOLS)

@@ -85,7 +85,8 @@ class GrpcioServer:
             if route.key:
                 route.key.check(dict(context.invocation_metadata()).get("authorization", "").encode())
             if route.is_inference:
-                IN_FLIGHT.check(0)
+                # Its size shows only once it is read, and under overload most would be read just to be refused.
+                IN_FLIGHT.check(IN_FLIGHT.limit // 16)
             self._slow_clients.watch(give_up := partial(self._give_up, context))
             try:
                 request = await context.read()

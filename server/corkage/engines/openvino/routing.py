@@ -44,7 +44,7 @@ def route_properties(config: PluginConfig, target: Target) -> RoutedProperties:
                 raise _refusal(key, [device])
             properties[key] = value
         if family(device) == "CPU":
-            # Pinned models would all pick the same cores, and share them with the event loop.
+            # Pinned models all pick the same cores, and two that are busy at once lose a quarter of their rate.
             properties.setdefault("ENABLE_CPU_PINNING", False)
             # The plugin follows the affinity mask by itself, but not a cgroup's quota.
             if engine_cores() < visible_cores() and not properties.get("INFERENCE_NUM_THREADS"):

@@ -36,7 +36,9 @@ def chart(ratios):
         for index, (ratio, colour) in enumerate(zip(own, COLOURS, strict=True)):
             width, bar = round(ratio * unit), y + 11 * index
             parts.append(f'<rect x="{left}" y="{bar}" width="{width}" height="10" fill="{colour}"/>')
-            parts.append(f'<text x="{left + width + 4}" y="{bar + 9}" font-size="10">{ratio:.2f}</text>')
+            # Beyond Triton's line, if it would cross it.
+            label = left + 4 + (unit if unit - 30 < width < unit else width)
+            parts.append(f'<text x="{label}" y="{bar + 9}" font-size="10">{ratio:.2f}</text>')
     parts.append(f'<path d="M{left + unit} {top - 6}V{bottom}" stroke="#333" stroke-dasharray="3"/>')
     parts.append(f'<text x="{left + unit}" y="{bottom + 14}" text-anchor="middle">Triton</text>')
     title = "Requests per second, as a multiple of Triton's Python backend"

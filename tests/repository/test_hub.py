@@ -30,6 +30,14 @@ def test_a_model_is_served_from_the_hub_and_then_without_it(commit, tmp_path):
     assert [path.name for path in (tmp_path / "huggingface").rglob("*.onnx")] == ["model.onnx"]
 
 
+def test_a_reader_of_a_branch_that_moves_sees_a_whole_commit(commit, tmp_path):
+    pointer = tmp_path / "huggingface" / f"models--{hub.MINILM.replace('/', '--')}" / "refs" / "main"
+    pointer.parent.mkdir(parents=True)
+    pointer.write_text("0" * 40)
+    with pointer.open() as reader, Server("--model_name", "minilm", "--model_path", LOCATION, "--cache_dir", tmp_path):
+        assert (reader.read(), pointer.read_text()) == ("0" * 40, commit)
+
+
 def test_a_revision_and_a_folder(commit):
     shown = json.loads(run_corkage("inspect", f"hf://{hub.MINILM}@{commit}/onnx", "--json").stdout)
     assert shown["outputs"][0]["name"] == "last_hidden_state"

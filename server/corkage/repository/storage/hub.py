@@ -2,6 +2,7 @@
 
 import os
 import re
+import tempfile
 from pathlib import Path
 from typing import Any, cast
 from urllib.parse import unquote
@@ -77,7 +78,11 @@ class HubStorage:
         """The library records what a revision pointed to only when it downloads by the revision's name."""
         if not self._pointer.is_file() or self._pointer.read_text() != commit:
             self._pointer.parent.mkdir(parents=True, exist_ok=True)
-            self._pointer.write_text(commit)
+            # Workers share the cache, and one that is killed here must not leave the others an empty pointer.
+            with tempfile.TemporaryDirectory(prefix=".corkage-", dir=self._home) as folder:
+                draft = Path(folder, "pointer")
+                draft.write_text(commit)
+                draft.replace(self._pointer)
 
     @property
     def _home(self) -> Path:

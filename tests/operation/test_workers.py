@@ -83,6 +83,22 @@ def test_a_change_has_reached_every_worker_when_its_call_returns(site, tmp_path)
     assert first_value(other, "m") == 5
 
 
+def test_every_worker_knows_how_graphs_took_a_change_when_its_call_returns(site, tmp_path):
+    inner = pipeline("inner", node("n", "used", x="request.x"), y="n.y")
+    outer = pipeline("outer", node("n", "inner", x="request.x"), y="n.y")
+    lists, used = {"pipeline_config_list": [outer, inner]}, {"base_path": models.adder(tmp_path / "m.onnx", 1)}
+    assert site.serve(lists, whose=site.whose, used=used).status_code == 201
+    clients = one_client_each(site.server).values()
+
+    def states():
+        reports = [client.get("/v1/config").json() for client in clients]
+        return {each[name]["model_version_status"][0]["state"] for each in reports for name in ("inner", "outer")}
+
+    for _ in range(5):
+        assert (site.serve(lists, whose=site.whose).status_code, states()) == (412, {"LOADING"})
+        assert (site.serve(lists, whose=site.whose, used=used).status_code, states()) == (201, {"AVAILABLE"})
+
+
 def test_swaps_lose_no_request(site, tmp_path):
     models.adder(tmp_path / "1/m.onnx", 1)
     site.serve(m={"base_path": tmp_path})

@@ -165,7 +165,8 @@ class Crew:
         for graph in (each.blueprint.graph for each in changed if isinstance(each.blueprint, GraphBlueprint)):
             for model in graph.models:
                 self.repository.swapped(model)
-        if changed:
+        # Also if nothing is left to change here: another call may have just done it, and not yet told the workers.
+        if any(isinstance(each.blueprint, GraphBlueprint) for each in self._replicas.values()):
             await asyncio.gather(*map(sync, self._serving))
 
     async def _tell_all(self, method: str, seconds: float) -> None:

@@ -140,7 +140,8 @@ def test_open_generators_are_bounded_and_abandoned_ones_do_not_count(server):
 
 
 def test_generators_spread_over_instances_and_a_crash_fails_only_its_own(server):
-    with Stream(server) as one, Stream(server) as other:
+    # Each is left unread for a while, which on h2 would hold up the other on a shared connection.
+    with Stream(Connection(server)) as one, Stream(Connection(server)) as other:
         pids = []
         for stream in (one, other):
             stream.send(grpc_request("pids", counting(0)))

@@ -1,9 +1,11 @@
-"""Timeouts, retries and TLS."""
+"""Timeouts, retries, which calls share a connection, and TLS."""
 
+import asyncio
 import ssl
 import threading
 import uuid
 from contextlib import closing
+from itertools import islice
 
 import numpy as np
 import pytest
@@ -13,9 +15,10 @@ from harness.buckets import Relay
 from harness.calls import grpc_request
 from harness.certificates import make_certificate
 from harness.handlers import handler
-from harness.server import ROOT, Server, free_ports, run_corkage, wait_until
+from harness.server import ROOT, Server, free_ports, run_corkage, wait_until, write_config
 
 ROW = {"x": np.float32([[1, 2, 3, 4]])}
+HTTP2_PREFACE = b"PRI * HTTP/2.0"
 
 
 @pytest.fixture
@@ -60,6 +63,70 @@ def test_an_inference_that_may_have_run_is_not_sent_again_but_a_question_is(kind
 
         threading.Thread(target=mend_after_more_failures).start()
         assert client.model_metadata("a/dd").name == "a/dd"
+
+
+class RenewingRelay(Relay):
+    """Ends its first connection as a server does that renews it just as a call arrives."""
+
+    SETTINGS = bytes.fromhex("000000 04 00 00000000")
+    GOAWAY_WITH_NO_CALL_SEEN = bytes.fromhex("000008 07 00 00000000 00000000 00000000")
+
+    def _accept(self):
+        with self._listener.accept()[0] as first:
+            first.sendall(self.SETTINGS)
+            received = b""
+            while b"ModelInfer" not in received and (data := first.recv(2**16)):
+                received += data
+            first.sendall(self.GOAWAY_WITH_NO_CALL_SEEN)
+            super()._accept()
+
+
+def test_an_inference_that_the_server_never_saw_goes_to_its_next_connection(server, kind):
+    with closing(RenewingRelay(server.grpc_port)) as relay, kind(f"grpc://{relay.address}", retries=0) as client:
+        assert client.infer("a/dd", ROW)["y"].tolist() == [[2, 3, 4, 5]]
+        assert relay.sent.count(b"a/dd") == 1
+
+
+@pytest.fixture(scope="module")
+def on_h2(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("h2")
+    endless = "for number in range(10**9):\n    yield [Tensor('y', np.full(2**16, number))]"
+    paths = {"endless": handler(folder / "e/h.py", endless), "echo": handler(folder / "echo/h.py", "return inputs")}
+    config = write_config(folder / "config.json", {name: {"base_path": path} for name, path in paths.items()})
+    with Server("--config_path", config, "--grpc_transport=h2") as running:
+        yield running
+
+
+def test_a_stream_that_waits_to_be_read_holds_up_no_other_call_or_stream(kind, on_h2):
+    with kind(f"grpc://{on_h2.grpc_address}") as client:
+        unread, read = (client.stream("endless", ROW, timeout=60) for _ in range(2))
+        with closing(unread), closing(read):
+            next(unread)
+            # The two advance in turn, so by the end the unread one has filled every buffer on its way.
+            echoes = [client.infer("echo", {"x": outputs["y"][:1]})["x"].item() for outputs in islice(read, 200)]
+            assert echoes == list(range(200))
+            assert next(unread)["y"][0] == 1
+
+
+def test_streams_in_turn_share_a_connection_and_closing_the_client_ends_them(kind, on_h2):
+    with closing(Relay(on_h2.grpc_port)) as relay, kind(f"grpc://{relay.address}") as client:
+        for _ in range(3):
+            assert len(list(client.stream("echo", ROW))) == 1
+        replies = client.stream("endless", ROW)
+        next(replies)
+        assert relay.sent.count(HTTP2_PREFACE) == 1
+        client.close()
+        with pytest.raises((sdk.Error, asyncio.CancelledError)):
+            list(islice(replies, 1000))
+
+
+def test_a_stream_works_as_soon_as_the_server_is_back(kind, on_h2):
+    with closing(Relay(on_h2.grpc_port)) as relay, kind(f"grpc://{relay.address}") as client:
+        relay.is_cut = True
+        with pytest.raises(sdk.Unavailable):
+            list(client.stream("echo", ROW))
+        relay.is_cut = False
+        assert len(list(client.stream("echo", ROW))) == 1
 
 
 def test_no_server_and_the_wrong_port(server, kind, scheme):

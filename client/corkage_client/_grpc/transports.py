@@ -17,8 +17,8 @@ _OPTIONS = [
     # By default a server that was away for a while is not tried again for up to two minutes.
     ("grpc.initial_reconnect_backoff_ms", 100),
     ("grpc.max_reconnect_backoff_ms", 1000),
-    # The calls decide for themselves what to repeat, and gRPC's machinery for it costs time on every call.
-    ("grpc.enable_retries", 0),
+    # With no policy this repeats only calls that the server never saw, as when it renews a connection or stops.
+    ("grpc.enable_retries", 1),
     ("grpc.enable_channelz", 0),
     ("grpc.use_local_subchannel_pool", 1),
 ]
@@ -28,7 +28,9 @@ _NEVER_SENT = ("failed to connect to all", "connections to all backends failing"
 _ERRORS_AS_STATUS = (("triton_grpc_error", "true"),)
 
 
-class _Channel:
+class _Channels:
+    """One for single calls, and one for each open stream, since an unread stream can hold up its whole connection."""
+
     def __init__(self, endpoint: Endpoint, library: Any) -> None:
         self._endpoint, self._library = endpoint, library
         self._metadata = (("authorization", f"Bearer {endpoint.api_key}"),) if endpoint.api_key else ()
@@ -36,28 +38,51 @@ class _Channel:
         if endpoint.uses_tls:
             files = endpoint.ca_file, endpoint.key_file or endpoint.cert_file, endpoint.cert_file
             self._credentials = grpc.ssl_channel_credentials(*(Path(f).read_bytes() if f else None for f in files))
-        self._opened: Any = None
+        self._opened: set[Any] = set()
+        self._for_calls: Any = None
+        self._idle_for_streams: list[Any] = []
         self._methods: dict[str, Any] = {}
 
     def _open(self) -> Any:
+        if self._credentials:
+            channel = self._library.secure_channel(self._endpoint.authority, self._credentials, _OPTIONS)
+        else:
+            channel = self._library.insecure_channel(self._endpoint.authority, _OPTIONS)
+        self._opened.add(channel)
+        return channel
+
+    def _channel_for_calls(self) -> Any:
         """On first use, since an asynchronous channel belongs to the event loop that it is made on."""
-        if self._opened is None:
-            if self._credentials:
-                self._opened = self._library.secure_channel(self._endpoint.authority, self._credentials, _OPTIONS)
-            else:
-                self._opened = self._library.insecure_channel(self._endpoint.authority, _OPTIONS)
-        return self._opened
+        if self._for_calls is None:
+            self._for_calls = self._open()
+        return self._for_calls
 
     def _call(self, request: Request, timeout: float | None) -> Any:
         path, message = request
         if path not in self._methods:
             # As gRPC's generated stubs do, which spares each call a lookup of its path.
-            self._methods[path] = self._open().unary_unary(path, _registered_method=True)
+            self._methods[path] = self._channel_for_calls().unary_unary(path, _registered_method=True)
         return self._methods[path](message, timeout=timeout, metadata=self._metadata or None)
 
-    def _start_stream(self, request: Request, timeout: float | None) -> Any:
+    def _start_stream(self, request: Request, timeout: float | None) -> tuple[Any, Any]:
+        """The channel and the call."""
+        try:
+            channel = self._idle_for_streams.pop()
+        except IndexError:
+            channel = self._open()
         path, message = request
-        return self._open().unary_stream(path)(message, timeout=timeout, metadata=self._metadata + _ERRORS_AS_STATUS)
+        metadata = self._metadata + _ERRORS_AS_STATUS
+        return channel, channel.unary_stream(path)(message, timeout=timeout, metadata=metadata)
+
+    def _end_stream(self, channel: Any, call: Any) -> None:
+        call.cancel()
+        if channel in self._opened:
+            self._idle_for_streams.append(channel)
+
+    def _retired(self, channel: Any) -> Any:
+        """A channel that has failed may be backing off, and would fail the next stream though the server is back."""
+        self._opened.discard(channel)
+        return channel
 
     def _translated(self, error: Any) -> Error:
         code, text = error.code().name, error.details() or ""
@@ -66,15 +91,16 @@ class _Channel:
             return ConnectionFailed(f"Cannot connect to {self._endpoint.url}: {text}{hint}")
         return error_for(code, text or code)
 
-    def _forget(self) -> Any:
-        opened, self._opened, self._methods = self._opened, None, {}
+    def _forget(self) -> set[Any]:
+        opened, self._opened = self._opened, set()
+        self._for_calls, self._idle_for_streams, self._methods = None, [], {}
         return opened
 
 
-class GrpcTransport(_Channel):
+class GrpcTransport(_Channels):
     def __init__(self, endpoint: Endpoint) -> None:
         super().__init__(endpoint, grpc)
-        self._open()
+        self._channel_for_calls()
 
     def send(self, request: Request, timeout: float | None) -> Any:
         try:
@@ -83,20 +109,21 @@ class GrpcTransport(_Channel):
             raise self._translated(error) from None
 
     def stream(self, request: Request, timeout: float | None) -> Generator[bytes, None, None]:
-        call = self._start_stream(request, timeout)
+        channel, call = self._start_stream(request, timeout)
         try:
             yield from call
         except grpc.RpcError as error:
+            self._retired(channel).close()
             raise self._translated(error) from None
         finally:
-            call.cancel()
+            self._end_stream(channel, call)
 
     def close(self) -> None:
-        if opened := self._forget():
-            opened.close()
+        for channel in self._forget():
+            channel.close()
 
 
-class AsyncGrpcTransport(_Channel):
+class AsyncGrpcTransport(_Channels):
     def __init__(self, endpoint: Endpoint) -> None:
         super().__init__(endpoint, grpc.aio)
 
@@ -107,15 +134,16 @@ class AsyncGrpcTransport(_Channel):
             raise self._translated(error) from None
 
     async def stream(self, request: Request, timeout: float | None) -> AsyncGenerator[bytes, None]:
-        call = self._start_stream(request, timeout)
+        channel, call = self._start_stream(request, timeout)
         try:
             while (reply := await call.read()) is not grpc.aio.EOF:
                 yield reply
         except grpc.RpcError as error:
+            await self._retired(channel).close()
             raise self._translated(error) from None
         finally:
-            call.cancel()
+            self._end_stream(channel, call)
 
     async def close(self) -> None:
-        if opened := self._forget():
-            await opened.close()
+        for channel in self._forget():
+            await channel.close()

@@ -27,7 +27,8 @@ def server(folder):
         "inner": {"base_path": folder / "add.onnx"},
         "graph": {"base_path": graph(folder / "graph", "x", "y", model_node("n", "inner", "x:x", "y:y"))},
     }
-    with Server("--config_path", write_config(folder / "config.json", config)) as running:
+    flags = ["--config_path", write_config(folder / "config.json", config), "--file_system_poll_wait_seconds", 0]
+    with Server(*flags) as running:
         yield running
 
 

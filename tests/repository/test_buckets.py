@@ -233,7 +233,8 @@ def test_code_from_a_bucket_runs_only_when_trusted_and_brings_its_data(minio, tm
             {name: {"base_path": f"s3://models/{name}"} | settings for name in ("code", "graph")},
         )
 
-    with Server("--config_path", configure(), env=KEYS | {"S3_ENDPOINT": f"127.0.0.1:{port}"}) as server:
+    flags = ["--config_path", configure(), "--file_system_poll_wait_seconds", 0]
+    with Server(*flags, env=KEYS | {"S3_ENDPOINT": f"127.0.0.1:{port}"}) as server:
         assert all("trust_remote_code" in server.failure(name) for name in ("code", "graph"))
         assert not ran.exists()
         configure(trust_remote_code=True)

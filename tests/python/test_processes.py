@@ -3,13 +3,14 @@
 import os
 import shutil
 from concurrent.futures import ThreadPoolExecutor
+from textwrap import indent
 
 import numpy as np
 import psutil
 import pytest
 
 from harness import models
-from harness.calls import grpc_raw, grpc_request, refusal
+from harness.calls import Refused, grpc_raw, grpc_request, refusal
 from harness.handlers import Stream, handler
 from harness.server import Server, wait_until
 from harness.traffic import ZEROS, Traffic, amount
@@ -190,3 +191,31 @@ def test_a_call_behind_a_crashing_generator_goes_to_the_next_process(polled, tmp
         (tmp_path / "go").touch()
         assert "exit code 3" in stream.next()
     assert waiting.result().outputs[0].name == "x"
+
+
+FORGED_REPLY = """\
+import gc
+from corkage.servables.children.channel import Channel, Message
+(channel,) = [each for each in gc.get_objects() if type(each) is Channel]
+channel.start_sending(1, Message(("outputs",), [Tensor("y", np.array([[-1.0]]))]))"""
+
+
+@pytest.mark.parametrize(
+    ("mischief", "errors"),
+    [("os.fork() or os.execv('/no/such/file', ['x'])", 0), ("os.fork()", 0), (FORGED_REPLY, 1)],
+    ids=["a fork raises", "a fork returns", "a reply to an earlier call"],
+)
+def test_a_stray_reply_reaches_no_caller(polled, tmp_path, mischief, errors):
+    execute = f"x = np.asarray(inputs[0])\nif x.item() == 5:\n{indent(mischief, '    ')}\nreturn [Tensor('y', x)]"
+    polled.serve(echo={"base_path": handler(tmp_path / "h.py", execute)})
+
+    def fails(number):
+        try:
+            assert grpc_raw(polled.server, "echo", {"x": np.float64([[number]])})["y"].item() == number
+        except Refused as refused:
+            assert refused.status == 500
+            return True
+        return False
+
+    with ThreadPoolExecutor(4) as pool:
+        assert sum(pool.map(fails, range(60))) == errors

@@ -26,6 +26,13 @@ class Message(NamedTuple):
     tensors: Sequence[Tensor] = ()
 
 
+class Origin(NamedTuple):
+    """Which call a message belongs to, and which process wrote it."""
+
+    call: int
+    process: int
+
+
 class Channel:
     def __init__(self, connection: socket.socket) -> None:
         self.connection = connection
@@ -33,7 +40,7 @@ class Channel:
         self._unread = bytearray()
         self._descriptor: int | None = None
 
-    def start_sending(self, message: Message) -> memoryview:
+    def start_sending(self, call: int, message: Message) -> memoryview:
         """Sends what the socket takes at once, and returns the rest."""
         contents = [tensor.row_major_bytes() for tensor in message.tensors]
         # Each tensor's bytes, or where they lie in the segment.
@@ -44,7 +51,7 @@ class Channel:
         labels = [(tensor.name, tensor.datatype, tensor.shape) for tensor in message.tensors]
         released = self._borrowed.released
         news = [released.popleft() for _ in range(len(released))], self._own.dropped
-        body = marshal.dumps((message.content, labels, places, segment_id, news))
+        body = marshal.dumps(((call, os.getpid()), message.content, labels, places, segment_id, news))
         self._own.dropped = []
         frame = _LENGTH.pack(len(body)) + body
         if descriptor is None:
@@ -66,7 +73,7 @@ class Channel:
             memory[begin:end] = content
         return spans, segment.id, segment.descriptor
 
-    def receive_some(self) -> Message | None:
+    def receive_some(self) -> tuple[Origin, Message] | None:
         """Reads once, and gives the message if that completes it. Raises EOFError when the other side has gone."""
         data, descriptors, _, _ = socket.recv_fds(self.connection, _READ_BYTES, 1)
         if not data:
@@ -78,7 +85,10 @@ class Channel:
         if len(unread) < _LENGTH.size or len(unread) < _LENGTH.size + _LENGTH.unpack_from(unread)[0]:
             return None
         self._unread = bytearray()
-        content, labels, places, segment_id, (released, dropped) = marshal.loads(memoryview(unread)[_LENGTH.size :])
+        if len(unread) > _LENGTH.size + _LENGTH.unpack_from(unread)[0]:
+            raise ValueError("a second message came before the first was answered")
+        origin, content, labels, places, segment_id, news = marshal.loads(memoryview(unread)[_LENGTH.size :])
+        released, dropped = news
         for each in released:
             self._own.take_back(each)
         for each in dropped:
@@ -86,7 +96,8 @@ class Channel:
         if segment_id is not None:
             shared, self._descriptor = self._borrowed.view(segment_id, self._descriptor), None
             places = [shared[begin:end] for begin, end in places]
-        return Message(content, [_tensor(place, *label) for label, place in zip(labels, places, strict=True)])
+        tensors = [_tensor(place, *label) for label, place in zip(labels, places, strict=True)]
+        return Origin(*origin), Message(content, tensors)
 
 
 def _tensor(memory: Any, name: str, datatype: str, shape: tuple[int, ...]) -> Tensor:

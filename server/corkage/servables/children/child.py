@@ -7,7 +7,7 @@ from contextlib import suppress
 
 from corkage.errors import CorkageError
 from corkage.processes import describe_exit, start_module
-from corkage.servables.children.channel import Channel, Message
+from corkage.servables.children.channel import Channel, Message, Origin
 from corkage.servables.threads import off_loop
 
 # Copying more than this takes milliseconds, and is kept off the event loop.
@@ -29,6 +29,7 @@ class Child:
         self._channel: Channel | None = Channel(ours)
         self._loop.add_reader(ours, self._read)
         self._turn = asyncio.Lock()
+        self._call_number = 0
         self._reply: asyncio.Future[Message | None] | None = None
         self._ended_because: str | None = None
         self.ended = asyncio.create_task(self._wait_for_exit())
@@ -48,13 +49,14 @@ class Child:
 
     async def _exchange(self, channel: Channel, message: Message, timeout: float | None) -> Message | None:
         self._reply = self._loop.create_future()
+        self._call_number += 1
         limit = timeout and self._loop.call_later(timeout, self.kill, f"did not answer within {timeout:g} s")
         try:
             with suppress(ConnectionError):
                 if sum([tensor.nbytes for tensor in message.tensors]) < _LARGE_BYTES:
-                    rest = channel.start_sending(message)
+                    rest = channel.start_sending(self._call_number, message)
                 else:
-                    rest = await off_loop(lambda: channel.start_sending(message))
+                    rest = await off_loop(lambda: channel.start_sending(self._call_number, message))
                 if rest:
                     await self._loop.sock_sendall(channel.connection, rest)
             return await self._reply
@@ -82,7 +84,7 @@ class Child:
     def _read(self) -> None:
         assert self._channel
         try:
-            message = self._channel.receive_some()
+            received = self._channel.receive_some()
         except BlockingIOError:
             return
         except Exception:  # It has exited, or is writing something else to the socket.
@@ -90,8 +92,15 @@ class Child:
             # One that is exiting gets a moment to do so, which keeps its exit code.
             self._loop.call_later(1, self.kill, "closed its connection to the server")
             return
-        if message and self._reply and not self._reply.done():
+        if received is None:
+            return
+        origin, message = received
+        if origin == Origin(self._call_number, self._process.pid) and self._reply and not self._reply.done():
             self._reply.set_result(message)
+        else:
+            # It may hold another caller's data, and nothing that follows it can be trusted.
+            self._loop.remove_reader(self._channel.connection)
+            self.kill("sent a reply that belongs to no call")
 
     async def _wait_for_exit(self) -> str:
         code = await off_loop(self._process.wait)

@@ -244,3 +244,19 @@ def test_shared_memory_that_a_handler_keeps_is_not_written_over(server):
         assert y.tolist() == list(range(1, count + 1))
     with open(f"/proc/{server.process.pid}/maps") as mappings:
         assert mappings.read().count("memfd:corkage") < 60
+
+
+@pytest.mark.parametrize("members", ["", "declared_outputs = {'y': ('BYTES', [-1])}"], ids=["undeclared", "declared"])
+@pytest.mark.parametrize("dtype", ["'U'", "'S'", "np.dtypes.StringDType()"])
+def test_an_array_of_strings_is_a_tensor_of_strings(unpolled, tmp_path, dtype, members):
+    path = handler(tmp_path / "h.py", f"return [Tensor('y', np.array(['NO', 'YES'], {dtype}))]", members)
+    unpolled.serve(words={"base_path": path})
+    for call in (flat_json, grpc_raw):
+        assert call(unpolled.server, "words", {"x": np.zeros(1)})["y"].tolist() == [b"NO", b"YES"]
+
+
+def test_an_output_that_breaks_its_declaration_is_logged(unpolled, tmp_path):
+    path = handler(tmp_path / "h.py", "return [Tensor('y', np.zeros(2))]", "declared_outputs = {'y': ('BYTES', [-1])}")
+    unpolled.serve(untrue={"base_path": path})
+    assert refusal(grpc_raw, unpolled.server, "untrue", {"x": np.zeros(1)}).status == 500
+    assert "'untrue' failed: it gave <Tensor 'y' FP64 (2)>, but declares BYTES" in unpolled.server.log

@@ -45,6 +45,9 @@ class Tensor(np.ndarray[Any, Any]):
         if not isinstance(name, str):
             raise TypeError(f"a tensor's name is a str, not {type(name).__name__}")
         array = np.asarray(buffer if isinstance(buffer, np.ndarray | np.generic) else memoryview(buffer))
+        if array.dtype.kind in "SUT" and datatype in (None, STRING.datatype):
+            # NumPy pads its strings to one width, which is no form that a client can read.
+            return cls.from_elements(name, array.flat, array.shape if shape is None else shape)
         if array.dtype.hasobject:
             raise TypeError("an array of Python objects is not a buffer; for strings use Tensor.from_elements")
         if not array.dtype.isnative:

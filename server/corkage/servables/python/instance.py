@@ -38,7 +38,7 @@ def handler_kwargs(name: str, path: Path, input_names: list[str], output_names: 
 
 class HandlerInstance:
     def __init__(self, label: str, code: Code, timeout: float | None) -> None:
-        self._label, self._code, self._timeout = label, code, timeout
+        self.label, self._code, self._timeout = label, code, timeout
         self._child: Child | None = None
         self._restart: asyncio.Task[Child | LoadError] | None = None
         self._started_at, self._closed = 0.0, False
@@ -94,7 +94,7 @@ class HandlerInstance:
         _, is_clients_fault, text, trace = reply.content
         if is_clients_fault:
             raise InvalidRequest(text or "The request was refused")
-        log.error("%s failed: %s", self._label, trace.rstrip() or text)
+        log.error("%s failed: %s", self.label, trace.rstrip() or text)
         raise InferenceFailed(f"Python code failed - {text}")
 
     def in_background(self, work: Awaitable[Any]) -> "asyncio.Task[Any]":
@@ -122,7 +122,7 @@ class HandlerInstance:
 
     def _replace(self, ended: asyncio.Task[str]) -> None:
         if not self._closed and not ended.cancelled():
-            log.error("The process of %s %s; starting another", self._label, ended.result())
+            log.error("The process of %s %s; starting another", self.label, ended.result())
             self._start_again()
 
     def _start_again(self) -> "asyncio.Task[Child | LoadError]":
@@ -132,7 +132,7 @@ class HandlerInstance:
             try:
                 await self.start()
             except LoadError as error:
-                log.error("%s cannot start again: %s", self._label, error.details or error)
+                log.error("%s cannot start again: %s", self.label, error.details or error)
                 return error
             assert self._child
             return self._child

@@ -1,6 +1,7 @@
 """Users' Python code as a servable."""
 
 import asyncio
+import logging
 import platform
 from collections.abc import AsyncGenerator, Sequence
 from contextlib import aclosing
@@ -19,6 +20,8 @@ from corkage.tensors.element_types import BY_DATATYPE, ElementType
 from corkage.tensors.ports import Port, Ports
 from corkage.tensors.shapes import PartialShape
 from corkage.tensors.tensor import Tensor
+
+log = logging.getLogger(__name__)
 
 
 class PythonServable(Servable):
@@ -112,6 +115,7 @@ class PythonServable(Servable):
             port = self.outputs.find(tensor.name)
             if port is None or port.datatype != tensor.datatype or not port.shape.accepts(tensor.shape):
                 declared = f"{port.datatype} {port.shape}" if port else f"only {self.outputs}"
+                log.error("%s failed: it gave %s, but declares %s", self._instances[0].label, tensor, declared)
                 raise InferenceFailed(f"Python code failed - it gave {tensor}, but declares {declared}")
         return outputs
 

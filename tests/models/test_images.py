@@ -30,6 +30,8 @@ MODELS = {
     "auto": ("UINT8", [1, 4, 4, 3], {"shape": "auto"}),
     "grey": ("UINT8", [None, None, None, 1], {}),
     "alpha": ("UINT8", [None, None, None, 4], {}),
+    "UINT16": ("UINT16", [None, None, None, 3], {}),
+    "deep-FP32": ("FP32", [None, None, None, 3], {"precision": "UINT16:FP32"}),
     "no-image": ("FP32", [None, 7, 7, 7], {}),
     "flat": ("FP32", [None, 7], {}),
 }
@@ -162,3 +164,46 @@ def test_damaged_files_never_give_a_server_error(server, format, changes):
         assert decoded(server, "FP32", bytes(file)).shape == (1, 8, 12, 3)
     except Refused as refused:
         assert refused.status in (400, 413)
+
+
+def sixteen_bits(suffix, *channels):
+    return cv2.imencode(suffix, np.full((8, 12, len(channels)), channels, np.uint16) * 257)[1].tobytes()
+
+
+@pytest.mark.parametrize("model", ["UINT8", "FP32", "INT32"])
+@pytest.mark.parametrize(
+    "file",
+    [
+        sixteen_bits(".png", 50, 100, 200),
+        sixteen_bits(".tiff", 50, 100, 200),
+        sixteen_bits(".png", 50, 100, 200, 128),
+        sixteen_bits(".tiff", 50, 100, 200, 128),
+        encoded(Image.new("RGBA", (12, 8), (200, 100, 50, 128)), "TIFF"),
+        encoded(Image.new("RGBA", (12, 8), (200, 100, 50, 128)), "TIFF", compression="tiff_lzw"),
+        encoded(Image.new("RGBA", (12, 8), (200, 100, 50, 128)), "PNG"),
+        encoded(Image.new("RGBA", (12, 8), (200, 100, 50, 128)), "WEBP", lossless=True),
+    ],
+    ids=lambda _: "",
+)
+def test_a_colour_is_the_same_at_any_depth_and_transparency(server, model, file):
+    assert decoded(server, model, file)[0, 0, 0].tolist() == [50, 100, 200]
+
+
+def test_a_transparent_tiff_is_turned_upright_and_keeps_its_alpha(server):
+    picture = PICTURE.copy()
+    picture.putalpha(77)
+    (exif := Image.Exif())[274] = 6
+    y = decoded(server, "alpha", encoded(picture, "TIFF", exif=exif))[0]
+    assert np.array_equal(y, np.asarray(picture.rotate(-90, expand=True))[..., [2, 1, 0, 3]])
+
+
+@pytest.mark.parametrize("model", ["UINT16", "deep-FP32"])
+def test_an_input_of_sixteen_bits_keeps_them(server, model):
+    assert decoded(server, model, sixteen_bits(".png", 50, 100, 200))[0, 0, 0].tolist() == [12850, 25700, 51400]
+    assert decoded(server, model, sixteen_bits(".png", 50))[0, 0, 0].tolist() == [12850] * 3
+
+
+def test_deep_grey_is_not_guessed_at(server):
+    refused = refusal(decoded, server, "FP32", sixteen_bits(".png", 50))
+    assert refused.status == 400
+    assert '"precision": "UINT16:FP32"' in refused.text

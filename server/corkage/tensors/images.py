@@ -5,6 +5,7 @@ import io
 import cv2
 import numpy as np
 from PIL import ExifTags, Image
+from PIL.TiffImagePlugin import BITSPERSAMPLE, TiffImageFile
 
 from corkage.errors import InvalidRequest, TooLarge, brief
 from corkage.tensors.decoding import Allowance, invalid_input
@@ -13,7 +14,7 @@ from corkage.tensors.ports import Port
 from corkage.tensors.shapes import Dimension, format_shape
 from corkage.tensors.strings import checked_elements
 from corkage.tensors.tensor import Tensor
-from corkage_client.wire.datatypes import FLOATS, NUMPY_TYPES, Array, narrow
+from corkage_client.wire.datatypes import DATATYPES, FLOATS, NUMPY_TYPES, Array, narrow
 
 MAX_PIXELS = 2**26
 _FORMATS = ("JPEG", "PNG", "WEBP", "TIFF", "BMP")
@@ -41,7 +42,7 @@ _RESIZABLE = frozenset({"UINT8", "UINT16", "INT16", "FP32", "FP64"})
 # Requests decode side by side, so a pool within each would only fight the engines for cores.
 cv2.setNumThreads(1)
 cv2.utils.logging.setLogLevel(cv2.utils.logging.LOG_LEVEL_SILENT)
-# Pillow only reads headers here, and MAX_PIXELS replaces its own limit.
+# MAX_PIXELS replaces Pillow's own limit.
 Image.MAX_IMAGE_PIXELS = None
 
 
@@ -103,17 +104,25 @@ def _decode(encoded: memoryview, what: str, allowance: Allowance, exif_rotation:
         raise TooLarge(f"Image too large - {what} is {header.width}x{header.height}; the limit is {MAX_PIXELS} pixels")
     allowance.spend(header.width * header.height * len(header.getbands()), f"Decoding {what}")
     try:
-        image: Array | None = cv2.imdecode(np.frombuffer(encoded, np.uint8), cv2.IMREAD_UNCHANGED)
-    except cv2.error:
+        image = _pixels(encoded, header)
+    except (cv2.error, OSError, ValueError):
         image = None
     if image is None:
         raise InvalidRequest(f"Image parsing failed - {what} is a damaged or cut-off {header.format} file")
     image = np.atleast_3d(image)
-    # OpenCV turns a TIFF upright itself.
+    # Both libraries turn a TIFF upright themselves.
     if exif_rotation and header.format != "TIFF" and (turn := _ORIENTATIONS.get(_orientation(header))):
         swap, rows, columns = turn
         image = (image.swapaxes(0, 1) if swap else image)[::rows, ::columns]
     return image
+
+
+def _pixels(encoded: memoryview, header: Image.Image) -> Array | None:
+    if isinstance(header, TiffImageFile) and header.has_transparency_data and max(header.tag_v2[BITSPERSAMPLE]) <= 8:
+        # OpenCV would multiply these colours by their alpha.
+        return cv2.cvtColor(np.asarray(header.convert("RGBA")), cv2.COLOR_RGBA2BGRA)
+    pixels: Array | None = cv2.imdecode(np.frombuffer(encoded, np.uint8), cv2.IMREAD_UNCHANGED)
+    return pixels
 
 
 def _orientation(header: Image.Image) -> int:
@@ -128,9 +137,24 @@ def _channels_for(allowed: Dimension, image: Array) -> int:
     return next(count for count in (image.shape[2], *_CHANNEL_COUNTS) if allowed.accepts(count))
 
 
+def _in_expected_depth(image: Array, datatype: str) -> Array:
+    """A model expects values from 0 to 255, unless the file holds floats or the very type of its input."""
+    if image.dtype.itemsize == 1 or image.dtype.kind == "f" or image.dtype == NUMPY_TYPES[datatype]:
+        return image
+    if image.dtype == np.uint16 and image.shape[2] > 1:
+        return np.atleast_3d(cv2.convertScaleAbs(image, alpha=255 / 65535))
+    # Deep grey is as often a depth map or a scan as a picture, and scaling would ruin those.
+    narrow(image, datatype)
+    depth = DATATYPES.get(image.dtype, image.dtype)
+    raise ValueError(
+        f'they are {depth}. Send 8-bit pixels, or keep these as they are with "precision": "{depth}:{datatype}"'
+    )
+
+
 def _fit(image: Array, shape: tuple[int, ...], datatype: str, what: str) -> Array:
     height, width, channels = shape
     try:
+        image = _in_expected_depth(image, datatype)
         if image.shape[2] != channels:
             image = cv2.cvtColor(image, _CHANNEL_CONVERSIONS[image.shape[2], channels])
         # Cast before resizing, as OVMS does: a float input then gets pixels that were never rounded.

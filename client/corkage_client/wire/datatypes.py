@@ -48,6 +48,9 @@ def narrow(values: Array, datatype: str) -> Array:
     dtype = NUMPY_TYPES[datatype]
     if values.dtype == dtype:
         return values
+    # NumPy would turn None into NaN, and parse strings.
+    if values.dtype.kind in "OSUc":
+        raise ValueError(f"expected only numbers for {datatype}")
     with np.errstate(all="ignore"):
         narrowed = values.astype(dtype)
     if datatype in FLOATS:

@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 
 from corkage.cli.flags import Parser, UsageError
-from corkage.cli.input_files import FILES_HELP, read_requests
 from corkage.cli.remote import add_connection_arguments, connect, positive, reporting_errors
 from corkage.cli.tables import print_table
 from corkage.errors import CorkageError
+from corkage.request_files import FILES_HELP, read_requests
 from corkage_client import Client, InvalidRequest, NotFound, Outputs
 from corkage_client.wire.datatypes import DATATYPES, FLOATS, NUMPY_TYPES, Array
 

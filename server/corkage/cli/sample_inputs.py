@@ -3,9 +3,9 @@
 import numpy as np
 
 from corkage.cli.flags import Parser, UsageError
-from corkage.cli.input_files import Inputs
 from corkage.config.grammars import parse_shape
 from corkage.errors import CorkageError
+from corkage.request_files import Inputs
 from corkage.tensors.shapes import PartialShape
 from corkage_client import ModelMetadata
 from corkage_client.wire.datatypes import FLOATS, NUMPY_TYPES

@@ -8,16 +8,15 @@ from typing import Any, NamedTuple
 from corkage.api.compression import Body
 from corkage.api.outlines import Memo, Outline
 from corkage.api.rest.json_parsing import parse_request
-from corkage.api.rest.json_values import tensor_from_json
 from corkage.errors import InvalidRequest, brief
 from corkage.servables.interface import InferRequest, Parameters
 from corkage.servables.parameters import refuse_unsupported, shared_place, wanted_output
 from corkage.servables.shared_memory import SharedInput, SharedTensors
 from corkage.tensors.decoding import Allowance, check_tensor_count, invalid_input, raw_size, tensor_from_raw
+from corkage.tensors.json_values import json_field, json_shape, tensor_from_json
 from corkage.tensors.tensor import Tensor
 
 HEADER_LENGTH = "Inference-Header-Content-Length"
-_JSON_NAMES = {str: "a string", list: "an array", dict: "an object", bool: "true or false", int: "a whole number"}
 _NONE: dict[str, Any] = {}
 # Later versions write equal values differently, depending on what else refers to them.
 _MARSHAL_VERSION = 2
@@ -45,7 +44,7 @@ class RequestDecoder:
         document = _parse_json(body, end, json_length)
         values, request_id = _take_values(document), ""
         if "id" in document:
-            request_id = _field(document, "id", str, "the request", "")
+            request_id = json_field(document, "id", str, "the request", "")
             del document["id"]
         try:
             key = marshal.dumps(document, _MARSHAL_VERSION), len(body) - end
@@ -147,12 +146,12 @@ def _outline(document: dict[str, Any], tail: _Tail, allowance: Allowance) -> tup
     tail.require_spent()
     shared = SharedTensors([each for each in declared if isinstance(each, SharedInput)])
     parameters = _parameters(document, "the request")
-    by_default = _field(parameters, "binary_data_output", bool, "parameters", False)
+    by_default = json_field(parameters, "binary_data_output", bool, "parameters", False)
     wanted, chosen = [], {}
     for entry in _objects(document, "outputs") if document.get("outputs") is not None else ():
-        own, name = _parameters(entry, "an output"), _field(entry, "name", str, "an output")
+        own, name = _parameters(entry, "an output"), json_field(entry, "name", str, "an output")
         wanted.append(wanted_output(name, own))
-        chosen[name] = _field(own, "binary_data", bool, "parameters", by_default)
+        chosen[name] = json_field(own, "binary_data", bool, "parameters", by_default)
         if place := shared_place(own):
             shared.outputs[name] = place
     inputs = [each for each in declared if isinstance(each, _Input)]
@@ -163,13 +162,11 @@ def _outline(document: dict[str, Any], tail: _Tail, allowance: Allowance) -> tup
 def _outline_input(
     index: int, entry: dict[str, Any], tail: _Tail, allowance: Allowance, input_count: int
 ) -> _Input | SharedInput:
-    name = _field(entry, "name", str, "an input")
-    where, sizes = f"input {brief(name)}", entry.get("shape")
-    datatype = _field(entry, "datatype", str, where)
-    if type(sizes) is not list or not all(type(size) is int for size in sizes):
-        raise invalid_input(name, "Invalid input shape", f"Expected: an array of whole numbers; Actual: {brief(sizes)}")
-    shape, parameters = allowance.declare(name, datatype, sizes), _parameters(entry, where)
-    size = _field(parameters, "binary_data_size", int, where) if "binary_data_size" in parameters else None
+    name = json_field(entry, "name", str, "an input")
+    where = f"input {brief(name)}"
+    datatype = json_field(entry, "datatype", str, where)
+    shape, parameters = allowance.declare(name, datatype, json_shape(name, entry)), _parameters(entry, where)
+    size = json_field(parameters, "binary_data_size", int, where) if "binary_data_size" in parameters else None
     if place := shared_place(parameters):
         if size is not None or entry["data"]:
             raise invalid_input(name, "Invalid JSON structure", "it has both shared memory and data")
@@ -187,22 +184,8 @@ def _outline_input(
     return _Input(name, datatype, shape, tail.take(name, size))
 
 
-def _field(parent: Any, key: str, kind: type, where: str, default: Any = None) -> Any:
-    value = parent.get(key)
-    if type(value) is kind:
-        if isinstance(value, str) and not value.isascii() and any("\ud800" <= letter <= "\udfff" for letter in value):
-            raise InvalidRequest(f"Invalid JSON structure - {key!r} of {where} is not valid Unicode")
-        return value
-    if value is None and default is not None:
-        return default
-    actual = brief(value) if key in parent else "no such key"
-    raise InvalidRequest(
-        f"Invalid JSON structure - Expected: {key!r} of {where} as {_JSON_NAMES[kind]}; Actual: {actual}"
-    )
-
-
 def _objects(document: dict[str, Any], key: str) -> list[dict[str, Any]]:
-    entries: list[Any] = _field(document, key, list, "the request")
+    entries: list[Any] = json_field(document, key, list, "the request")
     check_tensor_count(len(entries))
     for entry in entries:
         if type(entry) is not dict:
@@ -213,7 +196,7 @@ def _objects(document: dict[str, Any], key: str) -> list[dict[str, Any]]:
 def _parameters(parent: dict[str, Any], where: str) -> Parameters:
     if "parameters" not in parent:
         return _NONE
-    parameters: dict[str, Any] = _field(parent, "parameters", dict, where, _NONE)
+    parameters: dict[str, Any] = json_field(parent, "parameters", dict, where, _NONE)
     for key, value in parameters.items():
         if value is not None and not isinstance(value, str | int | float):
             raise InvalidRequest(

@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 import orjson
 
-from corkage.api.rest.json_values import json_data
 from corkage.servables.interface import InferResponse
+from corkage.tensors.json_values import json_data
 from corkage.tensors.tensor import labels_of
 
 

@@ -1,16 +1,23 @@
-"""Turns the files on a command line into requests."""
+"""Turns files into requests, for the commands and for `verify_inputs`."""
 
 import sys
 import zipfile
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from corkage.config.json_files import JsonFile
+from corkage.config.model_settings import ModelSettings, split_named_file
 from corkage.config.text_files import read_text
-from corkage.errors import CorkageError, suggestion
+from corkage.errors import CorkageError, InvalidRequest, brief, suggestion
+from corkage.servables import descriptions
+from corkage.servables.intake import Intake
+from corkage.servables.interface import Servable
+from corkage.tensors.decoding import Allowance, invalid_input
+from corkage.tensors.json_values import json_field, json_shape, tensor_from_json
+from corkage.tensors.tensor import Tensor
 from corkage_client import ModelMetadata, TensorMetadata
 from corkage_client.wire.datatypes import DATATYPES, FLOATS, NUMPY_TYPES, narrow
 
@@ -22,24 +29,30 @@ FILES_HELP = (
 )
 
 
-def read_requests(files: Sequence[str], texts: Sequence[str], model: ModelMetadata) -> list[tuple[str, Inputs]]:
-    """Each request, with what to call it."""
+def _print_note(note: str) -> None:
+    print(f"corkage: {note}", file=sys.stderr)
+
+
+def read_requests(
+    files: Sequence[str], texts: Sequence[str], model: ModelMetadata, note: Callable[[str], None] = _print_note
+) -> list[tuple[str, Inputs]]:
+    """Each request, with what to call it. `note` hears of each array whose type had to be changed."""
     requests = [(repr(text), {_only_input(model): text}) for text in texts]
     named: Inputs = {}
     for argument in files:
-        name, equals, path = argument.partition("=")
-        if equals and not Path(argument).exists():
-            value = _read(Path(path))
+        name, path = split_named_file(argument)
+        value = _read(path)
+        if name is not None:
             if isinstance(value, dict) and name not in value:
                 raise CorkageError(f"{path} holds {', '.join(value)}, but no {name!r}")
             named[name] = value[name] if isinstance(value, dict) else value
         else:
-            value = _read(Path(argument))
             requests.append((argument, value if isinstance(value, dict) else {_only_input(model): value}))
     if named:
         requests.append((", ".join(named), named))
     return [
-        (label, {name: _fitted(name, value, model) for name, value in inputs.items()}) for label, inputs in requests
+        (label, {name: _fitted(name, value, model, note) for name, value in inputs.items()})
+        for label, inputs in requests
     ]
 
 
@@ -67,6 +80,8 @@ def _read(path: Path) -> Any:
                 raise CorkageError(f"{path}: tables are not read; save the numbers as .npy or .json")
             case _:
                 return [path.read_bytes()]
+    except InvalidRequest as error:
+        raise CorkageError(f"{path}: {error}") from None
     except OSError as error:
         raise CorkageError(f"{path}: {error.strerror or error}") from None
     except (ValueError, TypeError, KeyError, EOFError, OverflowError, RecursionError, zipfile.BadZipFile) as error:
@@ -78,15 +93,20 @@ def _from_json(document: Any) -> Any:
     entries = document.get("inputs") if isinstance(document, dict) else None
     if not isinstance(entries, list) or not all(isinstance(entry, dict) for entry in entries):
         return document
-    inputs = {}
+    # The server's own functions read it, so it is refused in the same words.
+    inputs, allowance = {}, Allowance(2**31)
     for entry in entries:
-        datatype = entry["datatype"]
-        values = np.array(entry["data"], object if datatype == "BYTES" else None).reshape(entry["shape"])
-        inputs[entry["name"]] = values if datatype == "BYTES" else narrow(values, datatype)
+        name = json_field(entry, "name", str, "an input")
+        datatype = json_field(entry, "datatype", str, f"input {brief(name)}")
+        shape = allowance.declare(name, datatype, json_shape(name, entry))
+        tensor = tensor_from_json(name, datatype, shape, entry.get("data"))
+        if name in inputs:
+            raise invalid_input(name, "Invalid number of inputs", "it is given twice")
+        inputs[name] = np.array(tensor.elements(), object).reshape(shape) if datatype == "BYTES" else tensor.array
     return inputs
 
 
-def _fitted(name: str, value: Any, model: ModelMetadata) -> Any:
+def _fitted(name: str, value: Any, model: ModelMetadata, note: Callable[[str], None]) -> Any:
     port = model.inputs.get(name)
     if port is None and model.inputs:
         hint = suggestion(name, model.inputs)
@@ -96,14 +116,14 @@ def _fitted(name: str, value: Any, model: ModelMetadata) -> Any:
     if isinstance(value, str) and len(port.shape) >= 4:
         raise CorkageError(f"{name!r} takes images, not text")
     if isinstance(value, np.ndarray) and value.dtype in DATATYPES:
-        return _with_batch(_converted(value, port), value.ndim, port)
+        return _with_batch(_converted(value, port, note), value.ndim, port)
     first, depth = value, 0
     while isinstance(first, list) and first:
         first, depth = first[0], depth + 1
     return _with_batch(value, depth, port) if isinstance(first, int | float) else value
 
 
-def _converted(array: Any, port: TensorMetadata) -> Any:
+def _converted(array: Any, port: TensorMetadata, note: Callable[[str], None]) -> Any:
     """NumPy saves FP64 and INT64 unless told otherwise, and few models take those."""
     if DATATYPES[array.dtype] == port.datatype:
         return array
@@ -112,7 +132,7 @@ def _converted(array: Any, port: TensorMetadata) -> Any:
     except ValueError as error:
         raise CorkageError(f"{port.name}: {error}") from None
     rounding = ", rounding to the nearest" if port.datatype in FLOATS else ""
-    print(f"corkage: sending {port.name!r} as {port.datatype}, not {array.dtype}{rounding}", file=sys.stderr)
+    note(f"sending {port.name!r} as {port.datatype}, not {array.dtype}{rounding}")
     return converted
 
 
@@ -120,3 +140,29 @@ def _with_batch(value: Any, rank: int, port: TensorMetadata) -> Any:
     if rank + 1 != len(port.shape) or port.shape[0] not in (1, -1):
         return value
     return value[None] if isinstance(value, np.ndarray) else [value]
+
+
+def metadata_of(name: str, servable: Servable) -> ModelMetadata:
+    described = descriptions.metadata(servable)
+    inputs, outputs = (
+        {port["name"]: TensorMetadata(port["name"], port["datatype"], tuple(port["shape"])) for port in described[side]}
+        for side in ("inputs", "outputs")
+    )
+    return ModelMetadata(name, ("1",), servable.platform, inputs, outputs)
+
+
+async def accepted_by(servable: Servable, inputs: Inputs, settings: ModelSettings, max_bytes: int) -> list[Tensor]:
+    """The request as the engine gets it: checked, in port order, and with its images decoded."""
+
+    def tensor(name: str, value: Any) -> Tensor:
+        port, objects = servable.inputs[name], np.array(value, object, ndmin=1)
+        try:
+            if isinstance(next(iter(objects.flat), None), str | bytes):
+                rank = port.shape.rank if port.datatype == "BYTES" and isinstance(value, str) else None
+                return Tensor.from_elements(name, objects.flat, objects.shape if rank is None else [1] * rank)
+            return Tensor(name, narrow(np.asarray(value), port.datatype))
+        except (ValueError, TypeError, KeyError) as error:
+            raise InvalidRequest(f"the sample for {name!r} is not {port.datatype}: {error}") from None
+
+    tensors = [tensor(name, value) for name, value in inputs.items()]
+    return await Intake(servable.inputs, settings, max_bytes).accept(tensors)

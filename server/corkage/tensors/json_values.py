@@ -1,4 +1,4 @@
-"""A tensor's `data` in JSON, both ways. Every bit is kept, and what does not fit is refused."""
+"""A tensor's fields in JSON, both ways. Every bit is kept, and what does not fit is refused."""
 
 import json
 import math
@@ -20,9 +20,31 @@ from corkage_client.wire.datatypes import FLOATS, NUMPY_TYPES, Array
 
 _NUMBER = frozenset({int, float})
 _JSON_TYPES = {"BOOL": (frozenset({bool}), "true or false"), "BYTES": (frozenset({str}), "strings")}
+_JSON_NAMES = {str: "a string", list: "an array", dict: "an object", bool: "true or false", int: "a whole number"}
 _STRUCT_CODES = {datatype: dtype.char for datatype, dtype in NUMPY_TYPES.items()} | {"INT64": "q", "UINT64": "Q"}
 _HALVES = frozenset({NUMPY_TYPES["FP16"], NUMPY_TYPES["BF16"]})
 _LARGEST_EXACT_FLOAT = 2**53
+
+
+def json_field(parent: Any, key: str, kind: type, where: str, default: Any = None) -> Any:
+    value = parent.get(key)
+    if type(value) is kind:
+        if isinstance(value, str) and not value.isascii() and any("\ud800" <= letter <= "\udfff" for letter in value):
+            raise InvalidRequest(f"Invalid JSON structure - {key!r} of {where} is not valid Unicode")
+        return value
+    if value is None and default is not None:
+        return default
+    actual = brief(value) if key in parent else "no such key"
+    raise InvalidRequest(
+        f"Invalid JSON structure - Expected: {key!r} of {where} as {_JSON_NAMES[kind]}; Actual: {actual}"
+    )
+
+
+def json_shape(name: str, entry: dict[str, Any]) -> list[int]:
+    sizes = entry.get("shape")
+    if type(sizes) is not list or not all(type(size) is int for size in sizes):
+        raise invalid_input(name, "Invalid input shape", f"Expected: an array of whole numbers; Actual: {brief(sizes)}")
+    return sizes
 
 
 def tensor_from_json(name: str, datatype: str, shape: tuple[int, ...], data: Any) -> Tensor:

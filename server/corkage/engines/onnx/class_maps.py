@@ -15,8 +15,6 @@ def flatten_class_maps(model: messages.Model) -> list[str]:
         if node.operator == "ZipMap":
             labels = [str(label) for attribute in node.attributes for label in attribute.integers]
             labels += [label.decode(errors="replace") for attribute in node.attributes for label in attribute.strings]
-            # rt_info separates labels with spaces.
-            labels = [label.replace(" ", "_") for label in labels]
             class_counts |= dict.fromkeys(node.outputs, len(labels))
             node.operator, node.domain = "Identity", ""
             del node.attributes[:]

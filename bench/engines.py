@@ -7,14 +7,11 @@ from pathlib import Path
 import numpy as np
 
 from corkage import Tensor
-from corkage.config.model_settings import ModelSettings
-from corkage.engines.choice import compile_model
-from corkage.engines.interface import EngineOptions
 from harness import models
 
 
 def microseconds(path, backend, x):
-    slot = compile_model(path, ModelSettings(name="m", backend=backend), EngineOptions()).model.new_slot()
+    slot = models.compiled(path, backend=backend).new_slot()
     inputs = [Tensor("x", x)]
     return min(timeit.repeat(lambda: slot(inputs), number=200, repeat=9)) / 200 * 1e6
 

@@ -9,10 +9,8 @@ import numpy as np
 
 from compare import WORKLOADS, inputs_for
 from corkage import Tensor
-from corkage.config.model_settings import ModelSettings
 from corkage.devices.cpu_budget import usable_cores
-from corkage.engines.choice import compile_model
-from corkage.engines.interface import EngineOptions
+from harness.models import compiled
 from lab import MODELS
 
 
@@ -39,7 +37,6 @@ def limit(workload, seconds=1):
     rates = []
     for backend, streams in product(backends, {1, min(usable_cores(), clients)}):
         properties = {"INFERENCE_PRECISION_HINT": "f32", "NUM_STREAMS": streams}
-        settings = ModelSettings(name=name, backend=backend, plugin_config=properties)
-        model = compile_model(MODELS / f"{name}.onnx", settings, EngineOptions()).model
+        model = compiled(MODELS / f"{name}.onnx", backend=backend, plugin_config=properties)
         rates.append(rows_per_second(model, clients // streams, name, seconds))
     return max(rates)

@@ -91,6 +91,10 @@ class UnreadableModel(LoadError):
     """Its files are at fault, and not its settings."""
 
 
+class Declined(LoadError):
+    """An engine could load the model but cannot be trusted with it, and another is there to take over."""
+
+
 # What the metrics call each way of turning a request away.
 REFUSAL_REASONS: dict[type, str] = {
     QueueFull: "queue_full",

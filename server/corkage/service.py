@@ -177,6 +177,9 @@ class Service:
     async def model_runtime(self, name: str, version: str) -> dict[str, Any]:
         with self.catalog.lease(name, version) as instance:
             runtime = await off_loop(lambda: descriptions.runtime(instance.servable))
+            runtime["warnings"] = instance.warnings
+        if instance.verification:
+            runtime["verification"] = instance.verification._asdict()
         return {"name": name, "version": instance.version, **runtime}
 
     async def devices(self) -> dict[str, Any]:

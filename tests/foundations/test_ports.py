@@ -4,17 +4,11 @@ import dataclasses
 import openvino as ov
 import pytest
 
-from corkage.config.model_settings import ModelSettings
-from corkage.engines.choice import compile_model
-from corkage.engines.interface import EngineOptions
 from corkage.tensors.shapes import FREE, Dimension
 from harness import models
+from harness.models import compiled
 
 ENGINES = ["openvino", "onnxruntime"]
-
-
-def compiled(path, **settings):
-    return compile_model(path, ModelSettings(name="m", **settings), EngineOptions()).model
 
 
 @pytest.mark.parametrize("backend", ENGINES)

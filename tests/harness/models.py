@@ -6,14 +6,25 @@ import openvino as ov
 from onnx import helper, numpy_helper
 from openvino import opset15 as ops
 
+from corkage.config.model_settings import ModelSettings
+from corkage.devices.cpu_budget import usable_cores
+from corkage.engines.choice import compile_model, rank_engines
+from corkage.engines.interface import EngineOptions
+from corkage.engines.onnx.outline import read_outline
 from harness.calls import DTYPES
+
+
+def compiled(path, **given):
+    """The model on the engine that ranks first for it, in this process."""
+    settings, outline = ModelSettings(name="m", **given), read_outline(path) if path.suffix == ".onnx" else None
+    return compile_model(path, settings, rank_engines(path, outline, settings, usable_cores())[0], EngineOptions())
 
 
 def onnx_type(datatype):
     return helper.np_dtype_to_tensor_dtype(np.dtype(DTYPES[datatype]))
 
 
-def save_onnx(path, nodes, inputs, outputs, constants=None, metadata=None, **save_options):
+def save_onnx(path, nodes, inputs, outputs, constants=None, metadata=None, opset=19, **save_options):
     """`inputs` and `outputs` map a name to its datatype and shape. A node is (op, inputs, outputs, attributes)."""
 
     def values(ports):
@@ -22,7 +33,7 @@ def save_onnx(path, nodes, inputs, outputs, constants=None, metadata=None, **sav
     made = [helper.make_node(op, ins.split(), outs.split(), **dict(*rest)) for op, ins, outs, *rest in nodes]
     weights = [numpy_helper.from_array(np.asarray(array), name) for name, array in (constants or {}).items()]
     graph = helper.make_graph(made, "test", values(inputs), values(outputs), weights)
-    model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", 19)], ir_version=9)
+    model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", opset)], ir_version=9)
     helper.set_model_props(model, metadata or {})
     path.parent.mkdir(parents=True, exist_ok=True)
     onnx.save(model, path, **save_options)

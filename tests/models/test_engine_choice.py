@@ -3,21 +3,15 @@ import onnx
 import pytest
 
 from corkage import Tensor
-from corkage.config.model_settings import ModelSettings
-from corkage.engines.choice import compile_model
-from corkage.engines.interface import EngineOptions
 from corkage.engines.onnx import providers
 from corkage.errors import LoadError
 from harness import models
+from harness.models import compiled
 
 LARGE = 600
 needs_provider = pytest.mark.skipif(
     not providers.has_provider(providers.OPENVINO_PROVIDER), reason="needs onnxruntime-openvino"
 )
-
-
-def choose(path, **settings):
-    return compile_model(path, ModelSettings(name="m", **settings), EngineOptions())
 
 
 def large_then(path, node, output):
@@ -56,9 +50,10 @@ def convolution(path):
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )
-def test_auto(tmp_path, build, settings, platform, reason):
-    choice = choose(build(tmp_path / "m.onnx"), **{"target_device": "CPU"} | settings)
-    assert (choice.model.platform, reason in choice.reason) == (platform, True), choice.reason
+def test_auto(unpolled, tmp_path, build, settings, platform, reason):
+    unpolled.serve(m={"base_path": build(tmp_path / "m.onnx"), "target_device": "CPU"} | settings).raise_for_status()
+    assert reason in unpolled.server.runtime("m")["backend_reason"]
+    assert unpolled.server.get("/v2/models/m")["platform"] == platform
 
 
 @needs_provider
@@ -73,7 +68,7 @@ def test_auto(tmp_path, build, settings, platform, reason):
     ],
 )
 def test_onnx_runtimes_providers(tmp_path, settings, provider):
-    model = choose(models.dense(tmp_path / "m.onnx"), backend="onnxruntime", **settings).model
+    model = compiled(models.dense(tmp_path / "m.onnx"), backend="onnxruntime", **settings)
     assert model.describe()["properties"]["EXECUTION_PROVIDER"] == f"{provider}ExecutionProvider"
     x = np.ones((2, 64), "f")
     np.testing.assert_allclose(model.new_slot()([Tensor("x", x)])[0], models.dense_answer(x), atol=2e-2)
@@ -94,7 +89,7 @@ def test_onnx_runtimes_providers(tmp_path, settings, provider):
 )
 def test_what_an_engine_cannot_honour_is_an_error(tmp_path, settings, complaint):
     with pytest.raises(LoadError, match=complaint):
-        choose(models.dense(tmp_path / "m.onnx"), **settings)
+        compiled(models.dense(tmp_path / "m.onnx"), **settings)
 
 
 def test_a_cuda_provider_that_does_not_start_never_falls_back_to_the_cpu(tmp_path, monkeypatch):
@@ -102,7 +97,7 @@ def test_a_cuda_provider_that_does_not_start_never_falls_back_to_the_cpu(tmp_pat
         pytest.skip("needs a build of ONNX Runtime without CUDA")
     monkeypatch.setattr("corkage.engines.inventory.has_provider", lambda _: True)
     with pytest.raises(LoadError, match="CUDAExecutionProvider"), pytest.warns(UserWarning, match="CUDA"):
-        choose(models.dense(tmp_path / "m.onnx"), target_device="CUDA")
+        compiled(models.dense(tmp_path / "m.onnx"), target_device="CUDA")
 
 
 @pytest.mark.parametrize(
@@ -114,14 +109,12 @@ def test_a_cuda_provider_that_does_not_start_never_falls_back_to_the_cpu(tmp_pat
     ],
 )
 def test_batching_a_convolutional_model_asks_for_throughput(tmp_path, settings, hint):
-    model = choose(convolution(tmp_path / "m.onnx"), target_device="CPU", **settings).model
+    model = compiled(convolution(tmp_path / "m.onnx"), target_device="CPU", **settings)
     assert model.describe()["properties"]["PERFORMANCE_HINT"] == hint
 
 
 def test_streams_never_exceed_the_threads_allowed(tmp_path):
-    model = choose(
-        models.dense(tmp_path / "m.onnx"), plugin_config={"INFERENCE_NUM_THREADS": 1, "NUM_STREAMS": 4}
-    ).model
+    model = compiled(models.dense(tmp_path / "m.onnx"), plugin_config={"INFERENCE_NUM_THREADS": 1, "NUM_STREAMS": 4})
     assert model.describe()["properties"]["INFERENCE_NUM_THREADS"] == 1
 
 
@@ -131,14 +124,14 @@ def test_a_sequence_output_is_refused_clearly(tmp_path):
     model.graph.output[0].CopyFrom(onnx.helper.make_tensor_sequence_value_info("y", 1, None))
     onnx.save(model, tmp_path / "m.onnx")
     with pytest.raises(LoadError, match="'y' is a sequence"):
-        choose(tmp_path / "m.onnx")
+        compiled(tmp_path / "m.onnx")
 
 
 @pytest.mark.parametrize("backend", ["openvino", "onnxruntime"])
 def test_read_only_inputs_are_left_alone_and_outputs_outlive_the_next_run(tmp_path, backend):
     port = ("FP32", [None, 4])
     path = models.save_onnx(tmp_path / "m.onnx", [("Neg", "x", "y")], {"x": port}, {"y": port})
-    slot = choose(path, backend=backend).model.new_slot()
+    slot = compiled(path, backend=backend).new_slot()
     content = np.float32([1, 2, 3, 4]).tobytes()
     (first,) = slot([Tensor("x", content, [1, 4], "FP32")])
     slot([Tensor("x", np.zeros((1, 4), "f"))])

@@ -7,9 +7,6 @@ import numpy as np
 import pytest
 
 from corkage import InvalidRequest, Tensor
-from corkage.config.model_settings import ModelSettings
-from corkage.engines.choice import compile_model
-from corkage.engines.interface import EngineOptions
 from harness import models
 from harness.calls import grpc_raw, refusal
 from harness.server import Server, write_config
@@ -84,8 +81,7 @@ def test_a_refused_request_changes_no_other_answer(server, route, model, good, e
 
 def test_a_failure_is_never_blamed_on_the_request_that_ran_next(tmp_path):
     """In process and with threads switching often, since only then does the innocent one's thread wake first."""
-    settings = ModelSettings(name="m", **ROUTES["streams"])
-    model = compile_model(models.save_onnx(tmp_path / "m.onnx", *GRAPHS["product"]), settings, EngineOptions()).model
+    model = models.compiled(models.save_onnx(tmp_path / "m.onnx", *GRAPHS["product"]), **ROUTES["streams"])
 
     def call_in_turn(offset):
         slot = model.new_slot()

@@ -5,8 +5,10 @@ import pytest
 
 from corkage.config.model_settings import ModelSettings
 from corkage.config.server_settings import ServerSettings
+from corkage.engines.choice import Choice, Engine
 from corkage.errors import LoadError
 from corkage.repository.trial import TrialProcess
+from corkage.servables.loading import ModelBlueprint
 from harness import models
 from harness.server import Server, wait_until
 
@@ -15,12 +17,16 @@ def test_a_reader_that_hangs_is_ended_and_the_next_trial_works(tmp_path):
     # Reading a pipe that nobody writes to never returns.
     os.mkfifo(tmp_path / "hangs.onnx")
 
+    sound = ModelBlueprint(
+        ModelSettings(name="m"), models.adder(tmp_path / "m.onnx"), Choice(Engine.OPENVINO, "", None)
+    )
+
     async def try_both():
-        trial = TrialProcess(ServerSettings())
-        await trial.try_model(models.adder(tmp_path / "m.onnx"), ModelSettings(name="m"), timeout=60)
+        trial = TrialProcess()
+        await trial.try_model(sound, ServerSettings(), timeout=60)
         with pytest.raises(LoadError, match=r"did not answer within 1 s"):
-            await trial.try_model(tmp_path / "hangs.onnx", ModelSettings(name="m"), timeout=1)
-        await trial.try_model(tmp_path / "m.onnx", ModelSettings(name="m"), timeout=60)
+            await trial.try_model(sound._replace(path=tmp_path / "hangs.onnx"), ServerSettings(), timeout=1)
+        await trial.try_model(sound, ServerSettings(), timeout=60)
         await trial.stop()
 
     asyncio.run(try_both())

@@ -10,6 +10,7 @@ from corkage.config.config_file import Config, ConfigDocument, read_config
 from corkage.config.json_files import JsonFile
 from corkage.config.server_settings import ServerSettings
 from corkage.errors import ConfigError
+from corkage.repository.load_log import placement
 from corkage.repository.manager import Repository
 
 
@@ -22,7 +23,9 @@ def run(arguments: Sequence[str]) -> int:
     parser.add_argument("config", metavar="CONFIG", nargs="?", help="The same as --config_path. Default: config.json.")
     parser.add_argument("--no_load", action="store_true", help="Check only the file, for a machine without the models.")
     parser.add_argument("--schema", action="store_true", help="Print the JSON Schema of config.json instead.")
-    parser.add_settings("the server", ServerSettings, ["config_path", "cache_dir", "cpu_extension"])
+    parser.add_settings(
+        "the server", ServerSettings, ["config_path", "cache_dir", "cpu_extension", "fast_precision", "workers"]
+    )
     given = parser.read(arguments)
     if given["schema"]:
         print(json.dumps(ConfigDocument.model_json_schema(), indent=2))
@@ -61,8 +64,13 @@ async def _load(
         await repository.start(with_trials=True)
         problems += [f"{place(name)}: {error}" for name, error in repository.catalog.failures()]
         for name, listing in repository.catalog.listings.items():
-            notes = dict.fromkeys(note for each in listing.instances.values() for note in each.servable.warnings)
+            notes = dict.fromkeys(note for each in listing.instances.values() for note in each.warnings)
             warnings += [f"{place(name)}: {note}" for note in notes]
+            for version, instance in sorted(listing.instances.items()):
+                if instance.verification:
+                    where = placement(instance.servable.platform, described := instance.servable.describe())
+                    print(f"{name}, version {version}: {where}, because {described['backend_reason']}")
+                    print(f"  verification: {instance.verification}")
     finally:
         await repository.close()
 

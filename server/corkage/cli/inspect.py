@@ -14,6 +14,7 @@ from corkage.config.server_settings import ServerSettings
 from corkage.repository.manager import Repository
 from corkage.servables.shared_memory import Regions
 from corkage.service import Service
+from corkage.verification.verdicts import Verification
 
 _PORT_COLUMNS = ("name", "datatype", "partial_shape", "layout", "names")
 
@@ -30,7 +31,7 @@ def run(arguments: Sequence[str]) -> int:
     parser.add_settings(
         "the model", ModelSettings, [k for k in ModelSettings.model_fields if k not in ("name", "base_path")]
     )
-    parser.add_settings("the server", ServerSettings, ["cache_dir", "cpu_extension"])
+    parser.add_settings("the server", ServerSettings, ["cache_dir", "cpu_extension", "fast_precision", "workers"])
     given = parser.read(arguments)
     path = resolve_path(given["model"], Path.cwd())
     model = validated(ModelSettings, given | {"name": Path(path).stem.strip(". ") or "model", "base_path": path})
@@ -59,6 +60,8 @@ def _show(runtime: dict[str, Any]) -> None:
     summary = [
         ("Backend", f"{runtime['backend']}, because {runtime['backend_reason']}"),
         ("Devices", runtime["execution_devices"]),
+        *([("Precision", runtime["precision"])] if "precision" in runtime else []),
+        *([("Verification", str(Verification(**runtime["verification"])))] if "verification" in runtime else []),
         ("Inferences at once", runtime["slots"]),
         *(("Warning", warning) for warning in runtime["warnings"]),
     ]

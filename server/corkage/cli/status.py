@@ -30,7 +30,8 @@ def run(arguments: Sequence[str]) -> int:
         title = f"{server['name']} {server['version']} at {given['url']} is {'ready' if is_ready else 'not ready'}"
         columns = ("name", "version", "state", "backend", "devices", "reason")
         print_table(title, [[row[key] for key in columns] for row in rows], [key.capitalize() for key in columns])
-    return int(any(row["reason"] not in ("", "unloaded") for row in rows))
+    reasons = [row["reason"] for row in rows if row["reason"] not in ("", "unloaded")]
+    return int(any(not reason.startswith("Warning: ") for reason in reasons))
 
 
 def _placement(client: Client, status: ModelStatus) -> dict[str, Any]:

@@ -10,7 +10,6 @@ from typing import Any
 import uvloop
 
 from corkage.cli.flags import Parser, UsageError, only, validated
-from corkage.cli.input_files import FILES_HELP, Inputs, read_requests
 from corkage.cli.remote import positive
 from corkage.cli.sample_inputs import add_shape_argument, made_up_inputs
 from corkage.cli.tables import print_table
@@ -26,6 +25,7 @@ from corkage.errors import CorkageError
 from corkage.processes import keep_freed_memory
 from corkage.repository.discovery import expected_layout, find_versions
 from corkage.repository.storage.locations import open_storage
+from corkage.request_files import FILES_HELP, Inputs, read_requests
 from corkage_client import ModelMetadata
 
 _EXAMPLES = """examples:
@@ -77,13 +77,13 @@ def _parser() -> Parser:
         "--tolerance",
         type=positive(float),
         default=1e-3,
-        help="How far floats may differ, as a share of an output's largest value. Default: 0.001.",
+        help="How far floats may differ from the reference's, as a share of an output's largest value. Default: 0.001.",
     )
     parser.add_argument("--write", type=Path, metavar="CONFIG", help="Add the model to this config file.")
     parser.add_argument("--json", action="store_true", help="Print JSON.")
     kept = ["name", "backend", "target_device", "plugin_config", *RESHAPING_SETTINGS, "exif_rotation"]
     parser.add_settings("settings to keep", ModelSettings, kept)
-    parser.add_settings("the server", ServerSettings, ["cache_dir", "cpu_extension"])
+    parser.add_settings("the server", ServerSettings, ["cache_dir", "cpu_extension", "fast_precision"])
     return parser
 
 

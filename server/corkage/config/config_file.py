@@ -137,6 +137,6 @@ def _entry(kind: str | int, given: Any, fault: str | None, folder: Path) -> Entr
     if fault:
         # Enough to find its versions, under which the fault is reported.
         given = {key: given[key] for key in ("name", "base_path", "graph_path") if isinstance(given.get(key), str)}
-    settings = ModelSettings.model_validate(given)
+    settings = ModelSettings.model_validate(given).with_verify_inputs_from(folder)
     path = settings.base_path or (settings.name if kind == _GRAPHS or (folder / settings.name).is_dir() else ".")
     return Entry(settings.model_copy(update={"base_path": resolve_path(path, folder)}), fault)

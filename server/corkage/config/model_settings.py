@@ -1,5 +1,7 @@
 """The settings of one model. Each is a key in config.json and a flag, with its docstring as its help."""
 
+import json
+from pathlib import Path
 from typing import Annotated, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
@@ -23,7 +25,7 @@ UNSUPPORTED_KEYS = {
 }
 # The settings that change the model's graph, which only OpenVINO can do.
 RESHAPING_SETTINGS = ("batch_size", "shape", "layout", "mean", "scale", "color_format", "precision")
-ENGINE_SETTINGS = ("backend", "target_device", "nireq", *RESHAPING_SETTINGS)
+ENGINE_SETTINGS = ("backend", "target_device", "nireq", "verify", "verify_inputs", *RESHAPING_SETTINGS)
 PYTHON_SETTINGS = ("instances", "timeout_seconds")
 
 
@@ -45,6 +47,25 @@ def _plugin_config(value: object) -> PluginConfig:
 
 def _target(text: object) -> Target | None:
     return parse_target(str(text)) if text else None
+
+
+def _verify_mode(value: object) -> object:
+    # YAML, as in a chart's values, reads a bare `off` as false.
+    return "off" if value is False else str(value).lower()
+
+
+def _file_names(value: object) -> tuple[str, ...]:
+    if isinstance(value, str):
+        value = json.loads(value) if value.lstrip().startswith("[") else [each.strip() for each in value.split(",")]
+    if not isinstance(value, list) or not all(isinstance(each, str) for each in value):
+        raise ValueError(f'expected a list of files such as ["cat.jpg", "ids.npz"], not {brief(value)}')
+    return tuple(filter(None, value))
+
+
+def split_named_file(argument: str, folder: Path = Path()) -> tuple[str | None, Path]:
+    """The input's name and the file in `NAME=FILE`. A file whose own name holds `=` is just that file."""
+    name, equals, path = argument.partition("=")
+    return (name, folder / path) if equals and not (folder / argument).exists() else (None, folder / argument)
 
 
 ModelName = Annotated[str, AfterValidator(check_name)]
@@ -81,6 +102,10 @@ class ModelSettings(Section):
     """Device properties, such as {"PERFORMANCE_HINT": "THROUGHPUT"}."""
     allow_cache: bool | None = None
     """Whether to use --cache_dir. Default: yes, unless a shape is auto."""
+    verify: Annotated[Literal["warn", "strict", "off"], BeforeValidator(_verify_mode)] = "warn"
+    """If the answers differ from the reference's at load: warn, or strict to fail. Or off. Default: warn."""
+    verify_inputs: Annotated[tuple[str, ...], grammar(_file_names), json_types("array", "string")] = ()
+    """Files of real requests to verify with, as corkage infer takes them: a list, or separated by commas."""
 
     nireq: Integer = Field(default=0, ge=0, le=100_000)
     """Inferences in flight at once. Default: what the device finds best."""
@@ -139,6 +164,12 @@ class ModelSettings(Section):
         if self.dynamic_batching and self.has_auto_shape:
             raise ValueError("dynamic_batching cannot be combined with an auto shape or batch_size; use -1 instead")
         return self
+
+    def with_verify_inputs_from(self, folder: Path) -> Self:
+        if not self.verify_inputs:
+            return self
+        files = [split_named_file(each, folder.absolute()) for each in self.verify_inputs]
+        return self.model_copy(update={"verify_inputs": tuple(f"{n}={path}" if n else str(path) for n, path in files)})
 
     @property
     def has_auto_shape(self) -> bool:

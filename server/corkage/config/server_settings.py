@@ -1,5 +1,6 @@
 """The settings of the whole server. Each is a flag, with its docstring as its help."""
 
+import os
 import re
 from pathlib import Path
 from typing import Annotated, Literal, Self
@@ -26,6 +27,10 @@ def _channel_arguments(text: str) -> dict[str, int | str]:
     if not all(map(all, pairs)):
         raise ValueError("expected key=value, separated by commas")
     return {key: int(value) if re.fullmatch(r"-?[0-9]{1,10}", value) else value for key, _, value in pairs}
+
+
+def user_cache_folder() -> Path:
+    return Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"), "corkage")
 
 
 class ServerSettings(Section):
@@ -91,7 +96,9 @@ class ServerSettings(Section):
     """Let clients on this machine pass tensors through /dev/shm."""
 
     cache_dir: Path | None = None
-    """Where to keep compiled and downloaded models. Default: /opt/cache if it exists."""
+    """Where to keep compiled and downloaded models, and verdicts. Default: /opt/cache if it exists."""
+    fast_precision: bool = False
+    """Let every model take OpenVINO's default precision, such as BF16 on a CPU that has it, as in OVMS."""
     cpu_extension: FilePath | None = None
     """A library of custom OpenVINO operations."""
 
@@ -133,6 +140,11 @@ class ServerSettings(Section):
         if self.metrics_list and not self.metrics_enable:
             raise ValueError("--metrics_list needs --metrics_enable")
         return self
+
+    @property
+    def cache_folder(self) -> Path:
+        """For downloads and verdicts, which are kept even without --cache_dir."""
+        return self.cache_dir or user_cache_folder()
 
     def with_monitoring(self, monitoring: Monitoring | None) -> Self:
         """With what config.json says of metrics."""

@@ -44,6 +44,19 @@ def companion_names(model_name: str) -> list[str]:
     return [*own, MAPPING_FILE, LABELS_FILE]
 
 
+def own_files(model_file: Path, external: Iterable[str]) -> list[str]:
+    """The files and folders beside a model file that may belong to it. `external` are those that it names itself."""
+    folders = ["variables", "assets"] if model_file.name == SAVED_MODEL else []
+    return [*companion_names(model_file.name), *external, *folders]
+
+
+def every_file(model_file: Path, external: Iterable[str]) -> list[Path]:
+    """The model file, and those of its own that exist."""
+    own = [model_file.parent / name for name in own_files(model_file, external)]
+    within = [file for folder in own if folder.is_dir() for file in folder.rglob("*")]
+    return [model_file, *sorted({file for file in own + within if file.is_file()})]
+
+
 def require_weights(model_file: Path) -> None:
     weights = MODEL_SUFFIXES.get(model_file.suffix.lower())
     if weights and not model_file.with_suffix(weights).exists():

@@ -22,6 +22,8 @@ class EngineOptions:
     extension: Path | None = None
     # Whether nobody will write to the model's files, so that processes can share them by mapping them.
     files_are_private: bool = False
+    # Whether a CPU may compute FP32 weights in the narrower type that it is quicker at.
+    fast_precision: bool = False
 
 
 class CompiledModel(Protocol):
@@ -34,11 +36,18 @@ class CompiledModel(Protocol):
     streams: int
     # Whether inputs of one shape always take about the same time, whatever their values.
     cost_follows_shape: bool
+    # Whether equal inputs may give other answers.
+    is_random: bool
+    # The datatype that floats are computed in, and the one that most weights are stored in.
+    precision: str
+    weights_type: str
+    # For each input that is known to pick rows of a table, how many there are.
+    table_rows: Mapping[int, int]
 
     def new_slot(self) -> Slot: ...
 
     def describe(self) -> dict[str, Any]:
-        """`backend`, `execution_devices` and `properties`, read back from the engine."""
+        """`backend`, `execution_devices`, `precision` and `properties`, read back from the engine."""
 
 
 class ReshapableModel(CompiledModel, Protocol):

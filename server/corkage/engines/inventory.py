@@ -1,6 +1,10 @@
 """The devices of this machine, across engines."""
 
+from functools import cache
 from typing import Any
+
+import onnxruntime
+import openvino
 
 from corkage.devices.cpu_budget import usable_cores
 from corkage.devices.targets import Target, resolve_target
@@ -15,6 +19,14 @@ def find_target(wanted: Target | None) -> Target:
     # ONNX Runtime does not list its cards, so whether one exists shows when the session opens.
     cuda = (wanted.devices if wanted.is_cuda else ["CUDA"]) if has_provider(CUDA_PROVIDER) else []
     return resolve_target(wanted, [*available_devices(), *cuda])
+
+
+@cache
+def describe_machine() -> list[object]:
+    """What an answer's last digits depend on, apart from the model and its settings."""
+    keys = ("FULL_DEVICE_NAME", "DEVICE_ARCHITECTURE", "OPTIMIZATION_CAPABILITIES", "NPU_DRIVER_VERSION")
+    devices = [[device_properties(name).get(key) for key in keys] for name in available_devices()]
+    return [openvino.get_version(), onnxruntime.get_build_info(), onnxruntime.__version__, usable_cores(), devices]
 
 
 def describe_devices() -> dict[str, Any]:

@@ -1,4 +1,4 @@
-"""Tells from a graph's operators whether a small request can take long."""
+"""Tells from a graph's operators whether a small request can take long, and whether answers repeat."""
 
 from collections.abc import Iterable
 
@@ -15,6 +15,13 @@ _DRIVEN_BY_VALUES = frozenset(
         *("Compress", "NonMaxSuppression", "NonZero", "Unique"),
     }
 )
+_RANDOM = frozenset(
+    {"RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike", "Multinomial", "Bernoulli"}
+)
+
+
+def is_random(operators: Iterable[str]) -> bool:
+    return not _RANDOM.isdisjoint(operators)
 
 
 def cost_follows_shape(operators: Iterable[str]) -> bool:

@@ -1,6 +1,6 @@
 """Refuses the values on which an engine would crash the process, or answer with made-up data.
 
-Only an input that reaches the operator as it is can be checked. What the model computes in between cannot.
+These look at the inputs before a run. What a model computes on the way is left to `openvino.hazards`.
 """
 
 from collections.abc import Callable, Sequence
@@ -16,6 +16,7 @@ Guard = Callable[[Sequence[Tensor]], None]
 
 # OpenVINO computes all of these as INT32.
 CUT_TO_32_BITS = frozenset({"INT64", "UINT64", "UINT32"})
+USE_ONNX_RUNTIME = 'For such inputs, serve an ONNX model with "backend": "onnxruntime" and no target_device'
 
 
 def _within(position: int, low: int, high: int, explanation: str, column: int | None = None) -> Guard:
@@ -31,8 +32,20 @@ def _within(position: int, low: int, high: int, explanation: str, column: int | 
 
 
 def fits_32_bits(position: int) -> Guard:
-    advice = 'For exact integers, serve an ONNX model with "backend": "onnxruntime" and no target_device'
-    return _within(position, -(2**31), 2**31 - 1, f"does not fit INT32, in which OpenVINO computes. {advice}")
+    explanation = f"does not fit INT32, in which OpenVINO computes. {USE_ONNX_RUNTIME}"
+    return _within(position, -(2**31), 2**31 - 1, explanation)
+
+
+def holds_numbers(position: int, *, finite: bool) -> Guard:
+    what = "NaN or infinity" if finite else "NaN"
+    detail = f"it holds {what}, which OpenVINO would turn into a number. {USE_ONNX_RUNTIME}"
+
+    def guard(inputs: Sequence[Tensor]) -> None:
+        values = inputs[position].array
+        if not np.isfinite(values).all() if finite else np.isnan(values).any():
+            raise invalid_input(inputs[position].name, "Invalid input value", detail)
+
+    return guard
 
 
 def indexes_a_table(position: int, rows: int, column: int | None = None) -> Guard:

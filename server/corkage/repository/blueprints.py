@@ -1,6 +1,5 @@
 """What a servable is made from, once everything has been fetched and decided. Any process can build one."""
 
-from pathlib import Path
 from typing import NamedTuple, Protocol
 
 from corkage.config.model_settings import ModelSettings
@@ -9,17 +8,10 @@ from corkage.servables.graphs.description import Graph
 from corkage.servables.graphs.servable import GraphServable
 from corkage.servables.graphs.steps import Lease
 from corkage.servables.interface import Servable
-from corkage.servables.loading import load_model
+from corkage.servables.loading import ModelBlueprint, load_model
 from corkage.servables.python.instance import Code
 from corkage.servables.python.servable import PythonServable
 from corkage.servables.threads import off_loop
-
-
-class ModelBlueprint(NamedTuple):
-    settings: ModelSettings
-    path: Path
-    # Whether the files are a copy that nobody will write to.
-    is_private: bool = False
 
 
 class CodeBlueprint(NamedTuple):
@@ -53,6 +45,4 @@ class OwnBuilder:
             return await PythonServable.start(repr(settings.name), blueprint.code, settings, max_bytes)
         if isinstance(blueprint, GraphBlueprint):
             return await GraphServable.start(blueprint.graph, settings, blueprint.sources, self._lease, max_bytes)
-        return await off_loop(
-            lambda: load_model(blueprint.path, settings, self._server, is_private=blueprint.is_private)
-        )
+        return await off_loop(lambda: load_model(blueprint, self._server))

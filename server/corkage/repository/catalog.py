@@ -14,13 +14,16 @@ from corkage.repository.plan import Recipe
 from corkage.servables.interface import Servable
 from corkage.servables.threads import off_loop
 from corkage.telemetry.counters import Counters, Kind
+from corkage.verification.verdicts import Verification
 
 
 class Instance:
     """One loaded version. `with instance:` keeps it from being closed."""
 
-    def __init__(self, version: int, recipe: Recipe, servable: Servable, counters: Counters) -> None:
-        self.counters = counters
+    def __init__(
+        self, version: int, recipe: Recipe, servable: Servable, counters: Counters, verification: Verification | None
+    ) -> None:
+        self.counters, self.verification = counters, verification
         servable.count_into(counters)
         self.version, self.recipe, self.servable = str(version), recipe, servable
         self._leases = 0
@@ -35,6 +38,10 @@ class Instance:
     @property
     def settings(self) -> ModelSettings:
         return self.recipe.entry.settings
+
+    @property
+    def warnings(self) -> list[str]:
+        return [*self.servable.warnings, *filter(None, [self.verification and self.verification.warning])]
 
     def __enter__(self) -> Self:
         self._leases += 1
@@ -71,6 +78,11 @@ class Status(NamedTuple):
     state: State
     # Why the last load failed. An AVAILABLE version has one if its replacement did.
     failure: LoadError | None = None
+    warning: str | None = None
+
+    @property
+    def message(self) -> str:
+        return str(self.failure or "") or (f"Warning: {self.warning}" if self.warning else "")
 
 
 @dataclass

@@ -15,14 +15,15 @@ from corkage.devices.cpu_budget import usable_cores
 from corkage.engines.failures import plain_message
 from corkage.engines.files import is_model_file
 from corkage.errors import ConfigError, LoadError
-from corkage.repository.blueprints import Builder, CodeBlueprint, GraphBlueprint, ModelBlueprint
+from corkage.repository.blueprints import Builder, CodeBlueprint, GraphBlueprint
+from corkage.repository.engine_selection import EngineSelector, Loaded
 from corkage.repository.plan import Recipe
 from corkage.repository.storage.interface import Storage
 from corkage.repository.storage.locations import is_remote
-from corkage.repository.trial import TrialProcess, trial_timeout
 from corkage.servables.graphs.from_pbtxt import translate_pbtxt
 from corkage.servables.graphs.from_pipeline import translate_pipeline
 from corkage.servables.interface import Servable
+from corkage.servables.loading import ModelBlueprint
 from corkage.servables.python.instance import Code, handler_kwargs
 from corkage.servables.threads import off_loop
 
@@ -39,31 +40,32 @@ class Needs(NamedTuple):
 class Loader:
     def __init__(self, server: ServerSettings, builder: Builder) -> None:
         self._server, self._build = server, builder.build
-        self._trial = TrialProcess(server)
+        self._selector = EngineSelector(server, self._build_in_turn)
         # Compiling takes cores and, for a while, twice a model's memory. At start nothing else needs them.
         self._one_at_a_time, self._a_few_at_a_time = asyncio.Lock(), asyncio.Semaphore(min(usable_cores(), 4))
         # Until something is served, a crash costs no request, and a trial would double the time to start.
         self.tries_first = False
 
-    async def load(self, storage: Storage, recipe: Recipe, provide: Callable[[Needs], Awaitable[None]]) -> Servable:
+    async def load(self, storage: Storage, recipe: Recipe, provide: Callable[[Needs], Awaitable[None]]) -> Loaded:
         """Raises LoadError, whatever went wrong. `provide` returns once a graph's models have been tried."""
         if fault := recipe.entry.fault or recipe.source.fault:
             raise LoadError(fault)
         settings = recipe.entry.settings
         try:
             if not is_model_file(recipe.source.main):
-                return await self._load_code(storage, recipe, provide)
+                return Loaded(await self._load_code(storage, recipe, provide))
             _refuse(settings, PYTHON_SETTINGS, "a model file; nireq sets how many inferences run at once")
             path = await off_loop(lambda: storage.fetch(recipe.source))
-            if self.tries_first:
-                await self._trial.try_model(path, settings, await off_loop(lambda: trial_timeout(path)))
-            async with self._one_at_a_time if self.tries_first else self._a_few_at_a_time:
-                return await self._build(ModelBlueprint(settings, path))
+            return await self._selector.load(path, settings, try_first=self.tries_first)
         except LoadError:
             raise
         except Exception as error:
             log.debug("Loading %r raised", settings.name, exc_info=True)
             raise LoadError(plain_message(error)) from None
+
+    async def _build_in_turn(self, blueprint: ModelBlueprint) -> Servable:
+        async with self._one_at_a_time if self.tries_first else self._a_few_at_a_time:
+            return await self._build(blueprint)
 
     async def _load_code(
         self, storage: Storage, recipe: Recipe, provide: Callable[[Needs], Awaitable[None]]
@@ -109,8 +111,11 @@ class Loader:
         except ConfigError as error:
             raise LoadError(str(error)) from None
 
+    async def rest(self) -> None:
+        await self._selector.trial.rest()
+
     async def close(self) -> None:
-        await self._trial.stop()
+        await self._selector.trial.stop()
 
 
 def _refuse(settings: ModelSettings, keys: tuple[str, ...], what: str) -> None:

@@ -47,6 +47,7 @@ class Repository:
         self._loader.tries_first = with_trials
         await self._converge(self._rollouts.values())
         self._loader.tries_first = True
+        await self._loader.rest()
 
     async def poll_forever(self) -> None:
         interval = self._server.file_system_poll_wait_seconds

@@ -20,7 +20,7 @@ def model_status(listing: Listing) -> dict[str, Any]:
             "status": {
                 # Clients read the code as "can it be called", which a failed replacement does not change.
                 "error_code": "UNKNOWN" if status.failure and status.state is State.LOADING else "OK",
-                "error_message": str(status.failure or "OK"),
+                "error_message": status.message or "OK",
             },
         }
         for version, status in sorted(listing.statuses.items())
@@ -56,4 +56,4 @@ def _index_state(status: Status) -> dict[str, str]:
     if status.state is State.END:
         return {"state": "UNAVAILABLE", "reason": "unloaded"}
     state = "READY" if status.state is State.AVAILABLE else "UNAVAILABLE" if status.failure else status.state.value
-    return {"state": state, "reason": str(status.failure or "")}
+    return {"state": state, "reason": status.message}

@@ -15,12 +15,13 @@ from corkage.engines.files import is_model_file
 from corkage.errors import LoadError
 from corkage.repository.catalog import Instance, Listing, State, Status
 from corkage.repository.discovery import expected_layout, find_versions
+from corkage.repository.engine_selection import Loaded
+from corkage.repository.load_log import log_load
 from corkage.repository.loader import Loader, Needs
 from corkage.repository.plan import Load, Recipe, Retire, next_step
 from corkage.repository.storage.interface import Source, Storage, StorageError
 from corkage.repository.storage.locations import open_storage
 from corkage.repository.storage.stamps import LastSearch
-from corkage.servables.interface import Servable
 from corkage.servables.threads import off_loop
 from corkage.telemetry.counters import NO_VERSION
 
@@ -183,7 +184,8 @@ class Rollout:
         try:
             loading = self._loader.load(self._storage_for(recipe.entry), recipe, provide)
             is_code = not is_model_file(recipe.source.main)
-            servable = await (self._while_wanted(step, loading) if is_code and self._loader.tries_first else loading)
+            may_hang = is_code and self._loader.tries_first
+            servable, verification = await (self._while_wanted(step, loading) if may_hang else loading)
             description = await off_loop(servable.describe)
             # A file that was written to meanwhile may have been read half old and half new.
             # Code was read in one moment, and may write files of its own as it starts.
@@ -194,18 +196,15 @@ class Rollout:
             self._record_failure(version, recipe, error.detached())
             return False
         self._failures.pop(version, None)
-        instance = Instance(version, recipe, servable, self.listing.counters[version])
+        instance = Instance(version, recipe, servable, self.listing.counters[version], verification)
         if version in self.needs:
             self.needs[instance] = self.needs.pop(version)
         self._swap(version, instance)
-        self.listing.set_status(version, Status(State.AVAILABLE))
-        place = " on ".join(filter(None, [servable.platform, ", ".join(description["execution_devices"])]))
-        log.info("Serving %r version %d with %s (%.1f s)", self._name, version, place, time.monotonic() - started)
-        for warning in servable.warnings:
-            log.warning("%r: %s", self._name, warning)
+        self.listing.set_status(version, self._status_of(version))
+        log_load(instance, description, time.monotonic() - started)
         return True
 
-    async def _while_wanted(self, step: Load, loading: Awaitable[Servable]) -> Servable:
+    async def _while_wanted(self, step: Load, loading: Awaitable[Loaded]) -> Loaded:
         """Code may hang as it starts, and its correction must not have to wait for that."""
         task = asyncio.ensure_future(loading)
         try:
@@ -250,7 +249,10 @@ class Rollout:
         instance = self.listing.instances.get(version)
         if instance and instance.servable.fault:
             return Status(State.LOADING, instance.servable.fault)
-        return Status(State.AVAILABLE if instance else State.LOADING, failure.reason if failure else None)
+        reason = failure.reason if failure else None
+        if instance is None:
+            return Status(State.LOADING, reason)
+        return Status(State.AVAILABLE, reason, instance.verification.warning if instance.verification else None)
 
     def _record_failure(self, version: int, recipe: Recipe, reason: LoadError) -> None:
         self.listing.counters[NO_VERSION].events["load_failure", None] += 1

@@ -6,7 +6,6 @@ from dataclasses import replace
 from typing import Any
 
 from corkage.config.model_settings import ModelSettings
-from corkage.engines.choice import Choice
 from corkage.engines.interface import ReshapableModel
 from corkage.errors import InvalidRequest, LoadError, QueueFull
 from corkage.servables.intake import Intake
@@ -27,7 +26,7 @@ Shapes = tuple[tuple[str, tuple[int, ...]], ...]
 class AutoShapeServable(Servable):
     def __init__(self, model: ReshapableModel, reason: str, settings: ModelSettings, max_request_bytes: int) -> None:
         self._model, self._reason, self._settings, self._max_request_bytes = model, reason, settings, max_request_bytes
-        self._own = own = ModelServable(Choice(model, reason), settings, max_request_bytes)
+        self._own = own = ModelServable(model, reason, settings, max_request_bytes)
         self.platform, self.rt_info, self.warnings, self.slots = own.platform, own.rt_info, own.warnings, own.slots
         self.engine_streams = own.engine_streams
         # Metadata shows the model's own shape, as in OVMS, whose clients size their images by it.
@@ -80,8 +79,8 @@ class AutoShapeServable(Servable):
             self._one_at_a_time.release()
 
     def _compile(self, shapes: Shapes) -> ModelServable:
-        choice = Choice(self._model.with_shapes(dict(shapes)), self._reason)
-        variant = ModelServable(choice, self._settings, self._max_request_bytes)
+        model = self._model.with_shapes(dict(shapes))
+        variant = ModelServable(model, self._reason, self._settings, self._max_request_bytes)
         variant.count_into(self._counters)
         return variant
 

@@ -24,7 +24,6 @@ def runtime(servable: Servable) -> dict[str, Any]:
         "inputs": list(map(_full_port, servable.inputs)),
         "outputs": list(map(_full_port, servable.outputs)),
         "labels": list(servable.labels),
-        "warnings": servable.warnings,
     }
 
 

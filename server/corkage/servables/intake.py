@@ -19,8 +19,7 @@ class Intake:
     def __init__(self, ports: Ports, settings: ModelSettings, max_request_bytes: int) -> None:
         self._ports, self._settings, self._max_request_bytes = ports, settings, max_request_bytes
         self._decoding = 0
-        colors = settings.color_format.client if settings.color_format else ""
-        self._planar_format = colors if colors.startswith(("NV12", "I420")) else None
+        self._planar_format = _planar_format(settings)
 
     async def accept(self, tensors: Sequence[Tensor]) -> list[Tensor]:
         """A valid tensor for each port, in port order."""
@@ -32,7 +31,7 @@ class Intake:
         for tensor, port in zip(inputs, self._ports, strict=True):
             check_fit(tensor, port)
         if self._planar_format:
-            _check_frame(inputs, self._planar_format)
+            check_frame(inputs, self._settings)
         return inputs
 
     async def _decode_off_loop(self, inputs: list[Tensor]) -> list[Tensor]:
@@ -70,8 +69,15 @@ class Intake:
         return decode_images(tensor, port, allowance, exif_rotation=self._settings.exif_rotation)
 
 
-def _check_frame(planes: list[Tensor], color_format: str) -> None:
+def _planar_format(settings: ModelSettings) -> str | None:
+    colors = settings.color_format.client if settings.color_format else ""
+    return colors if colors.startswith(("NV12", "I420")) else None
+
+
+def check_frame(planes: list[Tensor], settings: ModelSettings) -> None:
     """Each colour sample covers two by two pixels. The engine reads past a frame of any other size."""
+    if not (color_format := _planar_format(settings)):
+        return
     _, height, width, _ = planes[0].shape
     sizes_agree = all(plane.shape[:3] == (planes[0].shape[0], height // 2, width // 2) for plane in planes[1:])
     if width % 2 or height % (3 if len(planes) == 1 else 2) or not sizes_agree:

@@ -1,37 +1,65 @@
-"""Makes the right kind of servable from a file."""
+"""Makes the right kind of servable from a model file."""
 
 from pathlib import Path
-from typing import Any, cast
+from typing import Any, NamedTuple, cast
 
 from corkage.config.model_settings import ModelSettings
 from corkage.config.server_settings import ServerSettings
 from corkage.config.text_files import read_text
-from corkage.engines.choice import compile_model
+from corkage.engines.choice import Choice, compile_model
 from corkage.engines.files import LABELS_FILE
-from corkage.engines.interface import EngineOptions, ReshapableModel
+from corkage.engines.interface import CompiledModel, EngineOptions, ReshapableModel
 from corkage.servables.auto_shape import AutoShapeServable
 from corkage.servables.interface import Servable
 from corkage.servables.model import ModelServable
 
 
-def load_model(path: Path, settings: ModelSettings, server: ServerSettings, *, is_private: bool = False) -> Servable:
+class ModelBlueprint(NamedTuple):
+    settings: ModelSettings
+    path: Path
+    choice: Choice
+    # Whether the files are a copy that nobody will write to.
+    is_private: bool = False
+
+    @property
+    def external_files(self) -> list[str]:
+        return self.choice.outline.external_files if self.choice.outline else []
+
+
+def engine_options(server: ServerSettings, *, is_private: bool = False) -> EngineOptions:
+    return EngineOptions(server.cache_dir, server.cpu_extension, is_private, server.fast_precision)
+
+
+def load_model(blueprint: ModelBlueprint, server: ServerSettings) -> Servable:
     """Compiles and warms up. Blocks."""
-    choice = compile_model(path, settings, EngineOptions(server.cache_dir, server.cpu_extension, is_private))
+    options = engine_options(server, is_private=blueprint.is_private)
+    return make_servable(
+        compile_model(blueprint.path, blueprint.settings, blueprint.choice, options), blueprint, server
+    )
+
+
+def make_servable(model: CompiledModel, blueprint: ModelBlueprint, server: ServerSettings) -> Servable:
+    settings, choice = blueprint.settings, blueprint.choice
     if settings.has_auto_shape:
         # A shape setting always leads to an engine that can reshape.
         servable: Servable = AutoShapeServable(
-            cast(ReshapableModel, choice.model), choice.reason, settings, server.max_request_bytes
+            cast(ReshapableModel, model), choice.reason, settings, server.max_request_bytes
         )
     else:
-        servable = ModelServable(choice, settings, server.max_request_bytes)
-    servable.labels = _labels(path.with_name(LABELS_FILE), servable.rt_info)
+        servable = ModelServable(model, choice.reason, settings, server.max_request_bytes)
+    if settings.backend == "onnxruntime" and model.platform == "OpenVINO":
+        servable.warnings.append(f"OpenVINO itself stands in for ONNX Runtime's provider: {choice.reason}")
+    labels_file = blueprint.path.with_name(LABELS_FILE)
+    own_labels = (choice.outline.class_labels if choice.outline else []) or _labels_in(servable.rt_info)
+    servable.labels = read_labels(labels_file) if labels_file.exists() else own_labels
     return servable
 
 
-def _labels(path: Path, rt_info: dict[str, Any]) -> list[str]:
-    """A label on each line of the file, or else the words of `model_info.labels`."""
-    if not path.exists():
-        given = rt_info.get("model_info", {}).get("labels")
-        return given.split() if isinstance(given, str) else []
-    # A blank line is a class without a label, so it keeps its place.
+def read_labels(path: Path) -> list[str]:
+    """A blank line is a class without a label, so it keeps its place."""
     return [line.strip() for line in read_text(path).rstrip().splitlines()]
+
+
+def _labels_in(rt_info: dict[str, Any]) -> list[str]:
+    given = rt_info.get("model_info", {}).get("labels")
+    return given.split() if isinstance(given, str) else []

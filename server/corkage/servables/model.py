@@ -8,8 +8,7 @@ import numpy as np
 
 from corkage.config.model_settings import ModelSettings
 from corkage.devices.cpu_budget import engine_cores
-from corkage.engines.choice import Choice
-from corkage.engines.interface import Slot
+from corkage.engines.interface import CompiledModel, Slot
 from corkage.errors import CorkageError
 from corkage.servables.batching import fit_batching
 from corkage.servables.intake import Intake
@@ -42,9 +41,8 @@ class _Accepted(NamedTuple):
 
 
 class ModelServable(Servable):
-    def __init__(self, choice: Choice, settings: ModelSettings, max_request_bytes: int) -> None:
-        model, self._reason = choice
-        self._model = model
+    def __init__(self, model: CompiledModel, reason: str, settings: ModelSettings, max_request_bytes: int) -> None:
+        self._model, self._reason = model, reason
         self.platform, self.rt_info = model.platform, model.rt_info
         self.inputs, self.outputs = model.inputs, model.outputs
         self.warnings = [*settings.plugin_config.warnings, *model.warnings]
@@ -126,6 +124,10 @@ def _timed(slot: Slot, string_outputs: list[int], quick_shapes: set[tuple[tuple[
         return outputs
 
     return run
+
+
+def as_served(output: Tensor, port: Port) -> Tensor:
+    return unpad_strings(output) if _holds_padded_strings(port) else output
 
 
 def _holds_padded_strings(port: Port) -> bool:

@@ -118,10 +118,12 @@ def _decode(encoded: memoryview, what: str, allowance: Allowance, exif_rotation:
 
 
 def _pixels(encoded: memoryview, header: Image.Image) -> Array | None:
+    pixels: Array | None
     if isinstance(header, TiffImageFile) and header.has_transparency_data and max(header.tag_v2[BITSPERSAMPLE]) <= 8:
         # OpenCV would multiply these colours by their alpha.
-        return cv2.cvtColor(np.asarray(header.convert("RGBA")), cv2.COLOR_RGBA2BGRA)
-    pixels: Array | None = cv2.imdecode(np.frombuffer(encoded, np.uint8), cv2.IMREAD_UNCHANGED)
+        pixels = cv2.cvtColor(np.asarray(header.convert("RGBA")), cv2.COLOR_RGBA2BGRA)
+    else:
+        pixels = cv2.imdecode(np.frombuffer(encoded, np.uint8), cv2.IMREAD_UNCHANGED)
     return pixels
 
 

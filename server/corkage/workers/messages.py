@@ -7,6 +7,7 @@ from corkage.repository.catalog import Status
 from corkage.repository.plan import Recipe
 from corkage.telemetry.counters import Kind
 from corkage.tensors.ports import Ports
+from corkage.verification.verdicts import Verification
 
 
 class Traits(NamedTuple):
@@ -24,6 +25,7 @@ class Served(NamedTuple):
     # The supervisor gives each servable a number of its own.
     number: int
     recipe: Recipe
+    verification: Verification | None
 
 
 class ListingState(NamedTuple):

@@ -44,9 +44,11 @@ class Mirror:
             listing.statuses, listing.fault, listing.wanted = state.statuses, state.fault, state.wanted
             for version in listing.instances.keys() - state.instances.keys():
                 listing.publish(version, None)
-            for version, (number, recipe) in state.instances.items():
+            for version, (number, recipe, verification) in state.instances.items():
                 if servable := self._unpublished.pop(number, None):
-                    self._instances[number] = Instance(version, recipe, servable, listing.counters[version])
+                    self._instances[number] = Instance(
+                        version, recipe, servable, listing.counters[version], verification
+                    )
                     listing.publish(version, self._instances[number])
             listing.kinds = state.kinds
         return self._follow_models()

@@ -6,12 +6,12 @@ from collections.abc import Awaitable, Callable
 from contextlib import ExitStack
 from typing import Any
 
-from corkage.engines.files import companion_names, private_copy
-from corkage.engines.onnx.outline import read_outline
+from corkage.engines.files import own_files, private_copy
 from corkage.errors import LoadError
-from corkage.repository.blueprints import Blueprint, ModelBlueprint
+from corkage.repository.blueprints import Blueprint
 from corkage.repository.catalog import Catalog
 from corkage.servables.interface import InferRequest, Servable
+from corkage.servables.loading import ModelBlueprint
 from corkage.servables.threads import off_loop
 from corkage.telemetry.counters import Counters
 from corkage.tensors.tensor import Tensor
@@ -32,9 +32,7 @@ class Replicas(Servable):
         """Blocks. Every worker, also one that starts next week, then loads the same bytes and may map them."""
         if isinstance(self.blueprint, ModelBlueprint):
             path = self.blueprint.path
-            external = read_outline(path).external_files if path.suffix.lower() == ".onnx" else []
-            own = ["variables", "assets"] if path.suffix.lower() == ".pb" else external
-            copy = self._copies.enter_context(private_copy(path, [*companion_names(path.name), *own]))
+            copy = self._copies.enter_context(private_copy(path, own_files(path, self.blueprint.external_files)))
             # systemd-tmpfiles clears old temporary files, but not from a folder that is locked.
             self._copies.callback(os.close, folder := os.open(copy.parent, os.O_RDONLY))
             fcntl.flock(folder, fcntl.LOCK_SH)
@@ -64,7 +62,7 @@ def listing_states(catalog: Catalog) -> dict[str, ListingState]:
     return {
         name: ListingState(
             {
-                version: Served(instance.servable.number, instance.recipe)
+                version: Served(instance.servable.number, instance.recipe, instance.verification)
                 for version, instance in listing.instances.items()
                 if isinstance(instance.servable, Replicas)
             },

@@ -1,13 +1,21 @@
 """Whether settings give the same answers, and whether a model's rows are independent."""
 
 from collections.abc import Sequence
+from pathlib import Path
 
 import numpy as np
 
+from corkage.config.model_settings import ModelSettings
+from corkage.config.server_settings import ServerSettings
+from corkage.engines.onnx.outline import read_outline
 from corkage.errors import CorkageError
 from corkage.servables.batching import merge_rows, split_rows
 from corkage.servables.interface import InferRequest, Servable
+from corkage.servables.loading import engine_options
+from corkage.servables.model import as_served
 from corkage.tensors.tensor import Tensor
+from corkage.verification import comparison
+from corkage.verification.reference import Reference
 from corkage_client.wire.datatypes import FLOATS, NUMPY_TYPES
 
 Tensors = list[Tensor]
@@ -17,19 +25,24 @@ async def answer(servable: Servable, inputs: Tensors) -> Tensors:
     return sorted(await servable.infer(InferRequest("", "", inputs)), key=lambda tensor: tensor.name)
 
 
+async def true_answers(
+    path: Path, settings: ModelSettings, server: ServerSettings, servable: Servable, samples: Sequence[Tensors]
+) -> list[Tensors]:
+    """The reference's. Only if it refuses the model or a sample do those of the model as given count."""
+    try:
+        outline = read_outline(path) if path.suffix.lower() == ".onnx" else None
+        reference = Reference(path, outline, settings, engine_options(server))
+        answers = [reference.answer(inputs, servable.outputs) for inputs in samples]
+    except CorkageError:
+        return [await answer(servable, inputs) for inputs in samples]
+    return [sorted(map(as_served, outputs, servable.outputs), key=lambda tensor: tensor.name) for outputs in answers]
+
+
 def difference(expected: Tensors, actual: Tensors, tolerance: float) -> str | None:
     """Floats may differ by the tolerance times the output's largest value. All else has to be the same."""
     for ours, theirs in zip(expected, actual, strict=True):
-        if (ours.datatype, ours.shape) != (theirs.datatype, theirs.shape):
-            return f"{ours.name} has another type or shape"
-        if ours.datatype not in FLOATS:
-            if bytes(ours) != bytes(theirs):
-                return f"{ours.name} differs"
-            continue
-        wanted, given = ours.array.astype(np.float64), theirs.array.astype(np.float64)
-        scale = np.abs(wanted[np.isfinite(wanted)]).max(initial=0)
-        if not np.allclose(given, wanted, rtol=0, atol=tolerance * scale, equal_nan=True):
-            return f"{ours.name} differs by up to {np.abs(given - wanted).max():.2g}"
+        if (found := comparison.difference(ours, theirs)).share > tolerance:
+            return f"{ours.name} {found.text}"
     return None
 
 

@@ -2,28 +2,26 @@
 
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-import numpy as np
 from tqdm import tqdm
 
-from corkage.cli.input_files import Inputs
-from corkage.cli.tuning.answers import Tensors, answer, why_not_batch
+from corkage.cli.tuning.answers import true_answers, why_not_batch
 from corkage.cli.tuning.candidates import Candidate, batchings, placements
 from corkage.cli.tuning.trials import Bench, Trial
 from corkage.config.model_settings import ModelSettings
 from corkage.config.server_settings import ServerSettings
-from corkage.errors import CorkageError, InvalidRequest
-from corkage.servables import descriptions
-from corkage.servables.intake import Intake
-from corkage.servables.interface import Servable
+from corkage.engines.openvino.precision import is_left_open
+from corkage.errors import CorkageError
+from corkage.repository.engine_selection import EngineSelector, Loaded
+from corkage.request_files import Inputs, accepted_by, metadata_of
 from corkage.servables.loading import load_model
 from corkage.servables.threads import off_loop
-from corkage.tensors.tensor import Tensor
-from corkage_client import ModelMetadata, TensorMetadata
-from corkage_client.wire.datatypes import narrow
+from corkage_client import ModelMetadata
 
 _MOST_BATCHED_PLACEMENTS = 4
+# Added to settings whose default precision is too coarse for the tolerance.
+_IN_FP32 = {"plugin_config": {"INFERENCE_PRECISION_HINT": "f32"}}
 
 
 class Goal(NamedTuple):
@@ -45,26 +43,47 @@ def merged(entry: Candidate, candidate: Candidate) -> Candidate:
 async def search(
     path: Path, entry: Candidate, server: ServerSettings, read: Callable[[ModelMetadata], Sequence[Inputs]], goal: Goal
 ) -> Findings:
-    """`entry` holds the user's own settings. The answers that they give are the ones that count as right."""
+    """`entry` holds the user's own settings."""
+    selector = EngineSelector(server, lambda blueprint: off_loop(lambda: load_model(blueprint, server)))
+    try:
+        return await _search(path, entry, server, read, goal, selector)
+    finally:
+        await selector.trial.stop()
 
-    async def load(candidate: Candidate) -> Servable:
-        return await off_loop(lambda: load_model(path, ModelSettings.model_validate(merged(entry, candidate)), server))
+
+async def _search(
+    path: Path,
+    entry: Candidate,
+    server: ServerSettings,
+    read: Callable[[ModelMetadata], Sequence[Inputs]],
+    goal: Goal,
+    selector: EngineSelector,
+) -> Findings:
+    async def load(candidate: Candidate) -> Loaded:
+        return await selector.load(path, ModelSettings.model_validate(merged(entry, candidate)))
 
     async def attempt(candidate: Candidate) -> Trial:
         try:
-            return await bench.run(candidate, await load(candidate))
+            loaded = await load(candidate)
+            trial = await bench.run(candidate, loaded)
         except CorkageError as error:
-            return Trial(candidate, objection=str(error))
-        finally:
-            progress.update()
+            trial = Trial(candidate, objection=str(error))
+        else:
+            is_rounded = loaded.servable.describe()["precision"] not in ("FP32", "FP64")
+            if candidate and not trial.measured and is_rounded and is_left_open(given.plugin_config, "CPU"):
+                del loaded
+                if (exact := merged(candidate, _IN_FP32)) != candidate:
+                    return await attempt(exact)
+        progress.update()
+        return trial
 
-    given, reference = ModelSettings.model_validate(entry), await load({})
+    given, as_given = ModelSettings.model_validate(entry), (await load({})).servable
     # Images are decoded once, here.
-    intake = Intake(reference.inputs, given, server.max_request_bytes)
-    samples = [await intake.accept(_tensors(inputs, reference)) for inputs in read(_metadata(given.name, reference))]
-    bench = Bench(samples, [await answer(reference, inputs) for inputs in samples], *goal)
+    requests = read(metadata_of(given.name, as_given))
+    samples = [await accepted_by(as_given, inputs, given, server.max_request_bytes) for inputs in requests]
+    bench = Bench(samples, await true_answers(path, given, server, as_given, samples), *goal)
 
-    has_fixed_batch = any(port.shape.sizes[:1] != [-1] for port in (*reference.inputs, *reference.outputs))
+    has_fixed_batch = any(port.shape.sizes[:1] != [-1] for port in (*as_given.inputs, *as_given.outputs))
     rows = max(inputs[0].shape[0] if inputs and inputs[0].shape else 1 for inputs in samples)
     batches = list(batchings(max(rows, 1), has_fixed_batch=has_fixed_batch))
     try:
@@ -72,11 +91,11 @@ async def search(
         why_not = (
             "the batch is fixed by a flag"
             if is_kept
-            else await why_not_batch(await load(batches[0]), samples, goal.tolerance)
+            else await why_not_batch((await load(batches[0])).servable, samples, goal.tolerance)
         )
     except (CorkageError, ValueError) as error:
         why_not = str(error)
-    del reference
+    del as_given
 
     alone = [{}, *placements(path, given)]
     later = 0 if why_not else min(len(alone) - 1, _MOST_BATCHED_PLACEMENTS) * len(batches)
@@ -97,26 +116,3 @@ def _gains(larger: Trial, smaller: Trial) -> bool:
     """Where a batch has stopped helping, a larger one would only take long to try."""
     rates = [(trial.measured or {}).get("requests_per_second", 0) for trial in (larger, smaller)]
     return bool(rates[0] > 1.1 * rates[1]) and not larger.objection
-
-
-def _metadata(name: str, servable: Servable) -> ModelMetadata:
-    described = descriptions.metadata(servable)
-    inputs, outputs = (
-        {port["name"]: TensorMetadata(port["name"], port["datatype"], tuple(port["shape"])) for port in described[side]}
-        for side in ("inputs", "outputs")
-    )
-    return ModelMetadata(name, ("1",), servable.platform, inputs, outputs)
-
-
-def _tensors(inputs: Inputs, servable: Servable) -> Tensors:
-    def tensor(name: str, value: Any) -> Tensor:
-        port, objects = servable.inputs[name], np.array(value, object, ndmin=1)
-        try:
-            if isinstance(next(iter(objects.flat), None), str | bytes):
-                rank = port.shape.rank if port.datatype == "BYTES" and isinstance(value, str) else None
-                return Tensor.from_elements(name, objects.flat, objects.shape if rank is None else [1] * rank)
-            return Tensor(name, narrow(np.asarray(value), port.datatype))
-        except (ValueError, TypeError, KeyError) as error:
-            raise InvalidRequest(f"the sample for {name!r} is not {port.datatype}: {error}") from None
-
-    return [tensor(name, value) for name, value in inputs.items()]

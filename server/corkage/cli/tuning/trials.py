@@ -10,6 +10,7 @@ from typing import Any
 from corkage.cli.load_generation import with_concurrency
 from corkage.cli.tuning.answers import Tensors, answer, difference
 from corkage.cli.tuning.candidates import Candidate
+from corkage.repository.engine_selection import Loaded
 from corkage.servables.interface import InferRequest, Servable
 
 # Short trials differ by about this much anyway, so a later and more elaborate candidate has to win by more.
@@ -33,12 +34,15 @@ class Bench:
     seconds: float
     budget_ms: float | None
 
-    async def run(self, settings: Candidate, servable: Servable) -> Trial:
+    async def run(self, settings: Candidate, loaded: Loaded) -> Trial:
+        servable, verification = loaded
         # All at once, so that a model with batching answers them in batches.
         answers = await asyncio.gather(*(answer(servable, inputs) for inputs in [*self.samples] * 2))
         for expected, actual in zip(cycle(self.expected), answers):
             if problem := difference(expected, actual, self.tolerance):
                 return Trial(settings, objection=f"other answers: {problem}")
+        if verification and verification.status == "differs":
+            return Trial(settings, objection=f"other answers: {verification.reason}")
         rows = max(inputs[0].shape[0] for inputs in self.samples) if servable.batching else 1
         clients = min(2 * servable.slots * (servable.batching.max_batch_size // rows if servable.batching else 1), 512)
         while True:

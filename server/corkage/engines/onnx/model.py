@@ -4,7 +4,7 @@ import ctypes
 import json
 import threading
 import weakref
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
 from functools import partial
@@ -19,9 +19,9 @@ from corkage.engines.files import private_copy
 from corkage.engines.interface import Slot
 from corkage.engines.onnx.outline import TYPE_NUMBERS, Outline
 from corkage.engines.onnx.providers import CPU_PROVIDER, OPENVINO_PROVIDER, Provider
-from corkage.engines.operators import cost_follows_shape
+from corkage.engines.operators import cost_follows_shape, is_random
 from corkage.engines.port_names import publish, read_port_names
-from corkage.engines.value_guards import CUT_TO_32_BITS, divides, fits_32_bits, not_empty
+from corkage.engines.value_guards import divides
 from corkage.errors import CorkageError, LoadError
 from corkage.tensors.decoding import invalid_input
 from corkage.tensors.ports import Port
@@ -44,7 +44,7 @@ class OnnxRuntimeModel:
             if port.datatype not in NUMPY_TYPES and port.datatype != "BYTES":
                 raise LoadError(f"ONNX Runtime cannot exchange {port.name!r}, whose datatype is {port.datatype}")
         self._provider = provider
-        self._guards = list(map(divides, outline.divisors))
+        self._guards = [*map(divides, outline.divisors), *provider.guards]
         self._reopen: Callable[[], Any] | None = None
         with ExitStack() as copies:
             source: str | bytes = outline.rewritten or str(path)
@@ -53,14 +53,9 @@ class OnnxRuntimeModel:
                 if outline.rewritten:
                     private.write_bytes(outline.rewritten)
             self._session = _open_session(source, provider)
-            if provider.name == OPENVINO_PROVIDER:
-                self._guards += [fits_32_bits(port.index) for port in outline.inputs if port.datatype in CUT_TO_32_BITS]
-                self._guards += [
-                    not_empty(port.index) for port in outline.inputs if {*port.consumers} - {"Concat", "Shape"}
-                ]
-                if not all(port.shape.is_static for port in outline.inputs):
-                    self._reopen, self._one_at_a_time = partial(_open_session, source, provider), threading.Lock()
-                    weakref.finalize(self, copies.pop_all().close)
+            if provider.name == OPENVINO_PROVIDER and not all(port.shape.is_static for port in outline.inputs):
+                self._reopen, self._one_at_a_time = partial(_open_session, source, provider), threading.Lock()
+                weakref.finalize(self, copies.pop_all().close)
 
         self.warnings = list(provider.warnings)
         names = read_port_names(path)
@@ -70,6 +65,9 @@ class OnnxRuntimeModel:
         self.rt_info = outline.rt_info
         self.streams = provider.streams
         self.cost_follows_shape = provider.name == CPU_PROVIDER and cost_follows_shape(outline.operators)
+        self.is_random, self.weights_type = is_random(outline.operators), outline.weights_type
+        self.precision = "FP64" if outline.uses_fp64 and provider.name == CPU_PROVIDER else provider.precision
+        self.table_rows: Mapping[int, int] = {}
 
         self._input_names = [port.name for port in outline.inputs]
         self._output_names = [port.name for port in outline.outputs]
@@ -132,6 +130,7 @@ class OnnxRuntimeModel:
             "backend": "onnxruntime",
             "backend_version": ort.__version__,
             "execution_devices": self._provider.devices,
+            "precision": self.precision,
             "properties": properties,
         }
 
@@ -144,10 +143,11 @@ def _open_session(source: str | bytes, provider: Provider) -> Any:
     options.add_session_config_entry("session.force_spinning_stop", "1")
     # Both would hold memory for good: the arena for the largest request, the patterns for every shape ever seen.
     options.enable_cpu_mem_arena = options.enable_mem_pattern = False
-    if provider.name == OPENVINO_PROVIDER:
+    if not provider.optimises:
         options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
-        if provider.devices != ["CPU"]:
-            options.add_session_config_entry("session.disable_cpu_ep_fallback", "1")
+        options.add_session_config_entry("session.disable_prepacking", "1")
+    if provider.name == OPENVINO_PROVIDER and provider.devices != ["CPU"]:
+        options.add_session_config_entry("session.disable_cpu_ep_fallback", "1")
     try:
         session = ort.InferenceSession(source, options, [(provider.name, provider.options)], enable_fallback=False)
     except Exception as error:

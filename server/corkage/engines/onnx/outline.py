@@ -1,6 +1,8 @@
 """What an ONNX file says about itself, read without an engine."""
 
+import hashlib
 from collections.abc import Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -35,6 +37,7 @@ TYPE_NUMBERS = {
     "i4": 22,
 }
 _TYPES = {number: ELEMENT_TYPES[name] for name, number in TYPE_NUMBERS.items()}
+_QUANTISED = frozenset({"DequantizeLinear", "DynamicQuantizeLinear", "MatMulInteger", "ConvInteger", "MatMulNBits"})
 
 
 @dataclass(frozen=True)
@@ -48,17 +51,25 @@ class Outline:
     divisors: list[int]
     external_files: list[str]
     total_bytes: int
+    sha256: str
     rt_info: dict[str, Any]
+    # The classes of a scikit-learn classifier, as it was trained.
+    class_labels: list[str]
+    # FP32, unless the model holds something coarser: FP16, BF16, or INT8 for any kind of quantisation.
+    weights_type: str
     # The model to load in the file's place, if it had to be changed.
     rewritten: bytes | None
 
 
 def read_outline(path: Path) -> Outline:
     content = path.read_bytes()
-    try:
-        model = messages.Model.FromString(content)
-    except DecodeError:
-        model = messages.Model()
+    with ThreadPoolExecutor(1) as pool:
+        # Hashing lets go of the interpreter, so on a second core it takes no time of its own.
+        digest = pool.submit(hashlib.sha256, content)
+        try:
+            model = messages.Model.FromString(content)
+        except DecodeError:
+            model = messages.Model()
     if not model.graph.outputs:
         is_pointer = content.startswith(b"version https://git-lfs")
         cause = "a Git LFS pointer; run `git lfs pull`" if is_pointer else "cut off, or not an ONNX model"
@@ -89,9 +100,29 @@ def read_outline(path: Path) -> Outline:
         divisors=[port.index for port in inputs if "INT" in port.datatype and port.name in divisors],
         external_files=sorted(external),
         total_bytes=len(content) + sum((path.parent / name).stat().st_size for name in external),
+        sha256=digest.result().hexdigest(),
         rt_info=_model_info(model, labels),
+        class_labels=labels,
+        weights_type=_weights_type(nodes, types),
         rewritten=model.SerializeToString() if labels else None,
     )
+
+
+def without_declared_sizes(path: Path, outline: Outline) -> bytes:
+    """The model in a form that ONNX Runtime runs on other shapes than it was exported with, as OpenVINO does."""
+    model = messages.Model.FromString(outline.rewritten or path.read_bytes())
+    weights = {constant.name for constant in model.graph.initializers}
+    del model.graph.intermediates[:]
+    for value in (*model.graph.inputs, *model.graph.outputs):
+        for dimension in () if value.name in weights else value.type.tensor.shape.dimensions:
+            dimension.Clear()
+    return model.SerializeToString()
+
+
+def _weights_type(nodes: list[messages.Node], types: set[int]) -> str:
+    if any(node.operator.startswith("QLinear") or node.operator in _QUANTISED for node in nodes):
+        return "INT8"
+    return "BF16" if TYPE_NUMBERS["bf16"] in types else "FP16" if TYPE_NUMBERS["f16"] in types else "FP32"
 
 
 def _all_nodes(nodes: Iterable[messages.Node]) -> Iterator[messages.Node]:
@@ -119,7 +150,9 @@ def _ports(values: Iterable[messages.Value], graph: messages.Graph) -> list[Port
 
 def _model_info(model: messages.Model, labels: list[str]) -> dict[str, Any]:
     """Metadata keys such as `model_info labels`, which is how OpenVINO's tools write rt_info into ONNX."""
-    rt_info: dict[str, Any] = {"model_info": {"labels": " ".join(labels)}} if labels else {}
+    # rt_info separates labels with spaces.
+    words = " ".join(label.replace(" ", "_") for label in labels)
+    rt_info: dict[str, Any] = {"model_info": {"labels": words}} if labels else {}
     for entry in sorted(model.metadata, key=lambda entry: entry.key):
         *sections, leaf = entry.key.split(" ")
         if sections[:1] == ["model_info"]:

@@ -2,6 +2,7 @@
 
 import json
 from dataclasses import dataclass, field
+from pathlib import Path
 
 import onnxruntime as ort
 
@@ -10,9 +11,17 @@ from corkage.devices.cpu_budget import engine_cores, visible_cores
 from corkage.devices.properties import Properties
 from corkage.devices.property_types import Value
 from corkage.devices.targets import Target
+from corkage.engines.failures import plain_message
 from corkage.engines.interface import EngineOptions
+from corkage.engines.onnx.outline import Outline
+from corkage.engines.openvino.hazards.survey import with_alarms
+from corkage.engines.openvino.ports import read_inputs
+from corkage.engines.openvino.precision import keep_fp32_on_cpu, precision_in_effect, weights_type
+from corkage.engines.openvino.reading import read_model
 from corkage.engines.openvino.routing import PROCESS_KEYS, as_plugin_strings, route_properties
-from corkage.errors import LoadError
+from corkage.engines.value_guards import Guard, not_empty
+from corkage.errors import Declined, LoadError, UnreadableModel
+from corkage.tensors.ports import Ports
 
 CPU_PROVIDER = "CPUExecutionProvider"
 CUDA_PROVIDER = "CUDAExecutionProvider"
@@ -37,6 +46,10 @@ class Provider:
     threads: int = 1
     options: dict[str, str] = field(default_factory=dict)
     warnings: list[str] = field(default_factory=list)
+    precision: str = "FP32"
+    # Whether ONNX Runtime may rewrite the graph and repack the weights.
+    optimises: bool = True
+    guards: list[Guard] = field(default_factory=list)
 
 
 def without_equal(properties: Properties) -> list[str]:
@@ -66,6 +79,11 @@ def cpu_provider(properties: Properties, *, is_small: bool) -> Provider:
     return Provider(CPU_PROVIDER, ["CPU"], streams, threads=max(1, cores - streams + 1))
 
 
+def reference_provider() -> Provider:
+    """It runs each operator as the file has it, which also loads in a fifth of the time."""
+    return Provider(CPU_PROVIDER, ["CPU"], 1, threads=engine_cores(), optimises=False)
+
+
 def cuda_provider(target: Target, properties: Properties) -> Provider:
     if refused := without_equal(properties):
         raise LoadError(f"plugin_config: CUDA has no equal of {', '.join(refused)}")
@@ -74,10 +92,14 @@ def cuda_provider(target: Target, properties: Properties) -> Provider:
         # By default, recent cards multiply FP32 with a 10-bit mantissa.
         options["use_tf32"] = "0"
     streams = _streams(properties, for_throughput=2, otherwise=1)
-    return Provider(CUDA_PROVIDER, target.devices, streams, int(properties.get("INFERENCE_NUM_THREADS") or 1), options)
+    threads, precision = int(properties.get("INFERENCE_NUM_THREADS") or 1), "FP32" if "use_tf32" in options else "TF32"
+    return Provider(CUDA_PROVIDER, target.devices, streams, threads, options, precision=precision)
 
 
-def openvino_provider(settings: ModelSettings, target: Target, engine_options: EngineOptions) -> Provider:
+def openvino_provider(
+    path: Path, outline: Outline, settings: ModelSettings, target: Target, engine_options: EngineOptions
+) -> Provider:
+    """Raises Declined for a model that needs an alarm in its graph, since the provider cannot be given one."""
     if not has_provider(OPENVINO_PROVIDER):
         raise LoadError(
             'this build of ONNX Runtime has no OpenVINO provider; set "backend": "openvino", '
@@ -92,6 +114,16 @@ def openvino_provider(settings: ModelSettings, target: Target, engine_options: E
         raise LoadError(f'ONNX Runtime\'s OpenVINO provider cannot honour {what}; set "backend": "openvino"')
     if engine_options.cache_dir and settings.allow_cache is not False:
         routed.outer.setdefault("CACHE_DIR", str(engine_options.cache_dir))
+    try:
+        graph = read_model(path, outline.external_files)
+        _, hazards = with_alarms(graph, Ports(read_inputs(graph)))
+    except (UnreadableModel, RuntimeError) as error:
+        raise Declined(plain_message(error)) from None
+    if hazards.drawback:
+        raise Declined(hazards.drawback)
+    guards = [*hazards.guards, *map(not_empty, hazards.spoilt_by_empty)]
+    if weights_type(graph) == "FP32" and not engine_options.fast_precision:
+        keep_fp32_on_cpu(routed, settings.plugin_config)
 
     cpu = routed.per_device.get("CPU")
     if cpu is not None and 1 in (cpu.get("INFERENCE_NUM_THREADS"), visible_cores()):
@@ -107,7 +139,16 @@ def openvino_provider(settings: ModelSettings, target: Target, engine_options: E
     device_type = str(target) if len(target.devices) > 1 else target.devices[0]
     streams = _streams(everything, for_throughput=engine_cores(), otherwise=1)
     options = {"device_type": device_type, "load_config": load_config}
-    return Provider(OPENVINO_PROVIDER, target.devices, streams, options=options, warnings=routed.warnings)
+    return Provider(
+        OPENVINO_PROVIDER,
+        target.devices,
+        streams,
+        options=options,
+        warnings=routed.warnings,
+        precision=precision_in_effect(routed),
+        guards=guards,
+        optimises=False,
+    )
 
 
 def _streams(properties: Properties, *, for_throughput: int, otherwise: int) -> int:

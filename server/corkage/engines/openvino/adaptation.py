@@ -1,9 +1,11 @@
 """Folds layouts, preprocessing and shapes into a model's graph, so that its ports become the client's side."""
 
 from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Any, TypeVar
 
 import openvino as ov
+from openvino import opset15 as ops
 from openvino.preprocess import ColorFormat, PrePostProcessor
 
 from corkage.config.fields import EVERY_PORT
@@ -44,7 +46,8 @@ def add_processing(model: Any, settings: ModelSettings, inputs: Ports, outputs: 
                 _set_layout(side(port.index), port, change)
     if steps:
         port = _only_input(steps[0], inputs, "")
-        declared = next((change.model for name, change in layouts.items() if name in port.names), port.layout)
+        unchanged = LayoutChange(port.layout, port.layout)
+        declared = next((change for name, change in layouts.items() if name in port.names), unchanged)
         _add_preprocessing(processor.input(0), settings, port, declared)
     return processor.build()
 
@@ -57,20 +60,33 @@ def _set_layout(side: Any, port: Port, change: LayoutChange) -> None:
     side.model().set_layout(ov.Layout(change.model))
 
 
-def _add_preprocessing(side: Any, settings: ModelSettings, port: Port, layout: str) -> None:
+def _add_preprocessing(side: Any, settings: ModelSettings, port: Port, layouts: LayoutChange) -> None:
+    client_layout, layout = layouts
     per_channel = [key for key in ("mean", "scale") if len(getattr(settings, key) or ()) > 1]
     if "C" not in layout and (needy := ["color_format"] if settings.color_format else per_channel):
         raise LoadError(f"{needy[0]} needs to know which axis holds the channels; set layout, for example NHWC:NCHW")
     if settings.color_format:
         client = settings.color_format.client
-        side.tensor().set_color_format(_COLOR_FORMATS[client], _PLANES.get(client, []))
-        side.preprocess().convert_color(_COLOR_FORMATS[settings.color_format.model])
+        if {*settings.color_format} == {"RGB", "BGR"}:
+            # OpenVINO's own step is merged into the first convolution, and lost if anything else reads the input.
+            side.preprocess().custom(partial(_reverse_channels, client_layout))
+        else:
+            side.tensor().set_color_format(_COLOR_FORMATS[client], _PLANES.get(client, []))
+            side.preprocess().convert_color(_COLOR_FORMATS[settings.color_format.model])
     if settings.precision:
         side.tensor().set_element_type(openvino_type(as_fed(settings.precision.client)))
         side.preprocess().convert_element_type(openvino_type(settings.precision.model))
     for key in ("mean", "scale"):
         if values := getattr(settings, key):
             getattr(side.preprocess(), key)(list(values) if key in per_channel else values[0])
+
+
+def _reverse_channels(layout: str, pixels: Any) -> Any:
+    shape = pixels.get_partial_shape()
+    axis = (spell_out(layout, len(shape) if shape.rank.is_static else 4) or "").find("C")
+    if axis < 0 or (shape.rank.is_static and not shape[axis].compatible(ov.Dimension(3))):
+        raise RuntimeError(f"RGB and BGR need three channels, and the input is {shape} in layout {layout}")
+    return ops.slice(pixels, [-1], [-4], [-1], [axis]).output(0)
 
 
 def reshape(model: Any, inputs: Ports, shapes: Mapping[str, PartialShape]) -> None:

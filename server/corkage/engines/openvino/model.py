@@ -12,20 +12,21 @@ import openvino as ov
 from corkage.config.model_settings import ModelSettings
 from corkage.devices.targets import CPU, Target
 from corkage.engines.failures import plain_message
-from corkage.engines.files import SAVED_MODEL, companion_names, private_copy
 from corkage.engines.interface import EngineOptions, Slot
 from corkage.engines.onnx.outline import Outline
 from corkage.engines.openvino import adaptation
 from corkage.engines.openvino.compilation import Compilation
 from corkage.engines.openvino.core import add_extension, core, read_properties
-from corkage.engines.openvino.guards import find_guards
+from corkage.engines.openvino.hazards.survey import with_alarms
 from corkage.engines.openvino.ports import read_inputs, read_model_info, read_outputs, with_rt_info
-from corkage.engines.openvino.routing import as_plugin_strings, route_properties
+from corkage.engines.openvino.precision import keep_fp32_on_cpu, precision_in_effect, weights_type
+from corkage.engines.openvino.reading import read_model
+from corkage.engines.openvino.routing import RoutedProperties, as_plugin_strings, route_properties
 from corkage.engines.openvino.slot import OpenVinoSlot, SlotPlan
 from corkage.engines.openvino.string_ports import with_plain_string_ports
-from corkage.engines.operators import cost_follows_shape
+from corkage.engines.operators import cost_follows_shape, is_random
 from corkage.engines.port_names import publish, read_port_names
-from corkage.errors import LoadError, UnreadableModel
+from corkage.errors import Declined, LoadError
 from corkage.tensors.ports import Ports
 from corkage.tensors.shapes import PartialShape
 
@@ -34,19 +35,32 @@ class OpenVinoModel:
     platform = "OpenVINO"
 
     def __init__(
-        self, path: Path, outline: Outline | None, settings: ModelSettings, target: Target, options: EngineOptions
+        self,
+        path: Path,
+        outline: Outline | None,
+        settings: ModelSettings,
+        target: Target,
+        options: EngineOptions,
+        *,
+        may_decline: bool = False,
     ) -> None:
         self._target, self._outline, self._names = target, outline, read_port_names(path)
-        self._nireq = settings.nireq
+        self._nireq, self._may_decline = settings.nireq, may_decline
         self._is_ir = path.suffix.lower() == ".xml"
         self._client_type = settings.precision.client if settings.precision else None
-        self.warnings: list[str] = []
-        self._properties = self._plugin_properties(settings, options)
+        routed = route_properties(settings.plugin_config, target)
+        self.warnings = list(routed.warnings)
         is_private = options.files_are_private
         if options.extension:
             add_extension(options.extension)
 
-        model = self._read(path, bool(settings.plugin_config.common.get("ENABLE_MMAP", is_private)), is_private)
+        mapped = bool(settings.plugin_config.common.get("ENABLE_MMAP", is_private))
+        model = read_model(path, outline.external_files if outline else [], mapped=mapped, is_private=is_private)
+        self.weights_type = weights_type(model)
+        if self.weights_type == "FP32" and not options.fast_precision:
+            keep_fp32_on_cpu(routed, settings.plugin_config)
+        self.precision = precision_in_effect(routed)
+        self._properties = self._plugin_properties(routed, settings, options)
         self.rt_info = outline.rt_info if outline else read_model_info(model)
         self._read_ports(model, self.warnings)
         try:
@@ -65,9 +79,9 @@ class OpenVinoModel:
         if any(port.datatype == "FP64" for port in (*self.inputs, *self.outputs)):
             self.warnings.append("OpenVINO computes FP64 as FP32; only ONNX Runtime's CPU provider keeps every bit")
 
-    def _plugin_properties(self, settings: ModelSettings, options: EngineOptions) -> dict[str, Any]:
-        routed = route_properties(settings.plugin_config, self._target)
-        self.warnings += routed.warnings
+    def _plugin_properties(
+        self, routed: RoutedProperties, settings: ModelSettings, options: EngineOptions
+    ) -> dict[str, Any]:
         if "FORCE_TBB_TERMINATE" in routed.outer:
             core().set_property({"FORCE_TBB_TERMINATE": routed.outer["FORCE_TBB_TERMINATE"]})
         may_cache = not settings.has_auto_shape if settings.allow_cache is None else settings.allow_cache
@@ -79,20 +93,6 @@ class OpenVinoModel:
         if self._target.virtual not in (None, "BATCH"):
             return as_plugin_strings(routed.outer) | {"DEVICE_PROPERTIES": per_device}
         return as_plugin_strings(routed.outer) | per_device[self._target.devices[0]]
-
-    def _read(self, path: Path, mapped: bool, is_private: bool) -> Any:
-        def read(file: Path) -> Any:
-            try:
-                source = file.parent if file.name == SAVED_MODEL else file
-                return core().read_model(str(source), config={"ENABLE_MMAP": mapped})
-            except Exception as error:  # Each front end has exception classes of its own.
-                raise UnreadableModel(f"OpenVINO cannot read {path.name}: {plain_message(error)}") from None
-
-        if is_private or not mapped:
-            return read(path)
-        external = self._outline.external_files if self._outline else []
-        with private_copy(path, [*companion_names(path.name), *external, "variables", "assets"]) as private:
-            return read(private)
 
     def _read_ports(self, model: Any, warnings: list[str] | None = None) -> None:
         # OpenVINO merges the names of tensors that it finds to be equal. The file's own are those ONNX Runtime uses.
@@ -112,15 +112,20 @@ class OpenVinoModel:
         operations = model.get_ops()
         is_open = any(output.get_partial_shape().is_dynamic for each in operations for output in each.outputs())
         try:
+            watched, hazards = with_alarms(model, self.inputs)
+            if hazards.drawback and self._may_decline:
+                raise Declined(hazards.drawback)
             compile_model = partial(
-                core().compile_model, with_plain_string_ports(model), str(self._target), self._properties
+                core().compile_model, with_plain_string_ports(watched), str(self._target), self._properties
             )
             compilation = Compilation(compile_model, has_open_shapes=is_open, on_cpu=self._target == CPU)
             self.streams = max(1, int(compilation.compiled.get_property("OPTIMAL_NUMBER_OF_INFER_REQUESTS")))
         except RuntimeError as error:
             raise LoadError(f"OpenVINO cannot compile the model for {self._target}: {plain_message(error)}") from None
         operators = {operation.get_type_name() for operation in operations}
-        self._plan = SlotPlan(compilation, self.inputs, self.outputs, find_guards(model, self.inputs), operators)
+        self._plan = SlotPlan(compilation, self.inputs, self.outputs, hazards, operators)
+        self.is_random = is_random(operators)
+        self.table_rows: Mapping[int, int] = hazards.table_rows
         # One that may have to be compiled again in mid-request has no place on the event loop.
         self.cost_follows_shape = self._target == CPU and not is_open and cost_follows_shape(operators)
         self._slots: list[OpenVinoSlot] = []
@@ -148,6 +153,7 @@ class OpenVinoModel:
             "backend_version": ov.get_version(),
             # AUTO puts a device in brackets while it stands in for one that is still compiling.
             "execution_devices": [name.strip("()") for name in _as_list(properties.get("EXECUTION_DEVICES", []))],
+            "precision": self.precision,
             "properties": properties,
         }
         if self._profiles:

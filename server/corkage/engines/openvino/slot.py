@@ -11,15 +11,14 @@ import openvino as ov
 
 from corkage.engines.failures import inference_error
 from corkage.engines.openvino.compilation import Compilation
+from corkage.engines.openvino.hazards.survey import Hazards
 from corkage.engines.openvino.ports import as_fed, openvino_type
 from corkage.engines.openvino.string_ports import OUTPUT_PARTS, join_string_parts, string_parts
-from corkage.engines.value_guards import Guard, not_empty
+from corkage.engines.value_guards import USE_ONNX_RUNTIME, not_empty
+from corkage.errors import InvalidRequest
 from corkage.tensors.ports import Ports
 from corkage.tensors.tensor import Tensor
 from corkage_client.wire.datatypes import NUMPY_TYPES, Array
-
-# An empty tensor that only these read, such as an empty cache of past tokens, leaves nothing uncomputed.
-_SAFE_WHEN_EMPTY = frozenset({"Concat", "ShapeOf"})
 
 
 class SlotPlan(NamedTuple):
@@ -28,23 +27,22 @@ class SlotPlan(NamedTuple):
     compilation: Compilation
     inputs: Ports
     outputs: Ports
-    guards: list[Guard]
+    hazards: Hazards
     operators: set[str]
 
 
 class OpenVinoSlot:
     def __init__(self, plan: SlotPlan, *, is_alone: bool) -> None:
-        self._guards, self._compiled = plan.guards, plan.compilation.compiled
+        self._hazards, self._compiled = plan.hazards, plan.compilation.compiled
         self._request = self._compiled.create_infer_request()
         self._input_types = [openvino_type(as_fed(port.element_type)) for port in plan.inputs]
         self._outputs = [(port.name, port.datatype, NUMPY_TYPES.get(port.datatype)) for port in plan.outputs]
-        self._risky_when_empty = [port.index for port in plan.inputs if not _SAFE_WHEN_EMPTY.issuperset(port.consumers)]
         self._has_state = "ReadValue" in plan.operators
         self._run = plan.compilation.run_alone if is_alone else plan.compilation.run_beside_others
         self.operation_times: list[Any] | None = None
 
     def __call__(self, inputs: Sequence[Tensor]) -> list[Tensor]:
-        for guard in self._guards:
+        for guard in self._hazards.guards:
             guard(inputs)
         feeds = []
         for tensor, element_type in zip(inputs, self._input_types, strict=True):
@@ -60,9 +58,9 @@ class OpenVinoSlot:
         if self.operation_times is not None:
             self.operation_times = self._request.profiling_info
         outputs = self._copy_outputs()
-        for index in self._risky_when_empty:
+        for index, dependents in self._hazards.spoilt_by_empty.items():
             # The CPU plugin skips an operation whose input is empty, and leaves an earlier request's data in its place.
-            if not inputs[index].nbytes and any(output.nbytes for output in outputs):
+            if not inputs[index].nbytes and any(outputs[each].nbytes for each in dependents):
                 not_empty(index)(inputs)
         return outputs
 
@@ -88,6 +86,9 @@ class OpenVinoSlot:
             else:
                 # The view corrects BF16, which OpenVINO labels float16.
                 outputs.append(Tensor.wrap(name, datatype, next(results).data.copy().view(dtype)))
+        if self._hazards.alarms and (raised := next(results).data).any():
+            cause = self._hazards.alarms[raised.argmax()]
+            raise InvalidRequest(f"OpenVINO cannot answer these inputs rightly - {cause}. {USE_ONNX_RUNTIME}")
         return outputs
 
 

@@ -1,8 +1,8 @@
 """Opens the storage that a `base_path` names."""
 
-import os
 from pathlib import Path
 
+from corkage.config.server_settings import user_cache_folder
 from corkage.repository.storage.interface import Storage, StorageError
 from corkage.repository.storage.local import LocalStorage
 
@@ -23,7 +23,6 @@ def open_storage(location: str, cache_dir: Path | None) -> Storage:
     if scheme in ("s3", "gs", "az"):
         from corkage.repository.storage.bucket import BucketStorage
 
-        user_cache = Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"), "corkage")
-        return BucketStorage(location, (cache_dir or user_cache) / "downloads")
+        return BucketStorage(location, (cache_dir or user_cache_folder()) / "downloads")
     advice = "; mount the file share, or copy it to a blob container" if scheme == "azfs" else ""
     raise StorageError(f"{scheme}:// is not supported. Expected a local path, s3://, gs://, az:// or hf://{advice}")

@@ -71,6 +71,10 @@ class Child:
             if limit:
                 limit.cancel()
 
+    def lower_priority(self) -> None:
+        with suppress(OSError):
+            os.setpriority(os.PRIO_PROCESS, self._process.pid, 10)
+
     def kill(self, because: str) -> None:
         if self.is_alive:
             self._ended_because = because

@@ -1,0 +1,81 @@
+"""A model's operations in the order that they run, and what is known of its tensors without running it."""
+
+from functools import reduce
+from operator import or_
+from typing import Any, NamedTuple
+
+# One output of an OpenVINO node.
+Value = Any
+
+# These only pick, repeat or rearrange the elements of their first input.
+REARRANGING = frozenset(
+    {
+        *("Reshape", "Squeeze", "Unsqueeze", "Transpose", "Identity", "Reverse", "ReverseSequence", "Roll"),
+        *("Slice", "StridedSlice", "Split", "VariadicSplit", "Broadcast", "Tile"),
+        *("Gather", "GatherND", "GatherElements", "DepthToSpace", "SpaceToDepth", "ShuffleChannels"),
+    }
+)
+# These take elements from several inputs, and change none of them either.
+MOVING = REARRANGING | {"Concat", "Select", "Pad", "ScatterUpdate", "SliceScatter", "ReadValue", "Assign", "Result"}
+COMPARING = frozenset({"Equal", "NotEqual", "Less", "LessEqual", "Greater", "GreaterEqual"})
+CONTROL_FLOW = frozenset({"If", "Loop", "TensorIterator"})
+
+
+class Operation(NamedTuple):
+    node: Any
+    kind: str
+    inputs: list[Value]
+    outputs: list[Value]
+
+
+class Alarm(NamedTuple):
+    """A test that is added to the graph. Where it holds, the answer cannot be trusted."""
+
+    # A boolean tensor of any shape. One true element raises the alarm.
+    test: Value
+    # What has happened then, as a clause that can stand alone.
+    cause: str
+
+
+class Graph:
+    def __init__(self, model: Any) -> None:
+        self.model = model
+        self.inputs: list[Value] = [parameter.output(0) for parameter in model.get_parameters()]
+        self.operations = [
+            Operation(node, kind, node.input_values(), node.outputs())
+            for node in model.get_ordered_ops()
+            if (kind := node.get_type_name()) not in ("Constant", "Parameter")
+        ]
+        # The tensors that depend on the values in a request, and not only on its shapes.
+        self.from_request = set(self.inputs)
+        # For each tensor, a bit for each input that it depends on in any way.
+        self._input_bits = {value: 1 << index for index, value in enumerate(self.inputs)}
+        for _, kind, inputs, outputs in self.operations:
+            self._input_bits |= dict.fromkeys(outputs, union(self._input_bits, inputs))
+            if kind != "ShapeOf" and not self.from_request.isdisjoint(inputs):
+                self.from_request.update(outputs)
+
+    def outputs_that_need(self, input_index: int) -> list[int]:
+        results = self.model.get_results()
+        return [index for index, each in enumerate(results) if self._input_bits[each.output(0)] >> input_index & 1]
+
+
+def union(bits: dict[Value, int], values: list[Value]) -> int:
+    return reduce(or_, [bits.get(value, 0) for value in values], 0)
+
+
+def constant_of(value: Value) -> Any:
+    """Its elements, if it is a constant or a mere change of one's type or rank. Otherwise None."""
+    node = value.get_node()
+    while node.get_type_name() in ("Convert", "Unsqueeze", "Squeeze", "Reshape"):
+        node = node.input_value(0).get_node()
+    if node.get_type_name() != "Constant":
+        return None
+    element_type = node.get_element_type()
+    # NumPy would misread the others.
+    is_plain = element_type.to_string() in ("f16", "f32", "f64") or element_type.is_integral()
+    return node.data if is_plain and element_type.bitwidth >= 8 else None
+
+
+def describe(operation: Operation) -> str:
+    return f"{operation.kind} {operation.node.get_friendly_name()[-80:]!r}"

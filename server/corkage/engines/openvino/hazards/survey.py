@@ -1,0 +1,89 @@
+"""Gathers a model's hazards, and adds their alarms to its graph as one hidden output."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from openvino import opset15 as ops
+
+from corkage.engines.openvino.hazards.empty_tensors import (
+    RUN_WHEN_EMPTY,
+    empty_tensor_alarms,
+    tensors_that_may_be_empty,
+)
+from corkage.engines.openvino.hazards.graph import CONTROL_FLOW, Alarm, Graph, Operation, Value, describe
+from corkage.engines.openvino.hazards.indices import find_index_hazards
+from corkage.engines.openvino.hazards.integers import integer_alarms
+from corkage.engines.openvino.hazards.not_a_number import find_nan_hazards
+from corkage.engines.openvino.hazards.signs import Signs
+from corkage.engines.value_guards import CUT_TO_32_BITS, Guard, fits_32_bits
+from corkage.tensors.ports import Ports
+
+
+class Hazards(NamedTuple):
+    # To run before each inference.
+    guards: list[Guard]
+    # What each element of the hidden output means when it is true. With none, there is no such output.
+    alarms: list[str]
+    # For each input that may not be empty, the outputs that are computed from it.
+    spoilt_by_empty: dict[int, list[int]]
+    # For each input that picks rows of a table, how many there are.
+    table_rows: dict[int, int]
+    # Why ONNX Runtime would answer requests that have to be refused here, if it would.
+    drawback: str | None
+
+
+def with_alarms(original: Any, inputs: Ports) -> tuple[Any, Hazards]:
+    """The model to compile, which is the original unless it needs an alarm."""
+    graph = Graph(original.clone())
+    # A slot watches these itself, which spares a model such as ResNet-50 an alarm on every operation.
+    filled = [port.index for port in inputs if not RUN_WHEN_EMPTY.issuperset(port.consumers)]
+    spoilt_by_empty = {index: graph.outputs_that_need(index) for index in filled}
+    empty = tensors_that_may_be_empty(graph, [graph.inputs[index] for index in filled])
+    nan, indices = find_nan_hazards(graph, Signs(empty)), find_index_hazards(graph, can_guard=True)
+    alarms = [*_common_alarms(graph, empty), *nan.alarms, *indices.alarms]
+
+    guards = [fits_32_bits(port.index) for port in inputs if port.datatype in CUT_TO_32_BITS]
+    drawback = "OpenVINO would turn NaN in an input into a number" if nan.has_meaning else None
+    if alarms:
+        drawback = f"OpenVINO would go wrong when {alarms[0].cause}"
+        graph.model.add_results([ops.result(ops.concat([_any([alarm.test]) for alarm in alarms], 0))])
+    causes = [alarm.cause for alarm in alarms]
+    hazards = Hazards([*guards, *indices.guards, *nan.guards], causes, spoilt_by_empty, indices.table_rows, drawback)
+    return graph.model if alarms else original, hazards
+
+
+def _common_alarms(graph: Graph, empty: set[Value]) -> list[Alarm]:
+    nested = [_nested_alarm(each) for each in graph.operations if each.kind in CONTROL_FLOW]
+    return [*empty_tensor_alarms(graph, empty), *integer_alarms(graph), *filter(None, nested)]
+
+
+def _nested_alarm(operation: Operation) -> Alarm | None:
+    """One alarm for all those in the branches of an If or the body of a loop, through a new output of it."""
+    node = operation.node
+    bodies = [node.get_then_body(), node.get_else_body()] if operation.kind == "If" else [node.get_function()]
+    alarms = [_alarms_in_body(Graph(body)) for body in bodies]
+    if not any(alarms):
+        return None
+    results = [ops.result(ops.convert(_any([alarm.test for alarm in own]), np.int32)) for own in alarms]
+    for body, result in zip(bodies, results, strict=True):
+        body.add_results([result])
+    if operation.kind == "If":
+        raised = node.set_output(*results)
+    else:
+        raised = node.get_concatenated_slices(results[0].input_value(0), 0, 1, 1, -1, 0)
+    first = next(own[0] for own in alarms if own)
+    return Alarm(
+        ops.not_equal(raised, np.int32(0)).output(0), f"within {describe(operation)}, {first.cause} or the like"
+    )
+
+
+def _alarms_in_body(graph: Graph) -> list[Alarm]:
+    empty = tensors_that_may_be_empty(graph, [])
+    others = find_nan_hazards(graph, Signs(empty)).alarms + find_index_hazards(graph, can_guard=False).alarms
+    return _common_alarms(graph, empty) + others
+
+
+def _any(tests: list[Value]) -> Any:
+    # The constant keeps this reduction from being skipped itself, when every test is empty.
+    flat = [ops.constant(np.zeros(1, bool)), *(ops.reshape(test, [-1], False) for test in tests)]
+    return ops.reduce_logical_or(ops.concat(flat, 0), [0], True)

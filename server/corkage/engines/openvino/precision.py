@@ -1,0 +1,70 @@
+"""The precision that OpenVINO computes a model in."""
+
+import math
+from collections.abc import Iterable
+from typing import Any
+
+from corkage.devices.properties import PluginConfig
+from corkage.devices.targets import family
+from corkage.engines.openvino.core import as_json, core
+from corkage.engines.openvino.routing import RoutedProperties
+from corkage.tensors.element_types import ELEMENT_TYPES
+
+_HINT, _MODE = "INFERENCE_PRECISION_HINT", "EXECUTION_MODE_HINT"
+_FINEST_FIRST = ("FP64", "FP32", "TF32", "FP16", "BF16", "INT8")
+
+
+def coarsest(datatypes: Iterable[str]) -> str:
+    """The floating-point or quantised type among these that rounds the most."""
+    return max((each for each in datatypes if each in _FINEST_FIRST), key=_FINEST_FIRST.index, default="FP32")
+
+
+def weights_type(model: Any) -> str:
+    """What most of the weights are stored as: FP32, FP16, BF16, or INT8 for any kind of quantisation."""
+    counts = dict.fromkeys(("FP32", "FP16", "BF16", "INT8"), 0)
+    for node in model.get_ops():
+        kind = node.get_type_name()
+        if kind in ("FakeQuantize", "FakeConvert"):
+            return "INT8"
+        if kind == "Constant":
+            element_type, shape = ELEMENT_TYPES.get(node.get_element_type().to_string()), node.get_output_shape(0)
+            if element_type and element_type.datatype in ("FP32", "FP16", "BF16"):
+                counts[element_type.datatype] += math.prod(shape)
+            elif element_type and element_type.bits <= 8 and element_type.datatype != "BOOL" and len(shape) > 1:
+                counts["INT8"] += math.prod(shape)
+    return max(counts, key=counts.__getitem__)
+
+
+def default_precision(device: str) -> str:
+    try:
+        precision = ELEMENT_TYPES[as_json(core().get_property(device, _HINT))].datatype
+    except (RuntimeError, KeyError):
+        precision = ""
+    # An accelerator that does not say computes in FP16.
+    return precision if precision in _FINEST_FIRST else "FP16"
+
+
+def is_left_open(config: PluginConfig, device: str) -> bool:
+    return {_HINT, _MODE}.isdisjoint(config.for_device(device))
+
+
+def keep_fp32_on_cpu(routed: RoutedProperties, config: PluginConfig) -> None:
+    for device, properties in routed.per_device.items():
+        # Where FP32 is the default anyway, the hint would only make cached compilations miss.
+        if family(device) == "CPU" and is_left_open(config, device) and default_precision(device) != "FP32":
+            properties[_HINT] = "f32"
+
+
+def precision_in_effect(routed: RoutedProperties) -> str:
+    """The coarsest among the devices that may run the model."""
+
+    def on(device: str) -> str:
+        properties = routed.outer | routed.per_device[device]
+        hinted = ELEMENT_TYPES.get(str(properties.get(_HINT)))
+        if hinted is None or hinted.datatype not in _FINEST_FIRST:
+            return "FP32" if properties.get(_MODE) == "ACCURACY" else default_precision(device)
+        # A CPU without the instructions for a type ignores the hint.
+        abilities = core().get_property(device, "OPTIMIZATION_CAPABILITIES")
+        return hinted.datatype if hinted.datatype in abilities or family(device) != "CPU" else "FP32"
+
+    return coarsest(map(on, routed.per_device))

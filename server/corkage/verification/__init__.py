@@ -1,0 +1,1 @@
+"""Compares a model's answers with those of a reference before it serves."""

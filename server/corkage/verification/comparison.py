@@ -1,0 +1,45 @@
+"""How far two answers lie apart, and how far they may."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from corkage.tensors.shapes import format_shape
+from corkage.tensors.tensor import Tensor
+from corkage_client.wire.datatypes import FLOATS, Array
+
+# Shares of an output's largest value, by the coarsest type that the model computes in. docs/verification.md has
+# the differences of real models that these were set by.
+TOLERANCES = {"FP64": 2e-4, "FP32": 2e-4, "TF32": 0.05, "FP16": 0.05, "BF16": 0.25, "INT8": 0.25}
+# An output that is all but zero is rounding noise, so no share is taken of less than this.
+_SMALLEST_SCALE = 1e-2
+# Engines differ in where they overflow, so anything from here on counts as infinite.
+_HUGE = 1e30
+
+
+class Difference(NamedTuple):
+    # Of the output's largest value. Infinite where no number says it, as for another shape.
+    share: float
+    # Completes "the output ...".
+    text: str
+
+
+def difference(expected: Tensor, actual: Tensor) -> Difference:
+    if (expected.datatype, expected.shape) != (actual.datatype, actual.shape):
+        shapes = [f"{each.datatype} {format_shape(each.shape)}" for each in (actual, expected)]
+        return Difference(math.inf, f"is {shapes[0]} and not {shapes[1]}")
+    if expected.datatype not in FLOATS:
+        return Difference(0, "is the same") if bytes(expected) == bytes(actual) else Difference(math.inf, "differs")
+    wanted, given = _bounded(expected), _bounded(actual)
+    if (np.isnan(wanted) != np.isnan(given)).any():
+        return Difference(math.inf, "differs in where it is NaN")
+    largest = float(np.abs(wanted[np.abs(wanted) < _HUGE]).max(initial=0))
+    gap = float(np.nanmax(np.abs(given - wanted), initial=0))
+    return Difference(
+        gap / max(largest, _SMALLEST_SCALE), f"differs by {gap:.3g} where its largest value is {largest:.3g}"
+    )
+
+
+def _bounded(tensor: Tensor) -> Array:
+    return np.clip(np.atleast_1d(tensor.array).astype(np.float64), -_HUGE, _HUGE)

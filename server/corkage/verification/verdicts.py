@@ -1,0 +1,100 @@
+"""A verdict, and its place on disk, so that only the first start with a model pays for verifying it."""
+
+import hashlib
+import json
+import logging
+import tempfile
+from functools import cache
+from pathlib import Path
+from typing import NamedTuple
+
+from corkage.config.model_settings import RESHAPING_SETTINGS, ModelSettings, split_named_file
+from corkage.config.server_settings import ServerSettings
+from corkage.engines.choice import Choice
+from corkage.engines.files import every_file
+from corkage.engines.inventory import describe_machine
+from corkage.errors import Declined
+
+log = logging.getLogger(__name__)
+
+_SETTINGS_THAT_MATTER = ("target_device", "plugin_config", "exif_rotation", "verify_inputs", *RESHAPING_SETTINGS)
+
+
+class Verification(NamedTuple):
+    """How a model's answers compare with the reference's, as `.../runtime` shows it."""
+
+    # agrees, differs or unchecked.
+    status: str
+    reference: str | None
+    # As a share of an output's largest value.
+    largest_difference: float | None
+    reason: str | None
+
+    @property
+    def warning(self) -> str | None:
+        return f"its answers may be wrong: {self.reason}" if self.status == "differs" else None
+
+    def __str__(self) -> str:
+        if self.status != "agrees":
+            return f"{self.status}, since {self.reason}"
+        within = f"agrees with {self.reference} to within {self.largest_difference:g} of the largest output"
+        return f"{within}, but {self.reason}" if self.reason else within
+
+
+class KeptVerdict:
+    """The place of one verdict. It is named by all that the verdict depends on, so one that exists is right."""
+
+    def __init__(self, path: Path, settings: ModelSettings, choice: Choice, server: ServerSettings) -> None:
+        """Blocks, since it reads every file."""
+        self._files = every_file(path, choice.outline.external_files if choice.outline else [])
+        others = [server.cpu_extension, *(split_named_file(each)[1] for each in settings.verify_inputs)]
+        self._files += [each for each in others if each and each.is_file()]
+        self._stamps = self._take_stamps()
+        self.total_bytes = sum(size for _, size, _ in self._stamps)
+        facts = [
+            [
+                (file.name, choice.outline.sha256 if choice.outline and file == path else _digest(file))
+                for file in self._files
+            ],
+            [getattr(settings, key) for key in _SETTINGS_THAT_MATTER],
+            (bool(settings.dynamic_batching), choice.engine, choice.may_decline, server.fast_precision, server.workers),
+            describe_machine(),
+            _own_code(),
+        ]
+        name = hashlib.sha256(repr(facts).encode(errors="backslashreplace")).hexdigest()[:32]
+        self._file = server.cache_folder / "verdicts" / f"{name}.json" if settings.allow_cache is not False else None
+
+    def read(self) -> Verification | Declined | None:
+        try:
+            kept = json.loads(self._file.read_bytes()) if self._file else {}
+            return Declined(kept["declined"]) if "declined" in kept else Verification(**kept)
+        except (OSError, ValueError, TypeError):
+            return None
+
+    def write(self, verdict: Verification | Declined) -> None:
+        content = {"declined": str(verdict)} if isinstance(verdict, Declined) else verdict._asdict()
+        try:
+            # Otherwise the verdict may be on other files than those that it is named by.
+            if self._file and self._take_stamps() == self._stamps:
+                self._file.parent.mkdir(parents=True, exist_ok=True)
+                with tempfile.TemporaryDirectory(prefix=".draft-", dir=self._file.parent) as folder:
+                    draft = Path(folder, "verdict")
+                    draft.write_text(json.dumps(content))
+                    draft.replace(self._file)
+        except OSError as error:
+            log.info("The next start will verify again, since %s cannot be written: %s", self._file, error.strerror)
+
+    def _take_stamps(self) -> list[tuple[int, int, int]]:
+        return [(each.st_ctime_ns, each.st_size, each.st_ino) for each in map(Path.stat, self._files)]
+
+
+def _digest(file: Path) -> str:
+    with file.open("rb") as content:
+        return hashlib.file_digest(content, "sha256").hexdigest()
+
+
+@cache
+def _own_code() -> list[str]:
+    """A change to how Corkage compiles or compares a model outdates its verdicts, as a new engine does."""
+    package = Path(__file__).parents[1]
+    return [_digest(file) for part in ("engines", "verification") for file in sorted(package.glob(f"{part}/**/*.py"))]

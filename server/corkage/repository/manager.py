@@ -126,8 +126,13 @@ class Repository:
         before, self._kept_for_graphs = self._kept_for_graphs, set()
         self._assign_entries()
         for name in (before | self._kept_for_graphs) & self._rollouts.keys():
-            self._tidying.add(task := asyncio.create_task(self._rollouts[name].tried()))
+            self._tidying.add(task := asyncio.create_task(self._tidy(self._rollouts[name])))
             task.add_done_callback(self._tidying.discard)
+
+    async def _tidy(self, rollout: Rollout) -> None:
+        """A graph's models are retired only once the graph has gone, and a reload waits for that too."""
+        await rollout.tried()
+        await rollout.drained(_DRAIN_WAIT_SECONDS)
 
     def _models_of(self, name: str) -> set[str]:
         rollout = self._rollouts.get(name)
@@ -178,8 +183,6 @@ class Repository:
         await asyncio.gather(*(rollout.drained(_DRAIN_WAIT_SECONDS) for rollout in rollouts))
         while self._tidying:
             await asyncio.wait(self._tidying)
-            # A graph's models are retired only once the graph has gone.
-            await asyncio.gather(*(rollout.drained(_DRAIN_WAIT_SECONDS) for rollout in self._rollouts.values()))
         return any(changes)
 
     async def _poll(self, settle_seconds: float) -> None:

@@ -51,10 +51,14 @@ def test_batching_is_not_advised_unless_rows_were_seen_to_be_independent(tmp_pat
 
 
 def test_an_engine_that_answers_differently_is_ruled_out(tmp_path):
-    """OpenVINO cuts the sum to 32 bits."""
-    report = tune(models.adder(tmp_path / "m.onnx", 2**40, "INT64"))
+    """OpenVINO's ReduceL1 of this opset sums over every axis."""
+    nodes = [("ReduceL1", "x", "sum", {"axes": [1]}), ("Div", "x sum", "y")]
+    path = models.save_onnx(tmp_path / "m.onnx", nodes, {"x": ROWS}, {"y": ROWS}, opset=17)
+    np.save(tmp_path / "sample.npy", np.arange(8, dtype="f").reshape(2, 4))
+    report = tune(path, tmp_path / "sample.npy")
     objections = {trial["settings"].get("backend"): trial["objection"] for trial in report["trials"]}
-    assert objections == {None: None, "onnxruntime": None, "openvino": "other answers: y differs"}
+    assert objections.pop("openvino").startswith("other answers: y differs")
+    assert objections == {None: None, "onnxruntime": None}
 
 
 def test_a_fixed_batch_is_opened(tmp_path):

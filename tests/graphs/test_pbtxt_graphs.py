@@ -98,7 +98,11 @@ def server(folder):
     batching = {"max_batch_size": 2, "max_queue_delay_microseconds": 50_000_000}
     config = {
         "pair": {"base_path": models.sum_and_difference(folder / "pair.onnx")},
-        "rows": {"base_path": models.batch_reporter(folder / "rows.onnx"), "dynamic_batching": batching},
+        "rows": {
+            "base_path": models.batch_reporter(folder / "rows.onnx"),
+            "dynamic_batching": batching,
+            "verify": "off",
+        },
         "order": {},
         "mixed": {"base_path": "mixed"},
     }

@@ -17,6 +17,7 @@ import grpc
 import httpx
 import psutil
 import pytest
+from huggingface_hub.constants import HF_HOME
 from prometheus_client.parser import text_string_to_metric_families
 from tritonclient.grpc import service_pb2_grpc
 
@@ -76,9 +77,10 @@ class Server:
         self.flags += ["--rest_bind_address=127.0.0.1", "--grpc_bind_address=127.0.0.1"]
         self.flags += [flag for flag in EXTRA_FLAGS if not any(flag.split("=")[0] in each for each in self.flags)]
         self._log = tempfile.NamedTemporaryFile(suffix=".log")  # noqa: SIM115
-        self.process = subprocess.Popen(
-            [*command, *self.flags], stdout=self._log, stderr=self._log, env=os.environ | (env or {}), cwd=cwd
-        )
+        # No test may depend on a verdict that another has left, while models from the hub are shared.
+        self._cache = tempfile.TemporaryDirectory()
+        env = os.environ | {"XDG_CACHE_HOME": self._cache.name, "HF_HOME": HF_HOME} | (env or {})
+        self.process = subprocess.Popen([*command, *self.flags], stdout=self._log, stderr=self._log, env=env, cwd=cwd)
         self._tls, self._http_by_thread = tls, {}
         self.channel = grpc.insecure_channel(self.grpc_address, [("grpc.max_receive_message_length", -1)])
         self.stub = service_pb2_grpc.GRPCInferenceServiceStub(self.channel)

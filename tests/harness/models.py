@@ -50,6 +50,18 @@ def adder(path, amount=1, datatype="FP32", shape=(None, 4)):
     return save_onnx(path, [("Add", "x amount", "y")], {"x": (datatype, shape)}, {"y": (datatype, shape)}, constants)
 
 
+def adder_with_weights_in(path, location, amount):
+    """y = x + amount, with the amount in a file of its own."""
+    (path.parent / location).parent.mkdir(parents=True, exist_ok=True)
+    (path.parent / location).write_bytes(np.full(4, amount, "f").tobytes())
+    model = onnx.load(adder(path, [amount] * 4))
+    weights = model.graph.initializer[0]
+    onnx.external_data_helper.set_external_data(weights, location)
+    weights.ClearField("raw_data")
+    path.write_bytes(model.SerializeToString())
+    return path
+
+
 def sum_and_difference(path):
     ports = {"a": ("FP32", (None, 2)), "b": ("FP32", (None, 2))}
     outputs = {"sum": ("FP32", (None, 2)), "difference": ("FP32", (None, 2))}

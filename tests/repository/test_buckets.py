@@ -144,6 +144,23 @@ def test_a_restart_downloads_nothing(cloud, tmp_path):
     assert not list((tmp_path / "own/downloads").rglob(".unfinished*"))
 
 
+def test_the_files_that_a_model_or_its_triton_config_names_are_fetched_and_watched(cloud, tmp_path):
+    path = models.adder_with_weights_in(tmp_path / "own.onnx", "parts/deep/w", 1)
+    cloud.put("named/1/own.onnx", path.read_bytes())
+    cloud.put("named/1/unrelated.dat", b"")
+    cloud.put("named/2/own.onnx", b"not pinned")
+    cloud.put("named/config.pbtxt", b"version_policy { specific { versions: 1 } }")
+    cloud.put("named/1/parts/deep/w", np.full(4, 1, "f").tobytes())
+    config = {"file": {"base_path": f"{cloud.root}/named/1/own.onnx"}, "folder": {"base_path": f"{cloud.root}/named"}}
+    flags = ["--config_path", write_config(tmp_path / "config.json", config), "--file_system_poll_wait_seconds", 0]
+    with Server(*flags, env=cloud.env) as server:
+        assert [(amount(server, name), server.failure(name)) for name in config] == [(1, "")] * 2
+        cloud.put("named/1/parts/deep/w", np.full(4, 2, "f").tobytes())
+        assert server.reload().status_code == 201
+        assert [amount(server, name) for name in config] == [2, 2]
+    assert b"unrelated.dat HTTP" not in cloud.relay.sent
+
+
 def test_a_listing_longer_than_a_page(cloud, adder):
     # A page is 1000 keys in S3 and 5000 in Azure, and the newest version sorts last.
     fillers = [f"paged/1/notes/{index}.txt" for index in range(1001 if cloud.root.startswith("s3") else 5001)]

@@ -18,7 +18,7 @@ def test_a_reader_that_hangs_is_ended_and_the_next_trial_works(tmp_path):
     os.mkfifo(tmp_path / "hangs.onnx")
 
     sound = ModelBlueprint(
-        ModelSettings(name="m"), models.adder(tmp_path / "m.onnx"), Choice(Engine.OPENVINO, "", None)
+        ModelSettings(name="m"), models.adder(tmp_path / "m.onnx"), Choice(Engine.OPENVINO, "", None), {}
     )
 
     async def try_both():

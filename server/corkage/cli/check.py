@@ -65,7 +65,7 @@ async def _load(
         problems += [f"{place(name)}: {error}" for name, error in repository.catalog.failures()]
         for name, listing in repository.catalog.listings.items():
             notes = dict.fromkeys(note for each in listing.instances.values() for note in each.warnings)
-            warnings += [f"{place(name)}: {note}" for note in notes]
+            warnings += [f"{place(name)}: {note}" for note in (*listing.warnings, *notes)]
             for version, instance in sorted(listing.instances.items()):
                 if instance.verification:
                     where = placement(instance.servable.platform, described := instance.servable.describe())

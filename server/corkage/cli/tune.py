@@ -21,9 +21,10 @@ from corkage.config.fields import decoded
 from corkage.config.model_settings import RESHAPING_SETTINGS, ModelSettings
 from corkage.config.server_settings import ServerSettings
 from corkage.engines.files import is_model_file
+from corkage.engines.onnx.outline import read_outline
 from corkage.errors import CorkageError
 from corkage.processes import keep_freed_memory
-from corkage.repository.discovery import expected_layout, find_versions
+from corkage.repository.discovery import NamedFiles, find_versions
 from corkage.repository.storage.locations import open_storage
 from corkage.request_files import FILES_HELP, Inputs, read_requests
 from corkage_client import ModelMetadata
@@ -48,7 +49,7 @@ def run(arguments: Sequence[str]) -> int:
 
     keep_freed_memory()
     goal = Goal(given["tolerance"], given["seconds"], given["latency_ms"])
-    findings = uvloop.run(search(_model_file(settings, server), entry, server, read, goal))
+    findings = uvloop.run(search(_model_file(settings, server, {}), entry, server, read, goal))
     best = best_of(findings.trials)
     advice = merged(entry, best.settings) if best else None
     if given["json"]:
@@ -87,16 +88,20 @@ def _parser() -> Parser:
     return parser
 
 
-def _model_file(settings: ModelSettings, server: ServerSettings) -> Path:
+def _model_file(settings: ModelSettings, server: ServerSettings, named: NamedFiles) -> Path:
     storage = open_storage(settings.base_path, server.cache_dir)
-    if not (versions := find_versions(storage, Entry(settings), asked=True)):
-        raise CorkageError(expected_layout(settings.base_path))
-    source = versions[max(versions)]
+    found = find_versions(storage, Entry(settings), named, asked=True)
+    if found.fault or not found.entry:
+        raise CorkageError(found.fault)
+    source = found.sources[found.entry.settings.model_version_policy.select(found.sources)[0]]
     if source.fault:
         raise CorkageError(source.fault)
     if not is_model_file(source.main):
         raise UsageError("only a model file can be tuned; for Python code or a graph, see corkage bench")
-    return storage.fetch(source)
+    path = storage.fetch(source)
+    if not named and path.suffix.lower() == ".onnx" and (weights := read_outline(path).external_files):
+        return _model_file(settings, server, {source.main: weights})
+    return path
 
 
 def _show(name: str, findings: Findings, best: Trial | None, advice: dict[str, Any] | None) -> None:

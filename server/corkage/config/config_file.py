@@ -12,6 +12,7 @@ from corkage.config.json_files import JsonFile, Location
 from corkage.config.model_settings import ModelSettings, check_name
 from corkage.config.monitoring import Monitoring
 from corkage.config.pipeline import Pipeline
+from corkage.config.triton_config import TritonConfig
 from corkage.errors import ConfigError
 
 _MODELS, _GRAPHS, _PIPELINES = "model_config_list", "mediapipe_config_list", "pipeline_config_list"
@@ -59,6 +60,8 @@ class Entry:
     fault: str | None = None
     # A pipeline has no folder of its own. Its `base_path` is the config file's.
     pipeline: Pipeline | None = None
+    # Added once the model's folder has been looked at.
+    triton: TritonConfig = field(default_factory=TritonConfig)
 
 
 @dataclass

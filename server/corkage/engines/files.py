@@ -57,12 +57,11 @@ def every_file(model_file: Path, external: Iterable[str]) -> list[Path]:
     return [model_file, *sorted({file for file in own + within if file.is_file()})]
 
 
-def require_weights(model_file: Path) -> None:
-    weights = MODEL_SUFFIXES.get(model_file.suffix.lower())
-    if weights and not model_file.with_suffix(weights).exists():
-        raise UnreadableModel(
-            f"{model_file.name} needs its weights beside it, in {_with_suffix(model_file.name, weights)}"
-        )
+def require_weights(model_file: Path, external: Iterable[str]) -> None:
+    suffix = MODEL_SUFFIXES.get(model_file.suffix.lower())
+    for name in [_with_suffix(model_file.name, suffix)] if suffix else external:
+        if not (model_file.parent / name).is_file():
+            raise UnreadableModel(f"{model_file.name} needs its weights beside it, in {name}")
 
 
 def _with_suffix(name: str, suffix: str) -> str:

@@ -23,6 +23,7 @@ class GraphBlueprint(NamedTuple):
     settings: ModelSettings
     graph: Graph
     sources: dict[str, bytes]
+    journal: str | None
 
 
 Blueprint = ModelBlueprint | CodeBlueprint | GraphBlueprint
@@ -44,5 +45,7 @@ class OwnBuilder:
         if isinstance(blueprint, CodeBlueprint):
             return await PythonServable.start(repr(settings.name), blueprint.code, settings, max_bytes)
         if isinstance(blueprint, GraphBlueprint):
-            return await GraphServable.start(blueprint.graph, settings, blueprint.sources, self._lease, max_bytes)
+            return await GraphServable.start(
+                blueprint.graph, settings, blueprint.sources, blueprint.journal, self._lease, max_bytes
+            )
         return await off_loop(lambda: load_model(blueprint, self._server))

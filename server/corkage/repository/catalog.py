@@ -10,6 +10,7 @@ from typing import NamedTuple, Self
 from corkage.config.model_settings import ModelSettings
 from corkage.errors import CorkageError, InvalidRequest, LoadError, NotFound, NotLoaded, brief, suggestion
 from corkage.processes import return_freed_memory
+from corkage.repository.data_files import DataFiles
 from corkage.repository.plan import Recipe
 from corkage.servables.interface import Servable
 from corkage.servables.threads import off_loop
@@ -21,9 +22,15 @@ class Instance:
     """One loaded version. `with instance:` keeps it from being closed."""
 
     def __init__(
-        self, version: int, recipe: Recipe, servable: Servable, counters: Counters, verification: Verification | None
+        self,
+        version: int,
+        recipe: Recipe,
+        servable: Servable,
+        counters: Counters,
+        verification: Verification | None,
+        data_files: DataFiles | None = None,
     ) -> None:
-        self.counters, self.verification = counters, verification
+        self.counters, self.verification, self.data_files = counters, verification, data_files
         servable.count_into(counters)
         self.version, self.recipe, self.servable = str(version), recipe, servable
         self._leases = 0
@@ -63,8 +70,13 @@ class Instance:
         if self._leases:
             self._unused = asyncio.Event()
             await self._unused.wait()
-        await self.servable.close()
+        await self.close()
         await off_loop(drop)
+
+    async def close(self) -> None:
+        await self.servable.close()
+        if self.data_files:
+            self.data_files.close()
 
 
 class State(StrEnum):
@@ -97,6 +109,8 @@ class Listing:
     kinds: dict[int, Kind] = field(default_factory=dict)
     # A fault of no version in particular, such as unreachable storage.
     fault: LoadError | None = None
+    # About files, folders and keys that have no effect.
+    warnings: tuple[str, ...] = ()
     wanted: bool = False
     on_change: Callable[[], None] = lambda: None
 

@@ -1,43 +1,58 @@
 """Finds models and their versions in a folder, wherever it is stored."""
 
-from collections.abc import Container, Iterator
+import posixpath
+from collections.abc import Collection, Container, Hashable, Iterator, Mapping
+from dataclasses import replace
+from functools import lru_cache
+from pathlib import Path
+from typing import NamedTuple
 
 from corkage.config.config_file import Entry
 from corkage.config.model_settings import ModelSettings
-from corkage.engines.files import MODEL_SUFFIXES, SAVED_MODEL, companion_names, is_model_file, pick_model_file
-from corkage.errors import LoadError
+from corkage.config.triton_config import TRITON_CONFIG, TritonConfig, read_triton_config
+from corkage.engines.files import SAVED_MODEL, companion_names, is_model_file, pick_model_file
+from corkage.errors import LoadError, brief
+from corkage.repository import passed_over
 from corkage.repository.code_files import HANDLER_FILE, graph_source, handler_source, pipeline_source
 from corkage.repository.storage.interface import Folder, Source, Storage, StorageError
 
-FORMATS = ".onnx, .xml with .bin, .pdmodel with .pdiparams, .pb, .tflite, model.py or graph.pbtxt"
-# An ONNX model may keep its weights in files of any name, but not in these.
-_NEVER_WEIGHTS = (
-    *(".json", ".log", ".md", ".txt", ".yaml", ".yml", ".py", ".tmp", ".part", ".partial", ".crdownload", "~"),
-    *(".safetensors", ".pt", ".pth", ".h5", ".msgpack", ".ot", "pytorch_model.bin", ".zip", ".gz", ".png", ".jpg"),
-    *MODEL_SUFFIXES,
-)
+# For each main file that has been read, the files that it names as its weights.
+NamedFiles = Mapping[str, Collection[str]]
+
 _DEEPEST_NAME = 3
 
 
-def find_versions(storage: Storage, entry: Entry, *, asked: bool) -> dict[int, Source]:
+class Found(NamedTuple):
+    # With what the model's own config.pbtxt adds.
+    entry: Entry | None
+    sources: dict[int, Source]
+    # About files, folders and keys that have no effect.
+    warnings: tuple[str, ...] = ()
+    # Why nothing is to be served, if so.
+    fault: str | None = None
+
+
+def find_versions(storage: Storage, entry: Entry, named: NamedFiles, *, asked: bool) -> Found:
     if entry.pipeline:
-        return {1: pipeline_source(entry)}
-    settings = entry.settings
+        return _selected(entry, {1: pipeline_source(entry)})
     root, file_name = storage.look(asked=asked)
     if file_name is not None:
-        return {1: _single_file(root, file_name, settings)}
-    if graph := _graph_in(root, "", settings):
-        return {1: graph}
-    versions = {
-        int(name): _in_folder(root.child(name), f"{name}/", settings) for name in root.folders() if _is_version(name)
-    }
-    if not versions and any(map(_is_servable, root.files())):
-        return {1: _in_folder(root, "", settings)}
-    return versions
+        return _selected(entry, {1: _single_file(root, "", file_name, entry.settings, named)})
+    if graph := _graph_in(root, "", entry.settings):
+        return _selected(entry, {1: graph})
 
-
-def expected_layout(location: str) -> str:
-    return f"{location} holds no model. Expected {location}/1/model.onnx or {location}/model.onnx, as {FORMATS}"
+    entry, warnings = _with_triton_config(entry, storage, root) if TRITON_CONFIG in root.files() else (entry, [])
+    folders = _version_folders(root)
+    sources = {int(name): _in_folder(root.child(name), f"{name}/", entry, named) for name in folders}
+    if not sources and any(map(_is_servable, root.files())):
+        sources = {1: _in_folder(root, "", entry, named)}
+    if not sources:
+        return Found(entry, {}, fault=passed_over.no_version_in(root, entry.settings.base_path))
+    if labels := {name: _stamp_below(root, name) for name in entry.triton.label_files.values()}:
+        sources = {
+            v: each if each.fault else Source.of(each.main, dict(each.stamps) | labels) for v, each in sources.items()
+        }
+    return _selected(entry, sources, (*warnings, *passed_over.misnamed_versions(root, folders)))
 
 
 def find_models(root: Folder, known: Container[str] = (), prefix: str = "") -> Iterator[tuple[str, str]]:
@@ -45,22 +60,59 @@ def find_models(root: Folder, known: Container[str] = (), prefix: str = "") -> I
     for name in sorted(root.folders()):
         folder = root.child(name)
         try:
-            is_model = any(map(_is_version, folder.folders())) or any(map(_is_servable, folder.files()))
+            versions, has_own_file = _version_folders(folder), any(map(_is_servable, folder.files()))
         except StorageError:
             # One unreadable folder, such as lost+found, does not hide the others. If it was a model, it still is.
             if prefix + name in known:
                 yield prefix + name, prefix + name
             continue
-        if is_model:
+        if versions or has_own_file:
             yield prefix + name, prefix + name
-        elif prefix.count("/") + 1 < _DEEPEST_NAME:
+        # Folders such as 01/ may as well be models of their own, so they are offered under both names.
+        if not has_own_file and all(each[0] == "0" for each in versions) and prefix.count("/") + 1 < _DEEPEST_NAME:
             yield from find_models(folder, known, f"{prefix}{name}/")
     if not prefix:
         yield from ((name.rpartition(".")[0], name) for name in sorted(root.files()) if is_model_file(name))
 
 
-def _is_version(name: str) -> bool:
-    return name.isascii() and name.isdigit() and name[0] != "0" and len(name) < 19
+def _selected(entry: Entry, sources: dict[int, Source], warnings: tuple[str, ...] = ()) -> Found:
+    if entry.settings.model_version_policy.select(sources):
+        return Found(entry, sources, warnings)
+    fault = f"model_version_policy selects none of the versions {', '.join(map(str, sorted(sources)))}"
+    return Found(entry, sources, warnings, fault)
+
+
+def _with_triton_config(entry: Entry, storage: Storage, root: Folder) -> tuple[Entry, list[str]]:
+    """The entry's own settings win."""
+    stamp = root.stamp(TRITON_CONFIG)
+    path = storage.fetch(Source.of(TRITON_CONFIG, {TRITON_CONFIG: stamp}))
+    try:
+        triton = _triton_config(path, stamp)
+    except LoadError as error:
+        return replace(entry, fault=entry.fault or str(error)), []
+    settings = entry.settings
+    if triton.version_policy and "model_version_policy" not in settings.model_fields_set:
+        settings = settings.model_copy(update={"model_version_policy": triton.version_policy})
+    if "dynamic_batching" in settings.model_fields_set or settings.has_auto_shape:
+        triton = replace(triton, batching=None)
+    labels = {output: name for output, name in triton.label_files.items() if _stamp_below(root, name)}
+    missing = sorted({*triton.label_files.values()} - {*labels.values()})
+    warnings = [f"{TRITON_CONFIG} names the label file {brief(name)}, which is not in its folder" for name in missing]
+    if triton.unused_keys:
+        warnings.append(f"these keys of {TRITON_CONFIG} have no effect: {', '.join(triton.unused_keys)}")
+    return replace(entry, settings=settings, triton=replace(triton, label_files=labels)), warnings
+
+
+@lru_cache(maxsize=1024)
+def _triton_config(path: Path, stamp: Hashable) -> TritonConfig:
+    return read_triton_config(path)
+
+
+def _version_folders(root: Folder) -> list[str]:
+    """Names such as 00000123, which TensorFlow writes, count only where nothing else can be served."""
+    numbers = sorted(name for name in root.folders() if name.isascii() and name.isdigit() and len(name) < 19)
+    plain = [name for name in numbers if name[0] != "0"]
+    return plain if plain or any(map(_is_servable, root.files())) else [name for name in numbers if int(name)]
 
 
 def _is_servable(name: str) -> bool:
@@ -73,43 +125,54 @@ def _graph_in(folder: Folder, prefix: str, settings: ModelSettings) -> Source | 
     return graph_source(folder, prefix, settings.graph_path, settings) if may_exist else None
 
 
-def _single_file(folder: Folder, name: str, settings: ModelSettings) -> Source:
+def _single_file(folder: Folder, prefix: str, name: str, settings: ModelSettings, named: NamedFiles) -> Source:
     if name.endswith(".py"):
-        return handler_source(folder, "", name, owns_folder=False)
-    if name.endswith(".pbtxt") and (graph := graph_source(folder, "", name, settings)):
+        return handler_source(folder, prefix, name, owns_folder=bool(prefix))
+    if name.endswith(".pbtxt") and (graph := graph_source(folder, prefix, name, settings)):
         return graph
     if name.endswith(".pdiparams"):
         name = name.removesuffix(".pdiparams") + ".pdmodel"
     if not is_model_file(name):
-        return Source(name, (), f"{name} is not a model that can be served. Expected {FORMATS}")
-    return _source(folder, "", name, companion_names(name))
+        return Source(name, (), passed_over.not_a_model(name))
+    return _source(folder, prefix, name, named)
 
 
-def _in_folder(folder: Folder, prefix: str, settings: ModelSettings) -> Source:
+def _in_folder(folder: Folder, prefix: str, entry: Entry, named: NamedFiles) -> Source:
     try:
-        if graph := _graph_in(folder, prefix, settings):
+        if graph := _graph_in(folder, prefix, entry.settings):
             return graph
-        files = folder.files()
-        main = pick_model_file(files)
-        if main is None and HANDLER_FILE in files:
+        files, wanted = folder.files(), entry.triton.model_file
+        if wanted in files:
+            return _single_file(folder, prefix, wanted, entry.settings, named)
+        if not wanted and (main := pick_model_file(files)):
+            return _source(folder, prefix, main, named)
+        if not wanted and HANDLER_FILE in files:
             return handler_source(folder, prefix, HANDLER_FILE, owns_folder=True)
-        if main is None:
-            raise LoadError(f"the folder {prefix} holds no model. Expected {FORMATS}")
-        companions = [name for name in companion_names(main) if name in files]
-        if main.lower().endswith(".onnx"):
-            others = tuple(name for name in files if name != main and is_model_file(name))
-            companions += [
-                name for name in files if not name.lower().endswith(_NEVER_WEIGHTS) and not name.startswith(others)
-            ]
-        return _source(folder, prefix, main, companions)
+        # Triton keeps a model of several files in a folder such as model.savedmodel/ or model.onnx/.
+        inner = [name for name in folder.folders() if name == wanted or (not wanted and name.startswith("model."))]
+        if len(inner) == 1 and (main := pick_model_file(folder.child(inner[0]).files())):
+            return _source(folder.child(inner[0]), f"{prefix}{inner[0]}/", main, named)
+        expected = f"{brief(wanted)}, the default_model_filename in {TRITON_CONFIG}" if wanted else passed_over.FORMATS
+        raise LoadError(passed_over.no_model_in(folder, f"the folder {prefix or './'}", expected))
     except LoadError as error:
         return Source("", (), str(error))
 
 
-def _source(folder: Folder, prefix: str, main: str, companions: list[str]) -> Source:
-    stamps = {prefix + name: folder.stamp(name) for name in (main, *companions)}
+def _source(folder: Folder, prefix: str, main: str, named: NamedFiles) -> Source:
+    stamps = {prefix + name: folder.stamp(name) for name in (main, *companion_names(main))}
+    stamps |= {prefix + posixpath.normpath(name): _stamp_below(folder, name) for name in named.get(prefix + main, ())}
     if main == SAVED_MODEL:
         for name in {"variables", "assets"}.intersection(folder.folders()):
             child = folder.child(name)
             stamps |= {f"{prefix}{name}/{file}": child.stamp(file) for file in child.files()}
     return Source.of(prefix + main, stamps)
+
+
+def _stamp_below(folder: Folder, path: str) -> Hashable | None:
+    """None also for a path that leads out of the folder, since a downloaded file may name any."""
+    *parents, name = parts = posixpath.normpath(path).split("/")
+    if {"", ".", ".."}.intersection(parts):
+        return None
+    for parent in parents:
+        folder = folder.child(parent)
+    return folder.stamp(name)

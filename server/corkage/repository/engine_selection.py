@@ -13,11 +13,12 @@ from corkage.devices.targets import CPU
 from corkage.engines.choice import Choice, Engine, rank_engines
 from corkage.engines.files import require_weights
 from corkage.engines.inventory import find_target
-from corkage.engines.onnx.outline import read_outline
+from corkage.engines.onnx.outline import Outline, read_outline
 from corkage.errors import Declined, LoadError, UnreadableModel
+from corkage.repository.data_files import DataFiles
 from corkage.repository.trial import TrialProcess, VerificationCutShort
 from corkage.servables.interface import Servable
-from corkage.servables.loading import ModelBlueprint
+from corkage.servables.loading import ModelBlueprint, OutputLabels
 from corkage.servables.threads import off_loop
 from corkage.verification.reference import ONNX_RUNTIME, reference_name
 from corkage.verification.verdicts import KeptVerdict, Verification
@@ -34,6 +35,8 @@ class Loaded(NamedTuple):
     servable: Servable
     # None for Python code and graphs.
     verification: Verification | None = None
+    # Only for Python code and graphs.
+    data_files: DataFiles | None = None
 
 
 class EngineSelector:
@@ -45,10 +48,16 @@ class EngineSelector:
         # Outlining a file takes twice its size in memory for a moment.
         self._reading = asyncio.Semaphore(2)
 
-    async def load(self, path: Path, settings: ModelSettings, *, try_first: bool = False) -> Loaded:
-        """With `try_first`, the model has to load in the trial process before any other loads it."""
+    async def outline(self, path: Path) -> Outline | None:
+        """Only an ONNX file has one."""
         async with self._reading:
-            choices = await off_loop(lambda: self._rank(path, settings))
+            return await off_loop(lambda: read_outline(path)) if path.suffix.lower() == ".onnx" else None
+
+    async def load(
+        self, path: Path, outline: Outline | None, settings: ModelSettings, labels: OutputLabels, *, try_first: bool
+    ) -> Loaded:
+        """With `try_first`, the model has to load in the trial process before any other loads it."""
+        choices = await off_loop(lambda: self._rank(path, outline, settings))
         errors: list[LoadError] = []
         refusing: set[Engine] = set()
         for ranked in choices:
@@ -56,7 +65,7 @@ class EngineSelector:
                 continue
             choice = ranked._replace(reason=str(errors[-1])) if errors else ranked
             try:
-                loaded = await self._load_on(ModelBlueprint(settings, path, choice), try_first)
+                loaded = await self._load_on(ModelBlueprint(settings, path, choice, labels), try_first)
             except Declined as error:
                 errors.append(error.detached())
             except LoadError as error:
@@ -73,9 +82,8 @@ class EngineSelector:
         kind = UnreadableModel if all(isinstance(error, UnreadableModel) for error in failures) else LoadError
         raise kind("\n".join(dict.fromkeys(map(str, failures))))
 
-    def _rank(self, path: Path, settings: ModelSettings) -> list[Choice]:
-        require_weights(path)
-        outline = read_outline(path) if path.suffix.lower() == ".onnx" else None
+    def _rank(self, path: Path, outline: Outline | None, settings: ModelSettings) -> list[Choice]:
+        require_weights(path, outline.external_files if outline else [])
         return rank_engines(path, outline, settings, max(1, usable_cores() // self._server.workers))
 
     async def _load_on(self, blueprint: ModelBlueprint, try_first: bool) -> Loaded:

@@ -3,7 +3,7 @@
 import asyncio
 import logging
 import os
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -11,19 +11,21 @@ from corkage.config.config_file import Entry, read_config
 from corkage.config.json_files import JsonFile
 from corkage.config.model_settings import ENGINE_SETTINGS, PYTHON_SETTINGS, ModelSettings
 from corkage.config.server_settings import ServerSettings
+from corkage.config.triton_config import TRITON_CONFIG
 from corkage.devices.cpu_budget import usable_cores
 from corkage.engines.failures import plain_message
 from corkage.engines.files import is_model_file
-from corkage.errors import ConfigError, LoadError
+from corkage.errors import ConfigError, LoadError, UnreadableModel
 from corkage.repository.blueprints import Builder, CodeBlueprint, GraphBlueprint
+from corkage.repository.data_files import DataFiles
 from corkage.repository.engine_selection import EngineSelector, Loaded
 from corkage.repository.plan import Recipe
-from corkage.repository.storage.interface import Storage
+from corkage.repository.storage.interface import Source, Storage
 from corkage.repository.storage.locations import is_remote
 from corkage.servables.graphs.from_pbtxt import translate_pbtxt
 from corkage.servables.graphs.from_pipeline import translate_pipeline
 from corkage.servables.interface import Servable
-from corkage.servables.loading import ModelBlueprint
+from corkage.servables.loading import ModelBlueprint, read_labels
 from corkage.servables.python.instance import Code, handler_kwargs
 from corkage.servables.threads import off_loop
 
@@ -37,6 +39,26 @@ class Needs(NamedTuple):
     subconfig: dict[str, Entry]
 
 
+class Attempt(NamedTuple):
+    """What a model's rollout gives to one load."""
+
+    storage: Storage
+    recipe: Recipe
+    # Returns once a graph's models have been tried.
+    provide: Callable[[Needs], Awaitable[None]]
+    # The files that the model was thought to name when the recipe was made.
+    named_files: Sequence[str]
+    # Those of the instance that is to be replaced.
+    data_files: DataFiles | None
+
+
+class NamesOtherFiles(Exception):
+    """The recipe has to be made again, since only reading a model shows which files hold its weights."""
+
+    def __init__(self, names: list[str]) -> None:
+        self.names = names
+
+
 class Loader:
     def __init__(self, server: ServerSettings, builder: Builder) -> None:
         self._server, self._build = server, builder.build
@@ -46,52 +68,90 @@ class Loader:
         # Until something is served, a crash costs no request, and a trial would double the time to start.
         self.tries_first = False
 
-    async def load(self, storage: Storage, recipe: Recipe, provide: Callable[[Needs], Awaitable[None]]) -> Loaded:
-        """Raises LoadError, whatever went wrong. `provide` returns once a graph's models have been tried."""
+    async def load(self, attempt: Attempt) -> Loaded:
+        """Raises NamesOtherFiles, or else LoadError, whatever went wrong."""
+        recipe = attempt.recipe
         if fault := recipe.entry.fault or recipe.source.fault:
             raise LoadError(fault)
         settings = recipe.entry.settings
         try:
-            if not is_model_file(recipe.source.main):
-                return Loaded(await self._load_code(storage, recipe, provide))
-            _refuse(settings, PYTHON_SETTINGS, "a model file; nireq sets how many inferences run at once")
-            path = await off_loop(lambda: storage.fetch(recipe.source))
-            return await self._selector.load(path, settings, try_first=self.tries_first)
-        except LoadError:
+            return await (self._load_model if is_model_file(recipe.source.main) else self._load_code)(attempt)
+        except (LoadError, NamesOtherFiles):
             raise
         except Exception as error:
             log.debug("Loading %r raised", settings.name, exc_info=True)
             raise LoadError(plain_message(error)) from None
 
+    async def _load_model(self, attempt: Attempt) -> Loaded:
+        entry, source = attempt.recipe
+        _refuse(entry.settings, PYTHON_SETTINGS, "a model file; nireq sets how many inferences run at once")
+        path = await off_loop(lambda: attempt.storage.fetch(source))
+        outline = await self._selector.outline(path)
+        if outline and outline.external_files != list(attempt.named_files):
+            raise NamesOtherFiles(outline.external_files)
+        root, label_files = _root_of(path, source), entry.triton.label_files
+        labels = await off_loop(lambda: {output: read_labels(root / name) for output, name in label_files.items()})
+
+        warnings = []
+        if batching := entry.triton.batching:
+            # Triton merges requests in ways that Corkage cannot, and the model is of use without that.
+            try:
+                batched = entry.settings.model_copy(update={"dynamic_batching": batching})
+                return await self._selector.load(path, outline, batched, labels, try_first=self.tries_first)
+            except UnreadableModel:
+                raise
+            except LoadError as error:
+                warnings.append(f"dynamic_batching in {TRITON_CONFIG} has no effect: {error}")
+        loaded = await self._selector.load(path, outline, entry.settings, labels, try_first=self.tries_first)
+        loaded.servable.warnings += warnings
+        return loaded
+
     async def _build_in_turn(self, blueprint: ModelBlueprint) -> Servable:
         async with self._one_at_a_time if self.tries_first else self._a_few_at_a_time:
             return await self._build(blueprint)
 
-    async def _load_code(
-        self, storage: Storage, recipe: Recipe, provide: Callable[[Needs], Awaitable[None]]
-    ) -> Servable:
-        entry, source = recipe
+    async def _load_code(self, attempt: Attempt) -> Loaded:
+        entry, source = attempt.recipe
         settings = entry.settings
         if is_remote(settings.base_path) and not settings.trust_remote_code:
             raise LoadError(f'{source.main} is code from remote storage; to run it, set "trust_remote_code": true')
         _refuse(settings, ENGINE_SETTINGS, "Python code or a graph; set it on the models that they use")
-        path = await off_loop(lambda: storage.fetch(source))
-        # The stamps' paths start where the main file's does.
-        root = str(path).removesuffix(source.main)
-        files = [os.path.abspath(os.path.join(root, name)) for name, _ in source.stamps if name.endswith(".py")]
-        sources = await off_loop(lambda: {file: Path(file).read_bytes() for file in files})
+        path = await off_loop(lambda: attempt.storage.fetch(source))
+        files = [os.path.abspath(_root_of(path, source) / name) for name, _ in source.stamps]
+        sources = await off_loop(lambda: {file: Path(file).read_bytes() for file in files if file.endswith(".py")})
+        # All files of a download are watched where they came from.
+        if is_remote(settings.base_path):
+            return Loaded(await self._start_code(attempt, path, sources, None))
 
+        data_files = await off_loop(DataFiles)
+        try:
+            servable = await self._start_code(attempt, path, sources, data_files.journal)
+            # The server itself may have read these meanwhile, in the handler's folder.
+            ignored = [*files, os.path.abspath(self._server.config_path or "")]
+            data_files.take_stamps(ignored, attempt.data_files)
+        except BaseException:
+            data_files.close()
+            raise
+        if settings.dynamic_batching is None and entry.triton.batching:
+            servable.warnings.append(f"dynamic_batching in {TRITON_CONFIG} has no effect on Python code")
+        return Loaded(servable, data_files=data_files)
+
+    async def _start_code(
+        self, attempt: Attempt, path: Path, sources: dict[str, bytes], journal: str | None
+    ) -> Servable:
+        entry, source = attempt.recipe
+        settings = entry.settings
         if source.main.endswith(".py"):
             path = Path(os.path.abspath(path))
-            code = Code(path, sources, handler_kwargs(settings.name, path, [], []))
+            code = Code(path, sources, handler_kwargs(settings.name, path, [], []), journal)
             return await self._build(CodeBlueprint(settings, code))
         if entry.pipeline:
             graph, subconfig = translate_pipeline(entry.pipeline, Path(settings.base_path)), {}
         else:
             graph = await off_loop(lambda: translate_pbtxt(path))
             subconfig = await off_loop(lambda: self._read_subconfig(path, settings))
-        await provide(Needs(frozenset(graph.models), subconfig))
-        return await self._build(GraphBlueprint(settings, graph, sources))
+        await attempt.provide(Needs(frozenset(graph.models), subconfig))
+        return await self._build(GraphBlueprint(settings, graph, sources, journal))
 
     def _read_subconfig(self, graph: Path, settings: ModelSettings) -> dict[str, Entry]:
         depth = len(Path(settings.graph_path).parts) - 1
@@ -116,6 +176,11 @@ class Loader:
 
     async def close(self) -> None:
         await self._selector.trial.stop()
+
+
+def _root_of(main_file: Path, source: Source) -> Path:
+    """Where the paths of the source's stamps start."""
+    return Path(str(main_file).removesuffix(source.main))
 
 
 def _refuse(settings: ModelSettings, keys: tuple[str, ...], what: str) -> None:

@@ -101,7 +101,7 @@ class Repository:
             task.cancel()
         await self._loader.close()
         instances = [each for listing in self.catalog.listings.values() for each in listing.instances.values()]
-        await asyncio.gather(*(instance.servable.close() for instance in instances))
+        await asyncio.gather(*(instance.close() for instance in instances))
 
     async def provide(self, name: str, needs: Needs) -> None:
         """Adds a graph's subconfig to what is wanted, and waits until its models have been tried."""

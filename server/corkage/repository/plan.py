@@ -17,6 +17,8 @@ class Recipe(NamedTuple):
         """Whether both make the same instance. The version policy only chooses among instances."""
         if other is None or self.source != other.source or self.entry.fault != other.entry.fault:
             return False
+        if self.entry.triton != other.entry.triton:
+            return False
         if self.entry.pipeline is not other.entry.pipeline and self.entry.pipeline != other.entry.pipeline:
             return False
         ours, theirs = self.entry.settings, other.entry.settings

@@ -14,12 +14,12 @@ from corkage.config.config_file import Entry
 from corkage.engines.files import is_model_file
 from corkage.errors import LoadError
 from corkage.repository.catalog import Instance, Listing, State, Status
-from corkage.repository.discovery import expected_layout, find_versions
+from corkage.repository.discovery import Found, find_versions
 from corkage.repository.engine_selection import Loaded
 from corkage.repository.load_log import log_load
-from corkage.repository.loader import Loader, Needs
+from corkage.repository.loader import Attempt, Loader, NamesOtherFiles, Needs
 from corkage.repository.plan import Load, Recipe, Retire, next_step
-from corkage.repository.storage.interface import Source, Storage, StorageError
+from corkage.repository.storage.interface import Storage, StorageError
 from corkage.repository.storage.locations import open_storage
 from corkage.repository.storage.stamps import LastSearch
 from corkage.servables.threads import off_loop
@@ -31,11 +31,11 @@ _STILL_WANTED_SECONDS = 2
 _FIRST_RETRY_SECONDS = 2
 _LONGEST_RETRY_SECONDS = 300
 
-Survey = dict[int, Source] | StorageError
+Survey = Found | StorageError
 
 
 class _Superseded(Exception):
-    """A load was given up, because what it was loading is no longer wanted."""
+    """A load was given up, because its recipe is out of date."""
 
 
 class Failure(NamedTuple):
@@ -63,7 +63,8 @@ class Rollout:
         self._name, self.listing, self._loader, self._cache_dir = name, listing, loader, cache_dir
         self.entry: Entry | None = None
         self._storage: tuple[str, Storage] | None = None
-        self._last_search: LastSearch[dict[int, Source]] = LastSearch()
+        self._last_search: LastSearch[Found] = LastSearch()
+        self._named_files: dict[str, list[str]] = {}
         self._failures: dict[int, Failure] = {}
         # Of each instance that has not been freed, and of each version's last attempt.
         self.needs: dict[Instance | int, Needs] = {}
@@ -76,14 +77,22 @@ class Rollout:
         """Blocks."""
         try:
             if entry is None:
-                return {}
-            search = partial(find_versions, self._storage_for(entry), entry, asked=asked)
-            return self._last_search.repeat(entry, search, afresh=asked)
+                return Found(None, {})
+            search = partial(find_versions, self._storage_for(entry), entry, self._named_files, asked=asked)
+            return self._with_changed_data(self._last_search.repeat(entry, search, afresh=asked))
         except StorageError as error:
             return error
         except Exception as error:  # Whatever one model's files hold, the others go on.
             log.debug("Looking for the files of %r raised", self._name, exc_info=True)
             return StorageError(f"{type(error).__name__}: {error}")
+
+    def _with_changed_data(self, found: Found) -> Found:
+        changed = {
+            version: found.sources[version]._replace(changed_data=changes)
+            for version, instance in list(self.listing.instances.items())
+            if version in found.sources and instance.data_files and (changes := instance.data_files.changes())
+        }
+        return found._replace(sources=found.sources | changed) if changed else found
 
     def has_work(self, survey: Survey) -> bool:
         retry_is_due = bool(self._failures) and any(
@@ -98,34 +107,41 @@ class Rollout:
         Without it, someone has asked, so failed versions are also tried again at once.
         """
         async with self._busy:
+            before = dict(self.listing.instances)
             while True:
                 with suppress(_Superseded):
-                    return await self._take_steps(settle_seconds)
+                    await self._take_steps(settle_seconds)
+                    return self.listing.instances != before
 
-    async def _take_steps(self, settle_seconds: float | None) -> bool:
-        asked, changed = settle_seconds is None, False
+    async def _take_steps(self, settle_seconds: float | None) -> None:
+        asked = settle_seconds is None
         now = time.monotonic()
         due = {version for version, failure in self._failures.items() if asked or failure.retry_at <= now}
         entry = self.entry
         found = await off_loop(lambda: self.survey(entry, asked=asked))
         changing: set[int] = set()
-        if settle_seconds and isinstance(found, dict) and self._must_settle(self._plan(entry, found, due)):
+        if settle_seconds and isinstance(found, Found) and self._must_settle(self._plan(found, due)):
             await asyncio.sleep(settle_seconds)
-            before, found = found, await off_loop(lambda: self.survey(entry))
-            changing = {v for v in found if found[v] != before.get(v)} if isinstance(found, dict) else changing
+            before, found = found.sources, await off_loop(lambda: self.survey(entry))
+            if isinstance(found, Found):
+                changing = {version for version, source in found.sources.items() if source != before.get(version)}
 
         if isinstance(found, StorageError):
             self._report_fault(entry, str(found))
             self._settled = None
-            return False
-        self._report_fault(entry, _nothing_to_serve(entry, found))
-        while step := self._plan(entry, found, due, changing):
+            return
+        self._report_fault(entry, found.fault)
+        self._report_warnings(found.warnings)
+        while step := self._plan(found, due, changing):
             due.discard(step.version)
-            changed |= await (self._load(step) if isinstance(step, Load) else self._retire(step))
+            if isinstance(step, Retire):
+                self._retire(step)
+            elif instance := await self._load(step, entry):
+                found = found._replace(sources=found.sources | {step.version: instance.recipe.source})
         if not changing:
-            self._forget_failures(entry, found)
+            self._forget_failures(found)
+            self._end_abandoned_loads()
         self._settled = None if changing else (entry, found)
-        return changed
 
     async def tried(self) -> None:
         """Returns once the present entry has been acted on."""
@@ -159,12 +175,10 @@ class Rollout:
             opened = self._storage = location, open_storage(location, self._cache_dir)
         return opened[1]
 
-    def _plan(
-        self, entry: Entry | None, found: dict[int, Source], due: Collection[int], changing: Collection[int] = ()
-    ) -> Load | Retire | None:
+    def _plan(self, found: Found, due: Collection[int], changing: Collection[int] = ()) -> Load | Retire | None:
         serving = {version: instance.recipe for version, instance in self.listing.instances.items()}
         failed = {version: failure.recipe for version, failure in self._failures.items() if version not in due}
-        return next_step(entry, found, serving, failed, changing)
+        return next_step(found.entry, found.sources, serving, failed, changing)
 
     def _must_settle(self, step: Load | Retire | None) -> bool:
         """New files must. So must a retirement, since a folder that is being replaced is missing for a moment."""
@@ -173,7 +187,8 @@ class Rollout:
             return current is None or current.recipe.source != step.recipe.source
         return step is not None and self.entry is not None
 
-    async def _load(self, step: Load) -> bool:
+    async def _load(self, step: Load, entry: Entry | None) -> Instance | None:
+        """`entry` is the one that the step was planned from."""
         (version, recipe), started = step, time.monotonic()
         self.listing.set_status(version, self._status_of(version))
 
@@ -181,38 +196,44 @@ class Rollout:
             self.needs[version] = needs
             await self._neighbours.provide(self._name, needs)
 
+        current = self.listing.instances.get(version)
+        named, data_files = self._named_files.get(recipe.source.main, []), current.data_files if current else None
         try:
-            loading = self._loader.load(self._storage_for(recipe.entry), recipe, provide)
+            loading = self._loader.load(Attempt(self._storage_for(recipe.entry), recipe, provide, named, data_files))
             is_code = not is_model_file(recipe.source.main)
             may_hang = is_code and self._loader.tries_first
-            servable, verification = await (self._while_wanted(step, loading) if may_hang else loading)
+            servable, verification, data_files = await (
+                self._while_wanted(step, entry, loading) if may_hang else loading
+            )
             description = await off_loop(servable.describe)
             # A file that was written to meanwhile may have been read half old and half new.
             # Code was read in one moment, and may write files of its own as it starts.
-            if not is_code and await self._files_have_changed(step):
+            if not is_code and await self._files_have_changed(step, entry):
                 await servable.close()
                 raise LoadError("its files changed while they were being read")
+        except NamesOtherFiles as news:
+            self._named_files[recipe.source.main], self._last_search = news.names, LastSearch()
+            raise _Superseded from None
         except LoadError as error:
             self._record_failure(version, recipe, error.detached())
-            return False
+            return None
         self._failures.pop(version, None)
-        instance = Instance(version, recipe, servable, self.listing.counters[version], verification)
+        recipe = recipe._replace(source=recipe.source._replace(changed_data=()))
+        instance = Instance(version, recipe, servable, self.listing.counters[version], verification, data_files)
         if version in self.needs:
             self.needs[instance] = self.needs.pop(version)
         self._swap(version, instance)
         self.listing.set_status(version, self._status_of(version))
         log_load(instance, description, time.monotonic() - started)
-        return True
+        return instance
 
-    async def _while_wanted(self, step: Load, loading: Awaitable[Loaded]) -> Loaded:
+    async def _while_wanted(self, step: Load, entry: Entry | None, loading: Awaitable[Loaded]) -> Loaded:
         """Code may hang as it starts, and its correction must not have to wait for that."""
         task = asyncio.ensure_future(loading)
         try:
             while not (await asyncio.wait([task], timeout=_STILL_WANTED_SECONDS))[0]:
-                if (await self._files_have_changed(step) or self.entry is not step.recipe.entry) and task.cancel():
+                if (await self._files_have_changed(step, entry) or self.entry is not entry) and task.cancel():
                     await asyncio.wait([task])
-                    if step.version not in self.listing.instances:
-                        self.listing.set_status(step.version, Status(State.END))
                     if self.needs.pop(step.version, None):
                         self._neighbours.needs_changed()
                     raise _Superseded
@@ -220,15 +241,15 @@ class Rollout:
         finally:
             task.cancel()
 
-    async def _files_have_changed(self, step: Load) -> bool:
-        found = await off_loop(lambda: self.survey(step.recipe.entry))
-        return isinstance(found, dict) and found.get(step.version) != step.recipe.source
+    async def _files_have_changed(self, step: Load, entry: Entry | None) -> bool:
+        """Changed data does not count, since the code that is starting may be what writes it."""
+        found = await off_loop(lambda: self.survey(entry))
+        return isinstance(found, Found) and not step.recipe.source.has_files_of(found.sources.get(step.version))
 
-    async def _retire(self, step: Retire) -> bool:
+    def _retire(self, step: Retire) -> None:
         self._swap(step.version, None)
         self.listing.set_status(step.version, Status(State.UNLOADING))
         log.info("Retired %r version %d", self._name, step.version)
-        return True
 
     def _swap(self, version: int, instance: Instance | None) -> None:
         if displaced := self.listing.publish(version, instance):
@@ -268,10 +289,10 @@ class Rollout:
                 "Cannot load %r version %d%s: %s", self._name, version, keeps, f"{reason}\n{reason.details}".rstrip()
             )
 
-    def _forget_failures(self, entry: Entry | None, found: dict[int, Source]) -> None:
+    def _forget_failures(self, found: Found) -> None:
         """Those that would not be tried again: the version is gone or superseded, or its change was taken back."""
         for version in list(self._failures):
-            step = self._plan(entry, found, due=[version])
+            step = self._plan(found, due=[version])
             if not isinstance(step, Load) or step.version != version:
                 del self._failures[version]
                 self.listing.set_status(
@@ -279,6 +300,17 @@ class Rollout:
                 )
                 if self.needs.pop(version, None):
                     self._neighbours.needs_changed()
+
+    def _end_abandoned_loads(self) -> None:
+        for version in self.listing.statuses.keys() - self.listing.instances.keys() - self._failures.keys():
+            if self.listing.statuses[version].state is State.LOADING:
+                self.listing.set_status(version, Status(State.END))
+
+    def _report_warnings(self, warnings: tuple[str, ...]) -> None:
+        for warning in warnings:
+            if warning not in self.listing.warnings:
+                log.warning("%r: %s", self._name, warning)
+        self.listing.warnings = warnings
 
     def _report_fault(self, entry: Entry | None, fault: str | None) -> None:
         # Each attempt to reach a bucket fails with its own times and ids in the text, so only the first is logged.
@@ -288,11 +320,3 @@ class Rollout:
         self.listing.set_fault(
             StorageError("\n".join(filter(None, [entry.fault if entry else None, fault]))) if fault else None
         )
-
-
-def _nothing_to_serve(entry: Entry | None, found: dict[int, Source]) -> str | None:
-    if entry is None or entry.settings.model_version_policy.select(found):
-        return None
-    if found:
-        return f"model_version_policy selects none of the versions {', '.join(map(str, sorted(found)))}"
-    return expected_layout(entry.settings.base_path)

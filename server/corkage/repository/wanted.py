@@ -65,7 +65,8 @@ class Wanted:
         # An unchanged entry stays the same object, which makes each later comparison cheap.
         previous = self._configured
         self._configured = {
-            name: previous[name] if previous.get(name) == entry else entry for name, entry in config.entries.items()
+            name: previous[name] if _is_unchanged(entry, previous.get(name)) else entry
+            for name, entry in config.entries.items()
         }
         self._config_content = file.content
         return True
@@ -100,3 +101,10 @@ class Wanted:
                 with suppress(ValueError):
                     found.setdefault(name, Entry(ModelSettings(name=name, base_path=f"{location}/{path}")))
         return found
+
+
+def _is_unchanged(entry: Entry, before: Entry | None) -> bool:
+    """A default that is spelt out counts as a change, since it wins over the model's config.pbtxt."""
+    return (
+        before is not None and entry == before and entry.settings.model_fields_set == before.settings.model_fields_set
+    )

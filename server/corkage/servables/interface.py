@@ -102,6 +102,8 @@ class Servable(ABC):
     rt_info: dict[str, Any]
     warnings: list[str]
     labels: Sequence[str] = ()
+    # For outputs that have labels of their own.
+    output_labels: Mapping[str, Sequence[str]] = {}
     kind: Kind = Kind.MODEL
     slots: int = 1
     engine_streams: int = 1

@@ -9,15 +9,19 @@ from corkage.config.text_files import read_text
 from corkage.engines.choice import Choice, compile_model
 from corkage.engines.files import LABELS_FILE
 from corkage.engines.interface import CompiledModel, EngineOptions, ReshapableModel
+from corkage.errors import brief
 from corkage.servables.auto_shape import AutoShapeServable
 from corkage.servables.interface import Servable
 from corkage.servables.model import ModelServable
+
+OutputLabels = dict[str, list[str]]
 
 
 class ModelBlueprint(NamedTuple):
     settings: ModelSettings
     path: Path
     choice: Choice
+    output_labels: OutputLabels
     # Whether the files are a copy that nobody will write to.
     is_private: bool = False
 
@@ -52,6 +56,13 @@ def make_servable(model: CompiledModel, blueprint: ModelBlueprint, server: Serve
     labels_file = blueprint.path.with_name(LABELS_FILE)
     own_labels = (choice.outline.class_labels if choice.outline else []) or _labels_in(servable.rt_info)
     servable.labels = read_labels(labels_file) if labels_file.exists() else own_labels
+    for name, labels in blueprint.output_labels.items():
+        if not (port := servable.outputs.find(name)):
+            servable.warnings.append(f"a label file is given for the output {brief(name)}, which the model lacks")
+        elif len(servable.outputs) == 1:
+            servable.labels = labels
+        else:
+            servable.output_labels = {**servable.output_labels, port.name: labels}
     return servable
 
 

@@ -30,7 +30,8 @@ def select(
         tensor = by_name.get(port.name if (port := servable.outputs.find(name)) else name)
         if tensor is not None:
             if classes:
-                tensor = top_classes(tensor, classes, servable.labels, is_batched=bool(servable.batching))
+                labels = servable.output_labels.get(tensor.name, servable.labels)
+                tensor = top_classes(tensor, classes, labels, is_batched=bool(servable.batching))
             selected.append(tensor.renamed(name))
         elif is_whole:
             raise _unknown(name, list(by_name))

@@ -59,8 +59,12 @@ async def _search(
     goal: Goal,
     selector: EngineSelector,
 ) -> Findings:
+    outline = await selector.outline(path)
+
     async def load(candidate: Candidate) -> Loaded:
-        return await selector.load(path, ModelSettings.model_validate(merged(entry, candidate)))
+        return await selector.load(
+            path, outline, ModelSettings.model_validate(merged(entry, candidate)), {}, try_first=False
+        )
 
     async def attempt(candidate: Candidate) -> Trial:
         try:

@@ -35,7 +35,7 @@ class Bench:
     budget_ms: float | None
 
     async def run(self, settings: Candidate, loaded: Loaded) -> Trial:
-        servable, verification = loaded
+        servable, verification = loaded.servable, loaded.verification
         # All at once, so that a model with batching answers them in batches.
         answers = await asyncio.gather(*(answer(servable, inputs) for inputs in [*self.samples] * 2))
         for expected, actual in zip(cycle(self.expected), answers):

@@ -81,9 +81,7 @@ def read_outline(path: Path) -> Outline:
     attributes = [attribute for node in nodes for attribute in node.attributes]
     constants = [*graph.initializers, *(c for a in attributes for c in (a.constant, *a.graph.initializers))]
     external = {entry.value for constant in constants for entry in constant.external_data if entry.key == "location"}
-    for name in external:
-        if not (path.parent / name).is_file():
-            raise UnreadableModel(f"{path.name} needs its weights beside it, in {name}")
+    weight_files = [file for name in external if (file := path.parent / name).is_file()]
 
     # Old exporters list the weights among the inputs.
     weights = {constant.name for constant in graph.initializers}
@@ -99,7 +97,7 @@ def read_outline(path: Path) -> Outline:
         uses_fp64=TYPE_NUMBERS["f64"] in types or any(port.datatype == "FP64" for port in inputs + outputs),
         divisors=[port.index for port in inputs if "INT" in port.datatype and port.name in divisors],
         external_files=sorted(external),
-        total_bytes=len(content) + sum((path.parent / name).stat().st_size for name in external),
+        total_bytes=len(content) + sum(file.stat().st_size for file in weight_files),
         sha256=digest.result().hexdigest(),
         rt_info=_model_info(model, labels),
         class_labels=labels,

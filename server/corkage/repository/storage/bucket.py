@@ -6,7 +6,7 @@ import re
 import shutil
 import tempfile
 import time
-from collections.abc import Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -24,6 +24,17 @@ _ABANDONED_AFTER_SECONDS = 24 * 3600
 _DOWNLOADS_KEPT = 2
 
 
+class _OneLevel(ListedFolder):
+    """A folder whose subfolders are listed only when they are asked for by name."""
+
+    def __init__(self, stamps: dict[str, Hashable], list_below: Callable[[str], dict[str, Hashable]]) -> None:
+        super().__init__(stamps)
+        self._list_below = list_below
+
+    def child(self, name: str) -> ListedFolder:
+        return _OneLevel(self._list_below(f"{name}/"), lambda below: self._list_below(f"{name}/{below}"))
+
+
 class BucketStorage:
     def __init__(self, location: str, downloads: Path) -> None:
         self._location, self._downloads = location, downloads / _digest(location.rstrip("/"))
@@ -35,16 +46,21 @@ class BucketStorage:
         self._prefix = f"{folder}/" if folder else ""
 
     def look(self, *, asked: bool) -> tuple[Folder, str | None]:
-        with self._reporting():
-            if self._file_name:
-                objects = obstore.list_with_delimiter(self._store, self._prefix)["objects"]
-            else:
-                objects = obstore.list(self._store, self._prefix).collect()
-        stamps = {each["path"].removeprefix(self._prefix): (each["size"], each["e_tag"]) for each in objects}
+        stamps = self._list("")
         # A bucket has no empty folders, so this is a wrong path, or a model that is being replaced.
         if not stamps or (self._file_name and self._file_name not in stamps):
             raise StorageError(f"{self._location} does not exist")
-        return ListedFolder(stamps), self._file_name
+        return _OneLevel(stamps, self._list) if self._file_name else ListedFolder(stamps), self._file_name
+
+    def _list(self, below: str) -> dict[str, Hashable]:
+        """A single file may share its folder with a whole data set, so there only one level is listed."""
+        prefix = self._prefix + below
+        with self._reporting():
+            if self._file_name:
+                objects = obstore.list_with_delimiter(self._store, prefix)["objects"]
+            else:
+                objects = obstore.list(self._store, prefix).collect()
+        return {each["path"].removeprefix(prefix): (each["size"], each["e_tag"]) for each in objects}
 
     def fetch(self, source: Source) -> Path:
         """A download is named by its contents' stamps and appears only when whole, so one that exists is right."""

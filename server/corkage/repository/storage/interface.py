@@ -19,10 +19,15 @@ class Source(NamedTuple):
     stamps: tuple[tuple[str, Hashable], ...]
     # Set instead, if the version's folder holds nothing that can be loaded.
     fault: str | None = None
+    # The data files that have changed since the code that serves this version read them.
+    changed_data: tuple[tuple[str, Hashable], ...] = ()
 
     @classmethod
     def of(cls, main: str, stamps: Mapping[str, Hashable | None]) -> "Source":
         return cls(main, tuple(sorted((path, stamp) for path, stamp in stamps.items() if stamp is not None)))
+
+    def has_files_of(self, other: "Source | None") -> bool:
+        return other is not None and (self.main, self.stamps) == (other.main, other.stamps)
 
 
 class Folder(Protocol):

@@ -50,6 +50,7 @@ class GraphServable(Servable):
         graph: Graph,
         settings: ModelSettings,
         sources: dict[str, bytes],
+        journal: str | None,
         lease: Lease,
         max_request_bytes: int,
     ) -> "GraphServable":
@@ -57,7 +58,7 @@ class GraphServable(Servable):
         handlers: dict[Node, PythonServable] = {}
 
         async def start_handler(node: Node, call: PythonCall) -> None:
-            label, code = f"{settings.name!r}, node {node.name!r}", Code(call.path, sources, call.kwargs)
+            label, code = f"{settings.name!r}, node {node.name!r}", Code(call.path, sources, call.kwargs, journal)
             try:
                 if str(call.path) not in sources:
                     raise LoadError(f"{call.path} does not exist")

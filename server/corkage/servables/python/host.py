@@ -1,8 +1,10 @@
 """The program of a handler's process."""
 
 import inspect
+import os
 import traceback
 from collections.abc import Iterator
+from contextlib import nullcontext
 from itertools import count
 from operator import index
 from typing import Any
@@ -12,6 +14,7 @@ from corkage.processes import keep_freed_memory
 from corkage.servables.children.channel import Message
 from corkage.servables.children.child_side import answer_parent
 from corkage.servables.python import protocol
+from corkage.servables.python.file_journal import FileJournal
 from corkage.servables.python.importing import import_handler
 from corkage.tensors.tensor import Tensor
 
@@ -45,13 +48,18 @@ class Host:
             text = f"{type(error).__name__}: {error}".removesuffix(": ")
             return Message((protocol.FAILED, False, text, traceback.format_exc()))
 
-    def _start(self, _: object, path: str, sources: dict[str, bytes], kwargs: dict[str, Any]) -> Message:
-        handler_class: Any = getattr(import_handler(path, sources), "OvmsPythonModel", None)
-        if not callable(getattr(handler_class, "execute", None)):
-            raise ContractError("it needs a class OvmsPythonModel with a method execute(self, inputs)")
-        self._handler = handler = handler_class()
-        if hasattr(handler, "initialize"):
-            handler.initialize(kwargs)
+    def _start(
+        self, _: object, path: str, sources: dict[str, bytes], kwargs: dict[str, Any], journal: str | None
+    ) -> Message:
+        # The journal may have been cleared away with other old temporary files, by the time a process is replaced.
+        is_watched = journal and os.path.exists(journal)
+        with FileJournal(str(journal), os.path.dirname(path)).starting() if is_watched else nullcontext():
+            handler_class: Any = getattr(import_handler(path, sources), "OvmsPythonModel", None)
+            if not callable(getattr(handler_class, "execute", None)):
+                raise ContractError("it needs a class OvmsPythonModel with a method execute(self, inputs)")
+            self._handler = handler = handler_class()
+            if hasattr(handler, "initialize"):
+                handler.initialize(kwargs)
         self._takes_parameters = "parameters" in list(inspect.signature(handler.execute).parameters)[1:]
         traits = {
             "inputs": _declared(handler, "declared_inputs"),

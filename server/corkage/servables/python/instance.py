@@ -30,6 +30,8 @@ class Code(NamedTuple):
     sources: dict[str, bytes]
     # For `initialize`.
     kwargs: dict[str, Any]
+    # Where its processes note the files that they use.
+    journal: str | None
 
 
 def handler_kwargs(name: str, path: Path, input_names: list[str], output_names: list[str]) -> dict[str, Any]:
@@ -48,9 +50,9 @@ class HandlerInstance:
     async def start(self) -> dict[str, Any]:
         """The handler's traits. Raises LoadError, whose `details` are the traceback."""
         self._started_at = time.monotonic()
-        child, (path, sources, kwargs) = Child("corkage.servables.python.host"), self._code
+        child, (path, *arguments) = Child("corkage.servables.python.host"), self._code
         try:
-            reply = await child.call(Message((protocol.START, str(path), sources, kwargs)), START_TIMEOUT_SECONDS)
+            reply = await child.call(Message((protocol.START, str(path), *arguments)), START_TIMEOUT_SECONDS)
         except ChildEnded as ending:
             raise UnreadableModel(f"{path.name}: the process {ending} while it started") from None
         if reply.content[0] == protocol.FAILED:

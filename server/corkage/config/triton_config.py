@@ -1,0 +1,79 @@
+"""Triton's config.pbtxt, which lies beside a model's versions."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from google.protobuf import text_format
+from google.protobuf.json_format import MessageToDict
+from pydantic import ValidationError
+
+from corkage.config import triton_messages as messages
+from corkage.config.model_settings import DynamicBatching
+from corkage.config.text_files import read_text
+from corkage.config.version_policy import VersionPolicy
+from corkage.errors import LoadError
+
+TRITON_CONFIG = "config.pbtxt"
+# The model's own file says the same.
+_REDUNDANT_KEYS = ("input.data_type", "output.data_type")
+# The group matches strings and comments, which stay as they are.
+_LIST_AFTER_KEY = re.compile(r"""("(?:\\.|[^"\\\n])*"?|'(?:\\.|[^'\\\n])*'?|#.*)|(?<=\w)(?=\s*\[)""")
+
+
+@dataclass(frozen=True)
+class TritonConfig:
+    """Two are equal if they make the same instance of a version."""
+
+    model_file: str = ""
+    batching: DynamicBatching | None = None
+    # By the name of the output.
+    label_files: dict[str, str] = field(default_factory=dict)
+    version_policy: VersionPolicy | None = field(default=None, compare=False)
+    unused_keys: tuple[str, ...] = field(default=(), compare=False)
+
+
+def read_triton_config(path: Path) -> TritonConfig:
+    # The parser cannot skip an unknown key whose list has no colon before it, which is how Triton's manual writes them.
+    text = _LIST_AFTER_KEY.sub(lambda found: found[1] or ":", read_text(path))
+    try:
+        config = text_format.Parse(text, messages.Config(), allow_unknown_field=True)
+    except (text_format.ParseError, RecursionError) as error:
+        raise LoadError(f"{path.name}:{str(error)[:400]}") from None
+    policy = MessageToDict(config.version_policy, preserving_proto_field_name=True)
+    delay = config.dynamic_batching.max_queue_delay_microseconds
+    batching = {"max_batch_size": config.max_batch_size, "max_queue_delay_microseconds": delay}
+    merges_requests = config.HasField("dynamic_batching") and config.max_batch_size != 0
+    try:
+        return TritonConfig(
+            config.default_model_filename,
+            DynamicBatching.model_validate(batching) if merges_requests else None,
+            {output.name: output.label_filename for output in config.output if output.label_filename},
+            VersionPolicy.model_validate(policy) if policy else None,
+            tuple(key for key in dict.fromkeys(_unknown_keys(text)) if key not in _REDUNDANT_KEYS),
+        )
+    except ValidationError as failure:
+        problem = failure.errors()[0]
+        raise LoadError(f"{path.name}: {'.'.join(map(str, problem['loc']))}: {problem['msg']}") from None
+
+
+def _unknown_keys(text: str) -> Iterator[str]:
+    """The parser skips them without a word. The text has to be one that it accepts."""
+    tokens = text_format.Tokenizer(text.split("\n"))
+    # For each open block: its key, and its fields, or None within a key that is itself unknown.
+    blocks: list[tuple[str, Any]] = [("", messages.Config.DESCRIPTOR)]
+    key = ""
+    while not tokens.AtEnd():
+        token, (_, message) = tokens.token, blocks[-1]
+        tokens.NextToken()
+        if token in ("{", "<"):
+            known = message and message.fields_by_name.get(key)
+            blocks.append((key, known and known.message_type))
+        elif token in ("}", ">"):
+            key, _ = blocks.pop()
+        elif token.isidentifier() and tokens.token in (":", "{", "<", "["):
+            key = token
+            if message and key not in message.fields_by_name:
+                yield ".".join([*(name for name, _ in blocks[1:]), key])

@@ -15,6 +15,7 @@ MODULES = {
     "reflection": "server/corkage/api/grpc/reflection_messages",
     "tensorflow_serving": "server/corkage/api/tfs/messages",
     "graph": "server/corkage/servables/graphs/messages",
+    "saved_model": "server/corkage/engines/signatures/messages",
     "triton_config": "server/corkage/config/triton_messages",
     "onnx_outline": "server/corkage/engines/onnx/messages",
 }

@@ -67,6 +67,8 @@ class Service:
         with self._lease(request.model_name, request.model_version) as instance:
             servable, started = instance.servable, time.monotonic()
             try:
+                if request.signature_name:
+                    servable.signature.require(request.signature_name)
                 if request.outputs:
                     check_wanted(request.outputs, servable)
                 if request.shared:

@@ -3,7 +3,7 @@
 They are committed so that the tests need neither framework. To remake them:
 
     pip install tensorflow-cpu paddlepaddle==2.6.2 setuptools
-    python make_framework_models.py tensorflow && python make_framework_models.py paddle
+    for part in tensorflow signatures paddle; do python make_framework_models.py $part; done
 """
 
 import sys
@@ -35,6 +35,28 @@ def tensorflow():
     (HERE / "linear.pb").write_bytes(graph.as_graph_def().SerializeToString())
 
 
+def signatures():
+    """Models in which the signatures matter. `shifted` and `added` give 100 more than `serving_default`."""
+    import tensorflow as tf
+
+    row = [tf.TensorSpec([None, 4], tf.float32, name="x")]
+    module = tf.Module()
+    module.plain = tf.function(lambda x: {"y": x @ WEIGHTS + 1}, input_signature=row)
+    module.shifted = tf.function(lambda x: {"y": x @ WEIGHTS + 101}, input_signature=row)
+    both = {"added": module.shifted, "serving_default": module.plain, "shifted": module.shifted}
+    tf.saved_model.save(module, str(HERE / "signatures"), signatures=both)
+    converter = tf.lite.TFLiteConverter.from_saved_model(str(HERE / "signatures"), signature_keys=list(both))
+    (HERE / "signatures.tflite").write_bytes(converter.convert())
+
+    old = tf.compat.v1
+    with tf.Graph().as_default(), old.Session() as session:
+        x = old.placeholder_with_default(np.zeros((1, 4), "f"), [None, 4], name="x")
+        offset = old.placeholder_with_default(1.0, [], name="offset")
+        y = x @ old.Variable(WEIGHTS) + offset
+        session.run(old.global_variables_initializer())
+        old.saved_model.simple_save(session, str(HERE / "defaults"), {"x": x, "offset": offset}, {"y": y})
+
+
 def paddle():
     import paddle
 
@@ -50,4 +72,4 @@ def paddle():
 
 
 if __name__ == "__main__":
-    {"tensorflow": tensorflow, "paddle": paddle}[sys.argv[1]]()
+    {"tensorflow": tensorflow, "signatures": signatures, "paddle": paddle}[sys.argv[1]]()

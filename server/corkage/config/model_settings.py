@@ -176,5 +176,9 @@ class ModelSettings(Section):
         return AUTO in self.shape.values() if self.shape else self.batch_size == AUTO
 
     @property
+    def adapts_inputs(self) -> bool:
+        return bool(self.reshaping_settings or self.dynamic_batching)
+
+    @property
     def reshaping_settings(self) -> list[str]:
         return [key for key in RESHAPING_SETTINGS if getattr(self, key)]

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Protocol
 
+from corkage.engines.signatures.signature import Signature
 from corkage.tensors.ports import Ports
 from corkage.tensors.shapes import PartialShape
 from corkage.tensors.tensor import Tensor
@@ -24,12 +25,15 @@ class EngineOptions:
     files_are_private: bool = False
     # Whether a CPU may compute FP32 weights in the narrower type that it is quicker at.
     fast_precision: bool = False
+    # Set for a reference, so that it has the same inputs as the model whose settings adapt them.
+    is_adapted: bool = False
 
 
 class CompiledModel(Protocol):
     platform: str
     inputs: Ports
     outputs: Ports
+    signature: Signature
     rt_info: dict[str, Any]
     warnings: list[str]
     # How many inferences the engine can usefully run at once.

@@ -28,7 +28,7 @@ class AutoShapeServable(Servable):
         self._model, self._reason, self._settings, self._max_request_bytes = model, reason, settings, max_request_bytes
         self._own = own = ModelServable(model, reason, settings, max_request_bytes)
         self.platform, self.rt_info, self.warnings, self.slots = own.platform, own.rt_info, own.warnings, own.slots
-        self.engine_streams = own.engine_streams
+        self.engine_streams, self.signature = own.engine_streams, own.signature
         # Metadata shows the model's own shape, as in OVMS, whose clients size their images by it.
         self.inputs, self.outputs = own.inputs, own.outputs
         accepted = Ports(replace(port, shape=model.auto_shapes.get(port.name, port.shape)) for port in own.inputs)

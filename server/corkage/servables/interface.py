@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from corkage.config.model_settings import DynamicBatching
+from corkage.engines.signatures.signature import Signature
 from corkage.errors import InvalidRequest, LoadError, brief
 from corkage.servables.shared_memory import Place, Region, SharedTensors
 from corkage.telemetry.counters import Caller, Counters, Kind
@@ -43,6 +44,8 @@ class InferRequest:
     caller: Caller = _A_GRAPH
     # Set by a graph once it has let the request in.
     has_entered: bool = False
+    # Only TensorFlow Serving's API can name one.
+    signature_name: str = ""
 
     def timestamp(self) -> int:
         """The client's, or else the clock's in microseconds."""
@@ -101,6 +104,7 @@ class Servable(ABC):
     outputs: Ports
     rt_info: dict[str, Any]
     warnings: list[str]
+    signature = Signature()
     labels: Sequence[str] = ()
     # For outputs that have labels of their own.
     output_labels: Mapping[str, Sequence[str]] = {}

@@ -44,10 +44,12 @@ class ModelServable(Servable):
     def __init__(self, model: CompiledModel, reason: str, settings: ModelSettings, max_request_bytes: int) -> None:
         self._model, self._reason = model, reason
         self.platform, self.rt_info = model.platform, model.rt_info
-        self.inputs, self.outputs = model.inputs, model.outputs
+        self.inputs, self.outputs, self.signature = model.inputs, model.outputs, model.signature
         self.warnings = [*settings.plugin_config.warnings, *model.warnings]
         if settings.shape and settings.batch_size:
             self.warnings.append("batch_size is ignored, since shape is set")
+        if others := model.signature.others:
+            self.warnings.append(f"a request cannot choose among its signatures, and may not name {', '.join(others)}")
         self.batching = fit_batching(settings.dynamic_batching, self.inputs, self.outputs)
         self.slots, self.engine_streams = min(settings.nireq or model.streams, _MOST_SLOTS), model.streams
 
@@ -84,7 +86,7 @@ class ModelServable(Servable):
         """Strings have to be looked at each time. Other inputs fit if their labels have fitted before."""
         order = sorted(range(len(labels)), key=lambda position: self.inputs[labels[position][0]].index)
         accepted = _Accepted(order, tuple([tensor.shape for tensor in inputs]), self._scheduler.measure(inputs))
-        if all(datatype in NUMPY_TYPES for _, datatype, _ in labels):
+        if len(labels) == len(inputs) and all(datatype in NUMPY_TYPES for _, datatype, _ in labels):
             if len(self._accepted) >= _MOST_SHAPES:
                 self._accepted.clear()
             self._accepted[labels] = accepted

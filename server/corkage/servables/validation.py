@@ -17,10 +17,11 @@ def in_port_order(tensors: Sequence[Tensor], ports: Ports) -> list[Tensor]:
     """Exactly one tensor for each port."""
     given = by_port(tensors, ports)
     if len(given) < len(ports):
-        missing = ", ".join(port.name for port in ports if port.index not in given)
-        raise InvalidRequest(
-            f"Invalid number of inputs - Expected: {len(ports)} ({ports}); Actual: {len(given)}; missing: {missing}"
-        )
+        if missing := ", ".join(port.name for port in ports.required if port.index not in given):
+            raise InvalidRequest(
+                f"Invalid number of inputs - Expected: {len(ports)} ({ports}); Actual: {len(given)}; missing: {missing}"
+            )
+        given = {port.index: port.default for port in ports if port.default is not None} | given
     return [given[index] for index in range(len(given))]
 
 

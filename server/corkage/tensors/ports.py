@@ -1,12 +1,13 @@
 """The inputs and outputs of anything that is served, whichever engine runs it."""
 
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import total_ordering
 
 from corkage.tensors.element_types import ElementType
 from corkage.tensors.layouts import spell_out
 from corkage.tensors.shapes import PartialShape
+from corkage.tensors.tensor import Tensor
 
 
 @total_ordering
@@ -21,6 +22,8 @@ class Port:
     rt_info: tuple[tuple[str, str], ...] = ()
     # The operations that read this port.
     consumers: tuple[str, ...] = ()
+    # What stands in for an input that a request leaves out.
+    default: Tensor | None = field(default=None, compare=False)
 
     @property
     def names(self) -> frozenset[str]:
@@ -57,6 +60,10 @@ class Ports:
 
     def find(self, name: str) -> Port | None:
         return self._by_name.get(name)
+
+    @property
+    def required(self) -> list[Port]:
+        return [port for port in self._ports if port.default is None]
 
     def __getitem__(self, key: int | str) -> Port:
         return self._ports[key] if isinstance(key, int) else self._by_name[key]

@@ -41,7 +41,9 @@ class Reference:
         else:
             given = {"name": settings.name, "plugin_config": _EXACT, "shape": "auto" if is_reshaped else None}
             plain = ModelSettings.model_validate(given)
-            self._model = OpenVinoModel(path, None, plain, CPU, EngineOptions(extension=options.extension))
+            self._model = OpenVinoModel(
+                path, None, plain, CPU, EngineOptions(extension=options.extension, is_adapted=settings.adapts_inputs)
+            )
         self._slot = self._model.new_slot()
 
     def answer(self, inputs: Sequence[Tensor], outputs: Ports) -> list[Tensor]:

@@ -17,8 +17,8 @@ from corkage.tensors.tensor import Tensor
 from corkage_client.wire.datatypes import NUMPY_TYPES, Array
 
 
-def decode_request(text: bytes, ports: Ports, max_bytes: int) -> tuple[list[Tensor], bool]:
-    """The inputs, and whether they came by rows."""
+def decode_request(text: bytes, ports: Ports, max_bytes: int) -> tuple[list[Tensor], bool, str]:
+    """The inputs, whether they came by rows, and the name of the signature."""
     document = parse_json(text)
     if type(document) is not dict or ("instances" in document) == ("inputs" in document):
         actual = f"the keys {brief(list(document))}" if type(document) is dict else brief(document)
@@ -26,12 +26,13 @@ def decode_request(text: bytes, ports: Ports, max_bytes: int) -> tuple[list[Tens
     by_rows = "instances" in document
     given = _as_columns(document["instances"]) if by_rows else document["inputs"]
     if not _is_named(given):
-        if len(ports) != 1:
+        if len(meant := ports.required or list(ports)) != 1:
             raise InvalidRequest(f"Invalid JSON structure - Expected: values by name for the inputs, which are {ports}")
-        given = {ports[0].name: given}
+        given = {meant[0].name: given}
     check_tensor_count(len(given))
     allowance = Allowance(max_bytes)
-    return [_tensor(name, values, ports.find(name), allowance) for name, values in given.items()], by_rows
+    inputs = [_tensor(name, values, ports.find(name), allowance) for name, values in given.items()]
+    return inputs, by_rows, str(document.get("signature_name") or "")
 
 
 def _is_named(value: object) -> bool:

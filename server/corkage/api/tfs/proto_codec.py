@@ -33,7 +33,8 @@ def decode_request(message: messages.PredictRequest, max_bytes: int) -> InferReq
     decoding.check_tensor_count(max(len(message.inputs), len(message.output_filter)))
     allowance, spec = decoding.Allowance(max_bytes), message.model_spec
     inputs = [_tensor(name, proto, allowance) for name, proto in sorted(message.inputs.items(), key=lambda x: x[0])]
-    return InferRequest(spec.name, version_of(spec), inputs, list(map(WantedOutput, message.output_filter)))
+    outputs = list(map(WantedOutput, message.output_filter))
+    return InferRequest(spec.name, version_of(spec), inputs, outputs, signature_name=spec.signature_name)
 
 
 def _tensor(name: str, proto: messages.TensorProto, allowance: decoding.Allowance) -> Tensor:

@@ -45,12 +45,13 @@ def tfs_routes(service: Service) -> APIRouter:
             with Holding() as holding:
                 body = await read_body(request.receive, dict(request.scope["headers"]), json_limit(settings), holding)
             arguments = bytes(body), service.catalog.lease(*model).servable.inputs, settings.max_request_bytes
-            inputs, by_rows = await by_size(len(body), _LARGE_BYTES, decode_request, *arguments)
+            inputs, by_rows, signature = await by_size(len(body), _LARGE_BYTES, decode_request, *arguments)
         except CorkageError:
             service.count_undecodable(*model, _PREDICT)
             raise
         del body, arguments
-        outputs = (await service.infer(InferRequest(*model, inputs, caller=_PREDICT))).outputs
+        call = InferRequest(*model, inputs, caller=_PREDICT, signature_name=signature)
+        outputs = (await service.infer(call)).outputs
         if sum(tensor.nbytes for tensor in outputs) < _LARGE_BYTES:
             return SlicedJson(encode_response(outputs, by_rows))
         return SlicedJson(await asyncio.to_thread(encode_response, outputs, by_rows))

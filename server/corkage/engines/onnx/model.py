@@ -21,6 +21,7 @@ from corkage.engines.onnx.outline import TYPE_NUMBERS, Outline
 from corkage.engines.onnx.providers import CPU_PROVIDER, OPENVINO_PROVIDER, Provider
 from corkage.engines.operators import cost_follows_shape, is_random
 from corkage.engines.port_names import publish, read_port_names
+from corkage.engines.signatures.signature import Signature
 from corkage.engines.value_guards import divides
 from corkage.errors import CorkageError, LoadError
 from corkage.tensors.decoding import invalid_input
@@ -37,6 +38,7 @@ ort.disable_telemetry_events()
 
 
 class OnnxRuntimeModel:
+    signature = Signature()
     platform = "ONNX Runtime"
 
     def __init__(self, path: Path, outline: Outline, provider: Provider) -> None:

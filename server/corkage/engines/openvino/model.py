@@ -18,9 +18,16 @@ from corkage.engines.openvino import adaptation
 from corkage.engines.openvino.compilation import Compilation
 from corkage.engines.openvino.core import add_extension, core, read_properties
 from corkage.engines.openvino.hazards.survey import with_alarms
-from corkage.engines.openvino.ports import read_inputs, read_model_info, read_outputs, with_rt_info
+from corkage.engines.openvino.ports import (
+    read_inputs,
+    read_model_info,
+    read_outputs,
+    with_aliases,
+    with_defaults,
+    with_rt_info,
+)
 from corkage.engines.openvino.precision import keep_fp32_on_cpu, precision_in_effect, weights_type
-from corkage.engines.openvino.reading import read_model
+from corkage.engines.openvino.reading import read_model, read_signature
 from corkage.engines.openvino.routing import RoutedProperties, as_plugin_strings, route_properties
 from corkage.engines.openvino.slot import OpenVinoSlot, SlotPlan
 from corkage.engines.openvino.string_ports import with_plain_string_ports
@@ -55,7 +62,10 @@ class OpenVinoModel:
             add_extension(options.extension)
 
         mapped = bool(settings.plugin_config.common.get("ENABLE_MMAP", is_private))
-        model = read_model(path, outline.external_files if outline else [], mapped=mapped, is_private=is_private)
+        signature = read_signature(path, is_adapted=options.is_adapted or settings.adapts_inputs)
+        external = outline.external_files if outline else []
+        model = read_model(path, external, rewritten=signature.rewritten, mapped=mapped, is_private=is_private)
+        self.signature = replace(signature, rewritten=None)
         self.weights_type = weights_type(model)
         if self.weights_type == "FP32" and not options.fast_precision:
             keep_fp32_on_cpu(routed, settings.plugin_config)
@@ -101,6 +111,8 @@ class OpenVinoModel:
         inputs, outputs = read_inputs(model, input_names), read_outputs(model, output_names)
         if self._is_ir:
             inputs, outputs = with_rt_info(inputs, model.inputs), with_rt_info(outputs, model.outputs)
+        inputs = with_defaults(with_aliases(inputs, self.signature.input_names), self.signature.defaults)
+        outputs = with_aliases(outputs, self.signature.output_names)
         if self._client_type:
             inputs = [replace(port, element_type=self._client_type) for port in inputs]
         warnings = [] if warnings is None else warnings

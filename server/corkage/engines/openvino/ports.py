@@ -1,6 +1,6 @@
 """Translates between OpenVINO's descriptions of a model and ours."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any
@@ -11,6 +11,7 @@ from corkage.engines.openvino.core import as_json
 from corkage.tensors.element_types import ELEMENT_TYPES, ElementType
 from corkage.tensors.ports import Port
 from corkage.tensors.shapes import ANY_SHAPE, Dimension, PartialShape
+from corkage.tensors.tensor import Tensor
 
 
 def read_inputs(model: Any, preferred_names: Sequence[str] = ()) -> list[Port]:
@@ -48,6 +49,20 @@ def _port(index: int, output: Any, name: str | None, fallback: str) -> Port:
 
 def _dimension(dimension: Any) -> Dimension:
     return Dimension(dimension.min_length, None if dimension.max_length < 0 else dimension.max_length)
+
+
+def with_aliases(ports: list[Port], tensor_names: Mapping[str, str]) -> list[Port]:
+    """`tensor_names` gives for each new name the one that the port has already."""
+    return [
+        replace(
+            port, aliases=port.aliases | {new for new, old in tensor_names.items() if old in port.names} - {port.name}
+        )
+        for port in ports
+    ]
+
+
+def with_defaults(ports: list[Port], defaults: Mapping[str, Tensor]) -> list[Port]:
+    return [replace(port, default=next((defaults[n] for n in port.names if n in defaults), None)) for port in ports]
 
 
 def with_rt_info(ports: list[Port], outputs: Any) -> list[Port]:

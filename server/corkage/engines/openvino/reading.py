@@ -6,15 +6,28 @@ from typing import Any
 from corkage.engines.failures import plain_message
 from corkage.engines.files import SAVED_MODEL, own_files, private_copy
 from corkage.engines.openvino.core import core
+from corkage.engines.signatures.saved_model import saved_model_signature
+from corkage.engines.signatures.signature import Signature
+from corkage.engines.signatures.tflite import tflite_signature
 from corkage.errors import UnreadableModel
 
 
-def read_model(path: Path, external: list[str], *, mapped: bool = False, is_private: bool = False) -> Any:
+def read_signature(path: Path, *, is_adapted: bool) -> Signature:
+    if path.name == SAVED_MODEL:
+        return saved_model_signature(path.read_bytes(), is_adapted=is_adapted)
+    return tflite_signature(path.read_bytes()) if path.suffix.lower() == ".tflite" else Signature()
+
+
+def read_model(
+    path: Path, external: list[str], *, rewritten: bytes | None = None, mapped: bool = False, is_private: bool = False
+) -> Any:
     """`external` names the files that hold an ONNX model's weights."""
     # OpenVINO refuses weights that are links out of the model's folder, as they are in the hub's cache.
     has_links = any((path.parent / name).resolve() != path.parent.resolve() / name for name in (path.name, *external))
-    if (mapped and not is_private) or (external and has_links):
+    if rewritten or (mapped and not is_private) or (external and has_links):
         with private_copy(path, own_files(path, external)) as private:
+            if rewritten:
+                private.write_bytes(rewritten)
             return _read(private, mapped)
     return _read(path, mapped)
 

@@ -39,7 +39,7 @@ def derive_ports(wiring: Wiring, signatures: Mapping[Node, Signature]) -> Signat
 
     for node in wiring.nodes:
         inputs, outputs = signatures[node]
-        if unfed := [port.name for port in inputs if not port.names & {name for name, _ in node.inputs}]:
+        if unfed := [port.name for port in inputs.required if not port.names & {name for name, _ in node.inputs}]:
             _kinds_of(node, node.inputs, inputs, "input")
             raise LoadError(f"node {node.name!r} gets nothing for its input {unfed[0]!r}")
         for (name, stream), taken in zip(node.inputs, _kinds_of(node, node.inputs, inputs, "input"), strict=True):

@@ -1,0 +1,5 @@
+"""The messages of proto/saved_model.proto."""
+
+from corkage_client.wire.descriptors import load_messages
+
+globals().update(load_messages(__file__))

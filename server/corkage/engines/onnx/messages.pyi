@@ -177,8 +177,10 @@ class Attribute(_message.Message):
     GRAPH_FIELD_NUMBER: _builtins.int
     INTEGERS_FIELD_NUMBER: _builtins.int
     STRINGS_FIELD_NUMBER: _builtins.int
+    KIND_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     integer: _builtins.int
+    kind: _builtins.int
     @_builtins.property
     def constant(self) -> Global___Constant: ...
     @_builtins.property
@@ -196,10 +198,11 @@ class Attribute(_message.Message):
         graph: Global___Graph | None = ...,
         integers: _abc.Iterable[_builtins.int] | None = ...,
         strings: _abc.Iterable[_builtins.bytes] | None = ...,
+        kind: _builtins.int | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["constant", b"constant", "graph", b"graph", "integer", b"integer", "name", b"name"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["constant", b"constant", "graph", b"graph", "integer", b"integer", "kind", b"kind", "name", b"name"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["constant", b"constant", "graph", b"graph", "integer", b"integer", "integers", b"integers", "name", b"name", "strings", b"strings"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["constant", b"constant", "graph", b"graph", "integer", b"integer", "integers", b"integers", "kind", b"kind", "name", b"name", "strings", b"strings"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -17,6 +17,7 @@ import onnxruntime as ort
 from corkage.engines.failures import inference_error, plain_message
 from corkage.engines.files import private_copy
 from corkage.engines.interface import Slot
+from corkage.engines.onnx.empty_sequences import END_THE_PROCESS, refusing_empty_sequences
 from corkage.engines.onnx.outline import TYPE_NUMBERS, Outline
 from corkage.engines.onnx.providers import CPU_PROVIDER, OPENVINO_PROVIDER, Provider
 from corkage.engines.operators import cost_follows_shape, is_random
@@ -33,6 +34,8 @@ from corkage_client.wire.datatypes import NUMPY_TYPES, Array
 
 # Every error also arrives as an exception.
 _LOG_ONLY_FATAL = 4
+# It merges a Pad of zeros into a MaxPool, whose own padding is not zero.
+_WRONG_OPTIMISERS = ["Pad_Fusion"]
 ort.set_default_logger_severity(_LOG_ONLY_FATAL)
 ort.disable_telemetry_events()
 
@@ -49,11 +52,14 @@ class OnnxRuntimeModel:
         self._guards = [*map(divides, outline.divisors), *provider.guards]
         self._reopen: Callable[[], Any] | None = None
         with ExitStack() as copies:
-            source: str | bytes = outline.rewritten or str(path)
+            rewritten = outline.rewritten
+            if provider.name != OPENVINO_PROVIDER and outline.operators & END_THE_PROCESS:
+                rewritten = refusing_empty_sequences(rewritten or path.read_bytes())
+            source: str | bytes = rewritten or str(path)
             if outline.external_files or provider.name == OPENVINO_PROVIDER:
                 source = str(private := copies.enter_context(private_copy(path, outline.external_files)))
-                if outline.rewritten:
-                    private.write_bytes(outline.rewritten)
+                if rewritten:
+                    private.write_bytes(rewritten)
             self._session = _open_session(source, provider)
             if provider.name == OPENVINO_PROVIDER and not all(port.shape.is_static for port in outline.inputs):
                 self._reopen, self._one_at_a_time = partial(_open_session, source, provider), threading.Lock()
@@ -151,7 +157,13 @@ def _open_session(source: str | bytes, provider: Provider) -> Any:
     if provider.name == OPENVINO_PROVIDER and provider.devices != ["CPU"]:
         options.add_session_config_entry("session.disable_cpu_ep_fallback", "1")
     try:
-        session = ort.InferenceSession(source, options, [(provider.name, provider.options)], enable_fallback=False)
+        session = ort.InferenceSession(
+            source,
+            options,
+            [(provider.name, provider.options)],
+            enable_fallback=False,
+            disabled_optimizers=_WRONG_OPTIMISERS,
+        )
     except Exception as error:
         raise LoadError(f"ONNX Runtime cannot load the model: {plain_message(error)}") from None
     if session.get_providers()[0] != provider.name:

@@ -14,6 +14,7 @@ from corkage.engines.openvino.hazards.graph import CONTROL_FLOW, Alarm, Graph, O
 from corkage.engines.openvino.hazards.indices import find_index_hazards
 from corkage.engines.openvino.hazards.integers import integer_alarms
 from corkage.engines.openvino.hazards.not_a_number import find_nan_hazards
+from corkage.engines.openvino.hazards.pools import pool_alarms
 from corkage.engines.openvino.hazards.signs import Signs
 from corkage.engines.value_guards import CUT_TO_32_BITS, Guard, fits_32_bits
 from corkage.tensors.ports import Ports
@@ -54,7 +55,7 @@ def with_alarms(original: Any, inputs: Ports) -> tuple[Any, Hazards]:
 
 def _common_alarms(graph: Graph, empty: set[Value]) -> list[Alarm]:
     nested = [_nested_alarm(each) for each in graph.operations if each.kind in CONTROL_FLOW]
-    return [*empty_tensor_alarms(graph, empty), *integer_alarms(graph), *filter(None, nested)]
+    return [*empty_tensor_alarms(graph, empty), *integer_alarms(graph), *pool_alarms(graph), *filter(None, nested)]
 
 
 def _nested_alarm(operation: Operation) -> Alarm | None:

@@ -14,6 +14,7 @@ from corkage.devices.targets import Target
 from corkage.engines.failures import plain_message
 from corkage.engines.interface import EngineOptions
 from corkage.engines.onnx.outline import Outline
+from corkage.engines.openvino.hazards.generated_kernels import WITHOUT_GENERATED_KERNELS, has_open_last_axis
 from corkage.engines.openvino.hazards.survey import with_alarms
 from corkage.engines.openvino.ports import read_inputs
 from corkage.engines.openvino.precision import keep_fp32_on_cpu, precision_in_effect, weights_type
@@ -126,6 +127,13 @@ def openvino_provider(
         keep_fp32_on_cpu(routed, settings.plugin_config)
 
     cpu = routed.per_device.get("CPU")
+    if cpu is not None and has_open_last_axis(graph):
+        if len(target.devices) > 1:
+            raise Declined(f"the provider cannot keep {target.virtual} from reusing a CPU kernel for other sizes")
+        cpu |= WITHOUT_GENERATED_KERNELS
+        # The cache does not go by that property, and might give back a compilation with them.
+        if cache := routed.outer.get("CACHE_DIR"):
+            routed.outer["CACHE_DIR"] = f"{cache}/without-generated-kernels"
     if cpu is not None and 1 in (cpu.get("INFERENCE_NUM_THREADS"), visible_cores()):
         # On one stream of one thread, the provider answers a failed request with the outputs of the one before, and
         # crashes when it is freed. With no streams, OpenVINO runs on the caller's thread and does neither.

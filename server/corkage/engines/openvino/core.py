@@ -8,10 +8,12 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import openvino as ov
 
 from corkage.devices.targets import family
 from corkage.engines.failures import plain_message
+from corkage.engines.openvino.hazards.generated_kernels import WITHOUT_GENERATED_KERNELS
 from corkage.errors import LoadError
 
 log = logging.getLogger(__name__)
@@ -40,6 +42,11 @@ def _core() -> Any:
             log.warning("openvino-tokenizers must be of the same release as openvino: %s", plain_message(error))
     # Mapped weights or cache files change under a running model when someone overwrites them.
     shared.set_property({"ENABLE_MMAP": False})
+    # AUTO and the like do not hand this key on, so the safe value has to be the plugin's own.
+    shared.set_property("CPU", WITHOUT_GENERATED_KERNELS)
+    # The binding makes its tables of NumPy's types on first use. Two threads that get there together hang for good.
+    ov.op.Constant(ov.Tensor(np.zeros(1, np.float32))).data.copy()
+    ov.Type(np.dtype(np.float32))
     return shared
 
 

@@ -17,6 +17,7 @@ from corkage.engines.onnx.outline import Outline
 from corkage.engines.openvino import adaptation
 from corkage.engines.openvino.compilation import Compilation
 from corkage.engines.openvino.core import add_extension, core, read_properties
+from corkage.engines.openvino.hazards.generated_kernels import WITH_GENERATED_KERNELS, has_open_last_axis
 from corkage.engines.openvino.hazards.survey import with_alarms
 from corkage.engines.openvino.ports import (
     read_inputs,
@@ -70,7 +71,6 @@ class OpenVinoModel:
         if self.weights_type == "FP32" and not options.fast_precision:
             keep_fp32_on_cpu(routed, settings.plugin_config)
         self.precision = precision_in_effect(routed)
-        self._properties = self._plugin_properties(routed, settings, options)
         self.rt_info = outline.rt_info if outline else read_model_info(model)
         self._read_ports(model, self.warnings)
         try:
@@ -79,6 +79,12 @@ class OpenVinoModel:
             adaptation.reshape(model, self.inputs, adaptation.configured_shapes(settings, self.inputs))
         except RuntimeError as error:
             raise LoadError(f"cannot apply {', '.join(settings.reshaping_settings)}: {plain_message(error)}") from None
+        if has_open_last_axis(model):
+            # The cache does not go by this property, so the mark keeps it from giving back a compilation with them.
+            model.set_rt_info("off", "generated_kernels")
+        elif target == CPU:
+            routed.per_device["CPU"] |= WITH_GENERATED_KERNELS
+        self._properties = self._plugin_properties(routed, settings, options)
         if self._target == CPU and _gains_from_streams(model, settings):
             self._properties["PERFORMANCE_HINT"] = "THROUGHPUT"
         self._compile(model)

@@ -40,6 +40,7 @@ def unpolled(tmp_path_factory):
 def pytest_addoption(parser):
     parser.addoption("--install", action="store_true", help="also run the tests that install from a package index")
     parser.addoption("--slow", action="store_true", help="also run the tests that take long by their nature")
+    parser.addoption("--graphs", type=int, default=60, help="how many random graphs to compare with ONNX Runtime")
 
 
 def pytest_runtest_setup(item):

@@ -141,3 +141,12 @@ def test_start_up_suggests_a_request_that_works(server):
     command = server.log.partition("Try: ")[2].splitlines()[0]
     assert "Ready with 10 of 11 models" in server.log
     assert json.loads(subprocess.check_output(command, shell=True))["model_name"] == "iris"
+
+
+@pytest.mark.parametrize("change", [{"data": [None, 2, 3, 4]}, {"name": None}, {"data": ["1", 2, 3, 4]}])
+def test_a_request_file_is_refused_in_the_servers_words(corkage, server, url, folder, change):
+    request = {"inputs": [{"name": "measurements", "datatype": "FP32", "shape": [1, 4], "data": [1, 2, 3, 4]} | change]}
+    (folder / "odd.json").write_text(json.dumps(request))
+    refusal = server.http.post("/v2/models/iris/infer", json=request).json()["error"]
+    message = corkage("infer", url, "iris", "odd.json", code=1)
+    assert (refusal in message, message.count("\n")) == (True, 1), (message, refusal)

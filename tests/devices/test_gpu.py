@@ -1,12 +1,14 @@
 """OpenVINO's GPU plugin, on a real GPU or under scripts/with-emulated-gpu."""
 
+import json
+
 import numpy as np
 import openvino as ov
 import pytest
 
 from harness import models
-from harness.calls import BOTH_PROTOCOLS
-from harness.server import Server, write_config
+from harness.calls import BOTH_PROTOCOLS, grpc_raw
+from harness.server import Server, wait_until, write_config
 
 pytestmark = pytest.mark.gpu
 
@@ -98,3 +100,23 @@ def test_devices_lists_the_gpu_and_a_missing_one_names_it(server):
     assert gpu["properties"]["GPU_DEVICE_TOTAL_MEM_SIZE"] > 0
     assert gpu["properties"]["DEVICE_TYPE"] in ("INTEGRATED", "DISCRETE")
     assert "GPU.99 is not available; this machine has CPU, GPU" in server.failure("missing")
+
+
+def test_a_single_row_is_right_or_the_load_says_that_it_is_not(server, tmp_path):
+    """On the emulated device a row is right at first, and wrong once the plugin has a kernel for its shape."""
+    nodes = [("MatMul", "x w", "a"), ("Relu", "a", "b"), ("MatMul", "b w", "y")]
+    weights, rows = models.dense_weights(0, 256), ("FP32", [None, 256])
+    path = models.save_onnx(tmp_path / "mlp.onnx", nodes, {"x": rows}, {"y": rows}, {"w": weights})
+    x = np.random.default_rng(0).random((1, 256), "f")
+    flags = ["--target_device", "GPU", "--plugin_config", json.dumps(EXACT)]
+    with Server("--model_name", "mlp", "--model_path", path, *flags) as own:
+
+        def is_right():
+            return np.allclose(grpc_raw(own, "mlp", {"x": x})["y"], np.maximum(x @ weights, 0) @ weights, atol=1e-3)
+
+        verification = own.runtime("mlp")["verification"]
+        if verification["status"] == "differs":
+            assert "x (1,256)" in verification["reason"]
+            wait_until(lambda: not is_right(), "the faulty kernel")
+        else:
+            assert (verification["status"], all(is_right() for _ in range(2000))) == ("agrees", True)

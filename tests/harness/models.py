@@ -24,7 +24,7 @@ def onnx_type(datatype):
     return helper.np_dtype_to_tensor_dtype(np.dtype(DTYPES[datatype]))
 
 
-def save_onnx(path, nodes, inputs, outputs, constants=None, metadata=None, opset=19, **save_options):
+def onnx_graph(nodes, inputs, outputs, constants=None):
     """`inputs` and `outputs` map a name to its datatype and shape. A node is (op, inputs, outputs, attributes)."""
 
     def values(ports):
@@ -32,7 +32,11 @@ def save_onnx(path, nodes, inputs, outputs, constants=None, metadata=None, opset
 
     made = [helper.make_node(op, ins.split(), outs.split(), **dict(*rest)) for op, ins, outs, *rest in nodes]
     weights = [numpy_helper.from_array(np.asarray(array), name) for name, array in (constants or {}).items()]
-    graph = helper.make_graph(made, "test", values(inputs), values(outputs), weights)
+    return helper.make_graph(made, "test", values(inputs), values(outputs), weights)
+
+
+def save_onnx(path, nodes, inputs, outputs, constants=None, metadata=None, opset=19, **save_options):
+    graph = onnx_graph(nodes, inputs, outputs, constants)
     model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", opset)], ir_version=9)
     helper.set_model_props(model, metadata or {})
     path.parent.mkdir(parents=True, exist_ok=True)

@@ -104,6 +104,14 @@ def test_a_classifiers_maps_become_a_matrix_with_labels(server, name, labels):
     assert metadata["rt_info"] == {"model_info": {"labels": labels}}
 
 
+def test_top_classes_are_named_as_they_were_trained(server):
+    body = {
+        "inputs": [{"name": "X", "datatype": "FP32", "shape": [1, 4], "data": FLOWERS[0].tolist()}],
+        "outputs": [{"name": "output_probability", "parameters": {"classification": 1}}],
+    }
+    assert server.http.post("/v2/models/named/infer", json=body).json()["outputs"][0]["data"][0].endswith(":0:a b")
+
+
 def test_a_regressor(server):
     (y,) = grpc_raw(server, "regression", {"X": np.float32(FLOWERS)}).values()
     np.testing.assert_allclose(y.ravel(), ESTIMATORS["regression"].predict(FLOWERS), atol=1e-5)

@@ -1,4 +1,4 @@
-"""MiniLM and ResNet-50, as ONNX and as IR, against ONNX Runtime in process."""
+"""MiniLM, ResNet-50 and DETR, against ONNX Runtime in process."""
 
 from importlib.resources import files
 
@@ -13,7 +13,7 @@ from harness.calls import BOTH_PROTOCOLS, flat_json, refusal, strings
 from harness.server import Server, write_config
 
 MEAN, SCALE = [123.675, 116.28, 103.53], [58.395, 57.12, 57.375]
-FULL_PRECISION = {"INFERENCE_PRECISION_HINT": "f32"}
+IMAGE_FLAGS = ["--layout", "NHWC:NCHW", "--mean", MEAN, "--scale", SCALE, "--color_format", "RGB:BGR"]
 # A temple in Beijing, photographed by danielbuechele (CC BY 2.0), as it ships with scikit-learn.
 PHOTOGRAPH = (files("sklearn.datasets") / "images/china.jpg").read_bytes()
 
@@ -29,9 +29,9 @@ def check_as_onnx_and_ir(path, folder, inputs):
         "ir": {"base_path": models.save_ir(folder / "ir/1/model.xml", ov.Core().read_model(path)).parents[1]},
         "onnxruntime": {"base_path": path, "backend": "onnxruntime"},
     }
-    config = {name: settings | {"plugin_config": FULL_PRECISION} for name, settings in config.items()}
     with Server("--config_path", write_config(folder / "config.json", config)) as server:
         assert [server.runtime(name)["backend"] for name in config] == ["openvino", "openvino", "onnxruntime"]
+        assert [server.runtime(name)["verification"]["status"] for name in ("onnx", "ir")] == ["agrees"] * 2
         for name in config:
             for call in (*BOTH_PROTOCOLS, flat_json):
                 (answer,) = call(server, name, inputs).values()
@@ -76,11 +76,25 @@ def test_resnet(resnet, prepared_photograph, tmp_path):
 
 def test_resnet_classifies_a_jpeg_as_the_reference_does(resnet, prepared_photograph):
     expected = in_process(resnet, {"image": prepared_photograph})
-    assert hub.resnet_labels()[str(expected.argmax())].split(",")[0] in ("palace", "monastery", "bell cote", "stupa")
-    flags = ["--layout", "NHWC:NCHW", "--mean", MEAN, "--scale", SCALE, "--color_format", "RGB:BGR"]
-    flags += ["--plugin_config", '{"INFERENCE_PRECISION_HINT": "f32"}']
-    with Server("--model_name", "resnet", "--model_path", resnet, *flags) as server:
+    assert hub.labels(hub.RESNET)[str(expected.argmax())].split(",")[0] in ("palace", "monastery", "bell cote", "stupa")
+    with Server("--model_name", "resnet", "--model_path", resnet, *IMAGE_FLAGS) as server:
         for call in BOTH_PROTOCOLS:
             logits = call(server, "resnet", {"image": strings(PHOTOGRAPH)})["logits"]
             assert logits.argmax() == expected.argmax()
             np.testing.assert_allclose(logits, expected, atol=1e-2)
+
+
+def test_detr_finds_what_the_reference_does(tmp_path):
+    path = hub.detr(tmp_path / "detr.onnx")
+    pixels = cv2.imdecode(np.frombuffer(PHOTOGRAPH, np.uint8), cv2.IMREAD_COLOR_RGB)
+    prepared = np.float32((pixels - MEAN) / SCALE).transpose(2, 0, 1)[None].copy()
+    logits, boxes = onnxruntime.InferenceSession(path, providers=["CPUExecutionProvider"]).run(
+        None, {"image": prepared}
+    )
+    assert "boat" in {hub.labels(hub.DETR).get(str(best)) for best in logits[0].argmax(1)}
+    with Server("--model_name", "detr", "--model_path", path, *IMAGE_FLAGS) as server:
+        assert server.runtime("detr")["verification"]["status"] == "agrees"
+        for call in BOTH_PROTOCOLS:
+            answer = call(server, "detr", {"image": strings(PHOTOGRAPH)})
+            np.testing.assert_allclose(answer["logits"], logits, atol=1e-2)
+            np.testing.assert_allclose(answer["boxes"], boxes, atol=1e-3)

@@ -63,6 +63,7 @@ def ones(*shape):
         ("product", {"a": ones(1, 2), "b": ones(2, 1)}, [[2]], {"a": ones(5, 3), "b": ones(2, 2)}),
         ("divide", {"a": np.int32([7]), "b": np.int32([-1])}, [-7], {"a": np.int32([7]), "b": np.int32([0])}),
         ("divide", {"a": np.int32([6]), "b": np.int32([2])}, [3], {"a": np.int32([-(2**31)]), "b": np.int32([-1])}),
+        ("append", {"a": ones(2, 1), "b": ones(2, 1)}, [[1, 1], [1, 1]], {"a": ones(0, 50), "b": ones(2, 1)}),
         ("column", {"x": 7 * ones(2, 3)}, [[7], [7]], {"x": ones(2, 0)}),
     ],
     ids=lambda value: value if isinstance(value, str) else "",

@@ -8,7 +8,7 @@ import numpy as np
 import onnxruntime
 import pytest
 
-from corkage.engines.onnx.empty_sequences import refusing_empty_sequences
+from corkage.engines.onnx.empty_tensors import with_checks
 from harness.calls import Refused, grpc_raw
 from harness.random_graphs import RandomGraph
 
@@ -22,8 +22,8 @@ def valid_graphs(folder):
     for seed in count():
         graph, answered = RandomGraph(seed), []
         path = graph.save(folder / f"{seed}.onnx")
-        # Without this, ONNX Runtime would end the tests' own process.
-        content = refusing_empty_sequences(path.read_bytes())
+        # Without this, ONNX Runtime would end the tests' own process, or answer with whatever was in memory.
+        content = with_checks(path.read_bytes())
         # Its errors have no common class.
         with suppress(Exception):
             session = onnxruntime.InferenceSession(content, options, providers=["CPUExecutionProvider"])

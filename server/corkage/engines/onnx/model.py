@@ -17,7 +17,7 @@ import onnxruntime as ort
 from corkage.engines.failures import inference_error, plain_message
 from corkage.engines.files import private_copy
 from corkage.engines.interface import Slot
-from corkage.engines.onnx.empty_sequences import END_THE_PROCESS, refusing_empty_sequences
+from corkage.engines.onnx.empty_tensors import needs_checks, with_checks
 from corkage.engines.onnx.outline import TYPE_NUMBERS, Outline
 from corkage.engines.onnx.providers import CPU_PROVIDER, OPENVINO_PROVIDER, Provider
 from corkage.engines.operators import cost_follows_shape, is_random
@@ -53,8 +53,8 @@ class OnnxRuntimeModel:
         self._reopen: Callable[[], Any] | None = None
         with ExitStack() as copies:
             rewritten = outline.rewritten
-            if provider.name != OPENVINO_PROVIDER and outline.operators & END_THE_PROCESS:
-                rewritten = refusing_empty_sequences(rewritten or path.read_bytes())
+            if provider.name != OPENVINO_PROVIDER and needs_checks(outline):
+                rewritten = with_checks(rewritten or path.read_bytes())
             source: str | bytes = rewritten or str(path)
             if outline.external_files or provider.name == OPENVINO_PROVIDER:
                 source = str(private := copies.enter_context(private_copy(path, outline.external_files)))
@@ -166,6 +166,8 @@ def _open_session(source: str | bytes, provider: Provider) -> Any:
         )
     except Exception as error:
         raise LoadError(f"ONNX Runtime cannot load the model: {plain_message(error)}") from None
+    # The session would keep a model that it was given as bytes, for a fallback that is off.
+    session._model_bytes = None
     if session.get_providers()[0] != provider.name:
         raise LoadError(
             f"ONNX Runtime could not start {provider.name} on {', '.join(provider.devices)}; "

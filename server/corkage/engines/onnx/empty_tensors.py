@@ -1,0 +1,87 @@
+"""Adds checks to a graph, so that ONNX Runtime fails where an empty tensor would do harm.
+
+It ends the process when a recurrent layer gets one. Concat does not check the other axes of one, and then leaves part
+of its output as it found it in memory, which may be another request's data.
+"""
+
+from collections.abc import Iterator
+from itertools import count
+from typing import Any
+
+from corkage.engines.onnx import messages
+from corkage.engines.onnx.outline import TYPE_NUMBERS, Outline
+
+_RECURRENT = frozenset({"LSTM", "GRU", "DynamicQuantizeLSTM"})
+_INTEGER_ATTRIBUTE = 2
+
+
+def needs_checks(outline: Outline) -> bool:
+    is_open = not all(port.shape.is_static for port in outline.inputs)
+    return bool(outline.operators & _RECURRENT) or (is_open and "Concat" in outline.operators)
+
+
+def with_checks(content: bytes) -> bytes:
+    model, numbers = messages.Model.FromString(content), count()
+    _add_checks(model.graph.nodes, {constant.name for constant in model.graph.initializers}, numbers)
+    for function in model.functions:
+        _add_checks(function.nodes, set(), numbers)
+    return model.SerializeToString()
+
+
+def _add_checks(nodes: Any, outer_constants: set[str], numbers: Iterator[int]) -> None:
+    # Most Concat nodes only put shapes together. Those need no check, and one would keep them from being optimised.
+    constants_and_shapes = set(outer_constants)
+    additions: list[tuple[int, _Check]] = []
+    for position, node in enumerate(nodes):
+        bodies = [attribute.graph.nodes for attribute in node.attributes if attribute.graph.nodes]
+        for body in bodies:
+            _add_checks(body, constants_and_shapes, numbers)
+        if node.operator in ("Shape", "Size") or (not bodies and constants_and_shapes.issuperset(node.inputs)):
+            constants_and_shapes.update(node.outputs)
+        elif node.operator == "Concat" and len(node.inputs) > 1:
+            check = _Check(f"the inputs of Concat {next(numbers)} do not fit together")
+            check.require_filled(node)
+            additions.append((position + 1, check))
+        if node.operator in _RECURRENT and node.inputs:
+            check = _Check(f"{node.operator} {next(numbers)} cannot take an empty tensor")
+            node.inputs[0] = check.unless(
+                check.add("Not", check.is_not_zero(check.add("Size", node.inputs[0]))), node.inputs[0]
+            )
+            additions.append((position, check))
+    for position, check in reversed(additions):
+        for each in reversed(check.nodes):
+            nodes.insert(position, each)
+
+
+class _Check:
+    def __init__(self, complaint: str) -> None:
+        self._complaint = complaint
+        self.nodes: list[messages.Node] = []
+
+    def add(self, operator: str, *inputs: str) -> str:
+        self.nodes.append(
+            messages.Node(operator=operator, inputs=inputs, outputs=[f"{self._complaint} {len(self.nodes)}"])
+        )
+        return self.nodes[-1].outputs[0]
+
+    def is_not_zero(self, number: str) -> str:
+        return self._cast(number, "boolean")
+
+    def unless(self, condition: str, tensor: str) -> str:
+        """The tensor, reshaped to its own shape or, under the condition, to one that is larger on every axis."""
+        same = self.add("Reshape", tensor, self.add("Add", self.add("Shape", tensor), self._cast(condition, "i64")))
+        # The error names the node.
+        self.nodes[-1].name = self._complaint
+        return same
+
+    def require_filled(self, concat: messages.Node) -> None:
+        """Nothing reads the result, since that would hide the shape of the Concat's output. It is run all the same."""
+        unfilled = self.add("Size", concat.outputs[0])
+        for name in concat.inputs:
+            unfilled = self.add("Sub", unfilled, self.add("Size", name))
+        self.unless(self.is_not_zero(unfilled), concat.outputs[0])
+
+    def _cast(self, value: str, to: str) -> str:
+        output = self.add("Cast", value)
+        self.nodes[-1].attributes.add(name="to", kind=_INTEGER_ATTRIBUTE, integer=TYPE_NUMBERS[to])
+        return output

@@ -157,7 +157,7 @@ async def accepted_by(servable: Servable, inputs: Inputs, settings: ModelSetting
     def tensor(name: str, value: Any) -> Tensor:
         port, objects = servable.inputs[name], np.array(value, object, ndmin=1)
         try:
-            if isinstance(next(iter(objects.flat), None), str | bytes):
+            if objects.size and all(isinstance(each, str | bytes) for each in objects.flat):
                 rank = port.shape.rank if port.datatype == "BYTES" and isinstance(value, str) else None
                 return Tensor.from_elements(name, objects.flat, objects.shape if rank is None else [1] * rank)
             return Tensor(name, narrow(np.asarray(value), port.datatype))

@@ -49,7 +49,7 @@ def test_the_file_name_is_followed(unpolled, versions, encoding, newline):
         ('default_model_filename: "gone.onnx"', "Expected 'gone.onnx', the default_model_filename in config.pbtxt"),
         ("name: 'm'\nversion_policy { all {}", "config.pbtxt:2:"),
         ("version_policy { latest { num_versions: two } }", "config.pbtxt:1:"),
-        ("version_policy { specific { versions: [0] } }", "config.pbtxt: specific.versions.0: '0' should be greater"),
+        ("version_policy { specific { versions: [-1] } }", "config.pbtxt: specific.versions.0: "),
     ],
 )
 def test_a_faulty_file_is_named_and_takes_nothing_away(unpolled, versions, text, message):
@@ -57,6 +57,39 @@ def test_a_faulty_file_is_named_and_takes_nothing_away(unpolled, versions, text,
     (versions / "config.pbtxt").write_text(text)
     assert unpolled.server.reload().status_code not in (200, 201)
     assert (message in unpolled.server.failure("m"), answer(unpolled.server)) == (True, 3), unpolled.server.failure("m")
+
+
+@pytest.mark.parametrize(
+    ("text", "expected", "warning"),
+    [
+        (
+            b"instance_group # one\n[ { count: 1 } ] version_policy { specific { versions: [0, 1] } }",
+            1,
+            "instance_group",
+        ),
+        (b"max_batch_size: 2 dynamic_batching { max_queue_delay_microseconds: 100000000 } backend: ''", 3, "backend"),
+        (b"max_batch_size: ${size}", 3, "config.pbtxt has no effect, since it cannot be read: config.pbtxt:1:"),
+        (b"# Gr\xf6\xdfe", 3, "byte 4 is not UTF-8"),
+        (b"output { name: 'y' label_filename: 'latin.txt' }", 3, "the output 'y' has no labels: latin.txt: byte 0"),
+        (b"default_model_filename: 'deep/er.onnx'", 7, ""),
+    ],
+)
+def test_a_model_serves_whenever_it_is_clear_which_one_is_meant(unpolled, versions, text, expected, warning):
+    (versions / "config.pbtxt").write_bytes(text)
+    (versions / "latin.txt").write_bytes(b"\xf6")
+    models.adder(versions / "3/deep/er.onnx", 7)
+    unpolled.serve(m={"base_path": versions}).raise_for_status()
+    # Three rows fill any batch here, so they wait for no others.
+    assert flat_json(unpolled.server, "m", {"x": np.zeros((3, 4), "f")})["y"].flat[0] == expected
+    assert warning in unpolled.server.log
+
+
+def test_requests_are_not_merged_for_a_model_whose_rows_mix(unpolled, tmp_path):
+    models.save_onnx(tmp_path / "1/model.onnx", [("Softmax", "x", "y", {"axis": 0})], {"x": ROWS}, {"y": ROWS})
+    (tmp_path / "config.pbtxt").write_text("max_batch_size: 8 dynamic_batching {}")
+    unpolled.serve(m={"base_path": tmp_path})
+    runtime = unpolled.server.runtime("m")
+    assert (runtime["dynamic_batching"], "no effect: a row's answer depends" in runtime["warnings"][0]) == (None, True)
 
 
 def test_batching_is_followed_where_the_model_can_take_it(unpolled, tmp_path):

@@ -1,6 +1,8 @@
 """Weights, data files and folders: what serves is what they hold now, or the server says why not."""
 
 import shutil
+import sqlite3
+from contextlib import closing
 
 import numpy as np
 import pytest
@@ -72,10 +74,20 @@ def write_number(path, number):
     path.write_text(str(number))
 
 
+def write_database(path, number):
+    with closing(sqlite3.connect(path)) as database:
+        database.executescript(f"drop table if exists t; create table t as select {number}")
+
+
 NATIVE = "__import__('onnxruntime').InferenceSession(str(folder / 'parts/a')).run(None, {'x': np.zeros((1, 4), 'f')})"
 READERS = {
     "beside it": ("1/a", write_number, "int((folder / 'a').read_text())"),
     "elsewhere": ("a", write_number, "int(open(folder.parent / 'a').read())"),
+    "in a database": (
+        "1/a",
+        write_database,
+        "__import__('sqlite3').connect(folder / 'a').execute('select * from t').fetchone()[0]",
+    ),
     "in native code": ("1/parts/a", models.adder, f"{NATIVE}[0][0, 0]"),
 }
 
@@ -123,6 +135,10 @@ def test_a_file_that_is_replaced_while_the_handler_starts_is_read_again(polled, 
         ("import threading; self.later = threading.Thread(target=(folder / 'a').write_text, args='7')", 1),
         # Nothing shows who wrote this one, until it has happened twice.
         ("os.system(f'echo 7 > {folder}/a')", 2),
+        (
+            "new = f'{folder}/{os.getpid()}'; os.system(f'echo > {new}'); open(new); open(folder / 'a', 'w').write('7')",
+            1,
+        ),
     ],
 )
 def test_files_that_a_handler_writes_itself_cause_no_loop(unpolled, tmp_path, writing, starts):
@@ -134,6 +150,19 @@ def test_files_that_a_handler_writes_itself_cause_no_loop(unpolled, tmp_path, wr
     assert (answer(unpolled.server), (tmp_path / "a").read_text().strip()) == (1, "7")
     assert [unpolled.server.reload().status_code for _ in range(3)][1:] == [200, 200]
     assert len((tmp_path / "starts").read_text()) == starts
+
+
+def test_neighbours_that_keep_state_in_files_do_not_restart_each_other(unpolled, tmp_path):
+    for name, other in ("ab", "ba"):
+        write_number(state := tmp_path / f"{name}.state", 0)
+        members = (
+            f"def initialize(self, _):\n    meet('{name}1', '{other}1')\n"
+            f"    open('{state}').read()\n    meet('{name}2', '{other}2')\n"
+        )
+        handler(tmp_path / f"{name}.py", f"open('{state}', 'w').write('1')\nreturn [Tensor('y', np.ones(1))]", members)
+    unpolled.serve(a={"base_path": tmp_path / "a.py"}, b={"base_path": tmp_path / "b.py"})
+    assert (answer(unpolled.server, "a"), answer(unpolled.server, "b")) == (1, 1)
+    assert unpolled.server.reload().status_code == 200
 
 
 def test_a_version_with_leading_zeros_serves_unless_there_is_a_plain_one(unpolled, tmp_path):
@@ -149,8 +178,10 @@ def test_a_version_with_leading_zeros_serves_unless_there_is_a_plain_one(unpolle
 
 def test_a_repository_offers_a_model_whose_versions_have_leading_zeros(tmp_path):
     models.adder(tmp_path / "half/00000123/model.onnx", 123)
+    models.adder(tmp_path / "team/01/1/model.onnx", 5)
     with Server("--model_repository_path", tmp_path) as server:
-        assert [answer(server, name) for name in ("half", "half/00000123")] == [123, 123]
+        answers = {name: answer(server, name) for name in server.get("/v1/config")}
+        assert answers == {"half": 123, "half/00000123": 123, "team/01": 5}
 
 
 def test_a_model_in_a_folder_of_its_own_within_the_version(unpolled, tmp_path):

@@ -2,7 +2,7 @@
 
 import json
 from pathlib import Path
-from typing import Annotated, Literal, Self
+from typing import Annotated, ClassVar, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
@@ -27,6 +27,7 @@ UNSUPPORTED_KEYS = {
 RESHAPING_SETTINGS = ("batch_size", "shape", "layout", "mean", "scale", "color_format", "precision")
 ENGINE_SETTINGS = ("backend", "target_device", "nireq", "verify", "verify_inputs", *RESHAPING_SETTINGS)
 PYTHON_SETTINGS = ("instances", "timeout_seconds")
+LONGEST_QUEUE_DELAY_MICROSECONDS = 60_000_000
 
 
 def check_name(name: str) -> str:
@@ -75,9 +76,11 @@ TimeoutSeconds = Annotated[Number, Field(gt=0, le=10**7)]
 
 
 class DynamicBatching(Section):
+    refuses_more_rows: ClassVar[bool] = True
+
     max_batch_size: Integer = Field(default=32, ge=1, lt=2**31)
     """The most rows in one batch, and so in one request."""
-    max_queue_delay_microseconds: Integer = Field(default=0, ge=0, le=60_000_000)
+    max_queue_delay_microseconds: Integer = Field(default=0, ge=0, le=LONGEST_QUEUE_DELAY_MICROSECONDS)
     """How long a request may wait for others while a slot is free."""
 
 

@@ -11,7 +11,7 @@ from google.protobuf.json_format import MessageToDict
 from pydantic import ValidationError
 
 from corkage.config import triton_messages as messages
-from corkage.config.model_settings import DynamicBatching
+from corkage.config.model_settings import LONGEST_QUEUE_DELAY_MICROSECONDS, DynamicBatching
 from corkage.config.text_files import read_text
 from corkage.config.version_policy import VersionPolicy
 from corkage.errors import LoadError
@@ -20,7 +20,13 @@ TRITON_CONFIG = "config.pbtxt"
 # The model's own file says the same.
 _REDUNDANT_KEYS = ("input.data_type", "output.data_type")
 # The group matches strings and comments, which stay as they are.
-_LIST_AFTER_KEY = re.compile(r"""("(?:\\.|[^"\\\n])*"?|'(?:\\.|[^'\\\n])*'?|#.*)|(?<=\w)(?=\s*\[)""")
+_LIST_AFTER_KEY = re.compile(r"""("(?:\\.|[^"\\\n])*"?|'(?:\\.|[^'\\\n])*'?|#.*)|(?<=\w)(?=(?:\s|#.*+)*+\[)""")
+
+
+class ImpliedBatching(DynamicBatching):
+    """Nobody has asked Corkage itself to batch, so a request with too many rows runs alone."""
+
+    refuses_more_rows = False
 
 
 @dataclass(frozen=True)
@@ -32,10 +38,21 @@ class TritonConfig:
     # By the name of the output.
     label_files: dict[str, str] = field(default_factory=dict)
     version_policy: VersionPolicy | None = field(default=None, compare=False)
-    unused_keys: tuple[str, ...] = field(default=(), compare=False)
+    warning: str | None = field(default=None, compare=False)
 
 
 def read_triton_config(path: Path) -> TritonConfig:
+    """Raises LoadError only if it is left in doubt which version or file is meant to answer."""
+    try:
+        return _read(path)
+    except LoadError as error:
+        # The zeros are those of UTF-16.
+        if re.search(b"version_policy|default_model_filename", path.read_bytes().replace(b"\0", b"")):
+            raise
+        return TritonConfig(warning=f"{TRITON_CONFIG} has no effect, since it cannot be read: {error}")
+
+
+def _read(path: Path) -> TritonConfig:
     # The parser cannot skip an unknown key whose list has no colon before it, which is how Triton's manual writes them.
     text = _LIST_AFTER_KEY.sub(lambda found: found[1] or ":", read_text(path))
     try:
@@ -43,16 +60,20 @@ def read_triton_config(path: Path) -> TritonConfig:
     except (text_format.ParseError, RecursionError) as error:
         raise LoadError(f"{path.name}:{str(error)[:400]}") from None
     policy = MessageToDict(config.version_policy, preserving_proto_field_name=True)
-    delay = config.dynamic_batching.max_queue_delay_microseconds
+    if "specific" in policy:
+        # Triton can have a version 0, which is passed over here.
+        policy["specific"]["versions"] = [number for number in config.version_policy.specific.versions if number]
+    unused = ", ".join(key for key in dict.fromkeys(_unknown_keys(text)) if key not in _REDUNDANT_KEYS)
+    delay = min(config.dynamic_batching.max_queue_delay_microseconds, LONGEST_QUEUE_DELAY_MICROSECONDS)
     batching = {"max_batch_size": config.max_batch_size, "max_queue_delay_microseconds": delay}
     merges_requests = config.HasField("dynamic_batching") and config.max_batch_size != 0
     try:
         return TritonConfig(
             config.default_model_filename,
-            DynamicBatching.model_validate(batching) if merges_requests else None,
+            ImpliedBatching.model_validate(batching) if merges_requests else None,
             {output.name: output.label_filename for output in config.output if output.label_filename},
             VersionPolicy.model_validate(policy) if policy else None,
-            tuple(key for key in dict.fromkeys(_unknown_keys(text)) if key not in _REDUNDANT_KEYS),
+            f"these keys of {TRITON_CONFIG} have no effect: {unused}" if unused else None,
         )
     except ValidationError as failure:
         problem = failure.errors()[0]

@@ -3,13 +3,12 @@
 import json
 import os
 import tempfile
-import time
 from collections.abc import Collection, Hashable
 from contextlib import suppress
-from typing import IO
+from typing import IO, ClassVar
 
 from corkage.repository.storage.stamps import Stamp, stamp_of
-from corkage.servables.python.file_journal import READ, WRITTEN
+from corkage.servables.python.file_journal import HELD, READ, WRITTEN
 
 # Each costs every poll a system call.
 _MOST_FILES = 1000
@@ -18,11 +17,13 @@ _MOST_FILES = 1000
 class DataFiles:
     """One attempt to start a handler or a graph. Its processes append to the journal, in whichever worker they run."""
 
+    # Handlers that share a folder are seen to read each other's files, so what any of them writes is left out.
+    _all: ClassVar[set["DataFiles"]] = set()
+
     def __init__(self) -> None:
-        self._began = time.time_ns()
         self._stamps: dict[str, Stamp | None] = {}
-        # These changed while the code started, so it may have read them either before or after.
-        self._uncertain: set[str] = set()
+        # These changed while the code started, after it had read them.
+        self._outdated: set[str] = set()
         self._journal: IO[bytes] | None = None
         # Code also has to run where nothing can be written.
         with suppress(OSError):
@@ -33,30 +34,46 @@ class DataFiles:
         return self._journal.name if self._journal else None
 
     def take_stamps(self, ignored: Collection[str], before: "DataFiles | None") -> None:
-        """Blocks. `before` is that of the instance which this one replaces."""
-        paths = sorted(self._noted(READ) - self._noted(WRITTEN) - set(ignored))[:_MOST_FILES]
+        """`before` is that of the instance which this one replaces."""
+        self._all.add(self)
+        read = self._noted(READ)
+        paths = sorted(read.keys() - self._noted(WRITTEN).keys() - set(ignored))[:_MOST_FILES]
         self._stamps = {path: stamp_of(path) for path in paths}
-        self._uncertain = {path for path, stamp in self._stamps.items() if stamp and stamp[0] >= self._began}
-        # What changes during two starts in a row is written by the code, in a way that the journal does not show.
-        self._uncertain -= before._uncertain if before else set()
+        # If that happens in two starts in a row, the code does it itself, in a way that the journal does not show.
+        if not (before and before._outdated):
+            changed = {path for path, stamp in self._stamps.items() if stamp and stamp[0] > read[path]}
+            self._outdated = changed - self._noted(HELD).keys()
 
-    def changes(self) -> tuple[tuple[str, Hashable], ...]:
+    def changes(self, *, asked: bool) -> tuple[tuple[str, Hashable], ...]:
         """Blocks. The present stamp of each file that someone else has changed."""
         now = {path: stamp_of(path) for path in self._stamps}
-        changed = {path for path, stamp in now.items() if stamp != self._stamps[path]} | self._uncertain
-        own = self._noted(WRITTEN) if changed else set()
-        return tuple((path, now[path]) for path in sorted(changed - own))
+        changed = {path for path, stamp in now.items() if stamp != self._stamps[path]} | self._outdated
+        for each in list(self._all) if changed else ():
+            changed -= each._noted(WRITTEN).keys()
+            if not asked:
+                changed -= {
+                    path for path in changed & each._noted(HELD).keys() if _is_same_file(now[path], self._stamps[path])
+                }
+        return tuple((path, now[path]) for path in sorted(changed))
 
-    def _noted(self, kind: str) -> set[str]:
+    def _noted(self, kind: str) -> dict[str, int]:
+        """For each file, the time of the last change to it that this use has seen."""
         # A poll's thread may still come here after the instance has been freed.
         with suppress(ValueError, OSError):
             if self._journal:
                 descriptor = self._journal.fileno()
                 *lines, _ = os.pread(descriptor, os.fstat(descriptor).st_size, 0).split(b"\n")
-                return {path for noted, paths in map(json.loads, lines) if noted == kind for path in paths}
-        return set()
+                uses = [use for noted, paths in map(json.loads, lines) if noted == kind for use in paths.items()]
+                return dict(sorted(uses, reverse=True))
+        return {}
 
     def close(self) -> None:
+        self._all.discard(self)
         with suppress(OSError):
             if self._journal:
                 self._journal.close()
+
+
+def _is_same_file(one: Stamp | None, other: Stamp | None) -> bool:
+    """By their inodes, which differ once a file has been replaced and not only written to."""
+    return bool(one and other and one[3] == other[3])

@@ -98,8 +98,7 @@ def _with_triton_config(entry: Entry, storage: Storage, root: Folder) -> tuple[E
     labels = {output: name for output, name in triton.label_files.items() if _stamp_below(root, name)}
     missing = sorted({*triton.label_files.values()} - {*labels.values()})
     warnings = [f"{TRITON_CONFIG} names the label file {brief(name)}, which is not in its folder" for name in missing]
-    if triton.unused_keys:
-        warnings.append(f"these keys of {TRITON_CONFIG} have no effect: {', '.join(triton.unused_keys)}")
+    warnings += filter(None, [triton.warning])
     return replace(entry, settings=settings, triton=replace(triton, label_files=labels)), warnings
 
 
@@ -112,7 +111,9 @@ def _version_folders(root: Folder) -> list[str]:
     """Names such as 00000123, which TensorFlow writes, count only where nothing else can be served."""
     numbers = sorted(name for name in root.folders() if name.isascii() and name.isdigit() and len(name) < 19)
     plain = [name for name in numbers if name[0] != "0"]
-    return plain if plain or any(map(_is_servable, root.files())) else [name for name in numbers if int(name)]
+    if plain or any(map(_is_servable, root.files())):
+        return plain
+    return [name for name in numbers if int(name) and any(map(_is_servable, root.child(name).files()))]
 
 
 def _is_servable(name: str) -> bool:
@@ -141,7 +142,10 @@ def _in_folder(folder: Folder, prefix: str, entry: Entry, named: NamedFiles) -> 
     try:
         if graph := _graph_in(folder, prefix, entry.settings):
             return graph
-        files, wanted = folder.files(), entry.triton.model_file
+        *parents, wanted = entry.triton.model_file.split("/")
+        while parents and parents[0] in folder.folders():
+            folder, prefix = folder.child(parents[0]), f"{prefix}{parents.pop(0)}/"
+        files = () if parents else folder.files()
         if wanted in files:
             return _single_file(folder, prefix, wanted, entry.settings, named)
         if not wanted and (main := pick_model_file(files)):
@@ -152,7 +156,11 @@ def _in_folder(folder: Folder, prefix: str, entry: Entry, named: NamedFiles) -> 
         inner = [name for name in folder.folders() if name == wanted or (not wanted and name.startswith("model."))]
         if len(inner) == 1 and (main := pick_model_file(folder.child(inner[0]).files())):
             return _source(folder.child(inner[0]), f"{prefix}{inner[0]}/", main, named)
-        expected = f"{brief(wanted)}, the default_model_filename in {TRITON_CONFIG}" if wanted else passed_over.FORMATS
+        expected = (
+            f"{brief(entry.triton.model_file)}, the default_model_filename in {TRITON_CONFIG}"
+            if wanted
+            else passed_over.FORMATS
+        )
         raise LoadError(passed_over.no_model_in(folder, f"the folder {prefix or './'}", expected))
     except LoadError as error:
         return Source("", (), str(error))

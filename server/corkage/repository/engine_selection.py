@@ -27,6 +27,7 @@ log = logging.getLogger(__name__)
 
 Build = Callable[[ModelBlueprint], Awaitable[Servable]]
 
+STRICT_REFUSAL = "verify is strict, and "
 # Loading a model while it is being verified shortens a start by a fifth, and takes memory for a third copy.
 _LOADED_MEANWHILE_BELOW_BYTES = 2**27
 
@@ -138,5 +139,5 @@ def _accepted(verdict: Verification | Declined, settings: ModelSettings) -> Veri
     if isinstance(verdict, Declined):
         raise verdict
     if verdict.status == "differs" and settings.verify == "strict":
-        raise LoadError(f"verify is strict, and {verdict.reason}")
+        raise LoadError(f"{STRICT_REFUSAL}{verdict.reason}")
     return verdict

@@ -18,14 +18,14 @@ from corkage.engines.files import is_model_file
 from corkage.errors import ConfigError, LoadError, UnreadableModel
 from corkage.repository.blueprints import Builder, CodeBlueprint, GraphBlueprint
 from corkage.repository.data_files import DataFiles
-from corkage.repository.engine_selection import EngineSelector, Loaded
+from corkage.repository.engine_selection import STRICT_REFUSAL, EngineSelector, Loaded
 from corkage.repository.plan import Recipe
 from corkage.repository.storage.interface import Source, Storage
 from corkage.repository.storage.locations import is_remote
 from corkage.servables.graphs.from_pbtxt import translate_pbtxt
 from corkage.servables.graphs.from_pipeline import translate_pipeline
 from corkage.servables.interface import Servable
-from corkage.servables.loading import ModelBlueprint, read_labels
+from corkage.servables.loading import ModelBlueprint, OutputLabels, read_labels
 from corkage.servables.python.instance import Code, handler_kwargs
 from corkage.servables.threads import off_loop
 
@@ -89,20 +89,22 @@ class Loader:
         outline = await self._selector.outline(path)
         if outline and outline.external_files != list(attempt.named_files):
             raise NamesOtherFiles(outline.external_files)
-        root, label_files = _root_of(path, source), entry.triton.label_files
-        labels = await off_loop(lambda: {output: read_labels(root / name) for output, name in label_files.items()})
+        labels, warnings = await off_loop(lambda: _read_label_files(_root_of(path, source), entry.triton.label_files))
 
-        warnings = []
+        loaded = None
         if batching := entry.triton.batching:
             # Triton merges requests in ways that Corkage cannot, and the model is of use without that.
+            verify = "off" if entry.settings.verify == "off" else "strict"
+            batched = entry.settings.model_copy(update={"dynamic_batching": batching, "verify": verify})
             try:
-                batched = entry.settings.model_copy(update={"dynamic_batching": batching})
-                return await self._selector.load(path, outline, batched, labels, try_first=self.tries_first)
+                loaded = await self._selector.load(path, outline, batched, labels, try_first=self.tries_first)
             except UnreadableModel:
                 raise
             except LoadError as error:
-                warnings.append(f"dynamic_batching in {TRITON_CONFIG} has no effect: {error}")
-        loaded = await self._selector.load(path, outline, entry.settings, labels, try_first=self.tries_first)
+                warnings.append(
+                    f"dynamic_batching in {TRITON_CONFIG} has no effect: {error}".replace(STRICT_REFUSAL, "")
+                )
+        loaded = loaded or await self._selector.load(path, outline, entry.settings, labels, try_first=self.tries_first)
         loaded.servable.warnings += warnings
         return loaded
 
@@ -176,6 +178,17 @@ class Loader:
 
     async def close(self) -> None:
         await self._selector.trial.stop()
+
+
+def _read_label_files(root: Path, names: dict[str, str]) -> tuple[OutputLabels, list[str]]:
+    """Those that can be read, and a warning for each of the others."""
+    labels, warnings = {}, []
+    for output, name in names.items():
+        try:
+            labels[output] = read_labels(root / name)
+        except UnreadableModel as error:
+            warnings.append(f"the output {output!r} has no labels: {error}")
+    return labels, warnings
 
 
 def _root_of(main_file: Path, source: Source) -> Path:

@@ -79,18 +79,20 @@ class Rollout:
             if entry is None:
                 return Found(None, {})
             search = partial(find_versions, self._storage_for(entry), entry, self._named_files, asked=asked)
-            return self._with_changed_data(self._last_search.repeat(entry, search, afresh=asked))
+            return self._with_changed_data(self._last_search.repeat(entry, search, afresh=asked), asked)
         except StorageError as error:
             return error
         except Exception as error:  # Whatever one model's files hold, the others go on.
             log.debug("Looking for the files of %r raised", self._name, exc_info=True)
             return StorageError(f"{type(error).__name__}: {error}")
 
-    def _with_changed_data(self, found: Found) -> Found:
+    def _with_changed_data(self, found: Found, asked: bool) -> Found:
         changed = {
             version: found.sources[version]._replace(changed_data=changes)
             for version, instance in list(self.listing.instances.items())
-            if version in found.sources and instance.data_files and (changes := instance.data_files.changes())
+            if version in found.sources
+            and instance.data_files
+            and (changes := instance.data_files.changes(asked=asked))
         }
         return found._replace(sources=found.sources | changed) if changed else found
 
@@ -191,6 +193,9 @@ class Rollout:
         """`entry` is the one that the step was planned from."""
         (version, recipe), started = step, time.monotonic()
         self.listing.set_status(version, self._status_of(version))
+
+        if recipe.source.changed_data and version not in self._failures:
+            log.info("Starting %r again, since %r has changed", self._name, recipe.source.changed_data[0][0])
 
         async def provide(needs: Needs) -> None:
             self.needs[version] = needs

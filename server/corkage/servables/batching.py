@@ -34,13 +34,13 @@ def fit_batching(batching: DynamicBatching | None, inputs: Ports, outputs: Ports
     return batching.model_copy(update={"max_batch_size": most})
 
 
-def count_rows(inputs: Sequence[Tensor], max_batch_size: int) -> int:
+def count_rows(inputs: Sequence[Tensor], max_batch_size: int | None) -> int:
     shape = inputs[0].shape
     for tensor in inputs:
         if not tensor.shape or tensor.shape[0] != shape[0]:
             actual = ", ".join(f"{each.name} {format_shape(each.shape)}" for each in inputs)
             raise InvalidRequest(f"Invalid input batch size - Expected: the same first size on all; Actual: {actual}")
-    if shape[0] > max_batch_size:
+    if max_batch_size is not None and shape[0] > max_batch_size:
         raise InvalidRequest(
             f"Invalid input batch size - Expected: at most {max_batch_size} (max_batch_size); Actual: {shape[0]}; "
             f"input name: {inputs[0].name}"

@@ -58,7 +58,7 @@ class Scheduler(ABC, Generic[Slot]):
         size = sum([tensor.nbytes for tensor in inputs])
         if not self._batching:
             return Bulk(size, 1, None)
-        rows = count_rows(inputs, self._batching.max_batch_size)
+        rows = count_rows(inputs, self._batching.max_batch_size if self._batching.refuses_more_rows else None)
         return Bulk(size, rows, (group, *[tensor.shape[1:] for tensor in inputs]))
 
     async def run(

@@ -208,7 +208,7 @@ def _told(finding: _Finding) -> str:
 
 def _rows(sample: Sample) -> int:
     try:
-        return count_rows(sample.inputs, 2**31)
+        return count_rows(sample.inputs, None)
     except CorkageError:
         return 0
 

@@ -5,13 +5,15 @@ import os
 import site
 import sys
 import sysconfig
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
 
 from corkage.servables.python.inotify import files_read_below
 
-READ, WRITTEN = "read", "written"
+# A file is held if it is open for both, as a database is, so that a change may or may not be the handler's own.
+READ, HELD, WRITTEN = "read", "held", "written"
 # Libraries read these for themselves, and a change to one is no change to the model.
 _SYSTEM_FOLDERS = ("/proc", "/sys", "/dev", "/run", "/var/run", "/etc", "/usr/lib", "/usr/share", "~/.cache")
 # For each of Python's audit events that changes files, the places of their paths among its arguments.
@@ -22,11 +24,12 @@ class FileJournal:
     def __init__(self, journal: str, folder: str) -> None:
         self._folder, self._is_starting = folder, True
         self._descriptor = os.open(journal, os.O_WRONLY | os.O_APPEND)
-        self._read: set[str] = set()
-        self._written: set[str] = set()
+        # For each kind of use, the time of the last change to each file before it was first used so.
+        self._uses: dict[str, dict[str, int]] = {READ: {}, HELD: {}, WRITTEN: {}}
 
     @contextmanager
     def starting(self) -> Iterator[None]:
+        began = time.time_ns()
         sys.addaudithook(self._observe)
         # Python does not see what a library opens in native code, such as an engine its model.
         with files_read_below(self._folder) as read_natively:
@@ -34,40 +37,40 @@ class FileJournal:
         self._is_starting = False
         libraries = (sysconfig.get_path("stdlib"), *site.getsitepackages(), site.getusersitepackages())
         elsewhere = tuple(os.path.expanduser(f"{folder}/") for folder in (*_SYSTEM_FOLDERS, *libraries))
-        self._read = {
-            path
-            for path in self._read | read_natively
+        read = self._uses[READ] = {
+            path: moment
+            for path, moment in (dict.fromkeys(read_natively, began) | self._uses[HELD] | self._uses[READ]).items()
             if (path.startswith(f"{self._folder}/") or not path.startswith(elsewhere))
             and not path.endswith((".py", ".pyc"))
             and not os.path.isdir(path)
         }
-        self._note(WRITTEN, self._read & self._written)
-        self._note(READ, self._read)
+        for kind, paths in self._uses.items():
+            self._note(kind, {path: paths[path] for path in paths.keys() & read.keys()})
 
     def _observe(self, event: str, arguments: tuple[Any, ...]) -> None:
         if event == "open":
-            self._touch(arguments[0], is_write=bool(arguments[2] & (os.O_WRONLY | os.O_RDWR)))
+            flags = arguments[2]
+            is_written = flags & (os.O_WRONLY | os.O_CREAT | os.O_TRUNC | os.O_APPEND)
+            self._use(arguments[0], WRITTEN if is_written else HELD if flags & os.O_RDWR else READ)
         elif event == "sqlite3.connect":
-            self._touch(arguments[0], is_write=True)
+            self._use(str(arguments[0]).removeprefix("file:").partition("?")[0], HELD)
         else:
             for place in _CHANGING_EVENTS.get(event, ()):
-                self._touch(arguments[place], is_write=True)
+                self._use(arguments[place], WRITTEN)
 
-    def _touch(self, given: Any, *, is_write: bool) -> None:
+    def _use(self, given: Any, kind: str) -> None:
         """It runs before the file is touched, so the server never sees a change that it has not been told of."""
-        if not self._is_starting and not (is_write and self._read):
+        if not self._is_starting and (kind == READ or not self._uses[READ]):
             return
         # An error in an audit hook would be raised in the handler's own code.
         with suppress(OSError, TypeError, ValueError):
             path = os.path.abspath(os.fsdecode(given))
-            if self._is_starting:
-                (self._written if is_write else self._read).add(path)
-            elif path in self._read:
-                self._note(WRITTEN, {path})
+            if path not in self._uses[kind] and (self._is_starting or path in self._uses[READ]):
+                self._uses[kind][path] = moment = os.stat(path).st_ctime_ns if os.path.exists(path) else 0
+                if not self._is_starting:
+                    self._note(kind, {path: moment})
 
-    def _note(self, kind: str, paths: set[str]) -> None:
+    def _note(self, kind: str, paths: dict[str, int]) -> None:
         if paths:
             # In one write, since every process of the servable appends to the same file.
-            os.write(self._descriptor, f"{json.dumps([kind, sorted(paths)])}\n".encode())
-        if kind == WRITTEN:
-            self._read -= paths
+            os.write(self._descriptor, f"{json.dumps([kind, paths])}\n".encode())

@@ -12,7 +12,7 @@ import psutil
 from harness import hub, models
 from harness.server import Server
 
-ROUNDS = 7
+ROUNDS = 11
 
 
 def start(path, flags, env):

@@ -21,7 +21,7 @@ from corkage.servables.interface import Servable
 from corkage.servables.loading import ModelBlueprint, OutputLabels
 from corkage.servables.threads import off_loop
 from corkage.verification.reference import ONNX_RUNTIME, reference_name
-from corkage.verification.verdicts import KeptVerdict, Verification
+from corkage.verification.verdicts import KeptVerdict, Verification, has_verdicts
 
 log = logging.getLogger(__name__)
 
@@ -49,10 +49,15 @@ class EngineSelector:
         # Outlining a file takes twice its size in memory for a moment.
         self._reading = asyncio.Semaphore(2)
 
-    async def outline(self, path: Path) -> Outline | None:
+    async def outline(self, path: Path, settings: ModelSettings) -> Outline | None:
         """Only an ONNX file has one."""
+        if path.suffix.lower() != ".onnx":
+            return None
+        # On a machine with no verdicts yet, the trial process can start while a large file is being read.
+        if settings.verify != "off" and await off_loop(lambda: _is_large(path) and not has_verdicts(self._server)):
+            self.trial.start_early()
         async with self._reading:
-            return await off_loop(lambda: read_outline(path)) if path.suffix.lower() == ".onnx" else None
+            return await off_loop(lambda: read_outline(path))
 
     async def load(
         self, path: Path, outline: Outline | None, settings: ModelSettings, labels: OutputLabels, *, try_first: bool
@@ -133,6 +138,10 @@ class EngineSelector:
             return Verification("unchecked", reference_name(blueprint.choice.outline), None, str(error))
         await off_loop(lambda: kept.write(verdict))
         return verdict
+
+
+def _is_large(path: Path) -> bool:
+    return path.stat().st_size > 2**24
 
 
 def _accepted(verdict: Verification | Declined, settings: ModelSettings) -> Verification:

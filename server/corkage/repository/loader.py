@@ -86,7 +86,7 @@ class Loader:
         entry, source = attempt.recipe
         _refuse(entry.settings, PYTHON_SETTINGS, "a model file; nireq sets how many inferences run at once")
         path = await off_loop(lambda: attempt.storage.fetch(source))
-        outline = await self._selector.outline(path)
+        outline = await self._selector.outline(path, entry.settings)
         if outline and outline.external_files != list(attempt.named_files):
             raise NamesOtherFiles(outline.external_files)
         labels, warnings = await off_loop(lambda: _read_label_files(_root_of(path, source), entry.triton.label_files))

@@ -28,6 +28,15 @@ class TrialProcess:
         self._one_at_a_time = asyncio.Lock()
         self._gives_way = False
 
+    def start_early(self) -> None:
+        if not self._child:
+            self._start()
+
+    def _start(self) -> None:
+        self._child = Child("corkage.repository.trial_host")
+        if self._gives_way:
+            self._child.lower_priority()
+
     async def try_model(self, blueprint: ModelBlueprint, server: ServerSettings, timeout: float | None = None) -> None:
         """Raises LoadError unless the model loads and warms up."""
         async with self._loaded(blueprint, server, timeout or await off_loop(lambda: _timeout(blueprint))):
@@ -63,9 +72,7 @@ class TrialProcess:
         async with self._one_at_a_time:
             # Asked first, so that a model is not blamed for a process that was killed while idle.
             if not await self._free():
-                self._child = Child("corkage.repository.trial_host")
-                if self._gives_way:
-                    self._child.lower_priority()
+                self._start()
             try:
                 try:
                     await self._call(timeout, "load", blueprint, server)

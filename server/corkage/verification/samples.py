@@ -34,7 +34,7 @@ class _Pattern(NamedTuple):
 
 
 _SIGNED, _UNIT, _PIXELS, _SMALL, _LARGE = (-2, 2), (0, 1), (0, 255), (-0.02, 0.02), (-100, 100)
-_USUAL = [_Pattern(1, 32, _SIGNED), _Pattern(2, 3, _UNIT), _Pattern(1, 160, _PIXELS), _Pattern(2, 1, _SMALL)]
+_USUAL = [_Pattern(1, 32, _SIGNED), _Pattern(2, 3, _UNIT), _Pattern(1, 160, _PIXELS), _Pattern(1, 1, _SMALL)]
 # For a model so small that more runs cost next to nothing.
 _THOROUGH = [_Pattern(*each) for each in product((1, 3), (1, 2, 7, 20), (_SIGNED, _UNIT, _LARGE))]
 # For a model that takes none of the sizes above, as for audio or behind many strides.

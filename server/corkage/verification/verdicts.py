@@ -3,6 +3,7 @@
 import hashlib
 import json
 import logging
+import os
 import tempfile
 from functools import cache
 from pathlib import Path
@@ -17,6 +18,7 @@ from corkage.errors import Declined
 
 log = logging.getLogger(__name__)
 
+_FOLDER = "verdicts"
 _SETTINGS_THAT_MATTER = ("target_device", "plugin_config", "exif_rotation", "verify_inputs", *RESHAPING_SETTINGS)
 
 
@@ -62,7 +64,7 @@ class KeptVerdict:
             _own_code(),
         ]
         name = hashlib.sha256(repr(facts).encode(errors="backslashreplace")).hexdigest()[:32]
-        self._file = server.cache_folder / "verdicts" / f"{name}.json" if settings.allow_cache is not False else None
+        self._file = server.cache_folder / _FOLDER / f"{name}.json" if settings.allow_cache is not False else None
 
     def read(self) -> Verification | Declined | None:
         try:
@@ -86,6 +88,10 @@ class KeptVerdict:
 
     def _take_stamps(self) -> list[tuple[int, int, int]]:
         return [(each.st_ctime_ns, each.st_size, each.st_ino) for each in map(Path.stat, self._files)]
+
+
+def has_verdicts(server: ServerSettings) -> bool:
+    return os.path.isdir(server.cache_folder / _FOLDER)
 
 
 def _digest(file: Path) -> str:

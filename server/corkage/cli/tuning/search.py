@@ -59,7 +59,7 @@ async def _search(
     goal: Goal,
     selector: EngineSelector,
 ) -> Findings:
-    outline = await selector.outline(path)
+    outline = await selector.outline(path, ModelSettings.model_validate(entry))
 
     async def load(candidate: Candidate) -> Loaded:
         return await selector.load(

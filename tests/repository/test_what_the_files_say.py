@@ -136,7 +136,7 @@ def test_a_file_that_is_replaced_while_the_handler_starts_is_read_again(polled, 
         # Nothing shows who wrote this one, until it has happened twice.
         ("os.system(f'echo 7 > {folder}/a')", 2),
         (
-            "new = f'{folder}/{os.getpid()}'; os.system(f'echo > {new}'); open(new); open(folder / 'a', 'w').write('7')",
+            "n = f'{folder}/{os.getpid()}'; os.system(f'echo > {n}'); open(n); open(f'{folder}/a','w').write('7')",
             1,
         ),
     ],

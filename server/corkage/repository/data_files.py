@@ -39,7 +39,7 @@ class DataFiles:
         read = self._noted(READ)
         paths = sorted(read.keys() - self._noted(WRITTEN).keys() - set(ignored))[:_MOST_FILES]
         self._stamps = {path: stamp_of(path) for path in paths}
-        # If that happens in two starts in a row, the code does it itself, in a way that the journal does not show.
+        # A file that changes during two starts in a row is written by the code, in a way that the journal misses.
         if not (before and before._outdated):
             changed = {path for path, stamp in self._stamps.items() if stamp and stamp[0] > read[path]}
             self._outdated = changed - self._noted(HELD).keys()

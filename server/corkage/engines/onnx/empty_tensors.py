@@ -44,9 +44,8 @@ def _add_checks(nodes: Any, outer_constants: set[str], numbers: Iterator[int]) -
             additions.append((position + 1, check))
         if node.operator in _RECURRENT and node.inputs:
             check = _Check(f"{node.operator} {next(numbers)} cannot take an empty tensor")
-            node.inputs[0] = check.unless(
-                check.add("Not", check.is_not_zero(check.add("Size", node.inputs[0]))), node.inputs[0]
-            )
+            is_empty = check.add("Not", check.is_not_zero(check.add("Size", node.inputs[0])))
+            node.inputs[0] = check.unless(is_empty, node.inputs[0])
             additions.append((position, check))
     for position, check in reversed(additions):
         for each in reversed(check.nodes):

@@ -11,8 +11,8 @@ PROTO = Path(__file__).resolve().parent
 MODULES = {
     "inference": "client/corkage_client/wire/inference",
     "introspection": "client/corkage_client/wire/introspection",
-    "health": "server/corkage/api/grpc/health_messages",
-    "reflection": "server/corkage/api/grpc/reflection_messages",
+    "health": "server/corkage/api/admin/health_messages",
+    "reflection": "server/corkage/api/transport/grpc/reflection_messages",
     "tensorflow_serving": "server/corkage/api/tfs/messages",
     "graph": "server/corkage/servables/graphs/messages",
     "saved_model": "server/corkage/engines/signatures/messages",

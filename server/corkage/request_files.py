@@ -13,7 +13,7 @@ from corkage.config.model_settings import ModelSettings, split_named_file
 from corkage.config.text_files import read_text
 from corkage.errors import CorkageError, InvalidRequest, brief, suggestion
 from corkage.servables import descriptions
-from corkage.servables.intake import Intake
+from corkage.servables.inputs import Intake
 from corkage.servables.interface import Servable
 from corkage.tensors.decoding import Allowance, invalid_input
 from corkage.tensors.json_values import json_field, json_shape, tensor_from_json

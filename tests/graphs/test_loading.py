@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from corkage.errors import LoadError
 from corkage.servables.graphs.from_pbtxt import translate_pbtxt
-from corkage.servables.graphs.wiring import Wiring
+from corkage.servables.graphs.topology import Wiring
 from harness import models
 from harness.calls import grpc_raw, grpc_request, refusal
 from harness.handlers import Stream, converter, graph, handler, model_node, python_node

@@ -8,9 +8,9 @@ from openvino import opset15 as ops
 
 from corkage.config.model_settings import ModelSettings
 from corkage.devices.cpu_budget import usable_cores
-from corkage.engines.choice import compile_model, rank_engines
 from corkage.engines.interface import EngineOptions
-from corkage.engines.onnx.outline import read_outline
+from corkage.engines.onnx.model_info import read_outline
+from corkage.engines.selection import compile_model, rank_engines
 from harness.calls import DTYPES
 
 

@@ -13,10 +13,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 from tritonclient.grpc import service_pb2
 
-from corkage.api.compression import Limit
-from corkage.api.grpc.frames import MessageReader
+from corkage.api.transport.compression import Limit
+from corkage.api.transport.grpc.frames import MessageReader
 from corkage.errors import InvalidRequest, TooLarge
-from corkage.servables.in_flight import IN_FLIGHT
+from corkage.runtime.byte_budget import IN_FLIGHT
 from harness import models
 from harness.calls import assert_same_bits, grpc_raw, grpc_request, read_grpc, refusal
 from harness.handlers import Stream, handler

@@ -3,8 +3,8 @@ import pytest
 from corkage.config.config_file import Entry
 from corkage.config.model_settings import ModelSettings
 from corkage.repository.discovery import find_versions
+from corkage.repository.storage.fingerprints import LastSearch
 from corkage.repository.storage.local import LocalStorage
-from corkage.repository.storage.stamps import LastSearch
 from harness import models
 from harness.server import wait_until
 

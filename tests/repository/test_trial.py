@@ -5,9 +5,9 @@ import pytest
 
 from corkage.config.model_settings import ModelSettings
 from corkage.config.server_settings import ServerSettings
-from corkage.engines.choice import Choice, Engine
+from corkage.engines.selection import Choice, Engine
 from corkage.errors import LoadError
-from corkage.repository.trial import TrialProcess
+from corkage.repository.load_probe import TrialProcess
 from corkage.servables.loading import ModelBlueprint
 from harness import models
 from harness.server import Server, wait_until

@@ -13,10 +13,10 @@ from hypothesis import strategies as st
 from corkage import Tensor
 from corkage.config.model_settings import DynamicBatching
 from corkage.errors import InferenceFailed, Overloaded
-from corkage.servables.batching import merge_rows, split_rows
-from corkage.servables.task_scheduler import TaskScheduler
-from corkage.servables.thread_scheduler import ThreadScheduler
-from corkage.servables.waiting import next_batch
+from corkage.scheduling.asynchronous import TaskScheduler
+from corkage.scheduling.batching import merge_rows, split_rows
+from corkage.scheduling.queue import next_batch
+from corkage.scheduling.threaded import ThreadScheduler
 
 
 class HeldSlots:

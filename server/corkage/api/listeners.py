@@ -5,19 +5,19 @@ import socket
 from functools import partial
 from typing import NamedTuple, Protocol
 
-from corkage.api.credentials import ApiKey
-from corkage.api.grpc.calls import all_routes
-from corkage.api.grpc.grpcio_server import GrpcioServer
-from corkage.api.grpc.h2_server import H2Server
-from corkage.api.rest.app import probe_app, rest_app
-from corkage.api.rest.infer_route import InferRoute
-from corkage.api.rest.protocol import Connection
-from corkage.api.rest.server import RestServer
-from corkage.api.rest.shortcut import Shortcut, ShortcutConnection
-from corkage.api.sockets import address_of, bind
+from corkage.api.http_app import probe_app, rest_app
+from corkage.api.kserve.rest import InferRoute
+from corkage.api.transport.auth import ApiKey
+from corkage.api.transport.grpc.calls import all_routes
+from corkage.api.transport.grpc.grpcio_server import GrpcioServer
+from corkage.api.transport.grpc.h2_server import H2Server
+from corkage.api.transport.http.protocol import Connection
+from corkage.api.transport.http.server import RestServer
+from corkage.api.transport.http.shortcut import Shortcut, ShortcutConnection
+from corkage.api.transport.sockets import address_of, bind
 from corkage.config.server_settings import ServerSettings
-from corkage.servables.in_flight import IN_FLIGHT
-from corkage.service import Service
+from corkage.core.service import Service
+from corkage.runtime.byte_budget import IN_FLIGHT
 from corkage.telemetry import traces
 from corkage.telemetry.calls import are_observed
 

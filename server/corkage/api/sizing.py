@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Callable
 from typing import TypeVar
 
-from corkage.servables.in_flight import Holding
+from corkage.runtime.byte_budget import Holding
 
 Result = TypeVar("Result")
 

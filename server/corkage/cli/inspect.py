@@ -11,9 +11,9 @@ from corkage.cli.tables import print_table
 from corkage.config.config_file import Entry, resolve_path
 from corkage.config.model_settings import ModelSettings
 from corkage.config.server_settings import ServerSettings
+from corkage.core.service import Service
 from corkage.repository.manager import Repository
-from corkage.servables.shared_memory import Regions
-from corkage.service import Service
+from corkage.tensors.shared_memory import Regions
 from corkage.verification.verdicts import Verification
 
 _PORT_COLUMNS = ("name", "datatype", "partial_shape", "layout", "names")

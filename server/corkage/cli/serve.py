@@ -10,22 +10,22 @@ from typing import NoReturn
 import uvloop
 
 from corkage import __version__
-from corkage.api.credentials import ApiKey, check_tls_files
 from corkage.api.listeners import Listeners, Sockets
-from corkage.api.sockets import reserve
+from corkage.api.transport.auth import ApiKey, check_tls_files
+from corkage.api.transport.sockets import reserve
 from corkage.cli.welcome import welcome
 from corkage.config.config_file import Entry, read_config
 from corkage.config.json_files import JsonFile
 from corkage.config.model_settings import ModelSettings
 from corkage.config.server_settings import ServerSettings
+from corkage.core.service import Service
 from corkage.engines.openvino.core import add_extension
 from corkage.errors import ConfigError
-from corkage.processes import allow_many_files, exit_at_once, keep_freed_memory, return_freed_memory
 from corkage.repository.manager import Repository
-from corkage.servables.shared_memory import Regions
-from corkage.service import Service
+from corkage.runtime.process import allow_many_files, exit_at_once, keep_freed_memory, return_freed_memory
 from corkage.telemetry.traces import configure_traces
-from corkage.workers.crew import Crew
+from corkage.tensors.shared_memory import Regions
+from corkage.workers.pool import Crew
 
 log = logging.getLogger(__name__)
 

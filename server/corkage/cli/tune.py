@@ -21,12 +21,12 @@ from corkage.config.fields import decoded
 from corkage.config.model_settings import RESHAPING_SETTINGS, ModelSettings
 from corkage.config.server_settings import ServerSettings
 from corkage.engines.files import is_model_file
-from corkage.engines.onnx.outline import read_outline
+from corkage.engines.onnx.model_info import read_outline
 from corkage.errors import CorkageError
-from corkage.processes import keep_freed_memory
 from corkage.repository.discovery import NamedFiles, find_versions
 from corkage.repository.storage.locations import open_storage
 from corkage.request_files import FILES_HELP, Inputs, read_requests
+from corkage.runtime.process import keep_freed_memory
 from corkage_client import ModelMetadata
 
 _EXAMPLES = """examples:

@@ -5,7 +5,7 @@ import math
 import shlex
 from urllib.parse import quote
 
-from corkage.repository.catalog import Catalog
+from corkage.repository.registry import Catalog
 from corkage.tensors.ports import Port
 from corkage_client.wire.datatypes import NUMPY_TYPES
 

@@ -7,7 +7,7 @@ from collections.abc import Collection, Hashable
 from contextlib import suppress
 from typing import IO, ClassVar
 
-from corkage.repository.storage.stamps import Stamp, stamp_of
+from corkage.repository.storage.fingerprints import Stamp, stamp_of
 from corkage.servables.python.file_journal import HELD, READ, WRITTEN
 
 # Each costs every poll a system call.

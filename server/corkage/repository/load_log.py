@@ -5,7 +5,7 @@ from functools import cache
 from typing import Any
 
 from corkage.engines.openvino.precision import default_precision, is_left_open
-from corkage.repository.catalog import Instance
+from corkage.repository.registry import Instance
 from corkage.tensors.element_types import BY_DATATYPE
 
 log = logging.getLogger(__name__)

@@ -16,18 +16,18 @@ from corkage.devices.cpu_budget import usable_cores
 from corkage.engines.failures import plain_message
 from corkage.engines.files import is_model_file
 from corkage.errors import ConfigError, LoadError, UnreadableModel
-from corkage.repository.blueprints import Builder, CodeBlueprint, GraphBlueprint
 from corkage.repository.data_files import DataFiles
-from corkage.repository.engine_selection import STRICT_REFUSAL, EngineSelector, Loaded
+from corkage.repository.engine_selector import STRICT_REFUSAL, EngineSelector, Loaded
+from corkage.repository.load_spec import Builder, CodeBlueprint, GraphBlueprint
 from corkage.repository.plan import Recipe
 from corkage.repository.storage.interface import Source, Storage
 from corkage.repository.storage.locations import is_remote
+from corkage.runtime.threads import off_loop
 from corkage.servables.graphs.from_pbtxt import translate_pbtxt
 from corkage.servables.graphs.from_pipeline import translate_pipeline
 from corkage.servables.interface import Servable
 from corkage.servables.loading import ModelBlueprint, OutputLabels, read_labels
 from corkage.servables.python.instance import Code, handler_kwargs
-from corkage.servables.threads import off_loop
 
 log = logging.getLogger(__name__)
 

@@ -8,14 +8,14 @@ from functools import partial
 from corkage.config.config_file import Entry
 from corkage.config.server_settings import ServerSettings
 from corkage.errors import CorkageError, Forbidden, LoadError, NotFound
-from corkage.repository.blueprints import Builder, OwnBuilder
-from corkage.repository.catalog import Catalog, Instance, Listing
+from corkage.repository.desired_state import Wanted
+from corkage.repository.load_spec import Builder, OwnBuilder
 from corkage.repository.loader import Loader, Needs
 from corkage.repository.readings import take_readings
-from corkage.repository.rollout import Rollout
+from corkage.repository.reconciler import Rollout
+from corkage.repository.registry import Catalog, Instance, Listing
 from corkage.repository.storage.locations import is_remote
-from corkage.repository.wanted import Wanted
-from corkage.servables.threads import off_loop
+from corkage.runtime.threads import off_loop
 from corkage.telemetry.counters import Readings
 
 log = logging.getLogger(__name__)

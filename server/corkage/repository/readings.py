@@ -1,7 +1,7 @@
 """What this process has counted, and which names and versions the metrics show."""
 
-from corkage.repository.catalog import Catalog
-from corkage.servables.in_flight import IN_FLIGHT
+from corkage.repository.registry import Catalog
+from corkage.runtime.byte_budget import IN_FLIGHT
 from corkage.telemetry.counters import REFUSALS, Kind, Readings
 from corkage.telemetry.metrics import Subject, process_figures
 

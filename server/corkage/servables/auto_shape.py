@@ -8,10 +8,10 @@ from typing import Any
 from corkage.config.model_settings import ModelSettings
 from corkage.engines.interface import ReshapableModel
 from corkage.errors import InvalidRequest, LoadError, QueueFull
-from corkage.servables.intake import Intake
+from corkage.runtime.threads import off_loop
+from corkage.servables.inputs import Intake
 from corkage.servables.interface import InferRequest, Servable
 from corkage.servables.model import ModelServable
-from corkage.servables.threads import off_loop
 from corkage.telemetry.counters import Counters
 from corkage.tensors.ports import Ports
 from corkage.tensors.shapes import format_shape

@@ -9,12 +9,11 @@ from typing import Any, NamedTuple
 from corkage.config.model_settings import DynamicBatching
 from corkage.engines.signatures.signature import Signature
 from corkage.errors import InvalidRequest, LoadError, brief
-from corkage.servables.shared_memory import Place, Region, SharedTensors
 from corkage.telemetry.counters import Caller, Counters, Kind
+from corkage.tensors.parameters import Parameters
 from corkage.tensors.ports import Ports
+from corkage.tensors.shared_memory import Place, Region, SharedTensors
 from corkage.tensors.tensor import Tensor
-
-Parameters = Mapping[str, bool | int | float | str]
 
 TIMESTAMP = "OVMS_MP_TIMESTAMP"
 FINAL_RESPONSE = "triton_final_response"

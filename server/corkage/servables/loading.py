@@ -6,9 +6,9 @@ from typing import Any, NamedTuple, cast
 from corkage.config.model_settings import ModelSettings
 from corkage.config.server_settings import ServerSettings
 from corkage.config.text_files import read_text
-from corkage.engines.choice import Choice, compile_model
 from corkage.engines.files import LABELS_FILE
 from corkage.engines.interface import CompiledModel, EngineOptions, ReshapableModel
+from corkage.engines.selection import Choice, compile_model
 from corkage.errors import brief
 from corkage.servables.auto_shape import AutoShapeServable
 from corkage.servables.interface import Servable

@@ -10,11 +10,11 @@ from corkage.config.model_settings import ModelSettings
 from corkage.devices.cpu_budget import engine_cores
 from corkage.engines.interface import CompiledModel, Slot
 from corkage.errors import CorkageError
-from corkage.servables.batching import fit_batching
-from corkage.servables.intake import Intake
+from corkage.scheduling.batching import fit_batching
+from corkage.scheduling.scheduler import SCHEDULING_PARAMETERS, Bulk
+from corkage.scheduling.threaded import ThreadScheduler
+from corkage.servables.inputs import Intake
 from corkage.servables.interface import InferRequest, Servable
-from corkage.servables.scheduler import SCHEDULING_PARAMETERS, Bulk
-from corkage.servables.thread_scheduler import ThreadScheduler
 from corkage.telemetry.counters import Counters
 from corkage.tensors.decoding import raw_size, tensor_from_raw
 from corkage.tensors.ports import Port

@@ -9,11 +9,11 @@ from corkage.config.model_settings import ModelSettings
 from corkage.devices.targets import CPU
 from corkage.engines.interface import CompiledModel, EngineOptions, ReshapableModel
 from corkage.engines.onnx.model import OnnxRuntimeModel
-from corkage.engines.onnx.outline import Outline, without_declared_sizes
+from corkage.engines.onnx.model_info import Outline, without_declared_sizes
 from corkage.engines.onnx.providers import reference_provider
 from corkage.engines.openvino.model import OpenVinoModel
 from corkage.errors import InvalidRequest
-from corkage.servables.intake import check_frame
+from corkage.servables.inputs import check_frame
 from corkage.tensors.ports import Port, Ports
 from corkage.tensors.tensor import Tensor
 from corkage.verification.processing import layout_change, model_input, rearranged

@@ -11,9 +11,9 @@ from typing import NamedTuple
 
 from corkage.config.model_settings import RESHAPING_SETTINGS, ModelSettings, split_named_file
 from corkage.config.server_settings import ServerSettings
-from corkage.engines.choice import Choice
 from corkage.engines.files import every_file
 from corkage.engines.inventory import describe_machine
+from corkage.engines.selection import Choice
 from corkage.errors import Declined
 
 log = logging.getLogger(__name__)

@@ -11,12 +11,12 @@ import numpy as np
 
 from corkage.config.model_settings import ModelSettings
 from corkage.devices.targets import family
-from corkage.engines.choice import Choice, Engine
 from corkage.engines.interface import CompiledModel, EngineOptions
 from corkage.engines.inventory import find_target
 from corkage.engines.openvino.precision import coarsest
+from corkage.engines.selection import Choice, Engine
 from corkage.errors import CorkageError, Declined, LoadError
-from corkage.servables.batching import count_rows, split_rows
+from corkage.scheduling.batching import count_rows, split_rows
 from corkage.servables.interface import Servable
 from corkage.tensors.shapes import format_shape
 from corkage.tensors.tensor import Tensor

@@ -3,8 +3,8 @@
 from typing import Any, NamedTuple
 
 from corkage.errors import LoadError
-from corkage.repository.catalog import Status
 from corkage.repository.plan import Recipe
+from corkage.repository.registry import Status
 from corkage.telemetry.counters import Kind
 from corkage.tensors.ports import Ports
 from corkage.verification.verdicts import Verification

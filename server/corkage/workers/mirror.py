@@ -6,10 +6,10 @@ import logging
 from corkage.config.server_settings import ServerSettings
 from corkage.engines.failures import plain_message
 from corkage.errors import LoadError
-from corkage.repository.blueprints import Blueprint, OwnBuilder
-from corkage.repository.catalog import Catalog, Instance, Listing
+from corkage.repository.load_spec import Blueprint, OwnBuilder
+from corkage.repository.registry import Catalog, Instance, Listing
+from corkage.runtime.threads import off_loop
 from corkage.servables.interface import Servable
-from corkage.servables.threads import off_loop
 from corkage.telemetry.counters import Kind
 from corkage.workers.messages import ListingState, Traits
 

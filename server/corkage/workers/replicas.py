@@ -8,11 +8,11 @@ from typing import Any
 
 from corkage.engines.files import own_files, private_copy
 from corkage.errors import LoadError
-from corkage.repository.blueprints import Blueprint
-from corkage.repository.catalog import Catalog
+from corkage.repository.load_spec import Blueprint
+from corkage.repository.registry import Catalog
+from corkage.runtime.threads import off_loop
 from corkage.servables.interface import InferRequest, Servable
 from corkage.servables.loading import ModelBlueprint
-from corkage.servables.threads import off_loop
 from corkage.telemetry.counters import Counters
 from corkage.tensors.tensor import Tensor
 from corkage.workers.messages import ListingState, Served, Traits

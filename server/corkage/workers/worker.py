@@ -9,22 +9,22 @@ from io import FileIO
 import uvloop
 
 from corkage import __version__
-from corkage.api.credentials import ApiKey
 from corkage.api.listeners import Listeners, Sockets
+from corkage.api.transport.auth import ApiKey
 from corkage.config.server_settings import ServerSettings
+from corkage.core.service import Service
 from corkage.devices.cpu_budget import share_cores_among
 from corkage.errors import LoadError
-from corkage.processes import die_with_parent, exit_at_once, keep_freed_memory, return_freed_memory
-from corkage.repository.blueprints import Blueprint
+from corkage.repository.load_spec import Blueprint
 from corkage.repository.readings import take_readings
-from corkage.servables.shared_memory import Region, Regions, Registration
-from corkage.service import Service
+from corkage.runtime.process import die_with_parent, exit_at_once, keep_freed_memory, return_freed_memory
 from corkage.telemetry.counters import Readings
 from corkage.telemetry.logs import configure_logging
 from corkage.telemetry.traces import configure_traces
-from corkage.workers.link import Link
+from corkage.tensors.shared_memory import Region, Regions, Registration
 from corkage.workers.messages import ListingState, Traits
 from corkage.workers.mirror import Mirror
+from corkage.workers.rpc import Link
 
 
 class _SupervisorsControl:

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 import orjson
 
-from corkage.api.rest.json_parsing import parse_json
 from corkage.api.tfs.proto_codec import beyond_tensorflow, elements_of
+from corkage.api.transport.http.json_parsing import parse_json
 from corkage.errors import InvalidRequest, brief
 from corkage.tensors.decoding import MAX_RANK, Allowance, check_tensor_count, invalid_input
 from corkage.tensors.json_values import flattened, numbers_json, tensor_from_json

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from corkage.service import Service
+from corkage.core.service import Service
 from corkage.telemetry.counters import Caller
 
 API = "TensorFlowServing"

@@ -13,10 +13,10 @@ from corkage.config.model_settings import ModelSettings
 from corkage.config.server_settings import ServerSettings
 from corkage.engines.openvino.precision import is_left_open
 from corkage.errors import CorkageError
-from corkage.repository.engine_selection import EngineSelector, Loaded
+from corkage.repository.engine_selector import EngineSelector, Loaded
 from corkage.request_files import Inputs, accepted_by, metadata_of
+from corkage.runtime.threads import off_loop
 from corkage.servables.loading import load_model
-from corkage.servables.threads import off_loop
 from corkage_client import ModelMetadata
 
 _MOST_BATCHED_PLACEMENTS = 4

@@ -10,7 +10,7 @@ from typing import Any
 from corkage.cli.load_generation import with_concurrency
 from corkage.cli.tuning.answers import Tensors, answer, difference
 from corkage.cli.tuning.candidates import Candidate
-from corkage.repository.engine_selection import Loaded
+from corkage.repository.engine_selector import Loaded
 from corkage.servables.interface import InferRequest, Servable
 
 # Short trials differ by about this much anyway, so a later and more elaborate candidate has to win by more.

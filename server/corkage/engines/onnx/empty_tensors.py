@@ -9,7 +9,7 @@ from itertools import count
 from typing import Any
 
 from corkage.engines.onnx import messages
-from corkage.engines.onnx.outline import TYPE_NUMBERS, Outline
+from corkage.engines.onnx.model_info import TYPE_NUMBERS, Outline
 
 _RECURRENT = frozenset({"LSTM", "GRU", "DynamicQuantizeLSTM"})
 _INTEGER_ATTRIBUTE = 2

@@ -18,7 +18,7 @@ from corkage.engines.failures import inference_error, plain_message
 from corkage.engines.files import private_copy
 from corkage.engines.interface import Slot
 from corkage.engines.onnx.empty_tensors import needs_checks, with_checks
-from corkage.engines.onnx.outline import TYPE_NUMBERS, Outline
+from corkage.engines.onnx.model_info import TYPE_NUMBERS, Outline
 from corkage.engines.onnx.providers import CPU_PROVIDER, OPENVINO_PROVIDER, Provider
 from corkage.engines.operators import cost_follows_shape, is_random
 from corkage.engines.port_names import publish, read_port_names

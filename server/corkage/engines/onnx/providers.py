@@ -13,7 +13,7 @@ from corkage.devices.property_types import Value
 from corkage.devices.targets import Target
 from corkage.engines.failures import plain_message
 from corkage.engines.interface import EngineOptions
-from corkage.engines.onnx.outline import Outline
+from corkage.engines.onnx.model_info import Outline
 from corkage.engines.openvino.hazards.generated_kernels import WITHOUT_GENERATED_KERNELS, has_open_last_axis
 from corkage.engines.openvino.hazards.survey import with_alarms
 from corkage.engines.openvino.ports import read_inputs

@@ -13,7 +13,7 @@ from corkage.config.model_settings import ModelSettings
 from corkage.devices.targets import CPU, Target
 from corkage.engines.failures import plain_message
 from corkage.engines.interface import EngineOptions, Slot
-from corkage.engines.onnx.outline import Outline
+from corkage.engines.onnx.model_info import Outline
 from corkage.engines.openvino import adaptation
 from corkage.engines.openvino.compilation import Compilation
 from corkage.engines.openvino.core import add_extension, core, read_properties

@@ -6,8 +6,8 @@ from contextlib import suppress
 from pathlib import Path
 
 from corkage.errors import suggestion
+from corkage.repository.storage.fingerprints import stamp_of
 from corkage.repository.storage.interface import Folder, Source, StorageError
-from corkage.repository.storage.stamps import stamp_of
 
 
 class LocalFolder:

@@ -5,7 +5,7 @@ from collections.abc import Awaitable, Callable, Sequence
 from typing import Any
 
 from corkage.errors import InvalidRequest, NoBranches, TooLarge
-from corkage.servables.batching import merge_rows, split_rows
+from corkage.scheduling.batching import merge_rows, split_rows
 from corkage.servables.graphs.description import DYNAMIC
 from corkage.tensors.shapes import format_shape
 from corkage.tensors.tensor import Tensor

@@ -9,14 +9,14 @@ from typing import Any
 from corkage.config.model_settings import ModelSettings
 from corkage.errors import InferenceFailed, LoadError
 from corkage.servables.graphs.description import Graph, ModelCall, Node, PythonCall
-from corkage.servables.graphs.run import Run
-from corkage.servables.graphs.signatures import derive_ports
+from corkage.servables.graphs.execution import Run
+from corkage.servables.graphs.port_types import derive_ports
 from corkage.servables.graphs.steps import Lease, ModelStep, PythonStep, Step
-from corkage.servables.graphs.wiring import Wiring
+from corkage.servables.graphs.topology import Wiring
+from corkage.servables.inputs import in_port_order
 from corkage.servables.interface import InferRequest, Reply, Servable, Session
 from corkage.servables.python.instance import Code
 from corkage.servables.python.servable import PythonServable
-from corkage.servables.validation import in_port_order
 from corkage.telemetry.counters import Counters, Kind
 from corkage.tensors.tensor import Tensor
 

@@ -8,9 +8,10 @@ from typing import Protocol
 from corkage.errors import CorkageError, InferenceFailed, LoadError, NotFound, NotLoaded
 from corkage.servables.auto_shape import AutoShapeServable
 from corkage.servables.graphs.description import ModelCall, Node
-from corkage.servables.graphs.signatures import Signature
-from corkage.servables.interface import InferRequest, Parameters, Servable
+from corkage.servables.graphs.port_types import Signature
+from corkage.servables.interface import InferRequest, Servable
 from corkage.servables.python.servable import PythonServable
+from corkage.tensors.parameters import Parameters
 from corkage.tensors.ports import Ports
 from corkage.tensors.shapes import ANY_SHAPE
 from corkage.tensors.tensor import Tensor

@@ -10,9 +10,9 @@ from operator import index
 from typing import Any
 
 from corkage.errors import InvalidRequest
-from corkage.processes import keep_freed_memory
-from corkage.servables.children.channel import Message
-from corkage.servables.children.child_side import answer_parent
+from corkage.runtime.channel import Message
+from corkage.runtime.child_side import answer_parent
+from corkage.runtime.process import keep_freed_memory
 from corkage.servables.python import protocol
 from corkage.servables.python.file_journal import FileJournal
 from corkage.servables.python.importing import import_handler

@@ -10,10 +10,10 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from corkage.errors import CorkageError, InferenceFailed, InvalidRequest, LoadError, UnreadableModel
-from corkage.servables.children.channel import Message
-from corkage.servables.children.child import Child, ChildEnded, NeverSent
-from corkage.servables.interface import Parameters
+from corkage.runtime.channel import Message
+from corkage.runtime.child import Child, ChildEnded, NeverSent
 from corkage.servables.python import protocol
+from corkage.tensors.parameters import Parameters
 from corkage.tensors.tensor import Tensor
 
 log = logging.getLogger(__name__)

@@ -9,14 +9,14 @@ from typing import Any
 
 from corkage.config.model_settings import ModelSettings
 from corkage.errors import InferenceFailed, InvalidRequest, LoadError, QueueFull, suggestion
-from corkage.servables.batching import fit_batching
-from corkage.servables.intake import Intake
-from corkage.servables.interface import InferRequest, Parameters, Reply, Servable
+from corkage.scheduling.asynchronous import TaskScheduler
+from corkage.scheduling.batching import fit_batching
+from corkage.servables.inputs import Intake, in_name_order
+from corkage.servables.interface import InferRequest, Reply, Servable
 from corkage.servables.python.instance import Code, Generation, HandlerInstance
-from corkage.servables.task_scheduler import TaskScheduler
-from corkage.servables.validation import in_name_order
 from corkage.telemetry.counters import Counters
 from corkage.tensors.element_types import BY_DATATYPE, ElementType
+from corkage.tensors.parameters import Parameters
 from corkage.tensors.ports import Port, Ports
 from corkage.tensors.shapes import PartialShape
 from corkage.tensors.tensor import Tensor

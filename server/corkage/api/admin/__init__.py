@@ -1,0 +1,1 @@
+"""The calls that operate the server: health, metrics, reloading and shared memory."""

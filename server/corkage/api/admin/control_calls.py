@@ -1,0 +1,37 @@
+"""What the calls that change the server have in common."""
+
+from typing import Any, TypeVar
+
+from fastapi import Request
+from pydantic import ValidationError
+
+from corkage.api.kserve import schemas
+from corkage.api.transport.http.bodies import json_limit, read_body
+from corkage.config.server_settings import ServerSettings
+from corkage.errors import Forbidden, InvalidRequest
+from corkage.runtime.byte_budget import Holding
+
+Body = TypeVar("Body", bound=schemas.Schema)
+
+
+async def read_control_body(request: Request, schema: type[Body], settings: ServerSettings) -> Body:
+    """Clients send these with no body or no content type, which FastAPI's own parsing refuses."""
+    # Room for a model file sent along, so that the call is refused for that reason and not for its size.
+    limit = json_limit(settings)
+    with Holding() as holding:
+        body = await read_body(request.receive, dict(request.scope["headers"]), limit, holding)
+    try:
+        return schema.model_validate_json(bytes(body) or b"{}")
+    except ValidationError as failure:
+        error = failure.errors()[0]
+        raise InvalidRequest(f"Invalid JSON - {' '.join(map(str, error['loc']))} {error['msg']}") from None
+
+
+def described(schema: type[Body]) -> dict[str, Any]:
+    return {"requestBody": {"content": {"application/json": {"schema": schema.model_json_schema()}}}}
+
+
+async def refuse_web_pages(request: Request) -> None:
+    """A browser adds this header to every POST. Even our own origin is refused, since DNS can be made to claim it."""
+    if "origin" in request.headers:
+        raise Forbidden("A web page cannot reload, load or unload models, or register memory")

@@ -1,0 +1,33 @@
+"""Serves the console's static files."""
+
+from importlib.resources import files
+from pathlib import PurePath
+
+from fastapi import APIRouter, HTTPException, Response
+
+_MEDIA_TYPES = {".html": "text/html", ".css": "text/css", ".js": "text/javascript", ".svg": "image/svg+xml"}
+_HEADERS = {
+    # Nothing is fetched from elsewhere, and no text from a model could run even if it reached the page as markup.
+    "content-security-policy": "default-src 'self'; img-src 'self' blob:; frame-ancestors 'none'; base-uri 'none'",
+    "x-content-type-options": "nosniff",
+    "cache-control": "no-cache",
+}
+
+
+def console_routes() -> APIRouter:
+    router = APIRouter(include_in_schema=False)
+    contents = {
+        file.name: file.read_bytes() for file in (files("corkage.api.console") / "static").iterdir() if file.is_file()
+    }
+
+    @router.get("/console/{name}")
+    async def console_file(name: str) -> Response:
+        if name not in contents:
+            raise HTTPException(404)
+        return Response(contents[name], headers=_HEADERS, media_type=_MEDIA_TYPES[PurePath(name).suffix])
+
+    @router.get("/")
+    async def console() -> Response:
+        return await console_file("index.html")
+
+    return router

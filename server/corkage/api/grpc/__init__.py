@@ -1,1 +1,0 @@
-"""KServe over gRPC, with health and reflection."""

@@ -1,1 +1,0 @@
-"""KServe over HTTP, and the control routes."""

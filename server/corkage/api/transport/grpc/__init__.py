@@ -1,0 +1,1 @@
+"""gRPC, on grpcio or on h2corn."""

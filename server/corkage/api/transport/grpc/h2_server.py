@@ -1,0 +1,59 @@
+"""Runs the gRPC methods on h2corn, which spends a fraction of grpcio's time on each call."""
+
+import asyncio
+import socket
+from typing import Any
+
+from corkage.api.transport.grpc.asgi_app import GrpcApp
+from corkage.api.transport.grpc.calls import Route
+from corkage.api.transport.sockets import BACKLOG, GRACE_SECONDS
+from corkage.config.server_settings import ServerSettings
+from corkage.errors import ConfigError
+
+
+def require_h2corn() -> Any:
+    try:
+        import h2corn
+    except ImportError:
+        raise ConfigError('--grpc_transport h2 needs the extra of that name: pip install ".[h2]"') from None
+    return h2corn
+
+
+class H2Server:
+    def __init__(self, routes: dict[str, Route], sockets: list[socket.socket], settings: ServerSettings) -> None:
+        h2corn = require_h2corn()
+        config = h2corn.Config(
+            bind=tuple(f"fd://{listener.fileno()}" for listener in sockets),
+            certfile=settings.tls_cert,
+            keyfile=settings.tls_key,
+            ca_certs=settings.tls_client_ca,
+            cert_reqs="required" if settings.tls_client_ca else "none",
+            grpc=True,
+            http1=False,
+            lifespan="off",
+            access_log=False,
+            log_format="json" if settings.log_format == "json" else "text",
+            # It only moves bytes, and a second thread takes more from the engines than it gives.
+            runtime_threads=1,
+            # Channels stay open, as on grpcio.
+            timeout_keep_alive=0,
+            h2_timeout_response_stall=settings.client_timeout_seconds,
+            timeout_graceful_shutdown=GRACE_SECONDS,
+        )
+        self._server, self._sockets = h2corn.Server(GrpcApp(routes, settings), config), sockets
+
+    async def start(self) -> None:
+        for listener in self._sockets:
+            listener.listen(BACKLOG)
+        self._serving = asyncio.create_task(self._server.serve())
+        await self._server.wait_started()
+        # It listens on copies. These would go on taking connections after it has stopped.
+        for listener in self._sockets:
+            listener.close()
+
+    def drain(self) -> None:
+        """Stopping sends GOAWAY, on which clients move without losing a call."""
+
+    async def stop(self) -> None:
+        self._server.shutdown()
+        await self._serving

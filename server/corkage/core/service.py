@@ -1,0 +1,221 @@
+"""The core that every protocol calls. It knows no transport: plain values go in, and come out or raise."""
+
+import asyncio
+import time
+from collections.abc import AsyncGenerator, Collection, Iterator
+from contextlib import aclosing, contextmanager, suppress
+from typing import Any, Protocol
+
+from corkage import __version__
+from corkage.config.server_settings import ServerSettings
+from corkage.core import reports
+from corkage.core.sessions import Conversation, as_response
+from corkage.core.shared_tensors import read_shared_inputs, write_shared_outputs
+from corkage.engines.inventory import describe_devices
+from corkage.errors import CorkageError, InvalidRequest, NotFound, NotLoaded, brief
+from corkage.repository.readings import metric_subjects
+from corkage.repository.registry import Catalog, Instance
+from corkage.runtime.threads import off_loop
+from corkage.servables import descriptions
+from corkage.servables.interface import (
+    TIMESTAMP,
+    InferRequest,
+    InferResponse,
+)
+from corkage.servables.outputs import check_wanted, select
+from corkage.telemetry.calls import are_observed, note_model
+from corkage.telemetry.counters import NO_VERSION, Caller, Readings
+from corkage.telemetry.metric_names import DEFAULT_METRICS
+from corkage.telemetry.metrics import render_metrics
+from corkage.tensors.shared_memory import Regions
+
+EXTENSIONS = [
+    "binary_tensor_data",
+    "classification",
+    "model_configuration",
+    "model_repository",
+    "parameters",
+    "schedule_policy",
+    "statistics",
+]
+
+
+class Control(Protocol):
+    """What concerns the whole server: the repository itself, or with several workers the way to it."""
+
+    async def reload(self) -> bool: ...
+
+    async def set_loaded(self, name: str, *, loaded: bool) -> None: ...
+
+    async def loadable_names(self) -> list[str]: ...
+
+    async def readings(self, name: str | None) -> Readings: ...
+
+
+class Service:
+    def __init__(self, catalog: Catalog, control: Control, regions: Regions, settings: ServerSettings) -> None:
+        self.catalog, self.control, self.regions, self.settings = catalog, control, regions, settings
+        self._is_observed = are_observed(access_log=settings.access_log)
+        # Each is set in turn, even if the server stops before it has become ready.
+        self.started, self.stopping, self.closing = asyncio.Event(), asyncio.Event(), asyncio.Event()
+
+    @property
+    def ready(self) -> bool:
+        return self.started.is_set() and not self.stopping.is_set()
+
+    async def infer(self, request: InferRequest) -> InferResponse:
+        with self._lease(request.model_name, request.model_version) as instance:
+            servable, started = instance.servable, time.monotonic()
+            try:
+                if request.signature_name:
+                    servable.signature.require(request.signature_name)
+                if request.outputs:
+                    check_wanted(request.outputs, servable)
+                if request.shared:
+                    await read_shared_inputs(request, self.regions)
+                parameters = {TIMESTAMP: request.timestamp()} if servable.has_timestamps else None
+                outputs = select(await servable.infer(request), request.outputs, servable, is_whole=True)
+                response = InferResponse(request.model_name, instance.version, request.id, outputs, parameters)
+                if request.shared:
+                    await write_shared_outputs(request, response, self.regions)
+            except BaseException as error:
+                _count_end(instance, request, started, error)
+                raise
+            _count_end(instance, request, started, None)
+            if parameters:
+                instance.counters.events["responses", request.caller] += 1
+        return response
+
+    async def stream(self, request: InferRequest) -> AsyncGenerator[InferResponse, None]:
+        """Any number of responses to one request. The servable advances only as they are taken."""
+        with self._lease(request.model_name, request.model_version) as instance:
+            started, has_ended = time.monotonic(), False
+            try:
+                check_wanted(request.outputs, instance.servable)
+                await read_shared_inputs(request, self.regions)
+                async with aclosing(instance.servable.stream(request)) as replies:
+                    async for reply in replies:
+                        response = await as_response(reply, instance, self.regions)
+                        if has_ended := reply.is_final:
+                            _count_end(instance, request, started, None)
+                        if response:
+                            yield response
+            except BaseException as error:
+                if not has_ended:
+                    _count_end(instance, request, started, error)
+                raise
+
+    def open_conversation(self, name: str, version: str, caller: Caller) -> Conversation | None:
+        """None unless the servable keeps state for a stream. Enter the result before the next `await`."""
+        instance = self._lease(name, version)
+        session = instance.servable.open_session()
+        return Conversation(name, instance, session, caller, self.regions) if session else None
+
+    def count_undecodable(self, name: str, version: str, caller: Caller) -> None:
+        """For a request that failed at the edge. It counts against its model, if that is being served."""
+        with suppress(CorkageError):
+            request = InferRequest(name, version, [], caller=caller)
+            _count_end(self._lease(name, version), request, time.monotonic(), InvalidRequest())
+
+    def _lease(self, name: str, version: str) -> Instance:
+        instance = self.catalog.lease(name, version)
+        if self._is_observed:
+            note_model(name, instance.version)
+        return instance
+
+    def server_metadata(self) -> dict[str, Any]:
+        extensions = EXTENSIONS + ["system_shared_memory"] * self.settings.allow_shared_memory
+        return {"name": "corkage", "version": __version__, "extensions": extensions}
+
+    def require_model_ready(self, name: str, version: str, caller: Caller) -> None:
+        with self._counted_by_name(name, caller):
+            self._lease(name, version)
+
+    def version_statuses(self, name: str, version: str, caller: Caller) -> list[dict[str, Any]]:
+        """Of one version, or of all that the model has had."""
+        with self._counted_by_name(name, caller):
+            listing = self.catalog.listings.get(name)
+            versions = reports.model_status(listing)["model_version_status"] if listing else []
+            chosen = [each for each in versions if version.lstrip("0") in ("", each["version"])]
+            if not chosen and (version.lstrip("0") or not listing):
+                # It says why not.
+                self._lease(name, version)
+            return chosen
+
+    @contextmanager
+    def _counted_by_name(self, name: str, caller: Caller) -> Iterator[None]:
+        outcome = "fail"
+        try:
+            yield
+            outcome = "success"
+        finally:
+            if listing := self.catalog.listings.get(name):
+                listing.counters[NO_VERSION].events[outcome, caller] += 1
+
+    def is_model_ready(self, name: str, version: str, caller: Caller) -> bool:
+        """Raises NotFound for a model or version that was never known."""
+        try:
+            self.require_model_ready(name, version, caller)
+        except NotLoaded:
+            return False
+        except NotFound:
+            listing = self.catalog.listings.get(name)
+            if listing and version and int(version) in listing.statuses:
+                return False
+            raise
+        return True
+
+    def model_metadata(self, name: str, version: str, caller: Caller | None) -> dict[str, Any]:
+        """Without a caller it is not counted."""
+        instance = self._lease(name, version)
+        instance.counters.events["success", caller] += 1
+        versions = [str(number) for number in sorted(self.catalog.listings[name].instances)]
+        return {"name": name, "versions": versions, **descriptions.metadata(instance.servable)}
+
+    async def model_config(self, name: str, version: str) -> dict[str, Any]:
+        with self.catalog.lease(name, version) as instance:
+            return await off_loop(lambda: descriptions.triton_config(instance.servable, instance.settings))
+
+    async def model_runtime(self, name: str, version: str) -> dict[str, Any]:
+        with self.catalog.lease(name, version) as instance:
+            runtime = await off_loop(lambda: descriptions.runtime(instance.servable))
+            runtime["warnings"] = instance.warnings
+        if instance.verification:
+            runtime["verification"] = instance.verification._asdict()
+        return {"name": name, "version": instance.version, **runtime}
+
+    async def devices(self) -> dict[str, Any]:
+        return await off_loop(describe_devices)
+
+    async def statistics(self, name: str = "", version: str = "") -> dict[str, Any]:
+        return reports.statistics(self.catalog, await self.control.readings(name), name, version)
+
+    async def metrics(self) -> str:
+        if not self.settings.metrics_enable:
+            raise InvalidRequest("Metrics are off; start the server with --metrics_enable")
+        readings, chosen = await self.control.readings(None), self.settings.metrics_list or DEFAULT_METRICS
+        return await asyncio.to_thread(render_metrics, readings, metric_subjects(self.catalog), chosen)
+
+    def config_status(self) -> dict[str, Any]:
+        return reports.config_status(self.catalog)
+
+    async def repository_index(self, *, only_ready: bool) -> list[dict[str, str]]:
+        return reports.repository_index(self.catalog, await self.control.loadable_names(), only_ready=only_ready)
+
+    async def set_loaded(self, name: str, parameters: Collection[str], *, loaded: bool) -> None:
+        for key in set(parameters) - {"unload_dependents"}:
+            raise InvalidRequest(
+                f"Invalid parameter {brief(key)} - a model's config and files cannot be sent with the call; "
+                "put them in the config file or the repository"
+            )
+        await self.control.set_loaded(name, loaded=loaded)
+
+
+def _count_end(instance: Instance, request: InferRequest, started: float, error: BaseException | None) -> None:
+    counters, took = instance.counters, time.monotonic() - started
+    (counters.failed if error else counters.succeeded)[request.caller].add(took)
+    if request.has_entered:
+        counters.graph_runs[request.caller].add(took)
+    # What is not an Exception means that the client has left.
+    if isinstance(error, Exception):
+        counters.events["graph_error" if request.has_entered else "requests_rejected", request.caller] += 1

@@ -1,0 +1,115 @@
+"""Ranks the engines for a model. The order depends only on the model, its settings, the devices and the cores."""
+
+from enum import Enum, auto
+from functools import partial
+from pathlib import Path
+from typing import NamedTuple
+
+from corkage.config.model_settings import ModelSettings
+from corkage.devices.cpu_budget import engine_cores
+from corkage.devices.targets import CPU, Target
+from corkage.engines.interface import CompiledModel, EngineOptions
+from corkage.engines.inventory import find_target
+from corkage.engines.onnx import providers
+from corkage.engines.onnx.model import OnnxRuntimeModel
+from corkage.engines.onnx.model_info import Outline
+from corkage.engines.openvino.model import OpenVinoModel
+from corkage.errors import LoadError
+
+# Below this, OpenVINO's fixed cost per call makes it several times slower. See bench/engines.py.
+SMALL_MODEL_BYTES = 2**20
+# On one core, OpenVINO also has to hop to a thread of its own, which costs it the lead up to about here.
+_SMALL_ON_ONE_CORE_BYTES = 2**24
+
+
+class Engine(Enum):
+    OPENVINO = auto()
+    # The others are ONNX Runtime's providers.
+    CPU_PROVIDER = auto()
+    CUDA_PROVIDER = auto()
+    OPENVINO_PROVIDER = auto()
+
+
+class Choice(NamedTuple):
+    engine: Engine
+    reason: str
+    # None unless the file is ONNX.
+    outline: Outline | None
+    # Whether the next choice is to take over if this one has a hazard or gives other answers than the reference.
+    may_decline: bool = False
+
+
+def rank_engines(path: Path, outline: Outline | None, settings: ModelSettings, cores: int) -> list[Choice]:
+    """The first that loads the model and does not decline it serves. Why it did not is the next one's reason."""
+    target = find_target(settings.target_device)
+    openvino = partial(Choice, Engine.OPENVINO, outline=outline)
+    onnxruntime = partial(Choice, Engine.CPU_PROVIDER, outline=outline)
+    properties = settings.plugin_config.for_device("CPU")
+    needs_openvino = settings.reshaping_settings + providers.without_equal(properties)
+
+    if settings.backend == "onnxruntime" or target.is_cuda:
+        _require_onnxruntime_fits(path, outline, settings, target)
+        if target.is_cuda:
+            return [Choice(Engine.CUDA_PROVIDER, "the device is CUDA", outline)]
+        if not settings.target_device and not needs_openvino:
+            return [onnxruntime("backend is set")]
+        # The provider hides its graph, so no alarm can be added to it. Both stand-ins keep to the device.
+        stand_in = onnxruntime if target == CPU and not needs_openvino else openvino
+        return [Choice(Engine.OPENVINO_PROVIDER, "backend is set", outline, may_decline=True), stand_in("")]
+
+    if settings.backend == "openvino":
+        return [openvino("backend is set")]
+    if outline is None:
+        return [openvino("the file is not ONNX")]
+    if target != CPU:
+        return [openvino(f"the device is {target}")]
+    if needs_openvino:
+        return [openvino(f"{needs_openvino[0]} needs OpenVINO")]
+    if inexact := _beyond_openvino(outline):
+        return [onnxruntime(f"the model has {inexact}, which OpenVINO refuses or does not keep exact")]
+    if any(port.datatype == "BYTES" for port in outline.inputs):
+        reason = "only OpenVINO takes strings that are not UTF-8"
+    elif _is_small(outline, cores):
+        return [onnxruntime("the model is small, so ONNX Runtime is faster"), openvino("")]
+    else:
+        reason = "the model is not small"
+    return [openvino(reason, may_decline=True), onnxruntime(""), openvino("")]
+
+
+def compile_model(path: Path, settings: ModelSettings, choice: Choice, options: EngineOptions) -> CompiledModel:
+    target, outline = find_target(settings.target_device), choice.outline
+    if choice.engine is Engine.OPENVINO:
+        return OpenVinoModel(path, outline, settings, target, options, may_decline=choice.may_decline)
+    assert outline
+    properties = settings.plugin_config.for_device(target.devices[0] if target.is_cuda else "CPU")
+    if choice.engine is Engine.CUDA_PROVIDER:
+        provider = providers.cuda_provider(target, properties)
+    elif choice.engine is Engine.OPENVINO_PROVIDER:
+        provider = providers.openvino_provider(path, outline, settings, target, options)
+    else:
+        provider = providers.cpu_provider(properties, is_small=_is_small(outline, engine_cores()))
+    return OnnxRuntimeModel(path, outline, provider)
+
+
+def _is_small(outline: Outline, cores: int) -> bool:
+    """A convolution's work grows with its input, however few its weights."""
+    limit = SMALL_MODEL_BYTES if cores > 1 else _SMALL_ON_ONE_CORE_BYTES
+    return outline.total_bytes < limit and not any("Conv" in name for name in outline.operators)
+
+
+def _beyond_openvino(outline: Outline) -> str | None:
+    if "ai.onnx.ml" in outline.domains:
+        return "ai.onnx.ml operators"
+    if outline.uses_fp64:
+        return "FP64"
+    wide = [port.datatype for port in outline.outputs if port.datatype in ("INT64", "UINT64", "UINT32")]
+    return f"{wide[0]} outputs" if wide else None
+
+
+def _require_onnxruntime_fits(path: Path, outline: Outline | None, settings: ModelSettings, target: Target) -> None:
+    if target.is_cuda and settings.backend == "openvino":
+        raise LoadError("CUDA is not an OpenVINO device; leave backend out")
+    if outline is None:
+        raise LoadError(f"ONNX Runtime reads only .onnx files, not {path.name}")
+    if settings.reshaping_settings:
+        raise LoadError(f"ONNX Runtime cannot apply {', '.join(settings.reshaping_settings)}; only OpenVINO can")

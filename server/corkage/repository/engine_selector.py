@@ -1,0 +1,152 @@
+"""Goes down a model's engines until one has loaded it and can be trusted with it."""
+
+import asyncio
+import logging
+from collections.abc import Awaitable, Callable
+from pathlib import Path
+from typing import NamedTuple
+
+from corkage.config.model_settings import ModelSettings
+from corkage.config.server_settings import ServerSettings
+from corkage.devices.cpu_budget import usable_cores
+from corkage.devices.targets import CPU
+from corkage.engines.files import require_weights
+from corkage.engines.inventory import find_target
+from corkage.engines.onnx.model_info import Outline, read_outline
+from corkage.engines.selection import Choice, Engine, rank_engines
+from corkage.errors import Declined, LoadError, UnreadableModel
+from corkage.repository.data_files import DataFiles
+from corkage.repository.load_probe import TrialProcess, VerificationCutShort
+from corkage.runtime.threads import off_loop
+from corkage.servables.interface import Servable
+from corkage.servables.loading import ModelBlueprint, OutputLabels
+from corkage.verification.reference import ONNX_RUNTIME, reference_name
+from corkage.verification.verdicts import KeptVerdict, Verification, has_verdicts
+
+log = logging.getLogger(__name__)
+
+Build = Callable[[ModelBlueprint], Awaitable[Servable]]
+
+STRICT_REFUSAL = "verify is strict, and "
+# Loading a model while it is being verified shortens a start by a fifth, and takes memory for a third copy.
+_LOADED_MEANWHILE_BELOW_BYTES = 2**27
+
+
+class Loaded(NamedTuple):
+    servable: Servable
+    # None for Python code and graphs.
+    verification: Verification | None = None
+    # Only for Python code and graphs.
+    data_files: DataFiles | None = None
+
+
+class EngineSelector:
+    """The choice is made here once, and every process that serves the model is told it."""
+
+    def __init__(self, server: ServerSettings, build: Build) -> None:
+        self._server, self._build = server, build
+        self.trial = TrialProcess()
+        # Outlining a file takes twice its size in memory for a moment.
+        self._reading = asyncio.Semaphore(2)
+
+    async def outline(self, path: Path, settings: ModelSettings) -> Outline | None:
+        """Only an ONNX file has one."""
+        if path.suffix.lower() != ".onnx":
+            return None
+        # On a machine with no verdicts yet, the trial process can start while a large file is being read.
+        if settings.verify != "off" and await off_loop(lambda: _is_large(path) and not has_verdicts(self._server)):
+            self.trial.start_early()
+        async with self._reading:
+            return await off_loop(lambda: read_outline(path))
+
+    async def load(
+        self, path: Path, outline: Outline | None, settings: ModelSettings, labels: OutputLabels, *, try_first: bool
+    ) -> Loaded:
+        """With `try_first`, the model has to load in the trial process before any other loads it."""
+        choices = await off_loop(lambda: self._rank(path, outline, settings))
+        errors: list[LoadError] = []
+        refusing: set[Engine] = set()
+        for ranked in choices:
+            if ranked.engine in refusing:
+                continue
+            choice = ranked._replace(reason=str(errors[-1])) if errors else ranked
+            try:
+                loaded = await self._load_on(ModelBlueprint(settings, path, choice, labels), try_first)
+            except Declined as error:
+                errors.append(error.detached())
+            except LoadError as error:
+                # Its stand-ins are there for models that it cannot be trusted with, and not for wrong settings.
+                if choice.engine is Engine.OPENVINO_PROVIDER:
+                    raise
+                errors.append(error.detached())
+                refusing.add(choice.engine)
+            else:
+                if errors:
+                    log.info("%r goes to %s, because %s", settings.name, loaded.servable.platform, choice.reason)
+                return loaded
+        failures = [error for error in errors if not isinstance(error, Declined)]
+        kind = UnreadableModel if all(isinstance(error, UnreadableModel) for error in failures) else LoadError
+        raise kind("\n".join(dict.fromkeys(map(str, failures))))
+
+    def _rank(self, path: Path, outline: Outline | None, settings: ModelSettings) -> list[Choice]:
+        require_weights(path, outline.external_files if outline else [])
+        return rank_engines(path, outline, settings, max(1, usable_cores() // self._server.workers))
+
+    async def _load_on(self, blueprint: ModelBlueprint, try_first: bool) -> Loaded:
+        settings, is_reference = blueprint.settings, blueprint.choice.engine is Engine.CPU_PROVIDER
+        if settings.verify == "off" or (is_reference and not settings.dynamic_batching):
+            if try_first:
+                await self.trial.try_model(blueprint, self._server)
+            reason = "verify is off" if settings.verify == "off" else f"{ONNX_RUNTIME} is the reference itself"
+            return Loaded(await self._build(blueprint), Verification("unchecked", None, None, reason))
+
+        kept = await off_loop(lambda: KeptVerdict(blueprint.path, settings, blueprint.choice, self._server))
+        verdict = await off_loop(kept.read)
+        # A GPU takes so long to compile that the server should find the trial's work in the cache.
+        may_overlap = not try_first and find_target(settings.target_device) == CPU
+        if verdict is None and may_overlap and kept.total_bytes < _LOADED_MEANWHILE_BELOW_BYTES:
+            return await self._verify_and_build(blueprint, kept)
+        verification = _accepted(verdict or await self._verify(blueprint, kept, self._server), settings)
+        return Loaded(await self._build(blueprint), verification)
+
+    async def _verify_and_build(self, blueprint: ModelBlueprint, kept: KeptVerdict) -> Loaded:
+        # OpenVINO does not keep two processes from writing one cache file.
+        verifying = asyncio.create_task(
+            self._verify(blueprint, kept, self._server.model_copy(update={"cache_dir": None}))
+        )
+        try:
+            servable = await self._build(blueprint)
+        except BaseException:
+            verifying.cancel()
+            await asyncio.gather(verifying, return_exceptions=True)
+            raise
+        try:
+            return Loaded(servable, _accepted(await verifying, blueprint.settings))
+        except BaseException:
+            await servable.close()
+            raise
+
+    async def _verify(
+        self, blueprint: ModelBlueprint, kept: KeptVerdict, server: ServerSettings
+    ) -> Verification | Declined:
+        verdict: Verification | Declined
+        try:
+            verdict = await self.trial.verify(blueprint, server)
+        except Declined as error:
+            verdict = error.detached()
+        except VerificationCutShort as error:
+            return Verification("unchecked", reference_name(blueprint.choice.outline), None, str(error))
+        await off_loop(lambda: kept.write(verdict))
+        return verdict
+
+
+def _is_large(path: Path) -> bool:
+    return path.stat().st_size > 2**24
+
+
+def _accepted(verdict: Verification | Declined, settings: ModelSettings) -> Verification:
+    if isinstance(verdict, Declined):
+        raise verdict
+    if verdict.status == "differs" and settings.verify == "strict":
+        raise LoadError(f"{STRICT_REFUSAL}{verdict.reason}")
+    return verdict

@@ -1,0 +1,103 @@
+"""Loads and verifies a model in another process, since a damaged file or a made-up input can crash an engine."""
+
+import asyncio
+import pickle
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from typing import Any
+
+from corkage.config.server_settings import ServerSettings
+from corkage.engines.files import every_file
+from corkage.errors import Declined, LoadError, UnreadableModel
+from corkage.runtime.channel import Message
+from corkage.runtime.child import Child, ChildEnded
+from corkage.runtime.threads import off_loop
+from corkage.servables.loading import ModelBlueprint
+from corkage.verification.verdicts import Verification
+
+
+class VerificationCutShort(LoadError):
+    """The process ended as it verified a model. That may be down to the machine, so it is no verdict to keep."""
+
+
+class TrialProcess:
+    """Started on first use, kept for later trials, and replaced after a crash."""
+
+    def __init__(self) -> None:
+        self._child: Child | None = None
+        self._one_at_a_time = asyncio.Lock()
+        self._gives_way = False
+
+    def start_early(self) -> None:
+        if not self._child:
+            self._start()
+
+    def _start(self) -> None:
+        self._child = Child("corkage.repository.load_probe_host")
+        if self._gives_way:
+            self._child.lower_priority()
+
+    async def try_model(self, blueprint: ModelBlueprint, server: ServerSettings, timeout: float | None = None) -> None:
+        """Raises LoadError unless the model loads and warms up."""
+        async with self._loaded(blueprint, server, timeout or await off_loop(lambda: _timeout(blueprint))):
+            pass
+
+    async def verify(self, blueprint: ModelBlueprint, server: ServerSettings) -> Verification:
+        """Tries the model too. Each step has the whole timeout."""
+        timeout = await off_loop(lambda: _timeout(blueprint))
+        async with self._loaded(blueprint, server, timeout):
+            try:
+                verdict: Verification | None = await self._call(timeout, "ask_reference")
+            except ChildEnded as ending:
+                raise VerificationCutShort(f"the process that ran the reference {ending}") from None
+            try:
+                return verdict or await self._call(timeout, "compare")
+            except ChildEnded as ending:
+                problem = f"a process that ran the model on made-up inputs {ending}"
+                raise (Declined if blueprint.choice.may_decline else VerificationCutShort)(problem) from None
+
+    async def rest(self) -> None:
+        """Frees the process's memory once the start is over. From then on, serving comes before trials."""
+        async with self._one_at_a_time:
+            await self.stop()
+        self._gives_way = True
+
+    async def stop(self) -> None:
+        if self._child:
+            self._child.kill("was stopped")
+            await self._child.ended
+
+    @asynccontextmanager
+    async def _loaded(self, blueprint: ModelBlueprint, server: ServerSettings, timeout: float) -> AsyncIterator[None]:
+        async with self._one_at_a_time:
+            # Asked first, so that a model is not blamed for a process that was killed while idle.
+            if not await self._free():
+                self._start()
+            try:
+                try:
+                    await self._call(timeout, "load", blueprint, server)
+                except ChildEnded as ending:
+                    name = blueprint.path.name
+                    raise UnreadableModel(f"{name} is probably damaged: a process that tried it {ending}") from None
+                yield
+            finally:
+                await self._free()
+
+    async def _free(self) -> bool:
+        """Whether there is a process, and it has let go of the last model."""
+        try:
+            return self._child is not None and await self._call(60, "free") is None
+        except ChildEnded:
+            return False
+
+    async def _call(self, timeout: float, step: str, *arguments: object) -> Any:
+        assert self._child
+        reply = await self._child.call(Message(pickle.dumps((step, arguments))), timeout)
+        if isinstance(outcome := pickle.loads(reply.content), LoadError):
+            raise outcome
+        return outcome
+
+
+def _timeout(blueprint: ModelBlueprint) -> float:
+    """A minute, and a second for each megabyte."""
+    return 60 + sum(file.stat().st_size for file in every_file(blueprint.path, blueprint.external_files)) // 10**6

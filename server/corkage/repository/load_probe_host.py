@@ -1,0 +1,62 @@
+"""The program of the trial process."""
+
+import gc
+import pickle
+
+from corkage.config.server_settings import ServerSettings
+from corkage.devices.cpu_budget import share_cores_among
+from corkage.engines.failures import plain_message
+from corkage.engines.selection import compile_model
+from corkage.errors import LoadError
+from corkage.runtime.channel import Message
+from corkage.runtime.child_side import answer_parent
+from corkage.runtime.process import keep_freed_memory, return_freed_memory
+from corkage.servables.loading import ModelBlueprint, engine_options, make_servable
+from corkage.verification.reference import reference_name
+from corkage.verification.verdicts import Verification
+from corkage.verification.verifier import Verifier
+
+
+class TrialHost:
+    """The server calls the steps in the order that they stand here."""
+
+    def load(self, blueprint: ModelBlueprint, server: ServerSettings) -> None:
+        share_cores_among(server.workers)
+        path, settings, choice, options = blueprint.path, blueprint.settings, blueprint.choice, engine_options(server)
+        model = compile_model(path, settings, choice, options)
+        self._servable, self._server = make_servable(model, blueprint, server), server
+        self._reference = reference_name(choice.outline)
+        self._verifier = Verifier(path, settings, choice, options, model)
+
+    def ask_reference(self) -> Verification | None:
+        return self._verifier.ask_reference(self._servable, self._server.max_request_bytes)
+
+    def compare(self) -> Verification:
+        return self._verifier.compare()
+
+    def free(self) -> None:
+        if vars(self):
+            vars(self).clear()
+            gc.collect()
+            return_freed_memory()
+
+    def answer(self, request: Message) -> Message:
+        step, arguments = pickle.loads(request.content)
+        try:
+            outcome = getattr(self, step)(*arguments)
+        except LoadError as error:
+            outcome = error.detached()
+        except Exception as error:
+            if step == "load":
+                outcome = LoadError(plain_message(error))
+            else:
+                # A model that the check itself cannot handle may still be sound.
+                outcome = Verification("unchecked", self._reference, None, f"the check failed: {plain_message(error)}")
+        return Message(pickle.dumps(outcome))
+
+
+if __name__ == "__main__":
+    keep_freed_memory()
+    # Collections then need not walk the libraries.
+    gc.freeze()
+    answer_parent(TrialHost().answer)

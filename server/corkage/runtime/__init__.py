@@ -1,0 +1,1 @@
+"""What the server needs of the machine: threads, child processes and the budget of bytes."""

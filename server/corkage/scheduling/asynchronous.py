@@ -1,0 +1,51 @@
+"""Schedules slots that are awaited, as calls to another process are."""
+
+import asyncio
+import time
+from collections.abc import Awaitable, Callable, Sequence
+from contextlib import suppress
+from typing import Any
+
+from corkage.config.model_settings import DynamicBatching
+from corkage.scheduling.queue import Job, inputs_of, shares_of
+from corkage.scheduling.scheduler import Scheduler, deliver
+from corkage.tensors.parameters import Parameters
+from corkage.tensors.tensor import Tensor
+
+AsyncSlot = Callable[[Sequence[Tensor], Parameters], Awaitable[Any]]
+
+
+class TaskScheduler(Scheduler[AsyncSlot]):
+    def __init__(self, slots: Sequence[AsyncSlot], max_queue_size: int, batching: DynamicBatching | None) -> None:
+        super().__init__(slots, max_queue_size, batching)
+        self._grown = asyncio.Event()
+        self._workers: set[asyncio.Task[None]] = set()
+
+    def _wake_for(self, job: Job) -> None:
+        self._grown.set()
+        if self._idle:
+            worker = job.answer.get_loop().create_task(self._work(self._idle.pop()))
+            self._workers.add(worker)
+            worker.add_done_callback(self._workers.discard)
+
+    async def _work(self, slot: AsyncSlot) -> None:
+        while pulled := self._pull(slot):
+            if isinstance(pulled, list):
+                started = time.monotonic()
+                outcomes = await self._execute(slot, pulled)
+                self._ran(pulled, started)
+                deliver(pulled, outcomes)
+                # They may hold shared memory that the next call could use.
+                del outcomes, pulled
+            else:
+                self._grown.clear()
+                with suppress(TimeoutError):
+                    await asyncio.wait_for(self._grown.wait(), pulled)
+
+    async def _execute(self, slot: AsyncSlot, jobs: list[Job]) -> Sequence[object]:
+        try:
+            return shares_of(jobs, await slot(inputs_of(jobs), jobs[0].parameters))
+        except Exception as error:
+            if len(jobs) == 1:
+                return [error]
+        return [None if job.answer.done() else (await self._execute(slot, [job]))[0] for job in jobs]

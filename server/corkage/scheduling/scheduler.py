@@ -1,0 +1,146 @@
+"""A bounded queue in front of a servable's slots, from which each free slot pulls the next batch."""
+
+import asyncio
+import threading
+import time
+from abc import ABC, abstractmethod
+from collections import deque
+from collections.abc import Hashable, Sequence
+from typing import Any, Generic, NamedTuple, TypeVar
+
+from corkage.config.model_settings import DynamicBatching
+from corkage.errors import QueueFull, QueueTimeout
+from corkage.runtime.byte_budget import IN_FLIGHT
+from corkage.scheduling.batching import count_rows
+from corkage.scheduling.queue import LEAST_URGENT, Job, enqueue, next_batch
+from corkage.telemetry import traces
+from corkage.telemetry.counters import Counters
+from corkage.tensors.parameters import Parameters, whole_number
+from corkage.tensors.tensor import Tensor
+
+Slot = TypeVar("Slot")
+
+SCHEDULING_PARAMETERS = ("priority", "timeout")
+
+
+class Bulk(NamedTuple):
+    """What the queue needs to know of a request. Equal labels give equal bulk, strings aside."""
+
+    size: int
+    rows: int
+    key: Hashable
+
+
+class Scheduler(ABC, Generic[Slot]):
+    """A subclass says how a slot works through the queue: on a thread, or in a task."""
+
+    def __init__(self, slots: Sequence[Slot], max_queue_size: int, batching: DynamicBatching | None) -> None:
+        self._max_queue_size, self._batching = max_queue_size, batching
+        self._delays = bool(batching and batching.max_queue_delay_microseconds)
+        self._counters = Counters()
+        self._lock = threading.Lock()
+        self._loop: asyncio.AbstractEventLoop | None = None
+        self._waiting: deque[Job] = deque()
+        # Only the event loop takes from this. It is a stack, so that a light load keeps one slot warm.
+        self._idle = list(reversed(slots))
+        self._not_running = self._slot_count = len(slots)
+
+    def count_into(self, counters: Counters) -> None:
+        self._counters = counters
+        counters.sources.add(self)
+
+    def levels(self) -> dict[str, int]:
+        return {"waiting": len(self._waiting), "running": self._slot_count - self._not_running}
+
+    def measure(self, inputs: Sequence[Tensor], group: Hashable = None) -> Bulk:
+        """A batch holds requests of one group."""
+        size = sum([tensor.nbytes for tensor in inputs])
+        if not self._batching:
+            return Bulk(size, 1, None)
+        rows = count_rows(inputs, self._batching.max_batch_size if self._batching.refuses_more_rows else None)
+        return Bulk(size, rows, (group, *[tensor.shape[1:] for tensor in inputs]))
+
+    async def run(
+        self, inputs: Sequence[Tensor], parameters: Parameters, bulk: Bulk | None = None, is_quick: bool = False
+    ) -> Any:
+        """What the slot gave. A quick request may run on the event loop."""
+        # Not each time, since asking for the running loop is a system call.
+        loop = self._loop = self._loop or asyncio.get_running_loop()
+        (size, rows, key), timeout = bulk or self.measure(inputs), 0
+        job = Job(inputs, parameters, loop.create_future(), time.monotonic(), is_quick and not self._delays, rows, key)
+        if parameters:
+            job.priority, timeout = [whole_number(parameters, name) for name in SCHEDULING_PARAMETERS]
+            job.priority = job.priority or LEAST_URGENT
+        with self._lock:
+            # A job that a free slot is about to pull is not waiting.
+            if len(self._waiting) - self._not_running >= self._max_queue_size:
+                raise QueueFull(
+                    f"Exceeds maximum queue size - {self._max_queue_size} requests are waiting (max_queue_size)"
+                )
+            IN_FLIGHT.take(size)
+            enqueue(self._waiting, job)
+        self._wake_for(job)
+        expiry = loop.call_later(timeout / 1e6, self._expire, job, timeout) if timeout else None
+        try:
+            return await job.answer
+        except asyncio.CancelledError:
+            self._withdraw(job)
+            raise
+        finally:
+            IN_FLIGHT.give_back(size)
+            if expiry:
+                expiry.cancel()
+            if traces.tracer:
+                _trace(traces.tracer, job)
+
+    @abstractmethod
+    def _wake_for(self, job: Job) -> None:
+        """Sees to it that a slot will look at the queue, which has just gained this job."""
+
+    def _pull(self, slot: Slot) -> list[Job] | float:
+        """A batch, or the seconds to wait for one to fill. An empty one leaves the slot idle. Hold the lock."""
+        if not self._waiting:
+            self._idle.append(slot)
+            return []
+        count, wait = next_batch(self._waiting, self._batching, time.monotonic()) if self._batching else (1, 0)
+        if wait:
+            return wait
+        self._not_running -= 1
+        return [self._waiting.popleft() for _ in range(count)]
+
+    def _ran(self, jobs: list[Job], started: float) -> None:
+        ended, rows = time.monotonic(), sum([job.rows for job in jobs])
+        if traces.tracer:
+            for job in jobs:
+                job.run = started, ended, rows
+        with self._lock:
+            self._counters.count_run([started - job.queued_at for job in jobs], rows=rows, took=ended - started)
+            self._not_running += 1
+
+    def _withdraw(self, job: Job) -> bool:
+        with self._lock:
+            try:
+                self._waiting.remove(job)
+            except ValueError:
+                return False
+        return True
+
+    def _expire(self, job: Job, timeout: int) -> None:
+        if self._withdraw(job):
+            deliver([job], [QueueTimeout(f"Request timeout expired - it waited {timeout} microseconds in the queue")])
+
+
+def _trace(tracer: traces.Tracer, job: Job) -> None:
+    tracer.past_span("queue", job.queued_at, job.run[0] if job.run else time.monotonic())
+    if job.run:
+        tracer.past_span("inference", *job.run[:2], {"corkage.batch_size": job.run[2]})
+
+
+def deliver(jobs: list[Job], outcomes: Sequence[object]) -> None:
+    for job, outcome in zip(jobs, outcomes, strict=True):
+        if job.answer.done():
+            continue
+        if isinstance(outcome, Exception):
+            job.answer.set_exception(outcome)
+        else:
+            job.answer.set_result(outcome)

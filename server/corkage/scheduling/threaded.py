@@ -1,0 +1,97 @@
+"""Schedules slots that block, as an engine's do."""
+
+import threading
+import time
+from collections.abc import Sequence
+
+from corkage.config.model_settings import DynamicBatching
+from corkage.engines.interface import Slot
+from corkage.runtime.threads import BLOCKING_WORK
+from corkage.scheduling.queue import Job, inputs_of, shares_of
+from corkage.scheduling.scheduler import Bulk, Scheduler, deliver
+from corkage.telemetry import traces
+from corkage.tensors.tensor import Tensor
+
+# After this many, a request goes through the queue again, to see whether it has company.
+_LONE_RUNS = 15
+# A longer run loses more by missing a batch than it gains by skipping the queue.
+_LONE_RUN_SECONDS = 250e-6
+# After this, probes and other models get a turn of the event loop.
+_LONGEST_TURN_SECONDS = 5e-3
+
+
+class ThreadScheduler(Scheduler[Slot]):
+    def __init__(self, slots: Sequence[Slot], max_queue_size: int, batching: DynamicBatching | None) -> None:
+        super().__init__(slots, max_queue_size, batching)
+        self._grown = threading.Condition(self._lock)
+        self._turn_is_booked = False
+        self._lone_runs_left = 0
+
+    def run_if_alone(self, inputs: Sequence[Tensor], bulk: Bulk) -> list[Tensor] | None:
+        """For a quick request. While they come one at a time, going through the queue would add a third to each."""
+        if not self._lone_runs_left or self._waiting or not self._idle or self._delays or traces.tracer:
+            return None
+        self._lone_runs_left -= 1
+        started = time.monotonic()
+        try:
+            return self._idle[-1](inputs)
+        finally:
+            with self._lock:
+                self._counters.count_run((0,), rows=bulk.rows, took=time.monotonic() - started)
+
+    def _wake_for(self, job: Job) -> None:
+        if self._delays:
+            with self._lock:
+                self._grown.notify()
+        if not self._idle:
+            return
+        if not job.is_quick:
+            BLOCKING_WORK.submit(self._work, self._idle.pop())
+        elif not self._turn_is_booked:
+            # Not at once: the loop first decodes all requests that arrived together. They can then share a batch, and
+            # doing each stage for all of them keeps its code in the processor's caches, which nearly doubles the rate.
+            self._turn_is_booked = True
+            job.answer.get_loop().call_soon(self._work_on_loop, self._idle.pop())
+
+    def _work_on_loop(self, slot: Slot) -> None:
+        self._turn_is_booked = False
+        with self._lock:
+            all_quick = all(job.is_quick for job in self._waiting)
+            is_alone, self._lone_runs_left = len(self._waiting) == 1, 0
+        if not all_quick:
+            BLOCKING_WORK.submit(self._work, slot)
+            return
+        started = time.monotonic()
+        while jobs := self._next(slot):
+            deliver(jobs, self._run(slot, jobs))
+            if time.monotonic() - started > _LONGEST_TURN_SECONDS:
+                self._turn_is_booked = True
+                jobs[0].answer.get_loop().call_soon(self._work_on_loop, slot)
+                return
+        if is_alone and time.monotonic() - started < _LONE_RUN_SECONDS:
+            self._lone_runs_left = _LONE_RUNS
+
+    def _work(self, slot: Slot) -> None:
+        while jobs := self._next(slot):
+            jobs[0].answer.get_loop().call_soon_threadsafe(deliver, jobs, self._run(slot, jobs))
+
+    def _run(self, slot: Slot, jobs: list[Job]) -> Sequence[object]:
+        started = time.monotonic()
+        outcomes = self._execute(slot, jobs)
+        self._ran(jobs, started)
+        return outcomes
+
+    def _next(self, slot: Slot) -> list[Job]:
+        with self._lock:
+            while not isinstance(pulled := self._pull(slot), list):
+                self._grown.wait(pulled)
+            return pulled
+
+    def _execute(self, slot: Slot, jobs: list[Job]) -> Sequence[object]:
+        try:
+            return shares_of(jobs, slot(inputs_of(jobs)))
+        except Exception as error:
+            if len(jobs) == 1:
+                return [error]
+        # Any one of them may be at fault, so each gets a run of its own.
+        return [None if job.answer.done() else self._execute(slot, [job])[0] for job in jobs]

@@ -1,1 +1,0 @@
-"""Child processes that the server calls, and the channel to them."""

@@ -1,0 +1,108 @@
+"""Checks that what each node gives suits the nodes that take it, and derives the graph's own ports."""
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from corkage.errors import LoadError, suggestion
+from corkage.servables.graphs.description import DYNAMIC, REQUEST, Binding, Node
+from corkage.servables.graphs.topology import Level, Wiring
+from corkage.tensors.element_types import ANY_TYPE, STRING, ElementType
+from corkage.tensors.ports import Port, Ports
+from corkage.tensors.shapes import ANY_SHAPE, FREE, Dimension, PartialShape
+
+
+class Signature(NamedTuple):
+    """Empty ports say nothing: Python code need not declare its own."""
+
+    inputs: Ports
+    outputs: Ports
+
+
+class Kind(NamedTuple):
+    element_type: ElementType = ANY_TYPE
+    shape: PartialShape = ANY_SHAPE
+
+    def __str__(self) -> str:
+        return f"{self.element_type.datatype} {self.shape}"
+
+
+def derive_ports(wiring: Wiring, signatures: Mapping[Node, Signature]) -> Signature:
+    """Raises LoadError, naming the node."""
+    graph = wiring.graph
+    kinds = {stream: Kind() for _, stream in graph.inputs}
+    counts = {REQUEST: Dimension.of(graph.demultiply or DYNAMIC)}
+
+    def stacked(kind: Kind, level: Level) -> Kind:
+        if kind.shape.dimensions is None:
+            return kind
+        return Kind(kind.element_type, PartialShape((*(counts[name] for name in level), *kind.shape.dimensions)))
+
+    for node in wiring.nodes:
+        inputs, outputs = signatures[node]
+        if unfed := [port.name for port in inputs.required if not port.names & {name for name, _ in node.inputs}]:
+            _kinds_of(node, node.inputs, inputs, "input")
+            raise LoadError(f"node {node.name!r} gets nothing for its input {unfed[0]!r}")
+        for (name, stream), taken in zip(node.inputs, _kinds_of(node, node.inputs, inputs, "input"), strict=True):
+            gathered = wiring.levels[stream][len(wiring.node_levels[node]) :]
+            given = stacked(kinds[stream], gathered)
+            both = _both(given, taken)
+            is_decoded = given.element_type is STRING and taken.shape.rank in (2, 4)
+            if both is None and not is_decoded:
+                source = f"node {p.name!r} gives" if (p := wiring.producers[stream]) else "another node takes"
+                raise LoadError(f"node {node.name!r} takes {taken} for {name!r}, but {source} {stream!r} as {given}")
+            if both and wiring.producers[stream] is None and not gathered:
+                kinds[stream] = both
+        counts[node.name] = Dimension.of(node.demultiply or DYNAMIC)
+        for (name, stream), kind in zip(node.outputs, _kinds_of(node, node.outputs, outputs, "output"), strict=True):
+            kinds[stream] = kind if node.demultiply is None else _without_first_axis(node, name, kind)
+
+    def ports(bindings: list[Binding]) -> Ports:
+        return Ports(
+            Port(index, name, *stacked(kinds[stream], wiring.levels[stream]))
+            for index, (name, stream) in enumerate(bindings)
+        )
+
+    return Signature(ports(graph.inputs), ports(graph.outputs))
+
+
+def _kinds_of(node: Node, bindings: list[Binding], ports: Ports, side: str) -> list[Kind]:
+    kinds = []
+    for name, _ in bindings:
+        port = ports.find(name)
+        if ports and not port:
+            hint = suggestion(name, [each.name for each in ports])
+            raise LoadError(f"node {node.name!r} has no {side} {name!r}{hint}; it has {ports}")
+        kinds.append(Kind(port.element_type, port.shape) if port else Kind())
+    return kinds
+
+
+def _without_first_axis(node: Node, name: str, kind: Kind) -> Kind:
+    dimensions = kind.shape.dimensions
+    if dimensions is None:
+        return kind
+    if not dimensions or _overlap(dimensions[0], Dimension.of(node.demultiply or DYNAMIC)) is None:
+        raise LoadError(f"node {node.name!r} has demultiply_count {node.demultiply}, but gives {name!r} as {kind}")
+    keeps_an_axis = kind.element_type is STRING and len(dimensions) == 1
+    return Kind(kind.element_type, PartialShape.of([1]) if keeps_an_axis else PartialShape(dimensions[1:]))
+
+
+def _both(one: Kind, other: Kind) -> Kind | None:
+    """What suits both, if anything does."""
+    types = {one.element_type, other.element_type} - {ANY_TYPE}
+    shapes = [kind.shape.dimensions for kind in (one, other) if kind.shape.dimensions is not None]
+    if len(types) > 1 or len(set(map(len, shapes))) > 1:
+        return None
+    overlaps = [_overlap(*sizes) for sizes in zip(*shapes, strict=True)]
+    if None in overlaps:
+        return None
+    return Kind(
+        types.pop() if types else ANY_TYPE, PartialShape(tuple(filter(None, overlaps))) if shapes else ANY_SHAPE
+    )
+
+
+def _overlap(one: Dimension, other: Dimension = FREE) -> Dimension | None:
+    low, high = (
+        max(one.low, other.low),
+        min((each.high for each in (one, other) if each.high is not None), default=None),
+    )
+    return Dimension(low, high) if high is None or low <= high else None

@@ -1,0 +1,141 @@
+"""Checks a request's tensors against a servable's ports, and decodes the images and strings among them."""
+
+import asyncio
+from collections.abc import Sequence
+from itertools import pairwise
+from operator import attrgetter
+
+from corkage.config.model_settings import NO_SEQUENCES, ModelSettings
+from corkage.errors import InvalidRequest, QueueFull, brief, suggestion
+from corkage.runtime.byte_budget import Holding
+from corkage.tensors.decoding import Allowance, invalid_input
+from corkage.tensors.element_types import ANY_TYPE
+from corkage.tensors.images import decode_images
+from corkage.tensors.ports import Port, Ports
+from corkage.tensors.shapes import format_shape
+from corkage.tensors.strings import checked_spans, pad_strings
+from corkage.tensors.tensor import Tensor
+
+
+class Intake:
+    def __init__(self, ports: Ports, settings: ModelSettings, max_request_bytes: int) -> None:
+        self._ports, self._settings, self._max_request_bytes = ports, settings, max_request_bytes
+        self._decoding = 0
+        self._planar_format = _planar_format(settings)
+
+    async def accept(self, tensors: Sequence[Tensor]) -> list[Tensor]:
+        """A valid tensor for each port, in port order."""
+        inputs = in_port_order(tensors, self._ports)
+        for tensor in inputs:
+            if tensor.datatype == "BYTES":
+                inputs = await self._decode_off_loop(inputs)
+                break
+        for tensor, port in zip(inputs, self._ports, strict=True):
+            check_fit(tensor, port)
+        if self._planar_format:
+            check_frame(inputs, self._settings)
+        return inputs
+
+    async def _decode_off_loop(self, inputs: list[Tensor]) -> list[Tensor]:
+        if self._decoding >= self._settings.max_queue_size:
+            raise QueueFull(f"Exceeds maximum queue size - {self._decoding} requests are waiting to be decoded")
+        allowance = Allowance(self._max_request_bytes)
+        self._decoding += 1
+        try:
+            with Holding() as holding:
+                holding.take(sum([tensor.nbytes for tensor in inputs]))
+                pairs = zip(inputs, self._ports, strict=True)
+                return await asyncio.to_thread(lambda: [self._decode(*pair, allowance) for pair in pairs])
+        finally:
+            self._decoding -= 1
+
+    def _decode(self, tensor: Tensor, port: Port, allowance: Allowance) -> Tensor:
+        if tensor.datatype != "BYTES":
+            return tensor
+        if port.datatype == "BYTES":
+            checked_spans(tensor)
+            return tensor
+        takes_strings, takes_images = (
+            port.datatype == "UINT8" and port.shape.rank == 2,
+            port.shape.rank == 4 and not self._planar_format,
+        )
+        if not takes_strings and not takes_images:
+            return tensor
+        if len(tensor.shape) != 1:
+            detail = f"Expected: (N) for N {'strings' if takes_strings else 'images'}"
+            raise invalid_input(
+                port.name, "Invalid number of shape dimensions", f"{detail}; Actual: {format_shape(tensor.shape)}"
+            )
+        if takes_strings:
+            return pad_strings(tensor, allowance)
+        return decode_images(tensor, port, allowance, exif_rotation=self._settings.exif_rotation)
+
+
+def _planar_format(settings: ModelSettings) -> str | None:
+    colors = settings.color_format.client if settings.color_format else ""
+    return colors if colors.startswith(("NV12", "I420")) else None
+
+
+def check_frame(planes: list[Tensor], settings: ModelSettings) -> None:
+    """Each colour sample covers two by two pixels. The engine reads past a frame of any other size."""
+    if not (color_format := _planar_format(settings)):
+        return
+    _, height, width, _ = planes[0].shape
+    sizes_agree = all(plane.shape[:3] == (planes[0].shape[0], height // 2, width // 2) for plane in planes[1:])
+    if width % 2 or height % (3 if len(planes) == 1 else 2) or not sizes_agree:
+        actual = ", ".join(format_shape(plane.shape) for plane in planes)
+        expected = f"a {color_format} frame of even width and height, with its colours at half of each"
+        raise invalid_input(planes[0].name, "Invalid input shape", f"Expected: {expected}; Actual: {actual}")
+
+
+def in_port_order(tensors: Sequence[Tensor], ports: Ports) -> list[Tensor]:
+    """Exactly one tensor for each port."""
+    given = by_port(tensors, ports)
+    if len(given) < len(ports):
+        if missing := ", ".join(port.name for port in ports.required if port.index not in given):
+            raise InvalidRequest(
+                f"Invalid number of inputs - Expected: {len(ports)} ({ports}); Actual: {len(given)}; missing: {missing}"
+            )
+        given = {port.index: port.default for port in ports if port.default is not None} | given
+    return [given[index] for index in range(len(given))]
+
+
+def in_name_order(tensors: Sequence[Tensor]) -> list[Tensor]:
+    """For code that declares no ports."""
+    ordered = sorted(tensors, key=attrgetter("name"))
+    for one, other in pairwise(ordered):
+        if one.name == other.name:
+            raise invalid_input(one.name, "Invalid number of inputs", "it is given twice")
+    return ordered
+
+
+def by_port(tensors: Sequence[Tensor], ports: Ports) -> dict[int, Tensor]:
+    given: dict[int, Tensor] = {}
+    for tensor in tensors:
+        port = ports.find(tensor.name)
+        if port is None:
+            if tensor.name in ("sequence_id", "sequence_control_input"):
+                raise InvalidRequest(f"Invalid input {tensor.name} - {NO_SEQUENCES}")
+            problem = "Missing input with specific name" if len(tensors) == len(ports) else "Invalid number of inputs"
+            hint = suggestion(tensor.name, [port.name for port in ports])
+            raise InvalidRequest(f"{problem} - Expected: {ports}; there is no input {brief(tensor.name)}{hint}")
+        if port.index in given:
+            raise invalid_input(port.name, "Invalid number of inputs", "it is given twice")
+        given[port.index] = tensor
+    return given
+
+
+def check_fit(tensor: Tensor, port: Port) -> None:
+    if tensor.datatype != port.element_type.datatype and port.element_type is not ANY_TYPE:
+        actual = tensor.datatype if tensor.datatype.isalnum() and len(tensor.datatype) < 40 else brief(tensor.datatype)
+        raise invalid_input(port.name, "Invalid input precision", f"Expected: {port.datatype}; Actual: {actual}")
+    if port.shape.accepts(tensor.shape):
+        return
+    dimensions, axis = port.shape.dimensions or (), port.batch_axis
+    if len(dimensions) != len(tensor.shape):
+        problem = "Invalid number of shape dimensions"
+    elif axis is not None and not dimensions[axis].accepts(tensor.shape[axis]):
+        problem = "Invalid input batch size"
+    else:
+        problem = "Invalid input shape"
+    raise invalid_input(port.name, problem, f"Expected: {port.shape}; Actual: {format_shape(tensor.shape)}")

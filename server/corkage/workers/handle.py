@@ -1,0 +1,145 @@
+"""The supervisor's side of one worker: its process, and what it has been told so far."""
+
+import asyncio
+import logging
+import os
+from collections.abc import Mapping, Set
+from contextlib import suppress
+from itertools import count
+from typing import Any
+
+from corkage.errors import CorkageError, LoadError
+from corkage.repository.load_spec import GraphBlueprint
+from corkage.repository.registry import Catalog
+from corkage.runtime.process import describe_exit, start_module
+from corkage.runtime.threads import off_loop
+from corkage.telemetry.counters import Readings
+from corkage.tensors.shared_memory import Region, Regions
+from corkage.workers.messages import ListingState, Traits
+from corkage.workers.replicas import Replicas, listing_states
+from corkage.workers.rpc import Link, LinkClosed
+
+log = logging.getLogger(__name__)
+
+_READING_SECONDS = 5
+_HUNG_SECONDS = 60
+# An engine may hold the interpreter for as long as it takes to load a large model.
+_HUNG_LOADING_SECONDS = 600
+
+
+class Member:
+    def __init__(self, answerer: object) -> None:
+        self.process, connection = start_module("corkage.workers.worker")
+        self._link = Link(connection, answerer)
+        self.call = self._link.call
+        self.last_readings = Readings()
+        self._builds: dict[int, asyncio.Task[Traits]] = {}
+        self._published: dict[str, ListingState] = {}
+        self._regions: dict[str, Region] = {}
+        self._syncing = asyncio.Lock()
+        self._watching = asyncio.create_task(self._end_if_hung())
+
+    async def _end_if_hung(self) -> None:
+        """It counts its own turns, so that a pause of the whole container is not held against the worker."""
+        while not self._link.closed.done():
+            answer = asyncio.gather(self.call("answer"), return_exceptions=True)
+            for silent_seconds in count(1):
+                await asyncio.sleep(1)
+                if answer.done():
+                    break
+                is_loading = not all(build.done() for build in self._builds.values())
+                if silent_seconds >= (_HUNG_LOADING_SECONDS if is_loading else _HUNG_SECONDS):
+                    log.error("Ending worker %d, which has not answered for %d s", self.process.pid, silent_seconds)
+                    self.process.kill()
+                    return
+
+    async def order(self, method: str, *arguments: object, seconds: float = _HUNG_SECONDS) -> Any:
+        """A worker that does not carry it out would differ from the others, so it is ended, which replaces it."""
+        try:
+            return await asyncio.wait_for(self.call(method, *arguments), seconds)
+        except LinkClosed:
+            raise
+        except (CorkageError, TimeoutError) as error:
+            log.error("Ending worker %d, which failed to %s: %s", self.process.pid, method, str(error) or "it hangs")
+            self.process.kill()
+            raise LinkClosed("A process of the server has ended") from None
+
+    async def ended(self) -> str:
+        await asyncio.shield(self._link.closed)
+        self.process.kill()
+        return describe_exit(await off_loop(self.process.wait))
+
+    def build(self, replicas: Replicas) -> asyncio.Task[Traits]:
+        if replicas.number not in self._builds:
+            self._builds[replicas.number] = asyncio.create_task(self.call("build", replicas.number, replicas.blueprint))
+        return self._builds[replicas.number]
+
+    async def free(self, number: int) -> None:
+        if build := self._builds.pop(number, None):
+            build.cancel()
+            await asyncio.gather(build, return_exceptions=True)
+            with suppress(LinkClosed):
+                await self.call("free", number)
+
+    async def sync(self, catalog: Catalog, replicas: Mapping[int, Replicas], regions: Regions) -> list[str]:
+        """Brings the worker to the present state. Gives the reason for each sound servable that it could not build."""
+        async with self._syncing:
+            if self._regions != regions.by_name:
+                # Kept, so that the descriptors stay open until the worker has its own.
+                self._regions, folder = dict(regions.by_name), f"/proc/{os.getpid()}/fd"
+                await self.order("set_regions", {r: f"{folder}/{file.fileno()}" for r, file in self._regions.values()})
+            failures: dict[int, str] = {}
+            while True:
+                states = listing_states(catalog)
+                served = [replicas[each.number] for state in states.values() for each in state.instances.values()]
+                if await self._publish(states, replicas, failures.keys()):
+                    # A graph that failed may have been waiting for just this.
+                    failures = {n: why for n, why in failures.items() if n in replicas and not _is_graph(replicas[n])}
+                    continue
+                missing = [each for each in served if not self._has(each.number) and each.number not in failures]
+                if not missing:
+                    return [failures[each.number] for each in served if each.number in failures and not each.fault]
+                chosen = min(missing, key=_is_graph)
+                await asyncio.wait([build := self.build(chosen)])
+                if not build.cancelled() and (error := build.exception()):
+                    self._builds.pop(chosen.number, None)
+                    if not isinstance(error, LoadError):
+                        raise error
+                    failures[chosen.number] = f"{chosen.blueprint.settings.name!r}: {error}"
+
+    def _has(self, number: int) -> bool:
+        build = self._builds.get(number)
+        return bool(build and build.done() and not build.cancelled() and not build.exception())
+
+    async def _publish(
+        self, states: dict[str, ListingState], replicas: Mapping[int, Replicas], failed: Set[int]
+    ) -> bool:
+        changes = {}
+        for name, state in states.items():
+            built = {version: each for version, each in state.instances.items() if self._has(each.number)}
+            is_behind = any(v not in built and each.number not in failed for v, each in state.instances.items())
+            # What it serves stays until its successor has been built.
+            if is_behind and name in self._published:
+                continue
+            if (own := state._replace(instances=built)) != self._published.get(name):
+                changes[name] = own
+        if changes:
+            self._published |= changes
+            for number, fault in (await self.order("publish", changes)).items():
+                if number in replicas:
+                    replicas[number].reported_fault = fault
+        return bool(changes)
+
+    async def readings(self, name: str | None) -> Readings:
+        """If it has ended or is stuck, what it last said, so that no counter ever falls."""
+        with suppress(LinkClosed, TimeoutError):
+            readings: Readings = await asyncio.wait_for(self.call("readings", name), _READING_SECONDS)
+            if name is None:
+                self.last_readings = readings
+            else:
+                self.last_readings.models.update(readings.models)
+        return self.last_readings
+
+
+def _is_graph(replicas: Replicas) -> bool:
+    return isinstance(replicas.blueprint, GraphBlueprint)

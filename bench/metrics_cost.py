@@ -6,11 +6,11 @@ import timeit
 import urllib.request
 
 from compare import call, load, running
-from corkage.telemetry.counters import Caller, Counters
+from corkage.telemetry.counters import CallLabels, Counters
 from lab import prepare
 
 BATCH = 32
-counters, caller = Counters(), Caller("KServe", "REST", "ModelInfer")
+counters, caller = Counters(), CallLabels("KServe", "REST", "ModelInfer")
 
 
 def count_a_batch():

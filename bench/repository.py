@@ -9,8 +9,8 @@ import openvino as ov
 import psutil
 
 from harness import hub, models
+from harness.configurable_server import ConfigurableServer
 from harness.server import Server, write_config
-from harness.site import Site
 from harness.traffic import amount
 
 MODELS, POLL_SECONDS, CYCLES = 200, 30, 50
@@ -82,7 +82,7 @@ def stalls(site, folder):
 
 with tempfile.TemporaryDirectory() as temporary:
     many_models(Path(temporary))
-    shared = Site(Path(temporary), "--file_system_poll_wait_seconds", 0)
+    shared = ConfigurableServer(Path(temporary), "--file_system_poll_wait_seconds", 0)
     with shared.server:
         cycles(shared, Path(temporary))
         stalls(shared, Path(temporary))

@@ -8,7 +8,7 @@ from hypothesis import settings
 
 pytest.register_assert_rewrite("harness")
 
-from harness.site import Site  # noqa: E402
+from harness.configurable_server import ConfigurableServer  # noqa: E402
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=100)
 settings.load_profile("seeded")
@@ -25,14 +25,14 @@ def pytest_runtest_makereport():
 
 @pytest.fixture(scope="module")
 def polled(tmp_path_factory):
-    site = Site(tmp_path_factory.mktemp("polled"), "--file_system_poll_wait_seconds", 0.05)
+    site = ConfigurableServer(tmp_path_factory.mktemp("polled"), "--file_system_poll_wait_seconds", 0.05)
     with site.server:
         yield site
 
 
 @pytest.fixture(scope="module")
 def unpolled(tmp_path_factory):
-    site = Site(tmp_path_factory.mktemp("unpolled"), "--file_system_poll_wait_seconds", 0)
+    site = ConfigurableServer(tmp_path_factory.mktemp("unpolled"), "--file_system_poll_wait_seconds", 0)
     with site.server:
         yield site
 

@@ -105,14 +105,14 @@ REFUSAL_REASONS: dict[type, str] = {
     Unauthenticated: "unauthenticated",
 }
 
-_BRIEF = reprlib.Repr()
-_BRIEF.maxstring = _BRIEF.maxother = 120
-_BRIEF.maxlevel = 2
+_SHORT_REPR = reprlib.Repr()
+_SHORT_REPR.maxstring = _SHORT_REPR.maxother = 120
+_SHORT_REPR.maxlevel = 2
 
 
-def brief(value: object) -> str:
+def short_repr(value: object) -> str:
     """Someone else's value, quoted, escaped and cut to a length that suits a message or a log line."""
-    return _BRIEF.repr(value)
+    return _SHORT_REPR.repr(value)
 
 
 def suggestion(word: str, known: Iterable[str]) -> str:

@@ -11,11 +11,11 @@ import numpy as np
 from corkage.config.json_files import JsonFile
 from corkage.config.model_settings import ModelSettings, split_named_file
 from corkage.config.text_files import read_text
-from corkage.errors import CorkageError, InvalidRequest, brief, suggestion
+from corkage.errors import CorkageError, InvalidRequest, short_repr, suggestion
 from corkage.servables import descriptions
-from corkage.servables.inputs import Intake
+from corkage.servables.inputs import InputPreparer
 from corkage.servables.interface import Servable
-from corkage.tensors.decoding import Allowance, invalid_input
+from corkage.tensors.decoding import DecodeBudget, invalid_input
 from corkage.tensors.json_values import json_field, json_shape, tensor_from_json
 from corkage.tensors.tensor import Tensor
 from corkage_client import ModelMetadata, TensorMetadata
@@ -94,11 +94,11 @@ def _from_json(document: Any) -> Any:
     if not isinstance(entries, list) or not all(isinstance(entry, dict) for entry in entries):
         return document
     # The server's own functions read it, so it is refused in the same words.
-    inputs, allowance = {}, Allowance(2**31)
+    inputs, budget = {}, DecodeBudget(2**31)
     for entry in entries:
         name = json_field(entry, "name", str, "an input")
-        datatype = json_field(entry, "datatype", str, f"input {brief(name)}")
-        shape = allowance.declare(name, datatype, json_shape(name, entry))
+        datatype = json_field(entry, "datatype", str, f"input {short_repr(name)}")
+        shape = budget.declare(name, datatype, json_shape(name, entry))
         tensor = tensor_from_json(name, datatype, shape, entry.get("data"))
         if name in inputs:
             raise invalid_input(name, "Invalid number of inputs", "it is given twice")
@@ -165,4 +165,4 @@ async def accepted_by(servable: Servable, inputs: Inputs, settings: ModelSetting
             raise InvalidRequest(f"the sample for {name!r} is not {port.datatype}: {error}") from None
 
     tensors = [tensor(name, value) for name, value in inputs.items()]
-    return await Intake(servable.inputs, settings, max_bytes).accept(tensors)
+    return await InputPreparer(servable.inputs, settings, max_bytes).accept(tensors)

@@ -8,8 +8,8 @@ import numpy as np
 import pytest
 
 from corkage.cli.main import main
+from harness.example_server import MARKUP, example_server
 from harness.server import free_ports, require_curl, run_corkage
-from harness.showroom import MARKUP, showroom
 
 
 @pytest.fixture(scope="module")
@@ -19,7 +19,7 @@ def folder(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def server(folder):
-    with showroom(folder) as running:
+    with example_server(folder) as running:
         yield running
 
 

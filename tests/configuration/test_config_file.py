@@ -35,7 +35,7 @@ def document(*entries):
 
 def read(folder, content):
     (folder / "config.json").write_bytes(content.encode() if isinstance(content, str) else content)
-    return read_config(JsonFile(folder / "config.json")).require_sound()
+    return read_config(JsonFile(folder / "config.json")).require_valid()
 
 
 @pytest.mark.parametrize(

@@ -11,8 +11,8 @@ import pytest
 from playwright.sync_api import expect, sync_playwright
 
 from harness.calls import grpc_raw
+from harness.example_server import MARKUP, example_server
 from harness.server import ROOT, Server, require_curl, wait_until
-from harness.showroom import MARKUP, showroom
 
 expect.set_options(timeout=30_000)
 
@@ -32,7 +32,7 @@ def folder(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def server(browser, folder):
-    with showroom(folder) as running:
+    with example_server(folder) as running:
         yield running
 
 

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from corkage.errors import LoadError
 from corkage.servables.graphs.from_pbtxt import translate_pbtxt
-from corkage.servables.graphs.topology import Wiring
+from corkage.servables.graphs.topology import Topology
 from harness import models
 from harness.calls import grpc_raw, grpc_request, refusal
 from harness.handlers import Stream, converter, graph, handler, model_node, python_node
@@ -187,11 +187,11 @@ NODES = st.one_of(
 def test_any_graph_is_translated_or_refused_in_words(tmp_path_factory, inputs, outputs, nodes):
     folder = graph(tmp_path_factory.getbasetemp() / "any", inputs, outputs, *nodes)
     try:
-        wiring = Wiring(translate_pbtxt(folder / "graph.pbtxt"))
+        topology = Topology(translate_pbtxt(folder / "graph.pbtxt"))
     except LoadError as error:
         assert len(str(error)) > 15
     else:
-        assert all(stream in wiring.producers for each in wiring.nodes for _, stream in each.inputs)
+        assert all(stream in topology.producers for each in topology.nodes for _, stream in each.inputs)
 
 
 def test_a_pipeline_moves_to_another_model_in_one_edit(polled, tmp_path):

@@ -9,15 +9,15 @@ from openvino import opset15 as ops
 from corkage.config.model_settings import ModelSettings
 from corkage.devices.cpu_budget import usable_cores
 from corkage.engines.interface import EngineOptions
-from corkage.engines.onnx.model_info import read_outline
+from corkage.engines.onnx.model_info import read_onnx_info
 from corkage.engines.selection import compile_model, rank_engines
 from harness.calls import DTYPES
 
 
 def compiled(path, **given):
     """The model on the engine that ranks first for it, in this process."""
-    settings, outline = ModelSettings(name="m", **given), read_outline(path) if path.suffix == ".onnx" else None
-    return compile_model(path, settings, rank_engines(path, outline, settings, usable_cores())[0], EngineOptions())
+    settings, onnx_info = ModelSettings(name="m", **given), read_onnx_info(path) if path.suffix == ".onnx" else None
+    return compile_model(path, settings, rank_engines(path, onnx_info, settings, usable_cores())[0], EngineOptions())
 
 
 def onnx_type(datatype):

@@ -14,10 +14,10 @@ import pytest
 
 from harness import models
 from harness.calls import grpc_raw, head, infer_path
+from harness.configurable_server import ConfigurableServer
 from harness.handlers import handler
 from harness.pipelines import node, pipeline
 from harness.server import ROOT, Server, run_corkage, wait_until
-from harness.site import Site
 from harness.traffic import ZEROS, Traffic
 
 WHOSE = "return [Tensor('y', np.int64([os.getppid()]))]"
@@ -28,7 +28,9 @@ HTTP2_GREETING = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n" + bytes([0, 0, 0, 4, 0, 0, 
 @pytest.fixture(scope="module")
 def site(tmp_path_factory):
     flags = ["--workers", 2, "--metrics_enable", "--allow_model_control", "--allow_shared_memory"]
-    running = Site(folder := tmp_path_factory.mktemp("workers"), *flags, "--file_system_poll_wait_seconds", 0)
+    running = ConfigurableServer(
+        folder := tmp_path_factory.mktemp("workers"), *flags, "--file_system_poll_wait_seconds", 0
+    )
     running.whose = {"base_path": handler(folder / "whose.py", WHOSE)}
     with running.server:
         yield running

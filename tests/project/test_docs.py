@@ -18,8 +18,8 @@ from corkage.devices.properties import parse_plugin_config
 from corkage.engines.port_names import PortNames
 from harness import hub, models
 from harness.calls import flat_json
+from harness.example_server import example_server
 from harness.server import ROOT, Server, require_curl, run_corkage, write_config
-from harness.showroom import showroom
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 BLOCKS = [
@@ -34,7 +34,7 @@ def blocks(language):
 
 @pytest.fixture(scope="module")
 def server(tmp_path_factory):
-    with showroom(tmp_path_factory.mktemp("docs"), with_markup=False) as running:
+    with example_server(tmp_path_factory.mktemp("docs"), with_markup=False) as running:
         yield running
 
 

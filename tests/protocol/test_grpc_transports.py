@@ -13,7 +13,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from tritonclient.grpc import service_pb2
 
-from corkage.api.transport.compression import Limit
+from corkage.api.transport.compression import SizeLimit
 from corkage.api.transport.grpc.frames import MessageReader
 from corkage.errors import InvalidRequest, TooLarge
 from corkage.runtime.byte_budget import IN_FLIGHT
@@ -114,7 +114,7 @@ def read_all(body, cuts, coding=b"gzip"):
         async def receive():
             return events.pop(0)
 
-        reader, messages = MessageReader(receive, coding, Limit(1000, "")), []
+        reader, messages = MessageReader(receive, coding, SizeLimit(1000, "")), []
         while (message := await reader.next(lambda: None)) is not None:
             messages.append(bytes(message))
         return messages

@@ -1,10 +1,10 @@
 from hypothesis import given
 from hypothesis import strategies as st
 
-from corkage.config.config_file import Entry
+from corkage.config.config_file import ModelEntry
 from corkage.config.model_settings import ModelSettings
-from corkage.repository.plan import Load, Recipe, Retire, next_step
-from corkage.repository.storage.interface import Source
+from corkage.repository.plan import Load, Retire, VersionSpec, next_step
+from corkage.repository.storage.interface import VersionFiles
 
 POLICIES = [
     {"latest": {"num_versions": 1}},
@@ -15,14 +15,14 @@ POLICIES = [
 
 
 def entry(policy=POLICIES[0], **settings):
-    return Entry(ModelSettings(name="m", model_version_policy=policy, **settings))
+    return ModelEntry(ModelSettings(name="m", model_version_policy=policy, **settings))
 
 
-def files(stamp="old"):
-    return Source("model.onnx", (("model.onnx", stamp),))
+def files(fingerprint="old"):
+    return VersionFiles("model.onnx", (("model.onnx", fingerprint),))
 
 
-OLD = Recipe(entry(), files())
+OLD = VersionSpec(entry(), files())
 
 
 def test_the_new_version_loads_before_the_old_one_retires():
@@ -43,7 +43,7 @@ def test_nothing_retires_while_its_successor_is_broken_or_still_arriving():
 
 
 def test_a_setting_reloads_and_a_policy_does_not():
-    assert next_step(entry(nireq=3), {1: files()}, {1: OLD}, {}).recipe.entry.settings.nireq == 3
+    assert next_step(entry(nireq=3), {1: files()}, {1: OLD}, {}).spec.entry.settings.nireq == 3
     assert next_step(entry({"all": {}}), {1: files()}, {1: OLD}, {}) is None
 
 
@@ -64,13 +64,13 @@ def test_any_sequence_of_changes_converges_and_never_leaves_a_wanted_model_unser
                 break
             if isinstance(step, Retire):
                 del serving[step.version]
-            elif step.recipe.source == files("broken"):
-                failed[step.version] = step.recipe
+            elif step.spec.source == files("broken"):
+                failed[step.version] = step.spec
             else:
-                serving[step.version] = step.recipe
+                serving[step.version] = step.spec
             assert serving or not (was_served and selected)
         else:
             raise AssertionError("no end in sight")
         if all(found[version] != files("broken") for version in selected):
             assert sorted(serving) == sorted(selected)
-            assert all(Recipe(wanted, found[version]).same_as(serving[version]) for version in serving)
+            assert all(VersionSpec(wanted, found[version]).same_as(serving[version]) for version in serving)

@@ -1,9 +1,9 @@
 import pytest
 
-from corkage.config.config_file import Entry
+from corkage.config.config_file import ModelEntry
 from corkage.config.model_settings import ModelSettings
 from corkage.repository.discovery import find_versions
-from corkage.repository.storage.fingerprints import LastSearch
+from corkage.repository.storage.fingerprints import ScanCache
 from corkage.repository.storage.local import LocalStorage
 from harness import models
 from harness.server import wait_until
@@ -23,10 +23,10 @@ def folders(tmp_path_factory):
 
 @pytest.mark.parametrize("change", CHANGES)
 def test_a_search_is_skipped_only_until_something_changes(folders, change):
-    storage, entry, last = LocalStorage(str(folders[change])), Entry(ModelSettings(name="m")), LastSearch()
+    storage, entry, last = LocalStorage(str(folders[change])), ModelEntry(ModelSettings(name="m")), ScanCache()
 
     def search():
-        return last.repeat(entry, lambda: find_versions(storage, entry, {}, asked=False), afresh=False)
+        return last.repeat(entry, lambda: find_versions(storage, entry, {}, force=False), afresh=False)
 
     wait_until(lambda: search() is search(), "the files to be old enough to trust")
     before = search()

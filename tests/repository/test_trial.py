@@ -5,10 +5,10 @@ import pytest
 
 from corkage.config.model_settings import ModelSettings
 from corkage.config.server_settings import ServerSettings
-from corkage.engines.selection import Choice, Engine
+from corkage.engines.selection import Engine, EngineSelection
 from corkage.errors import LoadError
-from corkage.repository.load_probe import TrialProcess
-from corkage.servables.loading import ModelBlueprint
+from corkage.repository.load_probe import LoadProbe
+from corkage.servables.loading import ModelLoadSpec
 from harness import models
 from harness.server import Server, wait_until
 
@@ -17,17 +17,17 @@ def test_a_reader_that_hangs_is_ended_and_the_next_trial_works(tmp_path):
     # Reading a pipe that nobody writes to never returns.
     os.mkfifo(tmp_path / "hangs.onnx")
 
-    sound = ModelBlueprint(
-        ModelSettings(name="m"), models.adder(tmp_path / "m.onnx"), Choice(Engine.OPENVINO, "", None), {}
+    sound = ModelLoadSpec(
+        ModelSettings(name="m"), models.adder(tmp_path / "m.onnx"), EngineSelection(Engine.OPENVINO, "", None), {}
     )
 
     async def try_both():
-        trial = TrialProcess()
-        await trial.try_model(sound, ServerSettings(), timeout=60)
+        probe = LoadProbe()
+        await probe.try_model(sound, ServerSettings(), timeout=60)
         with pytest.raises(LoadError, match=r"did not answer within 1 s"):
-            await trial.try_model(sound._replace(path=tmp_path / "hangs.onnx"), ServerSettings(), timeout=1)
-        await trial.try_model(sound, ServerSettings(), timeout=60)
-        await trial.stop()
+            await probe.try_model(sound._replace(path=tmp_path / "hangs.onnx"), ServerSettings(), timeout=1)
+        await probe.try_model(sound, ServerSettings(), timeout=60)
+        await probe.stop()
 
     asyncio.run(try_both())
 
@@ -38,6 +38,6 @@ def test_the_trial_process_starts_on_demand_is_replaced_and_dies_with_the_server
         for name in ("first", "second"):
             models.adder(tmp_path / f"{name}.onnx")
             assert server.reload().status_code == 201
-            (trial,) = server.children()
-            (trial if name == "first" else server.process).kill()
-            wait_until(lambda trial=trial: not trial.is_running() or trial.status() == "zombie")
+            (probe,) = server.children()
+            (probe if name == "first" else server.process).kill()
+            wait_until(lambda probe=probe: not probe.is_running() or probe.status() == "zombie")

@@ -21,7 +21,7 @@ from corkage.api.transport.http.guards import guarded, note_refused_origin
 from corkage.api.transport.http.observation import with_observation
 from corkage.api.transport.http.statuses import error_body, status_and_text
 from corkage.core.service import Service
-from corkage.errors import CorkageError, brief
+from corkage.errors import CorkageError, short_repr
 
 _GENERATIVE = re.compile(r"/v3/|/v1/(chat|completions|responses|embeddings|rerank|tokenize|images|audio)\b")
 
@@ -89,7 +89,7 @@ def _fastapi(*routers: APIRouter) -> FastAPI:
         if _GENERATIVE.match(request.scope["path"]):
             return _error(404, "OVMS's generative API is not supported; a Python handler can stream its answer")
         problem = "Unsupported method" if error.status_code == 405 else "Invalid request URL"
-        text = f"{problem} - {request.method} {brief(request.scope['path'])}; /openapi.json lists the routes"
+        text = f"{problem} - {request.method} {short_repr(request.scope['path'])}; /openapi.json lists the routes"
         return _error(error.status_code, text, dict(error.headers or {}))
 
     return app

@@ -39,7 +39,7 @@ def run(arguments: Sequence[str]) -> int:
         print(f"error: {error}")
         return 1
     # A set, since a fault in an entry's structure is also that entry's fault.
-    faults = (line for entry in config.entries.values() for line in (entry.fault or "").splitlines())
+    faults = (line for entry in config.entries.values() for line in (entry.error or "").splitlines())
     problems, warnings = list(dict.fromkeys([*config.problems, *faults])), list(config.warnings)
     if not given["no_load"]:
         asyncio.run(_load(validated(ServerSettings, given | {"config_path": path}), file, config, problems, warnings))
@@ -59,14 +59,14 @@ async def _load(
             f"{file.place(config.locations[name])} ({name})" if name in config.locations else f"{name}, in a subconfig"
         )
 
-    repository = Repository(server, [entry for entry in config.entries.values() if not entry.fault])
+    repository = Repository(server, [entry for entry in config.entries.values() if not entry.error])
     try:
-        await repository.start(with_trials=True)
-        problems += [f"{place(name)}: {error}" for name, error in repository.catalog.failures()]
-        for name, listing in repository.catalog.listings.items():
-            notes = dict.fromkeys(note for each in listing.instances.values() for note in each.warnings)
-            warnings += [f"{place(name)}: {note}" for note in (*listing.warnings, *notes)]
-            for version, instance in sorted(listing.instances.items()):
+        await repository.start(with_probes=True)
+        problems += [f"{place(name)}: {error}" for name, error in repository.registry.failures()]
+        for name, record in repository.registry.records.items():
+            notes = dict.fromkeys(note for each in record.instances.values() for note in each.warnings)
+            warnings += [f"{place(name)}: {note}" for note in (*record.warnings, *notes)]
+            for version, instance in sorted(record.instances.items()):
                 if instance.verification:
                     where = placement(instance.servable.platform, described := instance.servable.describe())
                     print(f"{name}, version {version}: {where}, because {described['backend_reason']}")

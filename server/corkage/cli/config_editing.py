@@ -19,7 +19,7 @@ _TEXT_KEYS = ("name", "base_path", "mean", "scale", "graph_path", "subconfig")
 def list_models(given: dict[str, Any]) -> None:
     if "model_repository_path" not in given:
         raise UsageError("--list_models needs --model_repository_path")
-    root, _ = open_storage(given["model_repository_path"], None).look(asked=True)
+    root, _ = open_storage(given["model_repository_path"], None).list_root(force=True)
     for name in sorted({name for name, _ in find_models(root)}):
         print(name)
 

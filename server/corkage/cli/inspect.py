@@ -8,12 +8,12 @@ from typing import Any
 
 from corkage.cli.flags import Parser, validated
 from corkage.cli.tables import print_table
-from corkage.config.config_file import Entry, resolve_path
+from corkage.config.config_file import ModelEntry, resolve_path
 from corkage.config.model_settings import ModelSettings
 from corkage.config.server_settings import ServerSettings
 from corkage.core.service import Service
 from corkage.repository.manager import Repository
-from corkage.tensors.shared_memory import Regions
+from corkage.tensors.shared_memory import SharedMemoryRegistry
 from corkage.verification.verdicts import Verification
 
 _PORT_COLUMNS = ("name", "datatype", "partial_shape", "layout", "names")
@@ -44,14 +44,14 @@ def run(arguments: Sequence[str]) -> int:
 
 
 async def _load(server: ServerSettings, model: ModelSettings) -> dict[str, Any]:
-    repository = Repository(server, [Entry(model)])
+    repository = Repository(server, [ModelEntry(model)])
     try:
         await repository.start()
-        for _, failure in repository.catalog.failures():
+        for _, failure in repository.registry.failures():
             raise failure
-        return await Service(repository.catalog, repository, Regions(allowed=False), server).model_runtime(
-            model.name, ""
-        )
+        return await Service(
+            repository.registry, repository, SharedMemoryRegistry(allowed=False), server
+        ).model_runtime(model.name, "")
     finally:
         await repository.close()
 

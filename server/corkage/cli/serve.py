@@ -14,7 +14,7 @@ from corkage.api.listeners import Listeners, Sockets
 from corkage.api.transport.auth import ApiKey, check_tls_files
 from corkage.api.transport.sockets import reserve
 from corkage.cli.welcome import welcome
-from corkage.config.config_file import Entry, read_config
+from corkage.config.config_file import ModelEntry, read_config
 from corkage.config.json_files import JsonFile
 from corkage.config.model_settings import ModelSettings
 from corkage.config.server_settings import ServerSettings
@@ -24,8 +24,8 @@ from corkage.errors import ConfigError
 from corkage.repository.manager import Repository
 from corkage.runtime.process import allow_many_files, exit_at_once, keep_freed_memory, return_freed_memory
 from corkage.telemetry.traces import configure_traces
-from corkage.tensors.shared_memory import Regions
-from corkage.workers.pool import Crew
+from corkage.tensors.shared_memory import SharedMemoryRegistry
+from corkage.workers.pool import WorkerPool
 
 log = logging.getLogger(__name__)
 
@@ -56,15 +56,15 @@ class _Server:
     def __init__(self, settings: ServerSettings, model: ModelSettings | None) -> None:
         self._settings, self._model = settings, model
         self._stopping, self._is_ready, self._has_failed = asyncio.Event(), False, False
-        key, entries = ApiKey.of(settings), [Entry(model)] if model else None
-        crew = Crew(settings, entries, key) if settings.workers > 1 else None
-        self._repository = repository = crew.repository if crew else Repository(settings, entries)
+        key, entries = ApiKey.of(settings), [ModelEntry(model)] if model else None
+        pool = WorkerPool(settings, entries, key) if settings.workers > 1 else None
+        self._repository = repository = pool.repository if pool else Repository(settings, entries)
         sockets = Sockets.of(settings)
         self._urls = sockets.urls(secure=bool(settings.tls_cert))
         # Each worker opens its own, and until then no other server may take the ports.
-        self._reservations = [reserve(listener) for side in sockets for listener in side] if crew else []
-        regions = Regions(allowed=settings.allow_shared_memory)
-        self._front = crew or Listeners(Service(repository.catalog, repository, regions, settings), sockets, key)
+        self._reservations = [reserve(listener) for side in sockets for listener in side] if pool else []
+        regions = SharedMemoryRegistry(allowed=settings.allow_shared_memory)
+        self._front = pool or Listeners(Service(repository.registry, repository, regions, settings), sockets, key)
 
     async def run(self) -> NoReturn:
         for number in (signal.SIGINT, signal.SIGTERM):
@@ -103,17 +103,17 @@ class _Server:
         self._stopping.set()
 
     async def _become_ready(self) -> None:
-        if self._settings.strict_readiness and (missing := self._repository.not_yet_sound()):
+        if self._settings.strict_readiness and (missing := self._repository.unhealthy_models()):
             log.warning("Not ready until these load: %s", ", ".join(missing))
-            while self._repository.not_yet_sound():
+            while self._repository.unhealthy_models():
                 await asyncio.sleep(0.1)
         self._is_ready = True
         await self._front.become_ready()
-        log.info("%s", welcome(self._repository.catalog, self._urls))
+        log.info("%s", welcome(self._repository.registry, self._urls))
 
     def _may_yet_serve(self) -> bool:
         """As in OVMS, the one model of the flags has to load, unless its folder is still empty."""
         if not self._model:
             return True
-        listing = self._repository.catalog.listings[self._model.name]
-        return bool(listing.instances) or (not listing.statuses and os.path.isdir(self._model.base_path))
+        record = self._repository.registry.records[self._model.name]
+        return bool(record.instances) or (not record.statuses and os.path.isdir(self._model.base_path))

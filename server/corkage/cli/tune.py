@@ -15,13 +15,13 @@ from corkage.cli.sample_inputs import add_shape_argument, made_up_inputs
 from corkage.cli.tables import print_table
 from corkage.cli.tuning.search import Findings, Goal, merged, search
 from corkage.cli.tuning.trials import Trial, best_of
-from corkage.config.config_file import Entry, resolve_path
+from corkage.config.config_file import ModelEntry, resolve_path
 from corkage.config.editing import add_entry, require_unlisted
 from corkage.config.fields import decoded
 from corkage.config.model_settings import RESHAPING_SETTINGS, ModelSettings
 from corkage.config.server_settings import ServerSettings
 from corkage.engines.files import is_model_file
-from corkage.engines.onnx.model_info import read_outline
+from corkage.engines.onnx.model_info import read_onnx_info
 from corkage.errors import CorkageError
 from corkage.repository.discovery import NamedFiles, find_versions
 from corkage.repository.storage.locations import open_storage
@@ -90,16 +90,16 @@ def _parser() -> Parser:
 
 def _model_file(settings: ModelSettings, server: ServerSettings, named: NamedFiles) -> Path:
     storage = open_storage(settings.base_path, server.cache_dir)
-    found = find_versions(storage, Entry(settings), named, asked=True)
-    if found.fault or not found.entry:
-        raise CorkageError(found.fault)
+    found = find_versions(storage, ModelEntry(settings), named, force=True)
+    if found.error or not found.entry:
+        raise CorkageError(found.error)
     source = found.sources[found.entry.settings.model_version_policy.select(found.sources)[0]]
-    if source.fault:
-        raise CorkageError(source.fault)
+    if source.error:
+        raise CorkageError(source.error)
     if not is_model_file(source.main):
         raise UsageError("only a model file can be tuned; for Python code or a graph, see corkage bench")
     path = storage.fetch(source)
-    if not named and path.suffix.lower() == ".onnx" and (weights := read_outline(path).external_files):
+    if not named and path.suffix.lower() == ".onnx" and (weights := read_onnx_info(path).external_files):
         return _model_file(settings, server, {source.main: weights})
     return path
 

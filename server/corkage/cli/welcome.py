@@ -5,16 +5,16 @@ import math
 import shlex
 from urllib.parse import quote
 
-from corkage.repository.registry import Catalog
+from corkage.repository.registry import ModelRegistry
 from corkage.tensors.ports import Port
 from corkage_client.wire.datatypes import NUMPY_TYPES
 
 _MOST_VALUES = 16
 
 
-def welcome(catalog: Catalog, urls: list[str]) -> str:
-    served = {name: listing.default.servable for name, listing in catalog.listings.items() if listing.default}
-    lines = [f"Ready with {len(served)} of {len(catalog.listings)} models at {' and '.join(urls)}"]
+def welcome(registry: ModelRegistry, urls: list[str]) -> str:
+    served = {name: record.default.servable for name, record in registry.records.items() if record.default}
+    lines = [f"Ready with {len(served)} of {len(registry.records)} models at {' and '.join(urls)}"]
     url = urls[0].replace("//0.0.0.0:", "//localhost:").replace("//[::]:", "//localhost:")
     command = f"corkage status {shlex.quote(url)}"
     if url.startswith("http"):
@@ -22,7 +22,7 @@ def welcome(catalog: Catalog, urls: list[str]) -> str:
         for name, servable in served.items():
             entries = list(map(_sample, servable.inputs))
             if entries and all(entries):
-                route = f"{url}/v2/models/{quote(name, safe='')}/infer{'_stream' * servable.streams}"
+                route = f"{url}/v2/models/{quote(name, safe='')}/infer{'_stream' * servable.is_streaming}"
                 command = shlex.join(["curl", route, "-d", json.dumps({"inputs": entries})])
                 break
     return "\n  ".join([*lines, f"Try: {command}"])

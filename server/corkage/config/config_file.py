@@ -21,7 +21,7 @@ _UNSUPPORTED_KEYS = {
 }
 
 
-class ModelEntry(Section):
+class ModelConfigItem(Section):
     config: ModelSettings
 
     @classmethod
@@ -42,7 +42,7 @@ class ConfigDocument(Section):
 
     schema_url: str = Field(default="", alias="$schema")
     """Lets an editor check the file. The server ignores it."""
-    model_config_list: list[ModelEntry]
+    model_config_list: list[ModelConfigItem]
     mediapipe_config_list: list[ModelSettings] = Field(default_factory=list)
     pipeline_config_list: list[Pipeline] = Field(default_factory=list)
     custom_node_library_config_list: list[CustomNodeLibrary] = Field(default_factory=list)
@@ -54,10 +54,10 @@ class ConfigDocument(Section):
 
 
 @dataclass(frozen=True)
-class Entry:
+class ModelEntry:
     settings: ModelSettings
     # A bad value makes this one entry fail to load, while the rest of the file applies.
-    fault: str | None = None
+    error: str | None = None
     # A pipeline has no folder of its own. Its `base_path` is the config file's.
     pipeline: Pipeline | None = None
     # Added once the model's folder has been looked at.
@@ -66,14 +66,14 @@ class Entry:
 
 @dataclass
 class Config:
-    entries: dict[str, Entry] = field(default_factory=dict)
+    entries: dict[str, ModelEntry] = field(default_factory=dict)
     locations: dict[str, Location] = field(default_factory=dict)
     monitoring: Monitoring | None = None
     warnings: list[str] = field(default_factory=list)
     # Faults in the file's structure. The server applies nothing from a file that has any.
     problems: list[str] = field(default_factory=list)
 
-    def require_sound(self) -> "Config":
+    def require_valid(self) -> "Config":
         if self.problems:
             raise ConfigError("\n".join(self.problems))
         return self
@@ -110,8 +110,8 @@ def read_config(file: JsonFile) -> Config:
             config.warnings.append(f"{file.place(location)}: {name!r} is listed twice; the first entry is used")
         else:
             config.locations[name] = location
-            fault = "\n".join(faults.get(location, ())) or None
-            config.entries[name] = _entry(location[0], given, fault, file.path.parent)
+            message = "\n".join(faults.get(location, ()))
+            config.entries[name] = _entry(location[0], given, message or None, file.path.parent)
     return config
 
 
@@ -132,14 +132,14 @@ def _name_of(given: Any) -> str | None:
         return None
 
 
-def _entry(kind: str | int, given: Any, fault: str | None, folder: Path) -> Entry:
+def _entry(kind: str | int, given: Any, error: str | None, folder: Path) -> ModelEntry:
     if kind == _PIPELINES:
         empty = {"name": given["name"], "inputs": [], "nodes": [], "outputs": []}
         settings = ModelSettings(name=given["name"], base_path=str(folder.absolute()))
-        return Entry(settings, fault, Pipeline.model_validate(empty if fault else given))
-    if fault:
+        return ModelEntry(settings, error, Pipeline.model_validate(empty if error else given))
+    if error:
         # Enough to find its versions, under which the fault is reported.
         given = {key: given[key] for key in ("name", "base_path", "graph_path") if isinstance(given.get(key), str)}
     settings = ModelSettings.model_validate(given).with_verify_inputs_from(folder)
     path = settings.base_path or (settings.name if kind == _GRAPHS or (folder / settings.name).is_dir() else ".")
-    return Entry(settings.model_copy(update={"base_path": resolve_path(path, folder)}), fault)
+    return ModelEntry(settings.model_copy(update={"base_path": resolve_path(path, folder)}), error)

@@ -15,7 +15,7 @@ from pydantic import (
 )
 from pydantic_core import ErrorDetails, InitErrorDetails, PydanticCustomError, core_schema
 
-from corkage.errors import brief, suggestion
+from corkage.errors import short_repr, suggestion
 
 # Stands for a value that names no port, in a setting that is given per port.
 EVERY_PORT = ""
@@ -28,7 +28,7 @@ def decoded(value: object) -> object:
     try:
         return json.loads(value)
     except (ValueError, RecursionError) as error:
-        raise ValueError(f"{brief(value)} is not valid JSON: {error}") from None
+        raise ValueError(f"{short_repr(value)} is not valid JSON: {error}") from None
 
 
 def _not_boolean(value: object) -> object:
@@ -48,7 +48,7 @@ def quoting(parse: Callable[[Any], object]) -> Callable[[object], object]:
         try:
             return parse(value if isinstance(value, list) else str(value))
         except ValueError as error:
-            raise ValueError(f"{brief(value)}: {error}") from None
+            raise ValueError(f"{short_repr(value)}: {error}") from None
 
     return parse_quoting
 
@@ -105,8 +105,8 @@ class Section(BaseModel):
         elif kind == "missing":
             message = "this key is required"
         elif kind == "model_type":
-            message = f"expected an object, not {brief(error['input'])}"
+            message = f"expected an object, not {short_repr(error['input'])}"
         elif message.startswith("Input should"):
-            message = f"{brief(error['input'])}{message.removeprefix('Input')}"
+            message = f"{short_repr(error['input'])}{message.removeprefix('Input')}"
         explanation = PydanticCustomError(kind, "{message}", {"message": message})
         return {"type": explanation, "loc": error["loc"], "input": error["input"]}

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from corkage.errors import ConfigError, brief
+from corkage.errors import ConfigError, short_repr
 
 Location = Sequence[str | int]
 
@@ -51,7 +51,9 @@ class JsonFile:
         values: dict[str, object] = {}
         for key, value in pairs:
             if values.setdefault(key, value) is not value and values[key] != value:
-                raise ConfigError(f"{self.path}: the key {brief(key)} is given twice in one object, with two values")
+                raise ConfigError(
+                    f"{self.path}: the key {short_repr(key)} is given twice in one object, with two values"
+                )
         return values
 
     def text(self) -> str:

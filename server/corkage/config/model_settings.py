@@ -12,7 +12,7 @@ from corkage.config.grammars import AUTO, Auto, ColorChange, LayoutChange, Preci
 from corkage.config.version_policy import Latest, VersionPolicy
 from corkage.devices.properties import PluginConfig, parse_plugin_config
 from corkage.devices.targets import Target, parse_target
-from corkage.errors import brief
+from corkage.errors import short_repr
 from corkage.tensors.shapes import Dimension, PartialShape
 
 NO_SEQUENCES = "stateful sequences are not supported; pass the state as an input and an output of the model"
@@ -33,7 +33,7 @@ LONGEST_QUEUE_DELAY_MICROSECONDS = 60_000_000
 def check_name(name: str) -> str:
     if not name.isprintable() or name != name.strip() or {"", ".", ".."} & set(name.split("/")):
         raise ValueError(
-            f"{brief(name)} cannot name a model: expected printable text, with no space at either end "
+            f"{short_repr(name)} cannot name a model: expected printable text, with no space at either end "
             "and no empty, '.' or '..' part between slashes"
         )
     return name
@@ -42,7 +42,7 @@ def check_name(name: str) -> str:
 def _plugin_config(value: object) -> PluginConfig:
     given = decoded(value or {})
     if not isinstance(given, dict):
-        raise ValueError(f'expected an object such as {{"NUM_STREAMS": 2}}, not {brief(value)}')
+        raise ValueError(f'expected an object such as {{"NUM_STREAMS": 2}}, not {short_repr(value)}')
     return parse_plugin_config(given)
 
 
@@ -59,7 +59,7 @@ def _file_names(value: object) -> tuple[str, ...]:
     if isinstance(value, str):
         value = json.loads(value) if value.lstrip().startswith("[") else [each.strip() for each in value.split(",")]
     if not isinstance(value, list) or not all(isinstance(each, str) for each in value):
-        raise ValueError(f'expected a list of files such as ["cat.jpg", "ids.npz"], not {brief(value)}')
+        raise ValueError(f'expected a list of files such as ["cat.jpg", "ids.npz"], not {short_repr(value)}')
     return tuple(filter(None, value))
 
 

@@ -3,16 +3,16 @@
 from collections.abc import Iterable
 from typing import Any
 
-from corkage.repository.registry import Catalog, Listing, State, Status
-from corkage.telemetry.counters import Readings
+from corkage.repository.registry import ModelRecord, ModelRegistry, State, Status
+from corkage.telemetry.counters import MetricsSnapshot
 from corkage.telemetry.statistics import as_statistics
 
 
-def config_status(catalog: Catalog) -> dict[str, Any]:
-    return {name: model_status(listing) for name, listing in sorted(catalog.listings.items())}
+def config_status(registry: ModelRegistry) -> dict[str, Any]:
+    return {name: model_status(record) for name, record in sorted(registry.records.items())}
 
 
-def model_status(listing: Listing) -> dict[str, Any]:
+def model_status(record: ModelRecord) -> dict[str, Any]:
     versions = [
         {
             "version": str(version),
@@ -23,30 +23,30 @@ def model_status(listing: Listing) -> dict[str, Any]:
                 "error_message": status.message or "OK",
             },
         }
-        for version, status in sorted(listing.statuses.items())
+        for version, status in sorted(record.statuses.items())
     ]
-    return {"model_version_status": versions} | ({"error": str(listing.fault)} if listing.fault else {})
+    return {"model_version_status": versions} | ({"error": str(record.error)} if record.error else {})
 
 
-def repository_index(catalog: Catalog, loadable: Iterable[str], *, only_ready: bool) -> list[dict[str, str]]:
+def repository_index(registry: ModelRegistry, loadable: Iterable[str], *, only_ready: bool) -> list[dict[str, str]]:
     rows: list[dict[str, str]] = []
-    for name in sorted({*catalog.listings, *loadable}):
-        listing = catalog.listings.get(name, Listing())
-        rows += [{"name": name, "version": str(v), **_index_state(s)} for v, s in sorted(listing.statuses.items())]
-        if not listing.statuses:
+    for name in sorted({*registry.records, *loadable}):
+        record = registry.records.get(name, ModelRecord())
+        rows += [{"name": name, "version": str(v), **_index_state(s)} for v, s in sorted(record.statuses.items())]
+        if not record.statuses:
             rows.append(
-                {"name": name} | ({"state": "UNAVAILABLE", "reason": str(listing.fault)} if listing.fault else {})
+                {"name": name} | ({"state": "UNAVAILABLE", "reason": str(record.error)} if record.error else {})
             )
     return [row for row in rows if not only_ready or row.get("state") == "READY"]
 
 
-def statistics(catalog: Catalog, readings: Readings, name: str, version: str) -> dict[str, Any]:
+def statistics(registry: ModelRegistry, snapshot: MetricsSnapshot, name: str, version: str) -> dict[str, Any]:
     """Of one version, of every version that a model serves, or with no name of every model."""
-    named = catalog.lease(name, version) if name else None
+    named = registry.lease(name, version) if name else None
     rows = [
-        {"name": each, "version": instance.version, **as_statistics(readings.models[each, number])}
-        for each in ([name] if name else sorted(catalog.listings))
-        for number, instance in sorted(catalog.listings[each].instances.items())
+        {"name": each, "version": instance.version, **as_statistics(snapshot.models[each, number])}
+        for each in ([name] if name else sorted(registry.records))
+        for number, instance in sorted(registry.records[each].instances.items())
         if not version or instance is named
     ]
     return {"model_stats": rows}

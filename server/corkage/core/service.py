@@ -9,13 +9,13 @@ from typing import Any, Protocol
 from corkage import __version__
 from corkage.config.server_settings import ServerSettings
 from corkage.core import reports
-from corkage.core.sessions import Conversation, as_response
+from corkage.core.sessions import StreamSession, as_response
 from corkage.core.shared_tensors import read_shared_inputs, write_shared_outputs
 from corkage.engines.inventory import describe_devices
-from corkage.errors import CorkageError, InvalidRequest, NotFound, NotLoaded, brief
-from corkage.repository.readings import metric_subjects
-from corkage.repository.registry import Catalog, Instance
-from corkage.runtime.threads import off_loop
+from corkage.errors import CorkageError, InvalidRequest, NotFound, NotLoaded, short_repr
+from corkage.repository.readings import model_series
+from corkage.repository.registry import LoadedVersion, ModelRegistry
+from corkage.runtime.threads import run_blocking
 from corkage.servables import descriptions
 from corkage.servables.interface import (
     TIMESTAMP,
@@ -24,10 +24,10 @@ from corkage.servables.interface import (
 )
 from corkage.servables.outputs import check_wanted, select
 from corkage.telemetry.calls import are_observed, note_model
-from corkage.telemetry.counters import NO_VERSION, Caller, Readings
+from corkage.telemetry.counters import NO_VERSION, CallLabels, MetricsSnapshot
 from corkage.telemetry.metric_names import DEFAULT_METRICS
 from corkage.telemetry.metrics import render_metrics
-from corkage.tensors.shared_memory import Regions
+from corkage.tensors.shared_memory import SharedMemoryRegistry
 
 EXTENSIONS = [
     "binary_tensor_data",
@@ -49,12 +49,14 @@ class Control(Protocol):
 
     async def loadable_names(self) -> list[str]: ...
 
-    async def readings(self, name: str | None) -> Readings: ...
+    async def snapshot(self, name: str | None) -> MetricsSnapshot: ...
 
 
 class Service:
-    def __init__(self, catalog: Catalog, control: Control, regions: Regions, settings: ServerSettings) -> None:
-        self.catalog, self.control, self.regions, self.settings = catalog, control, regions, settings
+    def __init__(
+        self, registry: ModelRegistry, control: Control, regions: SharedMemoryRegistry, settings: ServerSettings
+    ) -> None:
+        self.registry, self.control, self.regions, self.settings = registry, control, regions, settings
         self._is_observed = are_observed(access_log=settings.access_log)
         # Each is set in turn, even if the server stops before it has become ready.
         self.started, self.stopping, self.closing = asyncio.Event(), asyncio.Event(), asyncio.Event()
@@ -83,7 +85,7 @@ class Service:
                 raise
             _count_end(instance, request, started, None)
             if parameters:
-                instance.counters.events["responses", request.caller] += 1
+                instance.counters.events["responses", request.call_labels] += 1
         return response
 
     async def stream(self, request: InferRequest) -> AsyncGenerator[InferResponse, None]:
@@ -105,20 +107,20 @@ class Service:
                     _count_end(instance, request, started, error)
                 raise
 
-    def open_conversation(self, name: str, version: str, caller: Caller) -> Conversation | None:
+    def open_conversation(self, name: str, version: str, call_labels: CallLabels) -> StreamSession | None:
         """None unless the servable keeps state for a stream. Enter the result before the next `await`."""
         instance = self._lease(name, version)
         session = instance.servable.open_session()
-        return Conversation(name, instance, session, caller, self.regions) if session else None
+        return StreamSession(name, instance, session, call_labels, self.regions) if session else None
 
-    def count_undecodable(self, name: str, version: str, caller: Caller) -> None:
+    def count_undecodable(self, name: str, version: str, call_labels: CallLabels) -> None:
         """For a request that failed at the edge. It counts against its model, if that is being served."""
         with suppress(CorkageError):
-            request = InferRequest(name, version, [], caller=caller)
+            request = InferRequest(name, version, [], call_labels=call_labels)
             _count_end(self._lease(name, version), request, time.monotonic(), InvalidRequest())
 
-    def _lease(self, name: str, version: str) -> Instance:
-        instance = self.catalog.lease(name, version)
+    def _lease(self, name: str, version: str) -> LoadedVersion:
+        instance = self.registry.lease(name, version)
         if self._is_observed:
             note_model(name, instance.version)
         return instance
@@ -127,95 +129,95 @@ class Service:
         extensions = EXTENSIONS + ["system_shared_memory"] * self.settings.allow_shared_memory
         return {"name": "corkage", "version": __version__, "extensions": extensions}
 
-    def require_model_ready(self, name: str, version: str, caller: Caller) -> None:
-        with self._counted_by_name(name, caller):
+    def require_model_ready(self, name: str, version: str, call_labels: CallLabels) -> None:
+        with self._counted_by_name(name, call_labels):
             self._lease(name, version)
 
-    def version_statuses(self, name: str, version: str, caller: Caller) -> list[dict[str, Any]]:
+    def version_statuses(self, name: str, version: str, call_labels: CallLabels) -> list[dict[str, Any]]:
         """Of one version, or of all that the model has had."""
-        with self._counted_by_name(name, caller):
-            listing = self.catalog.listings.get(name)
-            versions = reports.model_status(listing)["model_version_status"] if listing else []
+        with self._counted_by_name(name, call_labels):
+            record = self.registry.records.get(name)
+            versions = reports.model_status(record)["model_version_status"] if record else []
             chosen = [each for each in versions if version.lstrip("0") in ("", each["version"])]
-            if not chosen and (version.lstrip("0") or not listing):
+            if not chosen and (version.lstrip("0") or not record):
                 # It says why not.
                 self._lease(name, version)
             return chosen
 
     @contextmanager
-    def _counted_by_name(self, name: str, caller: Caller) -> Iterator[None]:
+    def _counted_by_name(self, name: str, call_labels: CallLabels) -> Iterator[None]:
         outcome = "fail"
         try:
             yield
             outcome = "success"
         finally:
-            if listing := self.catalog.listings.get(name):
-                listing.counters[NO_VERSION].events[outcome, caller] += 1
+            if record := self.registry.records.get(name):
+                record.counters[NO_VERSION].events[outcome, call_labels] += 1
 
-    def is_model_ready(self, name: str, version: str, caller: Caller) -> bool:
+    def is_model_ready(self, name: str, version: str, call_labels: CallLabels) -> bool:
         """Raises NotFound for a model or version that was never known."""
         try:
-            self.require_model_ready(name, version, caller)
+            self.require_model_ready(name, version, call_labels)
         except NotLoaded:
             return False
         except NotFound:
-            listing = self.catalog.listings.get(name)
-            if listing and version and int(version) in listing.statuses:
+            record = self.registry.records.get(name)
+            if record and version and int(version) in record.statuses:
                 return False
             raise
         return True
 
-    def model_metadata(self, name: str, version: str, caller: Caller | None) -> dict[str, Any]:
+    def model_metadata(self, name: str, version: str, call_labels: CallLabels | None) -> dict[str, Any]:
         """Without a caller it is not counted."""
         instance = self._lease(name, version)
-        instance.counters.events["success", caller] += 1
-        versions = [str(number) for number in sorted(self.catalog.listings[name].instances)]
+        instance.counters.events["success", call_labels] += 1
+        versions = [str(number) for number in sorted(self.registry.records[name].instances)]
         return {"name": name, "versions": versions, **descriptions.metadata(instance.servable)}
 
     async def model_config(self, name: str, version: str) -> dict[str, Any]:
-        with self.catalog.lease(name, version) as instance:
-            return await off_loop(lambda: descriptions.triton_config(instance.servable, instance.settings))
+        with self.registry.lease(name, version) as instance:
+            return await run_blocking(lambda: descriptions.triton_config(instance.servable, instance.settings))
 
     async def model_runtime(self, name: str, version: str) -> dict[str, Any]:
-        with self.catalog.lease(name, version) as instance:
-            runtime = await off_loop(lambda: descriptions.runtime(instance.servable))
+        with self.registry.lease(name, version) as instance:
+            runtime = await run_blocking(lambda: descriptions.runtime(instance.servable))
             runtime["warnings"] = instance.warnings
         if instance.verification:
             runtime["verification"] = instance.verification._asdict()
         return {"name": name, "version": instance.version, **runtime}
 
     async def devices(self) -> dict[str, Any]:
-        return await off_loop(describe_devices)
+        return await run_blocking(describe_devices)
 
     async def statistics(self, name: str = "", version: str = "") -> dict[str, Any]:
-        return reports.statistics(self.catalog, await self.control.readings(name), name, version)
+        return reports.statistics(self.registry, await self.control.snapshot(name), name, version)
 
     async def metrics(self) -> str:
         if not self.settings.metrics_enable:
             raise InvalidRequest("Metrics are off; start the server with --metrics_enable")
-        readings, chosen = await self.control.readings(None), self.settings.metrics_list or DEFAULT_METRICS
-        return await asyncio.to_thread(render_metrics, readings, metric_subjects(self.catalog), chosen)
+        snapshot, chosen = await self.control.snapshot(None), self.settings.metrics_list or DEFAULT_METRICS
+        return await asyncio.to_thread(render_metrics, snapshot, model_series(self.registry), chosen)
 
     def config_status(self) -> dict[str, Any]:
-        return reports.config_status(self.catalog)
+        return reports.config_status(self.registry)
 
     async def repository_index(self, *, only_ready: bool) -> list[dict[str, str]]:
-        return reports.repository_index(self.catalog, await self.control.loadable_names(), only_ready=only_ready)
+        return reports.repository_index(self.registry, await self.control.loadable_names(), only_ready=only_ready)
 
     async def set_loaded(self, name: str, parameters: Collection[str], *, loaded: bool) -> None:
         for key in set(parameters) - {"unload_dependents"}:
             raise InvalidRequest(
-                f"Invalid parameter {brief(key)} - a model's config and files cannot be sent with the call; "
+                f"Invalid parameter {short_repr(key)} - a model's config and files cannot be sent with the call; "
                 "put them in the config file or the repository"
             )
         await self.control.set_loaded(name, loaded=loaded)
 
 
-def _count_end(instance: Instance, request: InferRequest, started: float, error: BaseException | None) -> None:
+def _count_end(instance: LoadedVersion, request: InferRequest, started: float, error: BaseException | None) -> None:
     counters, took = instance.counters, time.monotonic() - started
-    (counters.failed if error else counters.succeeded)[request.caller].add(took)
+    (counters.failed if error else counters.succeeded)[request.call_labels].add(took)
     if request.has_entered:
-        counters.graph_runs[request.caller].add(took)
+        counters.graph_runs[request.call_labels].add(took)
     # What is not an Exception means that the client has left.
     if isinstance(error, Exception):
-        counters.events["graph_error" if request.has_entered else "requests_rejected", request.caller] += 1
+        counters.events["graph_error" if request.has_entered else "requests_rejected", request.call_labels] += 1

@@ -4,9 +4,9 @@ import asyncio
 from collections.abc import Callable
 from typing import TypeVar
 
-from corkage.runtime.byte_budget import Holding
+from corkage.runtime.byte_budget import ByteReservation
 from corkage.servables.interface import InferRequest, InferResponse
-from corkage.tensors.shared_memory import Regions
+from corkage.tensors.shared_memory import SharedMemoryRegistry
 
 Result = TypeVar("Result")
 
@@ -14,15 +14,15 @@ Result = TypeVar("Result")
 _LARGE_BYTES = 2**23
 
 
-async def read_shared_inputs(request: InferRequest, regions: Regions) -> None:
+async def read_shared_inputs(request: InferRequest, regions: SharedMemoryRegistry) -> None:
     if shared := request.shared:
         claimed = request.claimed = regions.claim(shared)
-        with Holding() as holding:
+        with ByteReservation() as holding:
             holding.take(size := sum(each.place.size for each in shared.inputs))
             request.inputs += await _copy(size, lambda: [regions.read(each, claimed) for each in shared.inputs])
 
 
-async def write_shared_outputs(request: InferRequest, response: InferResponse, regions: Regions) -> None:
+async def write_shared_outputs(request: InferRequest, response: InferResponse, regions: SharedMemoryRegistry) -> None:
     if request.shared and (claimed := request.claimed):
         places = request.shared.outputs
         tensors = [tensor for tensor in response.outputs if tensor.name in places]

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 from corkage.devices.property_types import READ_ONLY, WRITABLE, Value
 from corkage.devices.targets import family, is_same_device, parse_target
-from corkage.errors import brief
+from corkage.errors import short_repr
 
 Properties = dict[str, Value]
 
@@ -48,7 +48,7 @@ def parse_plugin_config(given: Mapping[str, object]) -> PluginConfig:
         devices = common.pop(key)
         if not isinstance(devices, dict) or not all(isinstance(own, dict) for own in devices.values()):
             example = '{"CPU": {"NUM_STREAMS": 2}}'
-            raise ValueError(f"DEVICE_PROPERTIES cannot be {brief(devices)}: expected a map such as {example}")
+            raise ValueError(f"DEVICE_PROPERTIES cannot be {short_repr(devices)}: expected a map such as {example}")
         per_device |= {str(parse_target(name)): _parse(own, warnings) for name, own in devices.items()}
     return PluginConfig(_parse(common, warnings), per_device, tuple(warnings))
 
@@ -75,9 +75,9 @@ def _convert(key: str, raw: object) -> Value:
         raise ValueError("MODEL_PTR holds a model object, so it cannot be set from a file or a flag")
     if key not in WRITABLE:
         if not isinstance(raw, Value):
-            raise ValueError(f"{key} cannot be {brief(raw)}: expected a string, a number or a boolean")
+            raise ValueError(f"{key} cannot be {short_repr(raw)}: expected a string, a number or a boolean")
         return raw
     try:
         return WRITABLE[key].convert(raw)
     except (ValueError, KeyError):
-        raise ValueError(f"{key} cannot be {brief(raw)}: expected {WRITABLE[key].allowed}") from None
+        raise ValueError(f"{key} cannot be {short_repr(raw)}: expected {WRITABLE[key].allowed}") from None

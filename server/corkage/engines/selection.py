@@ -12,7 +12,7 @@ from corkage.engines.interface import CompiledModel, EngineOptions
 from corkage.engines.inventory import find_target
 from corkage.engines.onnx import providers
 from corkage.engines.onnx.model import OnnxRuntimeModel
-from corkage.engines.onnx.model_info import Outline
+from corkage.engines.onnx.model_info import OnnxModelInfo
 from corkage.engines.openvino.model import OpenVinoModel
 from corkage.errors import LoadError
 
@@ -30,86 +30,92 @@ class Engine(Enum):
     OPENVINO_PROVIDER = auto()
 
 
-class Choice(NamedTuple):
+class EngineSelection(NamedTuple):
     engine: Engine
     reason: str
     # None unless the file is ONNX.
-    outline: Outline | None
+    onnx_info: OnnxModelInfo | None
     # Whether the next choice is to take over if this one has a hazard or gives other answers than the reference.
     may_decline: bool = False
 
 
-def rank_engines(path: Path, outline: Outline | None, settings: ModelSettings, cores: int) -> list[Choice]:
+def rank_engines(
+    path: Path, onnx_info: OnnxModelInfo | None, settings: ModelSettings, cores: int
+) -> list[EngineSelection]:
     """The first that loads the model and does not decline it serves. Why it did not is the next one's reason."""
     target = find_target(settings.target_device)
-    openvino = partial(Choice, Engine.OPENVINO, outline=outline)
-    onnxruntime = partial(Choice, Engine.CPU_PROVIDER, outline=outline)
+    openvino = partial(EngineSelection, Engine.OPENVINO, onnx_info=onnx_info)
+    onnxruntime = partial(EngineSelection, Engine.CPU_PROVIDER, onnx_info=onnx_info)
     properties = settings.plugin_config.for_device("CPU")
     needs_openvino = settings.reshaping_settings + providers.without_equal(properties)
 
     if settings.backend == "onnxruntime" or target.is_cuda:
-        _require_onnxruntime_fits(path, outline, settings, target)
+        _require_onnxruntime_fits(path, onnx_info, settings, target)
         if target.is_cuda:
-            return [Choice(Engine.CUDA_PROVIDER, "the device is CUDA", outline)]
+            return [EngineSelection(Engine.CUDA_PROVIDER, "the device is CUDA", onnx_info)]
         if not settings.target_device and not needs_openvino:
             return [onnxruntime("backend is set")]
         # The provider hides its graph, so no alarm can be added to it. Both stand-ins keep to the device.
         stand_in = onnxruntime if target == CPU and not needs_openvino else openvino
-        return [Choice(Engine.OPENVINO_PROVIDER, "backend is set", outline, may_decline=True), stand_in("")]
+        return [EngineSelection(Engine.OPENVINO_PROVIDER, "backend is set", onnx_info, may_decline=True), stand_in("")]
 
     if settings.backend == "openvino":
         return [openvino("backend is set")]
-    if outline is None:
+    if onnx_info is None:
         return [openvino("the file is not ONNX")]
     if target != CPU:
         return [openvino(f"the device is {target}")]
     if needs_openvino:
         return [openvino(f"{needs_openvino[0]} needs OpenVINO")]
-    if inexact := _beyond_openvino(outline):
+    if inexact := _beyond_openvino(onnx_info):
         return [onnxruntime(f"the model has {inexact}, which OpenVINO refuses or does not keep exact")]
-    if any(port.datatype == "BYTES" for port in outline.inputs):
+    if any(port.datatype == "BYTES" for port in onnx_info.inputs):
         reason = "only OpenVINO takes strings that are not UTF-8"
-    elif _is_small(outline, cores):
+    elif _is_small(onnx_info, cores):
         return [onnxruntime("the model is small, so ONNX Runtime is faster"), openvino("")]
     else:
         reason = "the model is not small"
     return [openvino(reason, may_decline=True), onnxruntime(""), openvino("")]
 
 
-def compile_model(path: Path, settings: ModelSettings, choice: Choice, options: EngineOptions) -> CompiledModel:
-    target, outline = find_target(settings.target_device), choice.outline
-    if choice.engine is Engine.OPENVINO:
-        return OpenVinoModel(path, outline, settings, target, options, may_decline=choice.may_decline)
-    assert outline
+def compile_model(
+    path: Path, settings: ModelSettings, selection: EngineSelection, options: EngineOptions
+) -> CompiledModel:
+    target, onnx_info = find_target(settings.target_device), selection.onnx_info
+    if selection.engine is Engine.OPENVINO:
+        return OpenVinoModel(path, onnx_info, settings, target, options, may_decline=selection.may_decline)
+    assert onnx_info
     properties = settings.plugin_config.for_device(target.devices[0] if target.is_cuda else "CPU")
-    if choice.engine is Engine.CUDA_PROVIDER:
+    if selection.engine is Engine.CUDA_PROVIDER:
         provider = providers.cuda_provider(target, properties)
-    elif choice.engine is Engine.OPENVINO_PROVIDER:
-        provider = providers.openvino_provider(path, outline, settings, target, options)
+    elif selection.engine is Engine.OPENVINO_PROVIDER:
+        provider = providers.openvino_provider(path, onnx_info, settings, target, options)
     else:
-        provider = providers.cpu_provider(properties, is_small=_is_small(outline, engine_cores()))
-    return OnnxRuntimeModel(path, outline, provider)
+        provider = providers.cpu_provider(properties, is_small=_is_small(onnx_info, engine_cores()))
+    return OnnxRuntimeModel(path, onnx_info, provider)
 
 
-def _is_small(outline: Outline, cores: int) -> bool:
+def _is_small(onnx_info: OnnxModelInfo, cores: int) -> bool:
     """A convolution's work grows with its input, however few its weights."""
     limit = SMALL_MODEL_BYTES if cores > 1 else _SMALL_ON_ONE_CORE_BYTES
-    return outline.total_bytes < limit and not any("Conv" in name for name in outline.operators)
+    return onnx_info.total_bytes < limit and not any("Conv" in name for name in onnx_info.operators)
 
 
-def _beyond_openvino(outline: Outline) -> str | None:
-    if "ai.onnx.ml" in outline.domains:
+def _beyond_openvino(onnx_info: OnnxModelInfo) -> str | None:
+    if "ai.onnx.ml" in onnx_info.domains:
         return "ai.onnx.ml operators"
-    if outline.uses_fp64:
+    if onnx_info.uses_fp64:
         return "FP64"
-    wide = [port.datatype for port in outline.outputs if port.datatype in ("INT64", "UINT64", "UINT32")]
+    wide = [port.datatype for port in onnx_info.outputs if port.datatype in ("INT64", "UINT64", "UINT32")]
     return f"{wide[0]} outputs" if wide else None
 
 
-def _require_onnxruntime_fits(path: Path, outline: Outline | None, settings: ModelSettings, target: Target) -> None:
+def _require_onnxruntime_fits(
+    path: Path, onnx_info: OnnxModelInfo | None, settings: ModelSettings, target: Target
+) -> None:
     if target.is_cuda and settings.backend == "openvino":
         raise LoadError("CUDA is not an OpenVINO device; leave backend out")
-    if outline is None:
+    if onnx_info is None:
         raise LoadError(f"ONNX Runtime reads only .onnx files, not {path.name}")
     if settings.reshaping_settings:
         raise LoadError(f"ONNX Runtime cannot apply {', '.join(settings.reshaping_settings)}; only OpenVINO can")

@@ -7,82 +7,86 @@ from contextlib import suppress
 from functools import lru_cache
 from pathlib import Path
 
-from corkage.config.config_file import Entry
+from corkage.config.config_file import ModelEntry
 from corkage.config.model_settings import ModelSettings
 from corkage.errors import LoadError
-from corkage.repository.storage.interface import Folder, Source, StorageError
+from corkage.repository.storage.interface import Folder, StorageError, VersionFiles
 from corkage.repository.storage.local import LocalFolder
 from corkage.servables.graphs.from_pbtxt import translate_pbtxt
 
 HANDLER_FILE = "model.py"
 _DEEPEST_PACKAGE = 6
 
-Stamps = dict[str, Hashable | None]
+Fingerprints = dict[str, Hashable | None]
 
 
-def handler_source(folder: Folder, prefix: str, name: str, *, owns_folder: bool) -> Source:
-    return Source.of(prefix + name, _code_in(folder, prefix, owns_folder=owns_folder))
+def handler_source(folder: Folder, prefix: str, name: str, *, owns_folder: bool) -> VersionFiles:
+    return VersionFiles.of(prefix + name, _code_in(folder, prefix, owns_folder=owns_folder))
 
 
-def graph_source(folder: Folder, prefix: str, name: str, settings: ModelSettings) -> Source | None:
+def graph_source(folder: Folder, prefix: str, name: str, settings: ModelSettings) -> VersionFiles | None:
     """None if there is no such graph."""
-    stamp = folder.stamp(name)
-    if stamp is None:
+    fingerprint = folder.fingerprint(name)
+    if fingerprint is None:
         return None
     if not isinstance(folder, LocalFolder):
-        return Source.of(prefix + name, _code_in(folder, prefix, owns_folder=True))
-    stamps: Stamps = {
-        os.path.join(prefix, name): stamp,
-        os.path.join(prefix, settings.subconfig): folder.stamp(settings.subconfig),
+        return VersionFiles.of(prefix + name, _code_in(folder, prefix, owns_folder=True))
+    fingerprints: Fingerprints = {
+        os.path.join(prefix, name): fingerprint,
+        os.path.join(prefix, settings.subconfig): folder.fingerprint(settings.subconfig),
     }
-    return Source.of(os.path.join(prefix, name), stamps | _around(_handlers_of(folder.path_of(name), stamp)))
+    return VersionFiles.of(
+        os.path.join(prefix, name), fingerprints | _around(_handlers_of(folder.path_of(name), fingerprint))
+    )
 
 
-def pipeline_source(entry: Entry) -> Source:
+def pipeline_source(entry: ModelEntry) -> VersionFiles:
     nodes = entry.pipeline.nodes if entry.pipeline else []
     paths = [os.path.join(entry.settings.base_path, node.handler_path) for node in nodes if node.handler_path]
-    return Source.of("", _around(paths))
+    return VersionFiles.of("", _around(paths))
 
 
 @lru_cache(maxsize=256)
-def _handlers_of(graph_path: str, stamp: Hashable) -> tuple[Path, ...]:
+def _handlers_of(graph_path: str, fingerprint: Hashable) -> tuple[Path, ...]:
     try:
         return tuple(translate_pbtxt(Path(graph_path)).handlers)
     except LoadError:
         return ()
 
 
-def _around(handlers: Iterable[str | Path]) -> Stamps:
+def _around(handlers: Iterable[str | Path]) -> Fingerprints:
     """The code beside each handler, by absolute path."""
-    stamps: Stamps = {}
+    fingerprints: Fingerprints = {}
     for folder in {os.path.dirname(os.path.abspath(path)) for path in handlers}:
         with suppress(StorageError):
-            stamps |= _code_in(LocalFolder(folder), f"{folder}/", owns_folder=False)
-    return stamps
+            fingerprints |= _code_in(LocalFolder(folder), f"{folder}/", owns_folder=False)
+    return fingerprints
 
 
-def _code_in(folder: Folder, prefix: str, *, owns_folder: bool) -> Stamps:
+def _code_in(folder: Folder, prefix: str, *, owns_folder: bool) -> Fingerprints:
     """A download needs the code's data too. On disk only the code is watched, since it may write files of its own."""
     return dict(_walk(folder, prefix, everything=owns_folder and not isinstance(folder, LocalFolder)))
 
 
-def _code_stamp(folder: Folder, name: str) -> Hashable | None:
+def _code_fingerprint(folder: Folder, name: str) -> Hashable | None:
     """By content, so that code which writes the same module each time that it starts is not reloaded for that."""
-    stamp = folder.stamp(name)
-    return _digest(folder.path_of(name), stamp) if stamp and isinstance(folder, LocalFolder) else stamp
+    fingerprint = folder.fingerprint(name)
+    return (
+        _digest(folder.path_of(name), fingerprint) if fingerprint and isinstance(folder, LocalFolder) else fingerprint
+    )
 
 
 @lru_cache(maxsize=8192)
-def _digest(path: str, stamp: Hashable) -> Hashable:
+def _digest(path: str, fingerprint: Hashable) -> Hashable:
     try:
         return hashlib.sha256(Path(path).read_bytes()).digest()
     except OSError:
-        return stamp
+        return fingerprint
 
 
 def _walk(folder: Folder, prefix: str, *, everything: bool, depth: int = 0) -> Iterator[tuple[str, Hashable | None]]:
     names = [name for name in folder.files() if everything or name.endswith(".py")]
-    yield from ((prefix + name, _code_stamp(folder, name)) for name in names)
+    yield from ((prefix + name, _code_fingerprint(folder, name)) for name in names)
     # Only folders with code lead to more, which keeps the search out of data sets and virtual environments.
     for name in folder.folders() if everything or (names and depth < _DEEPEST_PACKAGE) else ():
         if name != "__pycache__" and (everything or name.isidentifier()):

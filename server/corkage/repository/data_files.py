@@ -7,7 +7,7 @@ from collections.abc import Collection, Hashable
 from contextlib import suppress
 from typing import IO, ClassVar
 
-from corkage.repository.storage.fingerprints import Stamp, stamp_of
+from corkage.repository.storage.fingerprints import Fingerprint, fingerprint_of
 from corkage.servables.python.file_journal import HELD, READ, WRITTEN
 
 # Each costs every poll a system call.
@@ -21,7 +21,7 @@ class DataFiles:
     _all: ClassVar[set["DataFiles"]] = set()
 
     def __init__(self) -> None:
-        self._stamps: dict[str, Stamp | None] = {}
+        self._fingerprints: dict[str, Fingerprint | None] = {}
         # These changed while the code started, after it had read them.
         self._outdated: set[str] = set()
         self._journal: IO[bytes] | None = None
@@ -33,26 +33,32 @@ class DataFiles:
     def journal(self) -> str | None:
         return self._journal.name if self._journal else None
 
-    def take_stamps(self, ignored: Collection[str], before: "DataFiles | None") -> None:
+    def take_fingerprints(self, ignored: Collection[str], before: "DataFiles | None") -> None:
         """`before` is that of the instance which this one replaces."""
         self._all.add(self)
         read = self._noted(READ)
         paths = sorted(read.keys() - self._noted(WRITTEN).keys() - set(ignored))[:_MOST_FILES]
-        self._stamps = {path: stamp_of(path) for path in paths}
+        self._fingerprints = {path: fingerprint_of(path) for path in paths}
         # A file that changes during two starts in a row is written by the code, in a way that the journal misses.
         if not (before and before._outdated):
-            changed = {path for path, stamp in self._stamps.items() if stamp and stamp[0] > read[path]}
+            changed = {
+                path for path, fingerprint in self._fingerprints.items() if fingerprint and fingerprint[0] > read[path]
+            }
             self._outdated = changed - self._noted(HELD).keys()
 
-    def changes(self, *, asked: bool) -> tuple[tuple[str, Hashable], ...]:
+    def changes(self, *, force: bool) -> tuple[tuple[str, Hashable], ...]:
         """Blocks. The present stamp of each file that someone else has changed."""
-        now = {path: stamp_of(path) for path in self._stamps}
-        changed = {path for path, stamp in now.items() if stamp != self._stamps[path]} | self._outdated
+        now = {path: fingerprint_of(path) for path in self._fingerprints}
+        changed = {
+            path for path, fingerprint in now.items() if fingerprint != self._fingerprints[path]
+        } | self._outdated
         for each in list(self._all) if changed else ():
             changed -= each._noted(WRITTEN).keys()
-            if not asked:
+            if not force:
                 changed -= {
-                    path for path in changed & each._noted(HELD).keys() if _is_same_file(now[path], self._stamps[path])
+                    path
+                    for path in changed & each._noted(HELD).keys()
+                    if _is_same_file(now[path], self._fingerprints[path])
                 }
         return tuple((path, now[path]) for path in sorted(changed))
 
@@ -74,6 +80,6 @@ class DataFiles:
                 self._journal.close()
 
 
-def _is_same_file(one: Stamp | None, other: Stamp | None) -> bool:
+def _is_same_file(one: Fingerprint | None, other: Fingerprint | None) -> bool:
     """By their inodes, which differ once a file has been replaced and not only written to."""
     return bool(one and other and one[3] == other[3])

@@ -6,12 +6,12 @@ from collections.abc import Sequence
 from contextlib import suppress
 from functools import partial
 
-from corkage.config.config_file import Entry, read_config
+from corkage.config.config_file import ModelEntry, read_config
 from corkage.config.json_files import JsonFile
 from corkage.config.model_settings import ModelSettings
 from corkage.config.server_settings import ServerSettings
 from corkage.repository.discovery import find_models
-from corkage.repository.storage.fingerprints import LastSearch
+from corkage.repository.storage.fingerprints import ScanCache
 from corkage.repository.storage.interface import Storage, StorageError
 from corkage.repository.storage.locations import open_storage
 
@@ -20,8 +20,8 @@ log = logging.getLogger(__name__)
 _GONE_AFTER_SECONDS = 1
 
 
-class Wanted:
-    def __init__(self, server: ServerSettings, entries: Sequence[Entry] | None) -> None:
+class DesiredState:
+    def __init__(self, server: ServerSettings, entries: Sequence[ModelEntry] | None) -> None:
         self._config_path = server.config_path if entries is None else None
         self._server = server
         self._configured = {entry.settings.name: entry for entry in entries or ()}
@@ -31,18 +31,18 @@ class Wanted:
         in_use = self._serves_whole_repository or server.allow_model_control
         location = server.model_repository_path if in_use else None
         self._repository = open_storage(location, server.cache_dir) if location else None
-        self._in_repository: dict[str, Entry] = {}
-        self._last_search: LastSearch[dict[str, Entry]] = LastSearch()
+        self._in_repository: dict[str, ModelEntry] = {}
+        self._scan_cache: ScanCache[dict[str, ModelEntry]] = ScanCache()
         self._missing_since: dict[str, float] = {}
-        self.from_subconfigs: dict[str, Entry] = {}
+        self.from_subconfigs: dict[str, ModelEntry] = {}
         # What the load API has asked for, by name: true for loaded and false for unloaded.
         self.requested: dict[str, bool] = {}
 
     @property
-    def known(self) -> dict[str, Entry]:
+    def known(self) -> dict[str, ModelEntry]:
         return self._in_repository | self.from_subconfigs | self._configured
 
-    def entries(self) -> dict[str, Entry]:
+    def entries(self) -> dict[str, ModelEntry]:
         known = self.known
         self.requested = {name: loaded for name, loaded in self.requested.items() if name in known}
         listed = self._configured.keys() | self.from_subconfigs
@@ -59,7 +59,7 @@ class Wanted:
         file = JsonFile(self._config_path)
         if file.content == self._config_content:
             return False
-        config = read_config(file).require_sound()
+        config = read_config(file).require_valid()
         for warning in config.warnings:
             log.warning("%s", warning)
         # An unchanged entry stays the same object, which makes each later comparison cheap.
@@ -71,27 +71,27 @@ class Wanted:
         self._config_content = file.content
         return True
 
-    def read_repository(self, *, asked: bool) -> None:
+    def read_repository(self, *, force: bool) -> None:
         """Blocks. Raises StorageError and keeps what it had if the folder cannot be read."""
-        if not self._repository or not (asked or self._serves_whole_repository):
+        if not self._repository or not (force or self._serves_whole_repository):
             return
-        search = partial(self._search, self._repository, asked=asked)
-        found, now = self._last_search.repeat(None, search, afresh=asked), time.monotonic()
+        search = partial(self._search, self._repository, force=force)
+        found, now = self._scan_cache.repeat(None, search, afresh=force), time.monotonic()
         # A folder that is being replaced is missing for a moment.
         self._missing_since = {
             name: self._missing_since.get(name, now) for name in self._in_repository.keys() - found.keys()
         }
         spared = [
-            name for name, since in self._missing_since.items() if not asked and now - since < _GONE_AFTER_SECONDS
+            name for name, since in self._missing_since.items() if not force and now - since < _GONE_AFTER_SECONDS
         ]
         self._in_repository = found | {name: self._in_repository[name] for name in spared}
 
-    def _search(self, repository: Storage, *, asked: bool) -> dict[str, Entry]:
+    def _search(self, repository: Storage, *, force: bool) -> dict[str, ModelEntry]:
         location = str(self._server.model_repository_path).rstrip("/")
-        root, file_name = repository.look(asked=asked)
+        root, file_name = repository.list_root(force=force)
         if file_name:
             raise StorageError(f"--model_repository_path takes a folder, and {location} is a file")
-        found: dict[str, Entry] = {}
+        found: dict[str, ModelEntry] = {}
         for name, path in find_models(root, self._in_repository):
             entry = self._in_repository.get(name)
             if entry and entry.settings.base_path == f"{location}/{path}":
@@ -99,11 +99,11 @@ class Wanted:
             else:
                 # A folder whose name no model may have is not a model.
                 with suppress(ValueError):
-                    found.setdefault(name, Entry(ModelSettings(name=name, base_path=f"{location}/{path}")))
+                    found.setdefault(name, ModelEntry(ModelSettings(name=name, base_path=f"{location}/{path}")))
         return found
 
 
-def _is_unchanged(entry: Entry, before: Entry | None) -> bool:
+def _is_unchanged(entry: ModelEntry, before: ModelEntry | None) -> bool:
     """A default that is spelt out counts as a change, since it wins over the model's config.pbtxt."""
     return (
         before is not None and entry == before and entry.settings.model_fields_set == before.settings.model_fields_set

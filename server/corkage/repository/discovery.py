@@ -7,14 +7,14 @@ from functools import lru_cache
 from pathlib import Path
 from typing import NamedTuple
 
-from corkage.config.config_file import Entry
+from corkage.config.config_file import ModelEntry
 from corkage.config.model_settings import ModelSettings
 from corkage.config.triton_config import TRITON_CONFIG, TritonConfig, read_triton_config
 from corkage.engines.files import SAVED_MODEL, companion_names, is_model_file, pick_model_file
-from corkage.errors import LoadError, brief
+from corkage.errors import LoadError, short_repr
 from corkage.repository import passed_over
 from corkage.repository.code_files import HANDLER_FILE, graph_source, handler_source, pipeline_source
-from corkage.repository.storage.interface import Folder, Source, Storage, StorageError
+from corkage.repository.storage.interface import Folder, Storage, StorageError, VersionFiles
 
 # For each main file that has been read, the files that it names as its weights.
 NamedFiles = Mapping[str, Collection[str]]
@@ -24,18 +24,18 @@ _DEEPEST_NAME = 3
 
 class Found(NamedTuple):
     # With what the model's own config.pbtxt adds.
-    entry: Entry | None
-    sources: dict[int, Source]
+    entry: ModelEntry | None
+    sources: dict[int, VersionFiles]
     # About files, folders and keys that have no effect.
     warnings: tuple[str, ...] = ()
     # Why nothing is to be served, if so.
-    fault: str | None = None
+    error: str | None = None
 
 
-def find_versions(storage: Storage, entry: Entry, named: NamedFiles, *, asked: bool) -> Found:
+def find_versions(storage: Storage, entry: ModelEntry, named: NamedFiles, *, force: bool) -> Found:
     if entry.pipeline:
         return _selected(entry, {1: pipeline_source(entry)})
-    root, file_name = storage.look(asked=asked)
+    root, file_name = storage.list_root(force=force)
     if file_name is not None:
         return _selected(entry, {1: _single_file(root, "", file_name, entry.settings, named)})
     if graph := _graph_in(root, "", entry.settings):
@@ -47,10 +47,11 @@ def find_versions(storage: Storage, entry: Entry, named: NamedFiles, *, asked: b
     if not sources and any(map(_is_servable, root.files())):
         sources = {1: _in_folder(root, "", entry, named)}
     if not sources:
-        return Found(entry, {}, fault=passed_over.no_version_in(root, entry.settings.base_path))
-    if labels := {name: _stamp_below(root, name) for name in entry.triton.label_files.values()}:
+        return Found(entry, {}, error=passed_over.no_version_in(root, entry.settings.base_path))
+    if labels := {name: _fingerprint_below(root, name) for name in entry.triton.label_files.values()}:
         sources = {
-            v: each if each.fault else Source.of(each.main, dict(each.stamps) | labels) for v, each in sources.items()
+            v: each if each.error else VersionFiles.of(each.main, dict(each.fingerprints) | labels)
+            for v, each in sources.items()
         }
     return _selected(entry, sources, (*warnings, *passed_over.misnamed_versions(root, folders)))
 
@@ -75,35 +76,37 @@ def find_models(root: Folder, known: Container[str] = (), prefix: str = "") -> I
         yield from ((name.rpartition(".")[0], name) for name in sorted(root.files()) if is_model_file(name))
 
 
-def _selected(entry: Entry, sources: dict[int, Source], warnings: tuple[str, ...] = ()) -> Found:
+def _selected(entry: ModelEntry, sources: dict[int, VersionFiles], warnings: tuple[str, ...] = ()) -> Found:
     if entry.settings.model_version_policy.select(sources):
         return Found(entry, sources, warnings)
-    fault = f"model_version_policy selects none of the versions {', '.join(map(str, sorted(sources)))}"
-    return Found(entry, sources, warnings, fault)
+    error = f"model_version_policy selects none of the versions {', '.join(map(str, sorted(sources)))}"
+    return Found(entry, sources, warnings, error)
 
 
-def _with_triton_config(entry: Entry, storage: Storage, root: Folder) -> tuple[Entry, list[str]]:
+def _with_triton_config(entry: ModelEntry, storage: Storage, root: Folder) -> tuple[ModelEntry, list[str]]:
     """The entry's own settings win."""
-    stamp = root.stamp(TRITON_CONFIG)
-    path = storage.fetch(Source.of(TRITON_CONFIG, {TRITON_CONFIG: stamp}))
+    fingerprint = root.fingerprint(TRITON_CONFIG)
+    path = storage.fetch(VersionFiles.of(TRITON_CONFIG, {TRITON_CONFIG: fingerprint}))
     try:
-        triton = _triton_config(path, stamp)
+        triton = _triton_config(path, fingerprint)
     except LoadError as error:
-        return replace(entry, fault=entry.fault or str(error)), []
+        return replace(entry, error=entry.error or str(error)), []
     settings = entry.settings
     if triton.version_policy and "model_version_policy" not in settings.model_fields_set:
         settings = settings.model_copy(update={"model_version_policy": triton.version_policy})
     if "dynamic_batching" in settings.model_fields_set or settings.has_auto_shape:
         triton = replace(triton, batching=None)
-    labels = {output: name for output, name in triton.label_files.items() if _stamp_below(root, name)}
+    labels = {output: name for output, name in triton.label_files.items() if _fingerprint_below(root, name)}
     missing = sorted({*triton.label_files.values()} - {*labels.values()})
-    warnings = [f"{TRITON_CONFIG} names the label file {brief(name)}, which is not in its folder" for name in missing]
+    warnings = [
+        f"{TRITON_CONFIG} names the label file {short_repr(name)}, which is not in its folder" for name in missing
+    ]
     warnings += filter(None, [triton.warning])
     return replace(entry, settings=settings, triton=replace(triton, label_files=labels)), warnings
 
 
 @lru_cache(maxsize=1024)
-def _triton_config(path: Path, stamp: Hashable) -> TritonConfig:
+def _triton_config(path: Path, fingerprint: Hashable) -> TritonConfig:
     return read_triton_config(path)
 
 
@@ -120,13 +123,13 @@ def _is_servable(name: str) -> bool:
     return is_model_file(name) or name in (HANDLER_FILE, "graph.pbtxt")
 
 
-def _graph_in(folder: Folder, prefix: str, settings: ModelSettings) -> Source | None:
+def _graph_in(folder: Folder, prefix: str, settings: ModelSettings) -> VersionFiles | None:
     # The listing is at hand, so this costs most polls nothing.
     may_exist = "/" in settings.graph_path or settings.graph_path in folder.files()
     return graph_source(folder, prefix, settings.graph_path, settings) if may_exist else None
 
 
-def _single_file(folder: Folder, prefix: str, name: str, settings: ModelSettings, named: NamedFiles) -> Source:
+def _single_file(folder: Folder, prefix: str, name: str, settings: ModelSettings, named: NamedFiles) -> VersionFiles:
     if name.endswith(".py"):
         return handler_source(folder, prefix, name, owns_folder=bool(prefix))
     if name.endswith(".pbtxt") and (graph := graph_source(folder, prefix, name, settings)):
@@ -134,11 +137,11 @@ def _single_file(folder: Folder, prefix: str, name: str, settings: ModelSettings
     if name.endswith(".pdiparams"):
         name = name.removesuffix(".pdiparams") + ".pdmodel"
     if not is_model_file(name):
-        return Source(name, (), passed_over.not_a_model(name))
+        return VersionFiles(name, (), passed_over.not_a_model(name))
     return _source(folder, prefix, name, named)
 
 
-def _in_folder(folder: Folder, prefix: str, entry: Entry, named: NamedFiles) -> Source:
+def _in_folder(folder: Folder, prefix: str, entry: ModelEntry, named: NamedFiles) -> VersionFiles:
     try:
         if graph := _graph_in(folder, prefix, entry.settings):
             return graph
@@ -157,30 +160,32 @@ def _in_folder(folder: Folder, prefix: str, entry: Entry, named: NamedFiles) -> 
         if len(inner) == 1 and (main := pick_model_file(folder.child(inner[0]).files())):
             return _source(folder.child(inner[0]), f"{prefix}{inner[0]}/", main, named)
         expected = (
-            f"{brief(entry.triton.model_file)}, the default_model_filename in {TRITON_CONFIG}"
+            f"{short_repr(entry.triton.model_file)}, the default_model_filename in {TRITON_CONFIG}"
             if wanted
             else passed_over.FORMATS
         )
         raise LoadError(passed_over.no_model_in(folder, f"the folder {prefix or './'}", expected))
     except LoadError as error:
-        return Source("", (), str(error))
+        return VersionFiles("", (), str(error))
 
 
-def _source(folder: Folder, prefix: str, main: str, named: NamedFiles) -> Source:
-    stamps = {prefix + name: folder.stamp(name) for name in (main, *companion_names(main))}
-    stamps |= {prefix + posixpath.normpath(name): _stamp_below(folder, name) for name in named.get(prefix + main, ())}
+def _source(folder: Folder, prefix: str, main: str, named: NamedFiles) -> VersionFiles:
+    fingerprints = {prefix + name: folder.fingerprint(name) for name in (main, *companion_names(main))}
+    fingerprints |= {
+        prefix + posixpath.normpath(name): _fingerprint_below(folder, name) for name in named.get(prefix + main, ())
+    }
     if main == SAVED_MODEL:
         for name in {"variables", "assets"}.intersection(folder.folders()):
             child = folder.child(name)
-            stamps |= {f"{prefix}{name}/{file}": child.stamp(file) for file in child.files()}
-    return Source.of(prefix + main, stamps)
+            fingerprints |= {f"{prefix}{name}/{file}": child.fingerprint(file) for file in child.files()}
+    return VersionFiles.of(prefix + main, fingerprints)
 
 
-def _stamp_below(folder: Folder, path: str) -> Hashable | None:
+def _fingerprint_below(folder: Folder, path: str) -> Hashable | None:
     """None also for a path that leads out of the folder, since a downloaded file may name any."""
     *parents, name = parts = posixpath.normpath(path).split("/")
     if {"", ".", ".."}.intersection(parts):
         return None
     for parent in parents:
         folder = folder.child(parent)
-    return folder.stamp(name)
+    return folder.fingerprint(name)

@@ -12,20 +12,20 @@ from corkage.devices.cpu_budget import usable_cores
 from corkage.devices.targets import CPU
 from corkage.engines.files import require_weights
 from corkage.engines.inventory import find_target
-from corkage.engines.onnx.model_info import Outline, read_outline
-from corkage.engines.selection import Choice, Engine, rank_engines
+from corkage.engines.onnx.model_info import OnnxModelInfo, read_onnx_info
+from corkage.engines.selection import Engine, EngineSelection, rank_engines
 from corkage.errors import Declined, LoadError, UnreadableModel
 from corkage.repository.data_files import DataFiles
-from corkage.repository.load_probe import TrialProcess, VerificationCutShort
-from corkage.runtime.threads import off_loop
+from corkage.repository.load_probe import LoadProbe, VerificationCutShort
+from corkage.runtime.threads import run_blocking
 from corkage.servables.interface import Servable
-from corkage.servables.loading import ModelBlueprint, OutputLabels
+from corkage.servables.loading import ModelLoadSpec, OutputLabels
 from corkage.verification.reference import ONNX_RUNTIME, reference_name
 from corkage.verification.verdicts import KeptVerdict, Verification, has_verdicts
 
 log = logging.getLogger(__name__)
 
-Build = Callable[[ModelBlueprint], Awaitable[Servable]]
+Build = Callable[[ModelLoadSpec], Awaitable[Servable]]
 
 STRICT_REFUSAL = "verify is strict, and "
 # Loading a model while it is being verified shortens a start by a fifth, and takes memory for a third copy.
@@ -45,98 +45,104 @@ class EngineSelector:
 
     def __init__(self, server: ServerSettings, build: Build) -> None:
         self._server, self._build = server, build
-        self.trial = TrialProcess()
+        self.probe = LoadProbe()
         # Outlining a file takes twice its size in memory for a moment.
         self._reading = asyncio.Semaphore(2)
 
-    async def outline(self, path: Path, settings: ModelSettings) -> Outline | None:
+    async def onnx_info(self, path: Path, settings: ModelSettings) -> OnnxModelInfo | None:
         """Only an ONNX file has one."""
         if path.suffix.lower() != ".onnx":
             return None
         # On a machine with no verdicts yet, the trial process can start while a large file is being read.
-        if settings.verify != "off" and await off_loop(lambda: _is_large(path) and not has_verdicts(self._server)):
-            self.trial.start_early()
+        if settings.verify != "off" and await run_blocking(lambda: _is_large(path) and not has_verdicts(self._server)):
+            self.probe.start_early()
         async with self._reading:
-            return await off_loop(lambda: read_outline(path))
+            return await run_blocking(lambda: read_onnx_info(path))
 
     async def load(
-        self, path: Path, outline: Outline | None, settings: ModelSettings, labels: OutputLabels, *, try_first: bool
+        self,
+        path: Path,
+        onnx_info: OnnxModelInfo | None,
+        settings: ModelSettings,
+        labels: OutputLabels,
+        *,
+        try_first: bool,
     ) -> Loaded:
         """With `try_first`, the model has to load in the trial process before any other loads it."""
-        choices = await off_loop(lambda: self._rank(path, outline, settings))
+        selections = await run_blocking(lambda: self._rank(path, onnx_info, settings))
         errors: list[LoadError] = []
         refusing: set[Engine] = set()
-        for ranked in choices:
+        for ranked in selections:
             if ranked.engine in refusing:
                 continue
-            choice = ranked._replace(reason=str(errors[-1])) if errors else ranked
+            selection = ranked._replace(reason=str(errors[-1])) if errors else ranked
             try:
-                loaded = await self._load_on(ModelBlueprint(settings, path, choice, labels), try_first)
+                loaded = await self._load_on(ModelLoadSpec(settings, path, selection, labels), try_first)
             except Declined as error:
                 errors.append(error.detached())
             except LoadError as error:
                 # Its stand-ins are there for models that it cannot be trusted with, and not for wrong settings.
-                if choice.engine is Engine.OPENVINO_PROVIDER:
+                if selection.engine is Engine.OPENVINO_PROVIDER:
                     raise
                 errors.append(error.detached())
-                refusing.add(choice.engine)
+                refusing.add(selection.engine)
             else:
                 if errors:
-                    log.info("%r goes to %s, because %s", settings.name, loaded.servable.platform, choice.reason)
+                    log.info("%r goes to %s, because %s", settings.name, loaded.servable.platform, selection.reason)
                 return loaded
         failures = [error for error in errors if not isinstance(error, Declined)]
         kind = UnreadableModel if all(isinstance(error, UnreadableModel) for error in failures) else LoadError
         raise kind("\n".join(dict.fromkeys(map(str, failures))))
 
-    def _rank(self, path: Path, outline: Outline | None, settings: ModelSettings) -> list[Choice]:
-        require_weights(path, outline.external_files if outline else [])
-        return rank_engines(path, outline, settings, max(1, usable_cores() // self._server.workers))
+    def _rank(self, path: Path, onnx_info: OnnxModelInfo | None, settings: ModelSettings) -> list[EngineSelection]:
+        require_weights(path, onnx_info.external_files if onnx_info else [])
+        return rank_engines(path, onnx_info, settings, max(1, usable_cores() // self._server.workers))
 
-    async def _load_on(self, blueprint: ModelBlueprint, try_first: bool) -> Loaded:
-        settings, is_reference = blueprint.settings, blueprint.choice.engine is Engine.CPU_PROVIDER
+    async def _load_on(self, load_spec: ModelLoadSpec, try_first: bool) -> Loaded:
+        settings, is_reference = load_spec.settings, load_spec.selection.engine is Engine.CPU_PROVIDER
         if settings.verify == "off" or (is_reference and not settings.dynamic_batching):
             if try_first:
-                await self.trial.try_model(blueprint, self._server)
+                await self.probe.try_model(load_spec, self._server)
             reason = "verify is off" if settings.verify == "off" else f"{ONNX_RUNTIME} is the reference itself"
-            return Loaded(await self._build(blueprint), Verification("unchecked", None, None, reason))
+            return Loaded(await self._build(load_spec), Verification("unchecked", None, None, reason))
 
-        kept = await off_loop(lambda: KeptVerdict(blueprint.path, settings, blueprint.choice, self._server))
-        verdict = await off_loop(kept.read)
+        kept = await run_blocking(lambda: KeptVerdict(load_spec.path, settings, load_spec.selection, self._server))
+        verdict = await run_blocking(kept.read)
         # A GPU takes so long to compile that the server should find the trial's work in the cache.
         may_overlap = not try_first and find_target(settings.target_device) == CPU
         if verdict is None and may_overlap and kept.total_bytes < _LOADED_MEANWHILE_BELOW_BYTES:
-            return await self._verify_and_build(blueprint, kept)
-        verification = _accepted(verdict or await self._verify(blueprint, kept, self._server), settings)
-        return Loaded(await self._build(blueprint), verification)
+            return await self._verify_and_build(load_spec, kept)
+        verification = _accepted(verdict or await self._verify(load_spec, kept, self._server), settings)
+        return Loaded(await self._build(load_spec), verification)
 
-    async def _verify_and_build(self, blueprint: ModelBlueprint, kept: KeptVerdict) -> Loaded:
+    async def _verify_and_build(self, load_spec: ModelLoadSpec, kept: KeptVerdict) -> Loaded:
         # OpenVINO does not keep two processes from writing one cache file.
         verifying = asyncio.create_task(
-            self._verify(blueprint, kept, self._server.model_copy(update={"cache_dir": None}))
+            self._verify(load_spec, kept, self._server.model_copy(update={"cache_dir": None}))
         )
         try:
-            servable = await self._build(blueprint)
+            servable = await self._build(load_spec)
         except BaseException:
             verifying.cancel()
             await asyncio.gather(verifying, return_exceptions=True)
             raise
         try:
-            return Loaded(servable, _accepted(await verifying, blueprint.settings))
+            return Loaded(servable, _accepted(await verifying, load_spec.settings))
         except BaseException:
             await servable.close()
             raise
 
     async def _verify(
-        self, blueprint: ModelBlueprint, kept: KeptVerdict, server: ServerSettings
+        self, load_spec: ModelLoadSpec, kept: KeptVerdict, server: ServerSettings
     ) -> Verification | Declined:
         verdict: Verification | Declined
         try:
-            verdict = await self.trial.verify(blueprint, server)
+            verdict = await self.probe.verify(load_spec, server)
         except Declined as error:
             verdict = error.detached()
         except VerificationCutShort as error:
-            return Verification("unchecked", reference_name(blueprint.choice.outline), None, str(error))
-        await off_loop(lambda: kept.write(verdict))
+            return Verification("unchecked", reference_name(load_spec.selection.onnx_info), None, str(error))
+        await run_blocking(lambda: kept.write(verdict))
         return verdict
 
 

@@ -5,7 +5,7 @@ from functools import cache
 from typing import Any
 
 from corkage.engines.openvino.precision import default_precision, is_left_open
-from corkage.repository.registry import Instance
+from corkage.repository.registry import LoadedVersion
 from corkage.tensors.element_types import BY_DATATYPE
 
 log = logging.getLogger(__name__)
@@ -17,7 +17,7 @@ def placement(platform: str, description: dict[str, Any]) -> str:
     return " in ".join(filter(None, [place, description.get("precision")]))
 
 
-def log_load(instance: Instance, description: dict[str, Any], seconds: float) -> None:
+def log_load(instance: LoadedVersion, description: dict[str, Any], seconds: float) -> None:
     name, place = instance.settings.name, placement(instance.servable.platform, description)
     log.info("Serving %r version %s with %s (%.1f s)", name, instance.version, place, seconds)
     # A difference is among the warnings, and nothing needs saying where no check was called for.

@@ -11,8 +11,8 @@ from corkage.engines.files import every_file
 from corkage.errors import Declined, LoadError, UnreadableModel
 from corkage.runtime.channel import Message
 from corkage.runtime.child import Child, ChildEnded
-from corkage.runtime.threads import off_loop
-from corkage.servables.loading import ModelBlueprint
+from corkage.runtime.threads import run_blocking
+from corkage.servables.loading import ModelLoadSpec
 from corkage.verification.verdicts import Verification
 
 
@@ -20,7 +20,7 @@ class VerificationCutShort(LoadError):
     """The process ended as it verified a model. That may be down to the machine, so it is no verdict to keep."""
 
 
-class TrialProcess:
+class LoadProbe:
     """Started on first use, kept for later trials, and replaced after a crash."""
 
     def __init__(self) -> None:
@@ -37,15 +37,15 @@ class TrialProcess:
         if self._gives_way:
             self._child.lower_priority()
 
-    async def try_model(self, blueprint: ModelBlueprint, server: ServerSettings, timeout: float | None = None) -> None:
+    async def try_model(self, load_spec: ModelLoadSpec, server: ServerSettings, timeout: float | None = None) -> None:
         """Raises LoadError unless the model loads and warms up."""
-        async with self._loaded(blueprint, server, timeout or await off_loop(lambda: _timeout(blueprint))):
+        async with self._loaded(load_spec, server, timeout or await run_blocking(lambda: _timeout(load_spec))):
             pass
 
-    async def verify(self, blueprint: ModelBlueprint, server: ServerSettings) -> Verification:
+    async def verify(self, load_spec: ModelLoadSpec, server: ServerSettings) -> Verification:
         """Tries the model too. Each step has the whole timeout."""
-        timeout = await off_loop(lambda: _timeout(blueprint))
-        async with self._loaded(blueprint, server, timeout):
+        timeout = await run_blocking(lambda: _timeout(load_spec))
+        async with self._loaded(load_spec, server, timeout):
             try:
                 verdict: Verification | None = await self._call(timeout, "ask_reference")
             except ChildEnded as ending:
@@ -54,7 +54,7 @@ class TrialProcess:
                 return verdict or await self._call(timeout, "compare")
             except ChildEnded as ending:
                 problem = f"a process that ran the model on made-up inputs {ending}"
-                raise (Declined if blueprint.choice.may_decline else VerificationCutShort)(problem) from None
+                raise (Declined if load_spec.selection.may_decline else VerificationCutShort)(problem) from None
 
     async def rest(self) -> None:
         """Frees the process's memory once the start is over. From then on, serving comes before trials."""
@@ -68,16 +68,16 @@ class TrialProcess:
             await self._child.ended
 
     @asynccontextmanager
-    async def _loaded(self, blueprint: ModelBlueprint, server: ServerSettings, timeout: float) -> AsyncIterator[None]:
+    async def _loaded(self, load_spec: ModelLoadSpec, server: ServerSettings, timeout: float) -> AsyncIterator[None]:
         async with self._one_at_a_time:
             # Asked first, so that a model is not blamed for a process that was killed while idle.
             if not await self._free():
                 self._start()
             try:
                 try:
-                    await self._call(timeout, "load", blueprint, server)
+                    await self._call(timeout, "load", load_spec, server)
                 except ChildEnded as ending:
-                    name = blueprint.path.name
+                    name = load_spec.path.name
                     raise UnreadableModel(f"{name} is probably damaged: a process that tried it {ending}") from None
                 yield
             finally:
@@ -98,6 +98,6 @@ class TrialProcess:
         return outcome
 
 
-def _timeout(blueprint: ModelBlueprint) -> float:
+def _timeout(load_spec: ModelLoadSpec) -> float:
     """A minute, and a second for each megabyte."""
-    return 60 + sum(file.stat().st_size for file in every_file(blueprint.path, blueprint.external_files)) // 10**6
+    return 60 + sum(file.stat().st_size for file in every_file(load_spec.path, load_spec.external_files)) // 10**6

@@ -11,22 +11,27 @@ from corkage.errors import LoadError
 from corkage.runtime.channel import Message
 from corkage.runtime.child_side import answer_parent
 from corkage.runtime.process import keep_freed_memory, return_freed_memory
-from corkage.servables.loading import ModelBlueprint, engine_options, make_servable
+from corkage.servables.loading import ModelLoadSpec, engine_options, make_servable
 from corkage.verification.reference import reference_name
 from corkage.verification.verdicts import Verification
 from corkage.verification.verifier import Verifier
 
 
-class TrialHost:
+class LoadProbeHost:
     """The server calls the steps in the order that they stand here."""
 
-    def load(self, blueprint: ModelBlueprint, server: ServerSettings) -> None:
+    def load(self, load_spec: ModelLoadSpec, server: ServerSettings) -> None:
         share_cores_among(server.workers)
-        path, settings, choice, options = blueprint.path, blueprint.settings, blueprint.choice, engine_options(server)
-        model = compile_model(path, settings, choice, options)
-        self._servable, self._server = make_servable(model, blueprint, server), server
-        self._reference = reference_name(choice.outline)
-        self._verifier = Verifier(path, settings, choice, options, model)
+        path, settings, selection, options = (
+            load_spec.path,
+            load_spec.settings,
+            load_spec.selection,
+            engine_options(server),
+        )
+        model = compile_model(path, settings, selection, options)
+        self._servable, self._server = make_servable(model, load_spec, server), server
+        self._reference = reference_name(selection.onnx_info)
+        self._verifier = Verifier(path, settings, selection, options, model)
 
     def ask_reference(self) -> Verification | None:
         return self._verifier.ask_reference(self._servable, self._server.max_request_bytes)
@@ -59,4 +64,4 @@ if __name__ == "__main__":
     keep_freed_memory()
     # Collections then need not walk the libraries.
     gc.freeze()
-    answer_parent(TrialHost().answer)
+    answer_parent(LoadProbeHost().answer)

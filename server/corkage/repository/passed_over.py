@@ -2,7 +2,7 @@
 
 from collections.abc import Collection
 
-from corkage.errors import brief
+from corkage.errors import short_repr
 from corkage.repository.storage.interface import Folder
 
 FORMATS = ".onnx, .xml with .bin, .pdmodel with .pdiparams, .pb, .tflite, model.py or graph.pbtxt"
@@ -50,4 +50,4 @@ def _advice(names: Collection[str]) -> str | None:
 
 def _listed(names: list[str]) -> str:
     more = f" and {len(names) - _MOST_NAMES} more" if len(names) > _MOST_NAMES else ""
-    return ", ".join(map(brief, names[:_MOST_NAMES])) + more
+    return ", ".join(map(short_repr, names[:_MOST_NAMES])) + more

@@ -3,19 +3,19 @@
 from collections.abc import Collection, Mapping
 from typing import NamedTuple
 
-from corkage.config.config_file import Entry
-from corkage.repository.storage.interface import Source
+from corkage.config.config_file import ModelEntry
+from corkage.repository.storage.interface import VersionFiles
 
 
-class Recipe(NamedTuple):
+class VersionSpec(NamedTuple):
     """Everything that an instance is made from."""
 
-    entry: Entry
-    source: Source
+    entry: ModelEntry
+    source: VersionFiles
 
-    def same_as(self, other: "Recipe | None") -> bool:
+    def same_as(self, other: "VersionSpec | None") -> bool:
         """Whether both make the same instance. The version policy only chooses among instances."""
-        if other is None or self.source != other.source or self.entry.fault != other.entry.fault:
+        if other is None or self.source != other.source or self.entry.error != other.entry.error:
             return False
         if self.entry.triton != other.entry.triton:
             return False
@@ -29,7 +29,7 @@ class Recipe(NamedTuple):
 
 class Load(NamedTuple):
     version: int
-    recipe: Recipe
+    spec: VersionSpec
 
 
 class Retire(NamedTuple):
@@ -37,26 +37,26 @@ class Retire(NamedTuple):
 
 
 def next_step(
-    entry: Entry | None,
-    found: Mapping[int, Source],
-    serving: Mapping[int, Recipe],
-    failed: Mapping[int, Recipe],
+    entry: ModelEntry | None,
+    found: Mapping[int, VersionFiles],
+    serving: Mapping[int, VersionSpec],
+    failed: Mapping[int, VersionSpec],
     still_changing: Collection[int] = (),
 ) -> Load | Retire | None:
     """Loads come before retirements, and a failure never takes away what serves."""
     if entry is None:
         return Retire(min(serving)) if serving else None
     policy = entry.settings.model_version_policy
-    recipes = {version: Recipe(entry, source) for version, source in found.items()}
-    broken = {version for version, recipe in recipes.items() if recipe.same_as(failed.get(version))}
+    specs = {version: VersionSpec(entry, source) for version, source in found.items()}
+    broken = {version for version, spec in specs.items() if spec.same_as(failed.get(version))}
     # An older version stands in for one that failed, unless the one that failed still has an instance.
     chosen = policy.select(version for version in found if version not in broken or version in serving)
 
-    outdated = [v for v in chosen if v not in broken and not recipes[v].same_as(serving.get(v))]
+    outdated = [v for v in chosen if v not in broken and not specs[v].same_as(serving.get(v))]
     for version in outdated:
         if version not in still_changing:
-            return Load(version, recipes[version])
-    if outdated or entry.fault or (not chosen and policy.select(found)):
+            return Load(version, specs[version])
+    if outdated or entry.error or (not chosen and policy.select(found)):
         return None
     unwanted = serving.keys() - chosen
     return Retire(min(unwanted)) if unwanted else None

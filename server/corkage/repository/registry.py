@@ -8,23 +8,23 @@ from enum import StrEnum
 from typing import NamedTuple, Self
 
 from corkage.config.model_settings import ModelSettings
-from corkage.errors import CorkageError, InvalidRequest, LoadError, NotFound, NotLoaded, brief, suggestion
+from corkage.errors import CorkageError, InvalidRequest, LoadError, NotFound, NotLoaded, short_repr, suggestion
 from corkage.repository.data_files import DataFiles
-from corkage.repository.plan import Recipe
+from corkage.repository.plan import VersionSpec
 from corkage.runtime.process import return_freed_memory
-from corkage.runtime.threads import off_loop
+from corkage.runtime.threads import run_blocking
 from corkage.servables.interface import Servable
-from corkage.telemetry.counters import Counters, Kind
+from corkage.telemetry.counters import Counters, ServableKind
 from corkage.verification.verdicts import Verification
 
 
-class Instance:
+class LoadedVersion:
     """One loaded version. `with instance:` keeps it from being closed."""
 
     def __init__(
         self,
         version: int,
-        recipe: Recipe,
+        spec: VersionSpec,
         servable: Servable,
         counters: Counters,
         verification: Verification | None,
@@ -32,19 +32,19 @@ class Instance:
     ) -> None:
         self.counters, self.verification, self.data_files = counters, verification, data_files
         servable.count_into(counters)
-        self.version, self.recipe, self.servable = str(version), recipe, servable
+        self.version, self.spec, self.servable = str(version), spec, servable
         self._leases = 0
         self._unused: asyncio.Event | None = None
         # While it is the one that serves its version.
         self.capacity: dict[str, int] = {}
         counters.sources.add(self)
 
-    def levels(self) -> dict[str, int]:
+    def gauges(self) -> dict[str, int]:
         return {"in_progress": self._leases, **self.capacity}
 
     @property
     def settings(self) -> ModelSettings:
-        return self.recipe.entry.settings
+        return self.spec.entry.settings
 
     @property
     def warnings(self) -> list[str]:
@@ -71,7 +71,7 @@ class Instance:
             self._unused = asyncio.Event()
             await self._unused.wait()
         await self.close()
-        await off_loop(drop)
+        await run_blocking(drop)
 
     async def close(self) -> None:
         await self.servable.close()
@@ -98,17 +98,17 @@ class Status(NamedTuple):
 
 
 @dataclass
-class Listing:
+class ModelRecord:
     """One name. It stays after the model is removed, with its versions at END."""
 
-    instances: dict[int, Instance] = field(default_factory=dict)
-    default: Instance | None = None
+    instances: dict[int, LoadedVersion] = field(default_factory=dict)
+    default: LoadedVersion | None = None
     statuses: dict[int, Status] = field(default_factory=dict)
     counters: defaultdict[int, Counters] = field(default_factory=lambda: defaultdict(Counters))
     # Of every version that has been served, the latest last.
-    kinds: dict[int, Kind] = field(default_factory=dict)
+    kinds: dict[int, ServableKind] = field(default_factory=dict)
     # A fault of no version in particular, such as unreachable storage.
-    fault: LoadError | None = None
+    error: LoadError | None = None
     # About files, folders and keys that have no effect.
     warnings: tuple[str, ...] = ()
     wanted: bool = False
@@ -118,8 +118,8 @@ class Listing:
         self.statuses[version] = status
         self.on_change()
 
-    def set_fault(self, fault: LoadError | None) -> None:
-        self.fault = fault
+    def set_error(self, error: LoadError | None) -> None:
+        self.error = error
         self.on_change()
 
     def set_wanted(self, wanted: bool) -> None:
@@ -127,7 +127,7 @@ class Listing:
             self.wanted = wanted
             self.on_change()
 
-    def publish(self, version: int, instance: Instance | None) -> Instance | None:
+    def publish(self, version: int, instance: LoadedVersion | None) -> LoadedVersion | None:
         """Swaps a version in or out, and returns the instance that it displaces."""
         displaced = self.instances.pop(version, None)
         if displaced:
@@ -141,46 +141,48 @@ class Listing:
         return displaced
 
     def failures(self) -> list[LoadError]:
-        return [reason for reason in (self.fault, *(status.failure for status in self.statuses.values())) if reason]
+        return [reason for reason in (self.error, *(status.failure for status in self.statuses.values())) if reason]
 
 
-class Catalog:
+class ModelRegistry:
     def __init__(self) -> None:
-        self.listings: dict[str, Listing] = {}
+        self.records: dict[str, ModelRecord] = {}
         # For whoever mirrors it. Every swap is followed by a new status.
         self.changed = asyncio.Event()
 
     def failures(self) -> list[tuple[str, LoadError]]:
-        return [(name, each) for name, listing in self.listings.items() for each in listing.failures()]
+        return [(name, each) for name, record in self.records.items() for each in record.failures()]
 
-    def lease(self, name: str, version: str = "") -> Instance:
+    def lease(self, name: str, version: str = "") -> LoadedVersion:
         """Enter the result before the next `await`."""
-        listing = self.listings.get(name)
-        if listing is None:
-            wanted = [known for known, other in self.listings.items() if other.wanted]
-            raise NotFound(f"Model with requested name is not found - {brief(name)}{suggestion(name, wanted[:200])}")
+        record = self.records.get(name)
+        if record is None:
+            wanted = [known for known, other in self.records.items() if other.wanted]
+            raise NotFound(
+                f"Model with requested name is not found - {short_repr(name)}{suggestion(name, wanted[:200])}"
+            )
         number = _version_number(version) if version else 0
-        instance = listing.instances.get(number) if number else listing.default
+        instance = record.instances.get(number) if number else record.default
         if instance is None:
-            raise _why_not(name, listing, number)
-        if instance.servable.fault:
-            raise NotLoaded(f"Pipeline is not loaded yet - {name!r} has lost a model: {instance.servable.fault}")
+            raise _why_not(name, record, number)
+        if instance.servable.error:
+            raise NotLoaded(f"Pipeline is not loaded yet - {name!r} has lost a model: {instance.servable.error}")
         return instance
 
 
 def _version_number(version: str) -> int:
     if not (version.isascii() and version.isdigit() and len(version) < 20):
-        raise InvalidRequest(f"Invalid model version - Expected: a number; Actual: {brief(version)}")
+        raise InvalidRequest(f"Invalid model version - Expected: a number; Actual: {short_repr(version)}")
     return int(version)
 
 
-def _why_not(name: str, listing: Listing, number: int) -> CorkageError:
-    statuses = [status for version, status in sorted(listing.statuses.items()) if number in (0, version)]
+def _why_not(name: str, record: ModelRecord, number: int) -> CorkageError:
+    statuses = [status for version, status in sorted(record.statuses.items()) if number in (0, version)]
     loading = [status for status in statuses if status.state is State.LOADING]
-    if loading or (listing.wanted and not listing.statuses and not listing.fault):
+    if loading or (record.wanted and not record.statuses and not record.error):
         reason = f"failed to load: {loading[-1].failure}" if loading and loading[-1].failure else "is loading"
         return NotLoaded(f"Model with requested version is not loaded yet - {name!r} {reason}")
     problem = "is retired" if number and statuses else "is not found"
-    serves = ", ".join(map(str, sorted(listing.instances)))
-    detail = f"serves version {serves}" if serves else f"serves no version: {listing.fault or 'it was unloaded'}"
+    serves = ", ".join(map(str, sorted(record.instances)))
+    detail = f"serves version {serves}" if serves else f"serves no version: {record.error or 'it was unloaded'}"
     return NotFound(f"Model with requested version {problem} - {name!r} {detail}")

@@ -32,12 +32,12 @@ class ByteBudget:
 IN_FLIGHT = ByteBudget()
 
 
-class Holding:
+class ByteReservation:
     """`with Holding() as holding:` gives back all that it took."""
 
     __slots__ = ("_size",)
 
-    def __enter__(self) -> "Holding":
+    def __enter__(self) -> "ByteReservation":
         self._size = 0
         return self
 

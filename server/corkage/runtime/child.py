@@ -8,7 +8,7 @@ from contextlib import suppress
 from corkage.errors import CorkageError
 from corkage.runtime.channel import Channel, Message, Origin
 from corkage.runtime.process import describe_exit, start_module
-from corkage.runtime.threads import off_loop
+from corkage.runtime.threads import run_blocking
 
 # Copying more than this takes milliseconds, and is kept off the event loop.
 _LARGE_BYTES = 2**23
@@ -56,7 +56,7 @@ class Child:
                 if sum([tensor.nbytes for tensor in message.tensors]) < _LARGE_BYTES:
                     rest = channel.start_sending(self._call_number, message)
                 else:
-                    rest = await off_loop(lambda: channel.start_sending(self._call_number, message))
+                    rest = await run_blocking(lambda: channel.start_sending(self._call_number, message))
                 if rest:
                     await self._loop.sock_sendall(channel.connection, rest)
             return await self._reply
@@ -107,7 +107,7 @@ class Child:
             self.kill("sent a reply that belongs to no call")
 
     async def _wait_for_exit(self) -> str:
-        code = await off_loop(self._process.wait)
+        code = await run_blocking(self._process.wait)
         self._ended_because = self._ended_because or f"ended with {describe_exit(code)}"
         self._kill_group()
         channel, self._channel = self._channel, None

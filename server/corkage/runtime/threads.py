@@ -11,5 +11,5 @@ Result = TypeVar("Result")
 BLOCKING_WORK = ThreadPoolExecutor(max_workers=2**16, thread_name_prefix="blocking")
 
 
-async def off_loop(work: Callable[[], Result]) -> Result:
+async def run_blocking(work: Callable[[], Result]) -> Result:
     return await asyncio.get_running_loop().run_in_executor(BLOCKING_WORK, work)

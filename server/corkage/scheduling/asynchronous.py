@@ -7,7 +7,7 @@ from contextlib import suppress
 from typing import Any
 
 from corkage.config.model_settings import DynamicBatching
-from corkage.scheduling.queue import Job, inputs_of, shares_of
+from corkage.scheduling.queue import Job, inputs_of, split_outputs
 from corkage.scheduling.scheduler import Scheduler, deliver
 from corkage.tensors.parameters import Parameters
 from corkage.tensors.tensor import Tensor
@@ -44,7 +44,7 @@ class TaskScheduler(Scheduler[AsyncSlot]):
 
     async def _execute(self, slot: AsyncSlot, jobs: list[Job]) -> Sequence[object]:
         try:
-            return shares_of(jobs, await slot(inputs_of(jobs), jobs[0].parameters))
+            return split_outputs(jobs, await slot(inputs_of(jobs), jobs[0].parameters))
         except Exception as error:
             if len(jobs) == 1:
                 return [error]

@@ -20,7 +20,7 @@ class Job:
     parameters: Parameters
     answer: asyncio.Future[Any]
     queued_at: float
-    is_quick: bool = False
+    runs_inline: bool = False
     rows: int = 1
     # Jobs merge only if their keys are equal.
     key: Hashable = None
@@ -50,7 +50,7 @@ def inputs_of(jobs: list[Job]) -> Sequence[Tensor]:
     )
 
 
-def shares_of(jobs: list[Job], outputs: Any) -> Sequence[object]:
+def split_outputs(jobs: list[Job], outputs: Any) -> Sequence[object]:
     return [outputs] if len(jobs) == 1 else split_rows(outputs, [job.rows for job in jobs])
 
 

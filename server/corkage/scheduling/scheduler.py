@@ -23,7 +23,7 @@ Slot = TypeVar("Slot")
 SCHEDULING_PARAMETERS = ("priority", "timeout")
 
 
-class Bulk(NamedTuple):
+class RequestCost(NamedTuple):
     """What the queue needs to know of a request. Equal labels give equal bulk, strings aside."""
 
     size: int
@@ -49,25 +49,31 @@ class Scheduler(ABC, Generic[Slot]):
         self._counters = counters
         counters.sources.add(self)
 
-    def levels(self) -> dict[str, int]:
+    def gauges(self) -> dict[str, int]:
         return {"waiting": len(self._waiting), "running": self._slot_count - self._not_running}
 
-    def measure(self, inputs: Sequence[Tensor], group: Hashable = None) -> Bulk:
+    def measure(self, inputs: Sequence[Tensor], group: Hashable = None) -> RequestCost:
         """A batch holds requests of one group."""
         size = sum([tensor.nbytes for tensor in inputs])
         if not self._batching:
-            return Bulk(size, 1, None)
+            return RequestCost(size, 1, None)
         rows = count_rows(inputs, self._batching.max_batch_size if self._batching.refuses_more_rows else None)
-        return Bulk(size, rows, (group, *[tensor.shape[1:] for tensor in inputs]))
+        return RequestCost(size, rows, (group, *[tensor.shape[1:] for tensor in inputs]))
 
     async def run(
-        self, inputs: Sequence[Tensor], parameters: Parameters, bulk: Bulk | None = None, is_quick: bool = False
+        self,
+        inputs: Sequence[Tensor],
+        parameters: Parameters,
+        bulk: RequestCost | None = None,
+        runs_inline: bool = False,
     ) -> Any:
         """What the slot gave. A quick request may run on the event loop."""
         # Not each time, since asking for the running loop is a system call.
         loop = self._loop = self._loop or asyncio.get_running_loop()
         (size, rows, key), timeout = bulk or self.measure(inputs), 0
-        job = Job(inputs, parameters, loop.create_future(), time.monotonic(), is_quick and not self._delays, rows, key)
+        job = Job(
+            inputs, parameters, loop.create_future(), time.monotonic(), runs_inline and not self._delays, rows, key
+        )
         if parameters:
             job.priority, timeout = [whole_number(parameters, name) for name in SCHEDULING_PARAMETERS]
             job.priority = job.priority or LEAST_URGENT

@@ -7,8 +7,8 @@ from collections.abc import Sequence
 from corkage.config.model_settings import DynamicBatching
 from corkage.engines.interface import Slot
 from corkage.runtime.threads import BLOCKING_WORK
-from corkage.scheduling.queue import Job, inputs_of, shares_of
-from corkage.scheduling.scheduler import Bulk, Scheduler, deliver
+from corkage.scheduling.queue import Job, inputs_of, split_outputs
+from corkage.scheduling.scheduler import RequestCost, Scheduler, deliver
 from corkage.telemetry import traces
 from corkage.tensors.tensor import Tensor
 
@@ -24,10 +24,10 @@ class ThreadScheduler(Scheduler[Slot]):
     def __init__(self, slots: Sequence[Slot], max_queue_size: int, batching: DynamicBatching | None) -> None:
         super().__init__(slots, max_queue_size, batching)
         self._grown = threading.Condition(self._lock)
-        self._turn_is_booked = False
+        self._drain_scheduled = False
         self._lone_runs_left = 0
 
-    def run_if_alone(self, inputs: Sequence[Tensor], bulk: Bulk) -> list[Tensor] | None:
+    def run_if_alone(self, inputs: Sequence[Tensor], bulk: RequestCost) -> list[Tensor] | None:
         """For a quick request. While they come one at a time, going through the queue would add a third to each."""
         if not self._lone_runs_left or self._waiting or not self._idle or self._delays or traces.tracer:
             return None
@@ -45,18 +45,18 @@ class ThreadScheduler(Scheduler[Slot]):
                 self._grown.notify()
         if not self._idle:
             return
-        if not job.is_quick:
+        if not job.runs_inline:
             BLOCKING_WORK.submit(self._work, self._idle.pop())
-        elif not self._turn_is_booked:
+        elif not self._drain_scheduled:
             # Not at once: the loop first decodes all requests that arrived together. They can then share a batch, and
             # doing each stage for all of them keeps its code in the processor's caches, which nearly doubles the rate.
-            self._turn_is_booked = True
+            self._drain_scheduled = True
             job.answer.get_loop().call_soon(self._work_on_loop, self._idle.pop())
 
     def _work_on_loop(self, slot: Slot) -> None:
-        self._turn_is_booked = False
+        self._drain_scheduled = False
         with self._lock:
-            all_quick = all(job.is_quick for job in self._waiting)
+            all_quick = all(job.runs_inline for job in self._waiting)
             is_alone, self._lone_runs_left = len(self._waiting) == 1, 0
         if not all_quick:
             BLOCKING_WORK.submit(self._work, slot)
@@ -65,7 +65,7 @@ class ThreadScheduler(Scheduler[Slot]):
         while jobs := self._next(slot):
             deliver(jobs, self._run(slot, jobs))
             if time.monotonic() - started > _LONGEST_TURN_SECONDS:
-                self._turn_is_booked = True
+                self._drain_scheduled = True
                 jobs[0].answer.get_loop().call_soon(self._work_on_loop, slot)
                 return
         if is_alone and time.monotonic() - started < _LONE_RUN_SECONDS:
@@ -89,7 +89,7 @@ class ThreadScheduler(Scheduler[Slot]):
 
     def _execute(self, slot: Slot, jobs: list[Job]) -> Sequence[object]:
         try:
-            return shares_of(jobs, slot(inputs_of(jobs)))
+            return split_outputs(jobs, slot(inputs_of(jobs)))
         except Exception as error:
             if len(jobs) == 1:
                 return [error]

@@ -8,8 +8,8 @@ from typing import Any
 from corkage.config.model_settings import ModelSettings
 from corkage.engines.interface import ReshapableModel
 from corkage.errors import InvalidRequest, LoadError, QueueFull
-from corkage.runtime.threads import off_loop
-from corkage.servables.inputs import Intake
+from corkage.runtime.threads import run_blocking
+from corkage.servables.inputs import InputPreparer
 from corkage.servables.interface import InferRequest, Servable
 from corkage.servables.model import ModelServable
 from corkage.telemetry.counters import Counters
@@ -32,13 +32,13 @@ class AutoShapeServable(Servable):
         # Metadata shows the model's own shape, as in OVMS, whose clients size their images by it.
         self.inputs, self.outputs = own.inputs, own.outputs
         accepted = Ports(replace(port, shape=model.auto_shapes.get(port.name, port.shape)) for port in own.inputs)
-        self._intake = Intake(accepted, settings, max_request_bytes)
+        self._preparer = InputPreparer(accepted, settings, max_request_bytes)
         self._variants: OrderedDict[Shapes, ModelServable] = OrderedDict()
         self._one_at_a_time = asyncio.Lock()
         self._awaiting_compilation, self._counters = 0, Counters()
 
     async def infer(self, request: InferRequest) -> list[Tensor]:
-        inputs = await self._intake.accept(request.inputs)
+        inputs = await self._preparer.accept(request.inputs)
         shapes = tuple(
             (port.name, tensor.shape)
             for port, tensor in zip(self.inputs, inputs, strict=True)
@@ -69,7 +69,7 @@ class AutoShapeServable(Servable):
     async def _compile_and_release(self, shapes: Shapes) -> ModelServable | LoadError:
         try:
             if shapes not in self._variants:
-                self._variants[shapes] = await off_loop(lambda: self._compile(shapes))
+                self._variants[shapes] = await run_blocking(lambda: self._compile(shapes))
                 if len(self._variants) > MAX_COMPILED_SHAPES:
                     self._variants.popitem(last=False)
             return self._variants[shapes]

@@ -12,7 +12,7 @@ from corkage_client.wire.datatypes import NUMPY_TYPES
 def metadata(servable: Servable) -> dict[str, Any]:
     described: dict[str, Any] = {"platform": servable.platform}
     for side, ports in (("inputs", servable.inputs), ("outputs", servable.outputs)):
-        described[side] = [_brief_port(port) for port in _by_name(ports)]
+        described[side] = [_port_metadata(port) for port in _by_name(ports)]
     return described | ({"rt_info": servable.rt_info} if servable.rt_info else {})
 
 
@@ -54,7 +54,7 @@ def triton_config(servable: Servable, settings: ModelSettings) -> dict[str, Any]
             {"name": settings.name, "count": servable.slots, "kind": "KIND_GPU" if on_gpu else "KIND_CPU"}
         ],
     }
-    if servable.streams:
+    if servable.is_streaming:
         config["model_transaction_policy"] = {"decoupled": True}
     if batching:
         config["dynamic_batching"] = {
@@ -68,14 +68,14 @@ def _by_name(ports: Ports) -> list[Port]:
     return sorted(ports, key=lambda port: port.name)
 
 
-def _brief_port(port: Port) -> dict[str, Any]:
+def _port_metadata(port: Port) -> dict[str, Any]:
     # What is not known at all is shown as in OVMS.
     sizes = [] if port.element_type is ANY_TYPE else port.shape.sizes
     return {"name": port.name, "datatype": port.datatype, "shape": sizes}
 
 
 def _full_port(port: Port) -> dict[str, Any]:
-    return _brief_port(port) | {
+    return _port_metadata(port) | {
         "index": port.index,
         "names": sorted(port.names),
         "element_type": port.element_type.name,

@@ -6,9 +6,9 @@ from itertools import pairwise
 from operator import attrgetter
 
 from corkage.config.model_settings import NO_SEQUENCES, ModelSettings
-from corkage.errors import InvalidRequest, QueueFull, brief, suggestion
-from corkage.runtime.byte_budget import Holding
-from corkage.tensors.decoding import Allowance, invalid_input
+from corkage.errors import InvalidRequest, QueueFull, short_repr, suggestion
+from corkage.runtime.byte_budget import ByteReservation
+from corkage.tensors.decoding import DecodeBudget, invalid_input
 from corkage.tensors.element_types import ANY_TYPE
 from corkage.tensors.images import decode_images
 from corkage.tensors.ports import Port, Ports
@@ -17,7 +17,7 @@ from corkage.tensors.strings import checked_spans, pad_strings
 from corkage.tensors.tensor import Tensor
 
 
-class Intake:
+class InputPreparer:
     def __init__(self, ports: Ports, settings: ModelSettings, max_request_bytes: int) -> None:
         self._ports, self._settings, self._max_request_bytes = ports, settings, max_request_bytes
         self._decoding = 0
@@ -39,17 +39,17 @@ class Intake:
     async def _decode_off_loop(self, inputs: list[Tensor]) -> list[Tensor]:
         if self._decoding >= self._settings.max_queue_size:
             raise QueueFull(f"Exceeds maximum queue size - {self._decoding} requests are waiting to be decoded")
-        allowance = Allowance(self._max_request_bytes)
+        budget = DecodeBudget(self._max_request_bytes)
         self._decoding += 1
         try:
-            with Holding() as holding:
+            with ByteReservation() as holding:
                 holding.take(sum([tensor.nbytes for tensor in inputs]))
                 pairs = zip(inputs, self._ports, strict=True)
-                return await asyncio.to_thread(lambda: [self._decode(*pair, allowance) for pair in pairs])
+                return await asyncio.to_thread(lambda: [self._decode(*pair, budget) for pair in pairs])
         finally:
             self._decoding -= 1
 
-    def _decode(self, tensor: Tensor, port: Port, allowance: Allowance) -> Tensor:
+    def _decode(self, tensor: Tensor, port: Port, budget: DecodeBudget) -> Tensor:
         if tensor.datatype != "BYTES":
             return tensor
         if port.datatype == "BYTES":
@@ -67,8 +67,8 @@ class Intake:
                 port.name, "Invalid number of shape dimensions", f"{detail}; Actual: {format_shape(tensor.shape)}"
             )
         if takes_strings:
-            return pad_strings(tensor, allowance)
-        return decode_images(tensor, port, allowance, exif_rotation=self._settings.exif_rotation)
+            return pad_strings(tensor, budget)
+        return decode_images(tensor, port, budget, exif_rotation=self._settings.exif_rotation)
 
 
 def _planar_format(settings: ModelSettings) -> str | None:
@@ -118,7 +118,7 @@ def by_port(tensors: Sequence[Tensor], ports: Ports) -> dict[int, Tensor]:
                 raise InvalidRequest(f"Invalid input {tensor.name} - {NO_SEQUENCES}")
             problem = "Missing input with specific name" if len(tensors) == len(ports) else "Invalid number of inputs"
             hint = suggestion(tensor.name, [port.name for port in ports])
-            raise InvalidRequest(f"{problem} - Expected: {ports}; there is no input {brief(tensor.name)}{hint}")
+            raise InvalidRequest(f"{problem} - Expected: {ports}; there is no input {short_repr(tensor.name)}{hint}")
         if port.index in given:
             raise invalid_input(port.name, "Invalid number of inputs", "it is given twice")
         given[port.index] = tensor
@@ -127,7 +127,9 @@ def by_port(tensors: Sequence[Tensor], ports: Ports) -> dict[int, Tensor]:
 
 def check_fit(tensor: Tensor, port: Port) -> None:
     if tensor.datatype != port.element_type.datatype and port.element_type is not ANY_TYPE:
-        actual = tensor.datatype if tensor.datatype.isalnum() and len(tensor.datatype) < 40 else brief(tensor.datatype)
+        actual = (
+            tensor.datatype if tensor.datatype.isalnum() and len(tensor.datatype) < 40 else short_repr(tensor.datatype)
+        )
         raise invalid_input(port.name, "Invalid input precision", f"Expected: {port.datatype}; Actual: {actual}")
     if port.shape.accepts(tensor.shape):
         return

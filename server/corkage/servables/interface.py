@@ -8,18 +8,18 @@ from typing import Any, NamedTuple
 
 from corkage.config.model_settings import DynamicBatching
 from corkage.engines.signatures.signature import Signature
-from corkage.errors import InvalidRequest, LoadError, brief
-from corkage.telemetry.counters import Caller, Counters, Kind
+from corkage.errors import InvalidRequest, LoadError, short_repr
+from corkage.telemetry.counters import CallLabels, Counters, ServableKind
 from corkage.tensors.parameters import Parameters
 from corkage.tensors.ports import Ports
-from corkage.tensors.shared_memory import Place, Region, SharedTensors
+from corkage.tensors.shared_memory import Region, SharedMemorySlice, SharedTensors
 from corkage.tensors.tensor import Tensor
 
 TIMESTAMP = "OVMS_MP_TIMESTAMP"
 FINAL_RESPONSE = "triton_final_response"
 WANTS_EMPTY_FINAL_RESPONSE = "triton_enable_empty_final_response"
 
-_A_GRAPH = Caller("", "", "")
+_A_GRAPH = CallLabels("", "", "")
 
 
 class WantedOutput(NamedTuple):
@@ -40,7 +40,7 @@ class InferRequest:
     # The tensors that lie in shared memory. Its inputs are not yet among `inputs`.
     shared: SharedTensors | None = None
     claimed: dict[str, Region] | None = None
-    caller: Caller = _A_GRAPH
+    call_labels: CallLabels = _A_GRAPH
     # Set by a graph once it has let the request in.
     has_entered: bool = False
     # Only TensorFlow Serving's API can name one.
@@ -53,7 +53,7 @@ class InferRequest:
             return time.time_ns() // 1000
         # Short of 64 bits, to leave a generator room to count on.
         if type(given) is not int or abs(given) > 2**63 - 2**40:
-            raise InvalidRequest(f"Invalid {TIMESTAMP} - Expected: a 64-bit integer; Actual: {brief(given)}")
+            raise InvalidRequest(f"Invalid {TIMESTAMP} - Expected: a 64-bit integer; Actual: {short_repr(given)}")
         return given
 
 
@@ -65,10 +65,10 @@ class InferResponse:
     outputs: list[Tensor]
     parameters: Parameters | None = None
     # The outputs that have been written to shared memory.
-    places: Mapping[str, Place] | None = None
+    places: Mapping[str, SharedMemorySlice] | None = None
 
 
-class Reply(NamedTuple):
+class StreamItem(NamedTuple):
     """One of a request's answers on a stream. A final one may have no outputs, and only mark the end."""
 
     request: InferRequest
@@ -88,7 +88,7 @@ class Session(ABC):
     def end_input(self) -> None: ...
 
     @abstractmethod
-    def replies(self) -> AsyncGenerator[Reply, None]: ...
+    def replies(self) -> AsyncGenerator[StreamItem, None]: ...
 
     @abstractmethod
     def close(self) -> None: ...
@@ -107,16 +107,16 @@ class Servable(ABC):
     labels: Sequence[str] = ()
     # For outputs that have labels of their own.
     output_labels: Mapping[str, Sequence[str]] = {}
-    kind: Kind = Kind.MODEL
+    kind: ServableKind = ServableKind.MODEL
     slots: int = 1
     engine_streams: int = 1
     batching: DynamicBatching | None = None
     # Whether a request may get any number of replies.
-    streams: bool = False
+    is_streaming: bool = False
     # Whether even a single reply carries its timestamp.
     has_timestamps: bool = False
     # Why it cannot serve for now, although it has loaded.
-    fault: LoadError | None = None
+    error: LoadError | None = None
 
     @abstractmethod
     async def infer(self, request: InferRequest) -> list[Tensor]:
@@ -130,9 +130,9 @@ class Servable(ABC):
     def describe(self) -> dict[str, Any]:
         """What is in effect: at least `backend`, `execution_devices` and `properties`. May block."""
 
-    async def stream(self, request: InferRequest) -> AsyncGenerator[Reply, None]:
+    async def stream(self, request: InferRequest) -> AsyncGenerator[StreamItem, None]:
         """Ends with a final reply. Closing it stops the work."""
-        yield Reply(request, await self.infer(request), True)
+        yield StreamItem(request, await self.infer(request), True)
 
     def open_session(self) -> Session | None:
         """None if each request on a stream stands alone."""

@@ -8,8 +8,8 @@ from corkage.config.server_settings import ServerSettings
 from corkage.config.text_files import read_text
 from corkage.engines.files import LABELS_FILE
 from corkage.engines.interface import CompiledModel, EngineOptions, ReshapableModel
-from corkage.engines.selection import Choice, compile_model
-from corkage.errors import brief
+from corkage.engines.selection import EngineSelection, compile_model
+from corkage.errors import short_repr
 from corkage.servables.auto_shape import AutoShapeServable
 from corkage.servables.interface import Servable
 from corkage.servables.model import ModelServable
@@ -17,48 +17,48 @@ from corkage.servables.model import ModelServable
 OutputLabels = dict[str, list[str]]
 
 
-class ModelBlueprint(NamedTuple):
+class ModelLoadSpec(NamedTuple):
     settings: ModelSettings
     path: Path
-    choice: Choice
+    selection: EngineSelection
     output_labels: OutputLabels
     # Whether the files are a copy that nobody will write to.
     is_private: bool = False
 
     @property
     def external_files(self) -> list[str]:
-        return self.choice.outline.external_files if self.choice.outline else []
+        return self.selection.onnx_info.external_files if self.selection.onnx_info else []
 
 
 def engine_options(server: ServerSettings, *, is_private: bool = False) -> EngineOptions:
     return EngineOptions(server.cache_dir, server.cpu_extension, is_private, server.fast_precision)
 
 
-def load_model(blueprint: ModelBlueprint, server: ServerSettings) -> Servable:
+def load_model(load_spec: ModelLoadSpec, server: ServerSettings) -> Servable:
     """Compiles and warms up. Blocks."""
-    options = engine_options(server, is_private=blueprint.is_private)
+    options = engine_options(server, is_private=load_spec.is_private)
     return make_servable(
-        compile_model(blueprint.path, blueprint.settings, blueprint.choice, options), blueprint, server
+        compile_model(load_spec.path, load_spec.settings, load_spec.selection, options), load_spec, server
     )
 
 
-def make_servable(model: CompiledModel, blueprint: ModelBlueprint, server: ServerSettings) -> Servable:
-    settings, choice = blueprint.settings, blueprint.choice
+def make_servable(model: CompiledModel, load_spec: ModelLoadSpec, server: ServerSettings) -> Servable:
+    settings, selection = load_spec.settings, load_spec.selection
     if settings.has_auto_shape:
         # A shape setting always leads to an engine that can reshape.
         servable: Servable = AutoShapeServable(
-            cast(ReshapableModel, model), choice.reason, settings, server.max_request_bytes
+            cast(ReshapableModel, model), selection.reason, settings, server.max_request_bytes
         )
     else:
-        servable = ModelServable(model, choice.reason, settings, server.max_request_bytes)
+        servable = ModelServable(model, selection.reason, settings, server.max_request_bytes)
     if settings.backend == "onnxruntime" and model.platform == "OpenVINO":
-        servable.warnings.append(f"OpenVINO itself stands in for ONNX Runtime's provider: {choice.reason}")
-    labels_file = blueprint.path.with_name(LABELS_FILE)
-    own_labels = (choice.outline.class_labels if choice.outline else []) or _labels_in(servable.rt_info)
+        servable.warnings.append(f"OpenVINO itself stands in for ONNX Runtime's provider: {selection.reason}")
+    labels_file = load_spec.path.with_name(LABELS_FILE)
+    own_labels = (selection.onnx_info.class_labels if selection.onnx_info else []) or _labels_in(servable.rt_info)
     servable.labels = read_labels(labels_file) if labels_file.exists() else own_labels
-    for name, labels in blueprint.output_labels.items():
+    for name, labels in load_spec.output_labels.items():
         if not (port := servable.outputs.find(name)):
-            servable.warnings.append(f"a label file is given for the output {brief(name)}, which the model lacks")
+            servable.warnings.append(f"a label file is given for the output {short_repr(name)}, which the model lacks")
         elif len(servable.outputs) == 1:
             servable.labels = labels
         else:

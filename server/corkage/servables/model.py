@@ -11,15 +11,15 @@ from corkage.devices.cpu_budget import engine_cores
 from corkage.engines.interface import CompiledModel, Slot
 from corkage.errors import CorkageError
 from corkage.scheduling.batching import fit_batching
-from corkage.scheduling.scheduler import SCHEDULING_PARAMETERS, Bulk
+from corkage.scheduling.scheduler import SCHEDULING_PARAMETERS, RequestCost
 from corkage.scheduling.threaded import ThreadScheduler
-from corkage.servables.inputs import Intake
+from corkage.servables.inputs import InputPreparer
 from corkage.servables.interface import InferRequest, Servable
 from corkage.telemetry.counters import Counters
 from corkage.tensors.decoding import raw_size, tensor_from_raw
 from corkage.tensors.ports import Port
 from corkage.tensors.strings import unpad_strings
-from corkage.tensors.tensor import Labels, Tensor, labels_of
+from corkage.tensors.tensor import Tensor, TensorSignature, signature_of
 from corkage_client.wire.datatypes import NUMPY_TYPES
 
 # About what a hop to a thread and back costs. Shapes that were seen to run quicker skip the hop.
@@ -37,7 +37,7 @@ class _Accepted(NamedTuple):
     # For each port, the position of its tensor in the request.
     order: list[int]
     shapes: tuple[tuple[int, ...], ...]
-    bulk: Bulk
+    bulk: RequestCost
 
 
 class ModelServable(Servable):
@@ -53,8 +53,8 @@ class ModelServable(Servable):
         self.batching = fit_batching(settings.dynamic_batching, self.inputs, self.outputs)
         self.slots, self.engine_streams = min(settings.nireq or model.streams, _MOST_SLOTS), model.streams
 
-        self._intake = Intake(self.inputs, settings, max_request_bytes)
-        self._accepted: dict[tuple[Labels, ...], _Accepted] = {}
+        self._preparer = InputPreparer(self.inputs, settings, max_request_bytes)
+        self._accepted: dict[tuple[TensorSignature, ...], _Accepted] = {}
         string_outputs = [port.index for port in self.outputs if _holds_padded_strings(port)]
         self._quick_shapes: set[tuple[tuple[int, ...], ...]] = set()
         can_be_quick = model.cost_follows_shape and all(
@@ -67,22 +67,22 @@ class ModelServable(Servable):
 
     async def infer(self, request: InferRequest) -> list[Tensor]:
         inputs = request.inputs
-        if accepted := self._accepted.get(labels := tuple(map(labels_of, inputs))):
+        if accepted := self._accepted.get(labels := tuple(map(signature_of, inputs))):
             inputs = [inputs[position] for position in accepted.order]
         else:
-            inputs = await self._intake.accept(inputs)
+            inputs = await self._preparer.accept(inputs)
             accepted = self._remember(labels, inputs)
-        is_quick = accepted.shapes in self._quick_shapes
+        runs_inline = accepted.shapes in self._quick_shapes
         if (
-            is_quick
+            runs_inline
             and request.parameters.keys().isdisjoint(SCHEDULING_PARAMETERS)
             and (answer := self._scheduler.run_if_alone(inputs, accepted.bulk))
         ):
             return answer
-        outputs: list[Tensor] = await self._scheduler.run(inputs, request.parameters, accepted.bulk, is_quick)
+        outputs: list[Tensor] = await self._scheduler.run(inputs, request.parameters, accepted.bulk, runs_inline)
         return outputs
 
-    def _remember(self, labels: tuple[Labels, ...], inputs: list[Tensor]) -> _Accepted:
+    def _remember(self, labels: tuple[TensorSignature, ...], inputs: list[Tensor]) -> _Accepted:
         """Strings have to be looked at each time. Other inputs fit if their labels have fitted before."""
         order = sorted(range(len(labels)), key=lambda position: self.inputs[labels[position][0]].index)
         accepted = _Accepted(order, tuple([tensor.shape for tensor in inputs]), self._scheduler.measure(inputs))
@@ -120,8 +120,8 @@ def _timed(slot: Slot, string_outputs: list[int], quick_shapes: set[tuple[tuple[
         outputs = slot(inputs)
         for index in string_outputs:
             outputs[index] = unpad_strings(outputs[index])
-        is_quick = time.perf_counter() - started < quick_seconds
-        if is_quick and quick_shapes is not None and len(quick_shapes) < _MOST_SHAPES:
+        runs_inline = time.perf_counter() - started < quick_seconds
+        if runs_inline and quick_shapes is not None and len(quick_shapes) < _MOST_SHAPES:
             quick_shapes.add(tuple([tensor.shape for tensor in inputs]))
         return outputs
 

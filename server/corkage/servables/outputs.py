@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from operator import attrgetter
 
-from corkage.errors import InvalidRequest, brief, suggestion
+from corkage.errors import InvalidRequest, short_repr, suggestion
 from corkage.servables.interface import Servable, WantedOutput
 from corkage.tensors.classification import top_classes
 from corkage.tensors.tensor import Tensor
@@ -15,7 +15,7 @@ def check_wanted(wanted: Sequence[WantedOutput], servable: Servable) -> None:
         if servable.outputs and not servable.outputs.find(name):
             raise _unknown(name, [port.name for port in servable.outputs])
         if name in seen:
-            raise InvalidRequest(f"Invalid output name - {brief(name)} is requested twice")
+            raise InvalidRequest(f"Invalid output name - {short_repr(name)} is requested twice")
         seen.add(name)
 
 
@@ -40,4 +40,6 @@ def select(
 
 def _unknown(name: str, known: list[str]) -> InvalidRequest:
     expected = ", ".join(sorted(known)) or "none"
-    return InvalidRequest(f"Invalid output name - Expected: {expected}; Actual: {brief(name)}{suggestion(name, known)}")
+    return InvalidRequest(
+        f"Invalid output name - Expected: {expected}; Actual: {short_repr(name)}{suggestion(name, known)}"
+    )

@@ -18,7 +18,7 @@ _BUCKETS_SECONDS = [bound / 1e6 for bound in BUCKETS_MICROSECONDS]
 NO_VERSION = 0
 
 
-class Caller(NamedTuple):
+class CallLabels(NamedTuple):
     """The way that a call came in, in the words of OVMS's labels."""
 
     api: str
@@ -26,13 +26,13 @@ class Caller(NamedTuple):
     method: str
 
 
-class Kind(StrEnum):
+class ServableKind(StrEnum):
     MODEL = "model"
     PIPELINE = "pipeline"
     GRAPH = "graph"
 
 
-class Timing:
+class Histogram:
     __slots__ = ("buckets", "seconds")
 
     def __init__(self) -> None:
@@ -40,7 +40,7 @@ class Timing:
         self.buckets, self.seconds = [0] * (len(_BUCKETS_SECONDS) + 1), 0.0
 
     @classmethod
-    def total(cls, timings: Iterable["Timing"]) -> Self:
+    def total(cls, timings: Iterable["Histogram"]) -> Self:
         total = cls()
         for timing in timings:
             total.merge(timing)
@@ -54,13 +54,13 @@ class Timing:
         self.buckets[bisect_left(_BUCKETS_SECONDS, seconds)] += times
         self.seconds += seconds * times
 
-    def merge(self, other: "Timing") -> None:
+    def merge(self, other: "Histogram") -> None:
         self.buckets = [ours + theirs for ours, theirs in zip(self.buckets, other.buckets, strict=True)]
         self.seconds += other.seconds
 
 
 def _timings() -> defaultdict:  # type: ignore[type-arg]
-    return defaultdict(Timing)
+    return defaultdict(Histogram)
 
 
 @dataclass(slots=True)
@@ -68,19 +68,19 @@ class Counts:
     """What has been counted for one version of a model."""
 
     # Inference requests, from when they were decoded until they were answered.
-    succeeded: defaultdict[Caller, Timing] = field(default_factory=_timings)
-    failed: defaultdict[Caller, Timing] = field(default_factory=_timings)
+    succeeded: defaultdict[CallLabels, Histogram] = field(default_factory=_timings)
+    failed: defaultdict[CallLabels, Histogram] = field(default_factory=_timings)
     # Requests too. Each in a batch is charged the whole batch's time.
-    queued: Timing = field(default_factory=Timing)
-    computed: Timing = field(default_factory=Timing)
+    queued: Histogram = field(default_factory=Histogram)
+    computed: Histogram = field(default_factory=Histogram)
     # Runs, by their number of rows.
-    batches: defaultdict[int, Timing] = field(default_factory=_timings)
+    batches: defaultdict[int, Histogram] = field(default_factory=_timings)
     # How long each run of a graph lived.
-    graph_runs: defaultdict[Caller, Timing] = field(default_factory=_timings)
+    graph_runs: defaultdict[CallLabels, Histogram] = field(default_factory=_timings)
     # What is counted and not timed.
-    events: Counter[tuple[str, Caller | None]] = field(default_factory=Counter)
+    events: Counter[tuple[str, CallLabels | None]] = field(default_factory=Counter)
     # What holds at the moment of the copy.
-    levels: Counter[str] = field(default_factory=Counter)
+    gauges: Counter[str] = field(default_factory=Counter)
     last_run_at: float = 0
 
     def merge(self, other: "Counts") -> None:
@@ -91,12 +91,12 @@ class Counts:
         self.queued.merge(other.queued)
         self.computed.merge(other.computed)
         self.events.update(other.events)
-        self.levels.update(other.levels)
+        self.gauges.update(other.gauges)
         self.last_run_at = max(self.last_run_at, other.last_run_at)
 
 
-class HasLevels(Protocol):
-    def levels(self) -> Mapping[str, int]: ...
+class HasGauges(Protocol):
+    def gauges(self) -> Mapping[str, int]: ...
 
 
 @dataclass(slots=True)
@@ -104,7 +104,7 @@ class Counters(Counts):
     """The counts while they are being kept. They last across reloads, and only ever add up."""
 
     # Levels are asked for when they are read, which costs a request nothing.
-    sources: WeakSet[HasLevels] = field(default_factory=WeakSet)
+    sources: WeakSet[HasGauges] = field(default_factory=WeakSet)
 
     def count_run(self, waits: Iterable[float], *, rows: int, took: float) -> None:
         requests = 0
@@ -119,7 +119,7 @@ class Counters(Counts):
         counts = Counts()
         counts.merge(self)
         for source in self.sources:
-            counts.levels.update(source.levels())
+            counts.gauges.update(source.gauges())
         return counts
 
 
@@ -133,7 +133,7 @@ def count_if_refusal(error: Exception) -> None:
 
 
 @dataclass
-class Readings:
+class MetricsSnapshot:
     """Everything that one process has counted, or several."""
 
     models: defaultdict[tuple[str, int], Counts] = field(default_factory=lambda: defaultdict(Counts))
@@ -141,13 +141,13 @@ class Readings:
     # By the name of the metric.
     process: dict[str, float] = field(default_factory=dict)
 
-    def without_levels(self) -> "Readings":
+    def without_gauges(self) -> "MetricsSnapshot":
         """What still holds after the process has ended."""
-        models = {key: replace(counts, levels=Counter()) for key, counts in self.models.items()}
+        models = {key: replace(counts, gauges=Counter()) for key, counts in self.models.items()}
         process = {name: value for name, value in self.process.items() if name.endswith("_total")}
-        return Readings(defaultdict(Counts, models), self.refusals, process)
+        return MetricsSnapshot(defaultdict(Counts, models), self.refusals, process)
 
-    def merge(self, other: "Readings", only: str | None = None) -> None:
+    def merge(self, other: "MetricsSnapshot", only: str | None = None) -> None:
         for key, counts in other.models.items():
             if not only or key[0] == only:
                 self.models[key].merge(counts)

@@ -1,6 +1,6 @@
 """Every metric, with its type and meaning. Those named `ovms_` are OVMS's, whose counters have no `_total`."""
 
-from corkage.errors import brief, suggestion
+from corkage.errors import short_repr, suggestion
 
 METRICS = {
     "ovms_requests_success": ("counter", "Requests that were answered."),
@@ -36,5 +36,5 @@ DEFAULT_METRICS = tuple(name for name in METRICS if not name.startswith("ovms_in
 
 def check_metric_name(name: str) -> str:
     if name not in METRICS:
-        raise ValueError(f"there is no metric {brief(name)}{suggestion(name, METRICS)}")
+        raise ValueError(f"there is no metric {short_repr(name)}{suggestion(name, METRICS)}")
     return name

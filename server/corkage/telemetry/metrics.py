@@ -5,13 +5,21 @@ from itertools import accumulate, product
 from typing import NamedTuple
 
 from corkage.errors import REFUSAL_REASONS
-from corkage.telemetry.counters import BUCKETS_MICROSECONDS, NO_VERSION, Caller, Counts, Kind, Readings, Timing
+from corkage.telemetry.counters import (
+    BUCKETS_MICROSECONDS,
+    NO_VERSION,
+    CallLabels,
+    Counts,
+    Histogram,
+    MetricsSnapshot,
+    ServableKind,
+)
 from corkage.telemetry.metric_names import METRICS
 
 _INTERFACES = ("REST", "gRPC")
 _BATCH_BUCKETS = [2**index for index in range(11)]
 _ESCAPES = str.maketrans({"\\": r"\\", '"': r"\"", "\n": r"\n"})
-_MODEL_LEVELS = {
+_MODEL_GAUGES = {
     "ovms_streams": "streams",
     "ovms_current_requests": "in_progress",
     "ovms_infer_req_queue_size": "slots",
@@ -20,22 +28,22 @@ _MODEL_LEVELS = {
 }
 
 
-def _callers(api: str, *methods: str) -> list[Caller]:
-    return [Caller(api, interface, method) for interface, method in product(_INTERFACES, methods)]
+def _callers(api: str, *methods: str) -> list[CallLabels]:
+    return [CallLabels(api, interface, method) for interface, method in product(_INTERFACES, methods)]
 
 
 # These have their series from the start, so that a rate sees the first call.
 _INFER = _callers("KServe", "ModelInfer") + _callers("TensorFlowServing", "Predict")
 _METADATA = _callers("KServe", "ModelMetadata") + _callers("TensorFlowServing", "GetModelMetadata")
 _READY = _callers("KServe", "ModelReady") + _callers("TensorFlowServing", "GetModelStatus")
-_INTO_GRAPHS = [*_callers("KServe", "ModelInfer"), Caller("KServe", "gRPC", "ModelInferStream")]
+_INTO_GRAPHS = [*_callers("KServe", "ModelInfer"), CallLabels("KServe", "gRPC", "ModelInferStream")]
 
 
-class Subject(NamedTuple):
+class ModelSeries(NamedTuple):
     """A name that the repository knows. No other becomes a label."""
 
     name: str
-    versions: Mapping[int, Kind]
+    versions: Mapping[int, ServableKind]
     # None if it is no longer wanted.
     is_ready: bool | None
 
@@ -48,49 +56,51 @@ def process_figures() -> dict[str, float]:
     }
 
 
-def render_metrics(readings: Readings, subjects: Iterable[Subject], chosen: Collection[str]) -> str:
+def render_metrics(snapshot: MetricsSnapshot, subjects: Iterable[ModelSeries], chosen: Collection[str]) -> str:
     page = _Page(chosen)
     for name, versions, is_ready in subjects:
-        whole = readings.models[name, NO_VERSION]
+        whole = snapshot.models[name, NO_VERSION]
         page.add("corkage_load_failures_total", whole.events["load_failure", None], name=name)
         if is_ready is not None:
             page.add("corkage_model_ready", int(is_ready), name=name)
         _add_calls(page, whole, _READY, name=name)
         of_graphs = Counts()
         for version, kind in versions.items():
-            if kind is Kind.GRAPH:
-                of_graphs.merge(readings.models[name, version])
+            if kind is ServableKind.GRAPH:
+                of_graphs.merge(snapshot.models[name, version])
             else:
-                _add_version(page, readings.models[name, version], kind, name=name, version=version)
-        if Kind.GRAPH in versions.values():
+                _add_version(page, snapshot.models[name, version], kind, name=name, version=version)
+        if ServableKind.GRAPH in versions.values():
             _add_graph(page, of_graphs, name)
     for reason in REFUSAL_REASONS.values():
-        page.add("corkage_requests_refused_total", readings.refusals[reason], reason=reason)
-    for metric, value in readings.process.items():
+        page.add("corkage_requests_refused_total", snapshot.refusals[reason], reason=reason)
+    for metric, value in snapshot.process.items():
         page.add(metric, value)
     return page.text()
 
 
-def _add_calls(page: "_Page", counts: Counts, callers: Iterable[Caller], **labels: object) -> None:
-    for caller in callers:
-        page.add("ovms_requests_success", counts.events["success", caller], **caller._asdict(), **labels)
-        page.add("ovms_requests_fail", counts.events["fail", caller], **caller._asdict(), **labels)
+def _add_calls(page: "_Page", counts: Counts, callers: Iterable[CallLabels], **labels: object) -> None:
+    for call_labels in callers:
+        page.add("ovms_requests_success", counts.events["success", call_labels], **call_labels._asdict(), **labels)
+        page.add("ovms_requests_fail", counts.events["fail", call_labels], **call_labels._asdict(), **labels)
 
 
-def _add_version(page: "_Page", counts: Counts, kind: Kind, **labels: object) -> None:
+def _add_version(page: "_Page", counts: Counts, kind: ServableKind, **labels: object) -> None:
     _add_calls(page, counts, _METADATA, **labels)
-    for caller in dict.fromkeys([*_INFER, *counts.succeeded, *counts.failed]):
-        page.add("ovms_requests_success", counts.succeeded[caller].count, **caller._asdict(), **labels)
-        page.add("ovms_requests_fail", counts.failed[caller].count, **caller._asdict(), **labels)
+    for call_labels in dict.fromkeys([*_INFER, *counts.succeeded, *counts.failed]):
+        page.add("ovms_requests_success", counts.succeeded[call_labels].count, **call_labels._asdict(), **labels)
+        page.add("ovms_requests_fail", counts.failed[call_labels].count, **call_labels._asdict(), **labels)
     for interface in _INTERFACES:
-        times = Timing.total(timing for caller, timing in counts.succeeded.items() if caller.interface == interface)
+        times = Histogram.total(
+            timing for call_labels, timing in counts.succeeded.items() if call_labels.interface == interface
+        )
         page.add_timing("ovms_request_time_us", times, interface=interface, **labels)
-    if kind is Kind.PIPELINE:
+    if kind is ServableKind.PIPELINE:
         return
     page.add_timing("ovms_inference_time_us", counts.computed, **labels)
     page.add_timing("ovms_wait_for_infer_req_time_us", counts.queued, **labels)
-    for metric, level in _MODEL_LEVELS.items():
-        page.add(metric, counts.levels[level], **labels)
+    for metric, level in _MODEL_GAUGES.items():
+        page.add(metric, counts.gauges[level], **labels)
     runs = {rows: timing.count for rows, timing in counts.batches.items()}
     within = [sum(count for rows, count in runs.items() if rows <= bound) for bound in _BATCH_BUCKETS]
     total = sum(rows * count for rows, count in runs.items())
@@ -100,12 +110,14 @@ def _add_version(page: "_Page", counts: Counts, kind: Kind, **labels: object) ->
 def _add_graph(page: "_Page", counts: Counts, name: str) -> None:
     """OVMS gives a graph other metrics than a model, and no version."""
     _add_calls(page, counts, _METADATA, name=name)
-    for caller in dict.fromkeys([*_INTO_GRAPHS, *counts.succeeded, *counts.failed]):
+    for call_labels in dict.fromkeys([*_INTO_GRAPHS, *counts.succeeded, *counts.failed]):
         for event in ("requests_accepted", "requests_rejected", "responses", "graph_error"):
-            page.add(f"ovms_{event}", counts.events[event, caller], **caller._asdict(), name=name)
-    page.add("ovms_current_graphs", counts.levels["in_progress"], name=name)
-    for method in dict.fromkeys(caller.method for caller in (*_INTO_GRAPHS, *counts.graph_runs)):
-        times = Timing.total(timing for caller, timing in counts.graph_runs.items() if caller.method == method)
+            page.add(f"ovms_{event}", counts.events[event, call_labels], **call_labels._asdict(), name=name)
+    page.add("ovms_current_graphs", counts.gauges["in_progress"], name=name)
+    for method in dict.fromkeys(call_labels.method for call_labels in (*_INTO_GRAPHS, *counts.graph_runs)):
+        times = Histogram.total(
+            timing for call_labels, timing in counts.graph_runs.items() if call_labels.method == method
+        )
         page.add_timing("ovms_graph_processing_time_us", times, method=method, name=name)
 
 
@@ -117,7 +129,7 @@ class _Page:
         if metric in self._lines:
             self._lines[metric].append(f"{metric}{{{_labels(labels)}}} {value}" if labels else f"{metric} {value}")
 
-    def add_timing(self, metric: str, timing: Timing, **labels: object) -> None:
+    def add_timing(self, metric: str, timing: Histogram, **labels: object) -> None:
         microseconds = round(timing.seconds * 1e6)
         self.add_histogram(metric, BUCKETS_MICROSECONDS, list(accumulate(timing.buckets)), microseconds, labels)
 

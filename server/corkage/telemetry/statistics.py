@@ -2,13 +2,13 @@
 
 from typing import Any
 
-from corkage.telemetry.counters import Counts, Timing
+from corkage.telemetry.counters import Counts, Histogram
 
 
 def as_statistics(counts: Counts) -> dict[str, Any]:
     batches = sorted(counts.batches.items())
-    timings = {"success": Timing.total(counts.succeeded.values()), "fail": Timing.total(counts.failed.values())}
-    timings |= {"queue": counts.queued, "cache_hit": Timing(), "cache_miss": Timing()}
+    timings = {"success": Histogram.total(counts.succeeded.values()), "fail": Histogram.total(counts.failed.values())}
+    timings |= {"queue": counts.queued, "cache_hit": Histogram(), "cache_miss": Histogram()}
     return {
         "last_inference": round(counts.last_run_at * 1000),
         "inference_count": sum(rows * timing.count for rows, timing in batches),
@@ -18,11 +18,11 @@ def as_statistics(counts: Counts) -> dict[str, Any]:
     }
 
 
-def _duration(timing: Timing) -> dict[str, int]:
+def _duration(timing: Histogram) -> dict[str, int]:
     return {"count": timing.count, "ns": round(timing.seconds * 1e9)}
 
 
-def _stages(computed: Timing) -> dict[str, Any]:
+def _stages(computed: Histogram) -> dict[str, Any]:
     """Copies are not timed apart here."""
     untimed = {"count": computed.count, "ns": 0}
     return {"compute_input": untimed, "compute_infer": _duration(computed), "compute_output": untimed}

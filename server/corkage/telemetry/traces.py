@@ -7,7 +7,7 @@ from contextlib import AbstractContextManager, contextmanager, nullcontext
 from importlib import import_module
 from typing import Any
 
-from corkage.errors import ConfigError, brief
+from corkage.errors import ConfigError, short_repr
 
 _OTLP_MODULES = {"grpc": "grpc", "http/protobuf": "http"}
 
@@ -87,11 +87,11 @@ def _exporter(name: str) -> Any:
     if name == "console":
         return import_module("opentelemetry.sdk.trace.export").ConsoleSpanExporter()
     if name != "otlp":
-        raise ConfigError(f"OTEL_TRACES_EXPORTER: expected otlp, console or none, not {brief(name)}")
+        raise ConfigError(f"OTEL_TRACES_EXPORTER: expected otlp, console or none, not {short_repr(name)}")
     general = os.environ.get("OTEL_EXPORTER_OTLP_PROTOCOL") or "http/protobuf"
     protocol = os.environ.get("OTEL_EXPORTER_OTLP_TRACES_PROTOCOL") or general
     if protocol not in _OTLP_MODULES:
-        raise ConfigError(f"OTEL_EXPORTER_OTLP_PROTOCOL: expected grpc or http/protobuf, not {brief(protocol)}")
+        raise ConfigError(f"OTEL_EXPORTER_OTLP_PROTOCOL: expected grpc or http/protobuf, not {short_repr(protocol)}")
     return import_module(
         f"opentelemetry.exporter.otlp.proto.{_OTLP_MODULES[protocol]}.trace_exporter"
     ).OTLPSpanExporter()

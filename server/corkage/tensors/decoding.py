@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from corkage.errors import InvalidRequest, TooLarge, brief
+from corkage.errors import InvalidRequest, TooLarge, short_repr
 from corkage.tensors.element_types import BY_DATATYPE, STRING
 from corkage.tensors.shapes import format_shape
 from corkage.tensors.sizes import byte_size
@@ -18,7 +18,7 @@ MAX_TENSORS = 4096
 
 def invalid_input(name: str, problem: str, detail: str) -> InvalidRequest:
     """In OVMS's form, since clients match on it."""
-    return InvalidRequest(f"{problem} - {detail}; input name: {name if len(name) < 200 else brief(name)}")
+    return InvalidRequest(f"{problem} - {detail}; input name: {name if len(name) < 200 else short_repr(name)}")
 
 
 def check_tensor_count(count: int) -> None:
@@ -26,7 +26,7 @@ def check_tensor_count(count: int) -> None:
         raise TooLarge(f"The request names {count} tensors; the limit is {MAX_TENSORS}")
 
 
-class Allowance:
+class DecodeBudget:
     """The bytes that one request may still decode into."""
 
     __slots__ = ("_left", "_limit")
@@ -58,14 +58,14 @@ class Allowance:
         if size is None:
             raise invalid_input(name, "Invalid input shape", f"the size of {format_shape(shape)} overflows 64 bits")
         if size > self._left:
-            self.spend(size, f"Input {brief(name)} of shape {format_shape(shape)}")
+            self.spend(size, f"Input {short_repr(name)} of shape {format_shape(shape)}")
         self._left -= size
         return shape
 
     def declare_shared(self, name: str, datatype: str, shape: tuple[int, ...], size: int) -> None:
         """For a declared tensor whose bytes are not in the request, and so have not been measured."""
         if (expected := raw_size(datatype, shape)) is None:
-            self.spend(size, f"Input {brief(name)}")
+            self.spend(size, f"Input {short_repr(name)}")
         elif size != expected:
             detail = f"Expected: {expected} bytes for {datatype} {format_shape(shape)}; Actual: {size} bytes"
             raise invalid_input(name, "Invalid shared_memory_byte_size", detail)

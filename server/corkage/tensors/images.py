@@ -7,8 +7,8 @@ import numpy as np
 from PIL import ExifTags, Image
 from PIL.TiffImagePlugin import BITSPERSAMPLE, TiffImageFile
 
-from corkage.errors import InvalidRequest, TooLarge, brief
-from corkage.tensors.decoding import Allowance, invalid_input
+from corkage.errors import InvalidRequest, TooLarge, short_repr
+from corkage.tensors.decoding import DecodeBudget, invalid_input
 from corkage.tensors.layouts import convert_layout, spell_out
 from corkage.tensors.ports import Port
 from corkage.tensors.shapes import Dimension, format_shape
@@ -46,7 +46,7 @@ cv2.utils.logging.setLogLevel(cv2.utils.logging.LOG_LEVEL_SILENT)
 Image.MAX_IMAGE_PIXELS = None
 
 
-def decode_images(tensor: Tensor, port: Port, allowance: Allowance, *, exif_rotation: bool) -> Tensor:
+def decode_images(tensor: Tensor, port: Port, budget: DecodeBudget, *, exif_rotation: bool) -> Tensor:
     """One image per element: BGR, unscaled, and resized to the nearest height and width that the port takes."""
     layout = _image_layout(port)
     axes = dict(zip(layout, port.shape.dimensions or (), strict=True))
@@ -56,13 +56,13 @@ def decode_images(tensor: Tensor, port: Port, allowance: Allowance, *, exif_rota
 
     batch = None
     for index, encoded in enumerate(checked_elements(tensor)):
-        what = f"element {index} of input {brief(port.name)}"
-        image = _decode(encoded, what, allowance, exif_rotation)
+        what = f"element {index} of input {short_repr(port.name)}"
+        image = _decode(encoded, what, budget, exif_rotation)
         if batch is None:
             sizes = {"N": tensor.shape[0], "C": _channels_for(axes["C"], image)}
             sizes |= {"H": axes["H"].nearest(image.shape[0]), "W": axes["W"].nearest(image.shape[1])}
             shape, dtype = [sizes[axis] for axis in layout], NUMPY_TYPES[port.datatype]
-            allowance.spend(int(np.prod(shape)) * dtype.itemsize, f"A batch of images of shape {format_shape(shape)}")
+            budget.spend(int(np.prod(shape)) * dtype.itemsize, f"A batch of images of shape {format_shape(shape)}")
             batch = np.empty(shape, dtype)
             interleaved = convert_layout(batch, layout, "NHWC")
         for axis, size in zip("HW", image.shape, strict=False):
@@ -95,14 +95,14 @@ def _image_layout(port: Port) -> str:
     )
 
 
-def _decode(encoded: memoryview, what: str, allowance: Allowance, exif_rotation: bool) -> Array:
+def _decode(encoded: memoryview, what: str, budget: DecodeBudget, exif_rotation: bool) -> Array:
     try:
         header = Image.open(io.BytesIO(encoded), formats=_FORMATS)
     except Exception:  # Pillow's readers raise many kinds on a damaged header.
         raise InvalidRequest(f"Image parsing failed - {what} is not a JPEG, PNG, WebP, TIFF or BMP file") from None
     if header.width * header.height > MAX_PIXELS:
         raise TooLarge(f"Image too large - {what} is {header.width}x{header.height}; the limit is {MAX_PIXELS} pixels")
-    allowance.spend(header.width * header.height * len(header.getbands()), f"Decoding {what}")
+    budget.spend(header.width * header.height * len(header.getbands()), f"Decoding {what}")
     try:
         image = _pixels(encoded, header)
     except (cv2.error, OSError, ValueError):

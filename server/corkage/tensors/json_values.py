@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 import orjson
 
-from corkage.errors import InvalidRequest, brief
+from corkage.errors import InvalidRequest, short_repr
 from corkage.tensors.decoding import check_value_count, invalid_input, tensor_from_numbers
 from corkage.tensors.element_types import BY_DATATYPE
 from corkage.tensors.shapes import format_shape
@@ -34,7 +34,7 @@ def json_field(parent: Any, key: str, kind: type, where: str, default: Any = Non
         return value
     if value is None and default is not None:
         return default
-    actual = brief(value) if key in parent else "no such key"
+    actual = short_repr(value) if key in parent else "no such key"
     raise InvalidRequest(
         f"Invalid JSON structure - Expected: {key!r} of {where} as {_JSON_NAMES[kind]}; Actual: {actual}"
     )
@@ -43,7 +43,9 @@ def json_field(parent: Any, key: str, kind: type, where: str, default: Any = Non
 def json_shape(name: str, entry: dict[str, Any]) -> list[int]:
     sizes = entry.get("shape")
     if type(sizes) is not list or not all(type(size) is int for size in sizes):
-        raise invalid_input(name, "Invalid input shape", f"Expected: an array of whole numbers; Actual: {brief(sizes)}")
+        raise invalid_input(
+            name, "Invalid input shape", f"Expected: an array of whole numbers; Actual: {short_repr(sizes)}"
+        )
     return sizes
 
 
@@ -58,15 +60,17 @@ def tensor_from_json(name: str, datatype: str, shape: tuple[int, ...], data: Any
         return tensor_from_numbers(name, datatype, shape, data)
     if datatype not in NUMPY_TYPES and datatype != "BYTES":
         allowed = "binary data" if datatype in BY_DATATYPE else f"one of {', '.join(NUMPY_TYPES)}, BYTES"
-        raise invalid_input(name, "Invalid input precision", f"Expected: {allowed}; Actual: JSON of {brief(datatype)}")
+        raise invalid_input(
+            name, "Invalid input precision", f"Expected: {allowed}; Actual: JSON of {short_repr(datatype)}"
+        )
     if type(data) is not list:
-        raise invalid_input(name, "Invalid input value", f"Expected: data as an array; Actual: {brief(data)}")
+        raise invalid_input(name, "Invalid input value", f"Expected: data as an array; Actual: {short_repr(data)}")
 
     values, kinds = flattened(name, shape, data)
     allowed_kinds, allowed = _JSON_TYPES.get(datatype, (_NUMBER, "numbers"))
     if not kinds <= allowed_kinds:
         stray = next(value for value in values if type(value) not in allowed_kinds)
-        actual = json.dumps(stray) if stray is None or type(stray) is bool else brief(stray)
+        actual = json.dumps(stray) if stray is None or type(stray) is bool else short_repr(stray)
         raise invalid_input(name, "Invalid input value", f"Expected: {allowed} for {datatype}; Actual: {actual}")
     check_value_count(name, shape, len(values))
     try:
@@ -111,7 +115,9 @@ def _whole(number: float) -> int:
 
 def _misfit(values: list[Any], datatype: str) -> str | None:
     if datatype in FLOATS:
-        return f"{brief(max(filter(lambda value: abs(value) < math.inf, values), key=abs))} does not fit {datatype}"
+        return (
+            f"{short_repr(max(filter(lambda value: abs(value) < math.inf, values), key=abs))} does not fit {datatype}"
+        )
     if datatype == "BYTES":
         return None
     limits = np.iinfo(NUMPY_TYPES[datatype])
@@ -121,7 +127,7 @@ def _misfit(values: list[Any], datatype: str) -> str | None:
         except ValueError:
             fits = False
         if not fits:
-            return f"Expected: integers from {limits.min} to {limits.max} for {datatype}; Actual: {brief(value)}"
+            return f"Expected: integers from {limits.min} to {limits.max} for {datatype}; Actual: {short_repr(value)}"
     return None
 
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 
-from corkage.errors import InvalidRequest, brief
+from corkage.errors import InvalidRequest, short_repr
 
 Parameters = Mapping[str, bool | int | float | str]
 
@@ -10,5 +10,7 @@ Parameters = Mapping[str, bool | int | float | str]
 def whole_number(parameters: Parameters, key: str) -> int:
     value = parameters.get(key, 0)
     if type(value) is not int or not 0 <= value < 2**64:
-        raise InvalidRequest(f"Invalid parameter {key} - Expected: a whole number, 0 or more; Actual: {brief(value)}")
+        raise InvalidRequest(
+            f"Invalid parameter {key} - Expected: a whole number, 0 or more; Actual: {short_repr(value)}"
+        )
     return value

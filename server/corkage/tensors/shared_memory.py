@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from io import FileIO
 from typing import NamedTuple
 
-from corkage.errors import Forbidden, InvalidRequest, NotFound, TooLarge, brief
+from corkage.errors import Forbidden, InvalidRequest, NotFound, TooLarge, short_repr
 from corkage.tensors.decoding import tensor_from_raw
 from corkage.tensors.sizes import aligned_buffer
 from corkage.tensors.tensor import Tensor
@@ -19,7 +19,7 @@ MAX_REGIONS = 1024
 _FOLDER = "/dev/shm"
 
 
-class Place(NamedTuple):
+class SharedMemorySlice(NamedTuple):
     region: str
     offset: int
     size: int
@@ -33,7 +33,7 @@ class SharedInput(NamedTuple):
     name: str
     datatype: str
     shape: tuple[int, ...]
-    place: Place
+    place: SharedMemorySlice
 
 
 @dataclass
@@ -41,7 +41,7 @@ class SharedTensors:
     """Those of one request."""
 
     inputs: list[SharedInput] = field(default_factory=list)
-    outputs: dict[str, Place] = field(default_factory=dict)
+    outputs: dict[str, SharedMemorySlice] = field(default_factory=dict)
 
 
 class Registration(NamedTuple):
@@ -57,7 +57,7 @@ class Region(NamedTuple):
     file: FileIO
 
 
-class Regions:
+class SharedMemoryRegistry:
     def __init__(self, *, allowed: bool) -> None:
         self._allowed = allowed
         self.by_name: dict[str, Region] = {}
@@ -70,7 +70,7 @@ class Regions:
         self.require_allowed()
         name, key, offset, size = registration
         if not name or name in self.by_name:
-            raise InvalidRequest(f"Invalid shared memory region - {brief(name)} is empty or already registered")
+            raise InvalidRequest(f"Invalid shared memory region - {short_repr(name)} is empty or already registered")
         if len(self.by_name) >= MAX_REGIONS:
             raise TooLarge(f"{MAX_REGIONS} shared memory regions are registered; unregister some")
         file = _open(key)
@@ -78,7 +78,7 @@ class Regions:
         if offset < 0 or size < 0 or offset + size > actual:
             file.close()
             raise InvalidRequest(
-                f"Invalid shared memory region - Expected: within the {actual} bytes of {brief(key)}; "
+                f"Invalid shared memory region - Expected: within the {actual} bytes of {short_repr(key)}; "
                 f"Actual: {size} bytes from {offset}"
             )
         self.by_name[name] = Region(registration, file)
@@ -91,7 +91,7 @@ class Regions:
     def status(self, name: str) -> list[Registration]:
         self.require_allowed()
         if name and name not in self.by_name:
-            raise NotFound(f"Shared memory region {brief(name)} is not registered")
+            raise NotFound(f"Shared memory region {short_repr(name)} is not registered")
         return [region.registration for other, region in self.by_name.items() if name in ("", other)]
 
     def claim(self, shared: SharedTensors) -> dict[str, Region]:
@@ -112,7 +112,7 @@ class Regions:
             filled += count
         return tensor_from_raw(shared.name, shared.datatype, shared.shape, memory)
 
-    def write(self, tensor: Tensor, place: Place, claimed: dict[str, Region]) -> Place:
+    def write(self, tensor: Tensor, place: SharedMemorySlice, claimed: dict[str, Region]) -> SharedMemorySlice:
         """Blocks. Gives the part of the place that it has filled."""
         file, start = self._locate(place, claimed)
         content, written = tensor.row_major_bytes(), 0
@@ -128,14 +128,14 @@ class Regions:
             raise InvalidRequest(f"Shared memory region {place.region!r} cannot be written: {error.strerror}") from None
         return place._replace(size=written)
 
-    def _locate(self, place: Place, claimed: dict[str, Region]) -> tuple[FileIO, int]:
+    def _locate(self, place: SharedMemorySlice, claimed: dict[str, Region]) -> tuple[FileIO, int]:
         self.require_allowed()
         if not (region := claimed.get(place.region)) or region is not self.by_name.get(place.region):
-            raise InvalidRequest(f"Shared memory region {brief(place.region)} is not registered")
+            raise InvalidRequest(f"Shared memory region {short_repr(place.region)} is not registered")
         _, _, start, size = region.registration
         if place.offset + place.size > size:
             raise InvalidRequest(
-                f"Invalid shared memory place - Expected: within the {size} bytes of {brief(place.region)}; "
+                f"Invalid shared memory place - Expected: within the {size} bytes of {short_repr(place.region)}; "
                 f"Actual: {place.size} bytes from {place.offset}"
             )
         if start + place.offset + place.size > os.fstat(region.file.fileno()).st_size:
@@ -155,11 +155,12 @@ def _open(key: str) -> FileIO:
     except (OSError, ValueError) as error:
         reason = error.strerror if isinstance(error, OSError) else error
         raise InvalidRequest(
-            f"Invalid shared memory key {brief(key)} - {reason}. The server has to share the client's {_FOLDER}, and "
+            f"Invalid shared memory key {short_repr(key)} - {reason}. "
+            f"The server has to share the client's {_FOLDER}, and "
             "be allowed to write there"
         ) from None
     return file
 
 
-def _shrunk(place: Place) -> InvalidRequest:
-    return InvalidRequest(f"Shared memory region {brief(place.region)} has shrunk since it was registered")
+def _shrunk(place: SharedMemorySlice) -> InvalidRequest:
+    return InvalidRequest(f"Shared memory region {short_repr(place.region)} has shrunk since it was registered")

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from corkage.tensors.decoding import Allowance, invalid_input
+from corkage.tensors.decoding import DecodeBudget, invalid_input
 from corkage.tensors.tensor import Tensor
 from corkage_client.wire.datatypes import Array
 from corkage_client.wire.elements import element_spans
@@ -23,11 +23,11 @@ def checked_elements(tensor: Tensor) -> list[memoryview]:
     return [framed[begin:end] for begin, end in zip(*checked_spans(tensor), strict=True)]
 
 
-def pad_strings(tensor: Tensor, allowance: Allowance) -> Tensor:
+def pad_strings(tensor: Tensor, budget: DecodeBudget) -> Tensor:
     """N strings as a UINT8 matrix with a row each, filled with zeros to one more than the longest."""
     elements = checked_elements(tensor)
     width = max(map(len, elements), default=0) + 1
-    allowance.spend(len(elements) * width, f"Padding {len(elements)} strings to {width} bytes each")
+    budget.spend(len(elements) * width, f"Padding {len(elements)} strings to {width} bytes each")
     matrix = np.zeros((len(elements), width), np.uint8)
     for row, element in zip(matrix, elements, strict=True):
         row[: len(element)] = element

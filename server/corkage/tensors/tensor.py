@@ -164,9 +164,9 @@ class Tensor(np.ndarray[Any, Any]):
     __str__ = __repr__
 
 
-Labels = tuple[str, str, tuple[int, ...]]
+TensorSignature = tuple[str, str, tuple[int, ...]]
 # The name, the datatype and the shape in one step.
-labels_of: Callable[[Tensor], Labels] = attrgetter("_name", "_datatype", "_shape")
+signature_of: Callable[[Tensor], TensorSignature] = attrgetter("_name", "_datatype", "_shape")
 
 
 def _datatype_of(array: Array) -> str:

@@ -9,7 +9,7 @@ from corkage.config.model_settings import ModelSettings
 from corkage.devices.targets import CPU
 from corkage.engines.interface import CompiledModel, EngineOptions, ReshapableModel
 from corkage.engines.onnx.model import OnnxRuntimeModel
-from corkage.engines.onnx.model_info import Outline, without_declared_sizes
+from corkage.engines.onnx.model_info import OnnxModelInfo, without_declared_sizes
 from corkage.engines.onnx.providers import reference_provider
 from corkage.engines.openvino.model import OpenVinoModel
 from corkage.errors import InvalidRequest
@@ -24,19 +24,21 @@ PLAIN_OPENVINO = "the plain model on the CPU in FP32"
 _EXACT = {"EXECUTION_MODE_HINT": "ACCURACY", "INFERENCE_PRECISION_HINT": "f32"}
 
 
-def reference_name(outline: Outline | None) -> str:
-    return ONNX_RUNTIME if outline else PLAIN_OPENVINO
+def reference_name(onnx_info: OnnxModelInfo | None) -> str:
+    return ONNX_RUNTIME if onnx_info else PLAIN_OPENVINO
 
 
 class Reference:
-    def __init__(self, path: Path, outline: Outline | None, settings: ModelSettings, options: EngineOptions) -> None:
+    def __init__(
+        self, path: Path, onnx_info: OnnxModelInfo | None, settings: ModelSettings, options: EngineOptions
+    ) -> None:
         """Raises LoadError if it refuses the model."""
         self._settings = settings
         is_reshaped = bool(settings.shape or settings.batch_size)
-        self._can_reshape = is_reshaped and not outline
+        self._can_reshape = is_reshaped and not onnx_info
         self._model: CompiledModel
-        if outline:
-            opened = replace(outline, rewritten=without_declared_sizes(path, outline)) if is_reshaped else outline
+        if onnx_info:
+            opened = replace(onnx_info, rewritten=without_declared_sizes(path, onnx_info)) if is_reshaped else onnx_info
             self._model = OnnxRuntimeModel(path, opened, reference_provider())
         else:
             given = {"name": settings.name, "plugin_config": _EXACT, "shape": "auto" if is_reshaped else None}

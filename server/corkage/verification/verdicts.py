@@ -13,7 +13,7 @@ from corkage.config.model_settings import RESHAPING_SETTINGS, ModelSettings, spl
 from corkage.config.server_settings import ServerSettings
 from corkage.engines.files import every_file
 from corkage.engines.inventory import describe_machine
-from corkage.engines.selection import Choice
+from corkage.engines.selection import EngineSelection
 from corkage.errors import Declined
 
 log = logging.getLogger(__name__)
@@ -46,20 +46,26 @@ class Verification(NamedTuple):
 class KeptVerdict:
     """The place of one verdict. It is named by all that the verdict depends on, so one that exists is right."""
 
-    def __init__(self, path: Path, settings: ModelSettings, choice: Choice, server: ServerSettings) -> None:
+    def __init__(self, path: Path, settings: ModelSettings, selection: EngineSelection, server: ServerSettings) -> None:
         """Blocks, since it reads every file."""
-        self._files = every_file(path, choice.outline.external_files if choice.outline else [])
+        self._files = every_file(path, selection.onnx_info.external_files if selection.onnx_info else [])
         others = [server.cpu_extension, *(split_named_file(each)[1] for each in settings.verify_inputs)]
         self._files += [each for each in others if each and each.is_file()]
-        self._stamps = self._take_stamps()
-        self.total_bytes = sum(size for _, size, _ in self._stamps)
+        self._fingerprints = self._take_fingerprints()
+        self.total_bytes = sum(size for _, size, _ in self._fingerprints)
         facts = [
             [
-                (file.name, choice.outline.sha256 if choice.outline and file == path else _digest(file))
+                (file.name, selection.onnx_info.sha256 if selection.onnx_info and file == path else _digest(file))
                 for file in self._files
             ],
             [getattr(settings, key) for key in _SETTINGS_THAT_MATTER],
-            (bool(settings.dynamic_batching), choice.engine, choice.may_decline, server.fast_precision, server.workers),
+            (
+                bool(settings.dynamic_batching),
+                selection.engine,
+                selection.may_decline,
+                server.fast_precision,
+                server.workers,
+            ),
             describe_machine(),
             _own_code(),
         ]
@@ -77,7 +83,7 @@ class KeptVerdict:
         content = {"declined": str(verdict)} if isinstance(verdict, Declined) else verdict._asdict()
         try:
             # Otherwise the verdict may be on other files than those that it is named by.
-            if self._file and self._take_stamps() == self._stamps:
+            if self._file and self._take_fingerprints() == self._fingerprints:
                 self._file.parent.mkdir(parents=True, exist_ok=True)
                 with tempfile.TemporaryDirectory(prefix=".draft-", dir=self._file.parent) as folder:
                     draft = Path(folder, "verdict")
@@ -86,7 +92,7 @@ class KeptVerdict:
         except OSError as error:
             log.info("The next start will verify again, since %s cannot be written: %s", self._file, error.strerror)
 
-    def _take_stamps(self) -> list[tuple[int, int, int]]:
+    def _take_fingerprints(self) -> list[tuple[int, int, int]]:
         return [(each.st_ctime_ns, each.st_size, each.st_ino) for each in map(Path.stat, self._files)]
 
 

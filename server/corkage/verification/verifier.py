@@ -14,7 +14,7 @@ from corkage.devices.targets import family
 from corkage.engines.interface import CompiledModel, EngineOptions
 from corkage.engines.inventory import find_target
 from corkage.engines.openvino.precision import coarsest
-from corkage.engines.selection import Choice, Engine
+from corkage.engines.selection import Engine, EngineSelection
 from corkage.errors import CorkageError, Declined, LoadError
 from corkage.scheduling.batching import count_rows, split_rows
 from corkage.servables.interface import Servable
@@ -45,12 +45,23 @@ class Verifier:
     """Its two steps are apart so that a crash can be put down to the reference or to the engine."""
 
     def __init__(
-        self, path: Path, settings: ModelSettings, choice: Choice, options: EngineOptions, model: CompiledModel
+        self,
+        path: Path,
+        settings: ModelSettings,
+        selection: EngineSelection,
+        options: EngineOptions,
+        model: CompiledModel,
     ) -> None:
-        self._path, self._settings, self._choice, self._options, self._model = path, settings, choice, options, model
+        self._path, self._settings, self._selection, self._options, self._model = (
+            path,
+            settings,
+            selection,
+            options,
+            model,
+        )
         self._run: Run = model.new_slot()
         self._reference = self._run
-        self._is_reference = choice.engine is Engine.CPU_PROVIDER
+        self._is_reference = selection.engine is Engine.CPU_PROVIDER
         self._samples: list[Sample] = []
         self._refusals: list[str] = []
         types = [model.precision, model.weights_type, *(p.datatype for p in model.outputs if p.datatype in FLOATS)]
@@ -66,7 +77,7 @@ class Verifier:
             return self._verdict("unchecked", "the model has random operators")
         if not self._is_reference:
             try:
-                reference = Reference(self._path, self._choice.outline, self._settings, self._options)
+                reference = Reference(self._path, self._selection.onnx_info, self._settings, self._options)
             except LoadError as error:
                 return self._verdict("unchecked", f"the reference refuses the model: {error}")
             outputs = self._model.outputs
@@ -89,12 +100,12 @@ class Verifier:
         self._refusals.clear()
         findings = [] if self._is_reference else list(self._against_reference())
         if worst := self._worst(findings):
-            problem = f"{self._model.platform} and {reference_name(self._choice.outline)} disagree: {_told(worst)}"
+            problem = f"{self._model.platform} and {reference_name(self._selection.onnx_info)} disagree: {_told(worst)}"
         elif not findings and self._refusals:
             problem = f"{self._model.platform} fails on inputs that the reference takes: {self._refusals[0]}"
         else:
             return self._with_rows_checked(findings)
-        if self._choice.may_decline:
+        if self._selection.may_decline:
             raise Declined(problem)
         # A refusal is no wrong answer.
         return self._verdict("differs" if worst else "unchecked", problem, findings)
@@ -115,9 +126,9 @@ class Verifier:
         return self._verdict("agrees", None, findings)
 
     def _made_up(self) -> list[Sample]:
-        outline = self._choice.outline
+        onnx_info = self._selection.onnx_info
         weights = self._path.with_suffix(".bin")
-        size = outline.total_bytes if outline else (weights if weights.exists() else self._path).stat().st_size
+        size = onnx_info.total_bytes if onnx_info else (weights if weights.exists() else self._path).stat().st_size
         is_light = all(math.prod(map(abs, port.shape.sizes)) < 2**16 for port in self._model.inputs)
         return made_up_samples(
             self._model.inputs,
@@ -197,7 +208,7 @@ class Verifier:
 
     def _verdict(self, status: str, reason: str | None, findings: Sequence[_Finding] = ()) -> Verification:
         largest = max((each.difference.share for each in findings), default=math.inf)
-        reference = "each row alone" if self._is_reference else reference_name(self._choice.outline)
+        reference = "each row alone" if self._is_reference else reference_name(self._selection.onnx_info)
         return Verification(status, reference, float(f"{largest:.2g}") if math.isfinite(largest) else None, reason)
 
 

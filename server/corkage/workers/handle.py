@@ -9,15 +9,15 @@ from itertools import count
 from typing import Any
 
 from corkage.errors import CorkageError, LoadError
-from corkage.repository.load_spec import GraphBlueprint
-from corkage.repository.registry import Catalog
+from corkage.repository.load_spec import GraphLoadSpec
+from corkage.repository.registry import ModelRegistry
 from corkage.runtime.process import describe_exit, start_module
-from corkage.runtime.threads import off_loop
-from corkage.telemetry.counters import Readings
-from corkage.tensors.shared_memory import Region, Regions
-from corkage.workers.messages import ListingState, Traits
+from corkage.runtime.threads import run_blocking
+from corkage.telemetry.counters import MetricsSnapshot
+from corkage.tensors.shared_memory import Region, SharedMemoryRegistry
+from corkage.workers.messages import ListingState, ServableInfo
 from corkage.workers.replicas import Replicas, listing_states
-from corkage.workers.rpc import Link, LinkClosed
+from corkage.workers.rpc import ChannelClosed, RpcChannel
 
 log = logging.getLogger(__name__)
 
@@ -27,13 +27,13 @@ _HUNG_SECONDS = 60
 _HUNG_LOADING_SECONDS = 600
 
 
-class Member:
-    def __init__(self, answerer: object) -> None:
+class WorkerHandle:
+    def __init__(self, handler: object) -> None:
         self.process, connection = start_module("corkage.workers.worker")
-        self._link = Link(connection, answerer)
-        self.call = self._link.call
-        self.last_readings = Readings()
-        self._builds: dict[int, asyncio.Task[Traits]] = {}
+        self._channel = RpcChannel(connection, handler)
+        self.call = self._channel.call
+        self.last_snapshot = MetricsSnapshot()
+        self._builds: dict[int, asyncio.Task[ServableInfo]] = {}
         self._published: dict[str, ListingState] = {}
         self._regions: dict[str, Region] = {}
         self._syncing = asyncio.Lock()
@@ -41,7 +41,7 @@ class Member:
 
     async def _end_if_hung(self) -> None:
         """It counts its own turns, so that a pause of the whole container is not held against the worker."""
-        while not self._link.closed.done():
+        while not self._channel.closed.done():
             answer = asyncio.gather(self.call("answer"), return_exceptions=True)
             for silent_seconds in count(1):
                 await asyncio.sleep(1)
@@ -53,44 +53,48 @@ class Member:
                     self.process.kill()
                     return
 
-    async def order(self, method: str, *arguments: object, seconds: float = _HUNG_SECONDS) -> Any:
+    async def call_or_kill(self, method: str, *arguments: object, seconds: float = _HUNG_SECONDS) -> Any:
         """A worker that does not carry it out would differ from the others, so it is ended, which replaces it."""
         try:
             return await asyncio.wait_for(self.call(method, *arguments), seconds)
-        except LinkClosed:
+        except ChannelClosed:
             raise
         except (CorkageError, TimeoutError) as error:
             log.error("Ending worker %d, which failed to %s: %s", self.process.pid, method, str(error) or "it hangs")
             self.process.kill()
-            raise LinkClosed("A process of the server has ended") from None
+            raise ChannelClosed("A process of the server has ended") from None
 
     async def ended(self) -> str:
-        await asyncio.shield(self._link.closed)
+        await asyncio.shield(self._channel.closed)
         self.process.kill()
-        return describe_exit(await off_loop(self.process.wait))
+        return describe_exit(await run_blocking(self.process.wait))
 
-    def build(self, replicas: Replicas) -> asyncio.Task[Traits]:
+    def build(self, replicas: Replicas) -> asyncio.Task[ServableInfo]:
         if replicas.number not in self._builds:
-            self._builds[replicas.number] = asyncio.create_task(self.call("build", replicas.number, replicas.blueprint))
+            self._builds[replicas.number] = asyncio.create_task(self.call("build", replicas.number, replicas.load_spec))
         return self._builds[replicas.number]
 
     async def free(self, number: int) -> None:
         if build := self._builds.pop(number, None):
             build.cancel()
             await asyncio.gather(build, return_exceptions=True)
-            with suppress(LinkClosed):
+            with suppress(ChannelClosed):
                 await self.call("free", number)
 
-    async def sync(self, catalog: Catalog, replicas: Mapping[int, Replicas], regions: Regions) -> list[str]:
+    async def sync(
+        self, registry: ModelRegistry, replicas: Mapping[int, Replicas], regions: SharedMemoryRegistry
+    ) -> list[str]:
         """Brings the worker to the present state. Gives the reason for each sound servable that it could not build."""
         async with self._syncing:
             if self._regions != regions.by_name:
                 # Kept, so that the descriptors stay open until the worker has its own.
                 self._regions, folder = dict(regions.by_name), f"/proc/{os.getpid()}/fd"
-                await self.order("set_regions", {r: f"{folder}/{file.fileno()}" for r, file in self._regions.values()})
+                await self.call_or_kill(
+                    "set_regions", {r: f"{folder}/{file.fileno()}" for r, file in self._regions.values()}
+                )
             failures: dict[int, str] = {}
             while True:
-                states = listing_states(catalog)
+                states = listing_states(registry)
                 served = [replicas[each.number] for state in states.values() for each in state.instances.values()]
                 if await self._publish(states, replicas, failures.keys()):
                     # A graph that failed may have been waiting for just this.
@@ -98,14 +102,14 @@ class Member:
                     continue
                 missing = [each for each in served if not self._has(each.number) and each.number not in failures]
                 if not missing:
-                    return [failures[each.number] for each in served if each.number in failures and not each.fault]
+                    return [failures[each.number] for each in served if each.number in failures and not each.error]
                 chosen = min(missing, key=_is_graph)
                 await asyncio.wait([build := self.build(chosen)])
                 if not build.cancelled() and (error := build.exception()):
                     self._builds.pop(chosen.number, None)
                     if not isinstance(error, LoadError):
                         raise error
-                    failures[chosen.number] = f"{chosen.blueprint.settings.name!r}: {error}"
+                    failures[chosen.number] = f"{chosen.load_spec.settings.name!r}: {error}"
 
     def _has(self, number: int) -> bool:
         build = self._builds.get(number)
@@ -125,21 +129,21 @@ class Member:
                 changes[name] = own
         if changes:
             self._published |= changes
-            for number, fault in (await self.order("publish", changes)).items():
+            for number, error in (await self.call_or_kill("publish", changes)).items():
                 if number in replicas:
-                    replicas[number].reported_fault = fault
+                    replicas[number].reported_error = error
         return bool(changes)
 
-    async def readings(self, name: str | None) -> Readings:
+    async def snapshot(self, name: str | None) -> MetricsSnapshot:
         """If it has ended or is stuck, what it last said, so that no counter ever falls."""
-        with suppress(LinkClosed, TimeoutError):
-            readings: Readings = await asyncio.wait_for(self.call("readings", name), _READING_SECONDS)
+        with suppress(ChannelClosed, TimeoutError):
+            snapshot: MetricsSnapshot = await asyncio.wait_for(self.call("readings", name), _READING_SECONDS)
             if name is None:
-                self.last_readings = readings
+                self.last_snapshot = snapshot
             else:
-                self.last_readings.models.update(readings.models)
-        return self.last_readings
+                self.last_snapshot.models.update(snapshot.models)
+        return self.last_snapshot
 
 
 def _is_graph(replicas: Replicas) -> bool:
-    return isinstance(replicas.blueprint, GraphBlueprint)
+    return isinstance(replicas.load_spec, GraphLoadSpec)

@@ -3,20 +3,20 @@
 from typing import Any, NamedTuple
 
 from corkage.errors import LoadError
-from corkage.repository.plan import Recipe
+from corkage.repository.plan import VersionSpec
 from corkage.repository.registry import Status
-from corkage.telemetry.counters import Kind
+from corkage.telemetry.counters import ServableKind
 from corkage.tensors.ports import Ports
 from corkage.verification.verdicts import Verification
 
 
-class Traits(NamedTuple):
+class ServableInfo(NamedTuple):
     """Of a servable that a worker has built."""
 
     platform: str
-    kind: Kind
+    kind: ServableKind
     inputs: Ports
-    streams: bool
+    is_streaming: bool
     warnings: list[str]
     description: dict[str, Any]
 
@@ -24,13 +24,13 @@ class Traits(NamedTuple):
 class Served(NamedTuple):
     # The supervisor gives each servable a number of its own.
     number: int
-    recipe: Recipe
+    spec: VersionSpec
     verification: Verification | None
 
 
 class ListingState(NamedTuple):
     instances: dict[int, Served]
     statuses: dict[int, Status]
-    kinds: dict[int, Kind]
-    fault: LoadError | None
+    kinds: dict[int, ServableKind]
+    error: LoadError | None
     wanted: bool

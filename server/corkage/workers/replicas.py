@@ -8,38 +8,38 @@ from typing import Any
 
 from corkage.engines.files import own_files, private_copy
 from corkage.errors import LoadError
-from corkage.repository.load_spec import Blueprint
-from corkage.repository.registry import Catalog
-from corkage.runtime.threads import off_loop
+from corkage.repository.load_spec import LoadSpec
+from corkage.repository.registry import ModelRegistry
+from corkage.runtime.threads import run_blocking
 from corkage.servables.interface import InferRequest, Servable
-from corkage.servables.loading import ModelBlueprint
+from corkage.servables.loading import ModelLoadSpec
 from corkage.telemetry.counters import Counters
 from corkage.tensors.tensor import Tensor
-from corkage.workers.messages import ListingState, Served, Traits
+from corkage.workers.messages import ListingState, ServableInfo, Served
 
 
 class Replicas(Servable):
     # The workers report their own.
     slots = engine_streams = 0
 
-    def __init__(self, number: int, blueprint: Blueprint, free: Callable[[int], Awaitable[None]]) -> None:
-        self.number, self.blueprint, self._free = number, blueprint, free
+    def __init__(self, number: int, load_spec: LoadSpec, free: Callable[[int], Awaitable[None]]) -> None:
+        self.number, self.load_spec, self._free = number, load_spec, free
         # What the workers last said of a graph.
-        self.reported_fault: LoadError | None = None
+        self.reported_error: LoadError | None = None
         self._copies = ExitStack()
 
     def copy_files(self) -> None:
         """Blocks. Every worker, also one that starts next week, then loads the same bytes and may map them."""
-        if isinstance(self.blueprint, ModelBlueprint):
-            path = self.blueprint.path
-            copy = self._copies.enter_context(private_copy(path, own_files(path, self.blueprint.external_files)))
+        if isinstance(self.load_spec, ModelLoadSpec):
+            path = self.load_spec.path
+            copy = self._copies.enter_context(private_copy(path, own_files(path, self.load_spec.external_files)))
             # systemd-tmpfiles clears old temporary files, but not from a folder that is locked.
             self._copies.callback(os.close, folder := os.open(copy.parent, os.O_RDONLY))
             fcntl.flock(folder, fcntl.LOCK_SH)
-            self.blueprint = self.blueprint._replace(path=copy, is_private=True)
+            self.load_spec = self.load_spec._replace(path=copy, is_private=True)
 
-    def take_on(self, traits: Traits) -> None:
-        self.platform, self.kind, self.inputs, self.streams, self.warnings, self._description = traits
+    def take_on(self, traits: ServableInfo) -> None:
+        self.platform, self.kind, self.inputs, self.is_streaming, self.warnings, self._description = traits
 
     async def infer(self, request: InferRequest) -> list[Tensor]:
         raise AssertionError("Requests reach only the workers")
@@ -51,25 +51,25 @@ class Replicas(Servable):
         return self._description
 
     def follow_models(self) -> None:
-        self.fault = self.reported_fault
+        self.error = self.reported_error
 
     async def close(self) -> None:
         await self._free(self.number)
-        await off_loop(self._copies.close)
+        await run_blocking(self._copies.close)
 
 
-def listing_states(catalog: Catalog) -> dict[str, ListingState]:
+def listing_states(registry: ModelRegistry) -> dict[str, ListingState]:
     return {
         name: ListingState(
             {
-                version: Served(instance.servable.number, instance.recipe, instance.verification)
-                for version, instance in listing.instances.items()
+                version: Served(instance.servable.number, instance.spec, instance.verification)
+                for version, instance in record.instances.items()
                 if isinstance(instance.servable, Replicas)
             },
-            dict(listing.statuses),
-            dict(listing.kinds),
-            listing.fault,
-            listing.wanted,
+            dict(record.statuses),
+            dict(record.kinds),
+            record.error,
+            record.wanted,
         )
-        for name, listing in catalog.listings.items()
+        for name, record in registry.records.items()
     }

@@ -15,14 +15,14 @@ log = logging.getLogger(__name__)
 _LENGTH = struct.Struct("=Q")
 
 
-class LinkClosed(Overloaded):
+class ChannelClosed(Overloaded):
     """The other process has ended."""
 
 
-class Link:
-    def __init__(self, connection: socket.socket, answerer: object) -> None:
-        """The other side may call any coroutine method of `answerer`."""
-        self._answerer, self._numbers = answerer, count()
+class RpcChannel:
+    def __init__(self, connection: socket.socket, handler: object) -> None:
+        """The other side may call any coroutine method of `handler`."""
+        self._handler, self._numbers = handler, count()
         self._awaited: dict[int, asyncio.Future[Any]] = {}
         self._answering: dict[int, asyncio.Task[None]] = {}
         self._streams = asyncio.ensure_future(asyncio.open_unix_connection(sock=connection))
@@ -32,7 +32,7 @@ class Link:
         """Cancelling it cancels the other side's work."""
         await asyncio.shield(self._streams)
         if self.closed.done():
-            raise LinkClosed("A process of the server has ended")
+            raise ChannelClosed("A process of the server has ended")
         self._awaited[number := next(self._numbers)] = answer = asyncio.get_running_loop().create_future()
         try:
             self._send("call", number, (method, arguments))
@@ -59,7 +59,7 @@ class Link:
         finally:
             writer.close()
             for number in self._awaited:
-                self._dispatch("error", number, LinkClosed("A process of the server has ended"))
+                self._dispatch("error", number, ChannelClosed("A process of the server has ended"))
 
     def _dispatch(self, kind: str, number: int, content: Any) -> None:
         if kind == "call":
@@ -73,7 +73,7 @@ class Link:
 
     async def _answer(self, number: int, method: str, arguments: tuple[object, ...]) -> None:
         try:
-            self._send("result", number, await getattr(self._answerer, method)(*arguments))
+            self._send("result", number, await getattr(self._handler, method)(*arguments))
         except CorkageError as error:
             self._send("error", number, error)
         except Exception as error:

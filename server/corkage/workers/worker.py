@@ -15,21 +15,21 @@ from corkage.config.server_settings import ServerSettings
 from corkage.core.service import Service
 from corkage.devices.cpu_budget import share_cores_among
 from corkage.errors import LoadError
-from corkage.repository.load_spec import Blueprint
-from corkage.repository.readings import take_readings
+from corkage.repository.load_spec import LoadSpec
+from corkage.repository.readings import take_snapshot
 from corkage.runtime.process import die_with_parent, exit_at_once, keep_freed_memory, return_freed_memory
-from corkage.telemetry.counters import Readings
+from corkage.telemetry.counters import MetricsSnapshot
 from corkage.telemetry.logs import configure_logging
 from corkage.telemetry.traces import configure_traces
-from corkage.tensors.shared_memory import Region, Regions, Registration
-from corkage.workers.messages import ListingState, Traits
+from corkage.tensors.shared_memory import Region, Registration, SharedMemoryRegistry
+from corkage.workers.messages import ListingState, ServableInfo
 from corkage.workers.mirror import Mirror
-from corkage.workers.rpc import Link
+from corkage.workers.rpc import RpcChannel
 
 
 class _SupervisorsControl:
-    def __init__(self, link: Link) -> None:
-        self._call = link.call
+    def __init__(self, channel: RpcChannel) -> None:
+        self._call = channel.call
 
     async def reload(self) -> bool:
         return bool(await self._call("reload"))
@@ -40,15 +40,15 @@ class _SupervisorsControl:
     async def loadable_names(self) -> list[str]:
         return list(await self._call("loadable_names"))
 
-    async def readings(self, name: str | None) -> Readings:
-        readings: Readings = await self._call("readings", name)
-        return readings
+    async def snapshot(self, name: str | None) -> MetricsSnapshot:
+        snapshot: MetricsSnapshot = await self._call("readings", name)
+        return snapshot
 
 
-class _SupervisorsRegions(Regions):
-    def __init__(self, link: Link, *, allowed: bool) -> None:
+class _SupervisorsRegions(SharedMemoryRegistry):
+    def __init__(self, channel: RpcChannel, *, allowed: bool) -> None:
         super().__init__(allowed=allowed)
-        self._call = link.call
+        self._call = channel.call
 
     async def register(self, registration: Registration) -> None:
         await self._call("register", registration)
@@ -61,7 +61,7 @@ class Worker:
     """The supervisor calls these."""
 
     def __init__(self, connection: socket.socket) -> None:
-        self.link = Link(connection, self)
+        self.channel = RpcChannel(connection, self)
         self._listeners: Listeners | None = None
 
     async def configure(self, settings: ServerSettings, key: ApiKey | None) -> None:
@@ -69,8 +69,8 @@ class Worker:
         configure_traces(__version__)
         share_cores_among(settings.workers)
         self._mirror, self._key = Mirror(settings), key
-        regions = _SupervisorsRegions(self.link, allowed=settings.allow_shared_memory)
-        self._service = Service(self._mirror.catalog, _SupervisorsControl(self.link), regions, settings)
+        regions = _SupervisorsRegions(self.channel, allowed=settings.allow_shared_memory)
+        self._service = Service(self._mirror.registry, _SupervisorsControl(self.channel), regions, settings)
 
     async def listen(self) -> None:
         self._listeners = Listeners(self._service, Sockets.of(self._service.settings, shared=True), self._key)
@@ -79,8 +79,8 @@ class Worker:
     async def answer(self) -> None:
         """Shows that the event loop turns."""
 
-    async def build(self, number: int, blueprint: Blueprint) -> Traits:
-        return await self._mirror.build(number, blueprint)
+    async def build(self, number: int, load_spec: LoadSpec) -> ServableInfo:
+        return await self._mirror.build(number, load_spec)
 
     async def publish(self, changes: dict[str, ListingState]) -> dict[int, LoadError | None]:
         return self._mirror.publish(changes)
@@ -101,8 +101,8 @@ class Worker:
 
         regions.by_name = {each.name: region(each, path) for each, path in paths.items()}
 
-    async def readings(self, name: str | None) -> Readings:
-        return take_readings(self._mirror.catalog, name)
+    async def snapshot(self, name: str | None) -> MetricsSnapshot:
+        return take_snapshot(self._mirror.registry, name)
 
     async def become_ready(self) -> None:
         return_freed_memory()
@@ -120,7 +120,7 @@ class Worker:
 
 
 async def _work(connection: socket.socket) -> None:
-    await Worker(connection).link.closed
+    await Worker(connection).channel.closed
     exit_at_once(0)
 
 

@@ -9,7 +9,7 @@ from corkage.api.kserve import schemas
 from corkage.api.transport.http.bodies import json_limit, read_body
 from corkage.config.server_settings import ServerSettings
 from corkage.errors import Forbidden, InvalidRequest
-from corkage.runtime.byte_budget import Holding
+from corkage.runtime.byte_budget import ByteReservation
 
 Body = TypeVar("Body", bound=schemas.Schema)
 
@@ -18,7 +18,7 @@ async def read_control_body(request: Request, schema: type[Body], settings: Serv
     """Clients send these with no body or no content type, which FastAPI's own parsing refuses."""
     # Room for a model file sent along, so that the call is refused for that reason and not for its size.
     limit = json_limit(settings)
-    with Holding() as holding:
+    with ByteReservation() as holding:
         body = await read_body(request.receive, dict(request.scope["headers"]), limit, holding)
     try:
         return schema.model_validate_json(bytes(body) or b"{}")

@@ -5,7 +5,7 @@ from collections.abc import AsyncGenerator, AsyncIterator
 from corkage.api.admin.health_messages import HealthCheckRequest, HealthCheckResponse
 from corkage.api.transport.grpc.methods import Metadata, Methods, Pieces, Received, parse
 from corkage.core.service import Service
-from corkage.errors import NotFound, brief
+from corkage.errors import NotFound, short_repr
 
 _KNOWN_SERVICES = ("", "inference.GRPCInferenceService")
 
@@ -20,7 +20,7 @@ def health_methods(service: Service) -> Methods:
 
     async def check(request: HealthCheckRequest) -> HealthCheckResponse:
         if request.service not in _KNOWN_SERVICES:
-            raise NotFound(f"Unknown service {brief(request.service)} - leave the name empty for the whole server")
+            raise NotFound(f"Unknown service {short_repr(request.service)} - leave the name empty for the whole server")
         return status(request)
 
     async def watch(requests: AsyncIterator[Received], _: Metadata) -> AsyncGenerator[Pieces, None]:

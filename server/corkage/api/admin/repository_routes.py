@@ -37,7 +37,7 @@ def repository_routes(service: Service) -> APIRouter:
             return _failure(500, f"Config file not found or cannot open. {error}")
         except CorkageError as error:
             return _failure(412, f"{_RELOAD_FAILED} {error}")
-        if failures := service.catalog.failures():
+        if failures := service.registry.failures():
             reasons = "\n".join(f"{name}: {failure}" for name, failure in failures)
             return _failure(_reload_status(failures[0][1]), f"{_RELOAD_FAILED} {reasons}")
         response.status_code = 201 if changed else 200

@@ -4,18 +4,20 @@ from functools import partial
 
 from corkage.api.kserve.grpc_stream import stream_infer
 from corkage.api.kserve.proto_codec import RequestDecoder, encode_response, parse_request
-from corkage.api.sizing import by_size
+from corkage.api.sizing import offload_if_large
 from corkage.api.transport.grpc.methods import Methods, Pieces, Received
 from corkage.core.service import Service
 from corkage.errors import CorkageError, InvalidRequest
-from corkage.telemetry.counters import Caller
+from corkage.telemetry.counters import CallLabels
 from corkage.tensors.shared_memory import Registration
 from corkage_client.wire import inference as wire
 from corkage_client.wire.properties import leaves
 
 # Copying or converting this much takes about a millisecond, which is long enough to keep it off the event loop.
 _LARGE_BYTES = 2**22
-_INFER, _METADATA, _READY = (Caller("KServe", "gRPC", name) for name in ("ModelInfer", "ModelMetadata", "ModelReady"))
+_INFER, _METADATA, _READY = (
+    CallLabels("KServe", "gRPC", name) for name in ("ModelInfer", "ModelMetadata", "ModelReady")
+)
 
 
 class KServeMethods(Methods):
@@ -40,13 +42,13 @@ class KServeMethods(Methods):
 
     async def _infer(self, data: Received) -> Pieces:
         size = len(data)
-        message, raw = await by_size(size, _LARGE_BYTES, parse_request, data)
+        message, raw = await offload_if_large(size, _LARGE_BYTES, parse_request, data)
         try:
-            request = await by_size(size, _LARGE_BYTES, self._decoder.decode, message, raw)
+            request = await offload_if_large(size, _LARGE_BYTES, self._decoder.decode, message, raw)
         except CorkageError:
             self._service.count_undecodable(message.model_name, message.model_version, _INFER)
             raise
-        request.caller = _INFER
+        request.call_labels = _INFER
         return encode_response(await self._service.infer(request))
 
     async def _server_live(self, _: wire.ServerLiveRequest) -> wire.ServerLiveResponse:

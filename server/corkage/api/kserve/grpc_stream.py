@@ -9,17 +9,17 @@ from corkage.api.kserve.proto_codec import RequestDecoder, encode_response, pars
 from corkage.api.transport.grpc.methods import Metadata, Pieces, Received
 from corkage.api.transport.grpc.statuses import code_and_text
 from corkage.core.service import Service
-from corkage.core.sessions import Conversation
+from corkage.core.sessions import StreamSession
 from corkage.errors import CorkageError
 from corkage.servables.interface import FINAL_RESPONSE, InferRequest, InferResponse
-from corkage.telemetry.counters import Caller
+from corkage.telemetry.counters import CallLabels
 from corkage_client.wire import inference
 from corkage_client.wire.raw_contents import field_header
 
 # Reading pauses while this many requests are unanswered, and gRPC's flow control then holds the client back.
 _MOST_IN_FLIGHT = 64
 _INFER_RESPONSE_FIELD = 2
-_CALLER = Caller("KServe", "gRPC", "ModelInferStream")
+_CALLER = CallLabels("KServe", "gRPC", "ModelInferStream")
 
 Replies = AsyncGenerator[Pieces, None]
 
@@ -48,7 +48,9 @@ async def stream_infer(
 
     stream = _Stream(service, decoder, errors_end_it=metadata.get("triton_grpc_error") == "true")
     with stream.conversation_for(first) as conversation:
-        replies = stream.converse(conversation, all_requests()) if conversation else stream.answer_each(all_requests())
+        replies = (
+            stream.run_session(conversation, all_requests()) if conversation else stream.answer_each(all_requests())
+        )
         async with aclosing(replies):
             async for reply in replies:
                 yield reply
@@ -58,7 +60,7 @@ class _Stream:
     def __init__(self, service: Service, decoder: RequestDecoder, *, errors_end_it: bool) -> None:
         self._service, self._decoder, self._errors_end_it = service, decoder, errors_end_it
 
-    def conversation_for(self, data: Received) -> AbstractContextManager[Conversation | None]:
+    def conversation_for(self, data: Received) -> AbstractContextManager[StreamSession | None]:
         try:
             message, _ = parse_request(data)
             return self._service.open_conversation(message.model_name, message.model_version, _CALLER) or nullcontext()
@@ -98,7 +100,7 @@ class _Stream:
             for unfinished in (reader, *outboxes):
                 unfinished.cancel()
 
-    async def converse(self, conversation: Conversation, requests: AsyncIterator[Received]) -> Replies:
+    async def run_session(self, conversation: StreamSession, requests: AsyncIterator[Received]) -> Replies:
         """A bad message gets its error and the stream goes on. A failure within the graph ends it."""
         outbox: _Outbox = asyncio.Queue(1)
 
@@ -132,7 +134,7 @@ class _Stream:
             message, raw = parse_request(data)
             request_id = message.id
             request = self._decoder.decode(message, raw)
-            request.caller = _CALLER
+            request.call_labels = _CALLER
             await handle(request)
         except Exception as error:
             if message and not request:

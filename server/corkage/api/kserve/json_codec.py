@@ -5,13 +5,13 @@ import marshal
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from corkage.api.kserve.outlines import Memo, Outline
+from corkage.api.kserve.outlines import BoundedCache, RequestSignature
 from corkage.api.kserve.parameters import refuse_unsupported, shared_place, wanted_output
 from corkage.api.transport.compression import Body
 from corkage.api.transport.http.json_parsing import parse_request
-from corkage.errors import InvalidRequest, brief
+from corkage.errors import InvalidRequest, short_repr
 from corkage.servables.interface import InferRequest
-from corkage.tensors.decoding import Allowance, check_tensor_count, invalid_input, raw_size, tensor_from_raw
+from corkage.tensors.decoding import DecodeBudget, check_tensor_count, invalid_input, raw_size, tensor_from_raw
 from corkage.tensors.json_values import json_field, json_shape, tensor_from_json
 from corkage.tensors.parameters import Parameters
 from corkage.tensors.shared_memory import SharedInput, SharedTensors
@@ -38,7 +38,7 @@ class _Input(NamedTuple):
 class RequestDecoder:
     def __init__(self, max_bytes: int) -> None:
         self._max_bytes = max_bytes
-        self._outlines: Memo[tuple[Outline[_Input], IsBinary]] = Memo()
+        self._outlines: BoundedCache[tuple[RequestSignature[_Input], IsBinary]] = BoundedCache()
 
     def decode(self, name: str, version: str, body: Body, json_length: int | None) -> Decoded:
         end = len(body) if json_length is None else json_length
@@ -52,7 +52,7 @@ class RequestDecoder:
         except ValueError:
             raise InvalidRequest("Invalid JSON - it is nested too deeply") from None
         outline, is_binary = self._outlines.get(key) or self._outlines.keep(
-            key, len(key[0]), lambda: _outline(document, _Tail(key[1], json_length), Allowance(self._max_bytes))
+            key, len(key[0]), lambda: _outline(document, _Tail(key[1], json_length), DecodeBudget(self._max_bytes))
         )
         inputs = [
             tensor_from_raw(input_name, datatype, shape, memoryview(body)[end:][source])
@@ -75,7 +75,7 @@ class RequestDecoder:
                 shape[0] = 1
             unit = raw_size(datatype, [abs(size) for size in shape]) or 1
             sizes = [len(body) // unit if size < 0 else size for size in shape]
-            declared = Allowance(self._max_bytes).declare(input_name, datatype, sizes)
+            declared = DecodeBudget(self._max_bytes).declare(input_name, datatype, sizes)
             tensor = tensor_from_raw(input_name, datatype, declared, memoryview(body))
         return InferRequest(name, version, [tensor]), lambda _: True
 
@@ -93,7 +93,7 @@ def _parse_json(body: Body, end: int, json_length: int | None) -> dict[str, Any]
             f"Invalid {HEADER_LENGTH} - Expected: {true_length}, the JSON's length; Actual: {actual}"
         ) from None
     if type(document) is not dict:
-        raise InvalidRequest(f'Invalid JSON structure - Expected: {{"inputs": [...]}}; Actual: {brief(document)}')
+        raise InvalidRequest(f'Invalid JSON structure - Expected: {{"inputs": [...]}}; Actual: {short_repr(document)}')
     return document
 
 
@@ -141,9 +141,9 @@ class _Tail:
             )
 
 
-def _outline(document: dict[str, Any], tail: _Tail, allowance: Allowance) -> tuple[Outline[_Input], IsBinary]:
+def _outline(document: dict[str, Any], tail: _Tail, budget: DecodeBudget) -> tuple[RequestSignature[_Input], IsBinary]:
     entries = _objects(document, "inputs")
-    declared = [_outline_input(index, entry, tail, allowance, len(entries)) for index, entry in enumerate(entries)]
+    declared = [_outline_input(index, entry, tail, budget, len(entries)) for index, entry in enumerate(entries)]
     tail.require_spent()
     shared = SharedTensors([each for each in declared if isinstance(each, SharedInput)])
     parameters = _parameters(document, "the request")
@@ -156,22 +156,22 @@ def _outline(document: dict[str, Any], tail: _Tail, allowance: Allowance) -> tup
         if place := shared_place(own):
             shared.outputs[name] = place
     inputs = [each for each in declared if isinstance(each, _Input)]
-    outline = Outline(inputs, wanted, parameters, shared if shared.inputs or shared.outputs else None)
+    outline = RequestSignature(inputs, wanted, parameters, shared if shared.inputs or shared.outputs else None)
     return outline, (lambda output: chosen.get(output, by_default)) if by_default or chosen else None
 
 
 def _outline_input(
-    index: int, entry: dict[str, Any], tail: _Tail, allowance: Allowance, input_count: int
+    index: int, entry: dict[str, Any], tail: _Tail, budget: DecodeBudget, input_count: int
 ) -> _Input | SharedInput:
     name = json_field(entry, "name", str, "an input")
-    where = f"input {brief(name)}"
+    where = f"input {short_repr(name)}"
     datatype = json_field(entry, "datatype", str, where)
-    shape, parameters = allowance.declare(name, datatype, json_shape(name, entry)), _parameters(entry, where)
+    shape, parameters = budget.declare(name, datatype, json_shape(name, entry)), _parameters(entry, where)
     size = json_field(parameters, "binary_data_size", int, where) if "binary_data_size" in parameters else None
     if place := shared_place(parameters):
         if size is not None or entry["data"]:
             raise invalid_input(name, "Invalid JSON structure", "it has both shared memory and data")
-        allowance.declare_shared(name, datatype, shape, place.size)
+        budget.declare_shared(name, datatype, shape, place.size)
         return SharedInput(name, datatype, shape, place)
     if entry["data"]:
         if size is not None:
@@ -190,7 +190,7 @@ def _objects(document: dict[str, Any], key: str) -> list[dict[str, Any]]:
     check_tensor_count(len(entries))
     for entry in entries:
         if type(entry) is not dict:
-            raise InvalidRequest(f"Invalid JSON structure - Expected: objects in {key!r}; Actual: {brief(entry)}")
+            raise InvalidRequest(f"Invalid JSON structure - Expected: objects in {key!r}; Actual: {short_repr(entry)}")
     return entries
 
 
@@ -201,7 +201,8 @@ def _parameters(parent: dict[str, Any], where: str) -> Parameters:
     for key, value in parameters.items():
         if value is not None and not isinstance(value, str | int | float):
             raise InvalidRequest(
-                f"Invalid parameter {brief(key)} - Expected: a string, a number or a boolean; Actual: {brief(value)}"
+                f"Invalid parameter {short_repr(key)} - Expected: a string, a number or a boolean; "
+                f"Actual: {short_repr(value)}"
             )
     parameters = {key: value for key, value in parameters.items() if value is not None}
     refuse_unsupported(parameters)

@@ -8,7 +8,7 @@ import orjson
 
 from corkage.servables.interface import InferResponse
 from corkage.tensors.json_values import json_data
-from corkage.tensors.tensor import labels_of
+from corkage.tensors.tensor import signature_of
 
 
 class Encoded(NamedTuple):
@@ -20,7 +20,7 @@ class Encoded(NamedTuple):
 def encode_response(response: InferResponse, is_binary: Callable[[str], bool] | None) -> Encoded:
     outputs, tensors = [], []
     for tensor in response.outputs:
-        labels = labels_of(tensor)
+        labels = signature_of(tensor)
         if response.places and (place := response.places.get(labels[0])):
             content = b'"parameters":' + orjson.dumps(place.as_parameters())
         elif is_binary and is_binary(labels[0]):

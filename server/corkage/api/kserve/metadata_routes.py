@@ -8,7 +8,7 @@ from corkage.api.kserve import schemas
 from corkage.api.kserve.json_codec import HEADER_LENGTH
 from corkage.api.transport.http.model_paths import Model, per_model
 from corkage.core.service import Service
-from corkage.telemetry.counters import Caller
+from corkage.telemetry.counters import CallLabels
 
 _ONLY_DESCRIBED = "This only describes the route. InferRoute answers it before FastAPI is asked."
 _BYTES = {"content": {"application/octet-stream": {"schema": {"type": "string", "format": "binary"}}}}
@@ -39,7 +39,7 @@ def model_routes(service: Service) -> APIRouter:
 
     @route("GET", "/ready")
     async def model_ready(model: Model) -> dict[str, str | bool]:
-        service.require_model_ready(*model, Caller("KServe", "REST", "ModelReady"))
+        service.require_model_ready(*model, CallLabels("KServe", "REST", "ModelReady"))
         return {"name": model.name, "ready": True}
 
     @route("GET", "/config")
@@ -74,6 +74,6 @@ def model_routes(service: Service) -> APIRouter:
 
     @route("GET", "", response_model=schemas.ModelMetadata, response_model_exclude_none=True)
     async def model_metadata(model: Model) -> Any:
-        return service.model_metadata(*model, Caller("KServe", "REST", "ModelMetadata"))
+        return service.model_metadata(*model, CallLabels("KServe", "REST", "ModelMetadata"))
 
     return router

@@ -16,7 +16,7 @@ _MOST_KEPT = 512
 LARGEST_KEPT_BYTES = 4096
 
 
-class Outline(NamedTuple, Generic[Input]):
+class RequestSignature(NamedTuple, Generic[Input]):
     """A checked request without its id and its values. Requests share it, so nothing in it may be changed."""
 
     inputs: Sequence[Input]
@@ -25,7 +25,7 @@ class Outline(NamedTuple, Generic[Input]):
     shared: SharedTensors | None
 
 
-class Memo(dict[Hashable, Value]):
+class BoundedCache(dict[Hashable, Value]):
     def keep(self, key: Hashable, size: int, make: Callable[[], Value]) -> Value:
         value = make()
         if size <= LARGEST_KEPT_BYTES:

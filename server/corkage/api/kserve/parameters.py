@@ -4,7 +4,7 @@ from corkage.config.model_settings import NO_SEQUENCES
 from corkage.errors import InvalidRequest
 from corkage.servables.interface import WantedOutput
 from corkage.tensors.parameters import Parameters, whole_number
-from corkage.tensors.shared_memory import Place
+from corkage.tensors.shared_memory import SharedMemorySlice
 
 _SEQUENCE_PARAMETERS = frozenset({"sequence_id", "sequence_start", "sequence_end"})
 
@@ -20,7 +20,7 @@ def wanted_output(name: str, parameters: Parameters) -> WantedOutput:
     return WantedOutput(name, whole_number(parameters, "classification"))
 
 
-def shared_place(parameters: Parameters) -> Place | None:
+def shared_place(parameters: Parameters) -> SharedMemorySlice | None:
     """Where in shared memory a tensor with these parameters lies, if it does."""
     if "shared_memory_region" not in parameters and "shared_memory_byte_size" not in parameters:
         return None
@@ -29,4 +29,6 @@ def shared_place(parameters: Parameters) -> Place | None:
         raise InvalidRequest(
             "Invalid parameter - Expected: shared_memory_region as a string together with shared_memory_byte_size"
         )
-    return Place(region, *(whole_number(parameters, f"shared_memory_{key}") for key in ("offset", "byte_size")))
+    return SharedMemorySlice(
+        region, *(whole_number(parameters, f"shared_memory_{key}") for key in ("offset", "byte_size"))
+    )

@@ -7,15 +7,15 @@ from functools import lru_cache
 import numpy as np
 from google.protobuf.message import DecodeError
 
-from corkage.api.kserve.outlines import Memo, Outline
+from corkage.api.kserve.outlines import BoundedCache, RequestSignature
 from corkage.api.kserve.parameters import refuse_unsupported, shared_place, wanted_output
 from corkage.api.transport.grpc.methods import Pieces, Received
-from corkage.errors import InvalidRequest, brief
+from corkage.errors import InvalidRequest, short_repr
 from corkage.servables.interface import InferRequest, InferResponse
 from corkage.tensors import decoding
 from corkage.tensors.parameters import Parameters
-from corkage.tensors.shared_memory import Place, SharedInput, SharedTensors
-from corkage.tensors.tensor import Labels, Tensor, labels_of
+from corkage.tensors.shared_memory import SharedInput, SharedMemorySlice, SharedTensors
+from corkage.tensors.tensor import Tensor, TensorSignature, signature_of
 from corkage_client.wire import inference
 from corkage_client.wire.datatypes import CONTENTS_FIELDS, NUMPY_TYPES
 from corkage_client.wire.parameters import read_parameters, write_parameters
@@ -25,7 +25,7 @@ _WIDENED = {"int_contents": np.int32, "uint_contents": np.uint32}
 
 RawContents = Sequence[bytes | memoryview]
 # Each input's labels, and its place among the message's inputs.
-_Outline = Outline[tuple[str, str, tuple[int, ...], int]]
+_Outline = RequestSignature[tuple[str, str, tuple[int, ...], int]]
 
 
 def parse_request(data: Received) -> tuple[inference.ModelInferRequest, RawContents]:
@@ -38,7 +38,7 @@ def parse_request(data: Received) -> tuple[inference.ModelInferRequest, RawConte
 class RequestDecoder:
     def __init__(self, max_bytes: int) -> None:
         self._max_bytes = max_bytes
-        self._outlines: Memo[_Outline] = Memo()
+        self._outlines: BoundedCache[_Outline] = BoundedCache()
 
     def decode(self, message: inference.ModelInferRequest, raw: RawContents) -> InferRequest:
         """Takes the id and the raw contents out of the message."""
@@ -73,15 +73,15 @@ class RequestDecoder:
                 f"Invalid number of raw_input_contents - Expected: {expected}, one for each input; "
                 f"Actual: {raw_count}. Raw and typed contents cannot be mixed"
             )
-        allowance, inputs, wanted, shared = decoding.Allowance(self._max_bytes), [], [], SharedTensors()
+        budget, inputs, wanted, shared = decoding.DecodeBudget(self._max_bytes), [], [], SharedTensors()
         for index, (entry, place) in enumerate(zip(entries, places, strict=True)):
             name, datatype = entry.name, entry.datatype
-            shape = allowance.declare(name, datatype, entry.shape)
+            shape = budget.declare(name, datatype, entry.shape)
             if (raw_count or place) and entry.HasField("contents") and entry.contents.ListFields():
                 detail = f"it has both {'shared' if place else 'raw'} and typed contents"
                 raise decoding.invalid_input(name, "Invalid message structure", detail)
             if place:
-                allowance.declare_shared(name, datatype, shape, place.size)
+                budget.declare_shared(name, datatype, shape, place.size)
                 shared.inputs.append(SharedInput(name, datatype, shape, place))
             else:
                 inputs.append((name, datatype, shape, index))
@@ -90,7 +90,7 @@ class RequestDecoder:
             if place := shared_place(own):
                 shared.outputs[output.name] = place
         parameters = _parameters(message.parameters) if message.parameters else {}
-        return Outline(inputs, wanted, parameters, shared if shared.inputs or shared.outputs else None)
+        return RequestSignature(inputs, wanted, parameters, shared if shared.inputs or shared.outputs else None)
 
 
 def _from_contents(name: str, datatype: str, shape: tuple[int, ...], contents: inference.InferTensorContents) -> Tensor:
@@ -99,9 +99,8 @@ def _from_contents(name: str, datatype: str, shape: tuple[int, ...], contents: i
     if field is None and not filled and not math.prod(shape):
         return decoding.tensor_from_raw(name, datatype, shape, b"")
     if field is None or filled not in ([field], []):
-        detail = (
-            f"Expected: {field or 'raw_input_contents'} for {brief(datatype)}; Actual: {', '.join(filled) or 'none'}"
-        )
+        detail = f"Expected: {field or 'raw_input_contents'} for {short_repr(datatype)}; "
+        f"Actual: {', '.join(filled) or 'none'}"
         raise decoding.invalid_input(name, "Invalid message structure", detail)
     values = getattr(contents, field)
     decoding.check_value_count(name, shape, len(values))
@@ -128,7 +127,7 @@ def encode_response(response: InferResponse) -> Pieces:
     for tensor in response.outputs:
         place = response.places.get(tensor.name) if response.places else None
         content = b"" if place else tensor.row_major_bytes()
-        pieces += _output_start(labels_of(tensor), place, len(content)), content
+        pieces += _output_start(signature_of(tensor), place, len(content)), content
     return pieces
 
 
@@ -138,7 +137,7 @@ def _start(model: str, version: str) -> bytes:
 
 
 @lru_cache(maxsize=512)
-def _output_start(labels: Labels, place: Place | None, size: int) -> bytes:
+def _output_start(labels: TensorSignature, place: SharedMemorySlice | None, size: int) -> bytes:
     """All of an output but its raw contents."""
     (name, datatype, shape), message = labels, inference.ModelInferResponse()
     output = message.outputs.add(name=name, datatype=datatype, shape=shape)

@@ -12,14 +12,14 @@ from starlette.types import Receive, Send
 from corkage.api.kserve.event_stream import send_events
 from corkage.api.kserve.json_codec import HEADER_LENGTH, Decoded, IsBinary, RequestDecoder
 from corkage.api.kserve.json_response import encode_response
-from corkage.api.transport.compression import Body, Limit
+from corkage.api.transport.compression import Body, SizeLimit
 from corkage.api.transport.http.bodies import Headers, compress, json_limit, read_body, wanted_coding
-from corkage.api.transport.http.replies import JSON, Pieces, Reply, error_reply, send_reply
+from corkage.api.transport.http.replies import JSON, HttpResponse, Pieces, error_reply, send_reply
 from corkage.core.service import Service
-from corkage.errors import CorkageError, InvalidRequest, brief
-from corkage.runtime.byte_budget import Holding
+from corkage.errors import CorkageError, InvalidRequest, short_repr
+from corkage.runtime.byte_budget import ByteReservation
 from corkage.servables.interface import WANTS_EMPTY_FINAL_RESPONSE, InferResponse
-from corkage.telemetry.counters import Caller
+from corkage.telemetry.counters import CallLabels
 
 _PATH = re.compile(r"/v2/models/(.*?)(?:/versions/([^/]+))?/infer(_stream)?/?", re.DOTALL)
 _HEADER_LENGTH = HEADER_LENGTH.lower().encode()
@@ -29,22 +29,22 @@ _LARGE_JSON_BYTES = 2**19
 _LARGE_OUTPUT_BYTES = 2**17
 _LARGE_BODY_BYTES = 2**23
 _LONGEST_REMEMBERED = 1024
-_INFER, _STREAM = Caller("KServe", "REST", "ModelInfer"), Caller("KServe", "REST", "ModelInferStream")
+_INFER, _STREAM = CallLabels("KServe", "REST", "ModelInfer"), CallLabels("KServe", "REST", "ModelInferStream")
 
 
-class Target(NamedTuple):
+class InferPath(NamedTuple):
     name: str
     version: str
     is_streamed: bool
 
 
-def infer_target(raw_path: bytes) -> Target | None:
+def infer_target(raw_path: bytes) -> InferPath | None:
     return (_remembered_target if len(raw_path) < _LONGEST_REMEMBERED else _target)(raw_path)
 
 
-def _target(raw_path: bytes) -> Target | None:
+def _target(raw_path: bytes) -> InferPath | None:
     match = _PATH.fullmatch(raw_path.decode("latin-1"))
-    return Target(unquote(match[1]), unquote(match[2] or ""), bool(match[3])) if match else None
+    return InferPath(unquote(match[1]), unquote(match[2] or ""), bool(match[3])) if match else None
 
 
 _remembered_target = lru_cache(maxsize=512)(_target)
@@ -54,17 +54,20 @@ class InferRoute:
     def __init__(self, service: Service) -> None:
         self._service, settings = service, service.settings
         self._decoder = RequestDecoder(settings.max_request_bytes)
-        self._body_limit = Limit(settings.max_request_bytes, "(--max_request_bytes)")
+        self._body_limit = SizeLimit(settings.max_request_bytes, "(--max_request_bytes)")
         self.json_limit = json_limit(settings)
 
-    async def __call__(self, target: Target, headers: Headers, receive: Receive, send: Send) -> None:
+    async def __call__(self, target: InferPath, headers: Headers, receive: Receive, send: Send) -> None:
         try:
             request, is_binary = await self._read(target, headers, receive)
             if target.is_streamed:
-                request.caller, request.parameters = _STREAM, {**request.parameters, WANTS_EMPTY_FINAL_RESPONSE: True}
+                request.call_labels, request.parameters = (
+                    _STREAM,
+                    {**request.parameters, WANTS_EMPTY_FINAL_RESPONSE: True},
+                )
                 await send_events(self._service.stream(request), send)
                 return
-            request.caller = _INFER
+            request.call_labels = _INFER
             reply = await _encode(await self._service.infer(request), is_binary, headers)
         except ClientDisconnect:
             return
@@ -72,7 +75,7 @@ class InferRoute:
             reply = error_reply(error)
         await send_reply(reply, send)
 
-    async def answer_small(self, target: Target, headers: Headers, body: bytes) -> Reply:
+    async def answer_small(self, target: InferPath, headers: Headers, body: bytes) -> HttpResponse:
         """For a body that is at hand, within every limit and not compressed."""
         try:
             try:
@@ -80,15 +83,15 @@ class InferRoute:
             except CorkageError:
                 self._service.count_undecodable(target.name, target.version, _INFER)
                 raise
-            request.caller = _INFER
+            request.call_labels = _INFER
             return await _encode(await self._service.infer(request), is_binary, headers)
         except Exception as error:
             return error_reply(error)
 
-    async def _read(self, target: Target, headers: Headers, receive: Receive) -> Decoded:
+    async def _read(self, target: InferPath, headers: Headers, receive: Receive) -> Decoded:
         try:
             json_length = _json_length(headers)
-            with Holding() as holding:
+            with ByteReservation() as holding:
                 limit = self.json_limit if json_length is None else self._body_limit
                 body = await read_body(receive, headers, limit, holding, json_length or 0)
                 if json_length and json_length <= len(body):
@@ -101,7 +104,7 @@ class InferRoute:
             self._service.count_undecodable(target.name, target.version, _STREAM if target.is_streamed else _INFER)
             raise
 
-    def _decode(self, target: Target, body: Body, json_length: int | None) -> Decoded:
+    def _decode(self, target: InferPath, body: Body, json_length: int | None) -> Decoded:
         name, version, _ = target
         if json_length == 0:
             ports = self._service.model_metadata(name, version, None)["inputs"]
@@ -113,12 +116,12 @@ def _json_length(headers: Headers) -> int | None:
     if (given := headers.get(_HEADER_LENGTH)) is None:
         return None
     if not given.isdigit() or len(given) > 18:
-        actual = brief(given.decode("latin-1"))
+        actual = short_repr(given.decode("latin-1"))
         raise InvalidRequest(f"Invalid {HEADER_LENGTH} - Expected: a number of bytes; Actual: {actual}")
     return int(given)
 
 
-async def _encode(response: InferResponse, is_binary: IsBinary, headers: Headers) -> Reply:
+async def _encode(response: InferResponse, is_binary: IsBinary, headers: Headers) -> HttpResponse:
     as_json = 0
     for tensor in response.outputs:
         if not (is_binary and is_binary(tensor.name)):

@@ -8,8 +8,8 @@ import orjson
 
 from corkage.api.tfs.proto_codec import beyond_tensorflow, elements_of
 from corkage.api.transport.http.json_parsing import parse_json
-from corkage.errors import InvalidRequest, brief
-from corkage.tensors.decoding import MAX_RANK, Allowance, check_tensor_count, invalid_input
+from corkage.errors import InvalidRequest, short_repr
+from corkage.tensors.decoding import MAX_RANK, DecodeBudget, check_tensor_count, invalid_input
 from corkage.tensors.json_values import flattened, numbers_json, tensor_from_json
 from corkage.tensors.ports import Port, Ports
 from corkage.tensors.shapes import format_shape
@@ -21,7 +21,7 @@ def decode_request(text: bytes, ports: Ports, max_bytes: int) -> tuple[list[Tens
     """The inputs, whether they came by rows, and the name of the signature."""
     document = parse_json(text)
     if type(document) is not dict or ("instances" in document) == ("inputs" in document):
-        actual = f"the keys {brief(list(document))}" if type(document) is dict else brief(document)
+        actual = f"the keys {short_repr(list(document))}" if type(document) is dict else short_repr(document)
         raise InvalidRequest(f'Invalid JSON structure - Expected: either "instances" or "inputs"; Actual: {actual}')
     by_rows = "instances" in document
     given = _as_columns(document["instances"]) if by_rows else document["inputs"]
@@ -30,8 +30,8 @@ def decode_request(text: bytes, ports: Ports, max_bytes: int) -> tuple[list[Tens
             raise InvalidRequest(f"Invalid JSON structure - Expected: values by name for the inputs, which are {ports}")
         given = {meant[0].name: given}
     check_tensor_count(len(given))
-    allowance = Allowance(max_bytes)
-    inputs = [_tensor(name, values, ports.find(name), allowance) for name, values in given.items()]
+    budget = DecodeBudget(max_bytes)
+    inputs = [_tensor(name, values, ports.find(name), budget) for name, values in given.items()]
     return inputs, by_rows, str(document.get("signature_name") or "")
 
 
@@ -41,18 +41,21 @@ def _is_named(value: object) -> bool:
 
 def _as_columns(instances: Any) -> Any:
     if type(instances) is not list or not instances:
-        raise InvalidRequest(f'Invalid JSON structure - Expected: a list of "instances"; Actual: {brief(instances)}')
+        raise InvalidRequest(
+            f'Invalid JSON structure - Expected: a list of "instances"; Actual: {short_repr(instances)}'
+        )
     if not _is_named(first := instances[0]):
         return instances
     for index, instance in enumerate(instances):
         if type(instance) is not dict or instance.keys() != first.keys():
             raise InvalidRequest(
-                f"Invalid JSON structure - Expected: {brief(list(first))} in every instance; instance {index} differs"
+                f"Invalid JSON structure - Expected: {short_repr(list(first))} in every instance; "
+                f"instance {index} differs"
             )
     return {name: [instance[name] for instance in instances] for name in first}
 
 
-def _tensor(name: str, nested: Any, port: Port | None, allowance: Allowance) -> Tensor:
+def _tensor(name: str, nested: Any, port: Port | None, budget: DecodeBudget) -> Tensor:
     sizes: list[int] = []
     first = nested
     while type(first) is list and len(sizes) <= MAX_RANK:
@@ -63,12 +66,12 @@ def _tensor(name: str, nested: Any, port: Port | None, allowance: Allowance) -> 
         if port and port.datatype != "BYTES" and sizes[1:] == [1]:
             # An image or a string in a row of its own.
             sizes.pop()
-        shape = allowance.declare(name, "BYTES", sizes)
+        shape = budget.declare(name, "BYTES", sizes)
         return Tensor.from_elements(name, [_element(name, value) for value in values], shape)
     # Only Python code that declares no inputs leaves the type open.
     guess = "BOOL" if bool in kinds else "INT64" if kinds == {int} else "FP32"
     datatype = port.datatype if port and port.datatype in NUMPY_TYPES else guess
-    return tensor_from_json(name, datatype, allowance.declare(name, datatype, sizes), values)
+    return tensor_from_json(name, datatype, budget.declare(name, datatype, sizes), values)
 
 
 def _element(name: str, value: Any) -> bytes:
@@ -81,7 +84,7 @@ def _element(name: str, value: Any) -> bytes:
             return base64.b64decode(letters + "=" * (-len(letters) % 4), b"-_", validate=True)
     except ValueError:
         pass
-    detail = f'Expected: a string, or {{"b64": ...}} with valid base64; Actual: {brief(value)}'
+    detail = f'Expected: a string, or {{"b64": ...}} with valid base64; Actual: {short_repr(value)}'
     raise invalid_input(name, "Invalid input value", detail)
 
 

@@ -31,17 +31,17 @@ def version_of(spec: messages.ModelSpec) -> str:
 
 def decode_request(message: messages.PredictRequest, max_bytes: int) -> InferRequest:
     decoding.check_tensor_count(max(len(message.inputs), len(message.output_filter)))
-    allowance, spec = decoding.Allowance(max_bytes), message.model_spec
-    inputs = [_tensor(name, proto, allowance) for name, proto in sorted(message.inputs.items(), key=lambda x: x[0])]
+    budget, spec = decoding.DecodeBudget(max_bytes), message.model_spec
+    inputs = [_tensor(name, proto, budget) for name, proto in sorted(message.inputs.items(), key=lambda x: x[0])]
     outputs = list(map(WantedOutput, message.output_filter))
     return InferRequest(spec.name, version_of(spec), inputs, outputs, signature_name=spec.signature_name)
 
 
-def _tensor(name: str, proto: messages.TensorProto, allowance: decoding.Allowance) -> Tensor:
+def _tensor(name: str, proto: messages.TensorProto, budget: decoding.DecodeBudget) -> Tensor:
     if not (datatype := _DATATYPES.get(proto.dtype)):
         detail = f"Expected: one of {', '.join(DTYPES.values())}; Actual: dtype {proto.dtype}"
         raise decoding.invalid_input(name, "Invalid input precision", detail)
-    shape = allowance.declare(name, datatype, [dimension.size for dimension in proto.tensor_shape.dim])
+    shape = budget.declare(name, datatype, [dimension.size for dimension in proto.tensor_shape.dim])
     if datatype == "BYTES":
         decoding.check_value_count(name, shape, len(proto.string_val))
         return Tensor.from_elements(name, proto.string_val, shape)

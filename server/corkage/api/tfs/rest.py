@@ -6,7 +6,7 @@ from typing import Any
 
 from fastapi import APIRouter, Request, Response
 
-from corkage.api.sizing import by_size
+from corkage.api.sizing import offload_if_large
 from corkage.api.tfs.json_codec import decode_request, encode_response
 from corkage.api.tfs.signatures import API, SIGNATURES_TYPE, signatures
 from corkage.api.transport.http.bodies import json_limit, read_body
@@ -14,11 +14,11 @@ from corkage.api.transport.http.model_paths import Model, per_model
 from corkage.api.transport.http.replies import SlicedJson
 from corkage.core.service import Service
 from corkage.errors import CorkageError, NotFound
-from corkage.runtime.byte_budget import Holding
+from corkage.runtime.byte_budget import ByteReservation
 from corkage.servables.interface import InferRequest
-from corkage.telemetry.counters import Caller
+from corkage.telemetry.counters import CallLabels
 
-_PREDICT, _STATUS = Caller(API, "REST", "Predict"), Caller(API, "REST", "GetModelStatus")
+_PREDICT, _STATUS = CallLabels(API, "REST", "Predict"), CallLabels(API, "REST", "GetModelStatus")
 _BODY = {"type": "object", "properties": {"instances": {"type": "array", "items": {}}, "inputs": {}}}
 # Converting this much takes about a millisecond.
 _LARGE_BYTES = 2**16
@@ -34,7 +34,7 @@ def tfs_routes(service: Service) -> APIRouter:
     @router.get("/v1/models")
     async def list_models() -> dict[str, Any]:
         """KServe v1's list, and in `data` the one that OVMS gives here. Their keys do not collide."""
-        names = sorted(name for name, listing in service.catalog.listings.items() if listing.instances)
+        names = sorted(name for name, record in service.registry.records.items() if record.instances)
         return {"models": names, "object": "list", "data": list(map(as_openai_model, names))}
 
     @route("POST", ":predict", openapi_extra={"requestBody": {"content": {"application/json": {"schema": _BODY}}}})
@@ -42,15 +42,15 @@ def tfs_routes(service: Service) -> APIRouter:
         """`instances` gives rows and gets `predictions`. `inputs` gives columns and gets `outputs`."""
         settings = service.settings
         try:
-            with Holding() as holding:
+            with ByteReservation() as holding:
                 body = await read_body(request.receive, dict(request.scope["headers"]), json_limit(settings), holding)
-            arguments = bytes(body), service.catalog.lease(*model).servable.inputs, settings.max_request_bytes
-            inputs, by_rows, signature = await by_size(len(body), _LARGE_BYTES, decode_request, *arguments)
+            arguments = bytes(body), service.registry.lease(*model).servable.inputs, settings.max_request_bytes
+            inputs, by_rows, signature = await offload_if_large(len(body), _LARGE_BYTES, decode_request, *arguments)
         except CorkageError:
             service.count_undecodable(*model, _PREDICT)
             raise
         del body, arguments
-        call = InferRequest(*model, inputs, caller=_PREDICT, signature_name=signature)
+        call = InferRequest(*model, inputs, call_labels=_PREDICT, signature_name=signature)
         outputs = (await service.infer(call)).outputs
         if sum(tensor.nbytes for tensor in outputs) < _LARGE_BYTES:
             return SlicedJson(encode_response(outputs, by_rows))

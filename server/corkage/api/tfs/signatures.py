@@ -3,7 +3,7 @@
 from typing import Any
 
 from corkage.core.service import Service
-from corkage.telemetry.counters import Caller
+from corkage.telemetry.counters import CallLabels
 
 API = "TensorFlowServing"
 SIGNATURES_TYPE = "type.googleapis.com/tensorflow.serving.SignatureDefMap"
@@ -20,9 +20,9 @@ DTYPES = {
 
 def signatures(service: Service, name: str, version: str, interface: str) -> tuple[str, dict[str, Any]]:
     """The version that answers, and its SignatureDefMap as protobuf's JSON."""
-    metadata = service.model_metadata(name, version, Caller(API, interface, "GetModelMetadata"))
+    metadata = service.model_metadata(name, version, CallLabels(API, interface, "GetModelMetadata"))
     sides = {side: {port["name"]: _tensor_info(port) for port in metadata[side]} for side in ("inputs", "outputs")}
-    answering = service.catalog.lease(name, version).version
+    answering = service.registry.lease(name, version).version
     return answering, {"signatureDef": {"serving_default": {**sides, "methodName": ""}}}
 
 

@@ -5,7 +5,7 @@ import zlib
 from collections.abc import Iterable, Iterator
 
 from corkage.errors import InvalidRequest, TooLarge
-from corkage.runtime.byte_budget import Holding
+from corkage.runtime.byte_budget import ByteReservation
 from corkage.tensors.sizes import aligned_buffer
 
 Body = bytes | bytearray | memoryview
@@ -16,7 +16,7 @@ _PIECE_BYTES = 2**20
 _PLAUSIBLE_RATIO = 16
 
 
-class Limit:
+class SizeLimit:
     def __init__(self, size: int, advice: str) -> None:
         self.size, self._advice = size, advice
 
@@ -27,13 +27,15 @@ class Limit:
             )
 
 
-async def decompress(body: Body, coding: bytes, limit: Limit, holding: Holding, align_at: int = 0) -> memoryview:
+async def decompress(
+    body: Body, coding: bytes, limit: SizeLimit, holding: ByteReservation, align_at: int = 0
+) -> memoryview:
     size, kept = await asyncio.to_thread(_measure, body, coding, limit)
     holding.take(size)
     return await asyncio.to_thread(_assemble, _inflate(body, coding) if kept is None else kept, size, align_at)
 
 
-def _measure(body: Body, coding: bytes, limit: Limit) -> tuple[int, list[bytes] | None]:
+def _measure(body: Body, coding: bytes, limit: SizeLimit) -> tuple[int, list[bytes] | None]:
     """The size after decompression, and the pieces if they could be kept."""
     kept: list[bytes] | None = []
     size = 0

@@ -7,7 +7,7 @@ import numpy as np
 
 from corkage.config.model_settings import ModelSettings
 from corkage.config.server_settings import ServerSettings
-from corkage.engines.onnx.model_info import read_outline
+from corkage.engines.onnx.model_info import read_onnx_info
 from corkage.errors import CorkageError
 from corkage.scheduling.batching import merge_rows, split_rows
 from corkage.servables.interface import InferRequest, Servable
@@ -30,8 +30,8 @@ async def true_answers(
 ) -> list[Tensors]:
     """The reference's. Only if it refuses the model or a sample do those of the model as given count."""
     try:
-        outline = read_outline(path) if path.suffix.lower() == ".onnx" else None
-        reference = Reference(path, outline, settings, engine_options(server))
+        onnx_info = read_onnx_info(path) if path.suffix.lower() == ".onnx" else None
+        reference = Reference(path, onnx_info, settings, engine_options(server))
         answers = [reference.answer(inputs, servable.outputs) for inputs in samples]
     except CorkageError:
         return [await answer(servable, inputs) for inputs in samples]

@@ -15,7 +15,7 @@ from corkage.engines.openvino.precision import is_left_open
 from corkage.errors import CorkageError
 from corkage.repository.engine_selector import EngineSelector, Loaded
 from corkage.request_files import Inputs, accepted_by, metadata_of
-from corkage.runtime.threads import off_loop
+from corkage.runtime.threads import run_blocking
 from corkage.servables.loading import load_model
 from corkage_client import ModelMetadata
 
@@ -44,11 +44,11 @@ async def search(
     path: Path, entry: Candidate, server: ServerSettings, read: Callable[[ModelMetadata], Sequence[Inputs]], goal: Goal
 ) -> Findings:
     """`entry` holds the user's own settings."""
-    selector = EngineSelector(server, lambda blueprint: off_loop(lambda: load_model(blueprint, server)))
+    selector = EngineSelector(server, lambda load_spec: run_blocking(lambda: load_model(load_spec, server)))
     try:
         return await _search(path, entry, server, read, goal, selector)
     finally:
-        await selector.trial.stop()
+        await selector.probe.stop()
 
 
 async def _search(
@@ -59,11 +59,11 @@ async def _search(
     goal: Goal,
     selector: EngineSelector,
 ) -> Findings:
-    outline = await selector.outline(path, ModelSettings.model_validate(entry))
+    onnx_info = await selector.onnx_info(path, ModelSettings.model_validate(entry))
 
     async def load(candidate: Candidate) -> Loaded:
         return await selector.load(
-            path, outline, ModelSettings.model_validate(merged(entry, candidate)), {}, try_first=False
+            path, onnx_info, ModelSettings.model_validate(merged(entry, candidate)), {}, try_first=False
         )
 
     async def attempt(candidate: Candidate) -> Trial:

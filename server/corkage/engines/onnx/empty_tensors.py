@@ -9,15 +9,15 @@ from itertools import count
 from typing import Any
 
 from corkage.engines.onnx import messages
-from corkage.engines.onnx.model_info import TYPE_NUMBERS, Outline
+from corkage.engines.onnx.model_info import TYPE_NUMBERS, OnnxModelInfo
 
 _RECURRENT = frozenset({"LSTM", "GRU", "DynamicQuantizeLSTM"})
 _INTEGER_ATTRIBUTE = 2
 
 
-def needs_checks(outline: Outline) -> bool:
-    is_open = not all(port.shape.is_static for port in outline.inputs)
-    return bool(outline.operators & _RECURRENT) or (is_open and "Concat" in outline.operators)
+def needs_checks(onnx_info: OnnxModelInfo) -> bool:
+    is_open = not all(port.shape.is_static for port in onnx_info.inputs)
+    return bool(onnx_info.operators & _RECURRENT) or (is_open and "Concat" in onnx_info.operators)
 
 
 def with_checks(content: bytes) -> bytes:

@@ -18,7 +18,7 @@ from corkage.engines.failures import inference_error, plain_message
 from corkage.engines.files import private_copy
 from corkage.engines.interface import Slot
 from corkage.engines.onnx.empty_tensors import needs_checks, with_checks
-from corkage.engines.onnx.model_info import TYPE_NUMBERS, Outline
+from corkage.engines.onnx.model_info import TYPE_NUMBERS, OnnxModelInfo
 from corkage.engines.onnx.providers import CPU_PROVIDER, OPENVINO_PROVIDER, Provider
 from corkage.engines.operators import cost_follows_shape, is_random
 from corkage.engines.port_names import publish, read_port_names
@@ -44,41 +44,41 @@ class OnnxRuntimeModel:
     signature = Signature()
     platform = "ONNX Runtime"
 
-    def __init__(self, path: Path, outline: Outline, provider: Provider) -> None:
-        for port in (*outline.inputs, *outline.outputs):
+    def __init__(self, path: Path, onnx_info: OnnxModelInfo, provider: Provider) -> None:
+        for port in (*onnx_info.inputs, *onnx_info.outputs):
             if port.datatype not in NUMPY_TYPES and port.datatype != "BYTES":
                 raise LoadError(f"ONNX Runtime cannot exchange {port.name!r}, whose datatype is {port.datatype}")
         self._provider = provider
-        self._guards = [*map(divides, outline.divisors), *provider.guards]
+        self._guards = [*map(divides, onnx_info.divisors), *provider.guards]
         self._reopen: Callable[[], Any] | None = None
         with ExitStack() as copies:
-            rewritten = outline.rewritten
-            if provider.name != OPENVINO_PROVIDER and needs_checks(outline):
+            rewritten = onnx_info.rewritten
+            if provider.name != OPENVINO_PROVIDER and needs_checks(onnx_info):
                 rewritten = with_checks(rewritten or path.read_bytes())
             source: str | bytes = rewritten or str(path)
-            if outline.external_files or provider.name == OPENVINO_PROVIDER:
-                source = str(private := copies.enter_context(private_copy(path, outline.external_files)))
+            if onnx_info.external_files or provider.name == OPENVINO_PROVIDER:
+                source = str(private := copies.enter_context(private_copy(path, onnx_info.external_files)))
                 if rewritten:
                     private.write_bytes(rewritten)
             self._session = _open_session(source, provider)
-            if provider.name == OPENVINO_PROVIDER and not all(port.shape.is_static for port in outline.inputs):
+            if provider.name == OPENVINO_PROVIDER and not all(port.shape.is_static for port in onnx_info.inputs):
                 self._reopen, self._one_at_a_time = partial(_open_session, source, provider), threading.Lock()
                 weakref.finalize(self, copies.pop_all().close)
 
         self.warnings = list(provider.warnings)
         names = read_port_names(path)
-        inferred = map(_with_inferred_shape, outline.outputs, self._session.get_outputs())
-        self.inputs = publish(outline.inputs, names.inputs, "input", self.warnings)
+        inferred = map(_with_inferred_shape, onnx_info.outputs, self._session.get_outputs())
+        self.inputs = publish(onnx_info.inputs, names.inputs, "input", self.warnings)
         self.outputs = publish(inferred, names.outputs, "output", self.warnings)
-        self.rt_info = outline.rt_info
+        self.rt_info = onnx_info.rt_info
         self.streams = provider.streams
-        self.cost_follows_shape = provider.name == CPU_PROVIDER and cost_follows_shape(outline.operators)
-        self.is_random, self.weights_type = is_random(outline.operators), outline.weights_type
-        self.precision = "FP64" if outline.uses_fp64 and provider.name == CPU_PROVIDER else provider.precision
+        self.cost_follows_shape = provider.name == CPU_PROVIDER and cost_follows_shape(onnx_info.operators)
+        self.is_random, self.weights_type = is_random(onnx_info.operators), onnx_info.weights_type
+        self.precision = "FP64" if onnx_info.uses_fp64 and provider.name == CPU_PROVIDER else provider.precision
         self.table_rows: Mapping[int, int] = {}
 
-        self._input_names = [port.name for port in outline.inputs]
-        self._output_names = [port.name for port in outline.outputs]
+        self._input_names = [port.name for port in onnx_info.inputs]
+        self._output_names = [port.name for port in onnx_info.outputs]
         self._output_labels = [(port.name, port.datatype) for port in self.outputs]
         self._gives_bf16 = any(port.datatype == "BF16" for port in self.outputs)
 

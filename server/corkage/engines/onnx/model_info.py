@@ -41,7 +41,7 @@ _QUANTISED = frozenset({"DequantizeLinear", "DynamicQuantizeLinear", "MatMulInte
 
 
 @dataclass(frozen=True)
-class Outline:
+class OnnxModelInfo:
     inputs: list[Port]
     outputs: list[Port]
     operators: frozenset[str]
@@ -61,7 +61,7 @@ class Outline:
     rewritten: bytes | None
 
 
-def read_outline(path: Path) -> Outline:
+def read_onnx_info(path: Path) -> OnnxModelInfo:
     content = path.read_bytes()
     with ThreadPoolExecutor(1) as pool:
         # Hashing lets go of the interpreter, so on a second core it takes no time of its own.
@@ -89,7 +89,7 @@ def read_outline(path: Path) -> Outline:
     outputs = _ports(graph.outputs, graph)
     types = {constant.element_type for constant in constants} | {a.integer for a in attributes if a.name == "to"}
     divisors = {name for node in nodes if node.operator in ("Div", "Mod") for name in node.inputs[1:]}
-    return Outline(
+    return OnnxModelInfo(
         inputs=inputs,
         outputs=outputs,
         operators=frozenset(node.operator for node in nodes),
@@ -106,9 +106,9 @@ def read_outline(path: Path) -> Outline:
     )
 
 
-def without_declared_sizes(path: Path, outline: Outline) -> bytes:
+def without_declared_sizes(path: Path, onnx_info: OnnxModelInfo) -> bytes:
     """The model in a form that ONNX Runtime runs on other shapes than it was exported with, as OpenVINO does."""
-    model = messages.Model.FromString(outline.rewritten or path.read_bytes())
+    model = messages.Model.FromString(onnx_info.rewritten or path.read_bytes())
     weights = {constant.name for constant in model.graph.initializers}
     del model.graph.intermediates[:]
     for value in (*model.graph.inputs, *model.graph.outputs):

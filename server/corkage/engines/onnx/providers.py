@@ -13,7 +13,7 @@ from corkage.devices.property_types import Value
 from corkage.devices.targets import Target
 from corkage.engines.failures import plain_message
 from corkage.engines.interface import EngineOptions
-from corkage.engines.onnx.model_info import Outline
+from corkage.engines.onnx.model_info import OnnxModelInfo
 from corkage.engines.openvino.hazards.generated_kernels import WITHOUT_GENERATED_KERNELS, has_open_last_axis
 from corkage.engines.openvino.hazards.survey import with_alarms
 from corkage.engines.openvino.ports import read_inputs
@@ -98,7 +98,7 @@ def cuda_provider(target: Target, properties: Properties) -> Provider:
 
 
 def openvino_provider(
-    path: Path, outline: Outline, settings: ModelSettings, target: Target, engine_options: EngineOptions
+    path: Path, onnx_info: OnnxModelInfo, settings: ModelSettings, target: Target, engine_options: EngineOptions
 ) -> Provider:
     """Raises Declined for a model that needs an alarm in its graph, since the provider cannot be given one."""
     if not has_provider(OPENVINO_PROVIDER):
@@ -116,7 +116,7 @@ def openvino_provider(
     if engine_options.cache_dir and settings.allow_cache is not False:
         routed.outer.setdefault("CACHE_DIR", str(engine_options.cache_dir))
     try:
-        graph = read_model(path, outline.external_files)
+        graph = read_model(path, onnx_info.external_files)
         _, hazards = with_alarms(graph, Ports(read_inputs(graph)))
     except (UnreadableModel, RuntimeError) as error:
         raise Declined(plain_message(error)) from None

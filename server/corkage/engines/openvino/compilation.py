@@ -20,7 +20,7 @@ class Compilation:
         self._may_block = on_cpu and self.compiled.get_property("INFERENCE_NUM_THREADS") > 1
         # Static shapes cannot be left wrong, so such a model need not keep its source.
         self._compile_again = compile_model if has_open_shapes else None
-        self._is_spoilt = False
+        self._needs_recompile = False
         self._renewing, self._starting = threading.Lock(), threading.Lock()
         self._in_flight: set[Any] = set()
 
@@ -33,7 +33,7 @@ class Compilation:
             else:
                 _run(request)
         except RuntimeError:
-            self._is_spoilt = bool(self._compile_again)
+            self._needs_recompile = bool(self._compile_again)
             raise
 
     def run_beside_others(self, prepare: Prepare) -> None:
@@ -51,25 +51,25 @@ class Compilation:
             except RuntimeError:
                 # Before it leaves those in flight, so that no other request misses both signs.
                 with self._renewing:
-                    self._is_spoilt |= compiled is self.compiled
+                    self._needs_recompile |= compiled is self.compiled
                 break
             finally:
                 self._in_flight.discard(request)
             with self._starting:
                 others = self._in_flight.copy()
             # The thread of one that has failed may not have woken yet.
-            if not any(map(_has_failed, others)) and not self._is_spoilt and compiled is self.compiled:
+            if not any(map(_has_failed, others)) and not self._needs_recompile and compiled is self.compiled:
                 return
         # Only a run on a compilation that nothing else has touched shows whose fault it was.
         with self._renewing:
             _run(prepare(untouched := self._compile_again()))
-            self.compiled, self._is_spoilt = untouched, False
+            self.compiled, self._needs_recompile = untouched, False
 
     def _current(self) -> Any:
-        if self._is_spoilt and self._compile_again:
+        if self._needs_recompile and self._compile_again:
             with self._renewing:
-                if self._is_spoilt:
-                    self.compiled, self._is_spoilt = self._compile_again(), False
+                if self._needs_recompile:
+                    self.compiled, self._needs_recompile = self._compile_again(), False
         return self.compiled
 
 

@@ -13,7 +13,7 @@ from corkage.config.model_settings import ModelSettings
 from corkage.devices.targets import CPU, Target
 from corkage.engines.failures import plain_message
 from corkage.engines.interface import EngineOptions, Slot
-from corkage.engines.onnx.model_info import Outline
+from corkage.engines.onnx.model_info import OnnxModelInfo
 from corkage.engines.openvino import adaptation
 from corkage.engines.openvino.compilation import Compilation
 from corkage.engines.openvino.core import add_extension, core, read_properties
@@ -45,14 +45,14 @@ class OpenVinoModel:
     def __init__(
         self,
         path: Path,
-        outline: Outline | None,
+        onnx_info: OnnxModelInfo | None,
         settings: ModelSettings,
         target: Target,
         options: EngineOptions,
         *,
         may_decline: bool = False,
     ) -> None:
-        self._target, self._outline, self._names = target, outline, read_port_names(path)
+        self._target, self._onnx_info, self._names = target, onnx_info, read_port_names(path)
         self._nireq, self._may_decline = settings.nireq, may_decline
         self._is_ir = path.suffix.lower() == ".xml"
         self._client_type = settings.precision.client if settings.precision else None
@@ -64,14 +64,14 @@ class OpenVinoModel:
 
         mapped = bool(settings.plugin_config.common.get("ENABLE_MMAP", is_private))
         signature = read_signature(path, is_adapted=options.is_adapted or settings.adapts_inputs)
-        external = outline.external_files if outline else []
+        external = onnx_info.external_files if onnx_info else []
         model = read_model(path, external, rewritten=signature.rewritten, mapped=mapped, is_private=is_private)
         self.signature = replace(signature, rewritten=None)
         self.weights_type = weights_type(model)
         if self.weights_type == "FP32" and not options.fast_precision:
             keep_fp32_on_cpu(routed, settings.plugin_config)
         self.precision = precision_in_effect(routed)
-        self.rt_info = outline.rt_info if outline else read_model_info(model)
+        self.rt_info = onnx_info.rt_info if onnx_info else read_model_info(model)
         self._read_ports(model, self.warnings)
         try:
             model = adaptation.add_processing(model, settings, self.inputs, self.outputs)
@@ -112,7 +112,7 @@ class OpenVinoModel:
 
     def _read_ports(self, model: Any, warnings: list[str] | None = None) -> None:
         # OpenVINO merges the names of tensors that it finds to be equal. The file's own are those ONNX Runtime uses.
-        sides = (self._outline.inputs, self._outline.outputs) if self._outline else (Ports(), Ports())
+        sides = (self._onnx_info.inputs, self._onnx_info.outputs) if self._onnx_info else (Ports(), Ports())
         input_names, output_names = ([port.name for port in side] for side in sides)
         inputs, outputs = read_inputs(model, input_names), read_outputs(model, output_names)
         if self._is_ir:

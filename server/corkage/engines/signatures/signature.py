@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 
-from corkage.errors import InvalidRequest, brief
+from corkage.errors import InvalidRequest, short_repr
 from corkage.tensors.tensor import Tensor
 
 DEFAULT_SIGNATURE = "serving_default"
@@ -24,5 +24,5 @@ class Signature:
 
     def require(self, name: str) -> None:
         if self.name is not None and name not in (self.name, DEFAULT_SIGNATURE):
-            advice = f"; to serve {brief(name)}, export it as a model of its own" if name in self.others else ""
-            raise InvalidRequest(f"Invalid signature_name - Expected: {self.name}; Actual: {brief(name)}{advice}")
+            advice = f"; to serve {short_repr(name)}, export it as a model of its own" if name in self.others else ""
+            raise InvalidRequest(f"Invalid signature_name - Expected: {self.name}; Actual: {short_repr(name)}{advice}")

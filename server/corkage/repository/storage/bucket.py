@@ -16,7 +16,7 @@ from obstore.exceptions import BaseError
 from tqdm import tqdm
 
 from corkage.repository.storage.clouds import connect
-from corkage.repository.storage.interface import Folder, ListedFolder, Source, StorageError, names_a_file
+from corkage.repository.storage.interface import Folder, ListedFolder, StorageError, VersionFiles, names_a_file
 
 _UNFINISHED = ".unfinished-"
 _ABANDONED_AFTER_SECONDS = 24 * 3600
@@ -27,8 +27,8 @@ _DOWNLOADS_KEPT = 2
 class _OneLevel(ListedFolder):
     """A folder whose subfolders are listed only when they are asked for by name."""
 
-    def __init__(self, stamps: dict[str, Hashable], list_below: Callable[[str], dict[str, Hashable]]) -> None:
-        super().__init__(stamps)
+    def __init__(self, fingerprints: dict[str, Hashable], list_below: Callable[[str], dict[str, Hashable]]) -> None:
+        super().__init__(fingerprints)
         self._list_below = list_below
 
     def child(self, name: str) -> ListedFolder:
@@ -45,12 +45,12 @@ class BucketStorage:
         folder = folder if self._file_name else path
         self._prefix = f"{folder}/" if folder else ""
 
-    def look(self, *, asked: bool) -> tuple[Folder, str | None]:
-        stamps = self._list("")
+    def list_root(self, *, force: bool) -> tuple[Folder, str | None]:
+        fingerprints = self._list("")
         # A bucket has no empty folders, so this is a wrong path, or a model that is being replaced.
-        if not stamps or (self._file_name and self._file_name not in stamps):
+        if not fingerprints or (self._file_name and self._file_name not in fingerprints):
             raise StorageError(f"{self._location} does not exist")
-        return _OneLevel(stamps, self._list) if self._file_name else ListedFolder(stamps), self._file_name
+        return _OneLevel(fingerprints, self._list) if self._file_name else ListedFolder(fingerprints), self._file_name
 
     def _list(self, below: str) -> dict[str, Hashable]:
         """A single file may share its folder with a whole data set, so there only one level is listed."""
@@ -62,10 +62,10 @@ class BucketStorage:
                 objects = obstore.list(self._store, prefix).collect()
         return {each["path"].removeprefix(prefix): (each["size"], each["e_tag"]) for each in objects}
 
-    def fetch(self, source: Source) -> Path:
+    def fetch(self, source: VersionFiles) -> Path:
         """A download is named by its contents' stamps and appears only when whole, so one that exists is right."""
         version = self._downloads / _digest(source.main)
-        landed = version / _digest(source.stamps)
+        landed = version / _digest(source.fingerprints)
         if not landed.is_dir():
             try:
                 version.mkdir(parents=True, exist_ok=True)
@@ -73,8 +73,8 @@ class BucketStorage:
             except OSError as error:
                 raise StorageError(f"cannot download into {version}: {error.strerror}; set --cache_dir") from None
             with unfinished as folder, self._reporting():
-                for path, stamp in source.stamps:
-                    self._download(path, stamp, Path(folder, "files", path))
+                for path, fingerprint in source.fingerprints:
+                    self._download(path, fingerprint, Path(folder, "files", path))
                 try:
                     os.rename(Path(folder, "files"), landed)
                 except OSError:
@@ -84,8 +84,8 @@ class BucketStorage:
                 _prune(version)
         return landed / source.main
 
-    def _download(self, path: str, stamp: Any, target: Path) -> None:
-        size, tag = stamp
+    def _download(self, path: str, fingerprint: Any, target: Path) -> None:
+        size, tag = fingerprint
         reply = obstore.get(self._store, self._prefix + path, options={"if_match": tag} if tag else {})
         target.parent.mkdir(parents=True, exist_ok=True)
         # tqdm shows nothing unless it writes to a terminal.

@@ -13,7 +13,7 @@ os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
 import huggingface_hub as hub
 
 from corkage.engines.files import is_model_file
-from corkage.repository.storage.interface import Folder, ListedFolder, Source, StorageError, names_a_file
+from corkage.repository.storage.interface import Folder, ListedFolder, StorageError, VersionFiles, names_a_file
 
 _LOCATION = re.compile(r"hf://([\w.-]+/[\w.-]+)(?:@([^/]+))?(?:/(.*?))?/?")
 _TIMEOUT_SECONDS = 15
@@ -33,25 +33,25 @@ class HubStorage:
         self._cache = cache_dir / "huggingface" if cache_dir else None
         self._listing: tuple[str, list[str]] | None = None
 
-    def look(self, *, asked: bool) -> tuple[Folder, str | None]:
+    def list_root(self, *, force: bool) -> tuple[Folder, str | None]:
         """The hub is a public service, so a routine poll asks it only until it has once answered."""
-        if asked or self._listing is None:
+        if force or self._listing is None:
             self._listing = self._list()
         commit, paths = self._listing
-        stamps = {path.removeprefix(self._prefix): commit for path in paths if path.startswith(self._prefix)}
-        root = ListedFolder(stamps)
+        fingerprints = {path.removeprefix(self._prefix): commit for path in paths if path.startswith(self._prefix)}
+        root = ListedFolder(fingerprints)
         has_model = any(map(names_a_file, root.files())) or any(name.isdigit() for name in root.folders())
-        is_missing = self._file_name not in stamps if self._file_name else not has_model
+        is_missing = self._file_name not in fingerprints if self._file_name else not has_model
         if is_missing:
             models = ", ".join(list(filter(is_model_file, paths))[:20]) or "none that can be served"
             raise StorageError(f"{self._location} is not a model. Those in {self._repository} are: {models}")
         return root, self._file_name
 
-    def fetch(self, source: Source) -> Path:
+    def fetch(self, source: VersionFiles) -> Path:
         """The library downloads atomically, shows progress on a terminal, and skips what it has."""
         try:
-            files = {path: self._download(path, cast(str, commit)) for path, commit in source.stamps}
-            self._remember(cast(str, source.stamps[0][1]))
+            files = {path: self._download(path, cast(str, commit)) for path, commit in source.fingerprints}
+            self._remember(cast(str, source.fingerprints[0][1]))
         except Exception as error:
             raise self._failure(error) from None
         return Path(files[source.main])

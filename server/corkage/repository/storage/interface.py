@@ -12,22 +12,25 @@ class StorageError(LoadError):
     """The place is missing or cannot be reached. What it holds is unknown, so nothing is unloaded."""
 
 
-class Source(NamedTuple):
+class VersionFiles(NamedTuple):
     """The files of one version, by their paths below the storage's root. It compares unequal once any changes."""
 
     main: str
-    stamps: tuple[tuple[str, Hashable], ...]
+    fingerprints: tuple[tuple[str, Hashable], ...]
     # Set instead, if the version's folder holds nothing that can be loaded.
-    fault: str | None = None
+    error: str | None = None
     # The data files that have changed since the code that serves this version read them.
     changed_data: tuple[tuple[str, Hashable], ...] = ()
 
     @classmethod
-    def of(cls, main: str, stamps: Mapping[str, Hashable | None]) -> "Source":
-        return cls(main, tuple(sorted((path, stamp) for path, stamp in stamps.items() if stamp is not None)))
+    def of(cls, main: str, fingerprints: Mapping[str, Hashable | None]) -> "VersionFiles":
+        return cls(
+            main,
+            tuple(sorted((path, fingerprint) for path, fingerprint in fingerprints.items() if fingerprint is not None)),
+        )
 
-    def has_files_of(self, other: "Source | None") -> bool:
-        return other is not None and (self.main, self.stamps) == (other.main, other.stamps)
+    def has_files_of(self, other: "VersionFiles | None") -> bool:
+        return other is not None and (self.main, self.fingerprints) == (other.main, other.fingerprints)
 
 
 class Folder(Protocol):
@@ -39,20 +42,20 @@ class Folder(Protocol):
 
     def child(self, name: str) -> "Folder": ...
 
-    def stamp(self, name: str) -> Hashable | None:
+    def fingerprint(self, name: str) -> Hashable | None:
         """Something that changes whenever the file does. None if there is no such file."""
 
 
 class Storage(Protocol):
     """Its methods block."""
 
-    def look(self, *, asked: bool) -> tuple[Folder, str | None]:
+    def list_root(self, *, force: bool) -> tuple[Folder, str | None]:
         """The root folder and, if the storage is a single file, that file's name in it.
 
-        `asked` is false for a routine poll.
+        `force` is false for a routine poll.
         """
 
-    def fetch(self, source: Source) -> Path:
+    def fetch(self, source: VersionFiles) -> Path:
         """The main file on the local disk, with the others around it."""
 
 
@@ -64,18 +67,18 @@ def names_a_file(name: str) -> bool:
 class ListedFolder:
     """A folder within a flat listing of paths."""
 
-    def __init__(self, stamps: Mapping[str, Hashable]) -> None:
+    def __init__(self, fingerprints: Mapping[str, Hashable]) -> None:
         self._files: dict[str, Hashable] = {}
         self._folders: dict[str, dict[str, Hashable]] = {}
-        for path, stamp in stamps.items():
+        for path, fingerprint in fingerprints.items():
             name, slash, below = path.partition("/")
             # This also keeps `..` and absolute paths from ever naming a download.
             if not name or name.startswith(".") or "\\" in name:
                 continue
             if slash:
-                self._folders.setdefault(name, {})[below] = stamp
+                self._folders.setdefault(name, {})[below] = fingerprint
             else:
-                self._files[name] = stamp
+                self._files[name] = fingerprint
 
     def files(self) -> Collection[str]:
         return self._files
@@ -86,5 +89,5 @@ class ListedFolder:
     def child(self, name: str) -> "ListedFolder":
         return ListedFolder(self._folders.get(name, {}))
 
-    def stamp(self, name: str) -> Hashable | None:
+    def fingerprint(self, name: str) -> Hashable | None:
         return self._files.get(name)

@@ -6,8 +6,8 @@ from contextlib import suppress
 from pathlib import Path
 
 from corkage.errors import suggestion
-from corkage.repository.storage.fingerprints import stamp_of
-from corkage.repository.storage.interface import Folder, Source, StorageError
+from corkage.repository.storage.fingerprints import fingerprint_of
+from corkage.repository.storage.interface import Folder, StorageError, VersionFiles
 
 
 class LocalFolder:
@@ -29,12 +29,12 @@ class LocalFolder:
     def path_of(self, name: str) -> str:
         return name if name.startswith("/") else f"{self._path}/{name}"
 
-    def stamp(self, name: str) -> Hashable | None:
-        return stamp_of(self.path_of(name))
+    def fingerprint(self, name: str) -> Hashable | None:
+        return fingerprint_of(self.path_of(name))
 
     def _scan(self) -> tuple[list[str], list[str]]:
         # The folder's own stamp changes with its entries.
-        stamp_of(self._path)
+        fingerprint_of(self._path)
         files, folders = self._entries = [], []
         try:
             with os.scandir(self._path) as entries:
@@ -53,14 +53,14 @@ class LocalStorage:
         self._path = path
         self._parent, self._name = os.path.split(os.path.abspath(path))
 
-    def look(self, *, asked: bool) -> tuple[Folder, str | None]:
+    def list_root(self, *, force: bool) -> tuple[Folder, str | None]:
         if os.path.isdir(self._path):
             return LocalFolder(self._path), None
         if os.path.isfile(self._path):
             return LocalFolder(self._parent), self._name
         raise StorageError(f"{self._path} does not exist{self._hint()}")
 
-    def fetch(self, source: Source) -> Path:
+    def fetch(self, source: VersionFiles) -> Path:
         return Path(self._path if os.path.isdir(self._path) else self._parent, source.main)
 
     def _hint(self) -> str:

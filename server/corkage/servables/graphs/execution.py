@@ -18,9 +18,9 @@ from corkage.servables.graphs import branches
 from corkage.servables.graphs.branches import Value
 from corkage.servables.graphs.description import Node
 from corkage.servables.graphs.steps import Results, Step
-from corkage.servables.graphs.topology import Wiring
+from corkage.servables.graphs.topology import Topology
 from corkage.servables.inputs import by_port
-from corkage.servables.interface import TIMESTAMP, InferRequest, Reply, Session
+from corkage.servables.interface import TIMESTAMP, InferRequest, Session, StreamItem
 from corkage.telemetry import traces
 from corkage.telemetry.counters import Counters
 from corkage.tensors.ports import Ports
@@ -48,14 +48,16 @@ class Packet(NamedTuple):
     origin: Origin
 
 
-class Run(Session):
+class GraphExecution(Session):
     def __init__(
-        self, wiring: Wiring, steps: Mapping[Node, Step], inputs: Ports, counters: Counters, *, has_generators: bool
+        self, topology: Topology, steps: Mapping[Node, Step], inputs: Ports, counters: Counters, *, has_generators: bool
     ) -> None:
-        self._wiring, self._steps, self._has_generators = wiring, steps, has_generators
+        self._topology, self._steps, self._has_generators = topology, steps, has_generators
         self._inputs, self._counters = inputs, counters
-        self._settled: dict[str, float] = dict.fromkeys(wiring.producers, -math.inf)
-        self._queues: dict[Node, list[deque[Packet]]] = {node: [deque() for _ in node.inputs] for node in wiring.nodes}
+        self._settled: dict[str, float] = dict.fromkeys(topology.producers, -math.inf)
+        self._queues: dict[Node, list[deque[Packet]]] = {
+            node: [deque() for _ in node.inputs] for node in topology.nodes
+        }
         self._busy: dict[Node, asyncio.Task[None]] = {}
         # A packet without a value marks the end of its request.
         self._outbox: deque[Packet] = deque()
@@ -69,7 +71,7 @@ class Run(Session):
         given = by_port(request.inputs, self._inputs)
         if not given:
             raise InvalidRequest(f"Invalid number of inputs - Expected: some of {self._inputs}; Actual: 0")
-        streams = {self._wiring.graph.inputs[index].stream: tensor for index, tensor in given.items()}
+        streams = {self._topology.graph.inputs[index].stream: tensor for index, tensor in given.items()}
         timestamp = request.timestamp()
         latest = max(self._settled[stream] for stream in streams)
         if timestamp <= latest:
@@ -78,20 +80,20 @@ class Run(Session):
             # The clock has not moved on, or has been set back.
             timestamp = int(latest) + 1
         values: list[Value] = list(streams.values())
-        if self._wiring.graph.demultiply is not None:
-            values = branches.demultiply(values, self._wiring.graph.demultiply)
+        if self._topology.graph.demultiply is not None:
+            values = branches.demultiply(values, self._topology.graph.demultiply)
         origin, request.has_entered = Origin(request, timestamp, time.monotonic()), True
-        self._counters.events["requests_accepted", request.caller] += 1
+        self._counters.events["requests_accepted", request.call_labels] += 1
         await self._write(dict(zip(streams, values, strict=True)), timestamp, origin)
         self._use_up(origin)
 
     def end_input(self) -> None:
         self._input_ended = True
-        for _, stream in self._wiring.graph.inputs:
+        for _, stream in self._topology.graph.inputs:
             self._settle(stream, math.inf)
         self._changed.set()
 
-    async def replies(self) -> AsyncGenerator[Reply, None]:
+    async def replies(self) -> AsyncGenerator[StreamItem, None]:
         """One for each output packet, until the input has ended and all is done. Raises if a node fails."""
         while self._outbox or self._failure or self._busy or not self._input_ended:
             if not self._outbox:
@@ -107,7 +109,7 @@ class Run(Session):
                 self._counters.count_run([0], rows=1, took=time.monotonic() - origin.entered_at)
             else:
                 self._use_up(origin)
-            yield Reply(origin.request, [] if tensor is None else [tensor], is_final, timestamp)
+            yield StreamItem(origin.request, [] if tensor is None else [tensor], is_final, timestamp)
 
     def close(self) -> None:
         for task in self._busy.values():
@@ -124,12 +126,12 @@ class Run(Session):
             self._changed.set()
 
     async def _write(self, values: Mapping[str, Value], timestamp: int, origin: Origin) -> None:
-        readers = [reader for stream in values for reader in self._wiring.readers[stream]]
+        readers = [reader for stream in values for reader in self._topology.readers[stream]]
         for stream, value in values.items():
-            for node, position in self._wiring.readers[stream]:
+            for node, position in self._topology.readers[stream]:
                 self._queues[node][position].append(Packet(timestamp, value, origin))
                 origin.pending += 1
-            for name in self._wiring.output_names.get(stream, ()):
+            for name in self._topology.output_names.get(stream, ()):
                 self._outbox.append(Packet(timestamp, branches.gather(value).renamed(name), origin))
                 origin.pending += 1
                 self._changed.set()
@@ -146,7 +148,7 @@ class Run(Session):
     def _settle(self, stream: str, timestamp: float) -> None:
         if timestamp > self._settled[stream]:
             self._settled[stream] = timestamp
-            for node, _ in self._wiring.readers[stream]:
+            for node, _ in self._topology.readers[stream]:
                 self._wake(node)
 
     def _wake(self, node: Node) -> None:
@@ -195,7 +197,7 @@ class Run(Session):
 
     async def _fire(self, node: Node, names: list[str], packets: list[Packet]) -> None:
         timestamp, _, origin = packets[-1]
-        parameters, levels = origin.request.parameters, len(self._wiring.node_levels[node])
+        parameters, levels = origin.request.parameters, len(self._topology.node_levels[node])
         values = [branches.gather(packet.value, levels) for packet in packets]
 
         def results(tensors: list[Tensor]) -> AsyncGenerator[Results, None]:
@@ -208,7 +210,7 @@ class Run(Session):
             given = [tensor for tensor in outputs if tensor is not None]
             return given if node.demultiply is None else branches.demultiply(given, node.demultiply)
 
-        if self._wiring.graph.is_pipeline:
+        if self._topology.graph.is_pipeline:
             await self._emit(node, await branches.over_branches(values, levels, run_once), timestamp, origin)
             return
         async with aclosing(results(values)) as stream:

@@ -9,36 +9,36 @@ from typing import Any
 from corkage.config.model_settings import ModelSettings
 from corkage.errors import InferenceFailed, LoadError
 from corkage.servables.graphs.description import Graph, ModelCall, Node, PythonCall
-from corkage.servables.graphs.execution import Run
+from corkage.servables.graphs.execution import GraphExecution
 from corkage.servables.graphs.port_types import derive_ports
 from corkage.servables.graphs.steps import Lease, ModelStep, PythonStep, Step
-from corkage.servables.graphs.topology import Wiring
+from corkage.servables.graphs.topology import Topology
 from corkage.servables.inputs import in_port_order
-from corkage.servables.interface import InferRequest, Reply, Servable, Session
+from corkage.servables.interface import InferRequest, Servable, Session, StreamItem
 from corkage.servables.python.instance import Code
 from corkage.servables.python.servable import PythonServable
-from corkage.telemetry.counters import Counters, Kind
+from corkage.telemetry.counters import Counters, ServableKind
 from corkage.tensors.tensor import Tensor
 
 
 class GraphServable(Servable):
-    def __init__(self, wiring: Wiring, handlers: dict[Node, PythonServable], lease: Lease) -> None:
-        self._wiring, self._graph, self._handlers = wiring, wiring.graph, handlers
+    def __init__(self, topology: Topology, handlers: dict[Node, PythonServable], lease: Lease) -> None:
+        self._topology, self._graph, self._handlers = topology, topology.graph, handlers
         self.platform, self.rt_info = "Pipeline" if self._graph.is_pipeline else "Graph", {}
         self.warnings = [f"node {node.name!r}: {text}" for node, each in handlers.items() for text in each.warnings]
         self.has_timestamps = not self._graph.is_pipeline
-        self.kind = Kind.PIPELINE if self._graph.is_pipeline else Kind.GRAPH
+        self.kind = ServableKind.PIPELINE if self._graph.is_pipeline else ServableKind.GRAPH
         self._counters = Counters()
         self._steps: dict[Node, Step] = {}
-        for node in wiring.nodes:
+        for node in topology.nodes:
             if isinstance(node.call, ModelCall):
                 self._steps[node] = ModelStep(node, node.call, lease)
                 continue
-            if handlers[node].streams and not node.call.may_yield:
+            if handlers[node].is_streaming and not node.call.may_yield:
                 raise LoadError(
                     f"node {node.name!r} yields, which needs a graph.pbtxt node with LOOPBACK on both sides"
                 )
-            self.streams |= node.call.may_yield
+            self.is_streaming |= node.call.may_yield
             self._steps[node] = PythonStep(
                 node, handlers[node], may_yield=node.call.may_yield, may_give_more=self._graph.is_pipeline
             )
@@ -54,7 +54,7 @@ class GraphServable(Servable):
         lease: Lease,
         max_request_bytes: int,
     ) -> "GraphServable":
-        wiring = Wiring(graph)
+        topology = Topology(graph)
         handlers: dict[Node, PythonServable] = {}
 
         async def start_handler(node: Node, call: PythonCall) -> None:
@@ -72,29 +72,31 @@ class GraphServable(Servable):
             for failure in await asyncio.gather(*starts, return_exceptions=True):
                 if failure:
                     raise failure
-            return cls(wiring, handlers, lease)
+            return cls(topology, handlers, lease)
         except BaseException:
             await asyncio.gather(*(handler.close() for handler in handlers.values()))
             raise
 
     def _derive_ports(self) -> None:
-        signatures = {node: step.signature() for node, step in self._steps.items()}
-        self.inputs, self.outputs = derive_ports(self._wiring, signatures)
+        node_ports = {node: step.ports() for node, step in self._steps.items()}
+        self.inputs, self.outputs = derive_ports(self._topology, node_ports)
 
     def follow_models(self) -> None:
         try:
             self._derive_ports()
-            self.fault = None
+            self.error = None
         except LoadError as error:
-            self.fault = error.detached()
+            self.error = error.detached()
 
     def open_session(self) -> Session | None:
         return None if self._graph.is_pipeline else self._session()
 
     def _session(self) -> Session:
-        return Run(self._wiring, self._steps, self.inputs, self._counters, has_generators=self.streams)
+        return GraphExecution(
+            self._topology, self._steps, self.inputs, self._counters, has_generators=self.is_streaming
+        )
 
-    async def _replies_to(self, request: InferRequest) -> AsyncGenerator[Reply, None]:
+    async def _replies_to(self, request: InferRequest) -> AsyncGenerator[StreamItem, None]:
         session = self._session()
 
         async def feed() -> None:
@@ -122,7 +124,7 @@ class GraphServable(Servable):
             async for reply in replies:
                 for tensor in reply.outputs:
                     outputs.setdefault(tensor.name, tensor)
-                if self.streams and len(outputs) == len(self.outputs):
+                if self.is_streaming and len(outputs) == len(self.outputs):
                     # Nobody will read the rest. Without a generator, nodes that lead to no output still get to finish.
                     self._counters.count_run([0], rows=1, took=time.monotonic() - started)
                     break
@@ -133,7 +135,7 @@ class GraphServable(Servable):
             )
         return list(outputs.values())
 
-    def stream(self, request: InferRequest) -> AsyncGenerator[Reply, None]:
+    def stream(self, request: InferRequest) -> AsyncGenerator[StreamItem, None]:
         return super().stream(request) if self._graph.is_pipeline else self._replies_to(request)
 
     def count_into(self, counters: Counters) -> None:
@@ -156,7 +158,7 @@ class GraphServable(Servable):
             "properties": {},
             "graph_inputs": dict(self._graph.inputs),
             "graph_outputs": dict(self._graph.outputs),
-            "nodes": list(map(described, self._wiring.nodes)),
+            "nodes": list(map(described, self._topology.nodes)),
         }
 
     async def close(self) -> None:

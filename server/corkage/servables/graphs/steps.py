@@ -8,7 +8,7 @@ from typing import Protocol
 from corkage.errors import CorkageError, InferenceFailed, LoadError, NotFound, NotLoaded
 from corkage.servables.auto_shape import AutoShapeServable
 from corkage.servables.graphs.description import ModelCall, Node
-from corkage.servables.graphs.port_types import Signature
+from corkage.servables.graphs.port_types import NodePorts
 from corkage.servables.interface import InferRequest, Servable
 from corkage.servables.python.servable import PythonServable
 from corkage.tensors.parameters import Parameters
@@ -28,7 +28,7 @@ Results = list[Tensor | None]
 
 
 class Step(Protocol):
-    def signature(self) -> Signature: ...
+    def ports(self) -> NodePorts: ...
 
     def run(self, inputs: list[Tensor], parameters: Parameters) -> AsyncGenerator[Results, None]: ...
 
@@ -39,7 +39,7 @@ class ModelStep:
     def __init__(self, node: Node, call: ModelCall, lease: Lease) -> None:
         self._node, self._call, self._lease = node, call, lease
 
-    def signature(self) -> Signature:
+    def ports(self) -> NodePorts:
         try:
             with self._lease(*self._call) as leased:
                 servable = leased.servable
@@ -47,8 +47,8 @@ class ModelStep:
             raise LoadError(f"node {self._node.name!r} cannot use {self._call.name!r}: {error}") from None
         sides = servable.inputs, servable.outputs
         if isinstance(servable, AutoShapeServable):
-            return Signature(*(Ports(replace(port, shape=ANY_SHAPE) for port in side) for side in sides))
-        return Signature(*sides)
+            return NodePorts(*(Ports(replace(port, shape=ANY_SHAPE) for port in side) for side in sides))
+        return NodePorts(*sides)
 
     async def run(self, inputs: list[Tensor], parameters: Parameters) -> AsyncGenerator[Results, None]:
         try:
@@ -68,8 +68,8 @@ class PythonStep:
         self._names = [name for name, _ in node.outputs]
         self._servable, self._may_yield, self._may_give_more = servable, may_yield, may_give_more
 
-    def signature(self) -> Signature:
-        return Signature(self._servable.inputs, self._servable.outputs)
+    def ports(self) -> NodePorts:
+        return NodePorts(self._servable.inputs, self._servable.outputs)
 
     async def run(self, inputs: list[Tensor], parameters: Parameters) -> AsyncGenerator[Results, None]:
         async with aclosing(self._servable.results(inputs, parameters)) as results:

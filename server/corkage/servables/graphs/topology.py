@@ -10,7 +10,7 @@ from corkage.servables.graphs.description import REQUEST, Graph, Node
 Level = tuple[str, ...]
 
 
-class Wiring:
+class Topology:
     def __init__(self, graph: Graph) -> None:
         """Raises LoadError, naming the node."""
         self.graph = graph

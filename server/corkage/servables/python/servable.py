@@ -11,8 +11,8 @@ from corkage.config.model_settings import ModelSettings
 from corkage.errors import InferenceFailed, InvalidRequest, LoadError, QueueFull, suggestion
 from corkage.scheduling.asynchronous import TaskScheduler
 from corkage.scheduling.batching import fit_batching
-from corkage.servables.inputs import Intake, in_name_order
-from corkage.servables.interface import InferRequest, Reply, Servable
+from corkage.servables.inputs import InputPreparer, in_name_order
+from corkage.servables.interface import InferRequest, Servable, StreamItem
 from corkage.servables.python.instance import Code, Generation, HandlerInstance
 from corkage.telemetry.counters import Counters
 from corkage.tensors.element_types import BY_DATATYPE, ElementType
@@ -31,12 +31,14 @@ class PythonServable(Servable):
         self, instances: list[HandlerInstance], traits: dict[str, Any], settings: ModelSettings, max_request_bytes: int
     ) -> None:
         self._instances, self._max_queue_size = instances, settings.max_queue_size
-        self._takes_parameters, self.streams = traits["takes_parameters"], traits["yields"]
+        self._takes_parameters, self.is_streaming = traits["takes_parameters"], traits["yields"]
         self.rt_info, self.warnings = {}, []
         self.slots = self.engine_streams = len(instances)
         self.inputs, self.outputs = _ports(traits["inputs"], self.warnings), _ports(traits["outputs"], self.warnings)
-        self._intake = Intake(self.inputs, settings, max_request_bytes) if traits["inputs"] is not None else None
-        if settings.dynamic_batching and self.streams:
+        self._preparer = (
+            InputPreparer(self.inputs, settings, max_request_bytes) if traits["inputs"] is not None else None
+        )
+        if settings.dynamic_batching and self.is_streaming:
             raise LoadError("dynamic_batching cannot be used with a handler that yields")
         self.batching = fit_batching(settings.dynamic_batching, self.inputs, self.outputs)
         self._scheduler = TaskScheduler([self._execute] * len(instances), settings.max_queue_size, self.batching)
@@ -64,16 +66,16 @@ class PythonServable(Servable):
             )
         return result
 
-    async def stream(self, request: InferRequest) -> AsyncGenerator[Reply, None]:
+    async def stream(self, request: InferRequest) -> AsyncGenerator[StreamItem, None]:
         timestamp = request.timestamp()
         inputs = in_name_order(request.inputs)
         async with aclosing(self.results(inputs, request.parameters)) as results:
             async for outputs, was_yielded in results:
-                yield Reply(request, outputs, not was_yielded, timestamp)
+                yield StreamItem(request, outputs, not was_yielded, timestamp)
                 if not was_yielded:
                     return
                 timestamp += 1
-        yield Reply(request, [], True, timestamp)
+        yield StreamItem(request, [], True, timestamp)
 
     async def results(
         self, inputs: list[Tensor], parameters: Parameters
@@ -90,9 +92,9 @@ class PythonServable(Servable):
             result.close()
 
     async def _start(self, inputs: list[Tensor], parameters: Parameters) -> list[Tensor] | Generation:
-        if self._intake:
+        if self._preparer:
             inputs = [
-                t.renamed(port.name) for t, port in zip(await self._intake.accept(inputs), self.inputs, strict=True)
+                t.renamed(port.name) for t, port in zip(await self._preparer.accept(inputs), self.inputs, strict=True)
             ]
         # A handler sees one set of parameters for a whole batch.
         group = frozenset(map(repr, parameters.items())) if self._takes_parameters and self.batching else None

@@ -9,14 +9,14 @@ from urllib.parse import quote
 
 from starlette.types import Message, Receive, Scope, Send
 
-from corkage.api.transport.compression import Limit
+from corkage.api.transport.compression import SizeLimit
 from corkage.api.transport.grpc.calls import Route, observed_call
 from corkage.api.transport.grpc.frames import PREFIX, MessageReader
 from corkage.api.transport.grpc.methods import Streaming
 from corkage.api.transport.grpc.statuses import code_and_text
 from corkage.api.transport.slow_clients import SlowClients
 from corkage.config.server_settings import ServerSettings
-from corkage.errors import CorkageError, DeadlinePassed, InvalidRequest, UnknownMethod, brief
+from corkage.errors import CorkageError, DeadlinePassed, InvalidRequest, UnknownMethod, short_repr
 from corkage.telemetry.calls import are_observed
 
 _HEADERS = [(b"content-type", b"application/grpc"), (b"grpc-accept-encoding", b"identity,deflate,gzip")]
@@ -32,7 +32,7 @@ class GrpcApp:
     def __init__(self, routes: dict[str, Route], settings: ServerSettings) -> None:
         self._routes, self._access_log = routes, settings.access_log
         self._is_observed = are_observed(access_log=settings.access_log)
-        self._limit = Limit(settings.max_request_bytes, "(--max_request_bytes)")
+        self._limit = SizeLimit(settings.max_request_bytes, "(--max_request_bytes)")
         self._slow_clients, self._loop = SlowClients(settings.client_timeout_seconds), asyncio.get_running_loop()
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
@@ -55,7 +55,7 @@ class GrpcApp:
         call, deadline = _Call(asyncio.current_task(self._loop), self._slow_clients), None
         try:
             if not route:
-                raise UnknownMethod(f"Unknown method {brief(scope['path'])}")
+                raise UnknownMethod(f"Unknown method {short_repr(scope['path'])}")
             if route.key:
                 route.key.check(headers.get(b"authorization", b""))
             if timeout := headers.get(b"grpc-timeout"):
@@ -144,7 +144,7 @@ def _metadata(scope: Scope) -> dict[str, str]:
 
 def _seconds(timeout: bytes) -> float:
     if not (match := _TIMEOUT.fullmatch(timeout)):
-        raise InvalidRequest(f"Invalid grpc-timeout - Expected: digits and a unit; Actual: {brief(timeout)}")
+        raise InvalidRequest(f"Invalid grpc-timeout - Expected: digits and a unit; Actual: {short_repr(timeout)}")
     return int(match[1]) * _SECONDS[match[2]]
 
 

@@ -5,10 +5,10 @@ from collections.abc import Callable
 
 from starlette.types import Receive
 
-from corkage.api.transport.compression import WINDOW_BITS, Limit, decompress
+from corkage.api.transport.compression import WINDOW_BITS, SizeLimit, decompress
 from corkage.api.transport.slow_clients import PROGRESS_BYTES
-from corkage.errors import InvalidRequest, brief
-from corkage.runtime.byte_budget import IN_FLIGHT, Holding
+from corkage.errors import InvalidRequest, short_repr
+from corkage.runtime.byte_budget import IN_FLIGHT, ByteReservation
 from corkage.tensors.sizes import aligned_buffer
 
 PREFIX = struct.Struct(">BI")
@@ -19,7 +19,7 @@ class MessageReader:
 
     __slots__ = ("_coding", "_has_more", "_limit", "_receive", "_unread")
 
-    def __init__(self, receive: Receive, coding: bytes, limit: Limit) -> None:
+    def __init__(self, receive: Receive, coding: bytes, limit: SizeLimit) -> None:
         self._receive, self._coding, self._limit = receive, coding, limit
         self._unread: bytes | memoryview = b""
         self._has_more = True
@@ -38,17 +38,17 @@ class MessageReader:
             message, self._unread = self._unread[PREFIX.size :], b""
             return message
         if flag and (flag > 1 or self._coding not in WINDOW_BITS):
-            actual = f"flag {flag} with grpc-encoding {brief(self._coding.decode('latin-1'))}"
+            actual = f"flag {flag} with grpc-encoding {short_repr(self._coding.decode('latin-1'))}"
             raise InvalidRequest(f"Invalid message compression - Expected: gzip, deflate or none; Actual: {actual}")
         view = memoryview(self._unread)
         message, self._unread = view[PREFIX.size : end], view[end:]
-        with Holding() as holding:
+        with ByteReservation() as holding:
             if len(message) < size:
                 message = await self._assemble(message, size, holding, on_progress)
             return await decompress(message, self._coding, self._limit, holding) if flag else message
 
     async def _assemble(
-        self, start: memoryview, size: int, holding: Holding, on_progress: Callable[[], None]
+        self, start: memoryview, size: int, holding: ByteReservation, on_progress: Callable[[], None]
     ) -> memoryview:
         IN_FLIGHT.check(size)
         # The tensors are a message's last bytes, so aligning its end spares them a copy.

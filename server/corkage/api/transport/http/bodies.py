@@ -7,10 +7,10 @@ from functools import lru_cache
 from starlette.requests import ClientDisconnect
 from starlette.types import Receive
 
-from corkage.api.transport.compression import WINDOW_BITS, Body, Limit, decompress
+from corkage.api.transport.compression import WINDOW_BITS, Body, SizeLimit, decompress
 from corkage.config.server_settings import ServerSettings
-from corkage.errors import InvalidRequest, brief
-from corkage.runtime.byte_budget import IN_FLIGHT, Holding
+from corkage.errors import InvalidRequest, short_repr
+from corkage.runtime.byte_budget import IN_FLIGHT, ByteReservation
 from corkage.tensors.sizes import aligned_buffer
 
 Headers = Mapping[bytes, bytes]
@@ -21,13 +21,15 @@ def content_length(headers: Headers) -> int:
     return int(headers.get(b"content-length", b"").lstrip(b"0") or 0)
 
 
-def json_limit(settings: ServerSettings) -> Limit:
+def json_limit(settings: ServerSettings) -> SizeLimit:
     if settings.max_request_bytes <= settings.max_json_bytes:
-        return Limit(settings.max_request_bytes, "(--max_request_bytes)")
-    return Limit(settings.max_json_bytes, "of JSON (--max_json_bytes); send large tensors as binary data")
+        return SizeLimit(settings.max_request_bytes, "(--max_request_bytes)")
+    return SizeLimit(settings.max_json_bytes, "of JSON (--max_json_bytes); send large tensors as binary data")
 
 
-async def read_body(receive: Receive, headers: Headers, limit: Limit, holding: Holding, align_at: int = 0) -> Body:
+async def read_body(
+    receive: Receive, headers: Headers, limit: SizeLimit, holding: ByteReservation, align_at: int = 0
+) -> Body:
     """The body, decompressed. Where it has to be assembled, the byte at `align_at` is aligned."""
     length = content_length(headers)
     limit.check(length)
@@ -59,7 +61,7 @@ async def read_body(receive: Receive, headers: Headers, limit: Limit, holding: H
     if coding == b"identity":
         return body
     if coding not in WINDOW_BITS:
-        actual = brief(coding.decode("latin-1"))
+        actual = short_repr(coding.decode("latin-1"))
         raise InvalidRequest(f"Invalid Content-Encoding - Expected: gzip or deflate; Actual: {actual}")
     return await decompress(body, coding, limit, holding, align_at)
 

@@ -6,19 +6,19 @@ from starlette.types import Receive, Scope, Send
 from corkage.api.transport.http.statuses import error_body, status_and_text
 
 Pieces = list[bytes | memoryview]
-Reply = tuple[int, list[tuple[bytes, bytes]], Pieces]
+HttpResponse = tuple[int, list[tuple[bytes, bytes]], Pieces]
 
 JSON = (b"content-type", b"application/json")
 _JOINED_BYTES = 2**17
 _SLICE_BYTES = 2**20
 
 
-def error_reply(error: Exception) -> Reply:
+def error_reply(error: Exception) -> HttpResponse:
     status, text = status_and_text(error)
     return (status, [], []) if status == 204 else (status, [JSON], [error_body(text)])
 
 
-async def send_reply(reply: Reply, send: Send) -> None:
+async def send_reply(reply: HttpResponse, send: Send) -> None:
     status, headers, pieces = reply
     length = sum(map(len, pieces))
     await send(

@@ -5,11 +5,11 @@ from typing import Any, cast
 
 from uvicorn.protocols.http.httptools_impl import STATUS_LINE, RequestResponseCycle
 
-from corkage.api.kserve.rest import InferRoute, Target, infer_target
+from corkage.api.kserve.rest import InferPath, InferRoute, infer_target
 from corkage.api.transport.auth import ApiKey
 from corkage.api.transport.http.bodies import Headers, content_length
 from corkage.api.transport.http.protocol import Connection
-from corkage.api.transport.http.replies import Reply
+from corkage.api.transport.http.replies import HttpResponse
 
 # uvicorn stops reading past this, until the application takes the body.
 _SMALL_BYTES = 2**16
@@ -21,7 +21,7 @@ class _Cycle:
     __slots__ = ("body", "disconnected", "headers", "keep_alive", "more_body", "response_complete", "scope", "target")
     message_event, response_started = asyncio.Event(), False
 
-    def __init__(self, scope: object, target: Target, headers: Headers) -> None:
+    def __init__(self, scope: object, target: InferPath, headers: Headers) -> None:
         self.scope, self.target, self.headers, self.body = scope, target, headers, bytearray()
         self.keep_alive, self.response_complete, self.disconnected, self.more_body = True, False, False, True
 
@@ -32,9 +32,9 @@ class Shortcut:
     def __init__(self, route: InferRoute, key: ApiKey | None) -> None:
         self.route, self.key, self.most_bytes = route, key, min(_SMALL_BYTES, route.json_limit.size)
         self.unanswered = 0
-        self._unsent: list[tuple[ShortcutConnection, _Cycle, Reply]] = []
+        self._unsent: list[tuple[ShortcutConnection, _Cycle, HttpResponse]] = []
 
-    def send(self, connection: "ShortcutConnection", cycle: _Cycle, reply: Reply) -> None:
+    def send(self, connection: "ShortcutConnection", cycle: _Cycle, reply: HttpResponse) -> None:
         """A batch's replies are all encoded before any is written, since a system call empties the CPU's caches."""
         self._unsent.append((connection, cycle, reply))
         if not self.unanswered:
@@ -89,7 +89,7 @@ class ShortcutConnection(Connection):
             shared.unanswered -= 1
         shared.send(self, cycle, reply)
 
-    def write_reply(self, cycle: _Cycle, reply: Reply) -> None:
+    def write_reply(self, cycle: _Cycle, reply: HttpResponse) -> None:
         if self.transport.is_closing():
             return
         status, headers, pieces = reply

@@ -3,7 +3,7 @@
 from harness.server import Server, write_config
 
 
-class Site:
+class ConfigurableServer:
     """Tests share it, and each sets the whole config anew."""
 
     def __init__(self, folder, *flags):

@@ -12,7 +12,7 @@ from harness.server import ROOT, Server, write_config
 MARKUP = '<img src=x onerror="document.title=1">[bold]\'$(id)'
 
 
-def showroom(folder, with_markup=True):
+def example_server(folder, with_markup=True):
     """Beside the server, it leaves `red.png` in the folder."""
     cv2.imwrite(folder / "red.png", np.full((6, 6, 3), [0, 0, 255], np.uint8))
     nodes = [("ReduceMean", "x axes", "y", {"keepdims": 0})]

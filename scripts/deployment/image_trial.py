@@ -12,9 +12,9 @@ import cv2
 import numpy as np
 
 from corkage_client import Client
-from deployment.control_plane import output_of
 from harness import models
 from harness.certificates import make_certificate
+from harness.control_plane import output_of
 from harness.handlers import handler
 from harness.server import ROOT, wait_until, write_config
 

@@ -4,7 +4,7 @@ import json
 import os
 from pathlib import Path
 
-from deployment.control_plane import SERVICE_NETWORK, output_of
+from harness.control_plane import SERVICE_NETWORK, output_of
 from harness.server import wait_until
 
 NODE_ADDRESS = "10.244.0.1"

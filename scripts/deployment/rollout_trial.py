@@ -18,7 +18,7 @@ from node import NODE_ADDRESS, make_network, start_node
 from steady_load import FLOWER, SteadyLoad, grpc_caller, rest_caller
 
 from corkage_client import Client
-from deployment.control_plane import CHART, NAMESPACE, ControlPlane, output_of
+from harness.control_plane import CHART, NAMESPACE, ControlPlane, output_of
 from harness.server import ROOT, wait_until
 
 WORK = Path(os.environ["WORK"])

@@ -7,7 +7,7 @@ import pytest
 import yaml
 
 import corkage
-from deployment.control_plane import CHART, NAMESPACE, ControlPlane, output_of, require
+from harness.control_plane import CHART, NAMESPACE, ControlPlane, output_of, require
 from harness.server import ROOT, Server
 
 SECURED = {"apiKey": {"secretName": "key"}, "tls": {"secretName": "server", "clientSecretName": "clients"}}

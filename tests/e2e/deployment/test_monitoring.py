@@ -8,8 +8,8 @@ import numpy as np
 import pytest
 import yaml
 
-from deployment.control_plane import output_of, require
 from harness.calls import grpc_raw
+from harness.control_plane import output_of, require
 from harness.handlers import graph, handler, python_node
 from harness.server import ROOT, Server, write_config
 

@@ -22,7 +22,7 @@ from corkage.core.service import Service
 from corkage.engines.openvino.core import add_extension
 from corkage.errors import ConfigError
 from corkage.repository.manager import Repository
-from corkage.runtime.process import allow_many_files, exit_at_once, keep_freed_memory, return_freed_memory
+from corkage.runtime.process import exit_at_once, return_freed_memory, tune_process
 from corkage.telemetry.traces import configure_traces
 from corkage.tensors.shared_memory import SharedMemoryRegistry
 from corkage.workers.pool import WorkerPool
@@ -31,8 +31,7 @@ log = logging.getLogger(__name__)
 
 
 def serve(settings: ServerSettings, model: ModelSettings | None) -> int:
-    keep_freed_memory()
-    allow_many_files()
+    tune_process()
     if settings.cache_dir:
         try:
             settings.cache_dir.mkdir(parents=True, exist_ok=True)

@@ -26,7 +26,7 @@ from corkage.errors import CorkageError
 from corkage.repository.discovery import NamedFiles, find_versions
 from corkage.repository.storage.locations import open_storage
 from corkage.request_files import FILES_HELP, Inputs, read_requests
-from corkage.runtime.process import keep_freed_memory
+from corkage.runtime.process import tune_process
 from corkage_client import ModelMetadata
 
 _EXAMPLES = """examples:
@@ -47,7 +47,7 @@ def run(arguments: Sequence[str]) -> int:
         requests = [inputs for _, inputs in read_requests(given["files"], given["text"], model)]
         return requests or [made_up_inputs(model, given["input_shape"], "--input_shape")]
 
-    keep_freed_memory()
+    tune_process()
     goal = Goal(given["tolerance"], given["seconds"], given["latency_ms"])
     findings = uvloop.run(search(_model_file(settings, server, {}), entry, server, read, goal))
     best = best_of(findings.trials)

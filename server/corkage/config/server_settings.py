@@ -9,6 +9,7 @@ from pydantic import BeforeValidator, Field, FilePath, model_validator
 
 from corkage.config.fields import Integer, Number, Section
 from corkage.config.monitoring import MetricName, Monitoring
+from corkage.devices.cpu_budget import usable_cores
 from corkage.errors import ConfigError
 
 
@@ -145,6 +146,10 @@ class ServerSettings(Section):
     def cache_folder(self) -> Path:
         """For downloads and verdicts, which are kept even without --cache_dir."""
         return self.cache_dir or user_cache_folder()
+
+    @property
+    def cores_per_worker(self) -> int:
+        return max(1, usable_cores() // self.workers)
 
     def with_monitoring(self, monitoring: Monitoring | None) -> Self:
         """With what config.json says of metrics."""

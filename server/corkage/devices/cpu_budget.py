@@ -6,8 +6,6 @@ from collections.abc import Iterator
 from functools import cache
 from pathlib import Path, PurePosixPath
 
-_sharers = 1
-
 
 def visible_cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
@@ -17,16 +15,6 @@ def visible_cores() -> int:
 def usable_cores(root: Path = Path("/")) -> int:
     """The affinity mask, capped by the tightest cgroup quota, rounded up."""
     return min([visible_cores(), *(math.ceil(quota) for quota in _quotas(root))])
-
-
-def share_cores_among(processes: int) -> None:
-    global _sharers
-    _sharers = processes
-
-
-def engine_cores() -> int:
-    """This process's share of the usable cores."""
-    return max(1, usable_cores() // _sharers)
 
 
 def _quotas(root: Path) -> Iterator[float]:

@@ -6,7 +6,6 @@ from pathlib import Path
 from typing import NamedTuple
 
 from corkage.config.model_settings import ModelSettings
-from corkage.devices.cpu_budget import engine_cores
 from corkage.devices.targets import CPU, Target
 from corkage.engines.interface import CompiledModel, EngineOptions
 from corkage.engines.inventory import find_target
@@ -16,7 +15,7 @@ from corkage.engines.onnx.model_info import OnnxModelInfo
 from corkage.engines.openvino.model import OpenVinoModel
 from corkage.errors import LoadError
 
-# Below this, OpenVINO's fixed cost per call makes it several times slower. See bench/engines.py.
+# Below this size, OpenVINO's fixed cost per call makes it several times slower. See bench/engines.py.
 SMALL_MODEL_BYTES = 2**20
 # On one core, OpenVINO also has to hop to a thread of its own, which costs it the lead up to about here.
 _SMALL_ON_ONE_CORE_BYTES = 2**24
@@ -33,16 +32,16 @@ class Engine(Enum):
 class EngineSelection(NamedTuple):
     engine: Engine
     reason: str
-    # None unless the file is ONNX.
+    # This is None unless the file is ONNX.
     onnx_info: OnnxModelInfo | None
-    # Whether the next choice is to take over if this one has a hazard or gives other answers than the reference.
+    # If so, the next engine takes over when this one has a hazard or gives other answers than the reference.
     may_decline: bool = False
 
 
 def rank_engines(
     path: Path, onnx_info: OnnxModelInfo | None, settings: ModelSettings, cores: int
 ) -> list[EngineSelection]:
-    """The first that loads the model and does not decline it serves. Why it did not is the next one's reason."""
+    """The first engine that loads the model and does not decline it serves. The others are fallbacks."""
     target = find_target(settings.target_device)
     openvino = partial(EngineSelection, Engine.OPENVINO, onnx_info=onnx_info)
     onnxruntime = partial(EngineSelection, Engine.CPU_PROVIDER, onnx_info=onnx_info)
@@ -91,7 +90,7 @@ def compile_model(
     elif selection.engine is Engine.OPENVINO_PROVIDER:
         provider = providers.openvino_provider(path, onnx_info, settings, target, options)
     else:
-        provider = providers.cpu_provider(properties, is_small=_is_small(onnx_info, engine_cores()))
+        provider = providers.cpu_provider(properties, options.cores, is_small=_is_small(onnx_info, options.cores))
     return OnnxRuntimeModel(path, onnx_info, provider)
 
 

@@ -8,7 +8,6 @@ from typing import NamedTuple
 
 from corkage.config.model_settings import ModelSettings
 from corkage.config.server_settings import ServerSettings
-from corkage.devices.cpu_budget import usable_cores
 from corkage.devices.targets import CPU
 from corkage.engines.files import require_weights
 from corkage.engines.inventory import find_target
@@ -96,7 +95,7 @@ class EngineSelector:
 
     def _rank(self, path: Path, onnx_info: OnnxModelInfo | None, settings: ModelSettings) -> list[EngineSelection]:
         require_weights(path, onnx_info.external_files if onnx_info else [])
-        return rank_engines(path, onnx_info, settings, max(1, usable_cores() // self._server.workers))
+        return rank_engines(path, onnx_info, settings, self._server.cores_per_worker)
 
     async def _load_on(self, load_spec: ModelLoadSpec, try_first: bool) -> Loaded:
         settings, is_reference = load_spec.settings, load_spec.selection.engine is Engine.CPU_PROVIDER

@@ -1,16 +1,15 @@
-"""The program of the trial process."""
+"""The program of the load probe's process."""
 
 import gc
 import pickle
 
 from corkage.config.server_settings import ServerSettings
-from corkage.devices.cpu_budget import share_cores_among
 from corkage.engines.failures import plain_message
 from corkage.engines.selection import compile_model
 from corkage.errors import LoadError
 from corkage.runtime.channel import Message
 from corkage.runtime.child_side import answer_parent
-from corkage.runtime.process import keep_freed_memory, return_freed_memory
+from corkage.runtime.process import return_freed_memory, tune_process
 from corkage.servables.loading import ModelLoadSpec, engine_options, make_servable
 from corkage.verification.reference import reference_name
 from corkage.verification.verdicts import Verification
@@ -21,7 +20,6 @@ class LoadProbeHost:
     """The server calls the steps in the order that they stand here."""
 
     def load(self, load_spec: ModelLoadSpec, server: ServerSettings) -> None:
-        share_cores_among(server.workers)
         path, settings, selection, options = (
             load_spec.path,
             load_spec.settings,
@@ -61,7 +59,7 @@ class LoadProbeHost:
 
 
 if __name__ == "__main__":
-    keep_freed_memory()
+    tune_process()
     # Collections then need not walk the libraries.
     gc.freeze()
     answer_parent(LoadProbeHost().answer)

@@ -8,10 +8,7 @@ from contextlib import suppress
 from corkage.errors import CorkageError
 from corkage.runtime.channel import Channel, Message, Origin
 from corkage.runtime.process import describe_exit, start_module
-from corkage.runtime.threads import run_blocking
-
-# Copying more than this takes milliseconds, and is kept off the event loop.
-_LARGE_BYTES = 2**23
+from corkage.runtime.threads import offload_if_large, run_blocking
 
 
 class ChildEnded(CorkageError):
@@ -23,6 +20,8 @@ class NeverSent(ChildEnded):
 
 
 class Child:
+    """A process that answers one call at a time over a socket, and is killed if it hangs or answers out of turn."""
+
     def __init__(self, module: str) -> None:
         self._loop = asyncio.get_running_loop()
         self._process, ours = start_module(module)
@@ -53,10 +52,8 @@ class Child:
         limit = timeout and self._loop.call_later(timeout, self.kill, f"did not answer within {timeout:g} s")
         try:
             with suppress(ConnectionError):
-                if sum([tensor.nbytes for tensor in message.tensors]) < _LARGE_BYTES:
-                    rest = channel.start_sending(self._call_number, message)
-                else:
-                    rest = await run_blocking(lambda: channel.start_sending(self._call_number, message))
+                size = sum([tensor.nbytes for tensor in message.tensors])
+                rest = await offload_if_large(size, channel.start_sending, self._call_number, message)
                 if rest:
                     await self._loop.sock_sendall(channel.connection, rest)
             return await self._reply

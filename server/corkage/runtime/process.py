@@ -1,6 +1,7 @@
-"""What the server's processes ask of the operating system and of glibc. Elsewhere these do nothing."""
+"""What the server's processes ask of the operating system and of glibc. Without glibc, less is done."""
 
 import ctypes
+import gc
 import logging
 import os
 import platform
@@ -24,23 +25,36 @@ def keep_freed_memory() -> None:
         _GLIBC.mallopt(_M_TRIM_THRESHOLD, 64 * 2**20)
 
 
-def return_freed_memory() -> None:
-    if _GLIBC:
-        _GLIBC.malloc_trim(0)
+def tune_process() -> None:
+    """Settings that affect the whole process, and so are made only in processes that are Corkage's own."""
+    import cv2
 
-
-def allow_many_files() -> None:
-    """Each connection and each block of shared memory takes a descriptor, and the usual soft limit is 1024."""
+    keep_freed_memory()
+    # Each connection and each block of shared memory takes a descriptor, and the usual soft limit is 1024.
     _, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     with suppress(ValueError, OSError):
         resource.setrlimit(resource.RLIMIT_NOFILE, (hard, hard))
+    # Requests decode images side by side, so a thread pool within each would only fight the engines for cores.
+    cv2.setNumThreads(1)
+    cv2.utils.logging.setLogLevel(cv2.utils.logging.LOG_LEVEL_SILENT)
+
+
+def freeze_heap() -> None:
+    """What exists once the models have loaded stays, so collections need not walk it. That keeps their pauses short."""
+    return_freed_memory()
+    gc.freeze()
+
+
+def return_freed_memory() -> None:
+    if _GLIBC:
+        _GLIBC.malloc_trim(0)
 
 
 def start_module(module: str) -> tuple[subprocess.Popen[bytes], socket.socket]:
     """A child process, and a socket to it. The child finds the descriptor of its end as its last argument."""
     ours, theirs = socket.socketpair()
     with theirs:
-        # Not asyncio's own, which under uvloop forks, and so copies the page tables of every loaded model.
+        # asyncio's subprocesses fork under uvloop, which copies the page tables of every loaded model.
         process = subprocess.Popen(
             [sys.executable, "-P", "-u", "-m", module, str(theirs.fileno())],
             stdin=subprocess.DEVNULL,
@@ -58,8 +72,8 @@ def exit_at_once(code: int) -> NoReturn:
     os._exit(code)
 
 
-def die_with_parent() -> None:
-    """For a child process: only its parent ends it, and it never outlives the thread that started it."""
+def connect_to_parent() -> socket.socket:
+    """A child process calls this first. From then on only its parent ends it, and it dies with the parent's thread."""
     # A service manager may signal every process, while the parent still has requests to finish.
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, lambda *_: None)
@@ -67,6 +81,9 @@ def die_with_parent() -> None:
     os.register_at_fork(after_in_child=lambda: signal.signal(signal.SIGTERM, signal.SIG_DFL))
     if _GLIBC:
         _GLIBC.prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
+    connection = socket.socket(fileno=int(sys.argv.pop()))
+    connection.set_inheritable(False)
+    return connection
 
 
 def describe_exit(code: int) -> str:

@@ -6,7 +6,7 @@ import time
 from abc import ABC, abstractmethod
 from collections import deque
 from collections.abc import Hashable, Sequence
-from typing import Any, Generic, NamedTuple, TypeVar
+from typing import Any, Generic, TypeVar
 
 from corkage.config.model_settings import DynamicBatching
 from corkage.errors import QueueFull, QueueTimeout
@@ -20,19 +20,9 @@ from corkage.tensors.tensor import Tensor
 
 Slot = TypeVar("Slot")
 
-SCHEDULING_PARAMETERS = ("priority", "timeout")
-
-
-class RequestCost(NamedTuple):
-    """What the queue needs to know of a request. Equal labels give equal bulk, strings aside."""
-
-    size: int
-    rows: int
-    key: Hashable
-
 
 class Scheduler(ABC, Generic[Slot]):
-    """A subclass says how a slot works through the queue: on a thread, or in a task."""
+    """Owns the queue, its limits and its counts. A subclass says whether a slot works on a thread or in a task."""
 
     def __init__(self, slots: Sequence[Slot], max_queue_size: int, batching: DynamicBatching | None) -> None:
         self._max_queue_size, self._batching = max_queue_size, batching
@@ -52,30 +42,19 @@ class Scheduler(ABC, Generic[Slot]):
     def gauges(self) -> dict[str, int]:
         return {"waiting": len(self._waiting), "running": self._slot_count - self._not_running}
 
-    def measure(self, inputs: Sequence[Tensor], group: Hashable = None) -> RequestCost:
-        """A batch holds requests of one group."""
-        size = sum([tensor.nbytes for tensor in inputs])
-        if not self._batching:
-            return RequestCost(size, 1, None)
-        rows = count_rows(inputs, self._batching.max_batch_size if self._batching.refuses_more_rows else None)
-        return RequestCost(size, rows, (group, *[tensor.shape[1:] for tensor in inputs]))
-
     async def run(
-        self,
-        inputs: Sequence[Tensor],
-        parameters: Parameters,
-        bulk: RequestCost | None = None,
-        runs_inline: bool = False,
+        self, inputs: Sequence[Tensor], parameters: Parameters, group: Hashable = None, runs_inline: bool = False
     ) -> Any:
-        """What the slot gave. A quick request may run on the event loop."""
-        # Not each time, since asking for the running loop is a system call.
+        """What the slot gave. Only requests of the same group share a batch."""
+        # The loop is kept, since asking for the running one is a system call.
         loop = self._loop = self._loop or asyncio.get_running_loop()
-        (size, rows, key), timeout = bulk or self.measure(inputs), 0
-        job = Job(
-            inputs, parameters, loop.create_future(), time.monotonic(), runs_inline and not self._delays, rows, key
-        )
+        size, timeout = sum([tensor.nbytes for tensor in inputs]), 0
+        job = Job(inputs, parameters, loop.create_future(), time.monotonic(), runs_inline and not self._delays)
+        if batching := self._batching:
+            job.rows = count_rows(inputs, batching.max_batch_size if batching.refuses_more_rows else None)
+            job.key = (group, *[tensor.shape[1:] for tensor in inputs])
         if parameters:
-            job.priority, timeout = [whole_number(parameters, name) for name in SCHEDULING_PARAMETERS]
+            job.priority, timeout = [whole_number(parameters, name) for name in ("priority", "timeout")]
             job.priority = job.priority or LEAST_URGENT
         with self._lock:
             # A job that a free slot is about to pull is not waiting.

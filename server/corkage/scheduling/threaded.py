@@ -3,41 +3,25 @@
 import threading
 import time
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 
 from corkage.config.model_settings import DynamicBatching
 from corkage.engines.interface import Slot
-from corkage.runtime.threads import BLOCKING_WORK
 from corkage.scheduling.queue import Job, inputs_of, split_outputs
-from corkage.scheduling.scheduler import RequestCost, Scheduler, deliver
-from corkage.telemetry import traces
-from corkage.tensors.tensor import Tensor
+from corkage.scheduling.scheduler import Scheduler, deliver
 
-# After this many, a request goes through the queue again, to see whether it has company.
-_LONE_RUNS = 15
-# A longer run loses more by missing a batch than it gains by skipping the queue.
-_LONE_RUN_SECONDS = 250e-6
-# After this, probes and other models get a turn of the event loop.
+# After this long, probes and other models get a turn of the event loop.
 _LONGEST_TURN_SECONDS = 5e-3
 
 
 class ThreadScheduler(Scheduler[Slot]):
+    """A slot works through the queue on a thread, or on the event loop while every waiting job may run inline."""
+
     def __init__(self, slots: Sequence[Slot], max_queue_size: int, batching: DynamicBatching | None) -> None:
         super().__init__(slots, max_queue_size, batching)
         self._grown = threading.Condition(self._lock)
         self._drain_scheduled = False
-        self._lone_runs_left = 0
-
-    def run_if_alone(self, inputs: Sequence[Tensor], bulk: RequestCost) -> list[Tensor] | None:
-        """For a quick request. While they come one at a time, going through the queue would add a third to each."""
-        if not self._lone_runs_left or self._waiting or not self._idle or self._delays or traces.tracer:
-            return None
-        self._lone_runs_left -= 1
-        started = time.monotonic()
-        try:
-            return self._idle[-1](inputs)
-        finally:
-            with self._lock:
-                self._counters.count_run((0,), rows=bulk.rows, took=time.monotonic() - started)
+        self._threads = ThreadPoolExecutor(len(slots), "slot")
 
     def _wake_for(self, job: Job) -> None:
         if self._delays:
@@ -46,20 +30,19 @@ class ThreadScheduler(Scheduler[Slot]):
         if not self._idle:
             return
         if not job.runs_inline:
-            BLOCKING_WORK.submit(self._work, self._idle.pop())
+            self._threads.submit(self._work, self._idle.pop())
         elif not self._drain_scheduled:
-            # Not at once: the loop first decodes all requests that arrived together. They can then share a batch, and
-            # doing each stage for all of them keeps its code in the processor's caches, which nearly doubles the rate.
+            # The loop first decodes all requests that arrived together. They can then share a batch, and doing each
+            # stage for all of them keeps its code in the processor's caches, which nearly doubles the rate.
             self._drain_scheduled = True
             job.answer.get_loop().call_soon(self._work_on_loop, self._idle.pop())
 
     def _work_on_loop(self, slot: Slot) -> None:
         self._drain_scheduled = False
         with self._lock:
-            all_quick = all(job.runs_inline for job in self._waiting)
-            is_alone, self._lone_runs_left = len(self._waiting) == 1, 0
-        if not all_quick:
-            BLOCKING_WORK.submit(self._work, slot)
+            all_inline = all(job.runs_inline for job in self._waiting)
+        if not all_inline:
+            self._threads.submit(self._work, slot)
             return
         started = time.monotonic()
         while jobs := self._next(slot):
@@ -68,8 +51,6 @@ class ThreadScheduler(Scheduler[Slot]):
                 self._drain_scheduled = True
                 jobs[0].answer.get_loop().call_soon(self._work_on_loop, slot)
                 return
-        if is_alone and time.monotonic() - started < _LONE_RUN_SECONDS:
-            self._lone_runs_left = _LONE_RUNS
 
     def _work(self, slot: Slot) -> None:
         while jobs := self._next(slot):

@@ -6,6 +6,7 @@ from dataclasses import replace
 from typing import Any
 
 from corkage.config.model_settings import ModelSettings
+from corkage.config.server_settings import ServerSettings
 from corkage.engines.interface import ReshapableModel
 from corkage.errors import InvalidRequest, LoadError, QueueFull
 from corkage.runtime.threads import run_blocking
@@ -17,22 +18,24 @@ from corkage.tensors.ports import Ports
 from corkage.tensors.shapes import format_shape
 from corkage.tensors.tensor import Tensor
 
-# Besides the model's own shape. Each holds a copy of the weights.
+# This many are kept beside the model's own shape, and each holds a copy of the weights.
 MAX_COMPILED_SHAPES = 4
 
 Shapes = tuple[tuple[str, tuple[int, ...]], ...]
 
 
 class AutoShapeServable(Servable):
-    def __init__(self, model: ReshapableModel, reason: str, settings: ModelSettings, max_request_bytes: int) -> None:
-        self._model, self._reason, self._settings, self._max_request_bytes = model, reason, settings, max_request_bytes
-        self._own = own = ModelServable(model, reason, settings, max_request_bytes)
+    """Gives each request to a variant of the model that was compiled for its shapes."""
+
+    def __init__(self, model: ReshapableModel, reason: str, settings: ModelSettings, server: ServerSettings) -> None:
+        self._model, self._reason, self._settings, self._server = model, reason, settings, server
+        self._own = own = ModelServable(model, reason, settings, server)
         self.platform, self.rt_info, self.warnings, self.slots = own.platform, own.rt_info, own.warnings, own.slots
         self.engine_streams, self.signature = own.engine_streams, own.signature
         # Metadata shows the model's own shape, as in OVMS, whose clients size their images by it.
         self.inputs, self.outputs = own.inputs, own.outputs
         accepted = Ports(replace(port, shape=model.auto_shapes.get(port.name, port.shape)) for port in own.inputs)
-        self._preparer = InputPreparer(accepted, settings, max_request_bytes)
+        self._preparer = InputPreparer(accepted, settings, server.max_request_bytes)
         self._variants: OrderedDict[Shapes, ModelServable] = OrderedDict()
         self._one_at_a_time = asyncio.Lock()
         self._awaiting_compilation, self._counters = 0, Counters()
@@ -56,7 +59,7 @@ class AutoShapeServable(Servable):
         self._awaiting_compilation += 1
         try:
             await self._one_at_a_time.acquire()
-            # Shielded, so that a caller who leaves neither wastes the work nor lets a second compilation start.
+            # It is shielded, so that a caller who leaves neither wastes the work nor lets a second compilation start.
             compilation = asyncio.create_task(self._compile_and_release(shapes))
             outcome = await asyncio.shield(compilation)
         finally:
@@ -80,7 +83,7 @@ class AutoShapeServable(Servable):
 
     def _compile(self, shapes: Shapes) -> ModelServable:
         model = self._model.with_shapes(dict(shapes))
-        variant = ModelServable(model, self._reason, self._settings, self._max_request_bytes)
+        variant = ModelServable(model, self._reason, self._settings, self._server)
         variant.count_into(self._counters)
         return variant
 

@@ -18,11 +18,13 @@ OutputLabels = dict[str, list[str]]
 
 
 class ModelLoadSpec(NamedTuple):
+    """A model file and the engine that was selected for it. Any process can build a servable from this."""
+
     settings: ModelSettings
     path: Path
     selection: EngineSelection
     output_labels: OutputLabels
-    # Whether the files are a copy that nobody will write to.
+    # Private files are a copy that nobody will write to.
     is_private: bool = False
 
     @property
@@ -31,7 +33,9 @@ class ModelLoadSpec(NamedTuple):
 
 
 def engine_options(server: ServerSettings, *, is_private: bool = False) -> EngineOptions:
-    return EngineOptions(server.cache_dir, server.cpu_extension, is_private, server.fast_precision)
+    return EngineOptions(
+        server.cache_dir, server.cpu_extension, server.cores_per_worker, is_private, server.fast_precision
+    )
 
 
 def load_model(load_spec: ModelLoadSpec, server: ServerSettings) -> Servable:
@@ -46,11 +50,9 @@ def make_servable(model: CompiledModel, load_spec: ModelLoadSpec, server: Server
     settings, selection = load_spec.settings, load_spec.selection
     if settings.has_auto_shape:
         # A shape setting always leads to an engine that can reshape.
-        servable: Servable = AutoShapeServable(
-            cast(ReshapableModel, model), selection.reason, settings, server.max_request_bytes
-        )
+        servable: Servable = AutoShapeServable(cast(ReshapableModel, model), selection.reason, settings, server)
     else:
-        servable = ModelServable(model, selection.reason, settings, server.max_request_bytes)
+        servable = ModelServable(model, selection.reason, settings, server)
     if settings.backend == "onnxruntime" and model.platform == "OpenVINO":
         servable.warnings.append(f"OpenVINO itself stands in for ONNX Runtime's provider: {selection.reason}")
     labels_file = load_spec.path.with_name(LABELS_FILE)

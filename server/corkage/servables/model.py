@@ -2,16 +2,16 @@
 
 import time
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from corkage.config.model_settings import ModelSettings
-from corkage.devices.cpu_budget import engine_cores
+from corkage.config.server_settings import ServerSettings
 from corkage.engines.interface import CompiledModel, Slot
 from corkage.errors import CorkageError
 from corkage.scheduling.batching import fit_batching
-from corkage.scheduling.scheduler import SCHEDULING_PARAMETERS, RequestCost
+from corkage.scheduling.inline_policy import InlinePolicy
 from corkage.scheduling.threaded import ThreadScheduler
 from corkage.servables.inputs import InputPreparer
 from corkage.servables.interface import InferRequest, Servable
@@ -19,29 +19,18 @@ from corkage.telemetry.counters import Counters
 from corkage.tensors.decoding import raw_size, tensor_from_raw
 from corkage.tensors.ports import Port
 from corkage.tensors.strings import unpad_strings
-from corkage.tensors.tensor import Tensor, TensorSignature, signature_of
-from corkage_client.wire.datatypes import NUMPY_TYPES
+from corkage.tensors.tensor import Tensor
 
-# About what a hop to a thread and back costs. Shapes that were seen to run quicker skip the hop.
-QUICK_SECONDS = 100e-6
-# With one core nothing runs beside the engine anyway, and the two threads would only wait for each other.
-_QUICK_SECONDS_ON_ONE_CORE = 2e-3
-_MOST_SHAPES = 256
 # Beyond this, a made-up input would only waste memory.
 _MOST_WARM_UP_BYTES = 2**28
 # Each slot in use takes a thread, and no device gains from more.
 _MOST_SLOTS = 1024
 
 
-class _Accepted(NamedTuple):
-    # For each port, the position of its tensor in the request.
-    order: list[int]
-    shapes: tuple[tuple[int, ...], ...]
-    bulk: RequestCost
-
-
 class ModelServable(Servable):
-    def __init__(self, model: CompiledModel, reason: str, settings: ModelSettings, max_request_bytes: int) -> None:
+    """Checks each request against the model's ports, and queues it for the model's slots."""
+
+    def __init__(self, model: CompiledModel, reason: str, settings: ModelSettings, server: ServerSettings) -> None:
         self._model, self._reason = model, reason
         self.platform, self.rt_info = model.platform, model.rt_info
         self.inputs, self.outputs, self.signature = model.inputs, model.outputs, model.signature
@@ -53,44 +42,20 @@ class ModelServable(Servable):
         self.batching = fit_batching(settings.dynamic_batching, self.inputs, self.outputs)
         self.slots, self.engine_streams = min(settings.nireq or model.streams, _MOST_SLOTS), model.streams
 
-        self._preparer = InputPreparer(self.inputs, settings, max_request_bytes)
-        self._accepted: dict[tuple[TensorSignature, ...], _Accepted] = {}
-        string_outputs = [port.index for port in self.outputs if _holds_padded_strings(port)]
-        self._quick_shapes: set[tuple[tuple[int, ...], ...]] = set()
-        can_be_quick = model.cost_follows_shape and all(
-            port.datatype != "BYTES" for port in (*self.inputs, *self.outputs)
+        self._preparer = InputPreparer(self.inputs, settings, server.max_request_bytes)
+        has_strings = any(port.datatype == "BYTES" for port in (*self.inputs, *self.outputs))
+        self._inline = InlinePolicy(
+            cost_follows_shape=model.cost_follows_shape and not has_strings, cores=server.cores_per_worker
         )
-        quick_shapes = self._quick_shapes if can_be_quick else None
-        slots = [_timed(model.new_slot(), string_outputs, quick_shapes) for _ in range(self.slots)]
+        string_outputs = [port.index for port in self.outputs if _holds_padded_strings(port)]
+        slots = [_timed(model.new_slot(), string_outputs, self._inline) for _ in range(self.slots)]
         self._warm_up(slots[: model.streams])
         self._scheduler = ThreadScheduler(slots, settings.max_queue_size, self.batching)
 
     async def infer(self, request: InferRequest) -> list[Tensor]:
-        inputs = request.inputs
-        if accepted := self._accepted.get(labels := tuple(map(signature_of, inputs))):
-            inputs = [inputs[position] for position in accepted.order]
-        else:
-            inputs = await self._preparer.accept(inputs)
-            accepted = self._remember(labels, inputs)
-        runs_inline = accepted.shapes in self._quick_shapes
-        if (
-            runs_inline
-            and request.parameters.keys().isdisjoint(SCHEDULING_PARAMETERS)
-            and (answer := self._scheduler.run_if_alone(inputs, accepted.bulk))
-        ):
-            return answer
-        outputs: list[Tensor] = await self._scheduler.run(inputs, request.parameters, accepted.bulk, runs_inline)
+        inputs = await self._preparer.accept(request.inputs)
+        outputs: list[Tensor] = await self._scheduler.run(inputs, request.parameters, None, self._inline.allows(inputs))
         return outputs
-
-    def _remember(self, labels: tuple[TensorSignature, ...], inputs: list[Tensor]) -> _Accepted:
-        """Strings have to be looked at each time. Other inputs fit if their labels have fitted before."""
-        order = sorted(range(len(labels)), key=lambda position: self.inputs[labels[position][0]].index)
-        accepted = _Accepted(order, tuple([tensor.shape for tensor in inputs]), self._scheduler.measure(inputs))
-        if len(labels) == len(inputs) and all(datatype in NUMPY_TYPES for _, datatype, _ in labels):
-            if len(self._accepted) >= _MOST_SHAPES:
-                self._accepted.clear()
-            self._accepted[labels] = accepted
-        return accepted
 
     def count_into(self, counters: Counters) -> None:
         self._scheduler.count_into(counters)
@@ -111,18 +76,15 @@ class ModelServable(Servable):
             self.warnings.append(f"warm-up with made-up inputs failed, so the first request may be slow: {error}")
 
 
-def _timed(slot: Slot, string_outputs: list[int], quick_shapes: set[tuple[tuple[int, ...], ...]] | None) -> Slot:
-    """Not a method, since a cycle through the servable would keep its weights until the next full collection."""
-    quick_seconds = QUICK_SECONDS if engine_cores() > 1 else _QUICK_SECONDS_ON_ONE_CORE
+def _timed(slot: Slot, string_outputs: list[int], inline: InlinePolicy) -> Slot:
+    """This is not a method, since a cycle through the servable would keep its weights until the next collection."""
 
     def run(inputs: Sequence[Tensor]) -> list[Tensor]:
         started = time.perf_counter()
         outputs = slot(inputs)
         for index in string_outputs:
             outputs[index] = unpad_strings(outputs[index])
-        runs_inline = time.perf_counter() - started < quick_seconds
-        if runs_inline and quick_shapes is not None and len(quick_shapes) < _MOST_SHAPES:
-            quick_shapes.add(tuple([tensor.shape for tensor in inputs]))
+        inline.note_run(inputs, time.perf_counter() - started)
         return outputs
 
     return run

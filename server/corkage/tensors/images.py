@@ -1,11 +1,16 @@
 """Decodes JPEG, PNG, WebP, TIFF and BMP elements into the batch of pixels that a port takes."""
 
 import io
+from contextlib import suppress
 
 import cv2
 import numpy as np
 from PIL import ExifTags, Image
+from PIL.BmpImagePlugin import BmpImageFile
+from PIL.JpegImagePlugin import jpeg_factory
+from PIL.PngImagePlugin import PngImageFile
 from PIL.TiffImagePlugin import BITSPERSAMPLE, TiffImageFile
+from PIL.WebPImagePlugin import WebPImageFile
 
 from corkage.errors import InvalidRequest, TooLarge, short_repr
 from corkage.tensors.decoding import DecodeBudget, invalid_input
@@ -17,7 +22,8 @@ from corkage.tensors.tensor import Tensor
 from corkage_client.wire.datatypes import DATATYPES, FLOATS, NUMPY_TYPES, Array, narrow
 
 MAX_PIXELS = 2**26
-_FORMATS = ("JPEG", "PNG", "WEBP", "TIFF", "BMP")
+# `Image.open` would apply the pixel limit of whatever program hosts the server, in place of ours.
+_HEADER_READERS = (jpeg_factory, PngImageFile, WebPImageFile, TiffImageFile, BmpImageFile)
 _CHANNEL_COUNTS = (3, 1, 4)
 _CHANNEL_CONVERSIONS = {
     (1, 3): cv2.COLOR_GRAY2BGR,
@@ -27,7 +33,7 @@ _CHANNEL_CONVERSIONS = {
     (4, 1): cv2.COLOR_BGRA2GRAY,
     (4, 3): cv2.COLOR_BGRA2BGR,
 }
-# The steps that turn each EXIF orientation upright: swap the axes, then go through rows and columns in this direction.
+# Each EXIF orientation is turned upright by swapping the axes or not, and then by these steps over rows and columns.
 _ORIENTATIONS = {
     2: (False, 1, -1),
     3: (False, -1, -1),
@@ -38,12 +44,6 @@ _ORIENTATIONS = {
     8: (True, -1, 1),
 }
 _RESIZABLE = frozenset({"UINT8", "UINT16", "INT16", "FP32", "FP64"})
-
-# Requests decode side by side, so a pool within each would only fight the engines for cores.
-cv2.setNumThreads(1)
-cv2.utils.logging.setLogLevel(cv2.utils.logging.LOG_LEVEL_SILENT)
-# MAX_PIXELS replaces Pillow's own limit.
-Image.MAX_IMAGE_PIXELS = None
 
 
 def decode_images(tensor: Tensor, port: Port, budget: DecodeBudget, *, exif_rotation: bool) -> Tensor:
@@ -96,10 +96,7 @@ def _image_layout(port: Port) -> str:
 
 
 def _decode(encoded: memoryview, what: str, budget: DecodeBudget, exif_rotation: bool) -> Array:
-    try:
-        header = Image.open(io.BytesIO(encoded), formats=_FORMATS)
-    except Exception:  # Pillow's readers raise many kinds on a damaged header.
-        raise InvalidRequest(f"Image parsing failed - {what} is not a JPEG, PNG, WebP, TIFF or BMP file") from None
+    header = _header(encoded, what)
     if header.width * header.height > MAX_PIXELS:
         raise TooLarge(f"Image too large - {what} is {header.width}x{header.height}; the limit is {MAX_PIXELS} pixels")
     budget.spend(header.width * header.height * len(header.getbands()), f"Decoding {what}")
@@ -115,6 +112,16 @@ def _decode(encoded: memoryview, what: str, budget: DecodeBudget, exif_rotation:
         swap, rows, columns = turn
         image = (image.swapaxes(0, 1) if swap else image)[::rows, ::columns]
     return image
+
+
+def _header(encoded: memoryview, what: str) -> Image.Image:
+    file = io.BytesIO(encoded)
+    for read in _HEADER_READERS:
+        # Pillow's readers raise many kinds of error on another format or a damaged header.
+        with suppress(Exception):
+            file.seek(0)
+            return read(file)
+    raise InvalidRequest(f"Image parsing failed - {what} is not a JPEG, PNG, WebP, TIFF or BMP file")
 
 
 def _pixels(encoded: memoryview, header: Image.Image) -> Array | None:

@@ -39,12 +39,16 @@ class Reference:
         self._model: CompiledModel
         if onnx_info:
             opened = replace(onnx_info, rewritten=without_declared_sizes(path, onnx_info)) if is_reshaped else onnx_info
-            self._model = OnnxRuntimeModel(path, opened, reference_provider())
+            self._model = OnnxRuntimeModel(path, opened, reference_provider(options.cores))
         else:
             given = {"name": settings.name, "plugin_config": _EXACT, "shape": "auto" if is_reshaped else None}
             plain = ModelSettings.model_validate(given)
             self._model = OpenVinoModel(
-                path, None, plain, CPU, EngineOptions(extension=options.extension, is_adapted=settings.adapts_inputs)
+                path,
+                None,
+                plain,
+                CPU,
+                EngineOptions(extension=options.extension, cores=options.cores, is_adapted=settings.adapts_inputs),
             )
         self._slot = self._model.new_slot()
 

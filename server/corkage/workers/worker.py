@@ -3,7 +3,6 @@
 import gc
 import os
 import socket
-import sys
 from io import FileIO
 
 import uvloop
@@ -13,11 +12,10 @@ from corkage.api.listeners import Listeners, Sockets
 from corkage.api.transport.auth import ApiKey
 from corkage.config.server_settings import ServerSettings
 from corkage.core.service import Service
-from corkage.devices.cpu_budget import share_cores_among
 from corkage.errors import LoadError
 from corkage.repository.load_spec import LoadSpec
 from corkage.repository.readings import take_snapshot
-from corkage.runtime.process import die_with_parent, exit_at_once, keep_freed_memory, return_freed_memory
+from corkage.runtime.process import connect_to_parent, exit_at_once, return_freed_memory, tune_process
 from corkage.telemetry.counters import MetricsSnapshot
 from corkage.telemetry.logs import configure_logging
 from corkage.telemetry.traces import configure_traces
@@ -67,7 +65,6 @@ class Worker:
     async def configure(self, settings: ServerSettings, key: ApiKey | None) -> None:
         configure_logging(settings.log_level, settings.log_path, settings.log_format)
         configure_traces(__version__)
-        share_cores_among(settings.workers)
         self._mirror, self._key = Mirror(settings), key
         regions = _SupervisorsRegions(self.channel, allowed=settings.allow_shared_memory)
         self._service = Service(self._mirror.registry, _SupervisorsControl(self.channel), regions, settings)
@@ -125,8 +122,5 @@ async def _work(connection: socket.socket) -> None:
 
 
 if __name__ == "__main__":
-    die_with_parent()
-    keep_freed_memory()
-    to_supervisor = socket.socket(fileno=int(sys.argv.pop()))
-    to_supervisor.set_inheritable(False)
-    uvloop.run(_work(to_supervisor))
+    tune_process()
+    uvloop.run(_work(connect_to_parent()))

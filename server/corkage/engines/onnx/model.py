@@ -20,7 +20,7 @@ from corkage.engines.interface import Slot
 from corkage.engines.onnx.empty_tensors import needs_checks, with_checks
 from corkage.engines.onnx.model_info import TYPE_NUMBERS, OnnxModelInfo
 from corkage.engines.onnx.providers import CPU_PROVIDER, OPENVINO_PROVIDER, Provider
-from corkage.engines.operators import cost_follows_shape, is_random
+from corkage.engines.operators import is_random
 from corkage.engines.port_names import publish, read_port_names
 from corkage.engines.signatures.signature import Signature
 from corkage.engines.value_guards import divides
@@ -72,7 +72,7 @@ class OnnxRuntimeModel:
         self.outputs = publish(inferred, names.outputs, "output", self.warnings)
         self.rt_info = onnx_info.rt_info
         self.streams = provider.streams
-        self.cost_follows_shape = provider.name == CPU_PROVIDER and cost_follows_shape(onnx_info.operators)
+        self.cost_follows_shape = provider.name == CPU_PROVIDER and onnx_info.cost_follows_shape
         self.is_random, self.weights_type = is_random(onnx_info.operators), onnx_info.weights_type
         self.precision = "FP64" if onnx_info.uses_fp64 and provider.name == CPU_PROVIDER else provider.precision
         self.table_rows: Mapping[int, int] = {}

@@ -11,6 +11,7 @@ from google.protobuf.message import DecodeError
 
 from corkage.engines.onnx import messages
 from corkage.engines.onnx.class_maps import flatten_class_maps
+from corkage.engines.operators import cost_follows_shape
 from corkage.errors import LoadError, UnreadableModel
 from corkage.tensors.element_types import ANY_TYPE, ELEMENT_TYPES
 from corkage.tensors.ports import Port
@@ -47,6 +48,7 @@ class OnnxModelInfo:
     operators: frozenset[str]
     domains: frozenset[str]
     uses_fp64: bool
+    cost_follows_shape: bool
     # The integer inputs that something is divided by.
     divisors: list[int]
     external_files: list[str]
@@ -95,6 +97,9 @@ def read_onnx_info(path: Path) -> OnnxModelInfo:
         operators=frozenset(node.operator for node in nodes),
         domains=frozenset(node.domain for node in nodes),
         uses_fp64=TYPE_NUMBERS["f64"] in types or any(port.datatype == "FP64" for port in inputs + outputs),
+        # A function of the model's own may have the name of a safe operator.
+        cost_follows_shape=not model.functions
+        and cost_follows_shape([port.name for port in inputs], [(n.operator, n.inputs, n.outputs) for n in nodes]),
         divisors=[port.index for port in inputs if "INT" in port.datatype and port.name in divisors],
         external_files=sorted(external),
         total_bytes=len(content) + sum(file.stat().st_size for file in weight_files),

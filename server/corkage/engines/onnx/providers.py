@@ -7,7 +7,7 @@ from pathlib import Path
 import onnxruntime as ort
 
 from corkage.config.model_settings import ModelSettings
-from corkage.devices.cpu_budget import engine_cores, visible_cores
+from corkage.devices.cpu_budget import visible_cores
 from corkage.devices.properties import Properties
 from corkage.devices.property_types import Value
 from corkage.devices.targets import Target
@@ -66,8 +66,8 @@ def has_provider(name: str) -> bool:
     return name in ort.get_available_providers()
 
 
-def cpu_provider(properties: Properties, *, is_small: bool) -> Provider:
-    cores = int(properties.get("INFERENCE_NUM_THREADS") or engine_cores())
+def cpu_provider(properties: Properties, own_cores: int, *, is_small: bool) -> Provider:
+    cores = int(properties.get("INFERENCE_NUM_THREADS") or own_cores)
     if "PERFORMANCE_HINT" in properties or "INFERENCE_NUM_THREADS" in properties or not is_small:
         streams = _streams(properties, for_throughput=cores, otherwise=1)
     else:
@@ -80,9 +80,9 @@ def cpu_provider(properties: Properties, *, is_small: bool) -> Provider:
     return Provider(CPU_PROVIDER, ["CPU"], streams, threads=max(1, cores - streams + 1))
 
 
-def reference_provider() -> Provider:
+def reference_provider(cores: int) -> Provider:
     """It runs each operator as the file has it, which also loads in a fifth of the time."""
-    return Provider(CPU_PROVIDER, ["CPU"], 1, threads=engine_cores(), optimises=False)
+    return Provider(CPU_PROVIDER, ["CPU"], 1, threads=cores, optimises=False)
 
 
 def cuda_provider(target: Target, properties: Properties) -> Provider:
@@ -107,7 +107,7 @@ def openvino_provider(
             "or leave out target_device and OpenVINO's properties"
         )
     # The provider skips a key that it does not know with only a warning, so keys are checked here first.
-    routed = route_properties(settings.plugin_config, target)
+    routed = route_properties(settings.plugin_config, target, engine_options.cores)
     everything = routed.outer | {key: value for own in routed.per_device.values() for key, value in own.items()}
     refused = [key for key in (*PROCESS_KEYS, "PERF_COUNT") if everything.get(key)]
     if refused or target.virtual == "BATCH":
@@ -145,7 +145,7 @@ def openvino_provider(
     load_config = json.dumps({device: as_plugin_strings(own) for device, own in config.items()})
     # The provider refuses a virtual device over a single one.
     device_type = str(target) if len(target.devices) > 1 else target.devices[0]
-    streams = _streams(everything, for_throughput=engine_cores(), otherwise=1)
+    streams = _streams(everything, for_throughput=engine_options.cores, otherwise=1)
     options = {"device_type": device_type, "load_config": load_config}
     return Provider(
         OPENVINO_PROVIDER,

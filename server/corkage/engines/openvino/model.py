@@ -32,7 +32,7 @@ from corkage.engines.openvino.reading import read_model, read_signature
 from corkage.engines.openvino.routing import RoutedProperties, as_plugin_strings, route_properties
 from corkage.engines.openvino.slot import OpenVinoSlot, SlotPlan
 from corkage.engines.openvino.string_ports import with_plain_string_ports
-from corkage.engines.operators import cost_follows_shape, is_random
+from corkage.engines.operators import fixed_graph_cost_follows_shape, is_random
 from corkage.engines.port_names import publish, read_port_names
 from corkage.errors import Declined, LoadError
 from corkage.tensors.ports import Ports
@@ -56,7 +56,7 @@ class OpenVinoModel:
         self._nireq, self._may_decline = settings.nireq, may_decline
         self._is_ir = path.suffix.lower() == ".xml"
         self._client_type = settings.precision.client if settings.precision else None
-        routed = route_properties(settings.plugin_config, target)
+        routed = route_properties(settings.plugin_config, target, options.cores)
         self.warnings = list(routed.warnings)
         is_private = options.files_are_private
         if options.extension:
@@ -145,7 +145,7 @@ class OpenVinoModel:
         self.is_random = is_random(operators)
         self.table_rows: Mapping[int, int] = hazards.table_rows
         # One that may have to be compiled again in mid-request has no place on the event loop.
-        self.cost_follows_shape = self._target == CPU and not is_open and cost_follows_shape(operators)
+        self.cost_follows_shape = self._target == CPU and not is_open and fixed_graph_cost_follows_shape(operators)
         self._slots: list[OpenVinoSlot] = []
 
     def with_shapes(self, shapes: Mapping[str, tuple[int, ...]]) -> Self:

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 
-from corkage.devices.cpu_budget import engine_cores, visible_cores
+from corkage.devices.cpu_budget import visible_cores
 from corkage.devices.properties import PluginConfig, Properties
 from corkage.devices.property_types import WRITABLE
 from corkage.devices.targets import Target, family
@@ -23,7 +23,7 @@ class RoutedProperties:
     warnings: list[str] = field(default_factory=list)
 
 
-def route_properties(config: PluginConfig, target: Target) -> RoutedProperties:
+def route_properties(config: PluginConfig, target: Target, cores: int) -> RoutedProperties:
     """Raises LoadError for a key that no part of the target takes."""
     routed = RoutedProperties(per_device={device: {} for device in target.devices})
     for key, value in config.common.items():
@@ -47,8 +47,8 @@ def route_properties(config: PluginConfig, target: Target) -> RoutedProperties:
             # Pinned models all pick the same cores, and two that are busy at once lose a quarter of their rate.
             properties.setdefault("ENABLE_CPU_PINNING", False)
             # The plugin follows the affinity mask by itself, but not a cgroup's quota.
-            if engine_cores() < visible_cores() and not properties.get("INFERENCE_NUM_THREADS"):
-                properties["INFERENCE_NUM_THREADS"] = engine_cores()
+            if cores < visible_cores() and not properties.get("INFERENCE_NUM_THREADS"):
+                properties["INFERENCE_NUM_THREADS"] = cores
     return routed
 
 

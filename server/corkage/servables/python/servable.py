@@ -25,6 +25,8 @@ log = logging.getLogger(__name__)
 
 
 class PythonServable(Servable):
+    """Runs a handler in one or more processes of its own, behind the same kind of queue as a model has."""
+
     platform = "Python"
 
     def __init__(
@@ -98,9 +100,7 @@ class PythonServable(Servable):
             ]
         # A handler sees one set of parameters for a whole batch.
         group = frozenset(map(repr, parameters.items())) if self._takes_parameters and self.batching else None
-        result: list[Tensor] | Generation = await self._scheduler.run(
-            inputs, parameters, self._scheduler.measure(inputs, group)
-        )
+        result: list[Tensor] | Generation = await self._scheduler.run(inputs, parameters, group)
         return result
 
     async def _execute(self, inputs: Sequence[Tensor], parameters: Parameters) -> list[Tensor] | Generation:

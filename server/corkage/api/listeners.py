@@ -1,7 +1,7 @@
 """Every port of one serving process."""
 
-import asyncio
 import socket
+from collections.abc import Iterator
 from functools import partial
 from typing import NamedTuple, Protocol
 
@@ -18,8 +18,9 @@ from corkage.api.transport.sockets import address_of, bind
 from corkage.config.server_settings import ServerSettings
 from corkage.core.service import Service
 from corkage.runtime.byte_budget import IN_FLIGHT
-from corkage.telemetry import traces
 from corkage.telemetry.calls import are_observed
+
+_PORT_KEYS = ("rest_port", "port", "probe_port")
 
 
 class Sockets(NamedTuple):
@@ -36,12 +37,19 @@ class Sockets(NamedTuple):
         ]
         return cls(*(bind(hosts, port, flag, shared=shared) if port else [] for hosts, port, flag in ports))
 
+    def fixed_in(self, settings: ServerSettings) -> ServerSettings:
+        """The settings with the ports that these sockets really have."""
+        ports = {key: side[0].getsockname()[1] for key, side in zip(_PORT_KEYS, self, strict=True) if side}
+        return settings.model_copy(update=ports)
+
     def urls(self, *, secure: bool) -> list[str]:
         schemes = (("http", self.rest), ("grpc", self.grpc))
         return [f"{scheme}{'s' * secure}://{address_of(each)}" for scheme, sockets in schemes for each in sockets]
 
 
-class _Server(Protocol):
+class Listener(Protocol):
+    """One transport on its sockets."""
+
     async def start(self) -> None: ...
 
     def drain(self) -> None: ...
@@ -49,37 +57,16 @@ class _Server(Protocol):
     async def stop(self) -> None: ...
 
 
-class Listeners:
-    def __init__(self, service: Service, sockets: Sockets, key: ApiKey | None) -> None:
-        self._service, settings = service, service.settings
-        IN_FLIGHT.limit = settings.max_bytes_in_flight // settings.workers
-        self._servers: list[_Server] = []
-        if sockets.rest:
-            # CORS and observation wrap the application, and only it sends in the slices that TLS needs.
-            needs_asgi = settings.tls_cert or settings.allowed_origins or are_observed(access_log=settings.access_log)
-            connection = Connection if needs_asgi else partial(ShortcutConnection, Shortcut(InferRoute(service), key))
-            self._servers.append(RestServer(rest_app(service, key), sockets.rest, settings, connection=connection))
-        if sockets.grpc:
-            transport = H2Server if settings.grpc_transport == "h2" else GrpcioServer
-            self._servers.append(transport(all_routes(service, key), sockets.grpc, settings))
-        if sockets.probes:
-            self._servers.append(RestServer(probe_app(service), sockets.probes, settings, plain=True))
-
-    async def start(self) -> None:
-        for server in self._servers:
-            await server.start()
-
-    async def become_ready(self) -> None:
-        self._service.started.set()
-
-    async def drain(self) -> None:
-        self._service.stopping.set()
-        self._service.started.set()
-        for server in self._servers:
-            server.drain()
-
-    async def stop(self) -> None:
-        self._service.closing.set()
-        await asyncio.gather(*(server.stop() for server in self._servers))
-        if traces.tracer:
-            await asyncio.to_thread(traces.tracer.close)
+def listeners(service: Service, sockets: Sockets, key: ApiKey | None) -> Iterator[Listener]:
+    settings = service.settings
+    IN_FLIGHT.limit = settings.max_bytes_in_flight // settings.workers
+    if sockets.rest:
+        # CORS and observation wrap the application, and only it sends in the slices that TLS needs.
+        needs_asgi = settings.tls_cert or settings.allowed_origins or are_observed(access_log=settings.access_log)
+        connection = Connection if needs_asgi else partial(ShortcutConnection, Shortcut(InferRoute(service), key))
+        yield RestServer(rest_app(service, key), sockets.rest, settings, connection=connection)
+    if sockets.grpc:
+        transport = H2Server if settings.grpc_transport == "h2" else GrpcioServer
+        yield transport(all_routes(service, key), sockets.grpc, settings)
+    if sockets.probes:
+        yield RestServer(probe_app(service), sockets.probes, settings, plain=True)

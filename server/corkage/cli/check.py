@@ -5,13 +5,14 @@ import json
 from collections.abc import Sequence
 from pathlib import Path
 
+from corkage.app import without_ports
 from corkage.cli.flags import Parser, validated
 from corkage.config.config_file import Config, ConfigDocument, read_config
 from corkage.config.json_files import JsonFile
 from corkage.config.server_settings import ServerSettings
 from corkage.errors import ConfigError
-from corkage.repository.load_log import placement
-from corkage.repository.manager import Repository
+from corkage.repository.load_log import engine_summary
+from corkage.repository.records import all_failures
 
 
 def run(arguments: Sequence[str]) -> int:
@@ -38,7 +39,7 @@ def run(arguments: Sequence[str]) -> int:
     except ConfigError as error:
         print(f"error: {error}")
         return 1
-    # A set, since a fault in an entry's structure is also that entry's fault.
+    # Repeats are dropped, since an error in an entry's structure is listed both for the file and for the entry.
     faults = (line for entry in config.entries.values() for line in (entry.error or "").splitlines())
     problems, warnings = list(dict.fromkeys([*config.problems, *faults])), list(config.warnings)
     if not given["no_load"]:
@@ -59,20 +60,17 @@ async def _load(
             f"{file.place(config.locations[name])} ({name})" if name in config.locations else f"{name}, in a subconfig"
         )
 
-    repository = Repository(server, [entry for entry in config.entries.values() if not entry.error])
-    try:
-        await repository.start(with_probes=True)
-        problems += [f"{place(name)}: {error}" for name, error in repository.registry.failures()]
-        for name, record in repository.registry.records.items():
-            notes = dict.fromkeys(note for each in record.instances.values() for note in each.warnings)
+    entries = [entry for entry in config.entries.values() if not entry.error]
+    async with without_ports(server, entries, probe_first=True) as service:
+        problems += [f"{place(name)}: {error}" for name, error in all_failures(service.registry.records)]
+        for name, record in service.registry.records.items():
+            notes = dict.fromkeys(note for each in record.versions.values() for note in each.warnings)
             warnings += [f"{place(name)}: {note}" for note in (*record.warnings, *notes)]
-            for version, instance in sorted(record.instances.items()):
-                if instance.verification:
-                    where = placement(instance.servable.platform, described := instance.servable.describe())
-                    print(f"{name}, version {version}: {where}, because {described['backend_reason']}")
-                    print(f"  verification: {instance.verification}")
-    finally:
-        await repository.close()
+            for version, loaded in sorted(record.versions.items()):
+                if loaded.verification:
+                    reason = loaded.info.description["backend_reason"]
+                    print(f"{name}, version {version}: {engine_summary(loaded.info)}, because {reason}")
+                    print(f"  verification: {loaded.verification}")
 
 
 def _count(number: int, noun: str) -> str:

@@ -6,14 +6,13 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from corkage.app import without_ports
 from corkage.cli.flags import Parser, validated
 from corkage.cli.tables import print_table
 from corkage.config.config_file import ModelEntry, resolve_path
 from corkage.config.model_settings import ModelSettings
 from corkage.config.server_settings import ServerSettings
-from corkage.core.service import Service
-from corkage.repository.manager import Repository
-from corkage.tensors.shared_memory import SharedMemoryRegistry
+from corkage.repository.records import all_failures
 from corkage.verification.verdicts import Verification
 
 _PORT_COLUMNS = ("name", "datatype", "partial_shape", "layout", "names")
@@ -44,16 +43,10 @@ def run(arguments: Sequence[str]) -> int:
 
 
 async def _load(server: ServerSettings, model: ModelSettings) -> dict[str, Any]:
-    repository = Repository(server, [ModelEntry(model)])
-    try:
-        await repository.start()
-        for _, failure in repository.registry.failures():
+    async with without_ports(server, [ModelEntry(model)]) as service:
+        for _, failure in all_failures(service.registry.records):
             raise failure
-        return await Service(
-            repository.registry, repository, SharedMemoryRegistry(allowed=False), server
-        ).model_runtime(model.name, "")
-    finally:
-        await repository.close()
+        return await service.model_runtime(model.name, "")
 
 
 def _show(runtime: dict[str, Any]) -> None:

@@ -120,4 +120,5 @@ def _run_server(arguments: Sequence[str]) -> int:
 
     from corkage.cli.serve import serve
 
-    return serve(server, model)
+    serve(server, model)
+    return 0

@@ -5,17 +5,18 @@ import math
 import shlex
 from urllib.parse import quote
 
-from corkage.repository.registry import ModelRegistry
+from corkage.api.transport.sockets import reachable
+from corkage.repository.records import Records
 from corkage.tensors.ports import Port
 from corkage_client.wire.datatypes import NUMPY_TYPES
 
 _MOST_VALUES = 16
 
 
-def welcome(registry: ModelRegistry, urls: list[str]) -> str:
-    served = {name: record.default.servable for name, record in registry.records.items() if record.default}
-    lines = [f"Ready with {len(served)} of {len(registry.records)} models at {' and '.join(urls)}"]
-    url = urls[0].replace("//0.0.0.0:", "//localhost:").replace("//[::]:", "//localhost:")
+def welcome(records: Records, urls: list[str]) -> str:
+    served = {name: record.default.info for name, record in records.items() if record.default}
+    lines = [f"Ready with {len(served)} of {len(records)} models at {' and '.join(urls)}"]
+    url = reachable(urls[0])
     command = f"corkage status {shlex.quote(url)}"
     if url.startswith("http"):
         lines.append(f"Console: {url}/")
@@ -29,7 +30,7 @@ def welcome(registry: ModelRegistry, urls: list[str]) -> str:
 
 
 def _sample(port: Port) -> dict[str, object] | None:
-    """None if it would not fit on a line."""
+    """An input for the request to try, or None if it would not fit on a line."""
     shape = [dimension.nearest(1) for dimension in port.shape.dimensions or ()]
     if math.prod(shape) > _MOST_VALUES or port.datatype not in (*NUMPY_TYPES, "BYTES"):
         return None

@@ -1,15 +1,19 @@
-"""The catalog as OVMS's status route and KServe's repository index show it."""
+"""The records as OVMS's status route, KServe's repository index, statistics and metrics show them."""
 
 from collections.abc import Iterable
 from typing import Any
 
-from corkage.repository.registry import ModelRecord, ModelRegistry, State, Status
-from corkage.telemetry.counters import MetricsSnapshot
+from corkage.repository.records import ModelRecord, Records, State, Status, find_version
+from corkage.telemetry.counters import MetricsSnapshot, ServableKind
+from corkage.telemetry.metrics import ModelSeries
 from corkage.telemetry.statistics import as_statistics
 
+# A retired version's last requests have to be seen by a scrape, but its series need not stay for good.
+_RETIRED_VERSIONS_SHOWN = 4
 
-def config_status(registry: ModelRegistry) -> dict[str, Any]:
-    return {name: model_status(record) for name, record in sorted(registry.records.items())}
+
+def config_status(records: Records) -> dict[str, Any]:
+    return {name: model_status(record) for name, record in sorted(records.items())}
 
 
 def model_status(record: ModelRecord) -> dict[str, Any]:
@@ -28,10 +32,10 @@ def model_status(record: ModelRecord) -> dict[str, Any]:
     return {"model_version_status": versions} | ({"error": str(record.error)} if record.error else {})
 
 
-def repository_index(registry: ModelRegistry, loadable: Iterable[str], *, only_ready: bool) -> list[dict[str, str]]:
+def repository_index(records: Records, loadable: Iterable[str], *, only_ready: bool) -> list[dict[str, str]]:
     rows: list[dict[str, str]] = []
-    for name in sorted({*registry.records, *loadable}):
-        record = registry.records.get(name, ModelRecord())
+    for name in sorted({*records, *loadable}):
+        record = records.get(name, ModelRecord())
         rows += [{"name": name, "version": str(v), **_index_state(s)} for v, s in sorted(record.statuses.items())]
         if not record.statuses:
             rows.append(
@@ -40,16 +44,28 @@ def repository_index(registry: ModelRegistry, loadable: Iterable[str], *, only_r
     return [row for row in rows if not only_ready or row.get("state") == "READY"]
 
 
-def statistics(registry: ModelRegistry, snapshot: MetricsSnapshot, name: str, version: str) -> dict[str, Any]:
-    """Of one version, of every version that a model serves, or with no name of every model."""
-    named = registry.lease(name, version) if name else None
+def statistics(records: Records, snapshot: MetricsSnapshot, name: str, version: str) -> dict[str, Any]:
+    """The statistics of one version, of all that a model serves, or with no name of every model."""
+    named = find_version(records, name, version) if name else None
     rows = [
-        {"name": each, "version": instance.version, **as_statistics(snapshot.models[each, number])}
-        for each in ([name] if name else sorted(registry.records))
-        for number, instance in sorted(registry.records[each].instances.items())
-        if not version or instance is named
+        {"name": each, "version": str(number), **as_statistics(snapshot.models[each, number])}
+        for each in ([name] if name else sorted(records))
+        for number, loaded in sorted(records[each].versions.items())
+        if not version or loaded is named
     ]
     return {"model_stats": rows}
+
+
+def model_series(records: Records) -> list[ModelSeries]:
+    series = []
+    for name, record in sorted(records.items()):
+        retired = [version for version in record.kinds if version not in record.versions]
+        # A graph's versions share their series, so leaving one out would make a counter fall.
+        graphs = [version for version in retired if record.kinds[version] is ServableKind.GRAPH]
+        kinds = {v: record.kinds[v] for v in sorted({*record.versions, *retired[-_RETIRED_VERSIONS_SHOWN:], *graphs})}
+        is_ready = bool(record.default and not record.default.error) if record.is_desired else None
+        series.append(ModelSeries(name, kinds, is_ready, record.load_failures))
+    return series
 
 
 def _index_state(status: Status) -> dict[str, str]:

@@ -2,19 +2,20 @@
 
 import asyncio
 import time
-from collections.abc import AsyncGenerator, Collection, Iterator
-from contextlib import aclosing, contextmanager, suppress
-from typing import Any, Protocol
+from collections.abc import AsyncGenerator, AsyncIterator, Collection, Iterator
+from contextlib import aclosing, asynccontextmanager, contextmanager, suppress
+from typing import Any
 
 from corkage import __version__
 from corkage.config.server_settings import ServerSettings
 from corkage.core import reports
+from corkage.core.admin import Admin
 from corkage.core.sessions import StreamSession, as_response
 from corkage.core.shared_tensors import read_shared_inputs, write_shared_outputs
 from corkage.engines.inventory import describe_devices
 from corkage.errors import CorkageError, InvalidRequest, NotFound, NotLoaded, short_repr
-from corkage.repository.readings import model_series
-from corkage.repository.registry import LoadedVersion, ModelRegistry
+from corkage.repository.records import LoadedVersion
+from corkage.repository.registry import ModelRegistry, Replica
 from corkage.runtime.threads import run_blocking
 from corkage.servables import descriptions
 from corkage.servables.interface import (
@@ -23,8 +24,8 @@ from corkage.servables.interface import (
     InferResponse,
 )
 from corkage.servables.outputs import check_wanted, select
-from corkage.telemetry.calls import are_observed, note_model
-from corkage.telemetry.counters import NO_VERSION, CallLabels, MetricsSnapshot
+from corkage.telemetry.calls import note_model
+from corkage.telemetry.counters import NO_VERSION, CallLabels, Counters
 from corkage.telemetry.metric_names import DEFAULT_METRICS
 from corkage.telemetry.metrics import render_metrics
 from corkage.tensors.shared_memory import SharedMemoryRegistry
@@ -40,25 +41,14 @@ EXTENSIONS = [
 ]
 
 
-class Control(Protocol):
-    """What concerns the whole server: the repository itself, or with several workers the way to it."""
-
-    async def reload(self) -> bool: ...
-
-    async def set_loaded(self, name: str, *, loaded: bool) -> None: ...
-
-    async def loadable_names(self) -> list[str]: ...
-
-    async def snapshot(self, name: str | None) -> MetricsSnapshot: ...
-
-
 class Service:
-    def __init__(
-        self, registry: ModelRegistry, control: Control, regions: SharedMemoryRegistry, settings: ServerSettings
-    ) -> None:
-        self.registry, self.control, self.regions, self.settings = registry, control, regions, settings
-        self._is_observed = are_observed(access_log=settings.access_log)
-        # Each is set in turn, even if the server stops before it has become ready.
+    """What one serving process answers from its registry. `admin` takes what concerns the whole server."""
+
+    admin: Admin
+
+    def __init__(self, settings: ServerSettings, registry: ModelRegistry, regions: SharedMemoryRegistry) -> None:
+        self.settings, self.registry, self.regions = settings, registry, regions
+        # These are set in turn, even if the server stops before it has become ready.
         self.started, self.stopping, self.closing = asyncio.Event(), asyncio.Event(), asyncio.Event()
 
     @property
@@ -66,7 +56,7 @@ class Service:
         return self.started.is_set() and not self.stopping.is_set()
 
     async def infer(self, request: InferRequest) -> InferResponse:
-        with self._lease(request.model_name, request.model_version) as instance:
+        async with self._lease(request.model_name, request.model_version) as instance:
             servable, started = instance.servable, time.monotonic()
             try:
                 if request.signature_name:
@@ -77,20 +67,22 @@ class Service:
                     await read_shared_inputs(request, self.regions)
                 parameters = {TIMESTAMP: request.timestamp()} if servable.has_timestamps else None
                 outputs = select(await servable.infer(request), request.outputs, servable, is_whole=True)
-                response = InferResponse(request.model_name, instance.version, request.id, outputs, parameters)
+                response = InferResponse(
+                    request.model_name, str(instance.loaded.version), request.id, outputs, parameters
+                )
                 if request.shared:
                     await write_shared_outputs(request, response, self.regions)
             except BaseException as error:
-                _count_end(instance, request, started, error)
+                _count_end(instance.counters, request, started, error)
                 raise
-            _count_end(instance, request, started, None)
+            _count_end(instance.counters, request, started, None)
             if parameters:
                 instance.counters.events["responses", request.call_labels] += 1
         return response
 
     async def stream(self, request: InferRequest) -> AsyncGenerator[InferResponse, None]:
         """Any number of responses to one request. The servable advances only as they are taken."""
-        with self._lease(request.model_name, request.model_version) as instance:
+        async with self._lease(request.model_name, request.model_version) as instance:
             started, has_ended = time.monotonic(), False
             try:
                 check_wanted(request.outputs, instance.servable)
@@ -99,31 +91,39 @@ class Service:
                     async for reply in replies:
                         response = await as_response(reply, instance, self.regions)
                         if has_ended := reply.is_final:
-                            _count_end(instance, request, started, None)
+                            _count_end(instance.counters, request, started, None)
                         if response:
                             yield response
             except BaseException as error:
                 if not has_ended:
-                    _count_end(instance, request, started, error)
+                    _count_end(instance.counters, request, started, error)
                 raise
 
-    def open_conversation(self, name: str, version: str, call_labels: CallLabels) -> StreamSession | None:
-        """None unless the servable keeps state for a stream. Enter the result before the next `await`."""
-        instance = self._lease(name, version)
-        session = instance.servable.open_session()
-        return StreamSession(name, instance, session, call_labels, self.regions) if session else None
+    async def open_conversation(self, name: str, version: str, call_labels: CallLabels) -> StreamSession | None:
+        async with self._lease(name, version) as instance:
+            session = instance.servable.open_session()
+            return StreamSession(name, instance, session, call_labels, self.regions) if session else None
 
     def count_undecodable(self, name: str, version: str, call_labels: CallLabels) -> None:
         """For a request that failed at the edge. It counts against its model, if that is being served."""
         with suppress(CorkageError):
             request = InferRequest(name, version, [], call_labels=call_labels)
-            _count_end(self._lease(name, version), request, time.monotonic(), InvalidRequest())
+            counters = self.registry.counters[name, self._find(name, version).version]
+            _count_end(counters, request, time.monotonic(), InvalidRequest())
 
-    def _lease(self, name: str, version: str) -> LoadedVersion:
-        instance = self.registry.lease(name, version)
-        if self._is_observed:
-            note_model(name, instance.version)
-        return instance
+    def _find(self, name: str, version: str) -> LoadedVersion:
+        loaded = self.registry.find(name, version)
+        note_model(name, loaded.version)
+        return loaded
+
+    @asynccontextmanager
+    async def _lease(self, name: str, version: str) -> AsyncIterator[Replica]:
+        replica = await self.registry.acquire(name, version)
+        try:
+            note_model(name, replica.loaded.version)
+            yield replica
+        finally:
+            replica.release()
 
     def server_metadata(self) -> dict[str, Any]:
         extensions = EXTENSIONS + ["system_shared_memory"] * self.settings.allow_shared_memory
@@ -131,17 +131,17 @@ class Service:
 
     def require_model_ready(self, name: str, version: str, call_labels: CallLabels) -> None:
         with self._counted_by_name(name, call_labels):
-            self._lease(name, version)
+            self._find(name, version)
 
     def version_statuses(self, name: str, version: str, call_labels: CallLabels) -> list[dict[str, Any]]:
-        """Of one version, or of all that the model has had."""
+        """The status of one version, or of all that the model has had."""
         with self._counted_by_name(name, call_labels):
             record = self.registry.records.get(name)
             versions = reports.model_status(record)["model_version_status"] if record else []
             chosen = [each for each in versions if version.lstrip("0") in ("", each["version"])]
             if not chosen and (version.lstrip("0") or not record):
-                # It says why not.
-                self._lease(name, version)
+                # No version matches, so this raises an error that says why.
+                self._find(name, version)
             return chosen
 
     @contextmanager
@@ -151,8 +151,8 @@ class Service:
             yield
             outcome = "success"
         finally:
-            if record := self.registry.records.get(name):
-                record.counters[NO_VERSION].events[outcome, call_labels] += 1
+            if name in self.registry.records:
+                self.registry.counters[name, NO_VERSION].events[outcome, call_labels] += 1
 
     def is_model_ready(self, name: str, version: str, call_labels: CallLabels) -> bool:
         """Raises NotFound for a model or version that was never known."""
@@ -167,42 +167,44 @@ class Service:
             raise
         return True
 
-    def model_metadata(self, name: str, version: str, call_labels: CallLabels | None) -> dict[str, Any]:
-        """Without a caller it is not counted."""
-        instance = self._lease(name, version)
-        instance.counters.events["success", call_labels] += 1
-        versions = [str(number) for number in sorted(self.registry.records[name].instances)]
-        return {"name": name, "versions": versions, **descriptions.metadata(instance.servable)}
+    def model_metadata(self, name: str, version: str, call_labels: CallLabels | None) -> tuple[int, dict[str, Any]]:
+        """The version that answers, and its metadata."""
+        loaded = self._find(name, version)
+        self.registry.counters[name, loaded.version].events["success", call_labels] += 1
+        versions = [str(number) for number in sorted(self.registry.records[name].versions)]
+        return loaded.version, {"name": name, "versions": versions, **descriptions.metadata(loaded.info)}
 
     async def model_config(self, name: str, version: str) -> dict[str, Any]:
-        with self.registry.lease(name, version) as instance:
-            return await run_blocking(lambda: descriptions.triton_config(instance.servable, instance.settings))
+        async with self._lease(name, version) as replica:
+            loaded = replica.loaded
+            return await run_blocking(
+                lambda: descriptions.triton_config(replica.servable, loaded.info, loaded.settings)
+            )
 
     async def model_runtime(self, name: str, version: str) -> dict[str, Any]:
-        with self.registry.lease(name, version) as instance:
-            runtime = await run_blocking(lambda: descriptions.runtime(instance.servable))
-            runtime["warnings"] = instance.warnings
-        if instance.verification:
-            runtime["verification"] = instance.verification._asdict()
-        return {"name": name, "version": instance.version, **runtime}
+        async with self._lease(name, version) as replica:
+            loaded = replica.loaded
+            runtime = await run_blocking(lambda: descriptions.runtime(replica.servable, loaded.info))
+        verification = {"verification": loaded.verification._asdict()} if loaded.verification else {}
+        return {"name": name, "version": str(loaded.version), **runtime, "warnings": loaded.warnings, **verification}
 
     async def devices(self) -> dict[str, Any]:
         return await run_blocking(describe_devices)
 
     async def statistics(self, name: str = "", version: str = "") -> dict[str, Any]:
-        return reports.statistics(self.registry, await self.control.snapshot(name), name, version)
+        return reports.statistics(self.registry.records, await self.admin.snapshot(name), name, version)
 
     async def metrics(self) -> str:
         if not self.settings.metrics_enable:
             raise InvalidRequest("Metrics are off; start the server with --metrics_enable")
-        snapshot, chosen = await self.control.snapshot(None), self.settings.metrics_list or DEFAULT_METRICS
-        return await asyncio.to_thread(render_metrics, snapshot, model_series(self.registry), chosen)
+        snapshot, chosen = await self.admin.snapshot(None), self.settings.metrics_list or DEFAULT_METRICS
+        return await asyncio.to_thread(render_metrics, snapshot, reports.model_series(self.registry.records), chosen)
 
     def config_status(self) -> dict[str, Any]:
-        return reports.config_status(self.registry)
+        return reports.config_status(self.registry.records)
 
     async def repository_index(self, *, only_ready: bool) -> list[dict[str, str]]:
-        return reports.repository_index(self.registry, await self.control.loadable_names(), only_ready=only_ready)
+        return reports.repository_index(self.registry.records, await self.admin.loadable_names(), only_ready=only_ready)
 
     async def set_loaded(self, name: str, parameters: Collection[str], *, loaded: bool) -> None:
         for key in set(parameters) - {"unload_dependents"}:
@@ -210,11 +212,11 @@ class Service:
                 f"Invalid parameter {short_repr(key)} - a model's config and files cannot be sent with the call; "
                 "put them in the config file or the repository"
             )
-        await self.control.set_loaded(name, loaded=loaded)
+        await self.admin.set_loaded(name, loaded)
 
 
-def _count_end(instance: LoadedVersion, request: InferRequest, started: float, error: BaseException | None) -> None:
-    counters, took = instance.counters, time.monotonic() - started
+def _count_end(counters: Counters, request: InferRequest, started: float, error: BaseException | None) -> None:
+    took = time.monotonic() - started
     (counters.failed if error else counters.succeeded)[request.call_labels].add(took)
     if request.has_entered:
         counters.graph_runs[request.call_labels].add(took)

@@ -6,7 +6,7 @@ from typing import Self
 
 from corkage.core.shared_tensors import read_shared_inputs, write_shared_outputs
 from corkage.errors import InvalidRequest, short_repr
-from corkage.repository.registry import LoadedVersion
+from corkage.repository.registry import Replica
 from corkage.servables.interface import (
     FINAL_RESPONSE,
     TIMESTAMP,
@@ -27,7 +27,7 @@ class StreamSession:
     def __init__(
         self,
         name: str,
-        instance: LoadedVersion,
+        instance: Replica,
         session: Session,
         call_labels: CallLabels,
         regions: SharedMemoryRegistry,
@@ -40,7 +40,7 @@ class StreamSession:
         self.end_input = session.end_input
 
     def __enter__(self) -> Self:
-        self._instance.__enter__()
+        self._instance.lease()
         return self
 
     def __exit__(self, *_: object) -> None:
@@ -48,14 +48,19 @@ class StreamSession:
         for started in self._started.values():
             self._counters.failed[self._call_labels].add(time.monotonic() - started)
         self._counters.graph_runs[self._call_labels].add(time.monotonic() - self._opened_at)
-        self._instance.__exit__()
+        self._instance.release()
 
     async def send(self, request: InferRequest) -> None:
         self._started[id(request)] = time.monotonic()
         try:
-            if request.model_name != self._name or request.model_version not in ("", "0", self._instance.version):
+            if request.model_name != self._name or request.model_version not in (
+                "",
+                "0",
+                str(self._instance.loaded.version),
+            ):
                 raise InvalidRequest(
-                    f"Invalid model name or version - Expected: {self._name!r} version {self._instance.version}, as "
+                    f"Invalid model name or version - Expected: {self._name!r} version "
+                    f"{self._instance.loaded.version}, as "
                     f"the stream began; "
                     f"Actual: {short_repr(request.model_name)} version {short_repr(request.model_version)}"
                 )
@@ -81,9 +86,7 @@ class StreamSession:
             raise
 
 
-async def as_response(
-    reply: StreamItem, instance: LoadedVersion, regions: SharedMemoryRegistry
-) -> InferResponse | None:
+async def as_response(reply: StreamItem, instance: Replica, regions: SharedMemoryRegistry) -> InferResponse | None:
     request = reply.request
     outputs = select(reply.outputs, request.outputs, instance.servable, is_whole=False)
     # OVMS's clients take every reply for an output, so one that only marks the end has to be asked for.
@@ -93,6 +96,6 @@ async def as_response(
     parameters: dict[str, int] = {FINAL_RESPONSE: reply.is_final}
     if reply.timestamp is not None:
         parameters[TIMESTAMP] = reply.timestamp
-    response = InferResponse(request.model_name, instance.version, request.id, outputs, parameters)
+    response = InferResponse(request.model_name, str(instance.loaded.version), request.id, outputs, parameters)
     await write_shared_outputs(request, response, regions)
     return response

@@ -5,7 +5,7 @@ import os
 import tempfile
 from collections.abc import Collection, Hashable
 from contextlib import suppress
-from typing import IO, ClassVar
+from typing import IO
 
 from corkage.repository.storage.fingerprints import Fingerprint, fingerprint_of
 from corkage.servables.python.file_journal import HELD, READ, WRITTEN
@@ -17,10 +17,9 @@ _MOST_FILES = 1000
 class DataFiles:
     """One attempt to start a handler or a graph. Its processes append to the journal, in whichever worker they run."""
 
-    # Handlers that share a folder are seen to read each other's files, so what any of them writes is left out.
-    _all: ClassVar[set["DataFiles"]] = set()
-
-    def __init__(self) -> None:
+    def __init__(self, of_the_server: set["DataFiles"]) -> None:
+        # Handlers that share a folder are seen to read each other's files, so what any of them writes is left out.
+        self._all = of_the_server
         self._fingerprints: dict[str, Fingerprint | None] = {}
         # These changed while the code started, after it had read them.
         self._outdated: set[str] = set()
@@ -34,7 +33,7 @@ class DataFiles:
         return self._journal.name if self._journal else None
 
     def take_fingerprints(self, ignored: Collection[str], before: "DataFiles | None") -> None:
-        """`before` is that of the instance which this one replaces."""
+        """`before` belongs to the loaded version that this one replaces."""
         self._all.add(self)
         read = self._noted(READ)
         paths = sorted(read.keys() - self._noted(WRITTEN).keys() - set(ignored))[:_MOST_FILES]
@@ -47,7 +46,7 @@ class DataFiles:
             self._outdated = changed - self._noted(HELD).keys()
 
     def changes(self, *, force: bool) -> tuple[tuple[str, Hashable], ...]:
-        """Blocks. The present stamp of each file that someone else has changed."""
+        """Blocks. Gives the present fingerprint of each file that someone else has changed."""
         now = {path: fingerprint_of(path) for path in self._fingerprints}
         changed = {
             path for path, fingerprint in now.items() if fingerprint != self._fingerprints[path]
@@ -64,7 +63,7 @@ class DataFiles:
 
     def _noted(self, kind: str) -> dict[str, int]:
         """For each file, the time of the last change to it that this use has seen."""
-        # A poll's thread may still come here after the instance has been freed.
+        # A poll's thread may still come here after the version has been freed.
         with suppress(ValueError, OSError):
             if self._journal:
                 descriptor = self._journal.fileno()

@@ -1,4 +1,4 @@
-"""The one wanted state, which flags, the config file, a repository folder and the load API all edit."""
+"""The one desired state, which flags, the config file, a repository folder and the load API all edit."""
 
 import logging
 import time
@@ -21,6 +21,8 @@ _GONE_AFTER_SECONDS = 1
 
 
 class DesiredState:
+    """Reads the config file and the repository folder, and merges all sources into one entry for each name."""
+
     def __init__(self, server: ServerSettings, entries: Sequence[ModelEntry] | None) -> None:
         self._config_path = server.config_path if entries is None else None
         self._server = server
@@ -35,7 +37,7 @@ class DesiredState:
         self._scan_cache: ScanCache[dict[str, ModelEntry]] = ScanCache()
         self._missing_since: dict[str, float] = {}
         self.from_subconfigs: dict[str, ModelEntry] = {}
-        # What the load API has asked for, by name: true for loaded and false for unloaded.
+        # The load API sets a name to true to load it, and to false to unload it.
         self.requested: dict[str, bool] = {}
 
     @property
@@ -52,8 +54,14 @@ class DesiredState:
             if self.requested.get(name, self._serves_whole_repository or name in listed)
         }
 
-    def read_config(self) -> bool:
-        """Whether the file has changed. Blocks. Raises ConfigError and keeps what it had if the file is broken."""
+    def read(self, *, force: bool) -> bool:
+        """Blocks. Tells whether the config file has changed."""
+        changed = self._read_config()
+        self.read_repository(force=force)
+        return changed
+
+    def _read_config(self) -> bool:
+        """Raises ConfigError and keeps what it had if the file is broken."""
         if not self._config_path:
             return False
         file = JsonFile(self._config_path)
@@ -62,12 +70,7 @@ class DesiredState:
         config = read_config(file).require_valid()
         for warning in config.warnings:
             log.warning("%s", warning)
-        # An unchanged entry stays the same object, which makes each later comparison cheap.
-        previous = self._configured
-        self._configured = {
-            name: previous[name] if _is_unchanged(entry, previous.get(name)) else entry
-            for name, entry in config.entries.items()
-        }
+        self._configured = config.entries
         self._config_content = file.content
         return True
 
@@ -103,8 +106,8 @@ class DesiredState:
         return found
 
 
-def _is_unchanged(entry: ModelEntry, before: ModelEntry | None) -> bool:
+def is_unchanged(entry: ModelEntry | None, before: ModelEntry | None) -> bool:
     """A default that is spelt out counts as a change, since it wins over the model's config.pbtxt."""
-    return (
-        before is not None and entry == before and entry.settings.model_fields_set == before.settings.model_fields_set
-    )
+    if entry is before or entry is None or before is None:
+        return entry is before
+    return entry == before and entry.settings.model_fields_set == before.settings.model_fields_set

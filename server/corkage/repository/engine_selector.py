@@ -4,7 +4,7 @@ import asyncio
 import logging
 from collections.abc import Awaitable, Callable
 from pathlib import Path
-from typing import NamedTuple
+from typing import Generic, TypeVar
 
 from corkage.config.model_settings import ModelSettings
 from corkage.config.server_settings import ServerSettings
@@ -14,45 +14,41 @@ from corkage.engines.inventory import find_target
 from corkage.engines.onnx.model_info import OnnxModelInfo, read_onnx_info
 from corkage.engines.selection import Engine, EngineSelection, rank_engines
 from corkage.errors import Declined, LoadError, UnreadableModel
-from corkage.repository.data_files import DataFiles
 from corkage.repository.load_probe import LoadProbe, VerificationCutShort
 from corkage.runtime.threads import run_blocking
-from corkage.servables.interface import Servable
 from corkage.servables.loading import ModelLoadSpec, OutputLabels
 from corkage.verification.reference import ONNX_RUNTIME, reference_name
 from corkage.verification.verdicts import KeptVerdict, Verification, has_verdicts
 
 log = logging.getLogger(__name__)
 
-Build = Callable[[ModelLoadSpec], Awaitable[Servable]]
+# This is whatever the caller makes of a load spec: a servable, or a place in each worker.
+Built = TypeVar("Built")
 
 STRICT_REFUSAL = "verify is strict, and "
 # Loading a model while it is being verified shortens a start by a fifth, and takes memory for a third copy.
 _LOADED_MEANWHILE_BELOW_BYTES = 2**27
 
 
-class Loaded(NamedTuple):
-    servable: Servable
-    # None for Python code and graphs.
-    verification: Verification | None = None
-    # Only for Python code and graphs.
-    data_files: DataFiles | None = None
+class EngineSelector(Generic[Built]):
+    """The engine is selected here once, and every process that serves the model is told the result."""
 
-
-class EngineSelector:
-    """The choice is made here once, and every process that serves the model is told it."""
-
-    def __init__(self, server: ServerSettings, build: Build) -> None:
-        self._server, self._build = server, build
+    def __init__(
+        self,
+        server: ServerSettings,
+        build: Callable[[ModelLoadSpec], Awaitable[Built]],
+        discard: Callable[[Built], Awaitable[None]],
+    ) -> None:
+        self._server, self._build, self._discard = server, build, discard
         self.probe = LoadProbe()
-        # Outlining a file takes twice its size in memory for a moment.
+        # Reading a file takes twice its size in memory for a moment.
         self._reading = asyncio.Semaphore(2)
 
     async def onnx_info(self, path: Path, settings: ModelSettings) -> OnnxModelInfo | None:
         """Only an ONNX file has one."""
         if path.suffix.lower() != ".onnx":
             return None
-        # On a machine with no verdicts yet, the trial process can start while a large file is being read.
+        # On a machine with no verdicts yet, the probe process can start while a large file is being read.
         if settings.verify != "off" and await run_blocking(lambda: _is_large(path) and not has_verdicts(self._server)):
             self.probe.start_early()
         async with self._reading:
@@ -65,9 +61,9 @@ class EngineSelector:
         settings: ModelSettings,
         labels: OutputLabels,
         *,
-        try_first: bool,
-    ) -> Loaded:
-        """With `try_first`, the model has to load in the trial process before any other loads it."""
+        probe_first: bool,
+    ) -> tuple[Built, Verification]:
+        """With `probe_first`, the model has to load in the probe process before any other loads it."""
         selections = await run_blocking(lambda: self._rank(path, onnx_info, settings))
         errors: list[LoadError] = []
         refusing: set[Engine] = set()
@@ -76,18 +72,19 @@ class EngineSelector:
                 continue
             selection = ranked._replace(reason=str(errors[-1])) if errors else ranked
             try:
-                loaded = await self._load_on(ModelLoadSpec(settings, path, selection, labels), try_first)
+                loaded = await self._load_on(ModelLoadSpec(settings, path, selection, labels), probe_first)
             except Declined as error:
                 errors.append(error.detached())
             except LoadError as error:
-                # Its stand-ins are there for models that it cannot be trusted with, and not for wrong settings.
+                # This provider's fallbacks are there for models that it cannot be trusted with, not for wrong settings.
                 if selection.engine is Engine.OPENVINO_PROVIDER:
                     raise
                 errors.append(error.detached())
                 refusing.add(selection.engine)
             else:
                 if errors:
-                    log.info("%r goes to %s, because %s", settings.name, loaded.servable.platform, selection.reason)
+                    platform = "OpenVINO" if selection.engine is Engine.OPENVINO else ONNX_RUNTIME
+                    log.info("%r goes to %s, because %s", settings.name, platform, selection.reason)
                 return loaded
         failures = [error for error in errors if not isinstance(error, Declined)]
         kind = UnreadableModel if all(isinstance(error, UnreadableModel) for error in failures) else LoadError
@@ -97,38 +94,38 @@ class EngineSelector:
         require_weights(path, onnx_info.external_files if onnx_info else [])
         return rank_engines(path, onnx_info, settings, self._server.cores_per_worker)
 
-    async def _load_on(self, load_spec: ModelLoadSpec, try_first: bool) -> Loaded:
+    async def _load_on(self, load_spec: ModelLoadSpec, probe_first: bool) -> tuple[Built, Verification]:
         settings, is_reference = load_spec.settings, load_spec.selection.engine is Engine.CPU_PROVIDER
         if settings.verify == "off" or (is_reference and not settings.dynamic_batching):
-            if try_first:
+            if probe_first:
                 await self.probe.try_model(load_spec, self._server)
             reason = "verify is off" if settings.verify == "off" else f"{ONNX_RUNTIME} is the reference itself"
-            return Loaded(await self._build(load_spec), Verification("unchecked", None, None, reason))
+            return await self._build(load_spec), Verification("unchecked", None, None, reason)
 
         kept = await run_blocking(lambda: KeptVerdict(load_spec.path, settings, load_spec.selection, self._server))
         verdict = await run_blocking(kept.read)
-        # A GPU takes so long to compile that the server should find the trial's work in the cache.
-        may_overlap = not try_first and find_target(settings.target_device) == CPU
+        # A GPU takes so long to compile that the server should find the probe's work in the cache.
+        may_overlap = not probe_first and find_target(settings.target_device) == CPU
         if verdict is None and may_overlap and kept.total_bytes < _LOADED_MEANWHILE_BELOW_BYTES:
             return await self._verify_and_build(load_spec, kept)
         verification = _accepted(verdict or await self._verify(load_spec, kept, self._server), settings)
-        return Loaded(await self._build(load_spec), verification)
+        return await self._build(load_spec), verification
 
-    async def _verify_and_build(self, load_spec: ModelLoadSpec, kept: KeptVerdict) -> Loaded:
+    async def _verify_and_build(self, load_spec: ModelLoadSpec, kept: KeptVerdict) -> tuple[Built, Verification]:
         # OpenVINO does not keep two processes from writing one cache file.
         verifying = asyncio.create_task(
             self._verify(load_spec, kept, self._server.model_copy(update={"cache_dir": None}))
         )
         try:
-            servable = await self._build(load_spec)
+            built = await self._build(load_spec)
         except BaseException:
             verifying.cancel()
             await asyncio.gather(verifying, return_exceptions=True)
             raise
         try:
-            return Loaded(servable, _accepted(await verifying, load_spec.settings))
+            return built, _accepted(await verifying, load_spec.settings)
         except BaseException:
-            await servable.close()
+            await self._discard(built)
             raise
 
     async def _verify(

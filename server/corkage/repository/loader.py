@@ -1,9 +1,11 @@
-"""Turns a recipe into a warm servable, beside the ones that are serving."""
+"""Turns a version's spec into a warm servable, beside the ones that are serving."""
 
 import asyncio
 import logging
 import os
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from itertools import count
 from pathlib import Path
 from typing import NamedTuple
 
@@ -17,81 +19,118 @@ from corkage.engines.failures import plain_message
 from corkage.engines.files import is_model_file
 from corkage.errors import ConfigError, LoadError, UnreadableModel
 from corkage.repository.data_files import DataFiles
-from corkage.repository.engine_selector import STRICT_REFUSAL, EngineSelector, Loaded
-from corkage.repository.load_spec import Builder, CodeLoadSpec, GraphLoadSpec
+from corkage.repository.dependencies import GraphDependencies
+from corkage.repository.engine_selector import STRICT_REFUSAL, EngineSelector
+from corkage.repository.load_log import LoadLog
+from corkage.repository.load_spec import CodeLoadSpec, GraphLoadSpec, LoadSpec, Placement
 from corkage.repository.plan import VersionSpec
+from corkage.repository.records import LoadedVersion, ServableInfo
 from corkage.repository.storage.interface import Storage, VersionFiles
 from corkage.repository.storage.locations import is_remote
 from corkage.runtime.threads import run_blocking
+from corkage.servables.graphs.description import Graph
 from corkage.servables.graphs.from_pbtxt import translate_pbtxt
 from corkage.servables.graphs.from_pipeline import translate_pipeline
-from corkage.servables.interface import Servable
 from corkage.servables.loading import ModelLoadSpec, OutputLabels, read_labels
 from corkage.servables.python.instance import Code, handler_kwargs
+from corkage.verification.verdicts import Verification
 
 log = logging.getLogger(__name__)
 
 
-class GraphDependencies(NamedTuple):
-    """What a graph asks of the repository."""
-
-    models: frozenset[str]
-    subconfig: dict[str, ModelEntry]
-
-
 class Attempt(NamedTuple):
-    """What a model's rollout gives to one load."""
+    """What a model's reconciler gives to one load."""
 
     storage: Storage
+    version: int
     spec: VersionSpec
-    # Returns once a graph's models have been tried.
-    provide: Callable[[GraphDependencies], Awaitable[None]]
-    # The files that the model was thought to name when the recipe was made.
-    named_files: Sequence[str]
-    # Those of the instance that is to be replaced.
+    # The model was thought to keep its weights in these files when the spec was made.
+    weight_files: Sequence[str]
+    # These were read by the code that is to be replaced.
     data_files: DataFiles | None
 
 
 class NamesOtherFiles(Exception):
-    """The recipe has to be made again, since only reading a model shows which files hold its weights."""
+    """The spec has to be made again, since only reading a model shows which files hold its weights."""
 
     def __init__(self, names: list[str]) -> None:
         self.names = names
 
 
+class _Placed(NamedTuple):
+    id: int
+    info: ServableInfo
+
+
 class Loader:
-    def __init__(self, server: ServerSettings, builder: Builder) -> None:
-        self._server, self._build = server, builder.build
-        self._selector = EngineSelector(server, self._build_in_turn)
+    """Fetches a version's files, decides what to build from them, and has the placement build it."""
+
+    def __init__(self, server: ServerSettings, placement: Placement) -> None:
+        self._server, self._placement, self._ids = server, placement, count()
+        self._selector = EngineSelector(server, self._place_in_turn, lambda placed: placement.unload(placed.id))
         # Compiling takes cores and, for a while, twice a model's memory. At start nothing else needs them.
         self._one_at_a_time, self._a_few_at_a_time = asyncio.Lock(), asyncio.Semaphore(min(usable_cores(), 4))
-        # Until something is served, a crash costs no request, and a trial would double the time to start.
-        self.probe_before_load = False
+        self._all_data_files: set[DataFiles] = set()
+        self.log = LoadLog()
+        # Until something is served, a crash costs no request, and a probe would double the time to start.
+        self.is_serving = self.probe_before_load = False
 
-    async def load(self, attempt: Attempt) -> Loaded:
-        """Raises NamesOtherFiles, or else LoadError, whatever went wrong."""
-        spec = attempt.spec
-        if problem := spec.entry.error or spec.source.error:
-            raise LoadError(problem)
-        settings = spec.entry.settings
-        try:
-            return await (self._load_model if is_model_file(spec.source.main) else self._load_code)(attempt)
-        except (LoadError, NamesOtherFiles):
-            raise
-        except Exception as error:
-            log.debug("Loading %r raised", settings.name, exc_info=True)
-            raise LoadError(plain_message(error)) from None
+    async def end_start(self) -> None:
+        self.is_serving = self.probe_before_load = True
+        await self._selector.probe.rest()
 
-    async def _load_model(self, attempt: Attempt) -> Loaded:
+    async def read_graph(self, attempt: Attempt) -> tuple[Graph, GraphDependencies] | tuple[None, None]:
+        """The first step of every load. It checks the settings, and reads the version's graph if it is one."""
         entry, source = attempt.spec
-        _refuse(entry.settings, PYTHON_SETTINGS, "a model file; nireq sets how many inferences run at once")
-        path = await run_blocking(lambda: attempt.storage.fetch(source))
+        settings = entry.settings
+        if problem := entry.error or source.error:
+            raise LoadError(problem)
+        if is_model_file(source.main):
+            _refuse(settings, PYTHON_SETTINGS, "a model file; nireq sets how many inferences run at once")
+            return None, None
+        if is_remote(settings.base_path) and not settings.trust_remote_code:
+            raise LoadError(f'{source.main} is code from remote storage; to run it, set "trust_remote_code": true')
+        _refuse(settings, ENGINE_SETTINGS, "Python code or a graph; set it on the models that they use")
+        if source.main.endswith(".py"):
+            return None, None
+        subconfig: dict[str, ModelEntry] = {}
+        with as_load_error(settings):
+            if entry.pipeline:
+                graph = translate_pipeline(entry.pipeline, Path(settings.base_path))
+            else:
+                path = await run_blocking(lambda: attempt.storage.fetch(source))
+                graph, subconfig = await run_blocking(lambda: (translate_pbtxt(path), self._subconfig(path, settings)))
+        return graph, GraphDependencies(frozenset(graph.models), subconfig)
+
+    async def load(self, attempt: Attempt, graph: Graph | None) -> tuple[LoadedVersion, DataFiles | None]:
+        """Raises NamesOtherFiles, or else LoadError, whatever went wrong."""
+        entry, source = attempt.spec
+        verification, data_files = None, None
+        with as_load_error(entry.settings):
+            path = await run_blocking(lambda: attempt.storage.fetch(source))
+            if is_model_file(source.main):
+                placed, verification = await self._load_model(attempt, path)
+            else:
+                placed, data_files = await self._load_code(attempt, path, graph)
+        return LoadedVersion(placed.id, attempt.version, entry.settings, placed.info, verification), data_files
+
+    async def unload(self, loaded: LoadedVersion, data_files: DataFiles | None) -> None:
+        try:
+            await self._placement.unload(loaded.id)
+        finally:
+            if data_files:
+                data_files.close()
+
+    async def close(self) -> None:
+        await self._selector.probe.stop()
+
+    async def _load_model(self, attempt: Attempt, path: Path) -> tuple[_Placed, Verification]:
+        (entry, source), probe_first = attempt.spec, self.probe_before_load
         onnx_info = await self._selector.onnx_info(path, entry.settings)
-        if onnx_info and onnx_info.external_files != list(attempt.named_files):
+        if onnx_info and onnx_info.external_files != list(attempt.weight_files):
             raise NamesOtherFiles(onnx_info.external_files)
-        labels, warnings = await run_blocking(
-            lambda: _read_label_files(_root_of(path, source), entry.triton.label_files)
-        )
+        root = _root_of(path, source)
+        labels, warnings = await run_blocking(lambda: _read_label_files(root, entry.triton.label_files))
 
         loaded = None
         if batching := entry.triton.batching:
@@ -99,72 +138,58 @@ class Loader:
             verify = "off" if entry.settings.verify == "off" else "strict"
             batched = entry.settings.model_copy(update={"dynamic_batching": batching, "verify": verify})
             try:
-                loaded = await self._selector.load(path, onnx_info, batched, labels, try_first=self.probe_before_load)
+                loaded = await self._selector.load(path, onnx_info, batched, labels, probe_first=probe_first)
             except UnreadableModel:
                 raise
             except LoadError as error:
-                warnings.append(
-                    f"dynamic_batching in {TRITON_CONFIG} has no effect: {error}".replace(STRICT_REFUSAL, "")
-                )
-        loaded = loaded or await self._selector.load(
-            path, onnx_info, entry.settings, labels, try_first=self.probe_before_load
-        )
-        loaded.servable.warnings += warnings
+                warning = f"dynamic_batching in {TRITON_CONFIG} has no effect: {error}"
+                warnings.append(warning.replace(STRICT_REFUSAL, ""))
+        loaded = loaded or await self._selector.load(path, onnx_info, entry.settings, labels, probe_first=probe_first)
+        loaded[0].info.warnings.extend(warnings)
         return loaded
 
-    async def _build_in_turn(self, load_spec: ModelLoadSpec) -> Servable:
-        async with self._one_at_a_time if self.probe_before_load else self._a_few_at_a_time:
-            return await self._build(load_spec)
-
-    async def _load_code(self, attempt: Attempt) -> Loaded:
-        entry, source = attempt.spec
-        settings = entry.settings
-        if is_remote(settings.base_path) and not settings.trust_remote_code:
-            raise LoadError(f'{source.main} is code from remote storage; to run it, set "trust_remote_code": true')
-        _refuse(settings, ENGINE_SETTINGS, "Python code or a graph; set it on the models that they use")
-        path = await run_blocking(lambda: attempt.storage.fetch(source))
+    async def _load_code(self, attempt: Attempt, path: Path, graph: Graph | None) -> tuple[_Placed, DataFiles | None]:
+        (entry, source), settings = attempt.spec, attempt.spec.entry.settings
         files = [os.path.abspath(_root_of(path, source) / name) for name, _ in source.fingerprints]
         sources = await run_blocking(lambda: {file: Path(file).read_bytes() for file in files if file.endswith(".py")})
-        # All files of a download are watched where they came from.
-        if is_remote(settings.base_path):
-            return Loaded(await self._start_code(attempt, path, sources, None))
-
-        data_files = await run_blocking(DataFiles)
+        # The files of a download need no journal, since all of them are watched where they came from.
+        data_files = None if is_remote(settings.base_path) else DataFiles(self._all_data_files)
+        journal, path = data_files.journal if data_files else None, Path(os.path.abspath(path))
         try:
-            servable = await self._start_code(attempt, path, sources, data_files.journal)
-            # The server itself may have read these meanwhile, in the handler's folder.
-            ignored = [*files, os.path.abspath(self._server.config_path or "")]
-            data_files.take_fingerprints(ignored, attempt.data_files)
+            placed = await self._place(
+                GraphLoadSpec(settings, graph, sources, journal)
+                if graph
+                else CodeLoadSpec(settings, Code(path, sources, handler_kwargs(settings.name, path, [], []), journal))
+            )
         except BaseException:
-            data_files.close()
+            if data_files:
+                data_files.close()
             raise
+        if data_files:
+            # The server itself may have read the code and the config meanwhile, in the handler's folder.
+            data_files.take_fingerprints([*files, os.path.abspath(self._server.config_path or "")], attempt.data_files)
         if settings.dynamic_batching is None and entry.triton.batching:
-            servable.warnings.append(f"dynamic_batching in {TRITON_CONFIG} has no effect on Python code")
-        return Loaded(servable, data_files=data_files)
+            placed.info.warnings.append(f"dynamic_batching in {TRITON_CONFIG} has no effect on Python code")
+        return placed, data_files
 
-    async def _start_code(
-        self, attempt: Attempt, path: Path, sources: dict[str, bytes], journal: str | None
-    ) -> Servable:
-        entry, source = attempt.spec
-        settings = entry.settings
-        if source.main.endswith(".py"):
-            path = Path(os.path.abspath(path))
-            code = Code(path, sources, handler_kwargs(settings.name, path, [], []), journal)
-            return await self._build(CodeLoadSpec(settings, code))
-        if entry.pipeline:
-            graph, subconfig = translate_pipeline(entry.pipeline, Path(settings.base_path)), {}
-        else:
-            graph = await run_blocking(lambda: translate_pbtxt(path))
-            subconfig = await run_blocking(lambda: self._read_subconfig(path, settings))
-        await attempt.provide(GraphDependencies(frozenset(graph.models), subconfig))
-        return await self._build(GraphLoadSpec(settings, graph, sources, journal))
+    async def _place_in_turn(self, spec: ModelLoadSpec) -> _Placed:
+        async with self._one_at_a_time if self.probe_before_load else self._a_few_at_a_time:
+            return await self._place(spec)
 
-    def _read_subconfig(self, graph: Path, settings: ModelSettings) -> dict[str, ModelEntry]:
+    async def _place(self, spec: LoadSpec) -> _Placed:
+        load_id = next(self._ids)
+        try:
+            return _Placed(load_id, await self._placement.load(load_id, spec))
+        except BaseException:
+            await asyncio.shield(self._placement.unload(load_id))
+            raise
+
+    def _subconfig(self, graph: Path, settings: ModelSettings) -> dict[str, ModelEntry]:
         depth = len(Path(settings.graph_path).parts) - 1
         folder = Path(settings.base_path) if os.path.isabs(settings.graph_path) else graph.parents[depth]
         path, fallback, main = folder / settings.subconfig, folder / "config.json", self._server.config_path
         if not path.exists() and "subconfig" not in settings.model_fields_set:
-            # It may as well be the server's own, or a transformer's.
+            # A config.json beside the graph may as well be the server's own, or a transformer's.
             if (
                 not fallback.exists()
                 or (main and fallback.samefile(main))
@@ -177,15 +202,21 @@ class Loader:
         except ConfigError as error:
             raise LoadError(str(error)) from None
 
-    async def rest(self) -> None:
-        await self._selector.probe.rest()
 
-    async def close(self) -> None:
-        await self._selector.probe.stop()
+@contextmanager
+def as_load_error(settings: ModelSettings) -> Iterator[None]:
+    """Whatever an engine or a file makes a load raise, only that model fails."""
+    try:
+        yield
+    except (LoadError, NamesOtherFiles):
+        raise
+    except Exception as error:
+        log.debug("Loading %r raised", settings.name, exc_info=True)
+        raise LoadError(plain_message(error)) from None
 
 
 def _read_label_files(root: Path, names: dict[str, str]) -> tuple[OutputLabels, list[str]]:
-    """Those that can be read, and a warning for each of the others."""
+    """The labels that can be read, and a warning for each file that cannot."""
     labels, warnings = {}, []
     for output, name in names.items():
         try:
@@ -196,7 +227,7 @@ def _read_label_files(root: Path, names: dict[str, str]) -> tuple[OutputLabels, 
 
 
 def _root_of(main_file: Path, source: VersionFiles) -> Path:
-    """Where the paths of the source's stamps start."""
+    """The folder that the paths of a version's files are relative to."""
     return Path(str(main_file).removesuffix(source.main))
 
 

@@ -1,246 +1,261 @@
-"""Takes one model through the steps of its plan: load beside the old, swap, free."""
+"""Takes one model through the steps of its plan: load beside the old version, swap, and free the old one."""
 
 import asyncio
 import logging
 import re
 import time
-from collections.abc import Awaitable, Collection
-from contextlib import suppress
+from collections.abc import Awaitable, Callable, Collection
 from functools import partial
 from pathlib import Path
-from typing import NamedTuple, Protocol
+from typing import NamedTuple
 
 from corkage.config.config_file import ModelEntry
 from corkage.engines.files import is_model_file
 from corkage.errors import LoadError
-from corkage.repository.discovery import Found, find_versions
-from corkage.repository.engine_selector import Loaded
-from corkage.repository.load_log import log_load
-from corkage.repository.loader import Attempt, GraphDependencies, Loader, NamesOtherFiles
+from corkage.repository.data_files import DataFiles
+from corkage.repository.dependencies import GraphDependencies, with_typed_ports
+from corkage.repository.discovery import Found
+from corkage.repository.loader import Attempt, Loader, NamesOtherFiles
 from corkage.repository.plan import Load, Retire, VersionSpec, next_step
-from corkage.repository.registry import LoadedVersion, ModelRecord, State, Status
-from corkage.repository.storage.fingerprints import ScanCache
-from corkage.repository.storage.interface import Storage, StorageError
-from corkage.repository.storage.locations import open_storage
+from corkage.repository.records import LoadedVersion, ModelRecord, Records, State, Status
+from corkage.repository.scanner import Scanner, ScanResult
+from corkage.repository.storage.interface import StorageError
 from corkage.runtime.threads import run_blocking
-from corkage.telemetry.counters import NO_VERSION
+from corkage.telemetry.counters import ServableKind
 
 log = logging.getLogger(__name__)
 
-_STILL_WANTED_SECONDS = 2
+_STILL_DESIRED_SECONDS = 2
 _FIRST_RETRY_SECONDS = 2
 _LONGEST_RETRY_SECONDS = 300
+# A reload waits this long for the requests of old versions, so that it can usually report them as gone.
+_DRAIN_WAIT_SECONDS = 2
 
-ScanResult = Found | StorageError
+_Loading = tuple[LoadedVersion, DataFiles | None]
 
 
 class _Superseded(Exception):
-    """A load was given up, because its recipe is out of date."""
+    """A load was given up, because its spec is out of date."""
 
 
-class Failure(NamedTuple):
+class _Failure(NamedTuple):
     spec: VersionSpec
     reason: LoadError
     back_off: float
     retry_at: float
 
 
-class Neighbours(Protocol):
-    """The other models, which matter to graphs."""
-
-    async def provide(self, name: str, needs: GraphDependencies) -> None: ...
-
-    def swapped(self, name: str) -> None: ...
-
-    def needs_changed(self) -> None: ...
+class _Serving(NamedTuple):
+    spec: VersionSpec
+    loaded: LoadedVersion
+    dependencies: GraphDependencies | None
 
 
 class ModelReconciler:
+    """Brings one name to its `entry`, in a task of its own, so that a slow load or an outage delays no other model.
+
+    It calls `on_change` whenever its record, its dependencies or what it is doing have changed.
+    """
+
     def __init__(
-        self, name: str, record: ModelRecord, loader: Loader, neighbours: Neighbours, cache_dir: Path | None
+        self, name: str, loader: Loader, cache_dir: Path | None, records: Records, on_change: Callable[[str], None]
     ) -> None:
-        self._neighbours = neighbours
-        self._name, self.record, self._loader, self._cache_dir = name, record, loader, cache_dir
+        self._name, self._loader, self._records, self._changed = name, loader, records, partial(on_change, name)
         self.entry: ModelEntry | None = None
-        self._storage: tuple[str, Storage] | None = None
-        self._scan_cache: ScanCache[Found] = ScanCache()
-        self._named_files: dict[str, list[str]] = {}
-        self._failures: dict[int, Failure] = {}
-        # Of each instance that has not been freed, and of each version's last attempt.
-        self.needs: dict[LoadedVersion | int, GraphDependencies] = {}
-        self._busy = asyncio.Lock()
-        self._draining: set[asyncio.Task[None]] = set()
-        # What the last convergence ended on. While neither changes, a poll has nothing to do.
+        self.scanner = Scanner(cache_dir)
+        self._serving: dict[int, _Serving] = {}
+        self._draining: dict[asyncio.Task[None], _Serving] = {}
+        self._failures: dict[int, _Failure] = {}
+        # These belong to the graphs that are being loaded or have failed to load.
+        self._attempted: dict[int, GraphDependencies] = {}
+        self._waiting: tuple[frozenset[str], asyncio.Future[None]] | None = None
+
+        self._statuses: dict[int, Status] = {}
+        self._kinds: dict[int, ServableKind] = {}
+        self._error: LoadError | None = None
+        self._warnings: tuple[str, ...] = ()
+        self._load_failures = 0
+
+        self._task: asyncio.Task[None] | None = None
+        self._next_pass: Callable[[], Awaitable[None]] | None = None
+        self._requested_entry: ModelEntry | None = None
+        # This is false during a poll that has not yet found anything to do.
+        self.is_changing = False
+        # The last pass ended on these. While neither changes, a poll has nothing to do.
         self._settled: tuple[ModelEntry | None, ScanResult] | None = None
 
-    def scan(self, entry: ModelEntry | None, *, force: bool = False) -> ScanResult:
-        """Blocks."""
-        try:
-            if entry is None:
-                return Found(None, {})
-            search = partial(find_versions, self._storage_for(entry), entry, self._named_files, force=force)
-            return self._with_changed_data(self._scan_cache.repeat(entry, search, afresh=force), force)
-        except StorageError as error:
-            return error
-        except Exception as error:  # Whatever one model's files hold, the others go on.
-            log.debug("Looking for the files of %r raised", self._name, exc_info=True)
-            return StorageError(f"{type(error).__name__}: {error}")
+    def record(self) -> ModelRecord:
+        versions = {version: each.loaded for version, each in self._serving.items()}
+        statuses, kinds, is_desired = dict(self._statuses), dict(self._kinds), self.entry is not None
+        return ModelRecord(versions, statuses, kinds, self._error, self._warnings, is_desired, self._load_failures)
 
-    def _with_changed_data(self, found: Found, force: bool) -> Found:
-        changed = {
-            version: found.sources[version]._replace(changed_data=changes)
-            for version, instance in list(self.record.instances.items())
-            if version in found.sources
-            and instance.data_files
-            and (changes := instance.data_files.changes(force=force))
-        }
-        return found._replace(sources=found.sources | changed) if changed else found
+    def graph_dependencies(self) -> list[GraphDependencies]:
+        loaded = [each.dependencies for each in (*self._draining.values(), *self._serving.values())]
+        return [*filter(None, loaded), *self._attempted.values()]
+
+    @property
+    def awaited_models(self) -> frozenset[str]:
+        """The models that a graph is waiting for. `stop_waiting` lets it load, or makes it fail."""
+        return self._waiting[0] if self._waiting and not self._waiting[1].done() else frozenset()
+
+    def stop_waiting(self, error: LoadError | None) -> None:
+        assert self._waiting
+        if error:
+            self._waiting[1].set_exception(error)
+        else:
+            self._waiting[1].set_result(None)
+
+    @property
+    def is_running(self) -> bool:
+        return self._task is not None
+
+    @property
+    def has_new_entry(self) -> bool:
+        return self.entry is not self._requested_entry
 
     def has_work(self, scan: ScanResult) -> bool:
-        retry_is_due = bool(self._failures) and any(
-            failure.retry_at <= time.monotonic() for failure in self._failures.values()
-        )
-        return retry_is_due or self._settled != (self.entry, scan)
+        return self._settled != (self.entry, scan) or bool(self._failures and self._due_for_retry())
 
-    async def reconcile(self, *, settle_seconds: float | None = None) -> bool:
-        """Takes steps until none is left, and tells whether what is served has changed.
+    def retry_soon(self) -> None:
+        """Lets the next poll try failed versions again, without their back-off."""
+        self._failures = {version: failure._replace(retry_at=0) for version, failure in self._failures.items()}
 
-        A poll gives `settle_seconds`: files must then stay unchanged for that long before they are loaded.
-        Without it, someone has asked, so failed versions are also tried again at once.
+    def request(self, *, force: bool = False, settle_seconds: float = 0) -> None:
+        """Asks for a pass through the plan, after the one that may be running.
+
+        With `force`, storage is listed afresh and failed versions are tried at once. A poll gives `settle_seconds`,
+        for which files must stay unchanged before they are loaded.
         """
-        async with self._busy:
-            before = dict(self.record.instances)
-            while True:
-                with suppress(_Superseded):
-                    await self._take_steps(settle_seconds)
-                    return self.record.instances != before
+        if force or not self._next_pass:
+            self._next_pass = partial(self._take_steps, force, settle_seconds)
+        self._requested_entry = self.entry
+        self.is_changing |= not settle_seconds
+        self._task = self._task or asyncio.create_task(self._run())
 
-    async def _take_steps(self, settle_seconds: float | None) -> None:
-        force = settle_seconds is None
-        now = time.monotonic()
-        due = {version for version, failure in self._failures.items() if force or failure.retry_at <= now}
-        entry = self.entry
-        found = await run_blocking(lambda: self.scan(entry, force=force))
+    async def finished(self) -> None:
+        """Waits for the passes that have been requested, and briefly for the versions that they displaced."""
+        if task := self._task:
+            await asyncio.shield(task)
+        if self._draining:
+            await asyncio.wait(self._draining, timeout=_DRAIN_WAIT_SECONDS)
+
+    async def close(self) -> None:
+        self._changed = partial(lambda: None)
+        for task in (tasks := [*filter(None, [self._task]), *self._draining]):
+            task.cancel()
+        await asyncio.gather(*tasks, return_exceptions=True)
+        for files in self.scanner.data_files.values():
+            files.close()
+
+    async def _run(self) -> None:
+        try:
+            while take_steps := self._next_pass:
+                self._next_pass = None
+                try:
+                    await take_steps()
+                except _Superseded:
+                    self._next_pass = self._next_pass or take_steps
+        finally:
+            self._task, self.is_changing = None, False
+            self._changed()
+
+    async def _take_steps(self, force: bool, settle_seconds: float) -> None:
+        entry, due = self.entry, set(self._failures) if force else self._due_for_retry()
+        found = await run_blocking(lambda: self.scanner.scan(entry, force=force))
         changing: set[int] = set()
-        if settle_seconds and isinstance(found, Found) and self._must_settle(self._plan(found, due)):
-            await asyncio.sleep(settle_seconds)
-            before, found = found.sources, await run_blocking(lambda: self.scan(entry))
-            if isinstance(found, Found):
-                changing = {version for version, source in found.sources.items() if source != before.get(version)}
+        if isinstance(found, Found) and (step := self._plan(found, due)):
+            self.is_changing = True
+            if settle_seconds and self._must_settle(step):
+                await asyncio.sleep(settle_seconds)
+                before, found = found.sources, await run_blocking(lambda: self.scanner.scan(entry))
+                if isinstance(found, Found):
+                    changing = {version for version, files in found.sources.items() if files != before.get(version)}
 
+        self._report(entry, found)
         if isinstance(found, StorageError):
-            self._report_error(entry, str(found))
             self._settled = None
             return
-        self._report_error(entry, found.error)
-        self._report_warnings(found.warnings)
         while step := self._plan(found, due, changing):
             due.discard(step.version)
             if isinstance(step, Retire):
-                self._retire(step)
-            elif instance := await self._load(step, entry):
-                found = found._replace(sources=found.sources | {step.version: instance.spec.source})
+                self._swap(step.version, None, None)
+                log.info("Retired %r version %d", self._name, step.version)
+            elif await self._load(step, entry):
+                found = found._replace(sources=found.sources | {step.version: self._serving[step.version].spec.source})
         if not changing:
-            self._forget_failures(found)
-            self._end_abandoned_loads()
+            self._forget_abandoned_loads(found)
         self._settled = None if changing else (entry, found)
 
-    async def tried(self) -> None:
-        """Returns once the present entry has been acted on."""
-        async with self._busy:
-            is_new = self._settled is None or self._settled[0] is not self.entry
-        if is_new:
-            await self.reconcile(settle_seconds=0)
-
-    def follow(self, model: str) -> None:
-        """Another model has been swapped or removed."""
-        for version, instance in self.record.instances.items():
-            if instance in self.needs and model in self.needs[instance].models:
-                was_healthy = not instance.servable.error
-                instance.servable.follow_models()
-                self.record.set_status(version, self._status_of(version))
-                if was_healthy and instance.servable.error:
-                    log.error("%r cannot serve: %s", self._name, instance.servable.error)
-                if was_healthy == bool(instance.servable.error):
-                    self._neighbours.swapped(self._name)
-        for version, failure in self._failures.items():
-            if version in self.needs and model in self.needs[version].models:
-                self._failures[version] = failure._replace(retry_at=0)
-
-    async def drained(self, timeout: float) -> None:
-        if self._draining:
-            await asyncio.wait(self._draining, timeout=timeout)
-
-    def _storage_for(self, entry: ModelEntry) -> Storage:
-        location, opened = entry.settings.base_path, self._storage
-        if opened is None or opened[0] != location:
-            opened = self._storage = location, open_storage(location, self._cache_dir)
-        return opened[1]
+    def _due_for_retry(self) -> set[int]:
+        return {version for version, failure in self._failures.items() if failure.retry_at <= time.monotonic()}
 
     def _plan(self, found: Found, due: Collection[int], changing: Collection[int] = ()) -> Load | Retire | None:
-        serving = {version: instance.spec for version, instance in self.record.instances.items()}
+        serving = {version: each.spec for version, each in self._serving.items()}
         failed = {version: failure.spec for version, failure in self._failures.items() if version not in due}
         return next_step(found.entry, found.sources, serving, failed, changing)
 
-    def _must_settle(self, step: Load | Retire | None) -> bool:
-        """New files must. So must a retirement, since a folder that is being replaced is missing for a moment."""
-        current = self.record.instances.get(step.version) if step else None
+    def _must_settle(self, step: Load | Retire) -> bool:
+        """New files may still be being copied, and a folder that is being replaced is missing for a moment."""
         if isinstance(step, Load):
-            return current is None or current.spec.source != step.spec.source
-        return step is not None and self.entry is not None
+            return step.version not in self._serving or self._serving[step.version].spec.source != step.spec.source
+        return self.entry is not None
 
-    async def _load(self, step: Load, entry: ModelEntry | None) -> LoadedVersion | None:
-        """`entry` is the one that the step was planned from."""
+    async def _load(self, step: Load, entry: ModelEntry | None) -> bool:
+        """Tells whether the version is now served. `entry` is the one that the step was planned from."""
         (version, spec), started = step, time.monotonic()
-        self.record.set_status(version, self._status_of(version))
-
+        self._set_status(version)
         if spec.source.changed_data and version not in self._failures:
             log.info("Starting %r again, since %r has changed", self._name, spec.source.changed_data[0][0])
-
-        async def provide(needs: GraphDependencies) -> None:
-            self.needs[version] = needs
-            await self._neighbours.provide(self._name, needs)
-
-        current = self.record.instances.get(version)
-        named, data_files = self._named_files.get(spec.source.main, []), current.data_files if current else None
         try:
-            loading = self._loader.load(Attempt(self._storage_for(spec.entry), spec, provide, named, data_files))
-            is_code = not is_model_file(spec.source.main)
-            may_hang = is_code and self._loader.probe_before_load
-            servable, verification, data_files = await (
-                self._while_wanted(step, entry, loading) if may_hang else loading
-            )
-            description = await run_blocking(servable.describe)
-            # A file that was written to meanwhile may have been read half old and half new.
-            # Code was read in one moment, and may write files of its own as it starts.
-            if not is_code and await self._files_have_changed(step, entry):
-                await servable.close()
-                raise LoadError("its files changed while they were being read")
+            may_hang = self._loader.is_serving and not is_model_file(spec.source.main)
+            attempt = self._attempt(step, entry)
+            loaded, data_files = await (self._while_desired(step, entry, attempt) if may_hang else attempt)
         except NamesOtherFiles as news:
-            self._named_files[spec.source.main], self._scan_cache = news.names, ScanCache()
+            self.scanner.note_weight_files(spec.source.main, news.names)
             raise _Superseded from None
         except LoadError as error:
             self._record_failure(version, spec, error.detached())
-            return None
+            return False
         self._failures.pop(version, None)
+        if dependencies := self._attempted.pop(version, None):
+            dependencies = dependencies._replace(loaded_from=spec.entry)
         spec = spec._replace(source=spec.source._replace(changed_data=()))
-        instance = LoadedVersion(version, spec, servable, self.record.counters[version], verification, data_files)
-        if version in self.needs:
-            self.needs[instance] = self.needs.pop(version)
-        self._swap(version, instance)
-        self.record.set_status(version, self._status_of(version))
-        log_load(instance, description, time.monotonic() - started)
-        return instance
+        self._swap(version, _Serving(spec, loaded, dependencies), data_files)
+        self._loader.log.loaded(loaded, time.monotonic() - started)
+        return True
 
-    async def _while_wanted(self, step: Load, entry: ModelEntry | None, loading: Awaitable[Loaded]) -> Loaded:
+    async def _attempt(self, step: Load, entry: ModelEntry | None) -> _Loading:
+        (version, spec), scanner = step, self.scanner
+        weight_files = scanner.weight_files.get(spec.source.main, [])
+        attempt = Attempt(scanner.storage(spec.entry), version, spec, weight_files, scanner.data_files.get(version))
+        graph, dependencies = await self._loader.read_graph(attempt)
+        if dependencies:
+            self._attempted[version] = dependencies
+            self._waiting = dependencies.models, asyncio.get_running_loop().create_future()
+            self._changed()
+            if dependencies.models:
+                await self._waiting[1]
+        else:
+            self._attempted.pop(version, None)
+        loaded, data_files = await self._loader.load(attempt, graph)
+        try:
+            # A model file that was written to meanwhile may have been read half old and half new. Code is exempt,
+            # since it was read in one moment and may write files of its own as it starts.
+            if is_model_file(spec.source.main) and await self._files_have_changed(step, entry):
+                raise LoadError("its files changed while they were being read")
+            return with_typed_ports(loaded, self._records), data_files
+        except LoadError:
+            await self._loader.unload(loaded, data_files)
+            raise
+
+    async def _while_desired(self, step: Load, entry: ModelEntry | None, loading: Awaitable[_Loading]) -> _Loading:
         """Code may hang as it starts, and its correction must not have to wait for that."""
         task = asyncio.ensure_future(loading)
         try:
-            while not (await asyncio.wait([task], timeout=_STILL_WANTED_SECONDS))[0]:
+            while not (await asyncio.wait([task], timeout=_STILL_DESIRED_SECONDS))[0]:
                 if (await self._files_have_changed(step, entry) or self.entry is not entry) and task.cancel():
                     await asyncio.wait([task])
-                    if self.needs.pop(step.version, None):
-                        self._neighbours.needs_changed()
+                    self._attempted.pop(step.version, None)
                     raise _Superseded
             return task.result()
         finally:
@@ -248,80 +263,68 @@ class ModelReconciler:
 
     async def _files_have_changed(self, step: Load, entry: ModelEntry | None) -> bool:
         """Changed data does not count, since the code that is starting may be what writes it."""
-        found = await run_blocking(lambda: self.scan(entry))
+        found = await run_blocking(lambda: self.scanner.scan(entry))
         return isinstance(found, Found) and not step.spec.source.has_files_of(found.sources.get(step.version))
 
-    def _retire(self, step: Retire) -> None:
-        self._swap(step.version, None)
-        self.record.set_status(step.version, Status(State.UNLOADING))
-        log.info("Retired %r version %d", self._name, step.version)
+    def _swap(self, version: int, new: _Serving | None, data_files: DataFiles | None) -> None:
+        if old := self._serving.pop(version, None):
+            freeing = self._free(old, self.scanner.data_files.pop(version, None))
+            self._draining[asyncio.create_task(freeing)] = old
+        if new:
+            self._serving[version] = new
+            self._kinds.pop(version, None)
+            self._kinds[version] = new.loaded.info.kind
+        if data_files:
+            self.scanner.data_files[version] = data_files
+        self._set_status(version, State.UNLOADING)
 
-    def _swap(self, version: int, instance: LoadedVersion | None) -> None:
-        if displaced := self.record.publish(version, instance):
-            task = asyncio.create_task(self._free(version, displaced))
-            self._draining.add(task)
-            task.add_done_callback(self._draining.discard)
-        self._neighbours.swapped(self._name)
+    async def _free(self, old: _Serving, data_files: DataFiles | None) -> None:
+        await self._loader.unload(old.loaded, data_files)
+        self._draining = {task: each for task, each in self._draining.items() if each is not old}
+        if self._statuses[old.loaded.version].state is State.UNLOADING:
+            self._statuses[old.loaded.version] = Status(State.END)
+        self._changed()
 
-    async def _free(self, version: int, instance: LoadedVersion) -> None:
-        await instance.free()
-        if self.needs.pop(instance, None):
-            self._neighbours.needs_changed()
-        if self.record.statuses[version].state is State.UNLOADING:
-            self.record.set_status(version, Status(State.END))
-
-    def _status_of(self, version: int) -> Status:
-        failure = self._failures.get(version)
-        instance = self.record.instances.get(version)
-        if instance and instance.servable.error:
-            return Status(State.LOADING, instance.servable.error)
-        reason = failure.reason if failure else None
-        if instance is None:
-            return Status(State.LOADING, reason)
-        return Status(State.AVAILABLE, reason, instance.verification.warning if instance.verification else None)
+    def _set_status(self, version: int, unless_serving: State = State.LOADING) -> None:
+        reason = self._failures[version].reason if version in self._failures else None
+        if serving := self._serving.get(version):
+            verification = serving.loaded.verification
+            self._statuses[version] = Status(State.AVAILABLE, reason, verification.warning if verification else None)
+        else:
+            self._statuses[version] = Status(unless_serving, reason if unless_serving is State.LOADING else None)
+        self._changed()
 
     def _record_failure(self, version: int, spec: VersionSpec, reason: LoadError) -> None:
-        self.record.counters[NO_VERSION].events["load_failure", None] += 1
+        self._load_failures += 1
         last = self._failures.get(version)
         again = last is not None and spec.same_as(last.spec)
         back_off = min(2 * last.back_off, _LONGEST_RETRY_SECONDS) if last and again else _FIRST_RETRY_SECONDS
-        self._failures[version] = Failure(spec, reason, back_off, time.monotonic() + back_off)
-        self.record.set_status(version, self._status_of(version))
+        self._failures[version] = _Failure(spec, reason, back_off, time.monotonic() + back_off)
+        self._set_status(version)
         # A file that is still being copied fails in the same words each time, with other sizes.
         if last is None or re.sub(r"\d+", "", str(last.reason)) != re.sub(r"\d+", "", str(reason)):
-            keeps = "; what was loaded before keeps serving" if self.record.instances else ""
-            log.error(
-                "Cannot load %r version %d%s: %s", self._name, version, keeps, f"{reason}\n{reason.details}".rstrip()
-            )
+            keeps = "; what was loaded before keeps serving" if self._serving else ""
+            text = f"{reason}\n{reason.details}".rstrip()
+            log.error("Cannot load %r version %d%s: %s", self._name, version, keeps, text)
 
-    def _forget_failures(self, found: Found) -> None:
-        """Those that would not be tried again: the version is gone or superseded, or its change was taken back."""
-        for version in list(self._failures):
-            step = self._plan(found, due=[version])
-            if not isinstance(step, Load) or step.version != version:
-                del self._failures[version]
-                self.record.set_status(
-                    version, self._status_of(version) if version in self.record.instances else Status(State.END)
-                )
-                if self.needs.pop(version, None):
-                    self._neighbours.needs_changed()
+    def _forget_abandoned_loads(self, found: Found) -> None:
+        """A load is not tried again once its version is gone or superseded, or its change has been taken back."""
+        for version, status in list(self._statuses.items()):
+            if version in self._failures or status.state is State.LOADING:
+                step = self._plan(found, due=[version])
+                if not isinstance(step, Load) or step.version != version:
+                    self._failures.pop(version, None)
+                    self._attempted.pop(version, None)
+                    self._set_status(version, State.END)
 
-    def _end_abandoned_loads(self) -> None:
-        for version in self.record.statuses.keys() - self.record.instances.keys() - self._failures.keys():
-            if self.record.statuses[version].state is State.LOADING:
-                self.record.set_status(version, Status(State.END))
-
-    def _report_warnings(self, warnings: tuple[str, ...]) -> None:
-        for warning in warnings:
-            if warning not in self.record.warnings:
-                log.warning("%r: %s", self._name, warning)
-        self.record.warnings = warnings
-
-    def _report_error(self, entry: ModelEntry | None, error: str | None) -> None:
+    def _report(self, entry: ModelEntry | None, found: ScanResult) -> None:
+        problem, warnings = (found.error, found.warnings) if isinstance(found, Found) else (str(found), self._warnings)
         # Each attempt to reach a bucket fails with its own times and ids in the text, so only the first is logged.
-        if error and not self.record.error:
-            keeps = "; what is loaded keeps serving" if self.record.instances else ""
-            log.error("Cannot find the files of %r%s: %s", self._name, keeps, error)
-        self.record.set_error(
-            StorageError("\n".join(filter(None, [entry.error if entry else None, error]))) if error else None
-        )
+        if problem and not self._error:
+            keeps = "; what is loaded keeps serving" if self._serving else ""
+            log.error("Cannot find the files of %r%s: %s", self._name, keeps, problem)
+        for warning in warnings:
+            if warning not in self._warnings:
+                log.warning("%r: %s", self._name, warning)
+        text = "\n".join(filter(None, [entry.error if entry else None, problem]))
+        self._error, self._warnings = StorageError(text) if problem else None, warnings

@@ -1,188 +1,123 @@
-"""What is being served right now, and leases on it. Used only from the event loop."""
+"""The servables of one process, and leases on them. It is used only from the event loop."""
 
 import asyncio
 from collections import defaultdict
-from collections.abc import Callable
-from dataclasses import dataclass, field
-from enum import StrEnum
-from typing import NamedTuple, Self
+from typing import Self
 
-from corkage.config.model_settings import ModelSettings
-from corkage.errors import CorkageError, InvalidRequest, LoadError, NotFound, NotLoaded, short_repr, suggestion
-from corkage.repository.data_files import DataFiles
-from corkage.repository.plan import VersionSpec
+from corkage.config.server_settings import ServerSettings
+from corkage.repository.load_spec import CodeLoadSpec, GraphLoadSpec, LoadSpec
+from corkage.repository.records import LoadedVersion, ModelRecord, Records, ServableInfo, find_version
 from corkage.runtime.process import return_freed_memory
 from corkage.runtime.threads import run_blocking
+from corkage.servables.graphs.servable import GraphServable
 from corkage.servables.interface import Servable
-from corkage.telemetry.counters import Counters, ServableKind
-from corkage.verification.verdicts import Verification
+from corkage.servables.loading import load_model
+from corkage.servables.python.servable import PythonServable
+from corkage.telemetry.counters import Counters
 
 
-class LoadedVersion:
-    """One loaded version. `with instance:` keeps it from being closed."""
+class Replica:
+    """This process's copy of a loaded version. It is not freed while anyone holds a lease on it."""
 
-    def __init__(
-        self,
-        version: int,
-        spec: VersionSpec,
-        servable: Servable,
-        counters: Counters,
-        verification: Verification | None,
-        data_files: DataFiles | None = None,
-    ) -> None:
-        self.counters, self.verification, self.data_files = counters, verification, data_files
-        servable.count_into(counters)
-        self.version, self.spec, self.servable = str(version), spec, servable
-        self._leases = 0
+    # Both are set when a record first names it.
+    loaded: LoadedVersion
+    counters: Counters
+
+    def __init__(self, servable: Servable) -> None:
+        self.servable, self.leases, self.is_published = servable, 0, False
         self._unused: asyncio.Event | None = None
-        # While it is the one that serves its version.
-        self.capacity: dict[str, int] = {}
-        counters.sources.add(self)
 
     def gauges(self) -> dict[str, int]:
-        return {"in_progress": self._leases, **self.capacity}
+        capacity = {"slots": self.servable.slots, "streams": self.servable.engine_streams} if self.is_published else {}
+        return {"in_progress": self.leases, **capacity}
 
-    @property
-    def settings(self) -> ModelSettings:
-        return self.spec.entry.settings
-
-    @property
-    def warnings(self) -> list[str]:
-        return [*self.servable.warnings, *filter(None, [self.verification and self.verification.warning])]
-
-    def __enter__(self) -> Self:
-        self._leases += 1
+    def lease(self) -> Self:
+        self.leases += 1
         return self
 
-    def __exit__(self, *_: object) -> None:
-        self._leases -= 1
-        if self._unused and not self._leases:
+    def release(self) -> None:
+        self.leases -= 1
+        if self._unused and not self.leases:
             self._unused.set()
 
     async def free(self) -> None:
         """Waits for the last lease to end."""
 
         def drop() -> None:
-            # Dropping the last reference runs the engine's destructors, which is no work for the event loop.
+            # Dropping the last reference runs the engine's destructors, which take too long for the event loop.
             del self.servable
             return_freed_memory()
 
-        if self._leases:
+        if self.leases:
             self._unused = asyncio.Event()
             await self._unused.wait()
-        await self.close()
-        await run_blocking(drop)
-
-    async def close(self) -> None:
         await self.servable.close()
-        if self.data_files:
-            self.data_files.close()
-
-
-class State(StrEnum):
-    LOADING = "LOADING"
-    AVAILABLE = "AVAILABLE"
-    UNLOADING = "UNLOADING"
-    END = "END"
-
-
-class Status(NamedTuple):
-    state: State
-    # Why the last load failed. An AVAILABLE version has one if its replacement did.
-    failure: LoadError | None = None
-    warning: str | None = None
-
-    @property
-    def message(self) -> str:
-        return str(self.failure or "") or (f"Warning: {self.warning}" if self.warning else "")
-
-
-@dataclass
-class ModelRecord:
-    """One name. It stays after the model is removed, with its versions at END."""
-
-    instances: dict[int, LoadedVersion] = field(default_factory=dict)
-    default: LoadedVersion | None = None
-    statuses: dict[int, Status] = field(default_factory=dict)
-    counters: defaultdict[int, Counters] = field(default_factory=lambda: defaultdict(Counters))
-    # Of every version that has been served, the latest last.
-    kinds: dict[int, ServableKind] = field(default_factory=dict)
-    # A fault of no version in particular, such as unreachable storage.
-    error: LoadError | None = None
-    # About files, folders and keys that have no effect.
-    warnings: tuple[str, ...] = ()
-    wanted: bool = False
-    on_change: Callable[[], None] = lambda: None
-
-    def set_status(self, version: int, status: Status) -> None:
-        self.statuses[version] = status
-        self.on_change()
-
-    def set_error(self, error: LoadError | None) -> None:
-        self.error = error
-        self.on_change()
-
-    def set_wanted(self, wanted: bool) -> None:
-        if wanted != self.wanted:
-            self.wanted = wanted
-            self.on_change()
-
-    def publish(self, version: int, instance: LoadedVersion | None) -> LoadedVersion | None:
-        """Swaps a version in or out, and returns the instance that it displaces."""
-        displaced = self.instances.pop(version, None)
-        if displaced:
-            displaced.capacity = {}
-        if instance:
-            servable, self.instances[version] = instance.servable, instance
-            instance.capacity = {"slots": servable.slots, "streams": servable.engine_streams}
-            self.kinds.pop(version, None)
-            self.kinds[version] = servable.kind
-        self.default = self.instances[max(self.instances)] if self.instances else None
-        return displaced
-
-    def failures(self) -> list[LoadError]:
-        return [reason for reason in (self.error, *(status.failure for status in self.statuses.values())) if reason]
+        await run_blocking(drop)
 
 
 class ModelRegistry:
-    def __init__(self) -> None:
+    """The placement within one process. It builds what it is told to, and finds the replica for each request."""
+
+    def __init__(self, settings: ServerSettings) -> None:
+        self._settings = settings
         self.records: dict[str, ModelRecord] = {}
-        # For whoever mirrors it. Every swap is followed by a new status.
-        self.changed = asyncio.Event()
+        # These are by name and version, and so last across reloads.
+        self.counters: defaultdict[tuple[str, int], Counters] = defaultdict(Counters)
+        self._replicas: dict[int, Replica] = {}
+        self._freeing: set[Replica] = set()
 
-    def failures(self) -> list[tuple[str, LoadError]]:
-        return [(name, each) for name, record in self.records.items() for each in record.failures()]
+    def find(self, name: str, version: str = "") -> LoadedVersion:
+        """Looks a version up without keeping it from being unloaded."""
+        return find_version(self.records, name, version)
 
-    def lease(self, name: str, version: str = "") -> LoadedVersion:
-        """Enter the result before the next `await`."""
-        record = self.records.get(name)
-        if record is None:
-            wanted = [known for known, other in self.records.items() if other.wanted]
-            raise NotFound(
-                f"Model with requested name is not found - {short_repr(name)}{suggestion(name, wanted[:200])}"
-            )
-        number = _version_number(version) if version else 0
-        instance = record.instances.get(number) if number else record.default
-        if instance is None:
-            raise _why_not(name, record, number)
-        if instance.servable.error:
-            raise NotLoaded(f"Pipeline is not loaded yet - {name!r} has lost a model: {instance.servable.error}")
-        return instance
+    async def acquire(self, name: str, version: str = "") -> Replica:
+        """Leases a version, which is not unloaded until the lease ends. Callers must allow for this to wait."""
+        return self._replicas[find_version(self.records, name, version).id].lease()
 
+    async def load(self, load_id: int, spec: LoadSpec) -> ServableInfo:
+        servable = await self._build(spec)
+        self._replicas[load_id] = Replica(servable)
+        return ServableInfo(
+            kind=servable.kind,
+            platform=servable.platform,
+            inputs=servable.inputs,
+            outputs=servable.outputs,
+            rt_info=servable.rt_info,
+            is_streaming=servable.is_streaming,
+            warnings=servable.warnings,
+            description=await run_blocking(servable.describe),
+            graph=servable.untyped if isinstance(servable, GraphServable) else None,
+        )
 
-def _version_number(version: str) -> int:
-    if not (version.isascii() and version.isdigit() and len(version) < 20):
-        raise InvalidRequest(f"Invalid model version - Expected: a number; Actual: {short_repr(version)}")
-    return int(version)
+    async def _build(self, spec: LoadSpec) -> Servable:
+        max_bytes = self._settings.max_request_bytes
+        if isinstance(spec, CodeLoadSpec):
+            return await PythonServable.start(repr(spec.settings.name), spec.code, spec.settings, max_bytes)
+        if isinstance(spec, GraphLoadSpec):
+            return await GraphServable.start(*spec, self.acquire, max_bytes)
+        return await run_blocking(lambda: load_model(spec, self._settings))
 
+    def publish(self, changes: Records) -> None:
+        for name, record in changes.items():
+            for loaded in self.records.get(name, record).versions.values():
+                if replica := self._replicas.get(loaded.id):
+                    replica.is_published = False
+            self.records[name] = record
+            for loaded in record.versions.values():
+                replica = self._replicas[loaded.id]
+                replica.loaded, replica.is_published = loaded, True
+                replica.counters = self.counters[name, loaded.version]
+                replica.counters.sources.add(replica)
+                replica.servable.count_into(replica.counters)
 
-def _why_not(name: str, record: ModelRecord, number: int) -> CorkageError:
-    statuses = [status for version, status in sorted(record.statuses.items()) if number in (0, version)]
-    loading = [status for status in statuses if status.state is State.LOADING]
-    if loading or (record.wanted and not record.statuses and not record.error):
-        reason = f"failed to load: {loading[-1].failure}" if loading and loading[-1].failure else "is loading"
-        return NotLoaded(f"Model with requested version is not loaded yet - {name!r} {reason}")
-    problem = "is retired" if number and statuses else "is not found"
-    serves = ", ".join(map(str, sorted(record.instances)))
-    detail = f"serves version {serves}" if serves else f"serves no version: {record.error or 'it was unloaded'}"
-    return NotFound(f"Model with requested version {problem} - {name!r} {detail}")
+    async def unload(self, load_id: int) -> None:
+        if replica := self._replicas.pop(load_id, None):
+            replica.is_published = False
+            self._freeing.add(replica)
+            await replica.free()
+            self._freeing.discard(replica)
+
+    async def close(self) -> None:
+        """Ends the processes of all Python code, without waiting for leases."""
+        replicas = [*self._replicas.values(), *(each for each in self._freeing if each.leases)]
+        await asyncio.gather(*(replica.servable.close() for replica in replicas))

@@ -1,6 +1,6 @@
 """A servable as the metadata, config and runtime calls show it."""
 
-from typing import Any
+from typing import Any, Protocol
 
 from corkage.config.model_settings import ModelSettings
 from corkage.servables.interface import Servable
@@ -9,26 +9,39 @@ from corkage.tensors.ports import Port, Ports
 from corkage_client.wire.datatypes import NUMPY_TYPES
 
 
-def metadata(servable: Servable) -> dict[str, Any]:
+class Described(Protocol):
+    """A servable, or what the repository has recorded of one. Only the record has the types of a graph's ports."""
+
+    @property
+    def platform(self) -> str: ...
+    @property
+    def inputs(self) -> Ports: ...
+    @property
+    def outputs(self) -> Ports: ...
+    @property
+    def rt_info(self) -> dict[str, Any]: ...
+
+
+def metadata(servable: Described) -> dict[str, Any]:
     described: dict[str, Any] = {"platform": servable.platform}
     for side, ports in (("inputs", servable.inputs), ("outputs", servable.outputs)):
         described[side] = [_port_metadata(port) for port in _by_name(ports)]
     return described | ({"rt_info": servable.rt_info} if servable.rt_info else {})
 
 
-def runtime(servable: Servable) -> dict[str, Any]:
-    """Blocks."""
+def runtime(servable: Servable, info: Described) -> dict[str, Any]:
+    """This blocks, since it asks the engine."""
     return servable.describe() | {
         "slots": servable.slots,
         "dynamic_batching": servable.batching and servable.batching.model_dump(),
-        "inputs": list(map(_full_port, servable.inputs)),
-        "outputs": list(map(_full_port, servable.outputs)),
+        "inputs": list(map(_full_port, info.inputs)),
+        "outputs": list(map(_full_port, info.outputs)),
         "labels": list(servable.labels),
     }
 
 
-def triton_config(servable: Servable, settings: ModelSettings) -> dict[str, Any]:
-    """Blocks."""
+def triton_config(servable: Servable, info: Described, settings: ModelSettings) -> dict[str, Any]:
+    """This blocks, since it asks the engine."""
     description, batching = servable.describe(), servable.batching
     on_gpu = any(device.startswith(("GPU", "CUDA")) for device in description["execution_devices"])
 
@@ -48,8 +61,8 @@ def triton_config(servable: Servable, settings: ModelSettings) -> dict[str, Any]
         "backend": description["backend"],
         "version_policy": settings.model_version_policy.model_dump(mode="json", exclude_none=True),
         "max_batch_size": batching.max_batch_size if batching else 0,
-        "input": [port_config(port) | {"format": image_format(port)} for port in _by_name(servable.inputs)],
-        "output": [port_config(port) for port in _by_name(servable.outputs)],
+        "input": [port_config(port) | {"format": image_format(port)} for port in _by_name(info.inputs)],
+        "output": [port_config(port) for port in _by_name(info.outputs)],
         "instance_group": [
             {"name": settings.name, "count": servable.slots, "kind": "KIND_GPU" if on_gpu else "KIND_CPU"}
         ],

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from corkage.config.model_settings import DynamicBatching
 from corkage.engines.signatures.signature import Signature
-from corkage.errors import InvalidRequest, LoadError, short_repr
+from corkage.errors import InvalidRequest, short_repr
 from corkage.telemetry.counters import CallLabels, Counters, ServableKind
 from corkage.tensors.parameters import Parameters
 from corkage.tensors.ports import Ports
@@ -115,8 +115,6 @@ class Servable(ABC):
     is_streaming: bool = False
     # Whether even a single reply carries its timestamp.
     has_timestamps: bool = False
-    # Why it cannot serve for now, although it has loaded.
-    error: LoadError | None = None
 
     @abstractmethod
     async def infer(self, request: InferRequest) -> list[Tensor]:
@@ -137,9 +135,6 @@ class Servable(ABC):
     def open_session(self) -> Session | None:
         """None if each request on a stream stands alone."""
         return None
-
-    def follow_models(self) -> None:  # noqa: B027
-        """Called when a model that this one uses has been swapped or removed."""
 
     async def close(self) -> None:  # noqa: B027
         """Called once after the last request, for what dropping the object does not free."""

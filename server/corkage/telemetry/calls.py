@@ -35,9 +35,9 @@ def are_observed(*, access_log: bool) -> bool:
     return access_log or traces.tracer is not None
 
 
-def note_model(name: str, version: str) -> None:
+def note_model(name: str, version: int) -> None:
     if call := _CURRENT.get(None):
-        call.model, call.version = name, version
+        call.model, call.version = name, str(version)
 
 
 @contextmanager

@@ -1,4 +1,4 @@
-"""Readings as Prometheus's text. prometheus_client cannot write it, since it adds `_total` to every counter."""
+"""A snapshot as Prometheus's text. prometheus_client cannot write it, since it adds `_total` to every counter."""
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from itertools import accumulate, product
@@ -40,12 +40,13 @@ _INTO_GRAPHS = [*_callers("KServe", "ModelInfer"), CallLabels("KServe", "gRPC", 
 
 
 class ModelSeries(NamedTuple):
-    """A name that the repository knows. No other becomes a label."""
+    """A name that the repository knows. A name that only a client has sent never becomes a label."""
 
     name: str
     versions: Mapping[int, ServableKind]
-    # None if it is no longer wanted.
+    # This is None if the model has been removed.
     is_ready: bool | None
+    load_failures: int
 
 
 def process_figures() -> dict[str, float]:
@@ -56,11 +57,11 @@ def process_figures() -> dict[str, float]:
     }
 
 
-def render_metrics(snapshot: MetricsSnapshot, subjects: Iterable[ModelSeries], chosen: Collection[str]) -> str:
+def render_metrics(snapshot: MetricsSnapshot, series: Iterable[ModelSeries], chosen: Collection[str]) -> str:
     page = _Page(chosen)
-    for name, versions, is_ready in subjects:
+    for name, versions, is_ready, load_failures in series:
         whole = snapshot.models[name, NO_VERSION]
-        page.add("corkage_load_failures_total", whole.events["load_failure", None], name=name)
+        page.add("corkage_load_failures_total", load_failures, name=name)
         if is_ready is not None:
             page.add("corkage_model_ready", int(is_ready), name=name)
         _add_calls(page, whole, _READY, name=name)

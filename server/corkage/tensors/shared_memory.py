@@ -20,6 +20,8 @@ _FOLDER = "/dev/shm"
 
 
 class SharedMemorySlice(NamedTuple):
+    """Where a tensor lies within a region."""
+
     region: str
     offset: int
     size: int
@@ -38,7 +40,7 @@ class SharedInput(NamedTuple):
 
 @dataclass
 class SharedTensors:
-    """Those of one request."""
+    """The tensors of one request that lie in shared memory."""
 
     inputs: list[SharedInput] = field(default_factory=list)
     outputs: dict[str, SharedMemorySlice] = field(default_factory=dict)
@@ -53,11 +55,13 @@ class Registration(NamedTuple):
 
 class Region(NamedTuple):
     registration: Registration
-    # It closes when the last request that uses it has let go.
+    # The file closes when the last request that uses it has let go.
     file: FileIO
 
 
 class SharedMemoryRegistry:
+    """The regions that clients have registered, by name."""
+
     def __init__(self, *, allowed: bool) -> None:
         self._allowed = allowed
         self.by_name: dict[str, Region] = {}
@@ -66,7 +70,7 @@ class SharedMemoryRegistry:
         if not self._allowed:
             raise Forbidden("Shared memory is off; start the server with --allow_shared_memory")
 
-    async def register(self, registration: Registration) -> None:
+    def register(self, registration: Registration) -> None:
         self.require_allowed()
         name, key, offset, size = registration
         if not name or name in self.by_name:
@@ -83,7 +87,7 @@ class SharedMemoryRegistry:
             )
         self.by_name[name] = Region(registration, file)
 
-    async def unregister(self, name: str) -> None:
+    def unregister(self, name: str) -> None:
         """An empty name means all. As in Triton, an unknown one is no error."""
         self.require_allowed()
         self.by_name = {other: region for other, region in self.by_name.items() if name not in ("", other)}
@@ -103,7 +107,7 @@ class SharedMemoryRegistry:
         return claimed
 
     def read(self, shared: SharedInput, claimed: dict[str, Region]) -> Tensor:
-        """Blocks."""
+        """This blocks."""
         file, start = self._locate(shared.place, claimed)
         memory, filled = aligned_buffer(shared.place.size).data, 0
         while filled < len(memory):
@@ -113,7 +117,7 @@ class SharedMemoryRegistry:
         return tensor_from_raw(shared.name, shared.datatype, shared.shape, memory)
 
     def write(self, tensor: Tensor, place: SharedMemorySlice, claimed: dict[str, Region]) -> SharedMemorySlice:
-        """Blocks. Gives the part of the place that it has filled."""
+        """This blocks. It gives the part of the slice that it has filled."""
         file, start = self._locate(place, claimed)
         content, written = tensor.row_major_bytes(), 0
         if len(content) > place.size:

@@ -1,1 +1,1 @@
-"""Several serving processes behind the same ports. A supervisor decides, and each worker applies."""
+"""The processes that take requests: the server's own, or several workers behind the same ports."""

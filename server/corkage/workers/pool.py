@@ -1,196 +1,159 @@
-"""The supervisor's workers. It builds through them, keeps them in step with its catalog, and replaces the dead."""
+"""Several workers behind the same ports."""
 
 import asyncio
+import fcntl
 import logging
+import os
+import socket
 import time
-from collections.abc import Sequence
-from contextlib import suppress
-from itertools import count
+from collections.abc import Awaitable, Callable
+from contextlib import ExitStack, suppress
 
+from corkage.api.listeners import Sockets
 from corkage.api.transport.auth import ApiKey
-from corkage.api.transport.sockets import GRACE_SECONDS
-from corkage.config.config_file import ModelEntry
+from corkage.api.transport.sockets import GRACE_SECONDS, reserve
 from corkage.config.server_settings import ServerSettings
+from corkage.core.admin import Admin
+from corkage.engines.files import own_files, private_copy
 from corkage.errors import ConfigError, CorkageError, LoadError
-from corkage.repository.load_spec import GraphLoadSpec, LoadSpec
-from corkage.repository.manager import Repository
-from corkage.runtime.process import exit_at_once
+from corkage.repository.load_spec import LoadSpec
+from corkage.repository.records import ModelRecord, Records, ServableInfo
 from corkage.runtime.threads import run_blocking
-from corkage.servables.interface import Servable
+from corkage.servables.loading import ModelLoadSpec
 from corkage.telemetry.counters import MetricsSnapshot
-from corkage.tensors.shared_memory import Registration, SharedMemoryRegistry
+from corkage.telemetry.metrics import process_figures
+from corkage.tensors.shared_memory import SharedMemoryRegistry
 from corkage.workers.handle import WorkerHandle
-from corkage.workers.messages import ServableInfo
-from corkage.workers.replicas import Replicas
 from corkage.workers.rpc import ChannelClosed
+from corkage.workers.worker import Worker
 
 log = logging.getLogger(__name__)
 
-# A worker that lived for less is replaced only after a pause, which doubles up to the same length.
+# A worker that lived for less than this is replaced only after a pause, which doubles up to the same length.
 _SETTLED_SECONDS = 30
 _SPARE_SECONDS = 4
 
 
 class WorkerPool:
-    def __init__(self, settings: ServerSettings, entries: Sequence[ModelEntry] | None, key: ApiKey | None) -> None:
-        self.repository = Repository(settings, entries, self)
-        self._settings, self._key = settings, key
-        self._regions = SharedMemoryRegistry(allowed=settings.allow_shared_memory)
-        self._replicas: dict[int, Replicas] = {}
-        self._numbers = count()
-        # All that live, and those among them that take requests.
+    """The `Host` of a server with `--workers`. It repeats each change to every worker, and replaces those that end."""
+
+    def __init__(self, settings: ServerSettings, on_failure: Callable[[CorkageError], None]) -> None:
+        self._settings, self._on_failure = settings, on_failure
+        self.regions = SharedMemoryRegistry(allowed=settings.allow_shared_memory)
+        self._records: dict[str, ModelRecord] = {}
+        self._specs: dict[int, LoadSpec] = {}
+        self._file_copies: dict[int, ExitStack] = {}
         self._workers: set[WorkerHandle] = set()
+        # These are the workers that have caught up, and so take requests.
         self._serving: set[WorkerHandle] = set()
-        self._joined = asyncio.Event()
+        self._joined, self._changed = asyncio.Event(), asyncio.Event()
         self._exited_worker_metrics = MetricsSnapshot()
+        self._reservations: list[socket.socket] = []
         self._tasks: list[asyncio.Task[None]] = []
         self._is_ready = False
 
-    # As a front.
-
-    async def start(self) -> None:
+    async def listen(self, admin: Admin) -> list[str]:
+        self._admin, self._key, sockets = admin, ApiKey.of(self._settings), Sockets.of(self._settings)
+        self._settings, urls = sockets.fixed_in(self._settings), sockets.urls(secure=bool(self._settings.tls_cert))
+        # Each worker opens the ports for itself, and until then no other server may take them.
+        self._reservations = [reserve(listener) for side in sockets for listener in side]
         workers = [self._spawn() for _ in range(self._settings.workers)]
         try:
             await asyncio.gather(*map(self._initialize, workers))
         except ChannelClosed:
             raise ConfigError("a worker ended as it started") from None
-        self._tasks = [
-            asyncio.create_task(work) for work in (self._follow_changes(), *map(self._restart_on_exit, workers))
-        ]
+        self._tasks = list(map(asyncio.create_task, (self._follow_changes(), *map(self._restart_on_exit, workers))))
+        return urls
 
     async def become_ready(self) -> None:
-        await self._sync()
+        await self.flush()
         self._is_ready = True
-        await self._tell_all("become_ready", _SETTLED_SECONDS)
+        await self._call_all(lambda worker: worker.become_ready(), _SETTLED_SECONDS)
 
     async def drain(self) -> None:
         for task in self._tasks:
             task.cancel()
-        await self._tell_all("drain", _SPARE_SECONDS)
+        await self._call_all(lambda worker: worker.drain(), _SPARE_SECONDS)
 
     async def stop(self) -> None:
-        await self._tell_all("stop", GRACE_SECONDS + _SPARE_SECONDS)
+        await self._call_all(lambda worker: worker.stop(), GRACE_SECONDS + _SPARE_SECONDS)
         self._serving.clear()
         for worker in self._workers:
             worker.process.kill()
         await asyncio.gather(*(worker.ended() for worker in self._workers))
-        # Also those that were still loading.
-        await asyncio.gather(*(replicas.close() for replicas in self._replicas.values()))
+        for copies in self._file_copies.values():
+            copies.close()
+        for reservation in self._reservations:
+            reservation.close()
 
-    # As the repository's builder.
-
-    async def build(self, load_spec: LoadSpec) -> Servable:
-        replicas = Replicas(number := next(self._numbers), load_spec, self._free)
-        self._replicas[number] = replicas
-        try:
-            await run_blocking(replicas.copy_files)
-            replicas.take_on(await self._build_everywhere(replicas))
-        except BaseException as error:
-            await asyncio.shield(replicas.close())
-            if isinstance(error, ChannelClosed):
-                raise LoadError("a worker ended while it was loading") from None
-            raise
-        return replicas
-
-    async def _build_everywhere(self, replicas: Replicas) -> ServableInfo:
-        while True:
-            if isinstance(replicas.load_spec, GraphLoadSpec):
-                await self._sync()
-            if self._serving:
-                break
+    async def load(self, load_id: int, spec: LoadSpec) -> ServableInfo:
+        if isinstance(model := spec, ModelLoadSpec):
+            self._file_copies[load_id] = copies = ExitStack()
+            spec = await run_blocking(lambda: _with_private_files(model, copies))
+        self._specs[load_id] = spec
+        while not self._serving:
             self._joined.clear()
             await self._joined.wait()
         first, *others = self._serving
-        if self._settings.cache_dir:
-            # OpenVINO does not keep two processes from writing one cache file. The others then only read it.
-            await first.build(replicas)
-        traits = await asyncio.gather(*(worker.build(replicas) for worker in (first, *others)))
-        return traits[0]
-
-    async def _free(self, number: int) -> None:
-        await self._sync()
-        await asyncio.gather(*(worker.free(number) for worker in self._workers))
-        self._replicas.pop(number, None)
-
-    # What a worker may ask for. Each change has reached every worker when the call returns.
-
-    async def reload(self) -> bool:
         try:
-            return await self.repository.reload()
-        finally:
-            await self._sync()
+            if self._settings.cache_dir:
+                # OpenVINO lets two processes write one cache file at once, so one goes first and the others read it.
+                await first.load(load_id, spec)
+            return (await asyncio.gather(*(worker.load(load_id, spec) for worker in (first, *others))))[0]
+        except ChannelClosed:
+            raise LoadError("a worker ended while it was loading") from None
 
-    async def set_loaded(self, name: str, loaded: bool) -> None:
-        try:
-            await self.repository.set_loaded(name, loaded=loaded)
-        finally:
-            await self._sync()
+    def publish(self, changes: Records) -> None:
+        self._records |= changes
+        self._changed.set()
 
-    async def loadable_names(self) -> list[str]:
-        return await self.repository.loadable_names()
+    async def unload(self, load_id: int) -> None:
+        await self.flush()
+        await asyncio.gather(*(worker.unload(load_id) for worker in self._workers))
+        self._specs.pop(load_id, None)
+        if copies := self._file_copies.pop(load_id, None):
+            await run_blocking(copies.close)
 
-    async def register(self, registration: Registration) -> None:
-        await self._regions.register(registration)
-        await self._sync()
+    async def flush(self) -> None:
+        async def sync(worker: WorkerHandle) -> None:
+            try:
+                with suppress(ChannelClosed):
+                    await worker.sync(self._records, self._specs, self.regions)
+            except LoadError as error:
+                worker.kill(f"cannot serve what the others do: {error}")
 
-    async def unregister(self, name: str) -> None:
-        await self._regions.unregister(name)
-        await self._sync()
+        # It is shielded, since a worker whose update was cancelled halfway would stay behind.
+        await asyncio.shield(asyncio.gather(*map(sync, self._serving)))
 
     async def snapshot(self, name: str | None) -> MetricsSnapshot:
-        total = await self.repository.snapshot(name)
+        total = MetricsSnapshot(process=process_figures() if name is None else {})
         total.merge(self._exited_worker_metrics, name)
         for snapshot in await asyncio.gather(*(worker.snapshot(name) for worker in self._serving)):
             total.merge(snapshot, name)
         return total
 
-    # Keeping them in step.
-
     async def _follow_changes(self) -> None:
-        while True:
-            await self.repository.registry.changed.wait()
-            self.repository.registry.changed.clear()
-            await self._sync()
+        while await self._changed.wait():
+            self._changed.clear()
+            await self.flush()
 
-    async def _sync(self) -> None:
-        async def sync(worker: WorkerHandle) -> None:
-            # Shielded, since a worker that was told half would stay so.
-            with suppress(ChannelClosed):
-                for failure in await asyncio.shield(
-                    worker.sync(self.repository.registry, self._replicas, self._regions)
-                ):
-                    log.error("Ending worker %d, which cannot serve %s", worker.process.pid, failure)
-                    worker.process.kill()
-
-        await asyncio.gather(*map(sync, self._serving))
-        changed = [each for each in self._replicas.values() if str(each.error) != str(each.reported_error)]
-        for graph in (each.load_spec.graph for each in changed if isinstance(each.load_spec, GraphLoadSpec)):
-            for model in graph.models:
-                self.repository.swapped(model)
-        # Also if nothing is left to change here: another call may have just done it, and not yet told the workers.
-        if any(isinstance(each.load_spec, GraphLoadSpec) for each in self._replicas.values()):
-            await asyncio.gather(*map(sync, self._serving))
-
-    async def _tell_all(self, method: str, seconds: float) -> None:
-        await asyncio.gather(
-            *(worker.call_or_kill(method, seconds=seconds) for worker in self._serving), return_exceptions=True
-        )
+    async def _call_all(self, call: Callable[[Worker], Awaitable[None]], seconds: float) -> None:
+        calls = [worker.call_or_kill(call(worker.remote), seconds) for worker in self._serving]
+        await asyncio.gather(*calls, return_exceptions=True)
 
     def _spawn(self) -> WorkerHandle:
-        self._workers.add(worker := WorkerHandle(self))
+        self._workers.add(worker := WorkerHandle(self._admin))
         return worker
 
     async def _initialize(self, worker: WorkerHandle) -> None:
-        """It takes requests only once it serves all that the others do."""
-        await worker.call("configure", self._settings, self._key)
-        failures = await worker.sync(self.repository.registry, self._replicas, self._regions)
-        if failures:
-            raise LoadError("; ".join(failures))
+        """A worker takes requests only once it serves all that the others do."""
+        await worker.remote.configure(self._settings)
+        await worker.sync(self._records, self._specs, self.regions)
         self._serving.add(worker)
         self._joined.set()
         if self._is_ready:
-            await worker.call("become_ready")
-        await worker.call("listen")
+            await worker.remote.become_ready()
+        await worker.remote.listen(self._key)
 
     async def _restart_on_exit(self, worker: WorkerHandle) -> None:
         pause = 0.0
@@ -219,6 +182,14 @@ class WorkerPool:
             log.error("Worker %d cannot take over: %s", worker.process.pid, error)
             worker.process.kill()
             if isinstance(error, LoadError) and not self._serving:
-                log.error("No worker is left; exiting, so that the server can be started afresh")
-                exit_at_once(1)
+                self._on_failure(LoadError("No worker is left; exiting, so that the server can be started afresh"))
         return worker
+
+
+def _with_private_files(spec: ModelLoadSpec, copies: ExitStack) -> ModelLoadSpec:
+    """Blocks. Every worker, even one that starts next week, then loads the same bytes and may map them."""
+    copy = copies.enter_context(private_copy(spec.path, own_files(spec.path, spec.external_files)))
+    # systemd-tmpfiles clears old temporary files, but not from a folder that is locked.
+    copies.callback(os.close, folder := os.open(copy.parent, os.O_RDONLY))
+    fcntl.flock(folder, fcntl.LOCK_SH)
+    return spec._replace(path=copy, is_private=True)

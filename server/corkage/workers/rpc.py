@@ -5,8 +5,10 @@ import logging
 import pickle
 import socket
 import struct
+from collections.abc import Awaitable, Callable
+from functools import partial
 from itertools import count
-from typing import Any
+from typing import Any, Generic, TypeVar, cast
 
 from corkage.errors import CorkageError, InferenceFailed, Overloaded
 
@@ -15,24 +17,39 @@ log = logging.getLogger(__name__)
 _LENGTH = struct.Struct("=Q")
 
 
+Peer = TypeVar("Peer")
+
+
 class ChannelClosed(Overloaded):
-    """The other process has ended."""
+    def __init__(self, message: str = "A process of the server has ended") -> None:
+        super().__init__(message)
 
 
-class RpcChannel:
+class _Proxy:
+    def __init__(self, call: Callable[..., Awaitable[Any]]) -> None:
+        self._call = call
+
+    def __getattr__(self, method: str) -> Callable[..., Awaitable[Any]]:
+        return partial(self._call, method)
+
+
+class RpcChannel(Generic[Peer]):
+    """Each side may call the coroutine methods of the other side's handler, with positional arguments."""
+
     def __init__(self, connection: socket.socket, handler: object) -> None:
-        """The other side may call any coroutine method of `handler`."""
+        # This has the type of the other side's handler, so mypy checks each call against the real method.
+        self.peer = cast(Peer, _Proxy(self._call))
         self._handler, self._numbers = handler, count()
         self._awaited: dict[int, asyncio.Future[Any]] = {}
         self._answering: dict[int, asyncio.Task[None]] = {}
         self._streams = asyncio.ensure_future(asyncio.open_unix_connection(sock=connection))
         self.closed = asyncio.create_task(self._read())
 
-    async def call(self, method: str, *arguments: object) -> Any:
+    async def _call(self, method: str, *arguments: object) -> Any:
         """Cancelling it cancels the other side's work."""
         await asyncio.shield(self._streams)
         if self.closed.done():
-            raise ChannelClosed("A process of the server has ended")
+            raise ChannelClosed()
         self._awaited[number := next(self._numbers)] = answer = asyncio.get_running_loop().create_future()
         try:
             self._send("call", number, (method, arguments))
@@ -59,7 +76,7 @@ class RpcChannel:
         finally:
             writer.close()
             for number in self._awaited:
-                self._dispatch("error", number, ChannelClosed("A process of the server has ended"))
+                self._dispatch("error", number, ChannelClosed())
 
     def _dispatch(self, kind: str, number: int, content: Any) -> None:
         if kind == "call":

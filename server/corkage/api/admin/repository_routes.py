@@ -11,6 +11,7 @@ from corkage.api.transport.http.statuses import error_body
 from corkage.config.json_files import UnreadableFile
 from corkage.core.service import Service
 from corkage.errors import CorkageError, LoadError, UnreadableModel
+from corkage.repository.records import all_failures
 from corkage.repository.storage.interface import StorageError
 
 _RELOAD_FAILED = "Reloading config file failed."
@@ -32,12 +33,12 @@ def repository_routes(service: Service) -> APIRouter:
     async def reload_config(response: Response) -> Any:
         """Applies changes to the config file and to storage now, and answers as `GET /v1/config` does."""
         try:
-            changed = await service.control.reload()
+            changed = await service.admin.reload()
         except UnreadableFile as error:
             return _failure(500, f"Config file not found or cannot open. {error}")
         except CorkageError as error:
             return _failure(412, f"{_RELOAD_FAILED} {error}")
-        if failures := service.registry.failures():
+        if failures := all_failures(service.registry.records):
             reasons = "\n".join(f"{name}: {failure}" for name, failure in failures)
             return _failure(_reload_status(failures[0][1]), f"{_RELOAD_FAILED} {reasons}")
         response.status_code = 201 if changed else 200

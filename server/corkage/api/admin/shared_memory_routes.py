@@ -27,14 +27,14 @@ def shared_memory_routes(service: Service) -> APIRouter:
     @router.post("/region/{name}/register", openapi_extra=described(schemas.RegisterRequest), **change)
     async def register_region(name: str, request: Request) -> None:
         body = await read_control_body(request, schemas.RegisterRequest, service.settings)
-        await regions.register(Registration(unquote(name), body.key, body.offset, body.byte_size))
+        await service.admin.register_region(Registration(unquote(name), body.key, body.offset, body.byte_size))
 
     @router.post("/region/{name}/unregister", **change)
     async def unregister_region(name: str) -> None:
-        await regions.unregister(unquote(name))
+        await service.admin.unregister_region(unquote(name))
 
     @router.post("/unregister", **change)
     async def unregister_all() -> None:
-        await regions.unregister("")
+        await service.admin.unregister_region("")
 
     return router

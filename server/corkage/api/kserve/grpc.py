@@ -64,7 +64,7 @@ class KServeMethods(Methods):
         return wire.ModelReadyResponse(ready=self._service.is_model_ready(request.name, request.version, _READY))
 
     async def _model_metadata(self, request: wire.ModelMetadataRequest) -> wire.ModelMetadataResponse:
-        metadata = self._service.model_metadata(request.name, request.version, _METADATA)
+        _, metadata = self._service.model_metadata(request.name, request.version, _METADATA)
         properties = dict(leaves(metadata.pop("rt_info", {})))
         return wire.ModelMetadataResponse(**metadata, properties=properties)
 
@@ -98,13 +98,15 @@ class KServeMethods(Methods):
     async def _register(
         self, request: wire.SystemSharedMemoryRegisterRequest
     ) -> wire.SystemSharedMemoryRegisterResponse:
-        await self._service.regions.register(Registration(request.name, request.key, request.offset, request.byte_size))
+        await self._service.admin.register_region(
+            Registration(request.name, request.key, request.offset, request.byte_size)
+        )
         return wire.SystemSharedMemoryRegisterResponse()
 
     async def _unregister(
         self, request: wire.SystemSharedMemoryUnregisterRequest
     ) -> wire.SystemSharedMemoryUnregisterResponse:
-        await self._service.regions.unregister(request.name)
+        await self._service.admin.unregister_region(request.name)
         return wire.SystemSharedMemoryUnregisterResponse()
 
 

@@ -47,7 +47,7 @@ async def stream_infer(
             yield data
 
     stream = _Stream(service, decoder, errors_end_it=metadata.get("triton_grpc_error") == "true")
-    with stream.conversation_for(first) as conversation:
+    with await stream.conversation_for(first) as conversation:
         replies = (
             stream.run_session(conversation, all_requests()) if conversation else stream.answer_each(all_requests())
         )
@@ -60,10 +60,13 @@ class _Stream:
     def __init__(self, service: Service, decoder: RequestDecoder, *, errors_end_it: bool) -> None:
         self._service, self._decoder, self._errors_end_it = service, decoder, errors_end_it
 
-    def conversation_for(self, data: Received) -> AbstractContextManager[StreamSession | None]:
+    async def conversation_for(self, data: Received) -> AbstractContextManager[StreamSession | None]:
         try:
             message, _ = parse_request(data)
-            return self._service.open_conversation(message.model_name, message.model_version, _CALLER) or nullcontext()
+            return (
+                await self._service.open_conversation(message.model_name, message.model_version, _CALLER)
+                or nullcontext()
+            )
         except CorkageError:
             return nullcontext()
 

@@ -107,7 +107,7 @@ class InferRoute:
     def _decode(self, target: InferPath, body: Body, json_length: int | None) -> Decoded:
         name, version, _ = target
         if json_length == 0:
-            ports = self._service.model_metadata(name, version, None)["inputs"]
+            ports = self._service.model_metadata(name, version, None)[1]["inputs"]
             return self._decoder.decode_bare_tensor(name, version, body, ports)
         return self._decoder.decode(name, version, body, json_length)
 

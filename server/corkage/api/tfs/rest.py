@@ -34,7 +34,7 @@ def tfs_routes(service: Service) -> APIRouter:
     @router.get("/v1/models")
     async def list_models() -> dict[str, Any]:
         """KServe v1's list, and in `data` the one that OVMS gives here. Their keys do not collide."""
-        names = sorted(name for name, record in service.registry.records.items() if record.instances)
+        names = sorted(name for name, record in service.registry.records.items() if record.versions)
         return {"models": names, "object": "list", "data": list(map(as_openai_model, names))}
 
     @route("POST", ":predict", openapi_extra={"requestBody": {"content": {"application/json": {"schema": _BODY}}}})
@@ -44,7 +44,7 @@ def tfs_routes(service: Service) -> APIRouter:
         try:
             with ByteReservation() as holding:
                 body = await read_body(request.receive, dict(request.scope["headers"]), json_limit(settings), holding)
-            arguments = bytes(body), service.registry.lease(*model).servable.inputs, settings.max_request_bytes
+            arguments = bytes(body), service.registry.find(*model).info.inputs, settings.max_request_bytes
             inputs, by_rows, signature = await offload_if_large(len(body), _LARGE_BYTES, decode_request, *arguments)
         except CorkageError:
             service.count_undecodable(*model, _PREDICT)

@@ -20,10 +20,9 @@ DTYPES = {
 
 def signatures(service: Service, name: str, version: str, interface: str) -> tuple[str, dict[str, Any]]:
     """The version that answers, and its SignatureDefMap as protobuf's JSON."""
-    metadata = service.model_metadata(name, version, CallLabels(API, interface, "GetModelMetadata"))
+    answering, metadata = service.model_metadata(name, version, CallLabels(API, interface, "GetModelMetadata"))
     sides = {side: {port["name"]: _tensor_info(port) for port in metadata[side]} for side in ("inputs", "outputs")}
-    answering = service.registry.lease(name, version).version
-    return answering, {"signatureDef": {"serving_default": {**sides, "methodName": ""}}}
+    return str(answering), {"signatureDef": {"serving_default": {**sides, "methodName": ""}}}
 
 
 def _tensor_info(port: dict[str, Any]) -> dict[str, Any]:

@@ -65,3 +65,8 @@ def _shared(family: socket.AddressFamily, address: tuple[Any, ...]) -> socket.so
 def address_of(listener: socket.socket) -> str:
     host, port, *_ = listener.getsockname()
     return f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
+
+
+def reachable(url: str) -> str:
+    """A wildcard address can be listened on, but not called."""
+    return url.replace("//0.0.0.0:", "//localhost:").replace("//[::]:", "//localhost:")

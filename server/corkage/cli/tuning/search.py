@@ -13,10 +13,12 @@ from corkage.config.model_settings import ModelSettings
 from corkage.config.server_settings import ServerSettings
 from corkage.engines.openvino.precision import is_left_open
 from corkage.errors import CorkageError
-from corkage.repository.engine_selector import EngineSelector, Loaded
+from corkage.repository.engine_selector import EngineSelector
 from corkage.request_files import Inputs, accepted_by, metadata_of
 from corkage.runtime.threads import run_blocking
+from corkage.servables.interface import Servable
 from corkage.servables.loading import load_model
+from corkage.verification.verdicts import Verification
 from corkage_client import ModelMetadata
 
 _MOST_BATCHED_PLACEMENTS = 4
@@ -44,7 +46,9 @@ async def search(
     path: Path, entry: Candidate, server: ServerSettings, read: Callable[[ModelMetadata], Sequence[Inputs]], goal: Goal
 ) -> Findings:
     """`entry` holds the user's own settings."""
-    selector = EngineSelector(server, lambda load_spec: run_blocking(lambda: load_model(load_spec, server)))
+    selector = EngineSelector(
+        server, lambda load_spec: run_blocking(lambda: load_model(load_spec, server)), Servable.close
+    )
     try:
         return await _search(path, entry, server, read, goal, selector)
     finally:
@@ -57,23 +61,23 @@ async def _search(
     server: ServerSettings,
     read: Callable[[ModelMetadata], Sequence[Inputs]],
     goal: Goal,
-    selector: EngineSelector,
+    selector: EngineSelector[Servable],
 ) -> Findings:
     onnx_info = await selector.onnx_info(path, ModelSettings.model_validate(entry))
 
-    async def load(candidate: Candidate) -> Loaded:
+    async def load(candidate: Candidate) -> tuple[Servable, Verification]:
         return await selector.load(
-            path, onnx_info, ModelSettings.model_validate(merged(entry, candidate)), {}, try_first=False
+            path, onnx_info, ModelSettings.model_validate(merged(entry, candidate)), {}, probe_first=False
         )
 
     async def attempt(candidate: Candidate) -> Trial:
         try:
             loaded = await load(candidate)
-            trial = await bench.run(candidate, loaded)
+            trial = await bench.run(candidate, *loaded)
         except CorkageError as error:
             trial = Trial(candidate, objection=str(error))
         else:
-            is_rounded = loaded.servable.describe()["precision"] not in ("FP32", "FP64")
+            is_rounded = loaded[0].describe()["precision"] not in ("FP32", "FP64")
             if candidate and not trial.measured and is_rounded and is_left_open(given.plugin_config, "CPU"):
                 del loaded
                 if (exact := merged(candidate, _IN_FP32)) != candidate:
@@ -81,7 +85,7 @@ async def _search(
         progress.update()
         return trial
 
-    given, as_given = ModelSettings.model_validate(entry), (await load({})).servable
+    given, as_given = ModelSettings.model_validate(entry), (await load({}))[0]
     # Images are decoded once, here.
     requests = read(metadata_of(given.name, as_given))
     samples = [await accepted_by(as_given, inputs, given, server.max_request_bytes) for inputs in requests]
@@ -95,7 +99,7 @@ async def _search(
         why_not = (
             "the batch is fixed by a flag"
             if is_kept
-            else await why_not_batch((await load(batches[0])).servable, samples, goal.tolerance)
+            else await why_not_batch((await load(batches[0]))[0], samples, goal.tolerance)
         )
     except (CorkageError, ValueError) as error:
         why_not = str(error)

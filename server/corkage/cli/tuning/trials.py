@@ -10,8 +10,8 @@ from typing import Any
 from corkage.cli.load_generation import with_concurrency
 from corkage.cli.tuning.answers import Tensors, answer, difference
 from corkage.cli.tuning.candidates import Candidate
-from corkage.repository.engine_selector import Loaded
 from corkage.servables.interface import InferRequest, Servable
+from corkage.verification.verdicts import Verification
 
 # Short trials differ by about this much anyway, so a later and more elaborate candidate has to win by more.
 _NOISE = 1.05
@@ -34,8 +34,7 @@ class Bench:
     seconds: float
     budget_ms: float | None
 
-    async def run(self, settings: Candidate, loaded: Loaded) -> Trial:
-        servable, verification = loaded.servable, loaded.verification
+    async def run(self, settings: Candidate, servable: Servable, verification: Verification) -> Trial:
         # All at once, so that a model with batching answers them in batches.
         answers = await asyncio.gather(*(answer(servable, inputs) for inputs in [*self.samples] * 2))
         for expected, actual in zip(cycle(self.expected), answers):

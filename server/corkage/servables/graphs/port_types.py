@@ -18,6 +18,17 @@ class NodePorts(NamedTuple):
     outputs: Ports
 
 
+class UntypedGraph(NamedTuple):
+    """With the ports of the models that a graph uses, this is all that `derive_ports` needs."""
+
+    topology: Topology
+    handler_ports: dict[Node, NodePorts]
+
+
+def untyped_ports(bindings: list[Binding]) -> Ports:
+    return Ports(Port(index, name, ANY_TYPE, ANY_SHAPE) for index, (name, _) in enumerate(bindings))
+
+
 class TensorType(NamedTuple):
     element_type: ElementType = ANY_TYPE
     shape: PartialShape = ANY_SHAPE

@@ -10,8 +10,8 @@ from corkage.config.model_settings import ModelSettings
 from corkage.errors import InferenceFailed, LoadError
 from corkage.servables.graphs.description import Graph, ModelCall, Node, PythonCall
 from corkage.servables.graphs.execution import GraphExecution
-from corkage.servables.graphs.port_types import derive_ports
-from corkage.servables.graphs.steps import Lease, ModelStep, PythonStep, Step
+from corkage.servables.graphs.port_types import NodePorts, UntypedGraph, untyped_ports
+from corkage.servables.graphs.steps import Acquire, ModelStep, PythonStep, Step
 from corkage.servables.graphs.topology import Topology
 from corkage.servables.inputs import in_port_order
 from corkage.servables.interface import InferRequest, Servable, Session, StreamItem
@@ -22,7 +22,9 @@ from corkage.tensors.tensor import Tensor
 
 
 class GraphServable(Servable):
-    def __init__(self, topology: Topology, handlers: dict[Node, PythonServable], lease: Lease) -> None:
+    """Its own ports are only names, and each node checks what reaches it. The repository works out their types."""
+
+    def __init__(self, topology: Topology, handlers: dict[Node, PythonServable], acquire: Acquire) -> None:
         self._topology, self._graph, self._handlers = topology, topology.graph, handlers
         self.platform, self.rt_info = "Pipeline" if self._graph.is_pipeline else "Graph", {}
         self.warnings = [f"node {node.name!r}: {text}" for node, each in handlers.items() for text in each.warnings]
@@ -32,7 +34,7 @@ class GraphServable(Servable):
         self._steps: dict[Node, Step] = {}
         for node in topology.nodes:
             if isinstance(node.call, ModelCall):
-                self._steps[node] = ModelStep(node, node.call, lease)
+                self._steps[node] = ModelStep(node, node.call, acquire)
                 continue
             if handlers[node].is_streaming and not node.call.may_yield:
                 raise LoadError(
@@ -42,16 +44,17 @@ class GraphServable(Servable):
             self._steps[node] = PythonStep(
                 node, handlers[node], may_yield=node.call.may_yield, may_give_more=self._graph.is_pipeline
             )
-        self._derive_ports()
+        self.inputs, self.outputs = untyped_ports(self._graph.inputs), untyped_ports(self._graph.outputs)
+        self.untyped = UntypedGraph(topology, {n: NodePorts(each.inputs, each.outputs) for n, each in handlers.items()})
 
     @classmethod
     async def start(
         cls,
-        graph: Graph,
         settings: ModelSettings,
+        graph: Graph,
         sources: dict[str, bytes],
         journal: str | None,
-        lease: Lease,
+        acquire: Acquire,
         max_request_bytes: int,
     ) -> "GraphServable":
         topology = Topology(graph)
@@ -72,21 +75,10 @@ class GraphServable(Servable):
             for failure in await asyncio.gather(*starts, return_exceptions=True):
                 if failure:
                     raise failure
-            return cls(topology, handlers, lease)
+            return cls(topology, handlers, acquire)
         except BaseException:
             await asyncio.gather(*(handler.close() for handler in handlers.values()))
             raise
-
-    def _derive_ports(self) -> None:
-        node_ports = {node: step.ports() for node, step in self._steps.items()}
-        self.inputs, self.outputs = derive_ports(self._topology, node_ports)
-
-    def follow_models(self) -> None:
-        try:
-            self._derive_ports()
-            self.error = None
-        except LoadError as error:
-            self.error = error.detached()
 
     def open_session(self) -> Session | None:
         return None if self._graph.is_pipeline else self._session()
@@ -105,7 +97,7 @@ class GraphServable(Servable):
             finally:
                 session.end_input()
 
-        # In a task, since inputs that are outputs too wait for the replies to be read.
+        # This runs in a task, since inputs that are outputs too wait for the replies to be read.
         feeding = asyncio.create_task(feed())
         try:
             async for reply in session.replies():
@@ -153,7 +145,7 @@ class GraphServable(Servable):
         return {
             "backend": "graph",
             "backend_reason": "it is a graph",
-            # Each model has its own.
+            # The models that it uses have devices of their own.
             "execution_devices": ["CPU"] if self._handlers else [],
             "properties": {},
             "graph_inputs": dict(self._graph.inputs),

@@ -1,0 +1,81 @@
+"""The part of the plan that concerns graphs and the models that they use. Like `plan`, it is pure."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+from corkage.config.config_file import ModelEntry
+from corkage.errors import CorkageError, LoadError
+from corkage.repository.records import LoadedVersion, ModelRecord, Records, State, Status, find_version
+from corkage.servables.graphs.description import ModelCall, Node
+from corkage.servables.graphs.port_types import NodePorts, derive_ports
+from corkage.tensors.ports import Ports
+from corkage.tensors.shapes import ANY_SHAPE
+
+
+class GraphDependencies(NamedTuple):
+    """What one version of a graph asks of the repository, from when it is read until its last request has ended."""
+
+    models: frozenset[str]
+    subconfig: Mapping[str, ModelEntry]
+    # This is the graph's own entry, once it has been loaded from it.
+    loaded_from: ModelEntry | None = None
+
+
+# Each name has the dependencies of its versions, the oldest first.
+Graphs = Mapping[str, Sequence[GraphDependencies]]
+
+
+def subconfig_entries(graphs: Graphs) -> dict[str, ModelEntry]:
+    """The models that graphs bring along. Where versions of a graph disagree, the newest wins."""
+    return {name: entry for versions in graphs.values() for each in versions for name, entry in each.subconfig.items()}
+
+
+def held_models(graphs: Graphs, desired: Mapping[str, ModelEntry]) -> set[str]:
+    """Models that were removed along with a graph, and have to stay until that graph's last request has ended."""
+    return {
+        model
+        for name, versions in graphs.items()
+        for each in versions
+        if each.loaded_from and each.loaded_from != desired.get(name)
+        for model in each.models - desired.keys()
+    }
+
+
+def reachable_models(graphs: Graphs, models: frozenset[str]) -> frozenset[str]:
+    """These models, and all that the graphs among them use in turn."""
+    while further := {model for name in models for each in graphs.get(name, ()) for model in each.models} - models:
+        models |= further
+    return models
+
+
+def with_graph_ports(record: ModelRecord, records: Records) -> ModelRecord:
+    """The record with each graph's ports typed by the models that are served now, or with its error."""
+    versions, statuses = dict(record.versions), dict(record.statuses)
+    for version, loaded in record.versions.items():
+        try:
+            versions[version] = with_typed_ports(loaded, records)
+        except LoadError as error:
+            versions[version] = loaded._replace(error=error.detached())
+            statuses[version] = Status(State.LOADING, error.detached())
+    return replace(record, versions=versions, statuses=statuses)
+
+
+def with_typed_ports(loaded: LoadedVersion, records: Records) -> LoadedVersion:
+    """Raises LoadError if it is a graph, and one of its models is missing or does not fit."""
+    if not (graph := loaded.info.graph):
+        return loaded
+    of_models = {n: _model_ports(n, n.call, records) for n in graph.topology.nodes if isinstance(n.call, ModelCall)}
+    inputs, outputs = derive_ports(graph.topology, graph.handler_ports | of_models)
+    return loaded._replace(info=loaded.info._replace(inputs=inputs, outputs=outputs))
+
+
+def _model_ports(node: Node, call: ModelCall, records: Records) -> NodePorts:
+    try:
+        model = find_version(records, *call)
+    except CorkageError as error:
+        raise LoadError(f"node {node.name!r} cannot use {call.name!r}: {error}") from None
+    sides = model.info.inputs, model.info.outputs
+    if model.settings.has_auto_shape:
+        return NodePorts(*(Ports(replace(port, shape=ANY_SHAPE) for port in side) for side in sides))
+    return NodePorts(*sides)

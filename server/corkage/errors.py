@@ -1,6 +1,7 @@
 """What can go wrong, by whose fault. Each protocol maps these to its own codes in one table."""
 
 import difflib
+import logging
 import reprlib
 from collections.abc import Iterable
 from typing import Self
@@ -9,77 +10,125 @@ from typing import Self
 class CorkageError(Exception):
     """An expected failure, whose text is fit to show to whoever caused it."""
 
+    # Programs tell errors apart by this, so a code never changes.
+    code = "internal"
+
 
 class InvalidRequest(CorkageError):
     """The client's mistake. Served Python code raises it to answer 400 or INVALID_ARGUMENT with its text."""
+
+    code = "invalid_request"
+
+
+class UnknownRegion(InvalidRequest):
+    """The request names a region of shared memory that is not registered."""
+
+    code = "unknown_region"
 
 
 class TooLarge(CorkageError):
     """The request is past a stated limit."""
 
+    code = "too_large"
+
 
 class NotFound(CorkageError):
     """No such model or version."""
+
+    code = "not_found"
 
 
 class NotLoaded(CorkageError):
     """The model is known, but is loading or failed to load."""
 
+    code = "not_loaded"
+
 
 class Unauthenticated(CorkageError):
     """The API key is missing or wrong."""
+
+    code = "unauthenticated"
 
 
 class Forbidden(CorkageError):
     """The server does not allow this call, or not from this caller."""
 
+    code = "forbidden"
+
 
 class Overloaded(CorkageError):
     """The request could not be run in time, and may be sent again."""
+
+    code = "overloaded"
+
+    def may_have_run(self) -> Self:
+        """Gives up a subclass's code, which would tell clients that nothing ran and that a retry is safe."""
+        self.code = Overloaded.code
+        return self
 
 
 class QueueFull(Overloaded):
     """As many requests are waiting as may."""
 
+    code = "queue_full"
+
 
 class QueueTimeout(Overloaded):
     """The request has waited as long as it said that it would."""
 
+    code = "queue_timeout"
+
 
 class TooManyBytes(Overloaded):
-    """The server holds as many bytes of requests as it may."""
+    """The server holds as many bytes as it may."""
+
+    code = "too_many_bytes"
 
 
 class TooSlow(CorkageError):
     """The client stalled while it sent the request."""
 
+    code = "too_slow"
+
 
 class DeadlinePassed(CorkageError):
     """The time that a gRPC client gave its call is up."""
 
+    code = "deadline_passed"
+
 
 class UnknownMethod(CorkageError):
-    """No gRPC service has it."""
+    """The server has no such route or gRPC method."""
+
+    code = "unknown_method"
 
 
 class InferenceFailed(CorkageError):
     """The engine or the served code failed on a valid request."""
 
+    code = "inference_failed"
+
 
 class NoBranches(CorkageError):
     """A demultiplexer had nothing to split, as when a detector finds nothing."""
+
+    code = "no_branches"
 
 
 class ConfigError(CorkageError):
     """The flags or the config file are wrong."""
 
+    code = "config_error"
+
 
 class LoadError(CorkageError):
     """One model cannot be found, read or compiled."""
 
+    code = "load_error"
+
     def __init__(self, message: str, *, details: str = "") -> None:
         super().__init__(message)
-        # For the log only.
+        # The details go only to the log.
         self.details = details
 
     def detached(self) -> Self:
@@ -88,14 +137,14 @@ class LoadError(CorkageError):
 
 
 class UnreadableModel(LoadError):
-    """Its files are at fault, and not its settings."""
+    """The model's files are at fault, and not its settings."""
 
 
 class Declined(LoadError):
     """An engine could load the model but cannot be trusted with it, and another is there to take over."""
 
 
-# What the metrics call each way of turning a request away.
+# These are what the metrics call each way of turning a request away.
 REFUSAL_REASONS: dict[type, str] = {
     QueueFull: "queue_full",
     QueueTimeout: "timeout",
@@ -108,6 +157,14 @@ REFUSAL_REASONS: dict[type, str] = {
 _SHORT_REPR = reprlib.Repr()
 _SHORT_REPR.maxstring = _SHORT_REPR.maxother = 120
 _SHORT_REPR.maxlevel = 2
+
+
+def public_error(error: Exception) -> CorkageError:
+    """The error as a client may see it. An unexpected one is logged, and only its type is told."""
+    if isinstance(error, CorkageError):
+        return error
+    logging.getLogger(__name__).error("A call failed unexpectedly", exc_info=error)
+    return CorkageError(f"Internal error - {type(error).__name__}; the server's log has the details")
 
 
 def short_repr(value: object) -> str:

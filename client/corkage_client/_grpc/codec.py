@@ -123,7 +123,7 @@ def _head(model: str, version: str, inputs: tuple[Any, ...], outputs: tuple[str,
 
 
 def _outputs(reply: bytes, sharing: Sharing | None = None) -> Outputs:
-    return _read_outputs(*parse_with_raw_fields(wire.ModelInferResponse, reply, RAW_OUTPUTS_FIELD), sharing)
+    return _read_outputs(*parse_with_raw_fields(wire.ModelInferResponse.FromString, reply, RAW_OUTPUTS_FIELD), sharing)
 
 
 def _streamed_outputs(reply: bytes) -> Outputs:

@@ -4,7 +4,7 @@ Protobuf copies a bytes field twice in each direction. Handling these fields by 
 one to write them.
 """
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 RAW_INPUTS_FIELD = 7
@@ -36,16 +36,16 @@ def raw_fields(number: int, contents: Iterable[memoryview]) -> list[bytes | memo
 
 
 def parse_with_raw_fields(
-    message_type: Any, data: bytes | memoryview, number: int
+    parse: Callable[[Any], Any], data: bytes | bytearray | memoryview, number: int
 ) -> tuple[Any, Sequence[bytes | memoryview]]:
-    """The message, and the values of its repeated bytes field. Raises protobuf's DecodeError."""
-    if len(data) >= _WORTH_SPLITTING_BYTES and (split := split_raw_fields(data, number)):
-        return message_type.FromString(split[0]), split[1]
-    message = message_type.FromString(data)
+    """The message, and the values of its repeated bytes field. `parse` gets the bytes of the rest."""
+    if len(data) >= _WORTH_SPLITTING_BYTES and (split := split_raw_fields(data, number)) and split[1]:
+        return parse(split[0]), split[1]
+    message = parse(data)
     return message, message.raw_input_contents if number == RAW_INPUTS_FIELD else message.raw_output_contents
 
 
-def split_raw_fields(message: bytes | memoryview, number: int) -> tuple[bytes, list[memoryview]] | None:
+def split_raw_fields(message: bytes | bytearray | memoryview, number: int) -> tuple[bytes, list[memoryview]] | None:
     """The message without one repeated bytes field, and views of that field's values.
 
     None means that the message is unusual or malformed, and is best left to protobuf.

@@ -2,28 +2,23 @@
 
 import socket
 from collections.abc import Iterator
-from functools import partial
 from typing import NamedTuple, Protocol
 
-from corkage.api.http_app import probe_app, rest_app
-from corkage.api.kserve.rest import InferRoute
-from corkage.api.transport.auth import ApiKey
-from corkage.api.transport.grpc.calls import all_routes
+from corkage.api.routes import grpc_methods, probe_app, rest_app
+from corkage.api.transport.admission import Admission
 from corkage.api.transport.grpc.grpcio_server import GrpcioServer
 from corkage.api.transport.grpc.h2_server import H2Server
-from corkage.api.transport.http.protocol import Connection
-from corkage.api.transport.http.server import RestServer
-from corkage.api.transport.http.shortcut import Shortcut, ShortcutConnection
+from corkage.api.transport.http.uvicorn_server import HttpServer
 from corkage.api.transport.sockets import address_of, bind
 from corkage.config.server_settings import ServerSettings
 from corkage.core.service import Service
-from corkage.runtime.byte_budget import IN_FLIGHT
-from corkage.telemetry.calls import are_observed
 
 _PORT_KEYS = ("rest_port", "port", "probe_port")
 
 
 class Sockets(NamedTuple):
+    """The bound sockets of each port, one for each address."""
+
     rest: list[socket.socket]
     grpc: list[socket.socket]
     probes: list[socket.socket]
@@ -57,16 +52,11 @@ class Listener(Protocol):
     async def stop(self) -> None: ...
 
 
-def listeners(service: Service, sockets: Sockets, key: ApiKey | None) -> Iterator[Listener]:
-    settings = service.settings
-    IN_FLIGHT.limit = settings.max_bytes_in_flight // settings.workers
+def listeners(service: Service, sockets: Sockets, admission: Admission) -> Iterator[Listener]:
     if sockets.rest:
-        # CORS and observation wrap the application, and only it sends in the slices that TLS needs.
-        needs_asgi = settings.tls_cert or settings.allowed_origins or are_observed(access_log=settings.access_log)
-        connection = Connection if needs_asgi else partial(ShortcutConnection, Shortcut(InferRoute(service), key))
-        yield RestServer(rest_app(service, key), sockets.rest, settings, connection=connection)
+        yield HttpServer(rest_app(service, admission), sockets.rest, admission)
     if sockets.grpc:
-        transport = H2Server if settings.grpc_transport == "h2" else GrpcioServer
-        yield transport(all_routes(service, key), sockets.grpc, settings)
+        transport = H2Server if service.settings.grpc_transport == "h2" else GrpcioServer
+        yield transport(grpc_methods(service), sockets.grpc, admission)
     if sockets.probes:
-        yield RestServer(probe_app(service), sockets.probes, settings, plain=True)
+        yield HttpServer(probe_app(service, admission), sockets.probes, admission, plain=True)

@@ -81,7 +81,7 @@ class ServerSettings(Section):
     max_json_bytes: Integer = Field(default=2**27, ge=1)
     """The cap on the JSON part of a request. Default: 128 MiB."""
     max_bytes_in_flight: Integer = Field(default=2**31, ge=1)
-    """The cap on all requests that are arriving, waiting or running. Default: 2 GiB."""
+    """The cap on all requests and their unsent replies together. Default: 2 GiB."""
     client_timeout_seconds: Number = Field(default=60, gt=0, le=10**7)
     """How long a client may stall while it sends a request or takes a reply. Default: 60."""
 

@@ -1,31 +1,24 @@
 """The core that every protocol calls. It knows no transport: plain values go in, and come out or raise."""
 
 import asyncio
-import time
-from collections.abc import AsyncGenerator, AsyncIterator, Collection, Iterator
-from contextlib import aclosing, asynccontextmanager, contextmanager, suppress
+from collections.abc import AsyncIterator, Collection, Iterator
+from contextlib import asynccontextmanager, contextmanager
 from typing import Any
 
 from corkage import __version__
 from corkage.config.server_settings import ServerSettings
 from corkage.core import reports
 from corkage.core.admin import Admin
-from corkage.core.sessions import StreamSession, as_response
-from corkage.core.shared_tensors import read_shared_inputs, write_shared_outputs
+from corkage.core.inference import Call
 from corkage.engines.inventory import describe_devices
-from corkage.errors import CorkageError, InvalidRequest, NotFound, NotLoaded, short_repr
+from corkage.errors import InvalidRequest, NotFound, NotLoaded, short_repr
 from corkage.repository.records import LoadedVersion
 from corkage.repository.registry import ModelRegistry, Replica
+from corkage.runtime.byte_budget import ByteReservation
 from corkage.runtime.threads import run_blocking
 from corkage.servables import descriptions
-from corkage.servables.interface import (
-    TIMESTAMP,
-    InferRequest,
-    InferResponse,
-)
-from corkage.servables.outputs import check_wanted, select
 from corkage.telemetry.calls import note_model
-from corkage.telemetry.counters import NO_VERSION, CallLabels, Counters
+from corkage.telemetry.counters import NO_VERSION, CallLabels
 from corkage.telemetry.metric_names import DEFAULT_METRICS
 from corkage.telemetry.metrics import render_metrics
 from corkage.tensors.shared_memory import SharedMemoryRegistry
@@ -55,61 +48,8 @@ class Service:
     def ready(self) -> bool:
         return self.started.is_set() and not self.stopping.is_set()
 
-    async def infer(self, request: InferRequest) -> InferResponse:
-        async with self._lease(request.model_name, request.model_version) as instance:
-            servable, started = instance.servable, time.monotonic()
-            try:
-                if request.signature_name:
-                    servable.signature.require(request.signature_name)
-                if request.outputs:
-                    check_wanted(request.outputs, servable)
-                if request.shared:
-                    await read_shared_inputs(request, self.regions)
-                parameters = {TIMESTAMP: request.timestamp()} if servable.has_timestamps else None
-                outputs = select(await servable.infer(request), request.outputs, servable, is_whole=True)
-                response = InferResponse(
-                    request.model_name, str(instance.loaded.version), request.id, outputs, parameters
-                )
-                if request.shared:
-                    await write_shared_outputs(request, response, self.regions)
-            except BaseException as error:
-                _count_end(instance.counters, request, started, error)
-                raise
-            _count_end(instance.counters, request, started, None)
-            if parameters:
-                instance.counters.events["responses", request.call_labels] += 1
-        return response
-
-    async def stream(self, request: InferRequest) -> AsyncGenerator[InferResponse, None]:
-        """Any number of responses to one request. The servable advances only as they are taken."""
-        async with self._lease(request.model_name, request.model_version) as instance:
-            started, has_ended = time.monotonic(), False
-            try:
-                check_wanted(request.outputs, instance.servable)
-                await read_shared_inputs(request, self.regions)
-                async with aclosing(instance.servable.stream(request)) as replies:
-                    async for reply in replies:
-                        response = await as_response(reply, instance, self.regions)
-                        if has_ended := reply.is_final:
-                            _count_end(instance.counters, request, started, None)
-                        if response:
-                            yield response
-            except BaseException as error:
-                if not has_ended:
-                    _count_end(instance.counters, request, started, error)
-                raise
-
-    async def open_conversation(self, name: str, version: str, call_labels: CallLabels) -> StreamSession | None:
-        async with self._lease(name, version) as instance:
-            session = instance.servable.open_session()
-            return StreamSession(name, instance, session, call_labels, self.regions) if session else None
-
-    def count_undecodable(self, name: str, version: str, call_labels: CallLabels) -> None:
-        """For a request that failed at the edge. It counts against its model, if that is being served."""
-        with suppress(CorkageError):
-            request = InferRequest(name, version, [], call_labels=call_labels)
-            counters = self.registry.counters[name, self._find(name, version).version]
-            _count_end(counters, request, time.monotonic(), InvalidRequest())
+    def call(self, labels: CallLabels, memory: ByteReservation) -> Call:
+        return Call(self.registry, self.regions, labels, memory)
 
     def _find(self, name: str, version: str) -> LoadedVersion:
         loaded = self.registry.find(name, version)
@@ -129,13 +69,13 @@ class Service:
         extensions = EXTENSIONS + ["system_shared_memory"] * self.settings.allow_shared_memory
         return {"name": "corkage", "version": __version__, "extensions": extensions}
 
-    def require_model_ready(self, name: str, version: str, call_labels: CallLabels) -> None:
-        with self._counted_by_name(name, call_labels):
+    def require_model_ready(self, name: str, version: str, labels: CallLabels) -> None:
+        with self._counted_by_name(name, labels):
             self._find(name, version)
 
-    def version_statuses(self, name: str, version: str, call_labels: CallLabels) -> list[dict[str, Any]]:
+    def version_statuses(self, name: str, version: str, labels: CallLabels) -> list[dict[str, Any]]:
         """The status of one version, or of all that the model has had."""
-        with self._counted_by_name(name, call_labels):
+        with self._counted_by_name(name, labels):
             record = self.registry.records.get(name)
             versions = reports.model_status(record)["model_version_status"] if record else []
             chosen = [each for each in versions if version.lstrip("0") in ("", each["version"])]
@@ -145,19 +85,19 @@ class Service:
             return chosen
 
     @contextmanager
-    def _counted_by_name(self, name: str, call_labels: CallLabels) -> Iterator[None]:
+    def _counted_by_name(self, name: str, labels: CallLabels) -> Iterator[None]:
         outcome = "fail"
         try:
             yield
             outcome = "success"
         finally:
             if name in self.registry.records:
-                self.registry.counters[name, NO_VERSION].events[outcome, call_labels] += 1
+                self.registry.counters[name, NO_VERSION].events[outcome, labels] += 1
 
-    def is_model_ready(self, name: str, version: str, call_labels: CallLabels) -> bool:
+    def is_model_ready(self, name: str, version: str, labels: CallLabels) -> bool:
         """Raises NotFound for a model or version that was never known."""
         try:
-            self.require_model_ready(name, version, call_labels)
+            self.require_model_ready(name, version, labels)
         except NotLoaded:
             return False
         except NotFound:
@@ -167,10 +107,10 @@ class Service:
             raise
         return True
 
-    def model_metadata(self, name: str, version: str, call_labels: CallLabels | None) -> tuple[int, dict[str, Any]]:
+    def model_metadata(self, name: str, version: str, labels: CallLabels) -> tuple[int, dict[str, Any]]:
         """The version that answers, and its metadata."""
         loaded = self._find(name, version)
-        self.registry.counters[name, loaded.version].events["success", call_labels] += 1
+        self.registry.counters[name, loaded.version].events["success", labels] += 1
         versions = [str(number) for number in sorted(self.registry.records[name].versions)]
         return loaded.version, {"name": name, "versions": versions, **descriptions.metadata(loaded.info)}
 
@@ -213,13 +153,3 @@ class Service:
                 "put them in the config file or the repository"
             )
         await self.admin.set_loaded(name, loaded)
-
-
-def _count_end(counters: Counters, request: InferRequest, started: float, error: BaseException | None) -> None:
-    took = time.monotonic() - started
-    (counters.failed if error else counters.succeeded)[request.call_labels].add(took)
-    if request.has_entered:
-        counters.graph_runs[request.call_labels].add(took)
-    # What is not an Exception means that the client has left.
-    if isinstance(error, Exception):
-        counters.events["graph_error" if request.has_entered else "requests_rejected", request.call_labels] += 1

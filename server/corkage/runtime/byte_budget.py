@@ -1,49 +1,80 @@
-"""The bytes of requests that this process holds: as they arrive, and again while they wait or run."""
+"""The one budget for the bytes that clients make a process hold, from a request's arrival until its reply is sent."""
+
+import threading
+from typing import Self
 
 from corkage.errors import TooManyBytes
 
 
 class ByteBudget:
-    """Used only from the event loop."""
+    """Counts what all reservations hold. Threads that decode take from it too, so it has a lock."""
 
-    __slots__ = ("held", "limit")
+    __slots__ = ("held", "limit", "lock")
 
-    def __init__(self) -> None:
-        self.held, self.limit = 0, 2**63
-
-    def check(self, size: int, *, own: int = 0) -> None:
-        """A request that is alone always fits, so this is never a second limit on its size."""
-        if self.held + size > self.limit and self.held > own:
-            raise TooManyBytes(
-                f"The server is overloaded - it holds {self.held} bytes of requests, and {size} more would pass "
-                f"{self.limit} (--max_bytes_in_flight)"
-            )
-
-    def take(self, size: int, *, own: int = 0) -> None:
-        """`own` is what the same request has taken before."""
-        if self.held + size > self.limit:
-            self.check(size, own=own)
-        self.held += size
-
-    def give_back(self, size: int) -> None:
-        self.held -= size
-
-
-IN_FLIGHT = ByteBudget()
+    def __init__(self, limit: int) -> None:
+        self.held, self.limit, self.lock = 0, limit, threading.Lock()
 
 
 class ByteReservation:
-    """`with Holding() as holding:` gives back all that it took."""
+    """The bytes of one request, or of a part of its work. Leaving `with` gives them back.
 
-    __slots__ = ("_size",)
+    A request that is alone always fits, so the budget is never a second limit on one request's size.
+    """
 
-    def __enter__(self) -> "ByteReservation":
-        self._size = 0
-        return self
+    __slots__ = ("_budget", "_is_open", "_request_size", "size")
+
+    def __init__(self, budget: ByteBudget, request_size: list[int] | None = None) -> None:
+        self._budget, self._is_open, self.size = budget, True, 0
+        # A request and its parts share this list, whose one number is what they hold together.
+        self._request_size = request_size or [0]
+
+    @property
+    def request_size(self) -> int:
+        return self._request_size[0]
+
+    def part(self) -> "ByteReservation":
+        """A reservation for bytes that the same request needs only for a while."""
+        return ByteReservation(self._budget, self._request_size)
+
+    def check(self, size: int) -> None:
+        """Raises TooManyBytes unless this much more would fit now."""
+        budget, own = self._budget, self._request_size[0]
+        if budget.held + size > budget.limit and budget.held > own:
+            raise TooManyBytes(
+                f"The server is overloaded - it holds {budget.held - own} bytes of requests and replies, and "
+                f"{own + size} more would pass {budget.limit} (--max_bytes_in_flight)"
+            )
 
     def take(self, size: int) -> None:
-        IN_FLIGHT.take(size, own=self._size)
-        self._size += size
+        """For bytes that are yet to be allocated. Raises TooManyBytes."""
+        with self._budget.lock:
+            self.check(size)
+            self._count(size)
+
+    def add(self, size: int) -> None:
+        """For bytes that exist already, and so can only be counted. A negative size gives bytes back."""
+        with self._budget.lock:
+            self._count(size)
+
+    def _count(self, size: int) -> None:
+        # A thread may still be decoding for a client that has left, and nobody would give its bytes back.
+        if self._is_open:
+            self.size += size
+            self._request_size[0] += size
+            self._budget.held += size
+
+    def close(self) -> None:
+        with self._budget.lock:
+            self._count(-self.size)
+            self._is_open = False
+
+    def __enter__(self) -> Self:
+        return self
 
     def __exit__(self, *_: object) -> None:
-        IN_FLIGHT.give_back(self._size)
+        self.close()
+
+
+# This stands in where no client is involved, as when a command runs a model.
+UNCOUNTED = ByteReservation(ByteBudget(2**63))
+UNCOUNTED.close()

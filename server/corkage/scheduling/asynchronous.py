@@ -7,6 +7,7 @@ from contextlib import suppress
 from typing import Any
 
 from corkage.config.model_settings import DynamicBatching
+from corkage.runtime.threads import offload_if_large
 from corkage.scheduling.queue import Job, inputs_of, split_outputs
 from corkage.scheduling.scheduler import Scheduler, deliver
 from corkage.tensors.parameters import Parameters
@@ -16,6 +17,8 @@ AsyncSlot = Callable[[Sequence[Tensor], Parameters], Awaitable[Any]]
 
 
 class TaskScheduler(Scheduler[AsyncSlot]):
+    """Each busy slot works through the queue in a task of its own."""
+
     def __init__(self, slots: Sequence[AsyncSlot], max_queue_size: int, batching: DynamicBatching | None) -> None:
         super().__init__(slots, max_queue_size, batching)
         self._grown = asyncio.Event()
@@ -35,7 +38,7 @@ class TaskScheduler(Scheduler[AsyncSlot]):
                 outcomes = await self._execute(slot, pulled)
                 self._ran(pulled, started)
                 deliver(pulled, outcomes)
-                # They may hold shared memory that the next call could use.
+                # The tensors may hold shared memory that the next call could use.
                 del outcomes, pulled
             else:
                 self._grown.clear()
@@ -44,7 +47,11 @@ class TaskScheduler(Scheduler[AsyncSlot]):
 
     async def _execute(self, slot: AsyncSlot, jobs: list[Job]) -> Sequence[object]:
         try:
-            return split_outputs(jobs, await slot(inputs_of(jobs), jobs[0].parameters))
+            if len(jobs) == 1:
+                return [await slot(jobs[0].inputs, jobs[0].parameters)]
+            inputs = await offload_if_large(sum([t.nbytes for job in jobs for t in job.inputs]), inputs_of, jobs)
+            outputs = await slot(inputs, jobs[0].parameters)
+            return await offload_if_large(sum([tensor.nbytes for tensor in outputs]), split_outputs, jobs, outputs)
         except Exception as error:
             if len(jobs) == 1:
                 return [error]

@@ -1,4 +1,4 @@
-"""The queue in front of a servable's slots, and the rule that cuts it into batches. No threads and no clock."""
+"""The queue in front of a servable's slots, and the rule that cuts it into batches. It uses no clock."""
 
 import asyncio
 from collections import deque
@@ -16,6 +16,8 @@ LEAST_URGENT = 2**64
 
 @dataclass(slots=True, eq=False)
 class Job:
+    """A request in the queue."""
+
     inputs: Sequence[Tensor]
     parameters: Parameters
     answer: asyncio.Future[Any]
@@ -26,18 +28,18 @@ class Job:
     key: Hashable = None
     # 1 is the most urgent.
     priority: int = LEAST_URGENT
-    # For a trace: when its batch started and ended, and the rows in it.
+    # A trace shows when its batch started and ended, and how many rows it had.
     run: tuple[float, float, int] | None = None
 
 
 class NextBatch(NamedTuple):
     jobs: int
-    # Zero means go.
+    # Zero means that the batch runs now.
     wait_seconds: float
 
 
 def enqueue(waiting: deque[Job], job: Job) -> None:
-    """Behind every job that is at least as urgent."""
+    """Puts the job behind every job that is at least as urgent."""
     if not waiting or waiting[-1].priority <= job.priority:
         waiting.append(job)
     else:

@@ -10,7 +10,6 @@ from typing import Any, Generic, TypeVar
 
 from corkage.config.model_settings import DynamicBatching
 from corkage.errors import QueueFull, QueueTimeout
-from corkage.runtime.byte_budget import IN_FLIGHT
 from corkage.scheduling.batching import count_rows
 from corkage.scheduling.queue import LEAST_URGENT, Job, enqueue, next_batch
 from corkage.telemetry import traces
@@ -48,7 +47,7 @@ class Scheduler(ABC, Generic[Slot]):
         """What the slot gave. Only requests of the same group share a batch."""
         # The loop is kept, since asking for the running one is a system call.
         loop = self._loop = self._loop or asyncio.get_running_loop()
-        size, timeout = sum([tensor.nbytes for tensor in inputs]), 0
+        timeout = 0
         job = Job(inputs, parameters, loop.create_future(), time.monotonic(), runs_inline and not self._delays)
         if batching := self._batching:
             job.rows = count_rows(inputs, batching.max_batch_size if batching.refuses_more_rows else None)
@@ -62,7 +61,6 @@ class Scheduler(ABC, Generic[Slot]):
                 raise QueueFull(
                     f"Exceeds maximum queue size - {self._max_queue_size} requests are waiting (max_queue_size)"
                 )
-            IN_FLIGHT.take(size)
             enqueue(self._waiting, job)
         self._wake_for(job)
         expiry = loop.call_later(timeout / 1e6, self._expire, job, timeout) if timeout else None
@@ -72,18 +70,20 @@ class Scheduler(ABC, Generic[Slot]):
             self._withdraw(job)
             raise
         finally:
-            IN_FLIGHT.give_back(size)
             if expiry:
                 expiry.cancel()
-            if traces.tracer:
-                _trace(traces.tracer, job)
+            if tracer := traces.CURRENT_TRACER.get():
+                _trace(tracer, job)
 
     @abstractmethod
     def _wake_for(self, job: Job) -> None:
         """Sees to it that a slot will look at the queue, which has just gained this job."""
 
     def _pull(self, slot: Slot) -> list[Job] | float:
-        """A batch, or the seconds to wait for one to fill. An empty one leaves the slot idle. Hold the lock."""
+        """A batch, or the seconds to wait for one to fill. An empty batch leaves the slot idle.
+
+        The caller holds the lock.
+        """
         if not self._waiting:
             self._idle.append(slot)
             return []
@@ -95,9 +95,9 @@ class Scheduler(ABC, Generic[Slot]):
 
     def _ran(self, jobs: list[Job], started: float) -> None:
         ended, rows = time.monotonic(), sum([job.rows for job in jobs])
-        if traces.tracer:
-            for job in jobs:
-                job.run = started, ended, rows
+        run = started, ended, rows
+        for job in jobs:
+            job.run = run
         with self._lock:
             self._counters.count_run([started - job.queued_at for job in jobs], rows=rows, took=ended - started)
             self._not_running += 1

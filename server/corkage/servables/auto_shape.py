@@ -41,7 +41,7 @@ class AutoShapeServable(Servable):
         self._awaiting_compilation, self._counters = 0, Counters()
 
     async def infer(self, request: InferRequest) -> list[Tensor]:
-        inputs = await self._preparer.accept(request.inputs)
+        inputs = await self._preparer.accept(request.inputs, request.memory)
         shapes = tuple(
             (port.name, tensor.shape)
             for port, tensor in zip(self.inputs, inputs, strict=True)

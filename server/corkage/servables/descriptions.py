@@ -25,7 +25,7 @@ class Described(Protocol):
 def metadata(servable: Described) -> dict[str, Any]:
     described: dict[str, Any] = {"platform": servable.platform}
     for side, ports in (("inputs", servable.inputs), ("outputs", servable.outputs)):
-        described[side] = [_port_metadata(port) for port in _by_name(ports)]
+        described[side] = [port_metadata(port) for port in _by_name(ports)]
     return described | ({"rt_info": servable.rt_info} if servable.rt_info else {})
 
 
@@ -81,14 +81,14 @@ def _by_name(ports: Ports) -> list[Port]:
     return sorted(ports, key=lambda port: port.name)
 
 
-def _port_metadata(port: Port) -> dict[str, Any]:
+def port_metadata(port: Port) -> dict[str, Any]:
     # What is not known at all is shown as in OVMS.
     sizes = [] if port.element_type is ANY_TYPE else port.shape.sizes
     return {"name": port.name, "datatype": port.datatype, "shape": sizes}
 
 
 def _full_port(port: Port) -> dict[str, Any]:
-    return _port_metadata(port) | {
+    return port_metadata(port) | {
         "index": port.index,
         "names": sorted(port.names),
         "element_type": port.element_type.name,

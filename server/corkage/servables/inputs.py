@@ -7,7 +7,7 @@ from operator import attrgetter
 
 from corkage.config.model_settings import NO_SEQUENCES, ModelSettings
 from corkage.errors import InvalidRequest, QueueFull, short_repr, suggestion
-from corkage.runtime.byte_budget import ByteReservation
+from corkage.runtime.byte_budget import UNCOUNTED, ByteReservation
 from corkage.tensors.decoding import DecodeBudget, invalid_input
 from corkage.tensors.element_types import ANY_TYPE
 from corkage.tensors.images import decode_images
@@ -18,17 +18,19 @@ from corkage.tensors.tensor import Tensor
 
 
 class InputPreparer:
+    """Turns what a client sent into what a servable's ports take."""
+
     def __init__(self, ports: Ports, settings: ModelSettings, max_request_bytes: int) -> None:
         self._ports, self._settings, self._max_request_bytes = ports, settings, max_request_bytes
         self._decoding = 0
         self._planar_format = _planar_format(settings)
 
-    async def accept(self, tensors: Sequence[Tensor]) -> list[Tensor]:
+    async def accept(self, tensors: Sequence[Tensor], memory: ByteReservation = UNCOUNTED) -> list[Tensor]:
         """A valid tensor for each port, in port order."""
         inputs = in_port_order(tensors, self._ports)
         for tensor in inputs:
             if tensor.datatype == "BYTES":
-                inputs = await self._decode_off_loop(inputs)
+                inputs = await self._decode_off_loop(inputs, memory)
                 break
         for tensor, port in zip(inputs, self._ports, strict=True):
             check_fit(tensor, port)
@@ -36,16 +38,17 @@ class InputPreparer:
             check_frame(inputs, self._settings)
         return inputs
 
-    async def _decode_off_loop(self, inputs: list[Tensor]) -> list[Tensor]:
+    async def _decode_off_loop(self, inputs: list[Tensor], memory: ByteReservation) -> list[Tensor]:
         if self._decoding >= self._settings.max_queue_size:
             raise QueueFull(f"Exceeds maximum queue size - {self._decoding} requests are waiting to be decoded")
-        budget = DecodeBudget(self._max_request_bytes)
         self._decoding += 1
         try:
-            with ByteReservation() as holding:
-                holding.take(sum([tensor.nbytes for tensor in inputs]))
+            with memory.part() as scratch:
+                budget = DecodeBudget(self._max_request_bytes, scratch.take)
                 pairs = zip(inputs, self._ports, strict=True)
-                return await asyncio.to_thread(lambda: [self._decode(*pair, budget) for pair in pairs])
+                decoded = await asyncio.to_thread(lambda: [self._decode(*pair, budget) for pair in pairs])
+            memory.add(sum([new.nbytes for new, old in zip(decoded, inputs, strict=True) if new is not old]))
+            return decoded
         finally:
             self._decoding -= 1
 

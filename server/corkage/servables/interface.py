@@ -2,56 +2,61 @@
 
 import time
 from abc import ABC, abstractmethod
-from collections.abc import AsyncGenerator, Mapping, Sequence
+from collections import Counter
+from collections.abc import AsyncGenerator, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from corkage.config.model_settings import DynamicBatching
 from corkage.engines.signatures.signature import Signature
 from corkage.errors import InvalidRequest, short_repr
+from corkage.runtime.byte_budget import UNCOUNTED, ByteReservation
 from corkage.telemetry.counters import CallLabels, Counters, ServableKind
 from corkage.tensors.parameters import Parameters
 from corkage.tensors.ports import Ports
-from corkage.tensors.shared_memory import Region, SharedMemorySlice, SharedTensors
+from corkage.tensors.shared_memory import SharedMemorySlice, SharedTensors
 from corkage.tensors.tensor import Tensor
 
 TIMESTAMP = "OVMS_MP_TIMESTAMP"
 FINAL_RESPONSE = "triton_final_response"
 WANTS_EMPTY_FINAL_RESPONSE = "triton_enable_empty_final_response"
 
-_A_GRAPH = CallLabels("", "", "")
+_FROM_A_GRAPH = CallLabels("", "", "")
 
 
 class WantedOutput(NamedTuple):
     name: str
-    # How many of its best classes to give in place of its scores, if not zero.
+    # If this is not zero, that many of its best classes are given in place of its scores.
     classes: int = 0
 
 
 @dataclass(slots=True)
 class InferRequest:
+    """A decoded request, whichever protocol it came by."""
+
     model_name: str
-    # As the client wrote it. Empty means the default.
-    model_version: str
     inputs: list[Tensor]
     outputs: Sequence[WantedOutput] = ()
     parameters: Parameters = field(default_factory=dict)
     id: str = ""
-    # The tensors that lie in shared memory. Its inputs are not yet among `inputs`.
+    # These tensors lie in shared memory, and are added to `inputs` once they have been read.
     shared: SharedTensors | None = None
-    claimed: dict[str, Region] | None = None
-    call_labels: CallLabels = _A_GRAPH
-    # Set by a graph once it has let the request in.
-    has_entered: bool = False
-    # Only TensorFlow Serving's API can name one.
+    # Only TensorFlow Serving's API can name a signature.
     signature_name: str = ""
 
+    # The call sets these two. Whatever a servable allocates for the request is charged to `memory`.
+    labels: CallLabels = _FROM_A_GRAPH
+    memory: ByteReservation = UNCOUNTED
+    # A graph sets these two. The second counts the branches that each demultiplexer has made for the request.
+    entered_graph: bool = False
+    branches: Counter[Hashable] | None = None
+
     def timestamp(self) -> int:
-        """The client's, or else the clock's in microseconds."""
+        """The client's timestamp, or else the time in microseconds."""
         given = self.parameters.get(TIMESTAMP)
         if given is None:
             return time.time_ns() // 1000
-        # Short of 64 bits, to leave a generator room to count on.
+        # The limit is short of 64 bits, to leave a generator room to count on.
         if type(given) is not int or abs(given) > 2**63 - 2**40:
             raise InvalidRequest(f"Invalid {TIMESTAMP} - Expected: a 64-bit integer; Actual: {short_repr(given)}")
         return given
@@ -59,12 +64,14 @@ class InferRequest:
 
 @dataclass(slots=True)
 class InferResponse:
+    """An answer, ready for any protocol to encode."""
+
     model_name: str
     model_version: str
     id: str
     outputs: list[Tensor]
     parameters: Parameters | None = None
-    # The outputs that have been written to shared memory.
+    # These outputs have been written to shared memory.
     places: Mapping[str, SharedMemorySlice] | None = None
 
 
@@ -88,32 +95,32 @@ class Session(ABC):
     def end_input(self) -> None: ...
 
     @abstractmethod
-    def replies(self) -> AsyncGenerator[StreamItem, None]: ...
+    def items(self) -> AsyncGenerator[StreamItem, None]: ...
 
     @abstractmethod
     def close(self) -> None: ...
 
 
 class Servable(ABC):
-    """Once made, used only from the event loop."""
+    """Anything that answers requests: a model, Python code or a graph. It is used only from the event loop."""
 
     platform: str
-    # Empty if they are not known, as for Python code that declares none.
+    # The ports are empty if they are not known, as for Python code that declares none.
     inputs: Ports
     outputs: Ports
     rt_info: dict[str, Any]
     warnings: list[str]
     signature = Signature()
     labels: Sequence[str] = ()
-    # For outputs that have labels of their own.
+    # These class labels take the place of `labels` for single outputs.
     output_labels: Mapping[str, Sequence[str]] = {}
     kind: ServableKind = ServableKind.MODEL
     slots: int = 1
     engine_streams: int = 1
     batching: DynamicBatching | None = None
-    # Whether a request may get any number of replies.
+    # A streaming servable may give a request any number of responses.
     is_streaming: bool = False
-    # Whether even a single reply carries its timestamp.
+    # If this is set, even a single response carries its timestamp.
     has_timestamps: bool = False
 
     @abstractmethod
@@ -129,12 +136,12 @@ class Servable(ABC):
         """What is in effect: at least `backend`, `execution_devices` and `properties`. May block."""
 
     async def stream(self, request: InferRequest) -> AsyncGenerator[StreamItem, None]:
-        """Ends with a final reply. Closing it stops the work."""
+        """The last item is final. Closing the generator stops the work."""
         yield StreamItem(request, await self.infer(request), True)
 
     def open_session(self) -> Session | None:
-        """None if each request on a stream stands alone."""
+        """Gives None if each request on a stream stands alone."""
         return None
 
     async def close(self) -> None:  # noqa: B027
-        """Called once after the last request, for what dropping the object does not free."""
+        """This is called once after the last request, for what dropping the object does not free."""

@@ -53,7 +53,7 @@ class ModelServable(Servable):
         self._scheduler = ThreadScheduler(slots, settings.max_queue_size, self.batching)
 
     async def infer(self, request: InferRequest) -> list[Tensor]:
-        inputs = await self._preparer.accept(request.inputs)
+        inputs = await self._preparer.accept(request.inputs, request.memory)
         outputs: list[Tensor] = await self._scheduler.run(inputs, request.parameters, None, self._inline.allows(inputs))
         return outputs
 

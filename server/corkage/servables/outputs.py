@@ -19,10 +19,8 @@ def check_wanted(wanted: Sequence[WantedOutput], servable: Servable) -> None:
         seen.add(name)
 
 
-def select(
-    outputs: list[Tensor], wanted: Sequence[WantedOutput], servable: Servable, *, is_whole: bool
-) -> list[Tensor]:
-    """A reply on a stream need not be whole: it may hold only some of the outputs."""
+def select(outputs: list[Tensor], wanted: Sequence[WantedOutput], servable: Servable, is_whole: bool) -> list[Tensor]:
+    """A response on a stream need not be whole, and may hold only some of the outputs."""
     if not wanted:
         return outputs if len(outputs) == 1 else sorted(outputs, key=attrgetter("name"))
     by_name, selected = {tensor.name: tensor for tensor in outputs}, []

@@ -15,24 +15,21 @@ _SERVERS_FAULTS = ("INTERNAL", "UNAVAILABLE", "DEADLINE_EXCEEDED", "UNIMPLEMENTE
 
 
 @dataclass(slots=True)
-class Call:
+class CallRecord:
+    """What a span and the access log say of a call."""
+
     client: str
-    # An HTTP method, or `gRPC`.
+    # This is an HTTP method, or `gRPC`.
     method: str
-    # A path without its query.
+    # This is a path without its query.
     target: str
-    # An HTTP status or a gRPC code, unless the client has left.
+    # The transport sets an HTTP status or a gRPC code, unless the client has left.
     status: int | str = "CANCELLED"
     model: str = ""
     version: str = ""
 
 
-_CURRENT: ContextVar[Call] = ContextVar("call")
-
-
-def are_observed(*, access_log: bool) -> bool:
-    """If not, the edges leave all of this out."""
-    return access_log or traces.tracer is not None
+_CURRENT: ContextVar[CallRecord] = ContextVar("call")
 
 
 def note_model(name: str, version: int) -> None:
@@ -41,23 +38,25 @@ def note_model(name: str, version: int) -> None:
 
 
 @contextmanager
-def observed(call: Call, headers: Mapping[str, Any], *, access_log: bool) -> Iterator[None]:
-    """The edge sets the call's status."""
+def observed(
+    call: CallRecord, headers: Mapping[str, Any], tracer: traces.Tracer | None, *, access_log: bool
+) -> Iterator[None]:
     call.target = call.target[:_LONGEST_TARGET].encode("unicode_escape").decode().replace(" ", "%20")
     _CURRENT.set(call)
+    traces.CURRENT_TRACER.set(tracer)
     name = call.target.removeprefix("/") if call.method == "gRPC" else call.method
     started = time.monotonic()
-    with traces.tracer.call(name, headers) if traces.tracer else nullcontext() as span:
+    with tracer.call(name, headers) if tracer else nullcontext() as span:
         try:
             yield
         finally:
-            if span:
-                _describe(span, call)
+            if tracer:
+                _describe(tracer, span, call)
             if access_log:
                 _log(call, (time.monotonic() - started) * 1000, span)
 
 
-def _describe(span: Any, call: Call) -> None:
+def _describe(tracer: traces.Tracer, span: Any, call: CallRecord) -> None:
     span.set_attribute("client.address", call.client)
     if call.method == "gRPC":
         span.set_attributes({"rpc.system": "grpc", "rpc.method": call.target, "rpc.response.status_code": call.status})
@@ -67,11 +66,11 @@ def _describe(span: Any, call: Call) -> None:
     if call.model:
         span.set_attributes({"corkage.model": call.model, "corkage.version": call.version})
         span.update_name(f"{span.name} {call.model}" if span.is_recording() else "")
-    if traces.tracer and (call.status >= 500 if isinstance(call.status, int) else call.status in _SERVERS_FAULTS):
-        traces.tracer.mark_failed(span, str(call.status))
+    if call.status >= 500 if isinstance(call.status, int) else call.status in _SERVERS_FAULTS:
+        tracer.mark_failed(span, str(call.status))
 
 
-def _log(call: Call, milliseconds: float, span: Any) -> None:
+def _log(call: CallRecord, milliseconds: float, span: Any) -> None:
     fields = {key: value for key, value in asdict(call).items() if value} | {"milliseconds": round(milliseconds, 2)}
     if span:
         fields["trace_id"] = f"{span.get_span_context().trace_id:032x}"

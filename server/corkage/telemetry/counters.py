@@ -9,12 +9,10 @@ from enum import StrEnum
 from typing import NamedTuple, Protocol, Self
 from weakref import WeakSet
 
-from corkage.errors import REFUSAL_REASONS
-
-# OVMS's, on which its users' dashboards and alerts depend.
+# These are OVMS's buckets, on which its users' dashboards and alerts depend.
 BUCKETS_MICROSECONDS = [int(10 * 1.8**index) for index in range(33)]
 _BUCKETS_SECONDS = [bound / 1e6 for bound in BUCKETS_MICROSECONDS]
-# Stands for the version in what is counted for a name as a whole.
+# This stands for the version in what is counted for a name as a whole.
 NO_VERSION = 0
 
 
@@ -33,10 +31,12 @@ class ServableKind(StrEnum):
 
 
 class Histogram:
+    """How many durations fell into each bucket, and their sum."""
+
     __slots__ = ("buckets", "seconds")
 
     def __init__(self) -> None:
-        # The last is for what lies beyond every bound.
+        # The last bucket is for what lies beyond every bound.
         self.buckets, self.seconds = [0] * (len(_BUCKETS_SECONDS) + 1), 0.0
 
     @classmethod
@@ -67,25 +67,25 @@ def _timings() -> defaultdict:  # type: ignore[type-arg]
 class Counts:
     """What has been counted for one version of a model."""
 
-    # Inference requests, from when they were decoded until they were answered.
+    # These time inference requests, from when they were decoded until they were answered.
     succeeded: defaultdict[CallLabels, Histogram] = field(default_factory=_timings)
     failed: defaultdict[CallLabels, Histogram] = field(default_factory=_timings)
-    # Requests too. Each in a batch is charged the whole batch's time.
+    # These count requests too, and each request in a batch is charged the whole batch's time.
     queued: Histogram = field(default_factory=Histogram)
     computed: Histogram = field(default_factory=Histogram)
-    # Runs, by their number of rows.
+    # This times runs of the engine, by their number of rows.
     batches: defaultdict[int, Histogram] = field(default_factory=_timings)
-    # How long each run of a graph lived.
+    # This is how long each run of a graph lived.
     graph_runs: defaultdict[CallLabels, Histogram] = field(default_factory=_timings)
-    # What is counted and not timed.
+    # Events are counted and not timed.
     events: Counter[tuple[str, CallLabels | None]] = field(default_factory=Counter)
-    # What holds at the moment of the copy.
+    # Gauges hold the state at the moment of the copy.
     gauges: Counter[str] = field(default_factory=Counter)
     last_run_at: float = 0
 
     def merge(self, other: "Counts") -> None:
         for name in ("succeeded", "failed", "batches", "graph_runs"):
-            # Copied, since an engine's thread may add a key meanwhile.
+            # It is copied, since an engine's thread may add a key meanwhile.
             for key, timing in getattr(other, name).copy().items():
                 getattr(self, name)[key].merge(timing)
         self.queued.merge(other.queued)
@@ -103,7 +103,7 @@ class HasGauges(Protocol):
 class Counters(Counts):
     """The counts while they are being kept. They last across reloads, and only ever add up."""
 
-    # Levels are asked for when they are read, which costs a request nothing.
+    # Gauges are asked of these sources at each scrape, which costs a request nothing.
     sources: WeakSet[HasGauges] = field(default_factory=WeakSet)
 
     def count_run(self, waits: Iterable[float], *, rows: int, took: float) -> None:
@@ -123,22 +123,13 @@ class Counters(Counts):
         return counts
 
 
-# Requests that this process turned away at a limit, by the reason.
-REFUSALS: Counter[str] = Counter()
-
-
-def count_if_refusal(error: Exception) -> None:
-    if reason := REFUSAL_REASONS.get(type(error)):
-        REFUSALS[reason] += 1
-
-
 @dataclass
 class MetricsSnapshot:
     """Everything that one process has counted, or several."""
 
     models: defaultdict[tuple[str, int], Counts] = field(default_factory=lambda: defaultdict(Counts))
     refusals: Counter[str] = field(default_factory=Counter)
-    # By the name of the metric.
+    # Each figure is under its metric's name.
     process: dict[str, float] = field(default_factory=dict)
 
     def without_gauges(self) -> "MetricsSnapshot":

@@ -23,7 +23,7 @@ METRICS = {
     "corkage_requests_refused_total": ("counter", "Requests that were turned away at a limit or for their key."),
     "corkage_load_failures_total": ("counter", "Attempts to load a version that failed."),
     "corkage_model_ready": ("gauge", "1 if a wanted model can be called, else 0."),
-    "corkage_bytes_in_flight": ("gauge", "Bytes of requests that are arriving, waiting or running."),
+    "corkage_bytes_in_flight": ("gauge", "Bytes held for requests, from their arrival until their reply is sent."),
     "process_cpu_seconds_total": ("counter", "CPU time of the serving processes."),
     "process_resident_memory_bytes": ("gauge", "Their resident memory."),
     "process_virtual_memory_bytes": ("gauge", "Their virtual memory."),

@@ -4,6 +4,7 @@ import os
 import time
 from collections.abc import Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextvars import ContextVar
 from importlib import import_module
 from typing import Any
 
@@ -13,6 +14,8 @@ _OTLP_MODULES = {"grpc": "grpc", "http/protobuf": "http"}
 
 
 class Tracer:
+    """One server's spans. It has a provider of its own, and leaves OpenTelemetry's global one alone."""
+
     def __init__(self, exporters: list[str], version: str) -> None:
         from opentelemetry import context, propagate, trace
         from opentelemetry.sdk.resources import Resource
@@ -58,29 +61,30 @@ class Tracer:
         self._provider.force_flush(2000)
 
 
-tracer: Tracer | None = None
+# A call's tracer follows it into the scheduler and into the tasks of a graph.
+CURRENT_TRACER: ContextVar[Tracer | None] = ContextVar("tracer", default=None)
 
 
-def configure_traces(version: str) -> None:
-    global tracer
+def tracer_from_environment(version: str) -> Tracer | None:
     has_endpoint = any(os.environ.get(f"OTEL_EXPORTER_OTLP{signal}_ENDPOINT") for signal in ("", "_TRACES"))
     wanted = os.environ.get("OTEL_TRACES_EXPORTER") or ("otlp" if has_endpoint else "none")
     exporters = [name for name in wanted.lower().replace(" ", "").split(",") if name != "none"]
     if exporters and os.environ.get("OTEL_SDK_DISABLED", "").strip().lower() != "true":
         try:
-            tracer = Tracer(exporters, version)
+            return Tracer(exporters, version)
         except ImportError:
             raise ConfigError(
                 "the OTEL_ variables ask for traces; install Corkage's extra `tracing`, or set OTEL_SDK_DISABLED=true"
             ) from None
+    return None
 
 
 def span(name: str, parent: Any) -> AbstractContextManager[object]:
-    return tracer.span(name, parent) if tracer else nullcontext()
+    return tracer.span(name, parent) if (tracer := CURRENT_TRACER.get()) else nullcontext()
 
 
 def current_context() -> Any:
-    return tracer and tracer.current_context()
+    return (tracer := CURRENT_TRACER.get()) and tracer.current_context()
 
 
 def _exporter(name: str) -> Any:

@@ -1,7 +1,7 @@
 """Builds tensors from what a client declared and sent, for every protocol. Nothing here trusts the client."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
@@ -14,10 +14,11 @@ from corkage_client.wire.datatypes import NUMPY_TYPES, Array, narrow
 
 MAX_RANK = 32
 MAX_TENSORS = 4096
+_LEAST_WORKING_BYTES = 2**26
 
 
 def invalid_input(name: str, problem: str, detail: str) -> InvalidRequest:
-    """In OVMS's form, since clients match on it."""
+    """The error has OVMS's wording, since its clients match on that."""
     return InvalidRequest(f"{problem} - {detail}; input name: {name if len(name) < 200 else short_repr(name)}")
 
 
@@ -27,12 +28,27 @@ def check_tensor_count(count: int) -> None:
 
 
 class DecodeBudget:
-    """The bytes that one request may still decode into."""
+    """What one request may still decode into. `reserve` charges bytes to the server's budget before they are made."""
 
-    __slots__ = ("_left", "_limit")
+    __slots__ = ("_left", "_limit", "_reserve", "_working")
 
-    def __init__(self, limit: int) -> None:
+    def __init__(self, limit: int, reserve: Callable[[int], None] = lambda _: None) -> None:
         self._limit = self._left = limit
+        self._reserve, self._working = reserve, 0
+
+    def reserve(self, size: int) -> None:
+        self._reserve(size)
+
+    def need_working_memory(self, size: int, what: str, advice: str) -> None:
+        """For memory that is needed only during one step. Later steps use the same again, so only a rise is charged."""
+        if size > (most := max(2 * self._limit, _LEAST_WORKING_BYTES)):
+            raise TooLarge(
+                f"{what} would take {size} bytes or more, and may take {most} (twice --max_request_bytes, or 64 MiB); "
+                f"{advice}"
+            )
+        if size > self._working:
+            self._reserve(size - self._working)
+            self._working = size
 
     def spend(self, size: int, what: str) -> None:
         self._left -= size
@@ -46,7 +62,7 @@ class DecodeBudget:
         """Checks a declared shape and sets its memory aside."""
         if len(shape) > MAX_RANK:
             raise invalid_input(name, "Invalid input shape", f"Expected: at most {MAX_RANK} axes; Actual: {len(shape)}")
-        shape = sizes = tuple(shape)
+        shape = sizes = tuple(shape[:])
         if shape and min(shape) <= 0:
             if min(shape) < 0:
                 raise invalid_input(

@@ -63,6 +63,7 @@ def decode_images(tensor: Tensor, port: Port, budget: DecodeBudget, *, exif_rota
             sizes |= {"H": axes["H"].nearest(image.shape[0]), "W": axes["W"].nearest(image.shape[1])}
             shape, dtype = [sizes[axis] for axis in layout], NUMPY_TYPES[port.datatype]
             budget.spend(int(np.prod(shape)) * dtype.itemsize, f"A batch of images of shape {format_shape(shape)}")
+            budget.reserve(int(np.prod(shape)) * dtype.itemsize)
             batch = np.empty(shape, dtype)
             interleaved = convert_layout(batch, layout, "NHWC")
         for axis, size in zip("HW", image.shape, strict=False):

@@ -3,8 +3,6 @@
 import json
 import math
 import struct
-from collections.abc import Callable
-from functools import lru_cache
 from itertools import chain
 from typing import Any
 
@@ -18,10 +16,14 @@ from corkage.tensors.shapes import format_shape
 from corkage.tensors.tensor import Tensor
 from corkage_client.wire.datatypes import FLOATS, NUMPY_TYPES, Array
 
+# Writing a tensor as JSON takes about this many times its size.
+JSON_BYTES_PER_BYTE = 8
+
 _NUMBER = frozenset({int, float})
 _JSON_TYPES = {"BOOL": (frozenset({bool}), "true or false"), "BYTES": (frozenset({str}), "strings")}
 _JSON_NAMES = {str: "a string", list: "an array", dict: "an object", bool: "true or false", int: "a whole number"}
 _STRUCT_CODES = {datatype: dtype.char for datatype, dtype in NUMPY_TYPES.items()} | {"INT64": "q", "UINT64": "Q"}
+_PACKED_DIRECTLY = NUMPY_TYPES.keys() - {"BOOL", "BF16"}
 _HALVES = frozenset({NUMPY_TYPES["FP16"], NUMPY_TYPES["BF16"]})
 _LARGEST_EXACT_FLOAT = 2**53
 
@@ -50,14 +52,13 @@ def json_shape(name: str, entry: dict[str, Any]) -> list[int]:
 
 
 def tensor_from_json(name: str, datatype: str, shape: tuple[int, ...], data: Any) -> Tensor:
-    # The usual case, in one step: `struct` checks the count, the types and the range as it converts.
-    if type(data) is list and (pack := _packer(datatype, shape)) and bool not in set(map(type, data)):
+    # The usual case takes one step, since `struct` checks the count, the types and the range as it converts.
+    if type(data) is list and datatype in _PACKED_DIRECTLY and bool not in set(map(type, data)):
         try:
-            return Tensor.wrap(name, datatype, np.ndarray(shape, NUMPY_TYPES[datatype], pack(*data)))
+            packed = struct.pack(f"<{math.prod(shape)}{_STRUCT_CODES[datatype]}", *data)
+            return Tensor.wrap(name, datatype, np.ndarray(shape, NUMPY_TYPES[datatype], packed))
         except (OverflowError, struct.error):
             pass
-    if isinstance(data, np.ndarray):
-        return tensor_from_numbers(name, datatype, shape, data)
     if datatype not in NUMPY_TYPES and datatype != "BYTES":
         allowed = "binary data" if datatype in BY_DATATYPE else f"one of {', '.join(NUMPY_TYPES)}, BYTES"
         raise invalid_input(
@@ -86,13 +87,6 @@ def tensor_from_json(name: str, datatype: str, shape: tuple[int, ...], data: Any
         return Tensor.wrap(name, datatype, array)
     except (OverflowError, ValueError, struct.error) as error:
         raise invalid_input(name, "Invalid input value", _misfit(values, datatype) or str(error)) from None
-
-
-@lru_cache(maxsize=512)
-def _packer(datatype: str, shape: tuple[int, ...]) -> Callable[..., bytes] | None:
-    if datatype not in NUMPY_TYPES or datatype in ("BOOL", "BF16"):
-        return None
-    return struct.Struct(f"<{math.prod(shape)}{_STRUCT_CODES[datatype]}").pack
 
 
 def flattened(name: str, shape: tuple[int, ...], values: list[Any]) -> tuple[list[Any], set[type]]:
@@ -141,7 +135,7 @@ def json_data(tensor: Tensor) -> bytes:
 
 
 def numbers_json(values: Array) -> bytes:
-    """Nested as the array is."""
+    """The JSON is nested as the array is."""
     if values.dtype in _HALVES:
         values = values.astype(np.float32)
     text = orjson.dumps(values if values.ndim else values[()], option=orjson.OPT_SERIALIZE_NUMPY)

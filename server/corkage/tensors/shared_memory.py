@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from io import FileIO
 from typing import NamedTuple
 
-from corkage.errors import Forbidden, InvalidRequest, NotFound, TooLarge, short_repr
+from corkage.errors import Forbidden, InvalidRequest, NotFound, TooLarge, UnknownRegion, short_repr
 from corkage.tensors.decoding import tensor_from_raw
 from corkage.tensors.sizes import aligned_buffer
 from corkage.tensors.tensor import Tensor
@@ -102,7 +102,10 @@ class SharedMemoryRegistry:
         """The regions that a request means, since a name may pass to another while it runs."""
         places = [*(each.place for each in shared.inputs), *shared.outputs.values()]
         claimed = {place.region: self.by_name[place.region] for place in places if place.region in self.by_name}
+        self.require_allowed()
         for place in places:
+            if place.region not in claimed:
+                raise UnknownRegion(f"Shared memory region {short_repr(place.region)} is not registered")
             self._locate(place, claimed)
         return claimed
 
@@ -133,8 +136,7 @@ class SharedMemoryRegistry:
         return place._replace(size=written)
 
     def _locate(self, place: SharedMemorySlice, claimed: dict[str, Region]) -> tuple[FileIO, int]:
-        self.require_allowed()
-        if not (region := claimed.get(place.region)) or region is not self.by_name.get(place.region):
+        if (region := claimed[place.region]) is not self.by_name.get(place.region):
             raise InvalidRequest(f"Shared memory region {short_repr(place.region)} is not registered")
         _, _, start, size = region.registration
         if place.offset + place.size > size:

@@ -28,6 +28,7 @@ def pad_strings(tensor: Tensor, budget: DecodeBudget) -> Tensor:
     elements = checked_elements(tensor)
     width = max(map(len, elements), default=0) + 1
     budget.spend(len(elements) * width, f"Padding {len(elements)} strings to {width} bytes each")
+    budget.reserve(len(elements) * width)
     matrix = np.zeros((len(elements), width), np.uint8)
     for row, element in zip(matrix, elements, strict=True):
         row[: len(element)] = element

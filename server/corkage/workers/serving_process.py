@@ -4,6 +4,7 @@ import asyncio
 
 from corkage import __version__
 from corkage.api.listeners import Listener, Sockets, listeners
+from corkage.api.transport.admission import Admission
 from corkage.api.transport.auth import ApiKey
 from corkage.config.server_settings import ServerSettings
 from corkage.core.admin import Admin
@@ -11,11 +12,10 @@ from corkage.core.service import Service
 from corkage.repository.load_spec import LoadSpec
 from corkage.repository.records import Records, ServableInfo
 from corkage.repository.registry import ModelRegistry
-from corkage.runtime.byte_budget import IN_FLIGHT
-from corkage.telemetry import traces
-from corkage.telemetry.counters import REFUSALS, MetricsSnapshot
+from corkage.runtime.resources import Resources
+from corkage.telemetry.counters import MetricsSnapshot
 from corkage.telemetry.metrics import process_figures
-from corkage.telemetry.traces import configure_traces
+from corkage.telemetry.traces import tracer_from_environment
 from corkage.tensors.shared_memory import SharedMemoryRegistry
 
 
@@ -25,6 +25,7 @@ class ServingProcess:
     def __init__(self, settings: ServerSettings) -> None:
         self._settings, self._registry = settings, ModelRegistry(settings)
         self.regions = SharedMemoryRegistry(allowed=settings.allow_shared_memory)
+        self._resources = Resources(settings.max_bytes_in_flight // settings.workers, settings.access_log)
         self.service = Service(settings, self._registry, self.regions)
         self._listeners: list[Listener] = []
 
@@ -44,9 +45,8 @@ class ServingProcess:
         return urls
 
     async def listen_on(self, sockets: Sockets, admin: Admin, key: ApiKey | None) -> None:
-        self.service.admin = admin
-        configure_traces(__version__)
-        for listener in listeners(self.service, sockets, key):
+        self.service.admin, self._resources.tracer = admin, tracer_from_environment(__version__)
+        for listener in listeners(self.service, sockets, Admission(self._settings, self._resources, key)):
             await listener.start()
             self._listeners.append(listener)
 
@@ -62,8 +62,8 @@ class ServingProcess:
             if not name or key[0] == name:
                 snapshot.models[key] = counters.copy()
         if name is None:
-            snapshot.refusals.update(REFUSALS)
-            snapshot.process = process_figures() | {"corkage_bytes_in_flight": IN_FLIGHT.held}
+            snapshot.refusals.update(self._resources.refusals)
+            snapshot.process = process_figures() | {"corkage_bytes_in_flight": self._resources.budget.held}
         return snapshot
 
     async def drain(self) -> None:
@@ -76,5 +76,5 @@ class ServingProcess:
         self.service.closing.set()
         await asyncio.gather(*(listener.stop() for listener in self._listeners))
         await self._registry.close()
-        if tracer := traces.tracer:
+        if tracer := self._resources.tracer:
             await asyncio.to_thread(tracer.close)

@@ -132,7 +132,7 @@ def test_the_queue_and_its_refusals(server, folder):
         wait_until(lambda: server.metric("corkage_queue_depth", name="held") == 2)
         assert refusal(grpc_raw, server, "held", ZEROS).status == 503
         assert server.metric("ovms_current_requests", name="held") == 3
-        assert server.metric("corkage_bytes_in_flight") == 3 * ZEROS["x"].nbytes
+        assert server.metric("corkage_bytes_in_flight") == 3 * grpc_request("held", ZEROS).ByteSize()
         (folder / "go").touch()
     assert all(call.result() for call in calls)
     assert [server.metric("corkage_requests_refused_total", reason=why) for why in ("queue_full", "timeout")] == [1, 1]

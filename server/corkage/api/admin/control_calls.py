@@ -6,20 +6,17 @@ from fastapi import Request
 from pydantic import ValidationError
 
 from corkage.api.kserve import schemas
-from corkage.api.transport.http.bodies import json_limit, read_body
-from corkage.config.server_settings import ServerSettings
+from corkage.api.transport.http.exchange import HttpExchange
+from corkage.api.transport.http.router import EXCHANGE
 from corkage.errors import Forbidden, InvalidRequest
-from corkage.runtime.byte_budget import ByteReservation
 
 Body = TypeVar("Body", bound=schemas.Schema)
 
 
-async def read_control_body(request: Request, schema: type[Body], settings: ServerSettings) -> Body:
+async def read_control_body(request: Request, schema: type[Body]) -> Body:
     """Clients send these with no body or no content type, which FastAPI's own parsing refuses."""
-    # Room for a model file sent along, so that the call is refused for that reason and not for its size.
-    limit = json_limit(settings)
-    with ByteReservation() as holding:
-        body = await read_body(request.receive, dict(request.scope["headers"]), limit, holding)
+    exchange: HttpExchange = request.scope[EXCHANGE]
+    body = await exchange.read(exchange.admission.control_limit)
     try:
         return schema.model_validate_json(bytes(body) or b"{}")
     except ValidationError as failure:

@@ -1,9 +1,7 @@
 """grpc.health.v1.Health, which reports the server's readiness."""
 
-from collections.abc import AsyncGenerator, AsyncIterator
-
 from corkage.api.admin.health_messages import HealthCheckRequest, HealthCheckResponse
-from corkage.api.transport.grpc.methods import Metadata, Methods, Pieces, Received, parse
+from corkage.api.transport.grpc.methods import GrpcExchange, Method, Methods, parse, unary
 from corkage.core.service import Service
 from corkage.errors import NotFound, short_repr
 
@@ -23,15 +21,20 @@ def health_methods(service: Service) -> Methods:
             raise NotFound(f"Unknown service {short_repr(request.service)} - leave the name empty for the whole server")
         return status(request)
 
-    async def watch(requests: AsyncIterator[Received], _: Metadata) -> AsyncGenerator[Pieces, None]:
-        request = parse(HealthCheckRequest, await anext(requests, b""))
-        yield [(last := status(request)).SerializeToString()]
-        # A client calls again as soon as it ends, so it lasts until the ports close, which would otherwise wait for it.
+    async def watch(exchange: GrpcExchange) -> None:
+        request = parse(HealthCheckRequest, await exchange.read(exchange.memory) or b"")
+        # Only a short name is kept, so a keyless client holds nothing however many calls it leaves open.
+        request = HealthCheckRequest(service=request.service[:100])
+        exchange.memory.close()
+        await exchange.write([(last := status(request)).SerializeToString()])
+        # A client calls again as soon as this ends, so it lasts until the ports close, which would wait for it.
         for change in (service.started, service.stopping, service.closing):
             await change.wait()
             if status(request) != last:
-                yield [(last := status(request)).SerializeToString()]
+                await exchange.write([(last := status(request)).SerializeToString()])
 
-    methods = Methods(streaming={"Watch": watch})
-    methods.add("Check", HealthCheckRequest, check)
-    return methods
+    # Probes carry no key.
+    return {
+        "Check": unary(HealthCheckRequest, check, needs_key=False),
+        "Watch": Method(watch, is_streaming=True, needs_key=False),
+    }

@@ -2,7 +2,7 @@
 
 import json
 
-from corkage.api.transport.grpc.methods import Methods
+from corkage.api.transport.grpc.methods import Methods, unary
 from corkage.core.service import Service
 from corkage_client.wire.introspection import DevicesRequest, Document, ModelRuntimeRequest
 
@@ -14,7 +14,4 @@ def introspection_methods(service: Service) -> Methods:
     async def model_runtime(request: ModelRuntimeRequest) -> Document:
         return Document(json=json.dumps(await service.model_runtime(request.name, request.version)))
 
-    methods = Methods()
-    methods.add("Devices", DevicesRequest, devices)
-    methods.add("ModelRuntime", ModelRuntimeRequest, model_runtime)
-    return methods
+    return {"Devices": unary(DevicesRequest, devices), "ModelRuntime": unary(ModelRuntimeRequest, model_runtime)}

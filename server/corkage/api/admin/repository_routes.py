@@ -7,7 +7,7 @@ from fastapi import APIRouter, Depends, Request, Response
 
 from corkage.api.admin.control_calls import described, read_control_body, refuse_web_pages
 from corkage.api.kserve import schemas
-from corkage.api.transport.http.statuses import error_body
+from corkage.api.transport.http.statuses import HttpError
 from corkage.config.json_files import UnreadableFile
 from corkage.core.service import Service
 from corkage.errors import CorkageError, LoadError, UnreadableModel
@@ -35,12 +35,12 @@ def repository_routes(service: Service) -> APIRouter:
         try:
             changed = await service.admin.reload()
         except UnreadableFile as error:
-            return _failure(500, f"Config file not found or cannot open. {error}")
+            raise HttpError(500, error.code, f"Config file not found or cannot open. {error}") from None
         except CorkageError as error:
-            return _failure(412, f"{_RELOAD_FAILED} {error}")
+            raise HttpError(412, error.code, f"{_RELOAD_FAILED} {error}") from None
         if failures := all_failures(service.registry.records):
             reasons = "\n".join(f"{name}: {failure}" for name, failure in failures)
-            return _failure(_reload_status(failures[0][1]), f"{_RELOAD_FAILED} {reasons}")
+            raise HttpError(_reload_status(failures[0][1]), LoadError.code, f"{_RELOAD_FAILED} {reasons}")
         response.status_code = 201 if changed else 200
         return service.config_status()
 
@@ -51,9 +51,7 @@ def repository_routes(service: Service) -> APIRouter:
         openapi_extra=described(schemas.IndexRequest),
     )
     async def repository_index(request: Request) -> Any:
-        return await service.repository_index(
-            only_ready=(await read_control_body(request, schemas.IndexRequest, service.settings)).ready
-        )
+        return await service.repository_index(only_ready=(await read_control_body(request, schemas.IndexRequest)).ready)
 
     control: dict[str, Any] = {"response_class": Response, "openapi_extra": described(schemas.LoadRequest)}
     control["dependencies"] = [Depends(refuse_web_pages)]
@@ -61,22 +59,18 @@ def repository_routes(service: Service) -> APIRouter:
     @router.post("/v2/repository/models/{name:path}/load", **control)
     async def load_model(name: str, request: Request) -> None:
         """Needs --allow_model_control. Loads, or applies changes to, a model that the config or repository names."""
-        body = await read_control_body(request, schemas.LoadRequest, service.settings)
+        body = await read_control_body(request, schemas.LoadRequest)
         await service.set_loaded(unquote(name), body.parameters, loaded=True)
 
     @router.post("/v2/repository/models/{name:path}/unload", **control)
     async def unload_model(name: str, request: Request) -> None:
         """Needs --allow_model_control."""
-        body = await read_control_body(request, schemas.LoadRequest, service.settings)
+        body = await read_control_body(request, schemas.LoadRequest)
         await service.set_loaded(unquote(name), body.parameters, loaded=False)
 
     return router
 
 
 def _reload_status(failure: LoadError) -> int:
-    """As in OVMS: a bad path, a file that cannot be read, or settings that cannot be applied."""
+    """OVMS has one status for a bad path, one for an unreadable file, and one for settings that cannot apply."""
     return 400 if isinstance(failure, StorageError) else 500 if isinstance(failure, UnreadableModel) else 412
-
-
-def _failure(status: int, text: str) -> Response:
-    return Response(error_body(text), status, media_type="application/json")

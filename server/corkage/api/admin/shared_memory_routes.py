@@ -26,7 +26,7 @@ def shared_memory_routes(service: Service) -> APIRouter:
 
     @router.post("/region/{name}/register", openapi_extra=described(schemas.RegisterRequest), **change)
     async def register_region(name: str, request: Request) -> None:
-        body = await read_control_body(request, schemas.RegisterRequest, service.settings)
+        body = await read_control_body(request, schemas.RegisterRequest)
         await service.admin.register_region(Registration(unquote(name), body.key, body.offset, body.byte_size))
 
     @router.post("/region/{name}/unregister", **change)

@@ -1,159 +1,172 @@
 """ModelStreamInfer."""
 
 import asyncio
-from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable
-from contextlib import AbstractContextManager, aclosing, nullcontext
+from collections import deque
 from typing import NamedTuple
 
-from corkage.api.kserve.proto_codec import RequestDecoder, encode_response, parse_request
-from corkage.api.transport.grpc.methods import Metadata, Pieces, Received
-from corkage.api.transport.grpc.statuses import code_and_text
+from corkage.api.inference import encode_response, receive_request, stream_inference
+from corkage.api.kserve.proto_codec import ProtoCodec
+from corkage.api.transport.grpc.methods import GrpcExchange
+from corkage.api.transport.grpc.statuses import grpc_status
+from corkage.api.transport.messages import Body, Pieces
+from corkage.core.inference import Call
 from corkage.core.service import Service
 from corkage.core.sessions import StreamSession
-from corkage.errors import CorkageError
-from corkage.servables.interface import FINAL_RESPONSE, InferRequest, InferResponse
+from corkage.runtime.byte_budget import ByteReservation
+from corkage.servables.interface import FINAL_RESPONSE, InferRequest
 from corkage.telemetry.counters import CallLabels
 from corkage_client.wire import inference
+from corkage_client.wire.error_codes import ERROR_CODE
 from corkage_client.wire.raw_contents import field_header
 
 # Reading pauses while this many requests are unanswered, and gRPC's flow control then holds the client back.
-_MOST_IN_FLIGHT = 64
+_MOST_UNANSWERED = 64
+# It also pauses while they hold this share of the budget, so that one unread stream leaves room for other clients.
+_SHARE_OF_BUDGET = 1 / 4
 _INFER_RESPONSE_FIELD = 2
-_CALLER = CallLabels("KServe", "gRPC", "ModelInferStream")
-
-Replies = AsyncGenerator[Pieces, None]
+_LABELS = CallLabels("KServe", "gRPC", "ModelInferStream")
 
 
-class _Failure(NamedTuple):
-    request_id: str
-    error: Exception
+class _Received(NamedTuple):
+    call: Call
+    codec: ProtoCodec
+    # This is the error if the message could not be decoded.
+    request: InferRequest | Exception
 
 
-# Replies, and then how they ended.
-_Outbox = asyncio.Queue[Pieces | _Failure | None]
-
-
-async def stream_infer(
-    service: Service, decoder: RequestDecoder, requests: AsyncIterator[Received], metadata: Metadata
-) -> Replies:
+class InferStream:
     """If the first message names a graph, one run of it lives for the stream. Otherwise each request stands alone."""
-    first = await anext(requests, None)
-    if first is None:
-        return
 
-    async def all_requests() -> AsyncIterator[Received]:
-        yield first
-        async for data in requests:
-            yield data
+    def __init__(self, service: Service, exchange: GrpcExchange) -> None:
+        self._service, self._exchange = service, exchange
+        self._errors_end_it = exchange.metadata().get("triton_grpc_error") == "true"
+        self._open_calls: dict[Call, ProtoCodec] = {}
+        self._writing = asyncio.Lock()
 
-    stream = _Stream(service, decoder, errors_end_it=metadata.get("triton_grpc_error") == "true")
-    with await stream.conversation_for(first) as conversation:
-        replies = (
-            stream.run_session(conversation, all_requests()) if conversation else stream.answer_each(all_requests())
-        )
-        async with aclosing(replies):
-            async for reply in replies:
-                yield reply
-
-
-class _Stream:
-    def __init__(self, service: Service, decoder: RequestDecoder, *, errors_end_it: bool) -> None:
-        self._service, self._decoder, self._errors_end_it = service, decoder, errors_end_it
-
-    async def conversation_for(self, data: Received) -> AbstractContextManager[StreamSession | None]:
+    async def run(self) -> None:
         try:
-            message, _ = parse_request(data)
-            return (
-                await self._service.open_conversation(message.model_name, message.model_version, _CALLER)
-                or nullcontext()
-            )
-        except CorkageError:
-            return nullcontext()
-
-    async def answer_each(self, requests: AsyncIterator[Received]) -> Replies:
-        """Requests overlap, so that they can share batches, and their replies keep their order."""
-        turns: asyncio.Queue[asyncio.Task[None] | None] = asyncio.Queue(_MOST_IN_FLIGHT)
-        outboxes: dict[asyncio.Task[None], _Outbox] = {}
-
-        async def answer(data: Received, outbox: _Outbox) -> None:
-            async def forward(request: InferRequest) -> None:
-                async with aclosing(self._service.stream(request)) as responses:
-                    async for response in responses:
-                        await outbox.put(_encode(response))
-
-            await outbox.put(await self._attempt(data, forward))
-
-        async def read() -> None:
-            async for data in requests:
-                # Room for a reply and the end, so that a single answer never waits here with its model leased.
-                outbox: _Outbox = asyncio.Queue(2)
-                outboxes[task := asyncio.create_task(answer(data, outbox))] = outbox
-                await turns.put(task)
-            await turns.put(None)
-
-        reader = asyncio.create_task(read())
-        try:
-            while task := await turns.get():
-                while isinstance(item := await outboxes[task].get(), list):
-                    yield item
-                del outboxes[task]
-                if item:
-                    yield self._error_reply(item)
+            async with asyncio.TaskGroup() as self._tasks:
+                if first := await self._receive(None):
+                    session = StreamSession.open(first.call)
+                    work = self._run_session(session, first) if session else self._answer_each(first)
+                    del first
+                    await work
+        except ExceptionGroup as failures:
+            raise failures.exceptions[0] from None
         finally:
-            for unfinished in (reader, *outboxes):
-                unfinished.cancel()
+            for call in list(self._open_calls):
+                self._close(call)
 
-    async def run_session(self, conversation: StreamSession, requests: AsyncIterator[Received]) -> Replies:
-        """A bad message gets its error and the stream goes on. A failure within the graph ends it."""
-        outbox: _Outbox = asyncio.Queue(1)
+    async def _receive(self, session: StreamSession | None) -> _Received | None:
+        """The next request, or None after the last. Requests are decoded in turn, so they are queued in order."""
+        memory = ByteReservation(self._exchange.admission.resources.budget)
+        unread: list[Body] = []
 
-        async def read() -> None:
-            async for data in requests:
-                if failure := await self._attempt(data, conversation.send):
-                    await outbox.put(failure if self._errors_end_it else self._error_reply(failure))
-            conversation.end_input()
+        async def hand_over(_: ByteReservation) -> Body:
+            return unread.pop()
 
-        async def write() -> None:
-            try:
-                async for response in conversation.responses():
-                    await outbox.put(_encode(response))
-                await outbox.put(None)
-            except Exception as error:
-                await outbox.put(_Failure("", error))
-
-        tasks = asyncio.create_task(read()), asyncio.create_task(write())
         try:
-            while isinstance(item := await outbox.get(), list):
-                yield item
-            if item:
-                raise item.error
-        finally:
-            for task in tasks:
-                task.cancel()
-
-    async def _attempt(self, data: Received, handle: Callable[[InferRequest], Awaitable[None]]) -> _Failure | None:
-        message, request, request_id = None, None, ""
+            if (message := await self._exchange.read(memory)) is None:
+                return None
+        except BaseException:
+            memory.close()
+            raise
+        unread.append(message)
+        del message
+        call, codec = self._service.call(_LABELS, memory), ProtoCodec(hand_over, _LABELS)
+        self._open_calls[call] = codec
+        if session:
+            call.join_session(session.replica)
         try:
-            message, raw = parse_request(data)
-            request_id = message.id
-            request = self._decoder.decode(message, raw)
-            request.call_labels = _CALLER
-            await handle(request)
+            return _Received(call, codec, await receive_request(self._service, call, codec))
         except Exception as error:
-            if message and not request:
-                self._service.count_undecodable(message.model_name, message.model_version, _CALLER)
-            return _Failure(request_id, error)
-        return None
+            return _Received(call, codec, error)
 
-    def _error_reply(self, failure: _Failure) -> Pieces:
+    def _close(self, call: Call) -> None:
+        call.finish(asyncio.CancelledError())
+        call.memory.close()
+        self._open_calls.pop(call, None)
+
+    async def _answer_each(self, received: _Received | None) -> None:
+        """Requests overlap, so that they can share batches, and their replies keep their order."""
+        answers: deque[asyncio.Task[None]] = deque()
+        most_bytes = self._exchange.admission.resources.budget.limit * _SHARE_OF_BUDGET
+        while received:
+            answers.append(self._tasks.create_task(self._answer(received, answers[-1] if answers else None)))
+            del received
+            while answers and (
+                answers[0].done()
+                or len(answers) >= _MOST_UNANSWERED
+                or sum([call.memory.request_size for call in self._open_calls]) >= most_bytes
+            ):
+                if not answers[0].done():
+                    await asyncio.wait([answers[0]])
+                answers.popleft()
+            received = await self._receive(None)
+
+    async def _answer(self, received: _Received, previous: asyncio.Task[None] | None) -> None:
+        async def wait_for_turn() -> None:
+            if previous and not previous.done():
+                await asyncio.wait([previous])
+
+        async def write_in_turn(pieces: Pieces) -> None:
+            await wait_for_turn()
+            await self._write_response(pieces)
+
+        call, codec, request = received
+        try:
+            with call:
+                if isinstance(request, Exception):
+                    raise request
+                await stream_inference(call, codec, request, write_in_turn)
+        except Exception as error:
+            await wait_for_turn()
+            await self._write_error(codec, error)
+        # A request with no reply at all must not let later ones overtake earlier ones.
+        await wait_for_turn()
+        self._close(call)
+
+    async def _run_session(self, session: StreamSession, received: _Received | None) -> None:
+        """A bad message gets its error and the stream goes on. A failure within the graph ends the stream."""
+        with session:
+            self._tasks.create_task(self._feed(session, received))
+            del received
+            async for call, response, is_final in session.responses():
+                if response:
+                    with call.memory.part() as memory:
+                        await self._write_response(await encode_response(self._open_calls[call], response, memory))
+                if is_final:
+                    self._close(call)
+
+    async def _feed(self, session: StreamSession, received: _Received | None) -> None:
+        while received:
+            call, codec, request = received
+            try:
+                if isinstance(request, Exception):
+                    raise request
+                await session.send(call, request)
+            except Exception as error:
+                call.finish(error)
+                self._close(call)
+                await self._write_error(codec, error)
+            del received, request
+            received = await self._receive(session)
+        session.end_input()
+
+    async def _write_response(self, pieces: Pieces) -> None:
+        await self._write([field_header(_INFER_RESPONSE_FIELD, sum(map(len, pieces))), *pieces])
+
+    async def _write_error(self, codec: ProtoCodec, error: Exception) -> None:
         if self._errors_end_it:
-            raise failure.error
-        failed = inference.ModelInferResponse(id=failure.request_id)
+            raise error
+        self._exchange.admission.resources.count_refusal(error)
+        (_, text, trailers), failed = grpc_status(error), inference.ModelInferResponse(id=codec.request_id)
         failed.parameters[FINAL_RESPONSE].bool_param = True
-        text = code_and_text(failure.error)[1]
-        return [inference.ModelStreamInferResponse(error_message=text, infer_response=failed).SerializeToString()]
+        failed.parameters[ERROR_CODE].string_param = dict(trailers)[ERROR_CODE]
+        await self._write(
+            [inference.ModelStreamInferResponse(error_message=text, infer_response=failed).SerializeToString()]
+        )
 
-
-def _encode(response: InferResponse) -> Pieces:
-    pieces = encode_response(response)
-    return [field_header(_INFER_RESPONSE_FIELD, sum(map(len, pieces))), *pieces]
+    async def _write(self, pieces: Pieces) -> None:
+        async with self._writing:
+            await self._exchange.write(pieces)

@@ -1,17 +1,13 @@
 """KServe's metadata routes, and ours for devices."""
 
-from typing import Annotated, Any
+from typing import Any
 
-from fastapi import APIRouter, Header, Response
+from fastapi import APIRouter
 
 from corkage.api.kserve import schemas
-from corkage.api.kserve.json_codec import HEADER_LENGTH
 from corkage.api.transport.http.model_paths import Model, per_model
 from corkage.core.service import Service
 from corkage.telemetry.counters import CallLabels
-
-_ONLY_DESCRIBED = "This only describes the route. InferRoute answers it before FastAPI is asked."
-_BYTES = {"content": {"application/octet-stream": {"schema": {"type": "string", "format": "binary"}}}}
 
 
 def model_routes(service: Service) -> APIRouter:
@@ -51,26 +47,6 @@ def model_routes(service: Service) -> APIRouter:
     async def model_runtime(model: Model) -> dict[str, Any]:
         """The backend, devices, properties and ports in effect, read back from the engine."""
         return await service.model_runtime(*model)
-
-    @route(
-        "POST",
-        "/infer",
-        response_model=schemas.InferenceResponse,
-        responses={200: _BYTES},
-        openapi_extra={"requestBody": _BYTES},
-    )
-    async def infer(
-        model: Model,
-        body: schemas.InferenceRequest,
-        json_length: Annotated[int | None, Header(alias=HEADER_LENGTH, ge=0)] = None,
-    ) -> Any:
-        """Runs the model. With binary tensors after the JSON, the header gives the length of the JSON."""
-        raise AssertionError(_ONLY_DESCRIBED)
-
-    @route("POST", "/infer_stream", response_class=Response, responses={200: {"content": {"text/event-stream": {}}}})
-    async def infer_stream(model: Model, body: schemas.InferenceRequest) -> None:
-        """Server-sent events: an inference response in each, until one has `triton_final_response` true."""
-        raise AssertionError(_ONLY_DESCRIBED)
 
     @route("GET", "", response_model=schemas.ModelMetadata, response_model_exclude_none=True)
     async def model_metadata(model: Model) -> Any:

@@ -1,96 +1,96 @@
 """ModelInferRequest to tensors, and tensors to ModelInferResponse."""
 
 import math
-from collections.abc import Mapping, Sequence
-from functools import lru_cache
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 
 import numpy as np
-from google.protobuf.message import DecodeError
 
-from corkage.api.kserve.outlines import BoundedCache, RequestSignature
+from corkage.api.inference import Codec
 from corkage.api.kserve.parameters import refuse_unsupported, shared_place, wanted_output
-from corkage.api.transport.grpc.methods import Pieces, Received
+from corkage.api.transport.grpc.parsing_cost import parse_within
+from corkage.api.transport.messages import Body, Pieces
 from corkage.errors import InvalidRequest, short_repr
+from corkage.runtime.byte_budget import ByteReservation
 from corkage.servables.interface import InferRequest, InferResponse
+from corkage.telemetry.counters import CallLabels
 from corkage.tensors import decoding
+from corkage.tensors.decoding import DecodeBudget
 from corkage.tensors.parameters import Parameters
-from corkage.tensors.shared_memory import SharedInput, SharedMemorySlice, SharedTensors
-from corkage.tensors.tensor import Tensor, TensorSignature, signature_of
+from corkage.tensors.ports import Ports
+from corkage.tensors.shared_memory import SharedInput, SharedTensors
+from corkage.tensors.tensor import Tensor
 from corkage_client.wire import inference
 from corkage_client.wire.datatypes import CONTENTS_FIELDS, NUMPY_TYPES
 from corkage_client.wire.parameters import read_parameters, write_parameters
-from corkage_client.wire.raw_contents import RAW_INPUTS_FIELD, RAW_OUTPUTS_FIELD, field_header, parse_with_raw_fields
+from corkage_client.wire.raw_contents import RAW_INPUTS_FIELD, RAW_OUTPUTS_FIELD, parse_with_raw_fields, raw_fields
 
 _WIDENED = {"int_contents": np.int32, "uint_contents": np.uint32}
 
-RawContents = Sequence[bytes | memoryview]
-# Each input's labels, and its place among the message's inputs.
-_Outline = RequestSignature[tuple[str, str, tuple[int, ...], int]]
+_Parsed = tuple[inference.ModelInferRequest, Sequence[bytes | memoryview]]
 
 
-def parse_request(data: Received) -> tuple[inference.ModelInferRequest, RawContents]:
-    try:
-        return parse_with_raw_fields(inference.ModelInferRequest, data, RAW_INPUTS_FIELD)
-    except DecodeError:
-        raise InvalidRequest("Invalid message - the bytes are not a ModelInferRequest") from None
+class ProtoCodec(Codec):
+    def __init__(self, read: Callable[[ByteReservation], Awaitable[Body]], labels: CallLabels) -> None:
+        self._read, self.labels, self.request_id = read, labels, ""
 
+    async def read(self, memory: ByteReservation) -> Body:
+        return await self._read(memory)
 
-class RequestDecoder:
-    def __init__(self, max_bytes: int) -> None:
-        self._max_bytes = max_bytes
-        self._outlines: BoundedCache[_Outline] = BoundedCache()
+    def parse(self, body: Body, budget: DecodeBudget) -> _Parsed:
+        message, raw = parse_with_raw_fields(
+            lambda data: parse_within(inference.ModelInferRequest, data, budget), body, RAW_INPUTS_FIELD
+        )
+        self.model_name, self.model_version, self.request_id = message.model_name, message.model_version, message.id
+        return message, raw
 
-    def decode(self, message: inference.ModelInferRequest, raw: RawContents) -> InferRequest:
-        """Takes the id and the raw contents out of the message."""
-        request_id, raw = message.id, raw[:]
-        if raw:
-            message.ClearField("raw_input_contents")
-            if request_id:
-                message.ClearField("id")
-            key = message.SerializeToString(), len(raw)
-            outline = self._outlines.get(key) or self._outlines.keep(
-                key, len(key[0]), lambda: self._outline(message, len(raw))
-            )
-            inputs = [
-                decoding.tensor_from_raw(name, datatype, shape, content)
-                for (name, datatype, shape, _), content in zip(outline.inputs, raw, strict=False)
-            ]
-        else:
-            outline = self._outline(message, 0)
-            inputs = [
-                _from_contents(name, datatype, shape, message.inputs[index].contents)
-                for name, datatype, shape, index in outline.inputs
-            ]
-        name, version = message.model_name, message.model_version
-        return InferRequest(name, version, inputs, outline.outputs, outline.parameters, request_id, outline.shared)
-
-    def _outline(self, message: inference.ModelInferRequest, raw_count: int) -> _Outline:
-        entries, outputs = message.inputs, message.outputs
-        decoding.check_tensor_count(max(len(entries), len(outputs)))
+    def decode(self, parsed: _Parsed, ports: Ports, budget: DecodeBudget) -> InferRequest:
+        (message, raw), request = parsed, InferRequest(self.model_name, [], id=self.request_id)
+        decoding.check_tensor_count(max(len(message.inputs), len(message.outputs)))
+        # A slice is several times quicker to go through than protobuf's own container.
+        entries = message.inputs[:]
         places = [shared_place(_parameters(entry.parameters)) if entry.parameters else None for entry in entries]
-        if raw_count and raw_count != (expected := places.count(None)):
+        if raw and len(raw) != (expected := places.count(None)):
             raise InvalidRequest(
                 f"Invalid number of raw_input_contents - Expected: {expected}, one for each input; "
-                f"Actual: {raw_count}. Raw and typed contents cannot be mixed"
+                f"Actual: {len(raw)}. Raw and typed contents cannot be mixed"
             )
-        budget, inputs, wanted, shared = decoding.DecodeBudget(self._max_bytes), [], [], SharedTensors()
-        for index, (entry, place) in enumerate(zip(entries, places, strict=True)):
+        for entry, place in zip(entries, places, strict=True):
             name, datatype = entry.name, entry.datatype
             shape = budget.declare(name, datatype, entry.shape)
-            if (raw_count or place) and entry.HasField("contents") and entry.contents.ListFields():
+            if (raw or place) and entry.HasField("contents") and entry.contents.ListFields():
                 detail = f"it has both {'shared' if place else 'raw'} and typed contents"
                 raise decoding.invalid_input(name, "Invalid message structure", detail)
             if place:
                 budget.declare_shared(name, datatype, shape, place.size)
-                shared.inputs.append(SharedInput(name, datatype, shape, place))
+                request.shared = request.shared or SharedTensors()
+                request.shared.inputs.append(SharedInput(name, datatype, shape, place))
+            elif raw:
+                request.inputs.append(decoding.tensor_from_raw(name, datatype, shape, raw[len(request.inputs)]))
             else:
-                inputs.append((name, datatype, shape, index))
-        for output in outputs:
+                request.inputs.append(_from_contents(name, datatype, shape, entry.contents))
+        request.outputs = wanted = []
+        for output in message.outputs[:]:
             wanted.append(wanted_output(output.name, own := _parameters(output.parameters)))
             if place := shared_place(own):
-                shared.outputs[output.name] = place
-        parameters = _parameters(message.parameters) if message.parameters else {}
-        return RequestSignature(inputs, wanted, parameters, shared if shared.inputs or shared.outputs else None)
+                request.shared = request.shared or SharedTensors()
+                request.shared.outputs[output.name] = place
+        if message.parameters:
+            request.parameters = _parameters(message.parameters)
+        return request
+
+    def encode(self, response: InferResponse) -> Pieces:
+        message = inference.ModelInferResponse(model_name=response.model_name, model_version=response.model_version)
+        if response.id:
+            message.id = response.id
+        if response.parameters:
+            write_parameters(message.parameters, response.parameters)
+        contents = []
+        for tensor in response.outputs:
+            output = message.outputs.add(name=tensor.name, datatype=tensor.datatype, shape=tensor.shape)
+            if place := response.places and response.places.get(tensor.name):
+                write_parameters(output.parameters, place.as_parameters())
+            contents.append(memoryview(b"") if place else tensor.row_major_bytes())
+        return [message.SerializeToString(), *raw_fields(RAW_OUTPUTS_FIELD, contents)]
 
 
 def _from_contents(name: str, datatype: str, shape: tuple[int, ...], contents: inference.InferTensorContents) -> Tensor:
@@ -107,7 +107,7 @@ def _from_contents(name: str, datatype: str, shape: tuple[int, ...], contents: i
     if datatype == "BYTES":
         return Tensor.from_elements(name, values, shape)
     return decoding.tensor_from_numbers(
-        name, datatype, shape, np.array(values, _WIDENED.get(field, NUMPY_TYPES[datatype]))
+        name, datatype, shape, np.fromiter(values, _WIDENED.get(field, NUMPY_TYPES[datatype]), len(values))
     )
 
 
@@ -115,31 +115,3 @@ def _parameters(given: Mapping[str, inference.InferParameter]) -> Parameters:
     parameters = read_parameters(given)
     refuse_unsupported(parameters)
     return parameters
-
-
-def encode_response(response: InferResponse) -> Pieces:
-    """Messages that follow one another are read as one, so each part that recurs is serialised only once."""
-    pieces: Pieces = [_start(response.model_name, response.model_version)]
-    if response.id or response.parameters:
-        varying = inference.ModelInferResponse(id=response.id)
-        write_parameters(varying.parameters, response.parameters or {})
-        pieces.append(varying.SerializeToString())
-    for tensor in response.outputs:
-        place = response.places.get(tensor.name) if response.places else None
-        content = b"" if place else tensor.row_major_bytes()
-        pieces += _output_start(signature_of(tensor), place, len(content)), content
-    return pieces
-
-
-@lru_cache(maxsize=512)
-def _start(model: str, version: str) -> bytes:
-    return inference.ModelInferResponse(model_name=model, model_version=version).SerializeToString()
-
-
-@lru_cache(maxsize=512)
-def _output_start(labels: TensorSignature, place: SharedMemorySlice | None, size: int) -> bytes:
-    """All of an output but its raw contents."""
-    (name, datatype, shape), message = labels, inference.ModelInferResponse()
-    output = message.outputs.add(name=name, datatype=datatype, shape=shape)
-    write_parameters(output.parameters, place.as_parameters() if place else {})
-    return message.SerializeToString() + field_header(RAW_OUTPUTS_FIELD, size)

@@ -1,38 +1,65 @@
 """The bodies of `:predict`: by rows under `instances`, or by columns under `inputs`."""
 
 import base64
+import math
+from itertools import takewhile
 from typing import Any
 
 import numpy as np
 import orjson
 
+from corkage.api.inference import Codec
 from corkage.api.tfs.proto_codec import beyond_tensorflow, elements_of
-from corkage.api.transport.http.json_parsing import parse_json
+from corkage.api.tfs.signatures import API
+from corkage.api.transport.http.exchange import HttpExchange
+from corkage.api.transport.messages import Body, Pieces
 from corkage.errors import InvalidRequest, short_repr
+from corkage.runtime.byte_budget import ByteReservation
+from corkage.servables.interface import InferRequest, InferResponse
+from corkage.telemetry.counters import CallLabels
 from corkage.tensors.decoding import MAX_RANK, DecodeBudget, check_tensor_count, invalid_input
-from corkage.tensors.json_values import flattened, numbers_json, tensor_from_json
+from corkage.tensors.json_parsing import parse_json
+from corkage.tensors.json_values import JSON_BYTES_PER_BYTE, flattened, numbers_json, tensor_from_json
 from corkage.tensors.ports import Port, Ports
 from corkage.tensors.shapes import format_shape
 from corkage.tensors.tensor import Tensor
 from corkage_client.wire.datatypes import NUMPY_TYPES, Array
 
 
-def decode_request(text: bytes, ports: Ports, max_bytes: int) -> tuple[list[Tensor], bool, str]:
-    """The inputs, whether they came by rows, and the name of the signature."""
-    document = parse_json(text)
-    if type(document) is not dict or ("instances" in document) == ("inputs" in document):
-        actual = f"the keys {short_repr(list(document))}" if type(document) is dict else short_repr(document)
-        raise InvalidRequest(f'Invalid JSON structure - Expected: either "instances" or "inputs"; Actual: {actual}')
-    by_rows = "instances" in document
-    given = _as_columns(document["instances"]) if by_rows else document["inputs"]
-    if not _is_named(given):
-        if len(meant := ports.required or list(ports)) != 1:
-            raise InvalidRequest(f"Invalid JSON structure - Expected: values by name for the inputs, which are {ports}")
-        given = {meant[0].name: given}
-    check_tensor_count(len(given))
-    budget = DecodeBudget(max_bytes)
-    inputs = [_tensor(name, values, ports.find(name), budget) for name, values in given.items()]
-    return inputs, by_rows, str(document.get("signature_name") or "")
+class PredictJsonCodec(Codec):
+    labels = CallLabels(API, "REST", "Predict")
+
+    def __init__(self, exchange: HttpExchange, name: str, version: str) -> None:
+        self._exchange, self.model_name, self.model_version, self._by_rows = exchange, name, version, False
+
+    async def read(self, memory: ByteReservation) -> Body:
+        return await self._exchange.read(self._exchange.admission.json_limit)
+
+    def parse(self, body: Body, budget: DecodeBudget) -> Any:
+        return parse_json(body, budget)
+
+    def decode(self, parsed: Any, ports: Ports, budget: DecodeBudget) -> InferRequest:
+        if type(parsed) is not dict or ("instances" in parsed) == ("inputs" in parsed):
+            actual = f"the keys {short_repr(list(parsed))}" if type(parsed) is dict else short_repr(parsed)
+            raise InvalidRequest(f'Invalid JSON structure - Expected: either "instances" or "inputs"; Actual: {actual}')
+        self._by_rows = "instances" in parsed
+        given = _as_columns(parsed["instances"]) if self._by_rows else parsed["inputs"]
+        if not _is_named(given):
+            if len(meant := ports.required or list(ports)) != 1:
+                detail = f"Expected: values by name for the inputs, which are {ports}"
+                raise InvalidRequest(f"Invalid JSON structure - {detail}")
+            given = {meant[0].name: given}
+        check_tensor_count(len(given))
+        inputs = [_tensor(name, values, ports.find(name), budget) for name, values in given.items()]
+        return InferRequest(self.model_name, inputs, signature_name=str(parsed.get("signature_name") or ""))
+
+    def encoding_bytes(self, response: InferResponse) -> int:
+        # Even a tensor with no values has a pair of brackets for each of its rows.
+        rows = sum(math.prod(takewhile(bool, tensor.shape)) for tensor in response.outputs if not tensor.nbytes)
+        return JSON_BYTES_PER_BYTE * (super().encoding_bytes(response) + rows)
+
+    def encode(self, response: InferResponse) -> Pieces:
+        return [_response(response.outputs, self._by_rows)]
 
 
 def _is_named(value: object) -> bool:
@@ -64,7 +91,7 @@ def _tensor(name: str, nested: Any, port: Port | None, budget: DecodeBudget) -> 
     values, kinds = flattened(name, tuple(sizes), nested if sizes else [nested])
     if kinds & {str, dict} or (port and port.datatype == "BYTES"):
         if port and port.datatype != "BYTES" and sizes[1:] == [1]:
-            # An image or a string in a row of its own.
+            # Each image or string is in a row of its own.
             sizes.pop()
         shape = budget.declare(name, "BYTES", sizes)
         return Tensor.from_elements(name, [_element(name, value) for value in values], shape)
@@ -79,7 +106,7 @@ def _element(name: str, value: Any) -> bytes:
         if type(value) is str:
             return value.encode()
         if type(value) is dict and not _is_named(value):
-            # Either alphabet, with or without padding and line breaks, as TensorFlow Serving takes it.
+            # TensorFlow Serving takes either alphabet, with or without padding and line breaks.
             letters = "".join(value["b64"].split()).rstrip("=")
             return base64.b64decode(letters + "=" * (-len(letters) % 4), b"-_", validate=True)
     except ValueError:
@@ -88,7 +115,7 @@ def _element(name: str, value: Any) -> bytes:
     raise invalid_input(name, "Invalid input value", detail)
 
 
-def encode_response(outputs: list[Tensor], by_rows: bool) -> bytes:
+def _response(outputs: list[Tensor], by_rows: bool) -> bytes:
     arrays = {tensor.name: _array(tensor) for tensor in outputs}
     content: Any
     if len(arrays) == 1:

@@ -2,17 +2,24 @@
 
 import numpy as np
 
+from corkage.api.inference import Codec
 from corkage.api.tfs import messages
-from corkage.api.tfs.signatures import DTYPES
+from corkage.api.tfs.signatures import API, DTYPES
+from corkage.api.transport.grpc.methods import GrpcExchange
+from corkage.api.transport.grpc.parsing_cost import parse_within
+from corkage.api.transport.messages import Body, Pieces
 from corkage.errors import InvalidRequest
+from corkage.runtime.byte_budget import ByteReservation
 from corkage.servables.interface import InferRequest, InferResponse, WantedOutput
+from corkage.telemetry.counters import CallLabels
 from corkage.tensors import decoding
+from corkage.tensors.ports import Ports
 from corkage.tensors.tensor import Tensor
 from corkage_client.wire.datatypes import NUMPY_TYPES
 
 _NUMBERS = {datatype: messages.DataType.Value(dtype) for datatype, dtype in DTYPES.items()}
 _DATATYPES = {number: datatype for datatype, number in _NUMBERS.items()}
-# Where the values are when `tensor_content` is empty, and the type that holds them there.
+# When `tensor_content` is empty, the values are in this field, which holds them in this type.
 _FIELDS = {
     **dict.fromkeys(["INT8", "INT16", "INT32", "UINT8", "UINT16"], ("int_val", "int32")),
     **dict.fromkeys(["FP16", "BF16"], ("half_val", "int32")),
@@ -29,12 +36,32 @@ def version_of(spec: messages.ModelSpec) -> str:
     return str(spec.version.value) if spec.version.value else ""
 
 
-def decode_request(message: messages.PredictRequest, max_bytes: int) -> InferRequest:
-    decoding.check_tensor_count(max(len(message.inputs), len(message.output_filter)))
-    budget, spec = decoding.DecodeBudget(max_bytes), message.model_spec
-    inputs = [_tensor(name, proto, budget) for name, proto in sorted(message.inputs.items(), key=lambda x: x[0])]
-    outputs = list(map(WantedOutput, message.output_filter))
-    return InferRequest(spec.name, version_of(spec), inputs, outputs, signature_name=spec.signature_name)
+class PredictCodec(Codec):
+    labels = CallLabels(API, "gRPC", "Predict")
+
+    def __init__(self, exchange: GrpcExchange) -> None:
+        self._exchange = exchange
+
+    async def read(self, memory: ByteReservation) -> Body:
+        return await self._exchange.read_one(memory)
+
+    def parse(self, body: Body, budget: decoding.DecodeBudget) -> messages.PredictRequest:
+        message = parse_within(messages.PredictRequest, body, budget)
+        self.model_name, self.model_version = message.model_spec.name, version_of(message.model_spec)
+        return message
+
+    def decode(self, parsed: messages.PredictRequest, ports: Ports, budget: decoding.DecodeBudget) -> InferRequest:
+        decoding.check_tensor_count(max(len(parsed.inputs), len(parsed.output_filter)))
+        inputs = [_tensor(name, parsed.inputs[name], budget) for name in sorted(parsed.inputs)]
+        outputs = list(map(WantedOutput, parsed.output_filter))
+        return InferRequest(self.model_name, inputs, outputs, signature_name=parsed.model_spec.signature_name)
+
+    def encoding_bytes(self, response: InferResponse) -> int:
+        # Each tensor is copied into the message, and the message is then serialised.
+        return 2 * super().encoding_bytes(response)
+
+    def encode(self, response: InferResponse) -> Pieces:
+        return [_response(response)]
 
 
 def _tensor(name: str, proto: messages.TensorProto, budget: decoding.DecodeBudget) -> Tensor:
@@ -48,14 +75,14 @@ def _tensor(name: str, proto: messages.TensorProto, budget: decoding.DecodeBudge
     if content := proto.tensor_content:
         return decoding.tensor_from_raw(name, datatype, shape, content)
     field, holder = _FIELDS[datatype]
-    values = np.array(getattr(proto, field), holder)
+    values = np.fromiter(numbers := getattr(proto, field), holder, len(numbers))
     if field != "half_val":
         return decoding.tensor_from_numbers(name, datatype, shape, values)
     bits = decoding.tensor_from_numbers(name, "UINT16", shape, values)
     return Tensor.wrap(name, datatype, bits.array.view(NUMPY_TYPES[datatype]))
 
 
-def encode_response(response: InferResponse) -> bytes:
+def _response(response: InferResponse) -> bytes:
     message = messages.PredictResponse()
     message.model_spec.name, message.model_spec.version.value = response.model_name, int(response.model_version)
     for tensor in response.outputs:

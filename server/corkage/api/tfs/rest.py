@@ -1,27 +1,32 @@
 """The routes under /v1/models."""
 
-import asyncio
+import re
 import time
 from typing import Any
 
-from fastapi import APIRouter, Request, Response
+from fastapi import APIRouter
 
-from corkage.api.sizing import offload_if_large
-from corkage.api.tfs.json_codec import decode_request, encode_response
+from corkage.api.inference import run_inference
+from corkage.api.tfs.json_codec import PredictJsonCodec
 from corkage.api.tfs.signatures import API, SIGNATURES_TYPE, signatures
-from corkage.api.transport.http.bodies import json_limit, read_body
+from corkage.api.transport.http.exchange import JSON, HttpExchange, HttpResponse
 from corkage.api.transport.http.model_paths import Model, per_model
-from corkage.api.transport.http.replies import SlicedJson
+from corkage.api.transport.http.router import Route
 from corkage.core.service import Service
-from corkage.errors import CorkageError, NotFound
-from corkage.runtime.byte_budget import ByteReservation
-from corkage.servables.interface import InferRequest
+from corkage.errors import NotFound
 from corkage.telemetry.counters import CallLabels
 
-_PREDICT, _STATUS = CallLabels(API, "REST", "Predict"), CallLabels(API, "REST", "GetModelStatus")
+_STATUS = CallLabels(API, "REST", "GetModelStatus")
 _BODY = {"type": "object", "properties": {"instances": {"type": "array", "items": {}}, "inputs": {}}}
-# Converting this much takes about a millisecond.
-_LARGE_BYTES = 2**16
+_PREDICT_PATH = re.compile(r"(?s)/v1/models/(.*?)(?:/versions/([^/]+)|/labels/[^/]+)?:predict")
+
+
+def predict_route(service: Service) -> Route:
+    async def predict(exchange: HttpExchange, name: str, version: str) -> None:
+        body = await run_inference(service, PredictJsonCodec(exchange, name, version), exchange.memory)
+        await exchange.respond(HttpResponse(200, [JSON], body))
+
+    return Route(_PREDICT_PATH, predict, cancel_on_disconnect=True)
 
 
 def tfs_routes(service: Service) -> APIRouter:
@@ -38,23 +43,9 @@ def tfs_routes(service: Service) -> APIRouter:
         return {"models": names, "object": "list", "data": list(map(as_openai_model, names))}
 
     @route("POST", ":predict", openapi_extra={"requestBody": {"content": {"application/json": {"schema": _BODY}}}})
-    async def predict(model: Model, request: Request) -> Response:
+    async def predict(model: Model) -> Any:
         """`instances` gives rows and gets `predictions`. `inputs` gives columns and gets `outputs`."""
-        settings = service.settings
-        try:
-            with ByteReservation() as holding:
-                body = await read_body(request.receive, dict(request.scope["headers"]), json_limit(settings), holding)
-            arguments = bytes(body), service.registry.find(*model).info.inputs, settings.max_request_bytes
-            inputs, by_rows, signature = await offload_if_large(len(body), _LARGE_BYTES, decode_request, *arguments)
-        except CorkageError:
-            service.count_undecodable(*model, _PREDICT)
-            raise
-        del body, arguments
-        call = InferRequest(*model, inputs, call_labels=_PREDICT, signature_name=signature)
-        outputs = (await service.infer(call)).outputs
-        if sum(tensor.nbytes for tensor in outputs) < _LARGE_BYTES:
-            return SlicedJson(encode_response(outputs, by_rows))
-        return SlicedJson(await asyncio.to_thread(encode_response, outputs, by_rows))
+        # This only puts `predict_route` into the OpenAPI document.
 
     @route("POST", ":classify", include_in_schema=False)
     @route("POST", ":regress", include_in_schema=False)

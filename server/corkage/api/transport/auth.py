@@ -27,22 +27,19 @@ class ApiKey:
             if os.environ.get("API_KEY"):
                 log.warning("API_KEY guards nothing, as it never guarded KServe calls in OVMS; set CORKAGE_API_KEY")
             return None
-        # An empty one is a secret that failed to arrive, and must not leave the server open.
+        # An empty key is a secret that failed to arrive, and must not leave the server open.
         if not key or not (key.isascii() and key.isprintable()):
             raise ConfigError(f"the API key in {source} must be one line of ASCII text, and not empty")
         return cls(key)
 
-    def accepts(self, authorization: bytes) -> bool:
-        scheme, _, given = authorization.partition(b" ")
-        return scheme.lower() == b"bearer" and hmac.compare_digest(given.strip(), self._key)
-
     def check(self, authorization: bytes) -> None:
-        if not self.accepts(authorization):
+        scheme, _, given = authorization.partition(b" ")
+        if scheme.lower() != b"bearer" or not hmac.compare_digest(given.strip(), self._key):
             raise Unauthenticated("The API key is missing or wrong - send it as `Authorization: Bearer <key>`")
 
 
 def check_tls_files(settings: ServerSettings) -> None:
-    """Each server would otherwise fail in its own words, or ask the terminal for a password."""
+    """Each transport would otherwise fail in its own words, or ask the terminal for a password."""
     if not settings.tls_cert:
         return
     try:

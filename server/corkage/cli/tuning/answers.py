@@ -22,7 +22,7 @@ Tensors = list[Tensor]
 
 
 async def answer(servable: Servable, inputs: Tensors) -> Tensors:
-    return sorted(await servable.infer(InferRequest("", "", inputs)), key=lambda tensor: tensor.name)
+    return sorted(await servable.infer(InferRequest("", inputs)), key=lambda tensor: tensor.name)
 
 
 async def true_answers(

@@ -57,7 +57,7 @@ class Bench:
         in_turn = cycle(self.samples)
 
         async def call() -> None:
-            await servable.infer(InferRequest("", "", next(in_turn)))
+            await servable.infer(InferRequest("", next(in_turn)))
 
         # The first batch of each size is the slowest.
         started = time.perf_counter()

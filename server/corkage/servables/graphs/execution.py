@@ -7,7 +7,7 @@ which no more will come. A node runs for a timestamp once each of its inputs has
 import asyncio
 import math
 import time
-from collections import deque
+from collections import Counter, deque
 from collections.abc import AsyncGenerator, Mapping
 from contextlib import aclosing
 from dataclasses import dataclass
@@ -46,9 +46,13 @@ class Packet(NamedTuple):
     timestamp: int
     value: Value
     origin: Origin
+    # This many bytes are charged to its request until the packet is used up.
+    size: int = 0
 
 
 class GraphExecution(Session):
+    """Moves packets from the requests that are sent in, through the nodes, to the items that come out."""
+
     def __init__(
         self, topology: Topology, steps: Mapping[Node, Step], inputs: Ports, counters: Counters, *, has_generators: bool
     ) -> None:
@@ -80,10 +84,11 @@ class GraphExecution(Session):
             # The clock has not moved on, or has been set back.
             timestamp = int(latest) + 1
         values: list[Value] = list(streams.values())
+        request.branches = Counter() if request.branches is None else request.branches
         if self._topology.graph.demultiply is not None:
-            values = branches.demultiply(values, self._topology.graph.demultiply)
-        origin, request.has_entered = Origin(request, timestamp, time.monotonic()), True
-        self._counters.events["requests_accepted", request.call_labels] += 1
+            values = await branches.demultiply(values, self._topology.graph.demultiply, request, self._topology)
+        origin, request.entered_graph = Origin(request, timestamp, time.monotonic()), True
+        self._counters.events["requests_accepted", request.labels] += 1
         await self._write(dict(zip(streams, values, strict=True)), timestamp, origin)
         self._use_up(origin)
 
@@ -93,15 +98,16 @@ class GraphExecution(Session):
             self._settle(stream, math.inf)
         self._changed.set()
 
-    async def replies(self) -> AsyncGenerator[StreamItem, None]:
-        """One for each output packet, until the input has ended and all is done. Raises if a node fails."""
+    async def items(self) -> AsyncGenerator[StreamItem, None]:
+        """Gives one item for each output packet, until the input has ended and all is done. Raises if a node fails."""
         while self._outbox or self._failure or self._busy or not self._input_ended:
             if not self._outbox:
                 if self._failure:
                     raise self._failure
                 await self._change()
                 continue
-            timestamp, tensor, origin = self._outbox.popleft()
+            timestamp, tensor, origin, size = self._outbox.popleft()
+            origin.request.memory.add(-size)
             self._changed.set()
             # Whether a generator has ended by now is a matter of timing, so its end always gets a reply of its own.
             is_final = tensor is None or (origin.pending == 1 and not self._has_generators)
@@ -125,16 +131,19 @@ class GraphExecution(Session):
             self._outbox.append(Packet(origin.timestamp, None, origin))
             self._changed.set()
 
-    async def _write(self, values: Mapping[str, Value], timestamp: int, origin: Origin) -> None:
+    async def _write(self, values: Mapping[str, Value], timestamp: int, origin: Origin, is_new: bool = False) -> None:
+        """`is_new` says that the values are tensors which have not been charged to their request yet."""
         readers = [reader for stream in values for reader in self._topology.readers[stream]]
         for stream, value in values.items():
-            for node, position in self._topology.readers[stream]:
-                self._queues[node][position].append(Packet(timestamp, value, origin))
+            size, names = value.nbytes if is_new else 0, self._topology.output_names.get(stream, ())
+            whole = await branches.gather(value) if names else value
+            packets = [(self._queues[node][position], value) for node, position in self._topology.readers[stream]]
+            for queue, content in [*packets, *((self._outbox, whole.renamed(name)) for name in names)]:
+                if size:
+                    origin.request.memory.take(size)
+                queue.append(Packet(timestamp, content, origin, size))
                 origin.pending += 1
-            for name in self._topology.output_names.get(stream, ()):
-                self._outbox.append(Packet(timestamp, branches.gather(value).renamed(name), origin))
-                origin.pending += 1
-                self._changed.set()
+        self._changed.set()
         for stream in values:
             self._settle(stream, timestamp)
         for node, position in readers:
@@ -183,7 +192,9 @@ class GraphExecution(Session):
                 with traces.span(f"node {node.name}", self._trace):
                     await self._fire(node, [node.inputs[position].name for position in positions], packets)
                 for packet in packets:
+                    packet.origin.request.memory.add(-packet.size)
                     self._use_up(packet.origin)
+                del packets, packet
                 self._pass_on_settling(node)
         except NoBranches as error:
             self._fail(error)
@@ -196,19 +207,28 @@ class GraphExecution(Session):
             self._changed.set()
 
     async def _fire(self, node: Node, names: list[str], packets: list[Packet]) -> None:
-        timestamp, _, origin = packets[-1]
-        parameters, levels = origin.request.parameters, len(self._topology.node_levels[node])
-        values = [branches.gather(packet.value, levels) for packet in packets]
+        timestamp, _, origin, _ = packets[-1]
+        request, levels = origin.request, len(self._topology.node_levels[node])
+        values = [await branches.gather(packet.value, levels) for packet in packets]
 
-        def results(tensors: list[Tensor]) -> AsyncGenerator[Results, None]:
-            return self._steps[node].run([t.renamed(name) for t, name in zip(tensors, names, strict=True)], parameters)
+        async def results(tensors: list[Tensor]) -> AsyncGenerator[Results, None]:
+            inputs = [tensor.renamed(name) for tensor, name in zip(tensors, names, strict=True)]
+            with request.memory.part() as memory:
+                own = InferRequest(node.name, inputs, (), request.parameters, memory=memory, branches=request.branches)
+                async with aclosing(self._steps[node].run(own)) as outputs:
+                    async for each in outputs:
+                        yield each
 
         async def run_once(tensors: list[Tensor]) -> list[Value]:
             (outputs,) = [each async for each in results(tensors)]
             if missing := [name for (name, _), tensor in zip(node.outputs, outputs, strict=True) if tensor is None]:
                 raise InferenceFailed(f"Inference failed - the output {missing[0]!r} was not given")
             given = [tensor for tensor in outputs if tensor is not None]
-            return given if node.demultiply is None else branches.demultiply(given, node.demultiply)
+            # A pipeline runs once, so what its nodes give stays charged until the request ends.
+            request.memory.take(sum([tensor.nbytes for tensor in given]))
+            if node.demultiply is None:
+                return given
+            return await branches.demultiply(given, node.demultiply, request, node)
 
         if self._topology.graph.is_pipeline:
             await self._emit(node, await branches.over_branches(values, levels, run_once), timestamp, origin)
@@ -221,7 +241,7 @@ class GraphExecution(Session):
         given = {stream: value for (_, stream), value in zip(node.outputs, values, strict=True) if value is not None}
         # An earlier generator may have counted past this input's timestamp.
         timestamp = int(max([timestamp, *(self._settled[stream] + 1 for stream in given)]))
-        await self._write(given, timestamp, origin)
+        await self._write(given, timestamp, origin, is_new=not self._topology.graph.is_pipeline)
         return timestamp
 
     def _fail(self, error: Exception) -> None:

@@ -100,7 +100,7 @@ class GraphServable(Servable):
         # This runs in a task, since inputs that are outputs too wait for the replies to be read.
         feeding = asyncio.create_task(feed())
         try:
-            async for reply in session.replies():
+            async for reply in session.items():
                 yield reply
             await feeding
         finally:

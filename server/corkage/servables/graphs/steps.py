@@ -2,13 +2,13 @@
 
 from collections.abc import AsyncGenerator, Awaitable, Callable
 from contextlib import aclosing
+from dataclasses import replace
 from typing import Protocol
 
 from corkage.errors import InferenceFailed, NotFound, NotLoaded
 from corkage.servables.graphs.description import ModelCall, Node
 from corkage.servables.interface import InferRequest, Servable
 from corkage.servables.python.servable import PythonServable
-from corkage.tensors.parameters import Parameters
 from corkage.tensors.tensor import Tensor
 
 
@@ -25,7 +25,9 @@ Results = list[Tensor | None]
 
 
 class Step(Protocol):
-    def run(self, inputs: list[Tensor], parameters: Parameters) -> AsyncGenerator[Results, None]: ...
+    """A node's model or handler. The request has the node's inputs, and the parameters of the client's request."""
+
+    def run(self, request: InferRequest) -> AsyncGenerator[Results, None]: ...
 
 
 class ModelStep:
@@ -34,7 +36,7 @@ class ModelStep:
     def __init__(self, node: Node, call: ModelCall, acquire: Acquire) -> None:
         self._node, self._call, self._acquire = node, call, acquire
 
-    async def run(self, inputs: list[Tensor], parameters: Parameters) -> AsyncGenerator[Results, None]:
+    async def run(self, request: InferRequest) -> AsyncGenerator[Results, None]:
         try:
             leased = await self._acquire(*self._call)
         except NotFound as error:
@@ -42,7 +44,7 @@ class ModelStep:
             raise NotLoaded(str(error)) from None
         try:
             ports = leased.servable.outputs
-            outputs = await leased.servable.infer(InferRequest(*self._call, inputs, (), parameters))
+            outputs = await leased.servable.infer(replace(request, model_name=self._call.name))
         finally:
             leased.release()
         by_name = {tensor.name: tensor for tensor in outputs}
@@ -54,8 +56,8 @@ class PythonStep:
         self._names = [name for name, _ in node.outputs]
         self._servable, self._may_yield, self._may_give_more = servable, may_yield, may_give_more
 
-    async def run(self, inputs: list[Tensor], parameters: Parameters) -> AsyncGenerator[Results, None]:
-        async with aclosing(self._servable.results(inputs, parameters)) as results:
+    async def run(self, request: InferRequest) -> AsyncGenerator[Results, None]:
+        async with aclosing(self._servable.results(request.inputs, request)) as results:
             async for outputs, was_yielded in results:
                 if was_yielded and not self._may_yield:
                     raise InferenceFailed("Python code failed - it yields, which needs a graph node with LOOPBACK")

@@ -60,7 +60,7 @@ class PythonServable(Servable):
             raise
 
     async def infer(self, request: InferRequest) -> list[Tensor]:
-        result = await self._start(in_name_order(request.inputs), request.parameters)
+        result = await self._start(in_name_order(request.inputs), request)
         if isinstance(result, Generation):
             result.close()
             raise InvalidRequest(
@@ -71,7 +71,7 @@ class PythonServable(Servable):
     async def stream(self, request: InferRequest) -> AsyncGenerator[StreamItem, None]:
         timestamp = request.timestamp()
         inputs = in_name_order(request.inputs)
-        async with aclosing(self.results(inputs, request.parameters)) as results:
+        async with aclosing(self.results(inputs, request)) as results:
             async for outputs, was_yielded in results:
                 yield StreamItem(request, outputs, not was_yielded, timestamp)
                 if not was_yielded:
@@ -80,10 +80,10 @@ class PythonServable(Servable):
         yield StreamItem(request, [], True, timestamp)
 
     async def results(
-        self, inputs: list[Tensor], parameters: Parameters
+        self, inputs: list[Tensor], request: InferRequest
     ) -> AsyncGenerator[tuple[list[Tensor], bool], None]:
         """What the handler returns or each thing that it yields, and whether it was yielded."""
-        result = await self._start(inputs, parameters)
+        result = await self._start(inputs, request)
         if not isinstance(result, Generation):
             yield result, False
             return
@@ -93,11 +93,13 @@ class PythonServable(Servable):
         finally:
             result.close()
 
-    async def _start(self, inputs: list[Tensor], parameters: Parameters) -> list[Tensor] | Generation:
+    async def _start(self, inputs: list[Tensor], request: InferRequest) -> list[Tensor] | Generation:
         if self._preparer:
             inputs = [
-                t.renamed(port.name) for t, port in zip(await self._preparer.accept(inputs), self.inputs, strict=True)
+                t.renamed(port.name)
+                for t, port in zip(await self._preparer.accept(inputs, request.memory), self.inputs, strict=True)
             ]
+        parameters = request.parameters
         # A handler sees one set of parameters for a whole batch.
         group = frozenset(map(repr, parameters.items())) if self._takes_parameters and self.batching else None
         result: list[Tensor] | Generation = await self._scheduler.run(inputs, parameters, group)

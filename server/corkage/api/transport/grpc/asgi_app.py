@@ -3,143 +3,130 @@
 import asyncio
 import re
 import string
-from collections.abc import AsyncIterator
-from contextlib import aclosing
+from contextlib import suppress
+from typing import NoReturn
 from urllib.parse import quote
 
-from starlette.types import Message, Receive, Scope, Send
+from starlette.types import Receive, Scope, Send
 
-from corkage.api.transport.compression import SizeLimit
-from corkage.api.transport.grpc.calls import Route, observed_call
+from corkage.api.transport.admission import Admission
 from corkage.api.transport.grpc.frames import PREFIX, MessageReader
-from corkage.api.transport.grpc.methods import Streaming
-from corkage.api.transport.grpc.statuses import code_and_text
-from corkage.api.transport.slow_clients import SlowClients
-from corkage.config.server_settings import ServerSettings
+from corkage.api.transport.grpc.methods import GrpcExchange, Metadata, Method
+from corkage.api.transport.grpc.statuses import grpc_status
+from corkage.api.transport.messages import Body, Pieces, slices
 from corkage.errors import CorkageError, DeadlinePassed, InvalidRequest, UnknownMethod, short_repr
-from corkage.telemetry.calls import are_observed
+from corkage.runtime.byte_budget import ByteReservation
+from corkage.telemetry.calls import CallRecord
 
 _HEADERS = [(b"content-type", b"application/grpc"), (b"grpc-accept-encoding", b"identity,deflate,gzip")]
 _START = {"type": "http.response.start", "status": 200, "headers": _HEADERS, "trailers": True}
-_END_OF_BODY = {"type": "http.response.body"}
-_OK = {"type": "http.response.trailers", "headers": [(b"grpc-status", b"0")]}
+_OK = [(b"grpc-status", b"0")]
 _TIMEOUT = re.compile(rb"([0-9]{1,8})([HMSmun])")
 _SECONDS = {b"H": 3600, b"M": 60, b"S": 1, b"m": 1e-3, b"u": 1e-6, b"n": 1e-9}
 _NEEDS_NO_ESCAPE = string.punctuation.replace("%", " ")
 
 
 class GrpcApp:
-    def __init__(self, routes: dict[str, Route], settings: ServerSettings) -> None:
-        self._routes, self._access_log = routes, settings.access_log
-        self._is_observed = are_observed(access_log=settings.access_log)
-        self._limit = SizeLimit(settings.max_request_bytes, "(--max_request_bytes)")
-        self._slow_clients, self._loop = SlowClients(settings.client_timeout_seconds), asyncio.get_running_loop()
+    def __init__(self, methods: dict[str, Method], admission: Admission) -> None:
+        self._methods, self._admission = methods, admission
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         """The server cancels this when the client leaves."""
-        try:
-            if not self._is_observed:
-                await self._answer(scope, receive, send)
+        method, resources = self._methods.get(scope["path"]) or _unknown(scope["path"]), self._admission.resources
+        exchange = _Exchange(method, self._admission, scope, receive, send)
+        # An OSError is ASGI's way of saying that the client has left.
+        with exchange.memory, suppress(OSError):
+            if not resources.observes_calls:
+                await exchange.answer()
                 return
-            path, client = scope["path"], scope["client"][0]
-            with observed_call(path, client, _metadata(scope), access_log=self._access_log) as call:
-                call.status = await self._answer(scope, receive, send)
-        except OSError:
-            # ASGI's way of saying that the client has left.
-            return
+            with resources.observe(
+                record := CallRecord(scope["client"][0], "gRPC", scope["path"]), exchange.metadata()
+            ):
+                record.status = await exchange.answer()
 
-    async def _answer(self, scope: Scope, receive: Receive, send: Send) -> str:
-        """Gives the name of the status."""
-        headers, route = dict(scope["headers"]), self._routes.get(scope["path"])
-        reader = MessageReader(receive, headers.get(b"grpc-encoding", b""), self._limit)
-        call, deadline = _Call(asyncio.current_task(self._loop), self._slow_clients), None
+
+class _Exchange(GrpcExchange):
+    def __init__(self, method: Method, admission: Admission, scope: Scope, receive: Receive, send: Send) -> None:
+        super().__init__(method, admission)
+        self._headers: dict[bytes, bytes] = dict(scope["headers"])
+        self._reader = MessageReader(receive, self._headers.get(b"grpc-encoding", b""), self.limit)
+        self._send, self._has_started, self._task = send, False, asyncio.current_task()
+        self._interruption: CorkageError | None = None
+
+    async def answer(self) -> str:
+        """Runs the method and ends the call. It gives the name of the status."""
+        deadline, reply, trailers, status = None, None, _OK, "OK"
         try:
-            if not route:
-                raise UnknownMethod(f"Unknown method {short_repr(scope['path'])}")
-            if route.key:
-                route.key.check(headers.get(b"authorization", b""))
-            if timeout := headers.get(b"grpc-timeout"):
-                deadline = self._loop.call_later(_seconds(timeout), call.interrupt, DeadlinePassed("Deadline Exceeded"))
-            if route.streaming:
-                await _stream(route.streaming, reader, scope, send, call)
-                last: Message = _END_OF_BODY
-            else:
-                call.expect_progress()
-                request = await call.read(reader)
-                if request is None or not route.unary:
-                    raise InvalidRequest("Invalid message - the call ended without one")
-                last = {"type": "http.response.body", "body": _framed(await route.unary(request))}
-            trailers, status = _OK, "OK"
+            if timeout := self._headers.get(b"grpc-timeout"):
+                passed = DeadlinePassed("Deadline Exceeded")
+                deadline = asyncio.get_running_loop().call_later(_seconds(timeout), self._interrupt, passed)
+            reply = await self.run()
         except (Exception, asyncio.CancelledError) as raised:
-            if not (error := raised if isinstance(raised, Exception) else call.interruption):
+            if not (error := raised if isinstance(raised, Exception) else self._interruption):
                 raise
-            code, text = code_and_text(error)
-            fields = [(b"grpc-status", b"%d" % code.value[0]), (b"grpc-message", _escaped(text))]
-            last, trailers, status = _END_OF_BODY, {**_OK, "headers": fields}, code.name
-            # It would keep the request in a reference cycle.
+            self.admission.resources.count_refusal(error)
+            code, text, more = grpc_status(error)
+            trailers = [(b"grpc-status", b"%d" % code.value[0]), (b"grpc-message", _escaped(text))]
+            trailers, status = trailers + [(name.encode(), value.encode()) for name, value in more], code.name
+            # The error's traceback would keep the request in a reference cycle.
             del error
         finally:
             if deadline:
                 deadline.cancel()
-        if not call.has_replied:
-            await send(_START)
-        await send(last)
-        await send(trailers)
+        await self._send_body(_framed(reply) if reply else [b""], is_last=True)
+        await self._send({"type": "http.response.trailers", "headers": trailers})
         return status
 
+    def metadata(self) -> Metadata:
+        return {name.decode("latin-1"): value.decode("latin-1") for name, value in self._headers.items()}
 
-class _Call:
-    __slots__ = ("_slow_clients", "_task", "has_replied", "interruption")
-
-    def __init__(self, task: "asyncio.Task[object] | None", slow_clients: SlowClients) -> None:
-        assert task
-        self._task, self._slow_clients, self.has_replied = task, slow_clients, False
-        self.interruption: CorkageError | None = None
-
-    def interrupt(self, reason: CorkageError) -> None:
-        self.interruption = reason
-        self._task.cancel()
-
-    def expect_progress(self) -> None:
-        self._slow_clients.watch(self._give_up)
-
-    async def read(self, reader: MessageReader) -> bytes | memoryview | None:
+    async def read(self, memory: ByteReservation) -> Body | None:
+        # A stream may be idle for as long as it likes between messages.
+        if not self.method.is_streaming:
+            self._expect_progress()
         try:
-            return await reader.next(self.expect_progress)
+            return await self._reader.next(memory, self._expect_progress)
         finally:
-            self._slow_clients.forget(self._give_up)
+            self.admission.slow_clients.forget(self._give_up)
 
-    def _give_up(self) -> None:
-        self.interrupt(self._slow_clients.refusal())
-
-
-async def _stream(method: Streaming, reader: MessageReader, scope: Scope, send: Send, call: _Call) -> None:
-    async def requests() -> AsyncIterator[bytes | memoryview]:
+    async def write(self, pieces: Pieces) -> None:
         try:
-            while (request := await call.read(reader)) is not None:
-                yield request
-        except CorkageError as error:
-            # Nothing after a broken frame can be read, and the method may be reading in a task of its own.
-            call.interrupt(error)
+            await self._send_body(_framed(pieces), is_last=False)
+        except OSError:
+            # The client has left, which a method knows as being cancelled.
+            self._interrupt(None)
             await asyncio.Future()
 
-    async with aclosing(method(requests(), _metadata(scope))) as replies:
-        async for reply in replies:
-            try:
-                if not call.has_replied:
-                    call.has_replied = True
-                    await send(_START)
-                await send({"type": "http.response.body", "body": _framed(reply), "more_body": True})
-            except OSError:
-                return
+    async def _send_body(self, pieces: Pieces, *, is_last: bool) -> None:
+        if not self._has_started:
+            self._has_started = True
+            await self._send(_START)
+        left = sum(map(len, pieces))
+        for part in slices(pieces):
+            left -= len(part)
+            await self._send({"type": "http.response.body", "body": bytes(part), "more_body": left > 0 or not is_last})
+
+    def _interrupt(self, reason: CorkageError | None) -> None:
+        assert self._task
+        self._interruption = reason
+        self._task.cancel()
+
+    def _expect_progress(self) -> None:
+        self.admission.slow_clients.watch(self._give_up)
+
+    def _give_up(self) -> None:
+        self._interrupt(self.admission.slow_clients.refusal())
 
 
-def _framed(pieces: list[bytes | memoryview]) -> bytes:
-    return b"".join([PREFIX.pack(0, sum(map(len, pieces))), *pieces])
+def _unknown(path: str) -> Method:
+    async def refuse(_: GrpcExchange) -> NoReturn:
+        raise UnknownMethod(f"Unknown method {short_repr(path)}")
+
+    return Method(refuse, needs_key=False)
 
 
-def _metadata(scope: Scope) -> dict[str, str]:
-    return {name.decode("latin-1"): value.decode("latin-1") for name, value in scope["headers"]}
+def _framed(pieces: Pieces) -> Pieces:
+    return [PREFIX.pack(0, sum(map(len, pieces))), *pieces]
 
 
 def _seconds(timeout: bytes) -> float:

@@ -5,10 +5,10 @@ from collections.abc import Callable
 
 from starlette.types import Receive
 
-from corkage.api.transport.compression import WINDOW_BITS, SizeLimit, decompress
+from corkage.api.transport.messages import WINDOW_BITS, SizeLimit, decompress
 from corkage.api.transport.slow_clients import PROGRESS_BYTES
 from corkage.errors import InvalidRequest, short_repr
-from corkage.runtime.byte_budget import IN_FLIGHT, ByteReservation
+from corkage.runtime.byte_budget import ByteReservation
 from corkage.tensors.sizes import aligned_buffer
 
 PREFIX = struct.Struct(">BI")
@@ -24,8 +24,8 @@ class MessageReader:
         self._unread: bytes | memoryview = b""
         self._has_more = True
 
-    async def next(self, on_progress: Callable[[], None]) -> bytes | memoryview | None:
-        """None at the end of the body. `on_progress` is called as a message comes in pieces."""
+    async def next(self, memory: ByteReservation, on_progress: Callable[[], None]) -> bytes | memoryview | None:
+        """Gives None at the end of the body. `on_progress` is called as a message comes in pieces."""
         while len(self._unread) < PREFIX.size:
             if not self._has_more and not self._unread:
                 return None
@@ -36,25 +36,27 @@ class MessageReader:
         end = PREFIX.size + size
         if not flag and len(self._unread) == end:
             message, self._unread = self._unread[PREFIX.size :], b""
+            memory.add(size)
             return message
         if flag and (flag > 1 or self._coding not in WINDOW_BITS):
             actual = f"flag {flag} with grpc-encoding {short_repr(self._coding.decode('latin-1'))}"
             raise InvalidRequest(f"Invalid message compression - Expected: gzip, deflate or none; Actual: {actual}")
         view = memoryview(self._unread)
         message, self._unread = view[PREFIX.size : end], view[end:]
-        with ByteReservation() as holding:
-            if len(message) < size:
-                message = await self._assemble(message, size, holding, on_progress)
-            return await decompress(message, self._coding, self._limit, holding) if flag else message
+        if len(message) < size:
+            message = await self._assemble(message, size, memory, on_progress)
+        else:
+            memory.add(size)
+        return await decompress(message, self._coding, self._limit, memory) if flag else message
 
     async def _assemble(
-        self, start: memoryview, size: int, holding: ByteReservation, on_progress: Callable[[], None]
+        self, start: memoryview, size: int, memory: ByteReservation, on_progress: Callable[[], None]
     ) -> memoryview:
-        IN_FLIGHT.check(size)
+        memory.check(size)
         # The tensors are a message's last bytes, so aligning its end spares them a copy.
         whole, filled, reported, piece = aligned_buffer(size, size).data, 0, -PROGRESS_BYTES, start
         while True:
-            holding.take(len(piece))
+            memory.take(len(piece))
             whole[filled : filled + len(piece)] = piece
             filled += len(piece)
             if filled == size:

@@ -3,7 +3,7 @@
 import asyncio
 import socket
 from collections.abc import Awaitable, Callable
-from contextlib import aclosing, suppress
+from contextlib import suppress
 from functools import partial
 from itertools import product
 from typing import Any
@@ -11,40 +11,46 @@ from urllib.parse import unquote
 
 import grpc
 
-from corkage.api.transport.grpc.calls import Route, observed_call
-from corkage.api.transport.grpc.statuses import code_and_text
-from corkage.api.transport.slow_clients import SlowClients
+from corkage.api.transport.admission import Admission
+from corkage.api.transport.grpc.methods import GrpcExchange, Metadata, Method
+from corkage.api.transport.grpc.statuses import grpc_status
+from corkage.api.transport.messages import Body, Pieces, decompress
 from corkage.api.transport.sockets import GRACE_SECONDS, address_of
 from corkage.config.server_settings import ServerSettings
-from corkage.errors import InvalidRequest
-from corkage.runtime.byte_budget import IN_FLIGHT
+from corkage.runtime.byte_budget import ByteReservation
 from corkage.runtime.process import return_freed_memory
-from corkage.telemetry.calls import are_observed
+from corkage.runtime.threads import offload_if_large
+from corkage.telemetry.calls import CallRecord
 
 # A grpcio server takes in one call per turn of the event loop, so calls never arrive together and batches stay small.
 # Several on one port, among which the kernel spreads the connections, serve about 1.6 times as many.
 _ACCEPTORS = 8
 _HUGE_BYTES = 2**26
+# grpcio does not say whether a message is compressed, but its first byte does. As a protobuf tag, gzip's is invalid,
+# and zlib's names a field that no request has.
+_CODINGS = {b"\x1f": b"gzip", b"\x78": b"deflate"}
 
 Handler = Callable[[Any, Any], Awaitable[bytes | None]]
 
 
 class GrpcioServer:
-    def __init__(self, routes: dict[str, Route], sockets: list[socket.socket], settings: ServerSettings) -> None:
-        self._settings, self._slow_clients = settings, SlowClients(settings.client_timeout_seconds)
-        self._aborting: set[asyncio.Task[None]] = set()
-        handlers = [_ByPath({path: self._handler(path, route) for path, route in routes.items()})]
+    def __init__(self, methods: dict[str, Method], sockets: list[socket.socket], admission: Admission) -> None:
+        self._admission, settings = admission, admission.settings
+        handlers = [_ByPath({path: self._handler(path, method) for path, method in methods.items()})]
         options: dict[str, int | str] = {
             "grpc.max_receive_message_length": settings.max_request_bytes,
             "grpc.max_send_message_length": -1,
-            # Book-keeping for a debugging service that is not offered.
+            # Channelz keeps books for a debugging service that is not offered.
             "grpc.enable_channelz": 0,
+            # grpcio would decompress on the event loop, outside the budget and whatever the method's limit.
+            "grpc.per_message_decompression": 0,
         }
         options |= settings.grpc_channel_arguments | {"grpc.so_reuseport": 1}
         self._servers = [grpc.aio.server(handlers=handlers, options=list(options.items())) for _ in range(_ACCEPTORS)]
-        # grpcio cannot adopt a socket, and would share a port in use without a word. These have shown that it is free.
-        # To grpcio, either wildcard means both.
+        # To grpcio, either wildcard address means both.
         addresses = {address_of(listener).replace("[::]", "0.0.0.0") for listener in sockets}
+        # grpcio cannot adopt a socket, and would silently share a port that is in use. Our own bind has proved the
+        # port free, so it can be released for grpcio.
         for listener in sockets:
             listener.close()
         credentials = _tls_credentials(settings)
@@ -64,57 +70,80 @@ class GrpcioServer:
     async def stop(self) -> None:
         await asyncio.gather(*(server.stop(GRACE_SECONDS) for server in self._servers))
 
-    def _handler(self, path: str, route: Route) -> Any:
-        handle: Handler = partial(self._unary if route.unary else _streaming, route)
-        if are_observed(access_log=self._settings.access_log):
+    def _handler(self, path: str, method: Method) -> Any:
+        handle: Handler = partial(self._answer, method)
+        if self._admission.resources.observes_calls:
             handle = partial(self._observe, path, handle)
-        # Even a single request is taken as a stream, or grpcio would read all of it before the handler could refuse it.
-        return (grpc.stream_unary_rpc_method_handler if route.unary else grpc.stream_stream_rpc_method_handler)(handle)
+        if method.is_streaming:
+            return grpc.stream_stream_rpc_method_handler(handle)
+        # Even a single request is taken as a stream, or grpcio would read all of it before it could be refused.
+        return grpc.stream_unary_rpc_method_handler(handle)
 
     async def _observe(self, path: str, handle: Handler, requests: Any, context: Any) -> bytes | None:
-        client = unquote(context.peer()).partition(":")[2].rpartition(":")[0].strip("[]")
-        metadata = dict(context.invocation_metadata())
-        with observed_call(path, client, metadata, access_log=self._settings.access_log) as call:
+        record = CallRecord(unquote(context.peer()).partition(":")[2].rpartition(":")[0].strip("[]"), "gRPC", path)
+        with self._admission.resources.observe(record, dict(context.invocation_metadata())):
             reply = await handle(requests, context)
-            call.status = code.name if isinstance(code := context.code(), grpc.StatusCode) else "OK"
+            record.status = code.name if isinstance(code := context.code(), grpc.StatusCode) else "OK"
         return reply
 
-    async def _unary(self, route: Route, _: object, context: Any) -> bytes:
-        assert route.unary
+    async def _answer(self, method: Method, _: object, context: Any) -> bytes | None:
+        exchange = _Exchange(method, self._admission, context)
+        # grpcio sends a unary reply after the handler has returned.
+        context.add_done_callback(lambda _, memory=exchange.memory: memory.close())
         try:
-            if route.key:
-                route.key.check(dict(context.invocation_metadata()).get("authorization", "").encode())
-            if route.is_inference:
-                # Its size shows only once it is read, and under overload most would be read just to be refused.
-                IN_FLIGHT.check(IN_FLIGHT.limit // 16)
-            self._slow_clients.watch(give_up := partial(self._give_up, context))
-            try:
-                request = await context.read()
-            finally:
-                self._slow_clients.forget(give_up)
-            if request is grpc.aio.EOF:
-                raise InvalidRequest("Invalid message - the call ended without one")
-            if len(request) > _HUGE_BYTES:
-                # grpcio has just freed two copies of it, in pieces that the allocator would keep.
-                await asyncio.to_thread(return_freed_memory)
-            pieces = await route.unary(request)
-            # Or a large request would still be held while its reply is copied twice.
-            del request
-            return b"".join(pieces)
+            return await _joined(pieces) if (pieces := await exchange.run()) else None
         except grpc.aio.BaseError:
-            # It has been given up on, or the client has left.
-            return b""
+            # The client has left, or has been given up on.
+            if method.is_streaming:
+                context.set_code(grpc.StatusCode.CANCELLED)
         except Exception as error:
-            _fail(context, error)
-            return b""
+            # `abort` would raise an exception that keeps the request in a reference cycle.
+            self._admission.resources.count_refusal(error)
+            code, text, trailers = grpc_status(error)
+            context.set_code(code)
+            context.set_details(text)
+            context.set_trailing_metadata(trailers)
+        return b""
 
-    def _give_up(self, context: Any) -> None:
+
+class _Exchange(GrpcExchange):
+    def __init__(self, method: Method, admission: Admission, context: Any) -> None:
+        super().__init__(method, admission)
+        self._context = context
+
+    def metadata(self) -> Metadata:
+        return dict(self._context.invocation_metadata())
+
+    async def read(self, memory: ByteReservation) -> Body | None:
+        if not self.method.is_streaming:
+            if self.method.carries_tensors:
+                # Its size shows only once it is read, and under overload most would be read just to be refused.
+                memory.check(self.admission.resources.budget.limit // 16)
+            self.admission.slow_clients.watch(self._give_up)
+        try:
+            message = await self._context.read()
+        finally:
+            self.admission.slow_clients.forget(self._give_up)
+        if message is grpc.aio.EOF:
+            return None
+        self.limit.check(len(message))
+        memory.add(len(message))
+        if len(message) > _HUGE_BYTES:
+            # grpcio has just freed two copies of it, in pieces that the allocator would keep.
+            await asyncio.to_thread(return_freed_memory)
+        coding = _CODINGS.get(message[:1])
+        return await decompress(message, coding, self.limit, memory) if coding else message
+
+    async def write(self, pieces: Pieces) -> None:
+        await self._context.write(await _joined(pieces))
+
+    def _give_up(self) -> None:
         async def abort() -> None:
+            self.admission.resources.count_refusal(error := self.admission.slow_clients.refusal())
             with suppress(grpc.aio.BaseError):
-                await context.abort(*code_and_text(self._slow_clients.refusal()))
+                await self._context.abort(*grpc_status(error))
 
-        self._aborting.add(task := asyncio.create_task(abort()))
-        task.add_done_callback(self._aborting.discard)
+        self._aborting = asyncio.create_task(abort())
 
 
 class _ByPath(grpc.GenericRpcHandler):
@@ -125,33 +154,13 @@ class _ByPath(grpc.GenericRpcHandler):
         return self._handlers.get(handler_call_details.method)
 
 
+def _joined(pieces: Pieces) -> Awaitable[bytes]:
+    return offload_if_large(sum(map(len, pieces)), b"".join, pieces)
+
+
 def _tls_credentials(settings: ServerSettings) -> grpc.ServerCredentials | None:
     if not settings.tls_cert or not settings.tls_key:
         return None
     authority = settings.tls_client_ca.read_bytes() if settings.tls_client_ca else None
     own = settings.tls_key.read_bytes(), settings.tls_cert.read_bytes()
     return grpc.ssl_server_credentials([own], authority, require_client_auth=bool(authority))
-
-
-async def _streaming(route: Route, requests: Any, context: Any) -> None:
-    assert route.streaming
-    metadata = dict(context.invocation_metadata())
-    try:
-        if route.key:
-            route.key.check(metadata.get("authorization", "").encode())
-        # grpcio does not close a generator whose call was cancelled, so the replies are written here.
-        async with aclosing(route.streaming(aiter(requests), metadata)) as replies:
-            async for reply in replies:
-                await context.write(b"".join(reply))
-    except grpc.aio.BaseError:
-        # The client has left.
-        context.set_code(grpc.StatusCode.CANCELLED)
-    except Exception as error:
-        _fail(context, error)
-
-
-def _fail(context: Any, error: Exception) -> None:
-    """Not `abort`, whose exception keeps the request in a reference cycle."""
-    code, text = code_and_text(error)
-    context.set_code(code)
-    context.set_details(text)

@@ -4,10 +4,10 @@ import asyncio
 import socket
 from typing import Any
 
+from corkage.api.transport.admission import Admission
 from corkage.api.transport.grpc.asgi_app import GrpcApp
-from corkage.api.transport.grpc.calls import Route
+from corkage.api.transport.grpc.methods import Method
 from corkage.api.transport.sockets import BACKLOG, GRACE_SECONDS
-from corkage.config.server_settings import ServerSettings
 from corkage.errors import ConfigError
 
 
@@ -20,8 +20,8 @@ def require_h2corn() -> Any:
 
 
 class H2Server:
-    def __init__(self, routes: dict[str, Route], sockets: list[socket.socket], settings: ServerSettings) -> None:
-        h2corn = require_h2corn()
+    def __init__(self, methods: dict[str, Method], sockets: list[socket.socket], admission: Admission) -> None:
+        h2corn, settings = require_h2corn(), admission.settings
         config = h2corn.Config(
             bind=tuple(f"fd://{listener.fileno()}" for listener in sockets),
             certfile=settings.tls_cert,
@@ -33,21 +33,21 @@ class H2Server:
             lifespan="off",
             access_log=False,
             log_format="json" if settings.log_format == "json" else "text",
-            # It only moves bytes, and a second thread takes more from the engines than it gives.
+            # Its thread only moves bytes, and a second thread takes more from the engines than it gives.
             runtime_threads=1,
             # Channels stay open, as on grpcio.
             timeout_keep_alive=0,
             h2_timeout_response_stall=settings.client_timeout_seconds,
             timeout_graceful_shutdown=GRACE_SECONDS,
         )
-        self._server, self._sockets = h2corn.Server(GrpcApp(routes, settings), config), sockets
+        self._server, self._sockets = h2corn.Server(GrpcApp(methods, admission), config), sockets
 
     async def start(self) -> None:
         for listener in self._sockets:
             listener.listen(BACKLOG)
         self._serving = asyncio.create_task(self._server.serve())
         await self._server.wait_started()
-        # It listens on copies. These would go on taking connections after it has stopped.
+        # h2corn listens on copies, and the originals would go on taking connections after it has stopped.
         for listener in self._sockets:
             listener.close()
 

@@ -1,41 +1,76 @@
-"""What a gRPC method is to any transport: bytes in and bytes out, or a domain error."""
+"""What a gRPC method is to either transport: bytes in and bytes out, or a domain error."""
 
-from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Mapping
-from dataclasses import dataclass, field
-from typing import TypeVar
+from abc import ABC, abstractmethod
+from collections.abc import Awaitable, Callable, Mapping
+from typing import NamedTuple, TypeVar
 
 from google.protobuf.message import DecodeError, Message
 
+from corkage.api.transport.admission import Admission
+from corkage.api.transport.messages import Body, Pieces
 from corkage.errors import InvalidRequest
+from corkage.runtime.byte_budget import ByteReservation
 
 Metadata = Mapping[str, str | bytes]
-Received = bytes | memoryview
-# They make a message when joined, which the transport does once, with its own framing.
-Pieces = list[bytes | memoryview]
-Unary = Callable[[Received], Awaitable[Pieces]]
-# On the wire, a single request is a stream of one.
-Streaming = Callable[[AsyncIterator[Received], Metadata], AsyncGenerator[Pieces, None]]
 Parsed = TypeVar("Parsed", bound=Message)
 
 
-@dataclass
-class Methods:
-    """One service's methods, by name."""
-
-    unary: dict[str, Unary] = field(default_factory=dict)
-    streaming: dict[str, Streaming] = field(default_factory=dict)
-
-    def add(self, name: str, request_type: type[Parsed], answer: Callable[[Parsed], Awaitable[Message]]) -> None:
-        """A unary method that is written in messages."""
-
-        async def call(request: Received) -> Pieces:
-            return [(await answer(parse(request_type, request))).SerializeToString()]
-
-        self.unary[name] = call
+class Method(NamedTuple):
+    # A unary method returns its reply. A streaming one writes its replies to the exchange.
+    handler: Callable[["GrpcExchange"], Awaitable[Pieces | None]]
+    is_streaming: bool = False
+    # Any other method takes only small messages.
+    carries_tensors: bool = False
+    needs_key: bool = True
 
 
-def parse(message_type: type[Parsed], data: Received) -> Parsed:
+# One service's methods, by name.
+Methods = dict[str, Method]
+
+
+class GrpcExchange(ABC):
+    """One call, as its method sees it. The transport closes `memory` once the call's last reply has been sent."""
+
+    def __init__(self, method: Method, admission: Admission) -> None:
+        self.method, self.admission = method, admission
+        self.limit = admission.tensor_limit if method.carries_tensors else admission.control_limit
+        self.memory = ByteReservation(admission.resources.budget)
+
+    async def run(self) -> Pieces | None:
+        if self.admission.key and self.method.needs_key:
+            self.admission.key.check(str(self.metadata().get("authorization", "")).encode())
+        return await self.method.handler(self)
+
+    @abstractmethod
+    def metadata(self) -> Metadata: ...
+
+    @abstractmethod
+    async def read(self, memory: ByteReservation) -> Body | None:
+        """The next message, decompressed and charged to `memory`. None means that the client has sent its last."""
+
+    @abstractmethod
+    async def write(self, pieces: Pieces) -> None:
+        """Returns once the transport has room for more."""
+
+    async def read_one(self, memory: ByteReservation) -> Body:
+        if (message := await self.read(memory)) is None:
+            raise InvalidRequest("Invalid message - the call ended without one")
+        return message
+
+
+def unary(request_type: type[Parsed], answer: Callable[[Parsed], Awaitable[Message]], needs_key: bool = True) -> Method:
+    """A method that is written in messages, and not in bytes."""
+
+    async def handler(exchange: GrpcExchange) -> Pieces:
+        reply = (await answer(parse(request_type, await exchange.read_one(exchange.memory)))).SerializeToString()
+        exchange.memory.add(len(reply))
+        return [reply]
+
+    return Method(handler, needs_key=needs_key)
+
+
+def parse(message_type: type[Parsed], data: Body) -> Parsed:
     try:
-        return message_type.FromString(bytes(data))
+        return message_type.FromString(data)  # type: ignore[arg-type]
     except DecodeError:
         raise InvalidRequest(f"Invalid message - the bytes are not a {message_type.DESCRIPTOR.name}") from None

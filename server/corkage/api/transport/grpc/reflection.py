@@ -1,12 +1,12 @@
 """gRPC server reflection, so that tools such as grpcurl need no .proto files."""
 
-from collections.abc import AsyncGenerator, AsyncIterator, Iterable
+from collections.abc import Iterable
 
 from google.protobuf.descriptor import FileDescriptor
 from grpc import StatusCode
 
 from corkage.api.transport.grpc import reflection_messages as wire
-from corkage.api.transport.grpc.methods import Metadata, Methods, Pieces, Received, parse
+from corkage.api.transport.grpc.methods import GrpcExchange, Method, Methods, parse
 
 SERVICE_NAMES = ("grpc.reflection.v1.ServerReflection", "grpc.reflection.v1alpha.ServerReflection")
 
@@ -28,15 +28,19 @@ def reflection_methods(described: Iterable[FileDescriptor]) -> Methods:
             response.error_response.error_message = "not found"
         return response
 
-    async def reflect(requests: AsyncIterator[Received], _: Metadata) -> AsyncGenerator[Pieces, None]:
-        async for data in requests:
-            yield [answer(parse(wire.ServerReflectionRequest, data)).SerializeToString()]
+    async def reflect(exchange: GrpcExchange) -> None:
+        while True:
+            with exchange.memory.part() as memory:
+                if (data := await exchange.read(memory)) is None:
+                    return
+                memory.take(len(reply := answer(parse(wire.ServerReflectionRequest, data)).SerializeToString()))
+                await exchange.write([reply])
 
-    return Methods(streaming={"ServerReflectionInfo": reflect})
+    return {"ServerReflectionInfo": Method(reflect, is_streaming=True)}
 
 
 def _is_asked_for(file: FileDescriptor, request: wire.ServerReflectionRequest) -> bool:
-    """By its name, or by a symbol that it defines or that lies within one, such as a method."""
+    """A file is asked for by its name, or by a symbol that it defines or that lies within one, such as a method."""
     symbols = [*file.message_types_by_name, *file.enum_types_by_name, *file.services_by_name]
     wanted = f"{request.file_containing_symbol}."
     return file.name == request.file_by_filename or any(wanted.startswith(f"{file.package}.{s}.") for s in symbols)

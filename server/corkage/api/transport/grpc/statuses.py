@@ -1,15 +1,12 @@
 """The gRPC status of each domain error."""
 
-import logging
-
 from grpc import StatusCode
 
 from corkage import errors
-from corkage.telemetry.counters import count_if_refusal
-
-log = logging.getLogger(__name__)
+from corkage_client.wire.error_codes import ERROR_CODE
 
 _CODES: dict[type, StatusCode] = {
+    errors.CorkageError: StatusCode.INTERNAL,
     errors.NoBranches: StatusCode.ABORTED,
     errors.InvalidRequest: StatusCode.INVALID_ARGUMENT,
     # Only a call that asks for a load sees these.
@@ -23,18 +20,15 @@ _CODES: dict[type, StatusCode] = {
     errors.DeadlinePassed: StatusCode.DEADLINE_EXCEEDED,
     errors.UnknownMethod: StatusCode.UNIMPLEMENTED,
     errors.TooLarge: StatusCode.RESOURCE_EXHAUSTED,
-    errors.InferenceFailed: StatusCode.INTERNAL,
     errors.Overloaded: StatusCode.UNAVAILABLE,
 }
 # The text travels percent-encoded in a trailer, and clients drop trailers beyond 8 KiB.
 _LONGEST_TEXT_BYTES = 2400
 
 
-def code_and_text(error: Exception) -> tuple[StatusCode, str]:
-    count_if_refusal(error)
-    for kind in type(error).__mro__:
-        if kind in _CODES:
-            text = str(error).encode(errors="backslashreplace")[:_LONGEST_TEXT_BYTES]
-            return _CODES[kind], text.decode(errors="ignore")
-    log.error("A gRPC call failed unexpectedly", exc_info=error)
-    return StatusCode.INTERNAL, f"Internal error - {type(error).__name__}; the server's log has the details"
+def grpc_status(raised: Exception) -> tuple[StatusCode, str, tuple[tuple[str, str], ...]]:
+    """The status, its text, and the trailers that go with it."""
+    error = errors.public_error(raised)
+    status = next(_CODES[kind] for kind in type(error).__mro__ if kind in _CODES)
+    text = str(error).encode(errors="backslashreplace")[:_LONGEST_TEXT_BYTES].decode(errors="ignore")
+    return status, text, ((ERROR_CODE, error.code),)

@@ -25,11 +25,11 @@ async def _version(version: str) -> None:
 Model = Annotated[ModelPath, Depends(_model_path)]
 
 
-class Route(Protocol):
+class RouteDecorator(Protocol):
     def __call__(self, method: str, suffix: str, **options: Any) -> Callable[[Endpoint], Endpoint]: ...
 
 
-def per_model(router: APIRouter, prefix: str, *, with_labels: bool = False) -> Route:
+def per_model(router: APIRouter, prefix: str, *, with_labels: bool = False) -> RouteDecorator:
     """A label stands for the default version, as in OVMS."""
     model = prefix + "/{name:path}"
     forms: dict[str, dict[str, Any]] = {model + "/versions/{version}": {"dependencies": [Depends(_version)]}}

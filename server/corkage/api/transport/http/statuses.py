@@ -1,15 +1,15 @@
 """The HTTP status of each domain error."""
 
-import logging
+from collections.abc import Mapping
 
 import orjson
 
 from corkage import errors
-from corkage.telemetry.counters import count_if_refusal
-
-log = logging.getLogger(__name__)
+from corkage.api.transport.http.exchange import JSON, HttpResponse
+from corkage_client.wire.error_codes import ERROR_CODE
 
 _STATUSES: dict[type, int] = {
+    errors.CorkageError: 500,
     errors.NoBranches: 204,
     errors.InvalidRequest: 400,
     # Only a call that asks for a load sees these.
@@ -18,24 +18,44 @@ _STATUSES: dict[type, int] = {
     errors.Unauthenticated: 401,
     errors.Forbidden: 403,
     errors.NotFound: 404,
-    # As in OVMS, whose clients poll for a model until the 404 ends.
+    # This is as in OVMS, whose clients poll for a model until the 404 ends.
     errors.NotLoaded: 404,
     errors.TooSlow: 408,
     errors.TooLarge: 413,
-    errors.InferenceFailed: 500,
     errors.Overloaded: 503,
 }
 
 
-def status_and_text(error: Exception) -> tuple[int, str]:
-    count_if_refusal(error)
-    for kind in type(error).__mro__:
-        if kind in _STATUSES:
-            return _STATUSES[kind], str(error)
-    log.error("A REST call failed unexpectedly", exc_info=error)
-    return 500, f"Internal error - {type(error).__name__}; the server's log has the details"
+class HttpError(errors.CorkageError):
+    """An error whose status only HTTP has, or differs from the table's."""
+
+    def __init__(self, status: int, code: str, text: str, headers: Mapping[str, str] = {}) -> None:
+        super().__init__(text)
+        self.status, self.code, self.headers = status, code, headers
 
 
-def error_body(text: str, **more: object) -> bytes:
+def error_response(raised: Exception) -> HttpResponse:
+    error = errors.public_error(raised)
+    status, own = _status(error), error.headers if isinstance(error, HttpError) else {}
+    named = {ERROR_CODE: error.code, **own, **({"www-authenticate": "Bearer"} if status == 401 else {})}
+    headers = [(name.lower().encode(), value.encode()) for name, value in named.items()]
+    return (
+        HttpResponse(status, headers, []) if status == 204 else HttpResponse(status, [JSON, *headers], [_json(error)])
+    )
+
+
+def error_event(raised: Exception) -> bytes:
+    """The error as a server-sent event."""
+    error = errors.public_error(raised)
+    return b"event: error\ndata: %b\n\n" % _json(error, status=_status(error), code=error.code)
+
+
+def _status(error: errors.CorkageError) -> int:
+    if isinstance(error, HttpError):
+        return error.status
+    return next(_STATUSES[kind] for kind in type(error).__mro__ if kind in _STATUSES)
+
+
+def _json(error: Exception, **more: object) -> bytes:
     # A file name or a handler's message may hold lone surrogates, which JSON cannot.
-    return orjson.dumps({"error": text.encode(errors="backslashreplace").decode(), **more})
+    return orjson.dumps({"error": str(error).encode(errors="backslashreplace").decode(), **more})

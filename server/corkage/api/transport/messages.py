@@ -1,4 +1,4 @@
-"""Decompresses what a client sent, within a limit."""
+"""What every transport does with a message: limit its size, decompress it, and send it in slices."""
 
 import asyncio
 import zlib
@@ -9,6 +9,8 @@ from corkage.runtime.byte_budget import ByteReservation
 from corkage.tensors.sizes import aligned_buffer
 
 Body = bytes | bytearray | memoryview
+# These make a message when joined, which a transport does only if it has to.
+Pieces = list[bytes | memoryview]
 
 WINDOW_BITS = {b"gzip": 31, b"x-gzip": 31, b"deflate": 15}
 _PIECE_BYTES = 2**20
@@ -17,6 +19,8 @@ _PLAUSIBLE_RATIO = 16
 
 
 class SizeLimit:
+    """The most bytes that one message may have, with what to tell a client who sends more."""
+
     def __init__(self, size: int, advice: str) -> None:
         self.size, self._advice = size, advice
 
@@ -28,14 +32,28 @@ class SizeLimit:
 
 
 async def decompress(
-    body: Body, coding: bytes, limit: SizeLimit, holding: ByteReservation, align_at: int = 0
+    body: Body, coding: bytes, limit: SizeLimit, memory: ByteReservation, align_at: int = 0
 ) -> memoryview:
-    size, kept = await asyncio.to_thread(_measure, body, coding, limit)
-    holding.take(size)
-    return await asyncio.to_thread(_assemble, _inflate(body, coding) if kept is None else kept, size, align_at)
+    """The result takes the place of the compressed body in `memory`."""
+    with memory.part() as scratch:
+        size, kept = await asyncio.to_thread(_measure, body, coding, limit, scratch)
+        memory.take(size)
+        whole = await asyncio.to_thread(_assemble, _inflate(body, coding) if kept is None else kept, size, align_at)
+    memory.add(-len(body))
+    return whole
 
 
-def _measure(body: Body, coding: bytes, limit: SizeLimit) -> tuple[int, list[bytes] | None]:
+def slices(pieces: Pieces) -> Iterator[bytes | memoryview]:
+    """Small pieces are joined. Large ones are cut, so that none is copied whole and a reader's progress shows."""
+    if sum(map(len, pieces)) < _PIECE_BYTES:
+        yield b"".join(pieces)
+        return
+    for piece in pieces:
+        for start in range(0, len(piece), _PIECE_BYTES):
+            yield memoryview(piece)[start : start + _PIECE_BYTES]
+
+
+def _measure(body: Body, coding: bytes, limit: SizeLimit, memory: ByteReservation) -> tuple[int, list[bytes] | None]:
     """The size after decompression, and the pieces if they could be kept."""
     kept: list[bytes] | None = []
     size = 0
@@ -43,6 +61,7 @@ def _measure(body: Body, coding: bytes, limit: SizeLimit) -> tuple[int, list[byt
         size += len(piece)
         limit.check(size)
         if kept is not None and size <= _PLAUSIBLE_RATIO * len(body) + _PIECE_BYTES:
+            memory.take(len(piece))
             kept.append(piece)
         else:
             kept = None
@@ -60,7 +79,7 @@ def _assemble(pieces: Iterable[bytes], size: int, align_at: int) -> memoryview:
 def _inflate(body: Body, coding: bytes) -> Iterator[bytes]:
     inflater, view = zlib.decompressobj(WINDOW_BITS[coding]), memoryview(body)
     try:
-        # Fed in slices, since each call copies whatever input it leaves unread.
+        # It is fed in slices, since each call copies whatever input it leaves unread.
         for start in range(0, len(view), 2**16):
             unread: Body = view[start : start + 2**16]
             while unread and not inflater.unused_data:

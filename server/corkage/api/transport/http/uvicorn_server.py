@@ -1,20 +1,124 @@
-"""uvicorn's HTTP/1.1 connection, with bounds on what a client can make it hold, and mended where clients trip it."""
+"""Serves an ASGI application with uvicorn's HTTP/1.1 connection. No other module touches uvicorn's internals.
+
+The connection gets bounds on what a client can make it hold, and is mended where real clients trip it.
+"""
 
 import asyncio
-from contextlib import suppress
+import socket
+import ssl
+import time
 from typing import Any
 
 import httptools
+import uvicorn
+from starlette.types import ASGIApp
 from uvicorn.protocols.http.flow_control import FlowControl
 from uvicorn.protocols.http.httptools_impl import STATUS_LINE, HttpToolsProtocol, RequestResponseCycle
+from uvicorn.server import ServerState
 
-from corkage.api.transport.http.statuses import error_body, status_and_text
-from corkage.api.transport.slow_clients import PROGRESS_BYTES, SlowClients
+from corkage.api.transport.admission import Admission
+from corkage.api.transport.http.statuses import HttpError, error_response
+from corkage.api.transport.slow_clients import PROGRESS_BYTES
+from corkage.api.transport.sockets import BACKLOG, GRACE_SECONDS
+from corkage.errors import InvalidRequest, TooLarge
 
-_INFERENCE_ENDINGS = ("/infer", "/infer_stream", ":predict")
+# The application puts its task into the ASGI scope under this key to have it cancelled when the client leaves.
+CANCEL_ON_DISCONNECT = "corkage.cancel_on_disconnect"
+
+# This is longer than proxies keep an idle connection, so that they never reuse one that is just being closed.
+_KEEP_ALIVE_SECONDS = 3700
+_COALESCED_BYTES = 2**16
 _MOST_HEAD_BYTES = 2**16
 # TLS waits for the client to agree to a close, and an idle one is not listening.
 _TLS_CLOSE_SECONDS = 3
+
+
+class HttpServer:
+    """Takes the place of `uvicorn.Server`, which would take over the process's signals and logging."""
+
+    def __init__(
+        self, app: ASGIApp, sockets: list[socket.socket], admission: Admission, *, plain: bool = False
+    ) -> None:
+        settings, self._sockets, self._admission, self._state = admission.settings, sockets, admission, ServerState()
+        tls: dict[str, Any] = {
+            "ssl_certfile": settings.tls_cert,
+            "ssl_keyfile": settings.tls_key,
+            "ssl_ca_certs": settings.tls_client_ca,
+            "ssl_cert_reqs": ssl.CERT_REQUIRED if settings.tls_client_ca else ssl.CERT_NONE,
+        }
+        self._config = _Config(
+            app,
+            **({} if plain else tls),
+            interface="asgi3",
+            http=_Connection,
+            ws="none",
+            lifespan="off",
+            proxy_headers=False,
+            timeout_keep_alive=_KEEP_ALIVE_SECONDS,
+        )
+        self._config.load()
+
+    async def start(self) -> None:
+        def connect() -> _Connection:
+            return _Connection(self._admission, config=self._config, server_state=self._state, app_state={})
+
+        create = asyncio.get_running_loop().create_server
+        self._servers = [await create(connect, sock=s, ssl=self._config.ssl, backlog=BACKLOG) for s in self._sockets]
+
+    def drain(self) -> None:
+        """Each connection's next reply closes it, so that a busy client moves on before it can lose a request."""
+        self._state.lame_duck = True
+        for connection in self._state.connections:
+            connection.retire(0)
+
+    async def stop(self) -> None:
+        for server in self._servers:
+            server.close()
+        for connection in list(self._state.connections):
+            connection.shutdown()
+        deadline = time.monotonic() + GRACE_SECONDS
+        while (self._state.connections or self._state.tasks) and time.monotonic() < deadline:
+            await asyncio.sleep(0.01)
+        for connection in list(self._state.connections):
+            connection.transport.abort()
+
+
+class _Config(uvicorn.Config):
+    def configure_logging(self) -> None:
+        """Logging belongs to the program that hosts the server."""
+
+
+class _CoalescingTransport:
+    """Holds small writes back until the end of the loop's turn, in which all replies of a batch are encoded.
+
+    uvicorn writes a reply's head and body apart. Each write is a system call that wakes the client and empties the
+    processor's caches.
+    """
+
+    def __init__(self, transport: asyncio.Transport, loop: asyncio.AbstractEventLoop) -> None:
+        self._transport, self._loop, self.is_closing = transport, loop, transport.is_closing
+        self._unsent = bytearray()
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._transport, name)
+
+    def write(self, data: bytes) -> None:
+        if len(self._unsent) + len(data) > _COALESCED_BYTES:
+            self._flush()
+            self._transport.write(data)
+        elif data:
+            if not self._unsent:
+                self._loop.call_soon(self._flush)
+            self._unsent += data
+
+    def close(self) -> None:
+        self._flush()
+        self._transport.close()
+
+    def _flush(self) -> None:
+        unsent, self._unsent = self._unsent, bytearray()
+        if unsent and not self.is_closing():
+            self._transport.write(unsent)
 
 
 class _Flow(FlowControl):
@@ -29,23 +133,24 @@ class _Flow(FlowControl):
             super().resume_reading()
 
 
-class Connection(HttpToolsProtocol):
-    def __init__(self, slow_clients: SlowClients, **arguments: Any) -> None:
+class _Connection(HttpToolsProtocol):
+    def __init__(self, admission: Admission, **arguments: Any) -> None:
         super().__init__(**arguments)
-        self._slow_clients = slow_clients
+        self._resources, self._slow_clients, self.access_log = admission.resources, admission.slow_clients, False
         self._is_receiving = self._is_watched = self._closes_once_received = False
         self._received = self._head_bytes = self._body_pieces = self._unsent = 0
-        self._inference: asyncio.Task[None] | None = None
+        self._answering: RequestResponseCycle | None = None
 
     # Opening and closing.
 
     def connection_made(self, transport: Any) -> None:
         super().connection_made(transport)
         self.flow = _Flow(self)
+        self.transport = _CoalescingTransport(transport, self.loop)  # type: ignore[assignment]
         self._idle_check = self.loop.call_later(self.timeout_keep_alive, self._close_if_idle, self.scope)
 
     def _close_if_idle(self, last_seen: object) -> None:
-        """One timer for the connection. uvicorn makes one for each request, and none before the first."""
+        """The connection has one timer. uvicorn makes one for each request, and none before the first."""
         if self.scope is last_seen and (not self.cycle or self.cycle.response_complete):
             self.transport.close()
         else:
@@ -60,8 +165,12 @@ class Connection(HttpToolsProtocol):
         self._idle_check.cancel()
         self._slow_clients.forget(self._give_up_receiving)
         self._slow_clients.forget(self._check_sending)
-        if self._inference:
-            self._inference.cancel()
+        if (cycle := self._answering) and not cycle.response_complete:
+            # uvicorn tells only the last request that it has read, which is another one if they were pipelined.
+            cycle.disconnected = True
+            cycle.message_event.set()
+            if isinstance(task := cycle.scope.get(CANCEL_ON_DISCONNECT), asyncio.Task):
+                task.cancel()
         super().connection_lost(exc)
 
     # Receiving.
@@ -74,16 +183,17 @@ class Connection(HttpToolsProtocol):
                 break
             except httptools.HttpParserUpgrade as upgrade:
                 if self.parser.get_method() == b"CONNECT":
-                    return self._refuse(400, "Unsupported method - CONNECT")
+                    return self._refuse(InvalidRequest("Unsupported method - CONNECT"))
                 unread = self._without_upgrade() + unread[upgrade.args[0] :]
             except httptools.HttpParserError:
-                return self._refuse(400, "Invalid HTTP request")
+                return self._refuse(InvalidRequest("Invalid HTTP request"))
         # Most requests are whole within one read, and are never watched.
         if not self._is_receiving:
             return None
         self._head_bytes = self._head_bytes + len(data) if scope is self.scope and pieces == self._body_pieces else 0
         if self._head_bytes > _MOST_HEAD_BYTES:
-            return self._refuse(431, f"Request too large - Expected: at most {_MOST_HEAD_BYTES} bytes of headers")
+            text = f"Request too large - Expected: at most {_MOST_HEAD_BYTES} bytes of headers"
+            return self._refuse(HttpError(431, TooLarge.code, text))
         self._received += len(data)
         if self._received >= PROGRESS_BYTES or not self._is_watched:
             self._received, self._is_watched = 0, True
@@ -91,7 +201,7 @@ class Connection(HttpToolsProtocol):
         return None
 
     def _without_upgrade(self) -> bytes:
-        """The head again, for a new parser. Java's client and `curl --http2` offer h2c, and would lose their body."""
+        """Rewrites the head for a new parser. Java and `curl --http2` offer h2c, and would lose their body."""
         version = self.parser.get_http_version().encode()
         lines = [b"%b %b HTTP/%b" % (self.parser.get_method(), self.url, version)]
         lines += [b"%b: %b" % header for header in self.headers if header[0] != b"upgrade"]
@@ -136,14 +246,16 @@ class Connection(HttpToolsProtocol):
             # The wait is ours: an earlier request on the connection is still being answered.
             self._slow_clients.watch(self._give_up_receiving)
         else:
-            self._refuse(*status_and_text(self._slow_clients.refusal()))
+            self._refuse(self._slow_clients.refusal())
 
-    def _refuse(self, status: int, text: str) -> None:
-        cycle, body = self.cycle, error_body(text)
+    def _refuse(self, error: Exception) -> None:
+        self._resources.count_refusal(error)
+        cycle, (status, headers, (body,)) = self.cycle, error_response(error)
         # It must not land in or after another reply to the same request, nor pass for that of an earlier one.
         if not cycle or (not cycle.response_started if cycle.scope is self.scope else cycle.response_complete):
-            headers = b"content-type: application/json\r\nconnection: close\r\ncontent-length: %d\r\n" % len(body)
-            self.transport.write(b"%b%b\r\n%b" % (STATUS_LINE[status], headers, body))
+            headers += [(b"connection", b"close"), (b"content-length", b"%d" % len(body))]
+            lines = [b"%b: %b\r\n" % header for header in headers]
+            self.transport.write(b"".join([STATUS_LINE[status], *lines, b"\r\n", body]))
         if cycle:
             cycle.disconnected = True
         self.transport.close()
@@ -151,17 +263,8 @@ class Connection(HttpToolsProtocol):
     # Answering.
 
     def _start_asgi_task(self, cycle: RequestResponseCycle, app: Any) -> None:
-        async def until_client_leaves(*arguments: Any) -> None:
-            self._inference = asyncio.current_task()
-            with suppress(asyncio.CancelledError):
-                if not self.transport.is_closing():
-                    await app(*arguments)
-                    return
-            cycle.disconnected = True
-
-        # Other calls, such as a reload, run to their end.
-        is_inference = cycle.scope["path"].rstrip("/").endswith(_INFERENCE_ENDINGS)
-        super()._start_asgi_task(cycle, until_client_leaves if is_inference else app)
+        self._answering = cycle
+        super()._start_asgi_task(cycle, app)
 
     def on_response_complete(self) -> None:
         if self.pipeline and not self.transport.is_closing():

@@ -1,0 +1,91 @@
+"""The steps from a request's bytes to its reply's, which every protocol shares.
+
+A protocol supplies only a `Codec`. This module decides what leaves the event loop and what is charged to the budget.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Awaitable, Callable
+from contextlib import aclosing
+from typing import Any
+
+from corkage.api.transport.messages import Body, Pieces
+from corkage.core.inference import Call
+from corkage.core.service import Service
+from corkage.errors import Overloaded
+from corkage.runtime.byte_budget import ByteReservation
+from corkage.runtime.threads import offload_if_large
+from corkage.servables.interface import InferRequest, InferResponse
+from corkage.telemetry.counters import CallLabels
+from corkage.tensors.decoding import DecodeBudget
+from corkage.tensors.ports import Ports
+
+Write = Callable[[Pieces], Awaitable[None]]
+
+
+class Codec(ABC):
+    """One request in one protocol. Every method but `read` may run on a thread."""
+
+    labels: CallLabels
+    # A codec sets these from the path, or else in `parse`.
+    model_name = model_version = ""
+
+    @abstractmethod
+    async def read(self, memory: ByteReservation) -> Body:
+        """The request's bytes, charged to `memory`."""
+
+    @abstractmethod
+    def parse(self, body: Body, budget: DecodeBudget) -> Any:
+        """The request as a document or a message, for `decode`."""
+
+    @abstractmethod
+    def decode(self, parsed: Any, ports: Ports, budget: DecodeBudget) -> InferRequest: ...
+
+    @abstractmethod
+    def encode(self, response: InferResponse) -> Pieces: ...
+
+    def encoding_bytes(self, response: InferResponse) -> int:
+        """About how much memory the encoded response takes, which also stands for the work of encoding it."""
+        return sum([tensor.nbytes for tensor in response.outputs])
+
+
+async def run_inference(service: Service, codec: Codec, memory: ByteReservation) -> Pieces:
+    """The encoded answer, which stays charged to `memory` until the transport has sent it."""
+    with service.call(codec.labels, memory) as call:
+        response = await call.infer(await receive_request(service, call, codec))
+    return await encode_response(codec, response, memory)
+
+
+async def stream_inference(call: Call, codec: Codec, request: InferRequest, write: Write) -> None:
+    async with aclosing(call.stream(request)) as responses:
+        async for response in responses:
+            with call.memory.part() as memory:
+                await write(await encode_response(codec, response, memory))
+
+
+async def receive_request(service: Service, call: Call, codec: Codec) -> InferRequest:
+    """Reads and parses a request before it leases the model, so that a slow sender cannot hold up a reload."""
+    call.name, call.version = codec.model_name, codec.model_version
+    body = await codec.read(call.memory)
+    size = len(body)
+    with call.memory.part() as scratch:
+        budget = DecodeBudget(service.settings.max_request_bytes, scratch.take)
+        parsed = await offload_if_large(size, codec.parse, body, budget)
+        del body
+        call.name, call.version = codec.model_name, codec.model_version
+        ports = (await call.acquire()).loaded.info.inputs
+        request = await offload_if_large(size, codec.decode, parsed, ports, budget)
+    # Tensors are either views of the body, or were made from a body that is now dropped.
+    call.memory.take(max(0, sum([tensor.nbytes for tensor in request.inputs]) - size))
+    return request
+
+
+async def encode_response(codec: Codec, response: InferResponse, memory: ByteReservation) -> Pieces:
+    try:
+        # The work has been done, so a reply is given up only if others have taken the budget past its limit already.
+        memory.check(0)
+    except Overloaded as error:
+        raise error.may_have_run() from None
+    memory.add(estimate := codec.encoding_bytes(response))
+    pieces = await offload_if_large(estimate, codec.encode, response)
+    memory.add(sum(map(len, pieces)) - estimate)
+    return pieces

@@ -1,0 +1,99 @@
+"""Every HTTP route and gRPC method that the server has."""
+
+import re
+
+from fastapi import APIRouter, FastAPI, Request
+from starlette.exceptions import HTTPException
+from starlette.types import ASGIApp
+
+from corkage import __version__
+from corkage.api.admin import health_messages
+from corkage.api.admin.grpc_health import health_methods
+from corkage.api.admin.health_routes import metrics_routes, probe_routes
+from corkage.api.admin.introspection import introspection_methods
+from corkage.api.admin.repository_routes import repository_routes
+from corkage.api.admin.shared_memory_routes import shared_memory_routes
+from corkage.api.console.routes import console_routes
+from corkage.api.kserve import rest as kserve_rest
+from corkage.api.kserve import schemas
+from corkage.api.kserve.grpc import kserve_methods
+from corkage.api.kserve.json_codec import HEADER_LENGTH
+from corkage.api.kserve.metadata_routes import model_routes
+from corkage.api.tfs import messages as tfs_messages
+from corkage.api.tfs import rest as tfs_rest
+from corkage.api.tfs.grpc import prediction_methods, status_methods
+from corkage.api.transport.admission import Admission
+from corkage.api.transport.grpc import reflection
+from corkage.api.transport.grpc.methods import Method
+from corkage.api.transport.http.cors import Cors
+from corkage.api.transport.http.observation import with_observation
+from corkage.api.transport.http.router import Router
+from corkage.api.transport.http.statuses import HttpError
+from corkage.core.service import Service
+from corkage.errors import NotFound, UnknownMethod, short_repr
+from corkage_client.wire import inference, introspection
+from corkage_client.wire.error_codes import ERROR_CODE
+
+_NEED_NO_KEY = re.compile(r"/|/v2/health/(live|ready)|/console/.*", re.DOTALL)
+_GENERATIVE = re.compile(r"/v3/|/v1/(chat|completions|responses|embeddings|rerank|tokenize|images|audio)\b")
+
+
+def rest_app(service: Service, admission: Admission) -> ASGIApp:
+    others = _fastapi(
+        console_routes(),
+        probe_routes(service),
+        metrics_routes(service),
+        kserve_rest.described_routes(),
+        model_routes(service),
+        repository_routes(service),
+        shared_memory_routes(service),
+        tfs_rest.tfs_routes(service),
+    )
+    routes = [*kserve_rest.inference_routes(service), tfs_rest.predict_route(service)]
+    app: ASGIApp = Router(routes, others, admission, _NEED_NO_KEY)
+    if service.settings.allowed_origins:
+        app = Cors(app, service.settings, [HEADER_LENGTH, ERROR_CODE])
+    return with_observation(app, admission.resources) if admission.resources.observes_calls else app
+
+
+def probe_app(service: Service, admission: Admission) -> ASGIApp:
+    return Router([], _fastapi(probe_routes(service)), admission, re.compile(".*", re.DOTALL))
+
+
+def grpc_methods(service: Service) -> dict[str, Method]:
+    """Each method by its path."""
+    described = [inference.DESCRIPTOR, introspection.DESCRIPTOR, health_messages.DESCRIPTOR, tfs_messages.DESCRIPTOR]
+    services = {
+        "inference.GRPCInferenceService": kserve_methods(service),
+        "corkage.v1.Introspection": introspection_methods(service),
+        "tensorflow.serving.PredictionService": prediction_methods(service),
+        "tensorflow.serving.ModelService": status_methods(service),
+        "grpc.health.v1.Health": health_methods(service),
+        **dict.fromkeys(reflection.SERVICE_NAMES, reflection.reflection_methods(described)),
+    }
+    return {f"/{name}/{method}": each for name, methods in services.items() for method, each in methods.items()}
+
+
+def _fastapi(*routers: APIRouter) -> FastAPI:
+    app = FastAPI(
+        title="Corkage",
+        version=__version__,
+        # The documentation pages would load their scripts from the internet.
+        docs_url=None,
+        redoc_url=None,
+        redirect_slashes=False,
+        telemetry={"tracing": False, "metrics": False, "logs": False, "auto_configure": False},
+        responses={status: {"model": schemas.Error} for status in ("4XX", "5XX")},
+    )
+    for router in routers:
+        app.include_router(router)
+
+    @app.exception_handler(HTTPException)
+    async def routing_error(request: Request, error: HTTPException) -> None:
+        if _GENERATIVE.match(request.scope["path"]):
+            raise NotFound("OVMS's generative API is not supported; a Python handler can stream its answer")
+        problem = "Unsupported method" if error.status_code == 405 else "Invalid request URL"
+        text = f"{problem} - {request.method} {short_repr(request.scope['path'])}; /openapi.json lists the routes"
+        raise HttpError(error.status_code, UnknownMethod.code, text, error.headers or {})
+
+    return app

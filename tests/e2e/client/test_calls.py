@@ -102,8 +102,11 @@ def test_a_model_that_changes_its_inputs_is_asked_again(client, folder):
 
 
 def test_health_metadata_status_and_devices(client):
-    assert [client.is_live(), client.is_ready(), client.is_ready("iris", version=1)] == [True] * 3
-    assert [client.is_ready("broken"), client.is_ready("unknown")] == [False] * 2
+    assert client.is_live() is True
+    assert client.is_ready() is True
+    assert client.is_ready("iris", version=1) is True
+    assert client.is_ready("broken") is False
+    assert client.is_ready("unknown") is False
     assert client.server_metadata()["name"] == "corkage"
     metadata = client.model_metadata("a/dd")
     assert (metadata.versions, metadata.inputs) == (("1",), {"x": sdk.TensorMetadata("x", "FP32", (-1, 4))})

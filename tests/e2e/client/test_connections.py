@@ -185,5 +185,7 @@ def test_a_key_that_does_not_match_its_certificate(guarded):
     _, own, strangers = guarded
     flags = ["--config_path", ROOT / "config.json", "--rest_bind_address", "127.0.0.1", "--rest_port", *free_ports(1)]
     result = run_corkage(*flags, "--tls_cert", own[0], "--tls_key", strangers[1])
-    assert (result.returncode, result.stderr.count("\n"), "matches the certificate" in result.stderr) == (1, 1, True)
+    assert result.returncode == 1, result.stderr
+    assert result.stderr.count("\n") == 1
+    assert "matches the certificate" in result.stderr
     assert run_corkage(*flags, "--tls_cert", own[0]).returncode == 64

@@ -46,10 +46,8 @@ def test_calls(peer, kind, scheme):
     name, ports = peer
     x = np.random.default_rng(0).random((3, 10), "f")
     with kind(f"{scheme}://127.0.0.1:{ports[scheme]}") as client:
-        assert (
-            client.is_live(),
-            client.is_ready(),
-        ) == (True, True)
+        assert client.is_live() is True
+        assert client.is_ready() is True
         # MLServer answers that over gRPC with the code UNKNOWN.
         if (name, scheme) != ("mlserver", "grpc"):
             assert not client.is_ready("unknown")

@@ -43,7 +43,8 @@ def corkage(capsys, folder, monkeypatch):
 def test_status(corkage, url):
     rows = {line.split()[0]: line.split()[1:] for line in corkage("status", url, code=1).splitlines() if line.strip()}
     assert rows["iris"] == ["1", "READY", "onnxruntime", "CPU"]
-    assert (rows["broken"][1], MARKUP.split()[0] in rows) == ("UNAVAILABLE", True)
+    assert rows["broken"][1] == "UNAVAILABLE"
+    assert MARKUP.split()[0] in rows
     shown = json.loads(corkage("status", url, "--json", code=1))
     assert "a layout has" in next(row["reason"] for row in shown["models"] if row["name"] == "broken")
 
@@ -103,7 +104,8 @@ def test_a_mistake_is_one_line(corkage, url, folder, arguments, code, complaint)
     for name in ("bad.npy", "bad.json"):
         (folder / name).write_text("{")
     message = corkage(arguments[0], url, *arguments[1:], code=code)
-    assert (complaint in message, message.count("\n")) == (True, 1), message
+    assert complaint in message
+    assert message.count("\n") == 1, message
 
 
 def test_a_wrong_url(corkage):
@@ -149,4 +151,5 @@ def test_a_request_file_is_refused_in_the_servers_words(corkage, server, url, fo
     (folder / "odd.json").write_text(json.dumps(request))
     refusal = server.http.post("/v2/models/iris/infer", json=request).json()["error"]
     message = corkage("infer", url, "iris", "odd.json", code=1)
-    assert (refusal in message, message.count("\n")) == (True, 1), (message, refusal)
+    assert refusal in message
+    assert message.count("\n") == 1, message

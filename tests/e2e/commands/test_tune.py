@@ -83,4 +83,6 @@ def test_floats_agree_within_a_share_of_the_largest():
     def differs(*values):
         return bool(difference([Tensor("y", np.float32([100, 0, np.nan]))], [Tensor("y", np.float32(values))], 1e-3))
 
-    assert [differs(100, 0.09, np.nan), differs(100, 0.11, np.nan), differs(100, 0, 0)] == [False, True, True]
+    assert not differs(100, 0.09, np.nan)
+    assert differs(100, 0.11, np.nan)
+    assert differs(100, 0, 0)

@@ -87,7 +87,8 @@ def test_names_and_messages_stay_text(visit, folder):
     expect(send(visit(MARKUP), "[2]")).to_contain_text("-2")
     assert (page.locator("main img, nav img").count(), page.title()) == (0, "Corkage")
     curl, python = run_snippets(page, folder)
-    assert (json.loads(curl)["model_name"], "-2." in python) == (MARKUP, True)
+    assert json.loads(curl)["model_name"] == MARKUP
+    assert "-2." in python
 
 
 @pytest.mark.parametrize(

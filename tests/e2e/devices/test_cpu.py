@@ -103,7 +103,8 @@ def test_properties_are_read_back_from_the_engine(server):
         "LOG_LEVEL": "ERR",
     }
     assert {key: runtime["properties"][key] for key in expected} == expected
-    assert (runtime["slots"], "AFFINITY" in runtime["warnings"][0]) == (3, True)
+    assert runtime["slots"] == 3
+    assert "AFFINITY" in runtime["warnings"][0]
     assert server.runtime("default")["properties"]["PERFORMANCE_HINT"] == "LATENCY"
 
 
@@ -136,11 +137,9 @@ def test_inspect(server, dense):
     text = run_corkage("inspect", dense, "--batch_size", "1:4", "--target_device", "CPU").stdout
     assert all(part in text for part in ("(1:4,64)", "FP32", "openvino", "CPU", "INFERENCE_PRECISION_HINT"))
     missing = run_corkage("inspect", dense.with_name("dens.xml"))
-    assert (missing.returncode, missing.stderr.count("\n"), "did you mean 'dense.xml'" in missing.stderr) == (
-        1,
-        1,
-        True,
-    )
+    assert missing.returncode == 1, missing.stderr
+    assert missing.stderr.count("\n") == 1
+    assert "did you mean 'dense.xml'" in missing.stderr
 
 
 def test_the_cache_is_used_and_never_serves_old_weights(tmp_path):
@@ -180,7 +179,8 @@ def test_cpu_extension(case_folder):
     )
     command, flags = [sys.executable, "-c", hiding], ["--model_name", "m", "--model_path", model]
     without = subprocess.run([*command, "inspect", model], capture_output=True, text=True)
-    assert (without.returncode, "unsupported opset: extension" in without.stderr) == (1, True), without.stderr
+    assert without.returncode == 1, without.stderr
+    assert "unsupported opset: extension" in without.stderr
     with Server(*flags, "--cpu_extension", library, command=command, env=NO_GPU) as server:
         assert grpc_raw(server, "m", {"x": strings("Ab")})["y"].tolist() == [b"ab"]
     assert "cannot be loaded" in run_corkage("inspect", model, "--cpu_extension", model).stderr

@@ -119,4 +119,5 @@ def test_a_single_row_is_right_or_the_load_says_that_it_is_not(server, tmp_path)
             assert "x (1,256)" in verification["reason"]
             wait_until(lambda: not is_right(), "the faulty kernel")
         else:
-            assert (verification["status"], all(is_right() for _ in range(2000))) == ("agrees", True)
+            assert verification["status"] == "agrees"
+            assert all(is_right() for _ in range(2000))

@@ -138,7 +138,8 @@ def test_models_converters_and_python_in_any_file_order(server, call):
     assert (answer["out"].tolist(), answer["name"].tolist()) == (((ROW + 1) * 2 + 1).tolist(), [b"renamed"])
     assert call(server, "inner", {"x": ROW})["y"].tolist() == (ROW + 1).tolist()
     refused = refusal(call, server, "mixed", {"in": ROW[0]})
-    assert (refused.status, refused.text.endswith("node: first")) == (400, True)
+    assert refused.status == 400
+    assert refused.text.endswith("node: first")
     assert "missing: b" in refusal(call, server, "order", {"a": ONE}).text
 
 

@@ -120,4 +120,5 @@ def test_a_request_of_encoded_images_splits_into_one_for_each_branch(server):
 )
 def test_what_cannot_be_split_or_stacked(server, name, x, status, expected):
     refused = refusal(grpc_raw, server, name, {"x": x})
-    assert (refused.status, expected in refused.text) == (status, True), refused
+    assert refused.status == status, refused
+    assert expected in refused.text

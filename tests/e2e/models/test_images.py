@@ -152,7 +152,8 @@ def png_declaring(width, height):
 )
 def test_refusals_name_the_element(server, call, model, second, status, expected):
     refused = refusal(decoded, server, model, encoded(RED), second, call=call)
-    assert (refused.status, expected in refused.text) == (status, True), refused
+    assert refused.status == status, refused
+    assert expected in refused.text
 
 
 @given(st.sampled_from(FORMATS), st.lists(st.tuples(st.integers(0, 200), st.integers(0, 255)), min_size=1, max_size=4))

@@ -160,7 +160,8 @@ def test_an_empty_sequence_does_not_end_the_server(unpolled, tmp_path, kind, gat
     unpolled.serve(m={"base_path": path})
     for shape in ((2, 0, 1), (0, 1, 1)):
         refused = refusal(grpc_raw, unpolled.server, "m", {"x": np.ones(shape, "f")})
-        assert (refused.status, "cannot take an empty tensor" in refused.text) == (400, True)
+        assert refused.status == 400, refused.text
+        assert "cannot take an empty tensor" in refused.text
     assert grpc_raw(unpolled.server, "m", {"x": np.zeros((2, 1, 1), "f")})["y"].tolist() == [[[[0]]]] * 2
 
 

@@ -126,7 +126,8 @@ def test_auto_serves_many_shapes_at_once_and_keeps_few(server):
         list(pool.map(check, [*range(1, 13)] * 3))
     assert len(server.runtime("shape-auto")["compiled_shapes"]) == MAX_COMPILED_SHAPES
     refused = refusal(grpc_raw, server, "shape-auto", {"x": pixels(1, 65)})
-    assert (refused.status, "cannot be reshaped to x (1,65)" in refused.text) == (400, True)
+    assert refused.status == 400, refused.text
+    assert "cannot be reshaped to x (1,65)" in refused.text
     check(1)
 
 
@@ -204,4 +205,5 @@ def test_narrow_types_travel_as_raw_bytes(server, datatype, raw, expected):
 def test_mapping_config_renames_ports_on_both_engines(server, name, shape):
     assert list(grpc_raw(server, name, {"pixels": pixels(*shape)})) == ["answer"]
     assert refusal(grpc_raw, server, name, {"x": pixels(*shape)}).status == 400
-    assert ["'Y2', which the model lacks" in warning for warning in server.runtime(name)["warnings"]] == [True]
+    (warning,) = server.runtime(name)["warnings"]
+    assert "'Y2', which the model lacks" in warning

@@ -44,7 +44,8 @@ def test_the_default_signature_answers_and_no_other_name_gets_its_answer(server,
         ("servng_default", "Actual: 'servng_default'"),
     ):
         refused = refusal(call, server, model, name)
-        assert (refused.status, refused.text.endswith(ending)) == (400, True), refused.text
+        assert refused.status == 400, refused.text
+        assert refused.text.endswith(ending), refused.text
     assert server.runtime(model)["warnings"] == [
         "a request cannot choose among its signatures, and may not name added, shifted"
     ]

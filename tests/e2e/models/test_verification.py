@@ -42,7 +42,8 @@ def test_auto_moves_a_model_that_differs_to_onnx_runtime(unpolled, tmp_path):
     path = convolution_after(tmp_path / "m.onnx", [SHARES[0], ("Mul", "x sum", "z")])
     unpolled.serve(moved={"base_path": path})
     runtime = unpolled.server.runtime("moved")
-    assert (runtime["backend"], "disagree" in runtime["backend_reason"]) == ("onnxruntime", True)
+    assert runtime["backend"] == "onnxruntime"
+    assert "disagree" in runtime["backend_reason"]
     assert "'moved' goes to ONNX Runtime, because OpenVINO and ONNX Runtime's CPU provider" in unpolled.server.log
     assert grpc_raw(unpolled.server, "moved", X)["y"].tolist() == [[4, 12], [8, 8]]
 
@@ -59,7 +60,8 @@ def test_a_difference_warns_fails_or_goes_unseen(unpolled, tmp_path):
     assert (server.runtime("off")["verification"]["status"], server.failure("off")) == ("unchecked", "")
 
     checked = run_corkage("check", unpolled.config)
-    assert (checked.returncode, "verification: differs, since" in checked.stdout) == (1, True)
+    assert checked.returncode == 1
+    assert "verification: differs, since" in checked.stdout
     assert "verification: unchecked, since verify is off" in checked.stdout
 
 
@@ -74,10 +76,8 @@ def test_real_requests_find_what_made_up_ones_do_not(unpolled, tmp_path):
         missing=settings | {"verify_inputs": ["gone.npy"]},
     )
     verdicts = [unpolled.server.runtime(name)["verification"] for name in ("made_up", "real")]
-    assert ([each["status"] for each in verdicts], "real.json" in verdicts[1]["reason"]) == (
-        ["agrees", "differs"],
-        True,
-    )
+    assert [each["status"] for each in verdicts] == ["agrees", "differs"]
+    assert "real.json" in verdicts[1]["reason"]
     assert all(word in unpolled.server.failure("missing") for word in ("verify_inputs", "gone.npy"))
 
 
@@ -103,7 +103,8 @@ def test_a_model_that_cannot_be_checked_says_so_and_serves(unpolled, tmp_path, n
     path = save(tmp_path / "m.onnx", nodes, {"odd": [1, 1009]}, port)
     unpolled.serve(m={"base_path": path, "backend": "openvino", "verify": "strict"}).raise_for_status()
     verification = unpolled.server.runtime("m")["verification"]
-    assert (verification["status"], reason in verification["reason"]) == ("unchecked", True), verification
+    assert verification["status"] == "unchecked", verification
+    assert reason in verification["reason"]
 
 
 def test_a_crash_on_made_up_inputs_harms_nothing(unpolled, tmp_path):

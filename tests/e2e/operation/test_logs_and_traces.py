@@ -126,7 +126,8 @@ def test_neither_the_key_nor_a_value_is_logged_or_traced(server, collector):
     over_grpc(server, "chain", "f" * 32)
     wait_until(lambda: collector.tree("f" * 32))
     for text in (server.log, str(collector.spans)):
-        assert (KEY in text, str(SECRET_VALUE) in text) == (False, False)
+        assert KEY not in text
+        assert str(SECRET_VALUE) not in text
 
 
 def test_spans_go_over_grpc_and_are_flushed_at_exit_and_the_plain_log_stays_one_line(collector):
@@ -141,4 +142,5 @@ def test_spans_go_over_grpc_and_are_flushed_at_exit_and_the_plain_log_stays_one_
 
 def test_an_unknown_exporter_stops_the_start():
     result = run_corkage("--config_path", ROOT / "config.json", env=os.environ | {"OTEL_TRACES_EXPORTER": "zipkin"})
-    assert (result.returncode, "expected otlp, console or none" in result.stderr) == (1, True)
+    assert result.returncode == 1, result.stderr
+    assert "expected otlp, console or none" in result.stderr

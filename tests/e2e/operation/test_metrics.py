@@ -173,7 +173,8 @@ def test_config_json_turns_them_on_and_a_list_replaces_the_default(tmp_path):
 
 def test_they_are_off_unless_asked_for(unpolled):
     response = unpolled.server.http.get("/metrics")
-    assert (response.status_code, "--metrics_enable" in response.text) == (400, True)
+    assert response.status_code == 400, response.text
+    assert "--metrics_enable" in response.text
 
 
 @pytest.mark.parametrize(
@@ -186,7 +187,8 @@ def test_they_are_off_unless_asked_for(unpolled):
 )
 def test_wrong_flags(flags, message):
     result = run_corkage(*IRIS, *flags)
-    assert (result.returncode, message in result.stderr) == (64, True), result.stderr
+    assert result.returncode == 64, result.stderr
+    assert message in result.stderr
 
 
 def test_a_graphs_counters_keep_what_its_retired_versions_counted(tmp_path):

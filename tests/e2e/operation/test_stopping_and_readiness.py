@@ -43,7 +43,8 @@ def test_strict_readiness_waits_for_every_model_once(tmp_path):
     flags = ["--config_path", write_config(tmp_path / "config.json", config), "--file_system_poll_wait_seconds", 0.05]
     with Server(*flags, "--strict_readiness", wait=False) as server:
         wait_until(lambda: "Not ready until these load: late" in server.log)
-        assert (is_ready(server), amount(server, "good")) == (False, 1)
+        assert not is_ready(server)
+        assert amount(server, "good") == 1
         models.adder(tmp_path / "late.onnx")
         wait_until(lambda: is_ready(server))
         (tmp_path / "late.onnx").unlink()
@@ -71,5 +72,6 @@ def test_the_probe_port_needs_no_certificate_and_answers_nothing_else(tmp_path):
         answers = [httpx.get(f"http://127.0.0.1:{port}{path}", trust_env=False) for path in paths]
         # The harness holds an idle TLS connection, which must not be waited for.
         server.process.terminate()
-        assert (server.process.wait(60), "ERROR" in server.log) == (0, False)
+        assert server.process.wait(60) == 0
+        assert "ERROR" not in server.log
     assert [answer.status_code for answer in answers] == [200, 200, 404, 404]

@@ -194,7 +194,9 @@ def test_a_hung_worker_is_replaced():
         hung.suspend()
         wait_until(lambda: "is serving" in server.log, seconds=120)
         assert f"Ending worker {hung.pid}, which has not answered for 60 s" in server.log
-        assert (hung in workers(server), sound in workers(server), len(workers(server))) == (False, True, 2)
+        assert hung not in workers(server)
+        assert sound in workers(server)
+        assert len(workers(server)) == 2
 
 
 def test_a_hung_worker_does_not_hold_up_the_stop_and_no_copy_is_left(tmp_path):
@@ -213,7 +215,8 @@ def test_the_ports_stay_taken_without_workers_and_the_server_ends_if_none_can_se
         wait_until(lambda: server.log.count("starting another") >= 2)
         with pytest.raises(OSError, match="in use"):
             socket.create_server(("127.0.0.1", server.rest_port))
-        assert (server.process.wait(60), "No worker is left" in server.log) == (1, True)
+        assert server.process.wait(60) == 1
+        assert "No worker is left" in server.log
 
 
 def test_every_worker_is_replaced(site):
@@ -241,7 +244,8 @@ def test_ready_means_all_and_a_killed_supervisor_leaves_no_orphan(tmp_path):
         assert grpc_raw(server, "whose", ZEROS)["y"][0] in (first.pid, second.pid)
 
         result = run_corkage("--config_path", ROOT / "config.json", *server.flags[2:][2:])
-        assert (result.returncode, f"port {server.rest_port}" in result.stderr) == (1, True), result.stderr
+        assert result.returncode == 1, result.stderr
+        assert f"port {server.rest_port}" in result.stderr
         descendants = server.children()
         assert len(descendants) == 4
         server.process.kill()

@@ -71,7 +71,8 @@ def test_shell(server, clone, text):
             result = subprocess.run(
                 aimed_at(server, command), shell=True, cwd=clone, env=ENVIRONMENT, capture_output=True, text=True
             )
-            assert (result.returncode, '"error"' in result.stdout) == (0, False), (command, result)
+            assert result.returncode == 0, (command, result)
+            assert '"error"' not in result.stdout, (command, result)
 
 
 @pytest.mark.parametrize("text", blocks("python"))

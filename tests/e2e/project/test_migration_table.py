@@ -44,7 +44,8 @@ def test_flags(capsys, tmp_path):
     for name, verdict in rows(r"--\w+"):
         assert bool(re.search(rf"(?m)^  (-h, )?{name}\b", offered)) == (verdict == "Works"), name
         if verdict == "Refused":
-            assert (main([name]), capsys.readouterr().err.startswith(f"corkage: {name}: ")) == (64, True), name
+            assert main([name]) == 64, name
+            assert capsys.readouterr().err.startswith(f"corkage: {name}: "), name
     with Server("--config_path", ROOT / "config.json", *(f"{name}=2" for name in ignored)) as server:
         assert [name for name in ignored if name not in server.log] == []
 

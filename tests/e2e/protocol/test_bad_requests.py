@@ -78,7 +78,8 @@ def test_values_that_do_not_fit(server, datatype, data, expected, repeats):
 def test_malformed_inputs(server, change, status, expected):
     entry = {"name": "x", "datatype": "FP32", "shape": [1, 4], "data": [1, 2, 3, 4]} | change
     reply = post(server, "add", {"inputs": [entry]})
-    assert (reply.status_code, expected in reply.json()["error"]) == (status, True), reply.text
+    assert reply.status_code == status, reply.text
+    assert expected in reply.json()["error"]
 
 
 @pytest.mark.parametrize(
@@ -125,7 +126,8 @@ def test_malformed_bodies(server, body):
 )
 def test_requests_that_do_not_suit_the_model(server, call, model, inputs, options, status, expected):
     refused = refusal(call, server, model, inputs, **options)
-    assert (refused.status, expected in refused.text) == (status, True), refused
+    assert refused.status == status, refused
+    assert expected in refused.text
 
 
 def test_a_null_list_of_outputs_hides_no_ragged_nesting(server):
@@ -136,7 +138,8 @@ def test_a_null_list_of_outputs_hides_no_ragged_nesting(server):
 def test_an_input_named_twice(server):
     entry = {"name": "a", "datatype": "FP32", "shape": [1, 2], "data": [1, 2]}
     reply = post(server, "pair", {"inputs": [entry, entry]})
-    assert (reply.status_code, "given twice" in reply.text) == (400, True)
+    assert reply.status_code == 400, reply.text
+    assert "given twice" in reply.text
 
 
 def edited(model, x, typed, edit):
@@ -166,7 +169,8 @@ def edited(model, x, typed, edit):
 )
 def test_malformed_grpc_tensors(server, request_, expected):
     refused = refusal(call_grpc, server, request_)
-    assert (refused.status, expected in refused.text) == (400, True), refused
+    assert refused.status == 400, refused
+    assert expected in refused.text
 
 
 @pytest.mark.parametrize("size", [3, 2**17])
@@ -183,7 +187,8 @@ def test_a_request_past_the_cap(server, call):
 
 def test_json_past_its_cap_is_pointed_to_binary_data(server):
     reply = server.http.post(infer_path("add"), content=b" " * (8 * 2**20 + 1))
-    assert (reply.status_code, "binary data" in reply.text) == (413, True)
+    assert reply.status_code == 413, reply.text
+    assert "binary data" in reply.text
 
 
 def test_too_many_tensors(server):

@@ -95,7 +95,9 @@ def test_triton_reads_the_same_config_on_both_protocols(server):
     http = tritonclient.http.InferenceServerClient(server.rest_address)
     grpc = tritonclient.grpc.InferenceServerClient(server.grpc_address)
     for client in (http, grpc):
-        assert (client.is_server_live(), client.is_server_ready(), client.is_model_ready("add")) == (True,) * 3
+        assert client.is_server_live() is True
+        assert client.is_server_ready() is True
+        assert client.is_model_ready("add") is True
     assert grpc.get_server_metadata().name == http.get_server_metadata()["name"] == "corkage"
     assert list(grpc.get_model_metadata("batched").inputs[0].shape) == [-1, 4]
     for name, max_batch_size, dims in (("add", 0, [-1, 4]), ("batched", 8, [4])):

@@ -111,7 +111,9 @@ def test_on_a_stream(server, memory):
 )
 def test_a_wrong_place_is_refused_and_nothing_is_written(server, memory, source, target, message):
     before, reply = memory.read_bytes(), call(server, source, target)
-    assert (reply.status_code, message in reply.text, memory.read_bytes()) == (400, True, before), reply.text
+    assert reply.status_code == 400, reply.text
+    assert message in reply.text
+    assert memory.read_bytes() == before, reply.text
 
 
 def test_a_registration_reaches_only_what_lies_in_dev_shm(server, memory, tmp_path):
@@ -138,7 +140,9 @@ def test_a_region_that_is_taken_away_in_mid_request(server, memory, folder, harm
         os.truncate(memory, 0) if harm == "shrink" else server.http.post("/v2/systemsharedmemory/region/r/unregister")
         before = memory.read_bytes()
         (folder / "go").touch()
-    assert (reply.result().status_code, message in reply.result().text, memory.read_bytes()) == (400, True, before)
+    assert reply.result().status_code == 400, reply.result().text
+    assert message in reply.result().text
+    assert memory.read_bytes() == before
     assert message in call(server, place(), place(16)).text
 
 

@@ -65,7 +65,8 @@ def test_classification(server, module, model, x, count, expected):
 def test_classes_that_cannot_be_given(server, model, datatype, value, count):
     inputs = [{"name": "x", "datatype": datatype, "shape": [1, 1], "data": [value]}]
     reply = post(server, model, {"inputs": inputs, "outputs": [{"name": "y", "parameters": {"classification": count}}]})
-    assert (reply.status_code, "Invalid parameter classification" in reply.text) == (400, True)
+    assert reply.status_code == 400, reply.text
+    assert "Invalid parameter classification" in reply.text
 
 
 def test_statistics_count_requests_rows_and_runs_across_a_reload(server, folder):

@@ -21,7 +21,8 @@ def test_a_bad_request_gets_its_error_and_the_stream_goes_on(server):
     requests = [numbered(0, width=3), numbered(1, "unknown"), numbered(2)]
     first, second, third = server.stub.ModelStreamInfer(iter(requests))
     assert (first.infer_response.id, first.error_message[:19]) == ("0", "Invalid input shape")
-    assert (second.infer_response.id, "not found" in second.error_message) == ("1", True)
+    assert second.infer_response.id == "1"
+    assert "not found" in second.error_message
     assert (third.error_message, read_grpc(third.infer_response)["y"][0, 0]) == ("", 3)
 
 

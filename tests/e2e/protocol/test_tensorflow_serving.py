@@ -67,7 +67,9 @@ def test_ovmsclient_reads_metadata_and_status(client):
     assert client.get_model_status("add") == {1: available, 2: available}
     assert client.get_model_status("add", 2) == {2: available}
     failed = client.get_model_status("broken")[1]
-    assert (failed["state"], failed["error_code"], "broken.onnx" in failed["error_message"]) == ("LOADING", 2, True)
+    assert failed["state"] == "LOADING"
+    assert failed["error_code"] == 2
+    assert "broken.onnx" in failed["error_message"]
 
 
 def test_ovmsclient_tells_errors_apart(client):
@@ -127,7 +129,8 @@ def test_rows_and_columns(server, model, document, expected):
 )
 def test_mistakes(server, model, document, message):
     refused = refusal(post_predict, server, model, document)
-    assert (refused.status, message in refused.text) == (400, True), refused.text
+    assert refused.status == 400, refused.text
+    assert message in refused.text
 
 
 def test_grpc_filters_outputs_and_names_mistakes(server):
@@ -140,7 +143,8 @@ def test_grpc_filters_outputs_and_names_mistakes(server):
     assert "Actual: dtype 8" in refusal(call_predict, server, request).text
     stub = prediction_service_pb2_grpc.PredictionServiceStub(server.channel)
     failure = stub.GetModelMetadata.future(get_model_metadata_pb2.GetModelMetadataRequest(model_spec={"name": "add"}))
-    assert (failure.code().name, "signature_def" in failure.details()) == ("INVALID_ARGUMENT", True)
+    assert failure.code().name == "INVALID_ARGUMENT"
+    assert "signature_def" in failure.details()
 
 
 def test_rest_metadata_is_protobufs_json_and_other_verbs_are_named(server):
@@ -153,7 +157,8 @@ def test_rest_metadata_is_protobufs_json_and_other_verbs_are_named(server):
         "2",
     )
     reply = server.http.post("/v1/models/add:classify", json={})
-    assert (reply.status_code, "use :predict" in reply.text) == (404, True)
+    assert reply.status_code == 404, reply.text
+    assert "use :predict" in reply.text
 
 
 def test_calls_are_counted_under_their_own_api(server):

@@ -89,7 +89,8 @@ def test_server_sent_events(server):
 
 def test_a_single_call_is_pointed_to_streaming(server):
     refused = refusal(grpc_raw, server, "counter", counting(2))
-    assert (refused.status, "infer_stream" in refused.text) == (400, True)
+    assert refused.status == 400, refused.text
+    assert "infer_stream" in refused.text
 
 
 def check_that_it_pauses_and_lets_others_in(server, folder):
@@ -134,7 +135,8 @@ def test_open_generators_are_bounded_and_abandoned_ones_do_not_count(server):
         opened = []
         while not isinstance((attempt := open_one())[1], str):
             opened.append(attempt[0])
-        assert (len(opened) <= 3, "3 answers are being streamed" in attempt[1]) == (True, True)
+        assert len(opened) <= 3
+        assert "3 answers are being streamed" in attempt[1]
         for stream in (*opened, attempt[0]):
             stream.__exit__()
 

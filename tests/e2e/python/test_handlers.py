@@ -129,7 +129,8 @@ def test_what_the_handler_sees(server, folder):
     inputs = {"z": np.ones((100, 100), np.int64), "m": np.uint8([1, 2, 3]), "a": np.ones((2, 3), "f")}
     parameters = {"flag": True, "count": 3, "rate": 0.5, "word": "żółć"}
     seen = report(server.stub.ModelInfer(grpc_request("report", inputs, parameters=parameters)))
-    assert (seen["parameters"], seen["same"]) == (parameters, True)
+    assert seen["parameters"] == parameters
+    assert seen["same"] is True
     assert seen["kwargs"] == {
         "node_name": "report",
         "input_names": [],
@@ -184,7 +185,8 @@ def test_requested_outputs_need_no_declaration(server):
 @pytest.mark.parametrize("case", FAILURES)
 def test_failures_reach_the_client_and_cost_no_restart(server, call, case):
     refused = refusal(call, server, "failing", X, parameters={"case": case})
-    assert (refused.status, FAILURES[case][2] in refused.text) == (FAILURES[case][1], True), refused
+    assert refused.status == FAILURES[case][1], refused
+    assert FAILURES[case][2] in refused.text
     assert "Traceback" not in refused.text
     assert server.runtime("failing")["properties"]["restarts"] == 0
 
@@ -213,7 +215,8 @@ def test_declared_ports_give_metadata_and_checks_both_ways(server):
     assert grpc_raw(server, "declared", X)["y"].tolist() == [[1, 2]]
     assert refusal(grpc_raw, server, "declared", {"x": np.ones((1, 3), "f")}).status == 400
     refused = refusal(grpc_raw, server, "declared", {"x": np.ones((1, 2), "f")})
-    assert (refused.status, "but declares FP32 (-1,2)" in refused.text) == (500, True)
+    assert refused.status == 500, refused.text
+    assert "but declares FP32 (-1,2)" in refused.text
 
 
 def test_a_declared_image_input_takes_encoded_files(server):

@@ -57,7 +57,8 @@ def test_a_process_that_ends_or_hangs_is_replaced(polled, tmp_path, mischief, se
     polled.serve(fragile={"base_path": path} | settings)
     first = amount(polled.server, "fragile")
     refused = refusal(grpc_raw, polled.server, "fragile", ZEROS | {"crash": np.zeros(2**16)})
-    assert (refused.status, expected in refused.text) == (500, True), refused
+    assert refused.status == 500, refused
+    assert expected in refused.text
     assert amount(polled.server, "fragile") != first
     assert is_gone(first)
     assert polled.server.runtime("fragile")["properties"]["restarts"] == 1
@@ -124,7 +125,9 @@ def test_finalize_runs_on_unload_and_at_shutdown(tmp_path):
         shutil.rmtree(tmp_path / "repository/a")
         server.reload()
         wait_until(lambda: server.states("a") == {1: "END"})
-        assert ((tmp_path / "a").exists(), is_gone(pid), (tmp_path / "b").exists()) == (True, True, False)
+        assert (tmp_path / "a").exists()
+        assert is_gone(pid)
+        assert not (tmp_path / "b").exists()
         assert server.stop() == 0
     assert (tmp_path / "b").exists()
 

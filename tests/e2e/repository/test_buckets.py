@@ -175,7 +175,9 @@ def test_a_listing_longer_than_a_page(cloud, adder):
 def test_wrong_keys_and_wrong_paths(cloud, adder):
     cloud.put("guarded/1/model.onnx", adder(1))
     refused = inspected(f"{cloud.root}/guarded", cloud.wrong_env)
-    assert (refused.returncode, refused.stderr.count("\n"), "403" in refused.stderr) == (1, 1, True), refused.stderr
+    assert refused.returncode == 1, refused.stderr
+    assert refused.stderr.count("\n") == 1, refused.stderr
+    assert "403" in refused.stderr
     assert "d3JvbmdrZXk" not in refused.stderr
     assert inspected(f"{cloud.root}/guard", cloud.env).stderr == f"corkage: {cloud.root}/guard does not exist\n"
 
@@ -212,7 +214,8 @@ def test_a_shared_access_signature_works_and_is_never_shown(azurite, adder):
         token = generate_container_sas("test", "models", key, permission="rl", expiry="2999-01-01T00:00:00Z")
         secret = connection_string(f"127.0.0.1:{port}", f"SharedAccessSignature={token}")
         result = inspected("az://models/signed", {"AZURE_STORAGE_CONNECTION_STRING": secret})
-        assert (result.returncode, "sig=" in result.stderr) == (code, False), result.stderr
+        assert result.returncode == code, result.stderr
+        assert "sig=" not in result.stderr
 
 
 def test_progress_shows_on_a_terminal(minio, adder):
@@ -256,4 +259,6 @@ def test_code_from_a_bucket_runs_only_when_trusted_and_brings_its_data(minio, tm
         assert not ran.exists()
         configure(trust_remote_code=True)
         assert server.reload().status_code == 201
-        assert (amount(server, "code"), amount(server, "graph"), ran.exists()) == (6, 7, True)
+        assert amount(server, "code") == 6
+        assert amount(server, "graph") == 7
+        assert ran.exists()

@@ -53,4 +53,6 @@ def test_a_wrong_path_lists_the_models(commit, path):
 )
 def test_mistakes_and_an_unreachable_hub(location, complaint):
     result = run_corkage("inspect", location, env=os.environ | {"HF_ENDPOINT": f"http://127.0.0.1:{free_ports(1)[0]}"})
-    assert (result.returncode, result.stderr.count("\n"), complaint in result.stderr) == (1, 1, True), result.stderr
+    assert result.returncode == 1, result.stderr
+    assert result.stderr.count("\n") == 1, result.stderr
+    assert complaint in result.stderr

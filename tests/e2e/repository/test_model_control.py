@@ -77,7 +77,8 @@ def test_load_and_unload(server, client, name, value):
 
 def test_a_failed_load_says_why(client):
     status, message = refusal(client.load_model, "broken")
-    assert (status in ("400", "INVALID_ARGUMENT"), "not an ONNX model" in message) == (True, True)
+    assert status in ("400", "INVALID_ARGUMENT")
+    assert "not an ONNX model" in message
     assert index(client)["broken"][0] == "UNAVAILABLE"
     client.unload_model("broken")
 
@@ -108,7 +109,8 @@ def test_a_repository_alone_serves_all_it_holds_and_control_stays_off(folder, tm
                 assert index(client)["org/m"] == ("READY", "")
                 for call in (client.load_model, client.unload_model):
                     status, message = refusal(call, "spare")
-                    assert (status, "--allow_model_control" in message) == (expected, True)
+                    assert status == expected
+                    assert "--allow_model_control" in message
         models.adder(repository / "new/1/m.onnx", 7)
         shutil.rmtree(repository / "spare")
         wait_until(lambda: (server.states("new"), server.states("spare")) == ({1: "AVAILABLE"}, {1: "END"}))

@@ -56,7 +56,8 @@ def test_a_faulty_file_is_named_and_takes_nothing_away(unpolled, versions, text,
     unpolled.serve(m={"base_path": versions})
     (versions / "config.pbtxt").write_text(text)
     assert unpolled.server.reload().status_code not in (200, 201)
-    assert (message in unpolled.server.failure("m"), answer(unpolled.server)) == (True, 3), unpolled.server.failure("m")
+    assert message in unpolled.server.failure("m")
+    assert answer(unpolled.server) == 3
 
 
 @pytest.mark.parametrize(
@@ -89,7 +90,8 @@ def test_requests_are_not_merged_for_a_model_whose_rows_mix(unpolled, tmp_path):
     (tmp_path / "config.pbtxt").write_text("max_batch_size: 8 dynamic_batching {}")
     unpolled.serve(m={"base_path": tmp_path})
     runtime = unpolled.server.runtime("m")
-    assert (runtime["dynamic_batching"], "no effect: a row's answer depends" in runtime["warnings"][0]) == (None, True)
+    assert runtime["dynamic_batching"] is None
+    assert "no effect: a row's answer depends" in runtime["warnings"][0]
 
 
 def test_batching_is_followed_where_the_model_can_take_it(unpolled, tmp_path):

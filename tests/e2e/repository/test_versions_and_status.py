@@ -68,7 +68,8 @@ def test_reload_has_ovmss_bodies_and_statuses(unpolled, tmp_path):
         (good | {"nireq": "many"}, 412, "'many' should be a valid integer"),
     ]:
         reply = unpolled.serve(statuses=good, other=other)
-        assert (reply.status_code, reason in reply.json()["error"]) == (status, True), reply.text
+        assert reply.status_code == status, reply.text
+        assert reason in reply.json()["error"]
         assert reply.json()["error"].startswith("Reloading config file failed.")
     unpolled.config.write_text("{")
     assert server.reload().status_code == 412

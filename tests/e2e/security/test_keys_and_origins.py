@@ -95,7 +95,8 @@ def test_an_allowed_page_may_infer_but_no_page_may_change_what_is_served(server)
 def test_by_default_there_is_no_cors_and_ovmss_variable_only_warns():
     with Server(*IRIS, env={"API_KEY": KEY}) as server:
         reply = server.http.get("/v2", headers={"origin": PAGE})
-        assert (reply.status_code, "access-control-allow-origin" in reply.headers) == (200, False)
+        assert reply.status_code == 200
+        assert "access-control-allow-origin" not in reply.headers
         assert server.http.options("/v2/models/iris/infer", headers={"origin": PAGE}).status_code == 405
         assert "API_KEY guards nothing" in server.log
         assert "--allowed_origins" in server.log
@@ -104,4 +105,5 @@ def test_by_default_there_is_no_cors_and_ovmss_variable_only_warns():
 def test_an_empty_key_never_leaves_the_server_open():
     flags = ["--rest_port", *free_ports(1), "--rest_bind_address", "127.0.0.1"]
     result = run_corkage(*IRIS, *flags, env=os.environ | {"CORKAGE_API_KEY": " "})
-    assert (result.returncode, "not empty" in result.stderr) == (1, True)
+    assert result.returncode == 1, result.stderr
+    assert "not empty" in result.stderr

@@ -70,7 +70,9 @@ def test_the_file_keeps_its_bytes_mode_and_link(tmp_path, encoding):
     assert names(real) == ["żółć", "b", "new"]
     remove_entry(link, "new")
     assert real.read_bytes() == ORIGINAL.encode(encoding)
-    assert (link.is_symlink(), real.stat().st_mode & 0o777, len(os.listdir(tmp_path))) == (True, 0o640, 2)
+    assert link.is_symlink()
+    assert real.stat().st_mode & 0o777 == 0o640
+    assert len(os.listdir(tmp_path)) == 2
     for name, left in (("żółć", ["b"]), ("b", [])):
         remove_entry(link, name)
         assert names(real) == left

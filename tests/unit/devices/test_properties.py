@@ -77,7 +77,8 @@ def test_read_only_keys(key):
 )
 def test_older_and_newer_keys(given, expected):
     config = parse_plugin_config(given)
-    assert (config.common, bool(config.warnings)) == (expected, "AFFINITY" in given)
+    assert config.common == expected
+    assert len(config.warnings) == (1 if "AFFINITY" in given else 0), config.warnings
 
 
 def test_device_properties_override_from_general_to_particular():

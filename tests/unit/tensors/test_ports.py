@@ -45,7 +45,9 @@ def test_unknown_rank(tmp_path, backend):
     path = models.identity(tmp_path / "m.onnx", shape=None)
     if backend == "onnxruntime":
         shape = compiled(path, backend=backend).inputs[0].shape
-        assert (shape.rank, shape.accepts([]), shape.accepts([1, 2, 3])) == (None, True, True)
+        assert shape.rank is None
+        assert shape.accepts([]) is True
+        assert shape.accepts([1, 2, 3]) is True
     else:
         assert compiled(path, backend=backend, shape="(2,3)").inputs[0].static_shape == (2, 3)
 

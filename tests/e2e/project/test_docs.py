@@ -61,7 +61,10 @@ def test_shell(server, clone, text):
         hub.download(hub.MINILM, "onnx/model.onnx")
     for command in re.split(r"\n(?=\S)", text.strip()):
         if command == "scripts/test":
-            assert subprocess.run([ROOT / command, "--version"]).returncode == 0
+            # Running them all would run this one again.
+            result = subprocess.run([ROOT / command, "--collect-only", "-q"], capture_output=True, text=True)
+            assert result.returncode == 0, result.stdout + result.stderr
+            assert set(re.findall(r"(?m)^tests/(\w+)/.*::test_", result.stdout)) == {"unit", "e2e"}
         elif command == "scripts/serve" or re.match(r"corkage --(model|config)_", command):
             program, *flags = shlex.split(command)
             launcher = {"command": [ROOT / program]} if program != "corkage" else {}

@@ -127,5 +127,5 @@ def test_links_lead_somewhere():
 
 
 def test_every_setting_is_in_the_manual():
-    manual = (ROOT / "docs/configuration.md").read_text()
-    assert [key for key in (*ModelSettings.model_fields, *ServerSettings.model_fields) if f"{key}`" not in manual] == []
+    named = set(re.findall(r"`(?:--)?(\w+)`", (ROOT / "docs/configuration.md").read_text()))
+    assert {*ModelSettings.model_fields, *ServerSettings.model_fields} - named == set()

@@ -9,7 +9,7 @@ from corkage.config.config_file import ConfigDocument
 from corkage.config.model_settings import ModelSettings
 from corkage.telemetry.metric_names import METRICS
 from harness import models
-from harness.server import ROOT, Server, run_corkage
+from harness.server import ROOT, Server, run_corkage, write_config
 
 FLAGS = """port rest_port grpc_bind_address rest_bind_address grpc_workers grpc_max_threads grpc_memory_quota
 grpc_channel_arguments rest_workers log_level log_path trace_path file_system_poll_wait_seconds
@@ -61,12 +61,19 @@ def test_metrics():
     assert {name for name, verdict in rows(r"ovms_\w+") if verdict == "Works"} == {n for n in METRICS if "ovms_" in n}
 
 
-def test_routes(unpolled, tmp_path):
-    unpolled.serve(m={"base_path": models.adder(tmp_path / "m.onnx")})
-    for name, verdict in rows("(GET|POST) /.*"):
-        method, path = name.replace("<name>", "m").split()
-        reply = unpolled.server.http.request(method, path)
-        assert (reply.status_code in (200, 400), "not supported" in reply.text) == (
-            verdict == "Works",
-            verdict != "Works",
-        ), name
+def test_routes(tmp_path):
+    x = [[0, 1, 2, 3]]
+    bodies = {
+        "/v2/models/m/infer": {"inputs": [{"name": "x", "datatype": "FP32", "shape": [1, 4], "data": x}]},
+        "/v1/models/m:predict": {"instances": x},
+    }
+    config = write_config(tmp_path / "config.json", {"m": {"base_path": models.adder(tmp_path / "m.onnx")}})
+    with Server("--config_path", config, "--metrics_enable") as server:
+        for name, verdict in rows("(GET|POST) /.*"):
+            method, path = name.replace("<name>", "m").split()
+            reply = server.http.request(method, path, json=bodies.get(path))
+            if verdict == "Works":
+                assert reply.status_code == 200, (name, reply.text)
+            else:
+                assert reply.status_code > 400, (name, reply.text)
+                assert "not supported" in reply.text, name

@@ -13,6 +13,7 @@ from grpc_health.v1 import health_pb2, health_pb2_grpc
 
 from harness import models
 from harness.calls import BOTH_PROTOCOLS, Refused, flat_json, grpc_raw, grpc_request, refusal, rest_binary
+from harness.handlers import handler
 from harness.server import Server, wait_until, write_config
 
 FOREVER = {"turns": np.array(2**60)}
@@ -132,19 +133,21 @@ def test_a_busy_model_refuses_overload_drops_the_departed_and_leaves_probes_alon
 
 
 @pytest.mark.parametrize("call", BOTH_PROTOCOLS)
-def test_a_signal_lets_accepted_requests_finish(folder, call):
-    flags = ["--model_name", "m", "--model_path", models.spinner(folder / "m.onnx"), "--nireq", 1]
-    with Server(*flags) as server, ThreadPoolExecutor() as pool:
+def test_a_signal_lets_accepted_requests_finish(tmp_path, call):
+    def rest_port_is_closed():
+        with socket.socket() as client:
+            return client.connect_ex(("127.0.0.1", server.rest_port)) != 0
+
+    path = handler(tmp_path / "h.py", "meet('held', 'go')\nreturn inputs")
+    with ThreadPoolExecutor() as pool, Server("--model_name", "m", "--model_path", path) as server:
         watch = health_pb2_grpc.HealthStub(server.channel).Watch(health_pb2.HealthCheckRequest())
         assert next(watch).status == health_pb2.HealthCheckResponse.SERVING
-        slow = pool.submit(call, server, "m", {"turns": np.array(1_000_000)})
-
-        def slot_is_taken():
-            probe = grpc_request("m", {"turns": np.array(1)}, parameters={"timeout": 50_000})
-            return slow.done() or server.stub.ModelInfer.future(probe).exception()
-
-        wait_until(slot_is_taken)
+        held = pool.submit(call, server, "m", {"x": np.float32([1, 2])})
+        wait_until((tmp_path / "held").exists, "the request to reach the handler")
         server.process.send_signal(signal.SIGTERM)
         assert next(watch).status == health_pb2.HealthCheckResponse.NOT_SERVING
-        assert slow.result()["count"] == 1_000_000
+        wait_until(rest_port_is_closed, "the server to stop listening")
+        assert not held.done()
+        (tmp_path / "go").touch()
+        assert held.result()["x"].tolist() == [1, 2]
         assert server.process.wait(30) == 0

@@ -174,17 +174,26 @@ def test_a_worker_that_joins_during_a_load_keeps_the_old_version_until_it_has_th
 
 
 @pytest.mark.parametrize("transport", ["grpcio", "h2"])
-def test_no_connection_is_lost_while_a_replacement_opens_the_ports(transport):
+def test_no_connection_is_lost_while_a_replacement_opens_the_ports(tmp_path, transport):
     def is_answered():
         with socket.create_connection(("127.0.0.1", server.grpc_port), timeout=30) as connection:
             connection.sendall(HTTP2_GREETING)
             return connection.recv(1) != b""
 
-    with Server("--config_path", ROOT / "config.json", "--workers", 2, "--grpc_transport", transport) as server:
+    path = handler(tmp_path / "h.py", WHOSE, "def initialize(self, _):\n    meet('held', 'go')")
+    (tmp_path / "go").touch()
+    with Server("--model_name", "m", "--model_path", path, "--workers", 2, "--grpc_transport", transport) as server:
+        # The replacement opens no port until it has loaded the handler, which the loop below lets it do.
+        (tmp_path / "go").unlink()
+        (tmp_path / "held").unlink()
         workers(server)[0].kill()
-        wait_until(lambda: "starting another" in server.log)
+        wait_until((tmp_path / "held").exists, "the replacement to load the handler")
+        rounds = 0
         while "is serving" not in server.log:
             assert all(is_answered() for _ in range(20))
+            rounds += 1
+            (tmp_path / "go").touch()
+        assert rounds > 0
 
 
 @pytest.mark.slow

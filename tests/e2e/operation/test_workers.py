@@ -3,6 +3,7 @@
 import os
 import signal
 import socket
+import sys
 import uuid
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -196,13 +197,23 @@ def test_no_connection_is_lost_while_a_replacement_opens_the_ports(tmp_path, tra
         assert rounds > 0
 
 
-@pytest.mark.slow
+# A worker's start counts as silence too, so the limit has to leave time for that on a busy machine.
+HUNG_SECONDS = 8
+IMPATIENT = f"""
+import corkage.workers.handle as handle
+handle._HUNG_SECONDS = {HUNG_SECONDS}
+from corkage.cli.main import main
+main()
+"""
+
+
 def test_a_hung_worker_is_replaced():
-    with Server("--config_path", ROOT / "config.json", "--workers", 2) as server:
+    command = [sys.executable, "-c", IMPATIENT]
+    with Server("--config_path", ROOT / "config.json", "--workers", 2, command=command) as server:
         hung, sound = workers(server)
         hung.suspend()
-        wait_until(lambda: "is serving" in server.log, seconds=120)
-        assert f"Ending worker {hung.pid}, which has not answered for 60 s" in server.log
+        wait_until(lambda: "is serving" in server.log)
+        assert f"Ending worker {hung.pid}, which has not answered for {HUNG_SECONDS} s" in server.log
         assert hung not in workers(server)
         assert sound in workers(server)
         assert len(workers(server)) == 2

@@ -1,8 +1,5 @@
 """config.json as people really write it."""
 
-import json
-
-import jsonschema
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -11,26 +8,7 @@ from corkage.config.config_file import read_config
 from corkage.config.json_files import JsonFile
 from corkage.config.model_settings import ModelSettings
 from corkage.errors import ConfigError
-from harness import models
-from harness.server import ROOT, Server, run_corkage
-from harness.traffic import amount
-
-CLEAN = {
-    "name": "café",
-    "base_path": "my modèles/m.onnx",
-    "nireq": 2,
-    "batch_size": -1,
-    "exif_rotation": False,
-    "plugin_config": {"NUM_STREAMS": 1},
-    "model_version_policy": {"latest": {"num_versions": 2}},
-    "dynamic_batching": {"max_batch_size": 8},
-    "shape": {"x": "(-1,4)"},
-}
-AS_STRINGS = {key: value if isinstance(value, str) else json.dumps(value) for key, value in CLEAN.items()}
-
-
-def document(*entries):
-    return json.dumps({"model_config_list": [{"config": each} for each in entries]}, indent=2, ensure_ascii=False)
+from harness.configs import AS_STRINGS, CLEAN, document
 
 
 def read(folder, content):
@@ -52,13 +30,6 @@ def read(folder, content):
 )
 def test_other_spellings_mean_the_same(tmp_path, content):
     assert read(tmp_path, content).entries == read(tmp_path, document(CLEAN)).entries
-
-
-def test_such_a_file_is_served_from_any_working_folder(tmp_path):
-    models.adder(tmp_path / CLEAN["base_path"], 3)
-    (tmp_path / "config.json").write_text(document(AS_STRINGS), "utf-8-sig", newline="\r\n")
-    with Server("--config_path", tmp_path / "config.json", cwd="/") as server:
-        assert amount(server, "café") == 3
 
 
 @pytest.mark.parametrize(
@@ -110,39 +81,3 @@ def test_any_value_is_taken_or_explained(tmp_path_factory, settings):
     path.write_text(document({"name": "m"} | settings))
     config = read_config(JsonFile(path))
     assert config.problems or list(config.entries) == [settings.get("name", "m")]
-
-
-def test_check_reports_every_problem_at_once(tmp_path):
-    models.adder(tmp_path / "m.onnx")
-    entries = [
-        {"name": "good", "base_path": "m.onnx", "plugin_config": {"AFFINITY": "NONE"}},
-        {"name": "typo", "base_path": "m.onnx", "target_devise": "CPU", "nireq": "x"},
-        {"name": "value", "base_path": "m.onnx", "layout": "NXC"},
-        {"name": "missing", "base_path": "n.onnx"},
-        {"name": "property", "base_path": "m.onnx", "target_device": "CPU", "plugin_config": {"NUM_STREAM": 1}},
-    ]
-    (tmp_path / "config.json").write_text(document(*entries))
-    result = run_corkage("check", cwd=tmp_path)
-    lines = result.stdout.splitlines()
-    assert (result.returncode, result.stderr, lines[-1]) == (1, "", "config.json: 5 models, 5 problems")
-    for expected in [
-        "warning: config.json:4: model_config_list[0].config (good): OpenVINO no longer has AFFINITY",
-        "error: config.json:16: model_config_list[1].config.target_devise: unknown key (did you mean 'target_device'?)",
-        "error: config.json:17: model_config_list[1].config.nireq: 'x' should be a valid integer",
-        "error: config.json:24: model_config_list[2].config.layout: 'NXC'",
-        "error: config.json:28: model_config_list[3].config (missing): ",
-        "error: config.json:34: model_config_list[4].config (property): plugin_config: NUM_STREAM is not",
-    ]:
-        assert any(line.startswith(expected) for line in lines), expected
-    assert run_corkage("check", "--no_load", cwd=tmp_path).stdout.endswith("3 problems\n")
-    assert run_corkage("check", "--config_path", ROOT / "config.json").returncode == 0
-
-
-def test_the_published_schema_is_current_and_judges_files():
-    schema = json.loads((ROOT / "docs/config.schema.json").read_text())
-    assert schema == json.loads(run_corkage("check", "--schema").stdout), "run: corkage check --schema"
-    for text in (document(CLEAN), (ROOT / "config.json").read_text()):
-        jsonschema.validate(json.loads(text), schema)
-    for wrong in ({"name": "m", "nireqs": 1}, {"base_path": "m"}, {"name": "m", "backend": "torch"}):
-        with pytest.raises(jsonschema.ValidationError):
-            jsonschema.validate(json.loads(document(wrong)), schema)

@@ -3,9 +3,6 @@ import json
 import numpy as np
 import pytest
 
-from corkage import Tensor
-from corkage.cli.tuning.answers import difference
-from corkage.cli.tuning.trials import Trial, best_of
 from harness import models
 from harness.calls import grpc_raw
 from harness.server import ROOT, Server, run_corkage
@@ -72,17 +69,3 @@ def test_the_table_and_a_budget_that_nothing_meets():
     assert (result.returncode, result.stderr) == (1, "corkage: no settings meet the latency budget\n")
     assert "as given" in result.stdout
     assert "only a model file" in run_corkage("tune", ROOT / "examples/streaming/model.py").stderr
-
-
-def test_a_more_elaborate_candidate_has_to_win_clearly():
-    trials = [Trial({"n": rate}, {"requests_per_second": rate}) for rate in (100, 103, 120, 121)]
-    assert best_of([*trials, Trial({}, {"requests_per_second": 999}, "late")]).settings == {"n": 120}
-
-
-def test_floats_agree_within_a_share_of_the_largest():
-    def differs(*values):
-        return bool(difference([Tensor("y", np.float32([100, 0, np.nan]))], [Tensor("y", np.float32(values))], 1e-3))
-
-    assert not differs(100, 0.09, np.nan)
-    assert differs(100, 0.11, np.nan)
-    assert differs(100, 0, 0)

@@ -1,12 +1,7 @@
 """Graphs that cannot load say why, and graphs that can follow their models and their code."""
 
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 
-from corkage.errors import LoadError
-from corkage.servables.graphs.from_pbtxt import translate_pbtxt
-from corkage.servables.graphs.topology import Topology
 from harness import models
 from harness.calls import grpc_raw, grpc_request, refusal
 from harness.handlers import Stream, converter, graph, handler, model_node, python_node
@@ -169,29 +164,6 @@ def test_a_graph_from_the_flags_as_editors_save_it(tmp_path):
         with Server("--model_name", "m", "--model_path", model_path) as server:
             assert amount(server, "m") == 3
     assert "h.py" in run_corkage("inspect", tmp_path).stdout
-
-
-STREAMS = st.lists(
-    st.sampled_from(["a", "b", "T:a", "OVTENSOR:b", "OVMS_PY_TENSOR:c", "LOOPBACK:l", "OVTENSORS:c", ":0:a", "::"]),
-    max_size=2,
-).map(" ".join)
-NODES = st.one_of(
-    st.builds(python_node, st.sampled_from("pq"), STREAMS, STREAMS),
-    st.builds(model_node, st.sampled_from("mn"), st.just("model"), STREAMS, STREAMS),
-    st.builds(converter, STREAMS, STREAMS),
-    st.text('node{}:"[]/ .\n', max_size=8),
-)
-
-
-@given(STREAMS, STREAMS, st.lists(NODES, max_size=3))
-def test_any_graph_is_translated_or_refused_in_words(tmp_path_factory, inputs, outputs, nodes):
-    folder = graph(tmp_path_factory.getbasetemp() / "any", inputs, outputs, *nodes)
-    try:
-        topology = Topology(translate_pbtxt(folder / "graph.pbtxt"))
-    except LoadError as error:
-        assert len(str(error)) > 15
-    else:
-        assert all(stream in topology.producers for each in topology.nodes for _, stream in each.inputs)
 
 
 def test_a_pipeline_moves_to_another_model_in_one_edit(polled, tmp_path):

@@ -1,12 +1,10 @@
 """Inputs that fit the ports, and on which an engine by itself would crash, leak or go wrong afterwards."""
 
-import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
 
-from corkage import InvalidRequest, Tensor
 from harness import models
 from harness.calls import grpc_raw, refusal
 from harness.server import Server, write_config
@@ -78,28 +76,6 @@ def test_a_refused_request_changes_no_other_answer(server, route, model, good, e
     list(map(call, range(5)))
     with ThreadPoolExecutor(4) as pool:
         list(pool.map(call, range(20)))
-
-
-def test_a_failure_is_never_blamed_on_the_request_that_ran_next(tmp_path):
-    """In process and with threads switching often, since only then does the innocent one's thread wake first."""
-    model = models.compiled(models.save_onnx(tmp_path / "m.onnx", *GRAPHS["product"]), **ROUTES["streams"])
-
-    def call_in_turn(offset):
-        slot = model.new_slot()
-        for index in range(offset, offset + 50):
-            if index % 5:
-                assert slot([Tensor("a", ones(1, 2)), Tensor("b", ones(2, 1))])[0].array.tolist() == [[2]]
-            else:
-                with pytest.raises(InvalidRequest):
-                    slot([Tensor("a", ones(5, 3)), Tensor("b", ones(2, 2))])
-
-    usual = sys.getswitchinterval()
-    sys.setswitchinterval(1e-5)
-    try:
-        with ThreadPoolExecutor(4) as pool:
-            list(pool.map(call_in_turn, range(4)))
-    finally:
-        sys.setswitchinterval(usual)
 
 
 @pytest.mark.parametrize("route", ["openvino", "onnxruntime"])

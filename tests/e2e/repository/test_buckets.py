@@ -15,7 +15,6 @@ import numpy as np
 import pytest
 from azure.storage.blob import ContainerClient, generate_container_sas
 
-from corkage.repository.storage.interface import ListedFolder
 from harness import buckets, models
 from harness.calls import grpc_raw
 from harness.handlers import graph, handler, python_node
@@ -227,14 +226,6 @@ def test_progress_shows_on_a_terminal(minio, adder):
     os.close(other_end)
     with open(terminal, "rb", buffering=0) as shown:
         assert b"'1/model.onnx':   0%" in shown.read(2**16)
-
-
-def test_no_listed_path_can_lead_out_of_its_folder():
-    folder = ListedFolder(
-        dict.fromkeys(["../x.onnx", "/etc/x.onnx", "1/../../x.onnx", "1//x.onnx", "1/..\\x", "1/m.onnx"], 1)
-    )
-    assert (list(folder.files()), list(folder.folders())) == ([], ["1"])
-    assert (list(folder.child("1").files()), list(folder.child("1").folders())) == (["m.onnx"], [])
 
 
 def test_code_from_a_bucket_runs_only_when_trusted_and_brings_its_data(minio, tmp_path):

@@ -147,7 +147,9 @@ def test_a_signal_lets_accepted_requests_finish(tmp_path, call):
         server.process.send_signal(signal.SIGTERM)
         assert next(watch).status == health_pb2.HealthCheckResponse.NOT_SERVING
         wait_until(rest_port_is_closed, "the server to stop listening")
-        assert not held.done()
+        # Even a stop without any grace takes a moment to drop its requests.
+        with pytest.raises(TimeoutError):
+            held.result(timeout=1)
         (tmp_path / "go").touch()
         assert held.result()["x"].tolist() == [1, 2]
         assert server.process.wait(30) == 0

@@ -4,12 +4,13 @@ import re
 
 from corkage.errors import CorkageError, InferenceFailed, InvalidRequest
 
-# Where in its own C++ source the engine noticed, which says nothing about the model.
+# These match locations in the engine's own C++ source, which say nothing about the model.
 _SOURCE_LOCATIONS = re.compile(
     r"Exception from \S+:\d+:|Check '.*?' failed at \S+:\d+:|\[ONNXRuntimeError\] : \d+ : \w+ :"
     r"|\S+\.(?:cc|h):\d+ (?:[^()\n]*\([^()\n]*\)(?: const)?(?: \[with .*?\])?)?"
 )
-# Ports cannot express that two inputs must agree, or that an index must be in range. The engines find out as they run.
+# These phrases mean that the request is to blame. Ports cannot express that two inputs must agree, or that an index
+# must be in range, so the engines only find out as they run.
 _FAULT_OF_INPUTS = re.compile(
     r"INVALID_ARGUMENT|broadcast|shape infer|mismatch|cannot be reshaped|conflicts with the reshape pattern"
     r"|While validating node|out of (?:data )?bounds|Invalid input shape|Non concat axis"

@@ -21,7 +21,7 @@ def is_model_file(name: str) -> bool:
 
 
 def pick_model_file(names: Collection[str]) -> str | None:
-    """The model among the files of one folder."""
+    """Picks the model among the file names of one folder. Raises LoadError if the choice is ambiguous."""
     without_weights = []
     for suffix, weights in MODEL_SUFFIXES.items():
         candidates = sorted(name for name in names if name.lower().endswith(suffix))
@@ -33,7 +33,7 @@ def pick_model_file(names: Collection[str]) -> str | None:
             return (usual or candidates)[0]
         if candidates:
             raise LoadError(f"found several models ({', '.join(candidates)}); keep one, or point base_path at the file")
-    # Loading it says what is missing.
+    # A model without its weights is still returned, so that loading it reports what is missing.
     return without_weights[0] if without_weights else None
 
 
@@ -45,13 +45,13 @@ def companion_names(model_name: str) -> list[str]:
 
 
 def own_files(model_file: Path, external: Iterable[str]) -> list[str]:
-    """The files and folders beside a model file that may belong to it. `external` are those that it names itself."""
+    """The files and folders beside a model file that may belong to it. `external` lists those that the model names."""
     folders = ["variables", "assets"] if model_file.name == SAVED_MODEL else []
     return [*companion_names(model_file.name), *external, *folders]
 
 
 def every_file(model_file: Path, external: Iterable[str]) -> list[Path]:
-    """The model file, and those of its own that exist."""
+    """The model file, followed by every existing file that belongs to it."""
     own = [model_file.parent / name for name in own_files(model_file, external)]
     within = [file for folder in own if folder.is_dir() for file in folder.rglob("*")]
     return [model_file, *sorted({file for file in own + within if file.is_file()})]
@@ -70,7 +70,7 @@ def _with_suffix(name: str, suffix: str) -> str:
 
 @contextmanager
 def private_copy(model_file: Path, companions: Iterable[str]) -> Iterator[Path]:
-    """A copy that an engine may map into memory. It is unlinked afterwards, so nobody can write to it.
+    """Yields a copy that an engine may map into memory. The copy is unlinked afterwards, so nobody can write to it.
 
     Mapping the original gives wrong answers when it is overwritten, and SIGBUS when it is truncated.
     """

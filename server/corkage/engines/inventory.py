@@ -13,10 +13,10 @@ from corkage.engines.openvino.core import available_devices, default_device, dev
 
 
 def find_target(wanted: Target | None) -> Target:
-    """Raises LoadError if this machine lacks the device."""
+    """Resolves the target, or picks the default device. Raises LoadError if this machine lacks the device."""
     if wanted is None:
         return Target((default_device(),))
-    # ONNX Runtime does not list its cards, so whether one exists shows when the session opens.
+    # ONNX Runtime does not list CUDA cards, so a missing card is only noticed when the session opens.
     cuda = (wanted.devices if wanted.is_cuda else ["CUDA"]) if has_provider(CUDA_PROVIDER) else []
     return resolve_target(wanted, [*available_devices(), *cuda])
 

@@ -14,6 +14,8 @@ from corkage.tensors.ports import Port, Ports
 
 
 class PortNames(Section):
+    """The contents of mapping_config.json, which maps the model's port names to public ones."""
+
     inputs: dict[str, str] = Field(default_factory=dict)
     outputs: dict[str, str] = Field(default_factory=dict)
 

@@ -1,6 +1,6 @@
 """Refuses the values on which an engine would crash the process, or answer with made-up data.
 
-These look at the inputs before a run. What a model computes on the way is left to `openvino.hazards`.
+Guards check the inputs before a run. Values that the model computes are checked by `openvino.hazards`.
 """
 
 from collections.abc import Callable, Sequence
@@ -11,7 +11,7 @@ from corkage.tensors.decoding import invalid_input
 from corkage.tensors.shapes import format_shape
 from corkage.tensors.tensor import Tensor
 
-# Takes all inputs, in port order.
+# A guard takes all inputs, in port order, and raises if the request must be refused.
 Guard = Callable[[Sequence[Tensor]], None]
 
 # OpenVINO computes all of these as INT32.
@@ -62,7 +62,7 @@ def not_empty(position: int) -> Guard:
 
 
 def divides(position: int) -> Guard:
-    """The processor traps on both of these integer divisions."""
+    """Refuses an integer division by zero, or of the lowest integer by -1. The processor traps on both."""
 
     def guard(inputs: Sequence[Tensor]) -> None:
         name, divisors = inputs[position].name, inputs[position].array

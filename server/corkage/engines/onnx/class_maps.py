@@ -6,7 +6,7 @@ _FP32 = 1
 
 
 def flatten_class_maps(model: messages.Model) -> list[str]:
-    """Makes each such output the matrix of scores itself. Returns the labels of its columns, if there was one."""
+    """Replaces each ZipMap output with the matrix of scores. Returns the column labels, or [] without a ZipMap."""
     graph = model.graph
     labels: list[str] = []
     # Exporters may pass the maps through Identity on the way out. Nodes are in the order that they run.

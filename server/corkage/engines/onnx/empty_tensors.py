@@ -1,7 +1,7 @@
 """Adds checks to a graph, so that ONNX Runtime fails where an empty tensor would do harm.
 
-It ends the process when a recurrent layer gets one. Concat does not check the other axes of one, and then leaves part
-of its output as it found it in memory, which may be another request's data.
+ONNX Runtime ends the process when a recurrent layer gets an empty tensor. Concat does not check the other axes of an
+empty tensor, and then leaves part of its output uninitialised, which may expose another request's data.
 """
 
 from collections.abc import Iterator
@@ -29,7 +29,7 @@ def with_checks(content: bytes) -> bytes:
 
 
 def _add_checks(nodes: Any, outer_constants: set[str], numbers: Iterator[int]) -> None:
-    # Most Concat nodes only put shapes together. Those need no check, and one would keep them from being optimised.
+    # Most Concat nodes only join shapes. They need no check, and a check would keep them from being optimised.
     constants_and_shapes = set(outer_constants)
     additions: list[tuple[int, _Check]] = []
     for position, node in enumerate(nodes):
@@ -53,6 +53,8 @@ def _add_checks(nodes: Any, outer_constants: set[str], numbers: Iterator[int]) -
 
 
 class _Check:
+    """Builds the ONNX nodes of one check. A failed check raises an engine error that contains `complaint`."""
+
     def __init__(self, complaint: str) -> None:
         self._complaint = complaint
         self.nodes: list[messages.Node] = []
@@ -67,14 +69,17 @@ class _Check:
         return self._cast(number, "boolean")
 
     def unless(self, condition: str, tensor: str) -> str:
-        """The tensor, reshaped to its own shape or, under the condition, to one that is larger on every axis."""
+        """Passes the tensor through a Reshape that fails if the condition holds, by then asking for larger axes."""
         same = self.add("Reshape", tensor, self.add("Add", self.add("Shape", tensor), self._cast(condition, "i64")))
-        # The error names the node.
+        # ONNX Runtime's error quotes the node's name, which is how the complaint reaches the client.
         self.nodes[-1].name = self._complaint
         return same
 
     def require_filled(self, concat: messages.Node) -> None:
-        """Nothing reads the result, since that would hide the shape of the Concat's output. It is run all the same."""
+        """Adds a check that the Concat's output has as many elements as its inputs together.
+
+        Nothing reads the check's result, since that would hide the shape of the output. ONNX Runtime runs it anyway.
+        """
         unfilled = self.add("Size", concat.outputs[0])
         for name in concat.inputs:
             unfilled = self.add("Sub", unfilled, self.add("Size", name))

@@ -32,15 +32,17 @@ from corkage.tensors.strings import checked_elements
 from corkage.tensors.tensor import Tensor
 from corkage_client.wire.datatypes import NUMPY_TYPES, Array
 
-# Every error also arrives as an exception.
+# ONNX Runtime need not log errors, because each one also arrives as an exception.
 _LOG_ONLY_FATAL = 4
-# It merges a Pad of zeros into a MaxPool, whose own padding is not zero.
+# Pad_Fusion merges a Pad of zeros into a MaxPool, which is wrong because MaxPool does not pad with zeros.
 _WRONG_OPTIMISERS = ["Pad_Fusion"]
 ort.set_default_logger_severity(_LOG_ONLY_FATAL)
 ort.disable_telemetry_events()
 
 
 class OnnxRuntimeModel:
+    """A model loaded into one ONNX Runtime session, which all of its slots share."""
+
     signature = Signature()
     platform = "ONNX Runtime"
 
@@ -87,12 +89,15 @@ class OnnxRuntimeModel:
         return self._run_and_renew if self._reopen else self._run
 
     def _run_and_renew(self, inputs: Sequence[Tensor]) -> list[Tensor]:
-        """A failure spoils OpenVINO's later answers here too. See `engines.openvino.compilation`."""
+        """Reopens the session after a failure, which would otherwise corrupt the OpenVINO provider's later answers.
+
+        `engines.openvino.compilation` describes the problem.
+        """
         with self._one_at_a_time:
             try:
                 return self._run(inputs)
             except CorkageError as error:
-                # A guard's refusal has no engine error behind it.
+                # A guard's refusal has no engine error behind it, so the session is still healthy.
                 if error.__context__ and self._reopen:
                     self._session = self._reopen()
                 raise
@@ -107,7 +112,7 @@ class OnnxRuntimeModel:
                 arrays = list(map(_as_array, self._session.run_with_ort_values(self._output_names, values)))
             else:
                 arrays = self._session.run(self._output_names, feeds)
-        except Exception as error:  # Its exceptions share no base class of their own.
+        except Exception as error:  # ONNX Runtime's exceptions share no base class of their own.
             raise inference_error(error) from None
         return [
             Tensor.from_elements(name, array.flat, array.shape)
@@ -128,7 +133,7 @@ class OnnxRuntimeModel:
         provider = self._session.get_providers()[0]
         properties: dict[str, Any] = {"EXECUTION_PROVIDER": provider}
         if provider == OPENVINO_PROVIDER:
-            # It reads nothing back, so these are the properties that it was given.
+            # The OpenVINO provider cannot read its properties back, so report the ones that it was given.
             properties["DEVICE_PROPERTIES"] = json.loads(self._provider.options["load_config"])
         else:
             pool_threads = self._session.get_session_options().intra_op_num_threads - 1
@@ -147,7 +152,7 @@ def _open_session(source: str | bytes, provider: Provider) -> Any:
     options = ort.SessionOptions()
     options.log_severity_level = _LOG_ONLY_FATAL
     options.intra_op_num_threads = provider.threads
-    # Spinning between operators saves a tenth of a run. After it, that would take the cores from the event loop.
+    # Spinning between operators saves a tenth of a run. Spinning after the run would take cores from the event loop.
     options.add_session_config_entry("session.force_spinning_stop", "1")
     # Both would hold memory for good: the arena for the largest request, the patterns for every shape ever seen.
     options.enable_cpu_mem_arena = options.enable_mem_pattern = False

@@ -43,6 +43,8 @@ _QUANTISED = frozenset({"DequantizeLinear", "DynamicQuantizeLinear", "MatMulInte
 
 @dataclass(frozen=True)
 class OnnxModelInfo:
+    """The ports, operators and metadata of an ONNX file, which are known before an engine is selected."""
+
     inputs: list[Port]
     outputs: list[Port]
     operators: frozenset[str]
@@ -55,18 +57,18 @@ class OnnxModelInfo:
     total_bytes: int
     sha256: str
     rt_info: dict[str, Any]
-    # The classes of a scikit-learn classifier, as it was trained.
+    # These are the class names that a scikit-learn classifier was trained with.
     class_labels: list[str]
-    # FP32, unless the model holds something coarser: FP16, BF16, or INT8 for any kind of quantisation.
+    # This is FP32, unless the model holds something coarser: FP16, BF16, or INT8 for any kind of quantisation.
     weights_type: str
-    # The model to load in the file's place, if it had to be changed.
+    # If the model had to be changed, these bytes are loaded instead of the file.
     rewritten: bytes | None
 
 
 def read_onnx_info(path: Path) -> OnnxModelInfo:
     content = path.read_bytes()
     with ThreadPoolExecutor(1) as pool:
-        # Hashing lets go of the interpreter, so on a second core it takes no time of its own.
+        # Hashing releases the GIL, so with a second core it runs alongside the parsing.
         digest = pool.submit(hashlib.sha256, content)
         try:
             model = messages.Model.FromString(content)
@@ -112,7 +114,7 @@ def read_onnx_info(path: Path) -> OnnxModelInfo:
 
 
 def without_declared_sizes(path: Path, onnx_info: OnnxModelInfo) -> bytes:
-    """The model in a form that ONNX Runtime runs on other shapes than it was exported with, as OpenVINO does."""
+    """The model without its declared sizes, so that ONNX Runtime accepts other shapes, as OpenVINO does."""
     model = messages.Model.FromString(onnx_info.rewritten or path.read_bytes())
     weights = {constant.name for constant in model.graph.initializers}
     del model.graph.intermediates[:]
@@ -152,7 +154,7 @@ def _ports(values: Iterable[messages.Value], graph: messages.Graph) -> list[Port
 
 
 def _model_info(model: messages.Model, labels: list[str]) -> dict[str, Any]:
-    """Metadata keys such as `model_info labels`, which is how OpenVINO's tools write rt_info into ONNX."""
+    """Builds rt_info from metadata keys such as `model_info labels`, which OpenVINO's tools write into ONNX files."""
     # rt_info separates labels with spaces.
     words = " ".join(label.replace(" ", "_") for label in labels)
     rt_info: dict[str, Any] = {"model_info": {"labels": words}} if labels else {}

@@ -1,4 +1,4 @@
-"""Folds layouts, preprocessing and shapes into a model's graph, so that its ports become the client's side."""
+"""Folds layouts, preprocessing and shapes into a model's graph, so that its ports match what the client sends."""
 
 from collections.abc import Callable, Mapping
 from functools import partial
@@ -68,7 +68,7 @@ def _add_preprocessing(side: Any, settings: ModelSettings, port: Port, layouts: 
     if settings.color_format:
         client = settings.color_format.client
         if {*settings.color_format} == {"RGB", "BGR"}:
-            # OpenVINO's own step is merged into the first convolution, and lost if anything else reads the input.
+            # OpenVINO merges its own conversion into the first convolution, so the input's other readers would miss it.
             side.preprocess().custom(partial(_reverse_channels, client_layout))
         else:
             side.tensor().set_color_format(_COLOR_FORMATS[client], _PLANES.get(client, []))

@@ -1,4 +1,4 @@
-"""A compiled model that is compiled anew after an inference has failed on it.
+"""A compiled model that is recompiled after an inference has failed on it.
 
 A failure leaves the CPU plugin with the failed request's shapes in some operations and the last good request's in
 others. Later requests then fail too, or get wrong answers. Nothing short of a new compilation reliably clears that.
@@ -8,24 +8,26 @@ import threading
 from collections.abc import Callable
 from typing import Any
 
-# Gives an infer request of that compiled model, with its inputs set.
+# A Prepare takes a compiled model and returns one of its infer requests, with the inputs set.
 Prepare = Callable[[Any], Any]
 
 
 class Compilation:
+    """Owns the compiled model that all slots share, and replaces it when a failed inference may have corrupted it."""
+
     def __init__(self, compile_model: Callable[[], Any], *, has_open_shapes: bool, on_cpu: bool) -> None:
         self.compiled = compile_model()
-        # A blocking call saves a hop between threads. But on one CPU thread it swallows a failure, and the outputs
-        # are then those of the request before.
+        # A blocking call saves a hop between threads. But with one CPU thread it swallows failures and returns the
+        # previous request's outputs.
         self._may_block = on_cpu and self.compiled.get_property("INFERENCE_NUM_THREADS") > 1
-        # Static shapes cannot be left wrong, so such a model need not keep its source.
+        # A failure cannot corrupt static shapes, so a static model need not keep its source for recompiling.
         self._compile_again = compile_model if has_open_shapes else None
         self._needs_recompile = False
         self._renewing, self._starting = threading.Lock(), threading.Lock()
         self._in_flight: set[Any] = set()
 
     def run_alone(self, prepare: Prepare) -> None:
-        """For a model with one slot."""
+        """Runs a request on a model that has only one slot, so no other request can be in flight."""
         try:
             request = prepare(self._current())
             if self._may_block:
@@ -37,7 +39,11 @@ class Compilation:
             raise
 
     def run_beside_others(self, prepare: Prepare) -> None:
-        """Neither an answer nor a failure is trusted while another request's failure may be behind it."""
+        """Runs a request while others may be in flight.
+
+        Another request's failure can corrupt this one's answer or make it fail. If that may have happened, the request
+        is run again on a fresh compilation.
+        """
         if not self._compile_again:
             _run(prepare(self.compiled))
             return
@@ -49,7 +55,7 @@ class Compilation:
                     self._in_flight.add(request)
                 request.wait()
             except RuntimeError:
-                # Before it leaves those in flight, so that no other request misses both signs.
+                # Set `_needs_recompile` before leaving `_in_flight`, so a concurrent request sees one of the two.
                 with self._renewing:
                     self._needs_recompile |= compiled is self.compiled
                 break
@@ -57,10 +63,10 @@ class Compilation:
                 self._in_flight.discard(request)
             with self._starting:
                 others = self._in_flight.copy()
-            # The thread of one that has failed may not have woken yet.
+            # Ask the other requests directly, because the thread of a failed one may not have set the flag yet.
             if not any(map(_has_failed, others)) and not self._needs_recompile and compiled is self.compiled:
                 return
-        # Only a run on a compilation that nothing else has touched shows whose fault it was.
+        # Only a run on a fresh compilation shows whether this request or another one caused the failure.
         with self._renewing:
             _run(prepare(untouched := self._compile_again()))
             self.compiled, self._needs_recompile = untouched, False

@@ -23,7 +23,7 @@ _MAKING_CORE = threading.Lock()
 
 
 def core() -> Any:
-    # `cache` alone lets two threads each make one, and then only one would get the extensions.
+    # With `cache` alone, two threads could each make a core, and only one core would get the extensions.
     with _MAKING_CORE:
         return _core()
 
@@ -42,9 +42,10 @@ def _core() -> Any:
             log.warning("openvino-tokenizers must be of the same release as openvino: %s", plain_message(error))
     # Mapped weights or cache files change under a running model when someone overwrites them.
     shared.set_property({"ENABLE_MMAP": False})
-    # AUTO and the like do not hand this key on, so the safe value has to be the plugin's own.
+    # AUTO and the other virtual devices do not pass this key on, so the safe value must be the CPU plugin's default.
     shared.set_property("CPU", WITHOUT_GENERATED_KERNELS)
-    # The binding makes its tables of NumPy's types on first use. Two threads that get there together hang for good.
+    # The Python binding builds its tables of NumPy types on first use, and two threads that do so at once deadlock.
+    # These two calls build the tables under the lock.
     ov.op.Constant(ov.Tensor(np.zeros(1, np.float32))).data.copy()
     ov.Type(np.dtype(np.float32))
     return shared
@@ -64,7 +65,7 @@ def available_devices() -> list[str]:
 
 
 def default_device() -> str:
-    """OVMS's choice: the discrete GPU with the most free memory, else the first GPU, else the CPU."""
+    """Picks as OVMS does: the discrete GPU with the most free memory, else the first GPU, else the CPU."""
     gpus = {name: device_properties(name) for name in available_devices() if family(name) == "GPU"}
     return best_gpu(gpus) or "CPU"
 
@@ -81,7 +82,7 @@ def best_gpu(gpus: Mapping[str, Mapping[str, Any]]) -> str | None:
 
 @cache
 def supported_properties(device: str) -> dict[str, str]:
-    """Each key with its access: RO, RW or WO."""
+    """Maps each property of the device to its access: RO, RW or WO."""
     return dict(core().get_property(device, "SUPPORTED_PROPERTIES"))
 
 
@@ -90,7 +91,7 @@ def device_properties(device: str) -> dict[str, Any]:
 
 
 def read_properties(get_property: Any, *unlisted: str) -> dict[str, Any]:
-    """Every property that a device or a compiled model will tell, as JSON values."""
+    """Every readable property of a device or a compiled model, as JSON values."""
     properties = {}
     for key in sorted({*get_property("SUPPORTED_PROPERTIES"), *unlisted} - {"SUPPORTED_PROPERTIES"}):
         try:

@@ -40,6 +40,11 @@ from corkage.tensors.shapes import PartialShape
 
 
 class OpenVinoModel:
+    """A model compiled by OpenVINO for one target, with its settings folded into the graph.
+
+    With `may_decline`, it raises Declined if ONNX Runtime would answer requests that OpenVINO has to refuse.
+    """
+
     platform = "OpenVINO"
 
     def __init__(
@@ -80,7 +85,8 @@ class OpenVinoModel:
         except RuntimeError as error:
             raise LoadError(f"cannot apply {', '.join(settings.reshaping_settings)}: {plain_message(error)}") from None
         if has_open_last_axis(model):
-            # The cache does not go by this property, so the mark keeps it from giving back a compilation with them.
+            # The model cache's key ignores SNIPPETS_MODE. This mark changes the key, so that the cache cannot return a
+            # compilation with generated kernels.
             model.set_rt_info("off", "generated_kernels")
         elif target == CPU:
             routed.per_device["CPU"] |= WITH_GENERATED_KERNELS
@@ -89,7 +95,7 @@ class OpenVinoModel:
             self._properties["PERFORMANCE_HINT"] = "THROUGHPUT"
         self._compile(model)
         self.auto_shapes = adaptation.auto_shapes(settings, self.inputs)
-        # Kept only when it will be compiled again, since it holds the weights a second time.
+        # The source model holds a second copy of the weights, so it is kept only for compiling other shapes.
         self._source = model if self.auto_shapes else None
 
         if any(port.datatype == "FP64" for port in (*self.inputs, *self.outputs)):
@@ -111,7 +117,7 @@ class OpenVinoModel:
         return as_plugin_strings(routed.outer) | per_device[self._target.devices[0]]
 
     def _read_ports(self, model: Any, warnings: list[str] | None = None) -> None:
-        # OpenVINO merges the names of tensors that it finds to be equal. The file's own are those ONNX Runtime uses.
+        # OpenVINO merges the names of tensors that it finds to be equal. Prefer the file's names, as ONNX Runtime does.
         sides = (self._onnx_info.inputs, self._onnx_info.outputs) if self._onnx_info else (Ports(), Ports())
         input_names, output_names = ([port.name for port in side] for side in sides)
         inputs, outputs = read_inputs(model, input_names), read_outputs(model, output_names)
@@ -190,7 +196,10 @@ class OpenVinoModel:
 
 
 def _gains_from_streams(model: Any, settings: ModelSettings) -> bool:
-    """Batching asks for throughput. On a CPU, convolutions get that from streams, and next to nothing from batches."""
+    """Whether a batched model should get the THROUGHPUT hint.
+
+    Batching asks for throughput. On a CPU, convolutions gain that from streams, and next to nothing from batches.
+    """
     is_left_open = not {"PERFORMANCE_HINT", "NUM_STREAMS"} & settings.plugin_config.for_device("CPU").keys()
     has_convolutions = any("Convolution" in operation.get_type_name() for operation in model.get_ops())
     return bool(settings.dynamic_batching) and is_left_open and has_convolutions

@@ -52,7 +52,7 @@ def _dimension(dimension: Any) -> Dimension:
 
 
 def with_aliases(ports: list[Port], tensor_names: Mapping[str, str]) -> list[Port]:
-    """`tensor_names` gives for each new name the one that the port has already."""
+    """Adds aliases to the ports. `tensor_names` maps each alias to a name that its port already has."""
     return [
         replace(
             port, aliases=port.aliases | {new for new, old in tensor_names.items() if old in port.names} - {port.name}
@@ -66,7 +66,7 @@ def with_defaults(ports: list[Port], defaults: Mapping[str, Tensor]) -> list[Por
 
 
 def with_rt_info(ports: list[Port], outputs: Any) -> list[Port]:
-    """Only for IR. Other readers leave objects there that crash the Python binding when they are looked at."""
+    """Adds each port's rt_info. Use it only for IR: other formats leave objects there that crash the Python binding."""
     return [
         replace(port, rt_info=tuple(sorted(_texts(output.rt_info))))
         for port, output in zip(ports, outputs, strict=True)
@@ -75,7 +75,7 @@ def with_rt_info(ports: list[Port], outputs: Any) -> list[Port]:
 
 def _texts(rt_info: Any) -> Iterator[tuple[str, str]]:
     for key in rt_info:
-        # An attribute of the engine's own may have no text.
+        # OpenVINO's internal attributes may have no text form.
         with suppress(RuntimeError, TypeError):
             yield key, str(rt_info[key].astype(str))
 
@@ -92,7 +92,7 @@ def read_model_info(model: Any) -> dict[str, Any]:
 
 
 def as_fed(element_type: ElementType) -> ElementType:
-    """The CPU plugin takes no single bits, so a slot spreads them into bytes."""
+    """The type that an input is fed as. The CPU plugin takes no single bits, so a slot unpacks them into bytes."""
     return ELEMENT_TYPES["u8"] if element_type.name == "u1" else element_type
 
 

@@ -40,7 +40,7 @@ def default_precision(device: str) -> str:
         precision = ELEMENT_TYPES[as_json(core().get_property(device, _HINT))].datatype
     except (RuntimeError, KeyError):
         precision = ""
-    # An accelerator that does not say computes in FP16.
+    # An accelerator that reports no precision is taken to compute in FP16.
     return precision if precision in _FINEST_FIRST else "FP16"
 
 
@@ -56,7 +56,7 @@ def keep_fp32_on_cpu(routed: RoutedProperties, config: PluginConfig) -> None:
 
 
 def precision_in_effect(routed: RoutedProperties) -> str:
-    """The coarsest among the devices that may run the model."""
+    """The coarsest precision among the devices that may run the model."""
 
     def on(device: str) -> str:
         properties = routed.outer | routed.per_device[device]

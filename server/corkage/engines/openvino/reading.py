@@ -21,7 +21,7 @@ def read_signature(path: Path, *, is_adapted: bool) -> Signature:
 def read_model(
     path: Path, external: list[str], *, rewritten: bytes | None = None, mapped: bool = False, is_private: bool = False
 ) -> Any:
-    """`external` names the files that hold an ONNX model's weights."""
+    """Reads the model, from a private copy if need be. `external` names the files with an ONNX model's weights."""
     # OpenVINO refuses weights that are links out of the model's folder, as they are in the hub's cache.
     has_links = any((path.parent / name).resolve() != path.parent.resolve() / name for name in (path.name, *external))
     if rewritten or (mapped and not is_private) or (external and has_links):

@@ -32,6 +32,8 @@ class SlotPlan(NamedTuple):
 
 
 class OpenVinoSlot:
+    """Runs one inference at a time on its own infer request, and refuses inputs that trip a guard or an alarm."""
+
     def __init__(self, plan: SlotPlan, *, is_alone: bool) -> None:
         self._hazards, self._compiled = plan.hazards, plan.compilation.compiled
         self._request = self._compiled.create_infer_request()
@@ -74,7 +76,7 @@ class OpenVinoSlot:
         return self._request
 
     def _copy_outputs(self) -> list[Tensor]:
-        """The request writes its next answer into the same memory."""
+        """Copies the outputs, because the infer request writes its next answer into the same memory."""
         results = map(self._request.get_output_tensor, count())
         outputs = []
         for name, datatype, dtype in self._outputs:
@@ -93,7 +95,7 @@ class OpenVinoSlot:
 
 
 def _writable(array: Array) -> Array:
-    """The same memory, as a writable array of a built-in type. OpenVINO shares no other, though it never writes."""
+    """The same memory as a writable array of a built-in type. OpenVINO needs that to share it, but never writes."""
     if array.flags.writeable and array.dtype.kind != "V":
         return array
     interface = {"version": 3, "shape": (array.nbytes,), "typestr": "|u1", "data": (array.ctypes.data, False)}

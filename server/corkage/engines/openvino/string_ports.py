@@ -14,12 +14,13 @@ from corkage.tensors.strings import checked_spans
 from corkage.tensors.tensor import Tensor
 from corkage_client.wire.datatypes import Array
 
-# Begins, ends, bytes, and the shape: the CPU plugin does not unpack an empty tensor, so the others cannot tell it.
+# A string output has four parts: begins, ends, bytes and shape. The shape is needed because the CPU plugin does not
+# unpack an empty tensor, so the other parts cannot show it.
 OUTPUT_PARTS = 4
 
 
 def with_plain_string_ports(model: Any) -> Any:
-    """A model in which each string port has become its parts, in its place."""
+    """The model with each string port replaced by its parts, keeping the order of the ports."""
     if not any(port.get_element_type() == ov.Type.string for port in (*model.inputs, *model.outputs)):
         return model
     model = model.clone()

@@ -1,1 +1,1 @@
-"""The signatures of TensorFlow's formats, of which OpenVINO heeds only a part."""
+"""The signatures of TensorFlow's formats, which OpenVINO supports only in part."""

@@ -10,20 +10,24 @@ from corkage.engines.signatures.signature import DEFAULT_SIGNATURE, Signature
 from corkage.tensors.tensor import Tensor
 from corkage_client.wire.datatypes import NUMPY_TYPES
 
-# By TensorFlow's numbers for them.
+# The keys are the numbers of TensorFlow's DataType enum.
 _DATATYPES = {1: "FP32", 2: "FP64", 3: "INT32", 4: "UINT8", 5: "INT16", 6: "INT8", 7: "BYTES", 9: "INT64", 10: "BOOL"}
 
 
 def saved_model_signature(content: bytes, *, is_adapted: bool) -> Signature:
-    """`is_adapted` tells that there are settings for the inputs, which were not meant for a rarely given one."""
+    """Reads the signature to serve, and keeps inputs that have defaults as optional inputs.
+
+    `is_adapted` means that there are settings for the inputs. They were not meant for optional inputs, so those are
+    then left out, unless all inputs are optional.
+    """
     try:
         model = messages.SavedModel.FromString(content)
     except DecodeError:
-        # OpenVINO says what is wrong with it.
+        # OpenVINO reports the error when it reads the file.
         return Signature()
     graph = next((each for each in model.meta_graphs if DEFAULT_SIGNATURE in each.signatures), None)
     if graph is None:
-        # OpenVINO then serves all signatures as one.
+        # Without a default signature, OpenVINO serves all signatures as one.
         names = sorted({name for each in model.meta_graphs for name in each.signatures if not name.startswith("__")})
         return Signature(names[0]) if len(names) == 1 else Signature(DEFAULT_SIGNATURE if names else None, tuple(names))
 
@@ -36,7 +40,7 @@ def saved_model_signature(content: bytes, *, is_adapted: bool) -> Signature:
     }
     if not optional or (is_adapted and len(optional) < len(signature.inputs)):
         return Signature(DEFAULT_SIGNATURE, others)
-    # OpenVINO would replace each of these inputs by its default.
+    # OpenVINO would replace each optional input by its default, so turn it into a plain placeholder.
     defaults = {}
     for name, node in optional.items():
         source = nodes.get("".join(node.inputs[:1]).partition(":")[0])
@@ -51,7 +55,7 @@ def _tensor(name: str, constant: messages.Constant) -> Tensor:
     datatype, shape = _DATATYPES[constant.dtype], tuple(each.size for each in constant.shape.dimensions)
     if constant.content and datatype != "BYTES":
         return Tensor.wrap(name, datatype, np.frombuffer(constant.content, NUMPY_TYPES[datatype]).reshape(shape))
-    # The last value that is listed stands for all that follow it.
+    # TensorFlow may list fewer values than the shape needs. The last value then fills the rest.
     size = math.prod(shape)
     if datatype == "BYTES":
         strings = list(constant.strings) or [b""]

@@ -1,4 +1,4 @@
-"""The one way of calling a model that is served."""
+"""The TensorFlow signature under which a model is served."""
 
 from dataclasses import dataclass, field
 
@@ -10,16 +10,18 @@ DEFAULT_SIGNATURE = "serving_default"
 
 @dataclass(frozen=True)
 class Signature:
-    # None if the file has no signatures, so that a request may name any.
+    """What a model file says about the one signature that is served. Formats without signatures use the defaults."""
+
+    # The name is None if the file has no signatures, and a request may then name any.
     name: str | None = None
-    # The file's other signatures, which are not served.
+    # These are the file's other signatures, which are not served.
     others: tuple[str, ...] = ()
-    # For each of the signature's names for a port, the name of its tensor, where OpenVINO knows only that.
+    # These map the signature's port names to tensor names, for formats in which OpenVINO knows only the latter.
     input_names: dict[str, str] = field(default_factory=dict)
     output_names: dict[str, str] = field(default_factory=dict)
-    # For the inputs that a request may leave out, by their names.
+    # These are the values, by name, of the inputs that a request may leave out.
     defaults: dict[str, Tensor] = field(default_factory=dict)
-    # What OpenVINO has to read in the file's place.
+    # If the model had to be changed, OpenVINO reads these bytes instead of the file.
     rewritten: bytes | None = None
 
     def require(self, name: str) -> None:

@@ -4,7 +4,7 @@ import struct
 
 from corkage.engines.signatures.signature import DEFAULT_SIGNATURE, Signature
 
-# The places of fields in the schema's tables.
+# These are the field numbers in the tables of TFLite's schema.
 _SUBGRAPHS, _SIGNATURES = 2, 7
 _INPUTS, _OUTPUTS, _KEY, _SUBGRAPH_INDEX = 0, 1, 2, 4
 _PORT_NAME, _TENSOR_INDEX = 0, 1
@@ -12,6 +12,8 @@ _TENSORS, _TENSOR_NAME = 0, 3
 
 
 class _Table:
+    """A FlatBuffer table, whose fields are read by number."""
+
     def __init__(self, content: bytes, pointer: int) -> None:
         self._content, self.pointer = content, pointer
         self.start = pointer + self._read("<I", pointer)
@@ -35,7 +37,7 @@ class _Table:
         return start + 4, self._read("<I", start)
 
     def _place(self, index: int) -> int:
-        """Zero for a field that is left out."""
+        """The position of a field in the file, or zero if the field is left out."""
         entry = 4 + 2 * index
         offset = self._read("<H", self._fields + entry) if entry < self._read("<H", self._fields) else 0
         return offset and self.start + offset
@@ -49,7 +51,7 @@ def tflite_signature(content: bytes) -> Signature:
     try:
         return _signature(content)
     except (struct.error, IndexError, UnicodeDecodeError):
-        # OpenVINO says what is wrong with it.
+        # OpenVINO reports the error when it reads the file.
         return Signature()
 
 
@@ -74,7 +76,7 @@ def _signature(content: bytes) -> Signature:
 
 
 def _swapped(content: bytes, one: _Table, other: _Table) -> bytes:
-    """OpenVINO serves the first subgraph, whichever signature that belongs to."""
+    """The file with two subgraphs swapped, because OpenVINO always serves the first, whatever its signature."""
     changed = bytearray(content)
     for place, table in ((one, other), (other, one)):
         struct.pack_into("<I", changed, place.pointer, table.start - place.pointer)

@@ -20,10 +20,10 @@ from corkage.engines.openvino.hazards.graph import (
 )
 from corkage.engines.openvino.hazards.signs import Signs
 
-# These run even on an empty input, such as an empty cache of past tokens.
+# OpenVINO runs these operations even on an empty input, such as an empty cache of past tokens.
 RUN_WHEN_EMPTY = frozenset({"Concat", "ShapeOf"})
 _NEVER_SKIPPED = RUN_WHEN_EMPTY | CONTROL_FLOW | {"Result", "StringTensorPack"}
-# The output of these is empty if, and only if, an input is.
+# The output of these operations is empty if, and only if, an input is.
 _KEEP_EMPTINESS = COMPARING | {
     *("Add", "Subtract", "Multiply", "Divide", "Power", "Mod", "FloorMod", "Maximum", "Minimum", "SquaredDifference"),
     *("Abs", "Negative", "Sign", "Sqrt", "Exp", "Log", "Erf", "Sin", "Cos", "Floor", "Ceiling", "Round", "Clamp"),
@@ -32,7 +32,7 @@ _KEEP_EMPTINESS = COMPARING | {
     *("Convert", "ConvertLike", "FakeQuantize", "Identity", "Reshape", "Squeeze", "Unsqueeze", "Transpose"),
     *("Softmax", "LogSoftmax", "MVN", "NormalizeL2", "BatchNormInference", "CumSum"),
 }
-# The output of these is empty only if an input is.
+# The output of these operations is empty only if an input is.
 _NEVER_SHRINK = _KEEP_EMPTINESS | {
     *("Concat", "Gather", "GatherND", "GatherElements", "MatMul", "Einsum", "ScaledDotProductAttention"),
     *("ReduceSum", "ReduceMean", "ReduceMax", "ReduceMin", "ReduceProd", "ReduceL1", "ReduceL2"),
@@ -41,7 +41,10 @@ _NEVER_SHRINK = _KEEP_EMPTINESS | {
 
 
 def tensors_that_may_be_empty(graph: Graph, filled_inputs: Collection[Value]) -> set[Value]:
-    """Infers the shapes again, with each open size of those inputs bounded from 1, and then puts them back."""
+    """The tensors that may be empty even though none of `filled_inputs` is.
+
+    This infers the shapes again with each open size of those inputs at least 1, and restores them afterwards.
+    """
     empty = {value for value in graph.inputs if value not in filled_inputs and _allows_empty(value)}
     declared = {value: ov.PartialShape(value.get_partial_shape()) for value in filled_inputs if _allows_empty(value)}
     for value, shape in declared.items():
@@ -50,14 +53,14 @@ def tensors_that_may_be_empty(graph: Graph, filled_inputs: Collection[Value]) ->
     signs = Signs(empty)
     for operation in graph.operations:
         if declared:
-            # Where that fails, the wider shapes from before still hold.
+            # If shape inference fails, the wider shapes from before still hold.
             with suppress(RuntimeError):
                 operation.node.validate_and_infer_types()
         empty_inputs = [value in empty for value in operation.inputs]
         inherits = all(empty_inputs) if operation.kind == "Concat" else any(empty_inputs)
         for index, value in enumerate(operation.outputs):
             shape = value.get_partial_shape()
-            # The shape of a scalar is an empty tensor too, but not one of data.
+            # The shape of a scalar is an empty tensor too, but it is harmless because it holds no request data.
             if shape.is_static and (0 not in shape.to_shape() or value not in graph.from_request):
                 continue
             if inherits or (_allows_empty(value) and not _keeps_elements(operation, signs)):
@@ -74,13 +77,13 @@ def tensors_that_may_be_empty(graph: Graph, filled_inputs: Collection[Value]) ->
 
 
 def empty_tensor_alarms(graph: Graph, empty: set[Value]) -> Iterator[Alarm]:
-    """One for each place where something that is not empty may be computed from something that is."""
+    """Yields an alarm for each operation that may compute a non-empty output from an empty input."""
     for operation in graph.operations:
         node, kind, inputs, outputs = operation
         # An extension's operations are always run.
         if kind in _KEEP_EMPTINESS or kind in _NEVER_SKIPPED or not node.get_type_info().version_id.startswith("opset"):
             continue
-        # With no indices, these gather or change nothing.
+        # Gather and Scatter do nothing when their indices are empty, so only their data input matters.
         read = inputs[:1] if kind.startswith(("Gather", "Scatter")) else inputs
         for source in (value for value in read if value in empty):
             for result in (value for value in outputs if value.get_target_inputs()):
@@ -89,7 +92,7 @@ def empty_tensor_alarms(graph: Graph, empty: set[Value]) -> Iterator[Alarm]:
 
 
 def _keeps_elements(operation: Operation, signs: Signs) -> bool:
-    """Whether an operation that is given no empty input cannot give an empty output."""
+    """Whether the operation's output is sure to be non-empty when all its inputs are."""
     node, kind, inputs, _ = operation
     match kind:
         case "Broadcast" | "Tile":
@@ -122,6 +125,6 @@ def _bounded(shape: Any, least: int) -> Any:
 
 
 def _is_empty(value: Value) -> Any:
-    # The 1 gives a scalar a size to look at.
+    # A scalar has no sizes, so the appended 1 gives the minimum something to work on.
     sizes = ops.concat([ops.shape_of(value), ops.constant(np.ones(1, np.int64))], 0)
     return ops.equal(ops.reduce_min(sizes, [0], True), np.int64(0))

@@ -1,6 +1,6 @@
 """The CPU plugin generates a kernel for a run of operations at its first inference, and uses it for other shapes too.
 
-If the last axis was 1 then, as it is in a warm-up, attention over 16 or more keys is wrong from then on.
+If the last axis was 1 in that inference, as in a warm-up, attention over 16 or more keys is wrong from then on.
 """
 
 from typing import Any

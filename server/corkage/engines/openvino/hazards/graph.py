@@ -4,10 +4,10 @@ from functools import reduce
 from operator import or_
 from typing import Any, NamedTuple
 
-# One output of an OpenVINO node.
+# A Value is one output of an OpenVINO node.
 Value = Any
 
-# These only pick, repeat or rearrange the elements of their first input.
+# These operations only pick, repeat or rearrange the elements of their first input.
 REARRANGING = frozenset(
     {
         *("Reshape", "Squeeze", "Unsqueeze", "Transpose", "Identity", "Reverse", "ReverseSequence", "Roll"),
@@ -15,7 +15,7 @@ REARRANGING = frozenset(
         *("Gather", "GatherND", "GatherElements", "DepthToSpace", "SpaceToDepth", "ShuffleChannels"),
     }
 )
-# These take elements from several inputs, and change none of them either.
+# These operations may take elements from several inputs, but do not change any element.
 MOVING = REARRANGING | {"Concat", "Select", "Pad", "ScatterUpdate", "SliceScatter", "ReadValue", "Assign", "Result"}
 COMPARING = frozenset({"Equal", "NotEqual", "Less", "LessEqual", "Greater", "GreaterEqual"})
 CONTROL_FLOW = frozenset({"If", "Loop", "TensorIterator"})
@@ -29,15 +29,17 @@ class Operation(NamedTuple):
 
 
 class Alarm(NamedTuple):
-    """A test that is added to the graph. Where it holds, the answer cannot be trusted."""
+    """A test that is added to the graph. If it holds for a request, the answer cannot be trusted."""
 
-    # A boolean tensor of any shape. One true element raises the alarm.
+    # The test is a boolean tensor of any shape. One true element raises the alarm.
     test: Value
-    # What has happened then, as a clause that can stand alone.
+    # The cause says what went wrong, as a clause that can stand alone in an error message.
     cause: str
 
 
 class Graph:
+    """A model's operations in running order, and which inputs each tensor depends on."""
+
     def __init__(self, model: Any) -> None:
         self.model = model
         self.inputs: list[Value] = [parameter.output(0) for parameter in model.get_parameters()]
@@ -46,9 +48,9 @@ class Graph:
             for node in model.get_ordered_ops()
             if (kind := node.get_type_name()) not in ("Constant", "Parameter")
         ]
-        # The tensors that depend on the values in a request, and not only on its shapes.
+        # These tensors depend on the values in a request, and not only on its shapes.
         self.from_request = set(self.inputs)
-        # For each tensor, a bit for each input that it depends on in any way.
+        # Each tensor has a bit mask of the inputs that it depends on, whether by value or by shape.
         self._input_bits = {value: 1 << index for index, value in enumerate(self.inputs)}
         for _, kind, inputs, outputs in self.operations:
             self._input_bits |= dict.fromkeys(outputs, union(self._input_bits, inputs))
@@ -65,14 +67,14 @@ def union(bits: dict[Value, int], values: list[Value]) -> int:
 
 
 def constant_of(value: Value) -> Any:
-    """Its elements, if it is a constant or a mere change of one's type or rank. Otherwise None."""
+    """The elements of a constant, looking through changes of type or shape. Returns None for any other tensor."""
     node = value.get_node()
     while node.get_type_name() in ("Convert", "Unsqueeze", "Squeeze", "Reshape"):
         node = node.input_value(0).get_node()
     if node.get_type_name() != "Constant":
         return None
     element_type = node.get_element_type()
-    # NumPy would misread the others.
+    # NumPy would misread the other element types, such as BF16 and those narrower than a byte.
     is_plain = element_type.to_string() in ("f16", "f32", "f64") or element_type.is_integral()
     return node.data if is_plain and element_type.bitwidth >= 8 else None
 

@@ -10,19 +10,22 @@ from corkage.engines.openvino.hazards.graph import Alarm, Graph, Operation, Valu
 from corkage.engines.value_guards import Guard, divides, indexes_a_table
 
 _KEEP_VALUES = frozenset({"Convert", "Reshape", "Squeeze", "Unsqueeze"})
-# The indices that these give lie within the tensors that they were found in.
+# These operations produce indices that are always within the tensor that they searched.
 _FIND_INDICES = frozenset({"TopK", "NonZero", "NonMaxSuppression", "Unique"})
 
 
 class IndexHazards(NamedTuple):
     guards: list[Guard]
     alarms: list[Alarm]
-    # For each input that picks rows of a table, the rows of the smallest.
+    # This maps each input that indexes a table to the row count of the smallest such table.
     table_rows: dict[int, int]
 
 
 def find_index_hazards(graph: Graph, *, can_guard: bool) -> IndexHazards:
-    """An input that reaches the operation as it is can be guarded before the run. Other indices need an alarm."""
+    """Finds indices and divisors that depend on a request.
+
+    An input that reaches the operation unchanged gets a guard, which runs first. Other indices need an alarm.
+    """
     found = IndexHazards([], [], {})
     for operation in graph.operations:
         _, kind, inputs, outputs = operation
@@ -53,7 +56,7 @@ def find_index_hazards(graph: Graph, *, can_guard: bool) -> IndexHazards:
 
 
 def _origin(value: Value) -> tuple[Value, bool]:
-    """The tensor whose values these are, and whether they have another shape there."""
+    """Traces a tensor back through casts and reshapes. Returns its source, and whether it was reshaped on the way."""
     was_reshaped = False
     while (kind := value.get_node().get_type_name()) in _KEEP_VALUES:
         value, was_reshaped = value.get_node().input_value(0), was_reshaped or kind != "Convert"

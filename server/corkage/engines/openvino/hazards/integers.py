@@ -20,23 +20,24 @@ from corkage.engines.openvino.hazards.graph import (
 )
 
 _EXACT_IN_FP32 = 2**24 - 1
-# The alarms compute in FP32 themselves, so they keep this far from the end of INT32.
+# The alarms themselves compute in FP32, so this limit leaves a margin for rounding below the end of INT32.
 _EXACT_IN_INT32 = 2**31 - 512
-# These compute in INT32. An alarm that reads their result also keeps them from being merged with ones that do not.
+# These operations compute in INT32. An alarm that reads their result also keeps them from being merged with operations
+# that compute in FP32.
 _IN_INT32 = frozenset(
     {
         *("Add", "Subtract", "Multiply", "Maximum", "Minimum", "Negative", "Abs", "CumSum"),
         *("BitwiseAnd", "BitwiseOr", "BitwiseXor", "BitwiseNot", "BitwiseRightShift"),
     }
 )
-# The true result of these may lie outside the range of their operands.
+# The true result of these operations may lie outside the range of their operands.
 _GROWING = frozenset(
     {
         *("Add", "Subtract", "Multiply", "Power", "SquaredDifference", "Negative", "Abs"),
         *("CumSum", "ReduceSum", "ReduceProd", "ReduceL1", "MatMul", "Einsum", "Convolution", "GroupConvolution"),
     }
 )
-# These use integers only as positions or counts.
+# These operations use integers only as positions or counts.
 _TAKE_POSITIONS = MOVING | CONTROL_FLOW | {"ShapeOf", "OneHot", "StringTensorPack"}
 
 
@@ -76,7 +77,7 @@ def _arithmetic_alarms(operation: Operation, operands: list[Value]) -> Iterator[
         for value in operands:
             yield from _outside(operation, value, (-largest, largest))
     if kind in _GROWING:
-        # The same operation on floats, which neither wraps around nor clamps.
+        # Repeat the operation on floats, which neither wrap around nor clamp, to see the true result.
         count = 1 if kind == "CumSum" or kind.startswith("Reduce") else len(inputs)
         arguments = [*map(_as_float, inputs[:count]), *inputs[count:]]
         unbounded = NodeFactory(node.get_type_info().version_id).create(kind, arguments, node.get_attributes())
@@ -89,7 +90,7 @@ def _arithmetic_alarms(operation: Operation, operands: list[Value]) -> Iterator[
 
 
 def _outside(operation: Operation, value: Value, limits: tuple[int, int]) -> Iterator[Alarm]:
-    """An alarm, unless the value's type cannot go beyond the limits."""
+    """Yields an alarm for a value outside the limits, unless the value's type cannot exceed them."""
     low, high = limits
     if not value.get_element_type().is_real():
         own_low, own_high = _limits(value, _EXACT_IN_INT32 if operation.kind == "Convert" else 2**31)

@@ -10,7 +10,7 @@ from corkage.engines.value_guards import Guard, holds_numbers
 
 _WITH_WEIGHTS = frozenset({"MatMul", "Convolution", "GroupConvolution", "ConvolutionBackpropData", "Einsum"})
 _RECURRENT = frozenset({"LSTMSequence", "GRUSequence", "RNNSequence"})
-# These pass NaN on, and may make it from infinity.
+# These operations pass NaN on, and may turn infinity into NaN.
 _ARITHMETIC = _WITH_WEIGHTS | {"Subtract", "Multiply", "Divide", "ReduceSum", "ReduceMean", "AvgPool", "Sin", "Cos"}
 _KEEP_NAN = (
     MOVING
@@ -25,8 +25,8 @@ _HAVE_A_DOMAIN = frozenset({"Asin", "Acos", "Acosh", "Atanh"})
 class NanHazards(NamedTuple):
     guards: list[Guard]
     alarms: list[Alarm]
-    # Whether NaN in an input would be lost on a way to an output that passes no weights. In such a model it stands for
-    # a missing value, whereas in a neural network it only spoils the whole answer.
+    # This is true if NaN in an input would be lost on a path to an output that passes no weights. In such a model NaN
+    # stands for a missing value, whereas in a neural network it only ruins the whole answer.
     has_meaning: bool
 
 
@@ -34,7 +34,8 @@ def find_nan_hazards(graph: Graph, signs: Signs) -> NanHazards:
     """Follows NaN and infinity from each input, and from each operation that can make them, to where they are lost."""
     origins: list[Value] = []
     makers: list[Operation] = []
-    # For each tensor, a bit for each origin. The third is for an infinity that may have become NaN since.
+    # Each tensor has bit masks of the origins that can reach it. `spoilt` tracks an infinity that may have become NaN
+    # on the way.
     nan: dict[Value, int] = {}
     infinity: dict[Value, int] = {}
     spoilt: dict[Value, int] = {}

@@ -9,7 +9,7 @@ from corkage.engines.openvino.hazards.graph import Alarm, Graph, describe
 
 
 def pool_alarms(graph: Graph) -> Iterator[Alarm]:
-    """Only for open sizes, of which verification tries but a few."""
+    """Yields alarms for open sizes only, because verification can try just a few of their values."""
     for operation in graph.operations:
         node, kind, inputs, outputs = operation
         if kind not in ("MaxPool", "AvgPool") or (attributes := node.get_attributes())["rounding_type"] != "ceil":

@@ -19,6 +19,8 @@ class Sign(NamedTuple):
 
 
 class Signs:
+    """Works out, and caches, what can be proved about the sign of each tensor in a graph."""
+
     def __init__(self, may_be_empty: set[Value]) -> None:
         self._may_be_empty = may_be_empty
         self._known: dict[Value, Sign] = {}

@@ -21,22 +21,24 @@ from corkage.tensors.ports import Ports
 
 
 class Hazards(NamedTuple):
-    # To run before each inference.
+    """What a slot must check so that OpenVINO does not give a wrong answer on one model."""
+
+    # The guards run before each inference.
     guards: list[Guard]
-    # What each element of the hidden output means when it is true. With none, there is no such output.
+    # These are the causes, one for each element of the hidden output. Without alarms there is no such output.
     alarms: list[str]
-    # For each input that may not be empty, the outputs that are computed from it.
+    # This maps each input that must not be empty to the outputs that are computed from it.
     spoilt_by_empty: dict[int, list[int]]
-    # For each input that picks rows of a table, how many there are.
+    # This maps each input that indexes a table to the table's row count.
     table_rows: dict[int, int]
-    # Why ONNX Runtime would answer requests that have to be refused here, if it would.
+    # If ONNX Runtime would answer requests that must be refused here, this says what OpenVINO gets wrong.
     drawback: str | None
 
 
 def with_alarms(original: Any, inputs: Ports) -> tuple[Any, Hazards]:
-    """The model to compile, which is the original unless it needs an alarm."""
+    """Returns the model to compile and its hazards. The model is the original unless it needs an alarm."""
     graph = Graph(original.clone())
-    # A slot watches these itself, which spares a model such as ResNet-50 an alarm on every operation.
+    # The slot checks these inputs for emptiness, which spares a model such as ResNet-50 an alarm on every operation.
     filled = [port.index for port in inputs if not RUN_WHEN_EMPTY.issuperset(port.consumers)]
     spoilt_by_empty = {index: graph.outputs_that_need(index) for index in filled}
     empty = tensors_that_may_be_empty(graph, [graph.inputs[index] for index in filled])
@@ -59,7 +61,7 @@ def _common_alarms(graph: Graph, empty: set[Value]) -> list[Alarm]:
 
 
 def _nested_alarm(operation: Operation) -> Alarm | None:
-    """One alarm for all those in the branches of an If or the body of a loop, through a new output of it."""
+    """Combines the alarms in the branches of an If, or the body of a loop, into one new output of that operation."""
     node = operation.node
     bodies = [node.get_then_body(), node.get_else_body()] if operation.kind == "If" else [node.get_function()]
     alarms = [_alarms_in_body(Graph(body)) for body in bodies]
@@ -85,6 +87,6 @@ def _alarms_in_body(graph: Graph) -> list[Alarm]:
 
 
 def _any(tests: list[Value]) -> Any:
-    # The constant keeps this reduction from being skipped itself, when every test is empty.
+    # The constant keeps OpenVINO from skipping this reduction when every test is empty.
     flat = [ops.constant(np.zeros(1, bool)), *(ops.reshape(test, [-1], False) for test in tests)]
     return ops.reduce_logical_or(ops.concat(flat, 0), [0], True)

@@ -5,6 +5,8 @@ from dataclasses import dataclass
 
 @dataclass(frozen=True, slots=True)
 class ElementType:
+    """An element type, with OpenVINO's `name` for it (`f32`) and KServe's `datatype` (`FP32`)."""
+
     name: str
     bits: int
     datatype: str
@@ -37,9 +39,9 @@ ELEMENT_TYPES = {
         ("bf16", 16, "BF16"),
         ("f32", 32, "FP32"),
         ("f64", 64, "FP64"),
-        # The slot that an engine holds for each string, apart from its text.
+        # The width is that of the object that an engine holds for each string, not counting its text.
         ("string", 256, "BYTES"),
-        # A port that takes any type.
+        # This is the type of a port that accepts any type.
         ("dynamic", 0, "INVALID"),
     ]
 }

@@ -15,13 +15,13 @@ def parse_layout(text: str) -> str:
 
 
 def spell_out(layout: str, rank: int) -> str | None:
-    """One character per axis, with '?' for those not named. None if the layout cannot have that rank."""
+    """The layout with one character per axis, and '?' for unnamed axes. Returns None if it cannot have that rank."""
     spelt = (layout or "...").replace("...", "?" * (rank - len(layout.replace("...", ""))))
     return spelt if len(spelt) == rank else None
 
 
 def convert_layout(array: Array, source: str, target: str) -> Array:
-    """A view of an array that lies as `source`, with its axes in the order of `target`.
+    """A view of an array in layout `source`, with its axes in the order of `target`.
 
     The elements move when the view is next copied, so a conversion costs no pass of its own.
     """

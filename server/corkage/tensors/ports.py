@@ -13,6 +13,8 @@ from corkage.tensors.tensor import Tensor
 @total_ordering
 @dataclass(frozen=True, slots=True)
 class Port:
+    """One input or output of a servable, with its name, element type and the shapes that it accepts."""
+
     index: int
     name: str
     element_type: ElementType
@@ -20,9 +22,9 @@ class Port:
     aliases: frozenset[str] = frozenset()
     layout: str = ""
     rt_info: tuple[tuple[str, str], ...] = ()
-    # The operations that read this port.
+    # These are the types of the operations that read this port.
     consumers: tuple[str, ...] = ()
-    # What stands in for an input that a request leaves out.
+    # The default is used when a request leaves this input out.
     default: Tensor | None = field(default=None, compare=False)
 
     @property
@@ -41,7 +43,7 @@ class Port:
 
     @property
     def batch_axis(self) -> int | None:
-        """N in the layout. Without a layout, the first axis."""
+        """The position of N in the layout, or the first axis if there is no layout."""
         axis = (spell_out(self.layout or "N...", self.shape.rank or 0) or "").find("N")
         return None if axis < 0 else axis
 

@@ -37,7 +37,9 @@ FREE = Dimension(0, None)
 
 @dataclass(frozen=True, slots=True)
 class PartialShape:
-    # None when the rank is unknown.
+    """A shape whose dimensions may be ranges and whose rank may be unknown."""
+
+    # This is None when the rank is unknown.
     dimensions: tuple[Dimension, ...] | None
 
     @classmethod
@@ -54,7 +56,7 @@ class PartialShape:
 
     @property
     def sizes(self) -> list[int]:
-        """As metadata shows it: -1 for what is not fixed. KServe cannot say "any rank", so that is `[-1]`."""
+        """The sizes as metadata shows them, with -1 for an open one. KServe has no "any rank", so that is `[-1]`."""
         if self.dimensions is None:
             return [-1]
         return [dimension.low if dimension.fixed else -1 for dimension in self.dimensions]

@@ -9,12 +9,15 @@ from numpy.typing import NDArray
 from corkage.tensors.element_types import ElementType
 
 LARGEST_SIZE = 2**64 - 1
-# A cache line, which also suits every vector instruction.
+# This is the size of a cache line, which also suits every vector instruction.
 ALIGNMENT = 64
 
 
 def byte_size(element_type: ElementType, shape: Sequence[int]) -> int | None:
-    """Bytes for the elements, packed if narrower than a byte. None if either count overflows 64 bits."""
+    """The bytes that the elements need, packed if narrower than a byte.
+
+    Returns None if the element count or the byte count overflows 64 bits.
+    """
     count = math.prod(shape)
     size = (count * element_type.bits + 7) // 8
     return size if count <= LARGEST_SIZE and size <= LARGEST_SIZE else None

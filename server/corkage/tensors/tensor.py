@@ -18,7 +18,7 @@ _EXPORTED_AS = {"INT64": np.longlong, "UINT64": np.ulonglong}
 
 
 def _read_only(slot: str) -> Any:
-    """A property that runs no Python code. A request reads these dozens of times."""
+    """A read-only property that runs no Python code, because each request reads these properties dozens of times."""
     return property(attrgetter(slot))
 
 
@@ -38,7 +38,7 @@ class Tensor(np.ndarray[Any, Any]):
     name: str = _read_only("_name")
     datatype: str = _read_only("_datatype")
     shape: tuple[int, ...] = _read_only("_shape")  # type: ignore[override]
-    # The memory as a plain array: typed and shaped for the datatypes that NumPy has, otherwise flat bytes.
+    # This is the memory as a plain array: typed and shaped for the datatypes that NumPy has, otherwise flat bytes.
     array: Array = _read_only("_array")
 
     def __new__(cls, name: str, buffer: Any, shape: Sequence[int] | None = None, datatype: str | None = None) -> Self:
@@ -46,7 +46,7 @@ class Tensor(np.ndarray[Any, Any]):
             raise TypeError(f"a tensor's name is a str, not {type(name).__name__}")
         array = np.asarray(buffer if isinstance(buffer, np.ndarray | np.generic) else memoryview(buffer))
         if array.dtype.kind in "SUT" and datatype in (None, STRING.datatype):
-            # NumPy pads its strings to one width, which is no form that a client can read.
+            # NumPy pads its strings to one width, which clients cannot read, so encode them as BYTES elements.
             return cls.from_elements(name, array.flat, array.shape if shape is None else shape)
         if array.dtype.hasobject:
             raise TypeError("an array of Python objects is not a buffer; for strings use Tensor.from_elements")
@@ -62,7 +62,7 @@ class Tensor(np.ndarray[Any, Any]):
 
     @classmethod
     def wrap(cls, name: str, datatype: str, array: Array, shape: tuple[int, ...] | None = None) -> Self:
-        """Labels an array unchecked. The server's own way in, for arrays that it knows to be right."""
+        """Makes a Tensor without any checks. The server uses this for arrays that it knows to be right."""
         face = array
         if datatype in _EXPORTED_AS and array.dtype == NUMPY_TYPES[datatype]:
             face = array.view(_EXPORTED_AS[datatype])
@@ -102,14 +102,17 @@ class Tensor(np.ndarray[Any, Any]):
         return self._array.ctypes.data
 
     def row_major_bytes(self) -> memoryview:
-        """Copies only if the buffer is strided."""
+        """The tensor's bytes in row-major order. They are copied only if the buffer is strided."""
         return self._array.ravel().view(np.uint8).data
 
     def renamed(self, name: str) -> Self:
         return self if name == self._name else self.wrap(name, self._datatype, self._array, self._shape)
 
     def conformed(self) -> Self:
-        """The same elements, aligned and in row-major order. Raises ValueError if the labels misdescribe them."""
+        """The same elements, aligned and in row-major order.
+
+        Raises ValueError if the datatype or the shape does not match the buffer.
+        """
         array, element_type = self._array, BY_DATATYPE.get(self._datatype)
         if any(size < 0 for size in self._shape):
             raise ValueError(f"the shape {format_shape(self._shape)} has a negative size")
@@ -124,7 +127,7 @@ class Tensor(np.ndarray[Any, Any]):
         array = array.ravel().view(dtype).reshape(self._shape)
         return self.wrap(self._name, self._datatype, array if array.flags.aligned else array.copy())
 
-    # The rest keeps NumPy's machinery from tripping over `shape` and `size`.
+    # The methods below keep NumPy from being confused by the overridden `shape` and `size`.
 
     def __array_finalize__(self, source: object) -> None:
         if type(source) is Tensor:
@@ -165,7 +168,7 @@ class Tensor(np.ndarray[Any, Any]):
 
 
 TensorSignature = tuple[str, str, tuple[int, ...]]
-# The name, the datatype and the shape in one step.
+# This reads the name, the datatype and the shape in one call, without running Python code.
 signature_of: Callable[[Tensor], TensorSignature] = attrgetter("_name", "_datatype", "_shape")
 
 

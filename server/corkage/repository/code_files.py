@@ -25,7 +25,7 @@ def handler_source(folder: Folder, prefix: str, name: str, *, owns_folder: bool)
 
 
 def graph_source(folder: Folder, prefix: str, name: str, settings: ModelSettings) -> VersionFiles | None:
-    """None if there is no such graph."""
+    """The files of a graph and its handlers, or None if the graph file does not exist."""
     fingerprint = folder.fingerprint(name)
     if fingerprint is None:
         return None
@@ -55,7 +55,7 @@ def _handlers_of(graph_path: str, fingerprint: Hashable) -> tuple[Path, ...]:
 
 
 def _around(handlers: Iterable[str | Path]) -> Fingerprints:
-    """The code beside each handler, by absolute path."""
+    """The fingerprints of the code beside each handler, by absolute path."""
     fingerprints: Fingerprints = {}
     for folder in {os.path.dirname(os.path.abspath(path)) for path in handlers}:
         with suppress(StorageError):
@@ -64,12 +64,15 @@ def _around(handlers: Iterable[str | Path]) -> Fingerprints:
 
 
 def _code_in(folder: Folder, prefix: str, *, owns_folder: bool) -> Fingerprints:
-    """A download needs the code's data too. On disk only the code is watched, since it may write files of its own."""
+    """The fingerprints of a folder's code, and of its data too if the folder has to be downloaded.
+
+    On the local disk only the code is watched, since it may write files of its own.
+    """
     return dict(_walk(folder, prefix, everything=owns_folder and not isinstance(folder, LocalFolder)))
 
 
 def _code_fingerprint(folder: Folder, name: str) -> Hashable | None:
-    """By content, so that code which writes the same module each time that it starts is not reloaded for that."""
+    """Fingerprints local code by content, so a handler that rewrites a module on every start is not reloaded."""
     fingerprint = folder.fingerprint(name)
     return (
         _digest(folder.path_of(name), fingerprint) if fingerprint and isinstance(folder, LocalFolder) else fingerprint
@@ -87,7 +90,7 @@ def _digest(path: str, fingerprint: Hashable) -> Hashable:
 def _walk(folder: Folder, prefix: str, *, everything: bool, depth: int = 0) -> Iterator[tuple[str, Hashable | None]]:
     names = [name for name in folder.files() if everything or name.endswith(".py")]
     yield from ((prefix + name, _code_fingerprint(folder, name)) for name in names)
-    # Only folders with code lead to more, which keeps the search out of data sets and virtual environments.
+    # Descend only from folders that hold code, which keeps the scan out of data sets and virtual environments.
     for name in folder.folders() if everything or (names and depth < _DEEPEST_PACKAGE) else ():
         if name != "__pycache__" and (everything or name.isidentifier()):
             with suppress(StorageError):

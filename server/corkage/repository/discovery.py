@@ -16,19 +16,21 @@ from corkage.repository import passed_over
 from corkage.repository.code_files import HANDLER_FILE, graph_source, handler_source, pipeline_source
 from corkage.repository.storage.interface import Folder, Storage, StorageError, VersionFiles
 
-# For each main file that has been read, the files that it names as its weights.
+# This maps each main file that has been read to the weight files that it names.
 NamedFiles = Mapping[str, Collection[str]]
 
 _DEEPEST_NAME = 3
 
 
 class Found(NamedTuple):
-    # With what the model's own config.pbtxt adds.
+    """The result of scanning one model's storage: its versions, and any warnings or error."""
+
+    # The entry includes the settings from the model's own config.pbtxt.
     entry: ModelEntry | None
     sources: dict[int, VersionFiles]
-    # About files, folders and keys that have no effect.
+    # The warnings are about files, folders and keys that have no effect.
     warnings: tuple[str, ...] = ()
-    # Why nothing is to be served, if so.
+    # If nothing can be served, the error says why.
     error: str | None = None
 
 
@@ -63,13 +65,13 @@ def find_models(root: Folder, known: Container[str] = (), prefix: str = "") -> I
         try:
             versions, has_own_file = _version_folders(folder), any(map(_is_servable, folder.files()))
         except StorageError:
-            # One unreadable folder, such as lost+found, does not hide the others. If it was a model, it still is.
+            # An unreadable folder, such as lost+found, must not hide the others. A known model there stays listed.
             if prefix + name in known:
                 yield prefix + name, prefix + name
             continue
         if versions or has_own_file:
             yield prefix + name, prefix + name
-        # Folders such as 01/ may as well be models of their own, so they are offered under both names.
+        # A folder such as 01/ may be a version or a model of its own, so it is offered as both.
         if not has_own_file and all(each[0] == "0" for each in versions) and prefix.count("/") + 1 < _DEEPEST_NAME:
             yield from find_models(folder, known, f"{prefix}{name}/")
     if not prefix:
@@ -84,7 +86,7 @@ def _selected(entry: ModelEntry, sources: dict[int, VersionFiles], warnings: tup
 
 
 def _with_triton_config(entry: ModelEntry, storage: Storage, root: Folder) -> tuple[ModelEntry, list[str]]:
-    """The entry's own settings win."""
+    """Merges config.pbtxt into the entry, whose own settings win. Returns the new entry and any warnings."""
     fingerprint = root.fingerprint(TRITON_CONFIG)
     path = storage.fetch(VersionFiles.of(TRITON_CONFIG, {TRITON_CONFIG: fingerprint}))
     try:
@@ -111,7 +113,7 @@ def _triton_config(path: Path, fingerprint: Hashable) -> TritonConfig:
 
 
 def _version_folders(root: Folder) -> list[str]:
-    """Names such as 00000123, which TensorFlow writes, count only where nothing else can be served."""
+    """The version folders. Zero-padded ones, like TensorFlow's 00000123, count only if nothing else can be served."""
     numbers = sorted(name for name in root.folders() if name.isascii() and name.isdigit() and len(name) < 19)
     plain = [name for name in numbers if name[0] != "0"]
     if plain or any(map(_is_servable, root.files())):
@@ -124,7 +126,7 @@ def _is_servable(name: str) -> bool:
 
 
 def _graph_in(folder: Folder, prefix: str, settings: ModelSettings) -> VersionFiles | None:
-    # The listing is at hand, so this costs most polls nothing.
+    # Checking the existing listing first saves most polls a file lookup.
     may_exist = "/" in settings.graph_path or settings.graph_path in folder.files()
     return graph_source(folder, prefix, settings.graph_path, settings) if may_exist else None
 
@@ -182,7 +184,10 @@ def _source(folder: Folder, prefix: str, main: str, named: NamedFiles) -> Versio
 
 
 def _fingerprint_below(folder: Folder, path: str) -> Hashable | None:
-    """None also for a path that leads out of the folder, since a downloaded file may name any."""
+    """The fingerprint of a file below the folder, or None if it is missing or the path leads outside.
+
+    The path may come from a downloaded file, so it is not trusted.
+    """
     *parents, name = parts = posixpath.normpath(path).split("/")
     if {"", ".", ".."}.intersection(parts):
         return None

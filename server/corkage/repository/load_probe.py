@@ -17,11 +17,14 @@ from corkage.verification.verdicts import Verification
 
 
 class VerificationCutShort(LoadError):
-    """The process ended as it verified a model. That may be down to the machine, so it is no verdict to keep."""
+    """The probe's process ended while verifying a model. The machine may be to blame, so no verdict is cached."""
 
 
 class LoadProbe:
-    """Started on first use, kept for later trials, and replaced after a crash."""
+    """A child process that tries models before the server loads them.
+
+    It is started on first use, kept for later models, and replaced after a crash.
+    """
 
     def __init__(self) -> None:
         self._child: Child | None = None
@@ -43,7 +46,7 @@ class LoadProbe:
             pass
 
     async def verify(self, load_spec: ModelLoadSpec, server: ServerSettings) -> Verification:
-        """Tries the model too. Each step has the whole timeout."""
+        """Loads the model as `try_model` does, and then verifies it. Each step gets the whole timeout."""
         timeout = await run_blocking(lambda: _timeout(load_spec))
         async with self._loaded(load_spec, server, timeout):
             try:
@@ -57,7 +60,7 @@ class LoadProbe:
                 raise (Declined if load_spec.selection.may_decline else VerificationCutShort)(problem) from None
 
     async def rest(self) -> None:
-        """Frees the process's memory once the start is over. From then on, serving comes before trials."""
+        """Stops the process after start-up, to free its memory. Later ones run at a lower priority than serving."""
         async with self._one_at_a_time:
             await self.stop()
         self._gives_way = True
@@ -70,7 +73,7 @@ class LoadProbe:
     @asynccontextmanager
     async def _loaded(self, load_spec: ModelLoadSpec, server: ServerSettings, timeout: float) -> AsyncIterator[None]:
         async with self._one_at_a_time:
-            # Asked first, so that a model is not blamed for a process that was killed while idle.
+            # Check the process first, so that a model is not blamed for one that was killed while idle.
             if not await self._free():
                 self._start()
             try:
@@ -84,7 +87,7 @@ class LoadProbe:
                 await self._free()
 
     async def _free(self) -> bool:
-        """Whether there is a process, and it has let go of the last model."""
+        """Tells the process to free its last model. Returns False if no process is alive."""
         try:
             return self._child is not None and await self._call(60, "free") is None
         except ChildEnded:
@@ -99,5 +102,5 @@ class LoadProbe:
 
 
 def _timeout(load_spec: ModelLoadSpec) -> float:
-    """A minute, and a second for each megabyte."""
+    """The timeout in seconds: a minute, plus a second for each megabyte of the model's files."""
     return 60 + sum(file.stat().st_size for file in every_file(load_spec.path, load_spec.external_files)) // 10**6

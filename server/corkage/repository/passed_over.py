@@ -1,4 +1,4 @@
-"""What to say about files and folders that are not served."""
+"""The messages that explain why a file or a folder is not served."""
 
 from collections.abc import Collection
 

@@ -1,4 +1,4 @@
-"""The next step from what one model serves towards what it should. Pure: no storage, no clock, no engine."""
+"""Decides the next step from what a model serves towards its desired state. It uses no storage, clock or engine."""
 
 from collections.abc import Collection, Mapping
 from typing import NamedTuple
@@ -8,13 +8,13 @@ from corkage.repository.storage.interface import VersionFiles
 
 
 class VersionSpec(NamedTuple):
-    """Everything that an instance is made from."""
+    """Everything that a loaded version is made from: its entry and its files."""
 
     entry: ModelEntry
     source: VersionFiles
 
     def same_as(self, other: "VersionSpec | None") -> bool:
-        """Whether both make the same instance. The version policy only chooses among instances."""
+        """Whether both specs give the same loaded version. The version policy is ignored: it only selects versions."""
         if other is None or self.source != other.source or self.entry.error != other.entry.error:
             return False
         if self.entry.triton != other.entry.triton:
@@ -28,11 +28,15 @@ class VersionSpec(NamedTuple):
 
 
 class Load(NamedTuple):
+    """The step of loading a version, or of reloading it from a new spec."""
+
     version: int
     spec: VersionSpec
 
 
 class Retire(NamedTuple):
+    """The step of taking a version out of service."""
+
     version: int
 
 
@@ -43,13 +47,16 @@ def next_step(
     failed: Mapping[int, VersionSpec],
     still_changing: Collection[int] = (),
 ) -> Load | Retire | None:
-    """Loads come before retirements, and a failure never takes away what serves."""
+    """The next step, or None if there is none for now.
+
+    Loads come before retirements, and a failed load never removes a version that is serving.
+    """
     if entry is None:
         return Retire(min(serving)) if serving else None
     policy = entry.settings.model_version_policy
     specs = {version: VersionSpec(entry, source) for version, source in found.items()}
     broken = {version for version, spec in specs.items() if spec.same_as(failed.get(version))}
-    # An older version stands in for one that failed, unless the one that failed still has an instance.
+    # An older version stands in for one that failed, unless an earlier load of the failed one is still serving.
     chosen = policy.select(version for version in found if version not in broken or version in serving)
 
     outdated = [v for v in chosen if v not in broken and not specs[v].same_as(serving.get(v))]

@@ -20,7 +20,7 @@ from corkage.repository.storage.interface import Folder, ListedFolder, StorageEr
 
 _UNFINISHED = ".unfinished-"
 _ABANDONED_AFTER_SECONDS = 24 * 3600
-# The newest download of a version, and the one that may still be serving in its place.
+# Two downloads of a version are kept: the newest, and the one that may still be serving.
 _DOWNLOADS_KEPT = 2
 
 
@@ -36,6 +36,8 @@ class _OneLevel(ListedFolder):
 
 
 class BucketStorage:
+    """The storage for one bucket location. It lists the objects there and downloads versions into a local cache."""
+
     def __init__(self, location: str, downloads: Path) -> None:
         self._location, self._downloads = location, downloads / _digest(location.rstrip("/"))
         with self._reporting():
@@ -53,7 +55,7 @@ class BucketStorage:
         return _OneLevel(fingerprints, self._list) if self._file_name else ListedFolder(fingerprints), self._file_name
 
     def _list(self, below: str) -> dict[str, Hashable]:
-        """A single file may share its folder with a whole data set, so there only one level is listed."""
+        """Lists the objects' fingerprints. A single model file may sit beside a data set, so it gets only one level."""
         prefix = self._prefix + below
         with self._reporting():
             if self._file_name:
@@ -63,7 +65,10 @@ class BucketStorage:
         return {each["path"].removeprefix(prefix): (each["size"], each["e_tag"]) for each in objects}
 
     def fetch(self, source: VersionFiles) -> Path:
-        """A download is named by its contents' stamps and appears only when whole, so one that exists is right."""
+        """Downloads the version unless it is cached, and returns the local path of its main file.
+
+        A download is named after its files' fingerprints and appears only when complete, so an existing one is valid.
+        """
         version = self._downloads / _digest(source.main)
         landed = version / _digest(source.fingerprints)
         if not landed.is_dir():
@@ -78,7 +83,7 @@ class BucketStorage:
                 try:
                     os.rename(Path(folder, "files"), landed)
                 except OSError:
-                    # Unless another server that shares the cache was quicker.
+                    # The rename may fail because another server that shares the cache finished the same download first.
                     if not landed.is_dir():
                         raise
                 _prune(version)

@@ -1,6 +1,6 @@
-"""Connects to a bucket by OVMS's environment variables.
+"""Connects to a bucket, using the same environment variables as OVMS.
 
-Without credentials every cloud is asked anonymously. Left to itself, obstore would ask the instance-metadata address.
+Without credentials, requests are anonymous. By default obstore would query the instance-metadata address instead.
 """
 
 import configparser
@@ -15,10 +15,10 @@ from corkage.repository.storage.interface import StorageError
 _OPTIONS: dict[str, Any] = {
     # The default limit of 30 s on a whole request would end any large download.
     "client_options": {"allow_http": True, "connect_timeout": "5s", "read_timeout": "20s", "timeout": "24h"},
-    # The next poll tries again anyway.
+    # Few retries are needed, because the next poll tries again anyway.
     "retry_config": {"max_retries": 2, "retry_timeout": timedelta(seconds=10)},
 }
-# obstore finds a pod's or a task's identity by these itself.
+# If one of these groups of variables is set, obstore finds the pod's or the task's identity by itself.
 _AWS_IDENTITIES = (
     ("AWS_WEB_IDENTITY_TOKEN_FILE", "AWS_ROLE_ARN"),
     ("AWS_CONTAINER_CREDENTIALS_FULL_URI", "AWS_CONTAINER_AUTHORIZATION_TOKEN_FILE"),
@@ -65,7 +65,7 @@ def _aws_profile(name: str) -> dict[str, str]:
     try:
         files.read(map(os.path.expanduser, paths), "utf-8-sig")
     except (configparser.Error, UnicodeError):
-        # Not its own message, which quotes the lines of the file.
+        # The parser's message is not passed on, because it quotes lines that may hold secrets.
         raise StorageError(f"AWS_PROFILE: {' or '.join(paths)} is malformed") from None
     profile = {
         key: value for section in (f"profile {name}", name) if section in files for key, value in files[section].items()
@@ -93,7 +93,7 @@ def _azure(container: str) -> ObjectStore:
         raise StorageError("az:// needs AZURE_STORAGE_CONNECTION_STRING, with an AccountName or a BlobEndpoint")
     host = f"{account}.blob.{given.get('endpointsuffix', 'core.windows.net')}"
     config: dict[str, Any] = {
-        # It is only needed to sign with a key.
+        # The account name is only needed for signing with a key.
         "account_name": account or "unnamed",
         "endpoint": endpoint or f"{given.get('defaultendpointsprotocol', 'https')}://{host}",
     }
@@ -107,5 +107,5 @@ def _azure(container: str) -> ObjectStore:
 
 
 def _as_url(endpoint: str) -> str:
-    """Plain HTTP unless it says otherwise, as in OVMS."""
+    """The endpoint as a URL. As in OVMS, one without a scheme means plain HTTP."""
     return (endpoint if "://" in endpoint else f"http://{endpoint}").rstrip("/")

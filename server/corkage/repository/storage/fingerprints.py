@@ -1,4 +1,4 @@
-"""Stamps of local files and folders, and skipping a search when none of those that it looked at has changed."""
+"""Fingerprints of local files and folders, and a cache that skips a scan while none of them has changed."""
 
 import os
 import time
@@ -9,9 +9,9 @@ from typing import Generic, TypeVar
 Result = TypeVar("Result")
 Fingerprint = tuple[int, int, int, int]
 
-# File systems round their times, so something this fresh may change again without its stamp showing it.
+# File systems round their times, so a file this fresh may change again without its fingerprint changing.
 _TOO_FRESH_NANOSECONDS = 2 * 10**9
-# A folder's stamp misses a few changes, such as a link in it that starts to lead somewhere.
+# A cached scan expires because a folder's fingerprint misses a few changes, such as a broken link in it becoming valid.
 _LONGEST_MEMORY_SECONDS = 30
 
 _looked_at: ContextVar[dict[str, Fingerprint | None] | None] = ContextVar("looked_at", default=None)
@@ -34,13 +34,16 @@ def _fingerprint(path: str) -> Fingerprint | None:
 
 
 class ScanCache(Generic[Result]):
-    """Checking stamps takes a third of the time of listing folders and making sense of them."""
+    """Remembers the last scan and the fingerprints of the paths that it read.
+
+    Checking the fingerprints takes a third of the time of listing the folders and interpreting them.
+    """
 
     def __init__(self) -> None:
         self._last: tuple[object, float, list[str], list[Fingerprint | None], Result] | None = None
 
     def repeat(self, subject: object, search: Callable[[], Result], *, afresh: bool) -> Result:
-        """What `search` gives. It is not run if it last ran for this very subject, and would find the same."""
+        """Returns the result of `search`, reusing the last one if `subject` is the same object and no path changed."""
         if self._last and not afresh:
             last_subject, expires, paths, fingerprints, result = self._last
             if (
@@ -57,7 +60,7 @@ class ScanCache(Generic[Result]):
             result = search()
         finally:
             _looked_at.reset(token)
-        # A search of remote storage looks at no local file, and is never skipped.
+        # A scan of remote storage reads no local file, so it is never cached.
         if looked_at and all(
             fingerprint is None or fingerprint[0] < trusted_before for fingerprint in looked_at.values()
         ):

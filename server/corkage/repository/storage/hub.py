@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any, cast
 from urllib.parse import unquote
 
-# It is read on import.
+# huggingface_hub reads this variable when it is imported.
 os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
 
 import huggingface_hub as hub
@@ -20,6 +20,8 @@ _TIMEOUT_SECONDS = 15
 
 
 class HubStorage:
+    """The storage for one `hf://` location. Files are downloaded into the hub library's cache."""
+
     def __init__(self, location: str, cache_dir: Path | None) -> None:
         match = _LOCATION.fullmatch(location)
         if not match or ".." in unquote(match[2] or ""):
@@ -34,7 +36,7 @@ class HubStorage:
         self._listing: tuple[str, list[str]] | None = None
 
     def list_root(self, *, force: bool) -> tuple[Folder, str | None]:
-        """The hub is a public service, so a routine poll asks it only until it has once answered."""
+        """Lists the files. The hub is a public service, so a poll reuses the first listing unless `force` is set."""
         if force or self._listing is None:
             self._listing = self._list()
         commit, paths = self._listing
@@ -48,7 +50,7 @@ class HubStorage:
         return root, self._file_name
 
     def fetch(self, source: VersionFiles) -> Path:
-        """The library downloads atomically, shows progress on a terminal, and skips what it has."""
+        """Downloads the version. The library writes atomically, shows progress, and skips cached files."""
         try:
             files = {path: self._download(path, cast(str, commit)) for path, commit in source.fingerprints}
             self._remember(cast(str, source.fingerprints[0][1]))
@@ -67,7 +69,7 @@ class HubStorage:
             return self._listing or self._list_downloaded(self._failure(error))
 
     def _list_downloaded(self, failure: StorageError) -> tuple[str, list[str]]:
-        """What an earlier run fetched, so that a restart does not depend on the hub."""
+        """Lists the files that an earlier run downloaded, so that a restart does not depend on the hub."""
         try:
             snapshot = self._home / "snapshots" / self._pointer.read_text()
         except OSError:
@@ -75,7 +77,7 @@ class HubStorage:
         return snapshot.name, [path.relative_to(snapshot).as_posix() for path in snapshot.rglob("*") if path.is_file()]
 
     def _remember(self, commit: str) -> None:
-        """The library records what a revision pointed to only when it downloads by the revision's name."""
+        """Records which commit the revision points to. The library does so only for downloads by revision name."""
         if not self._pointer.is_file() or self._pointer.read_text() != commit:
             self._pointer.parent.mkdir(parents=True, exist_ok=True)
             # Workers share the cache, and one that is killed here must not leave the others an empty pointer.

@@ -1,4 +1,4 @@
-"""All that the repository knows of a place where files live."""
+"""The interface between the repository and a place where model files live."""
 
 from collections.abc import Collection, Hashable, Mapping
 from pathlib import Path
@@ -9,17 +9,17 @@ from corkage.errors import LoadError
 
 
 class StorageError(LoadError):
-    """The place is missing or cannot be reached. What it holds is unknown, so nothing is unloaded."""
+    """The storage is missing or cannot be reached. Its contents are unknown, so nothing is unloaded."""
 
 
 class VersionFiles(NamedTuple):
-    """The files of one version, by their paths below the storage's root. It compares unequal once any changes."""
+    """The files of one version, by their paths below the storage's root. Equality changes when any file does."""
 
     main: str
     fingerprints: tuple[tuple[str, Hashable], ...]
-    # Set instead, if the version's folder holds nothing that can be loaded.
+    # The error is set, in place of any files, if the version's folder holds nothing that can be loaded.
     error: str | None = None
-    # The data files that have changed since the code that serves this version read them.
+    # These data files have changed since the code that serves this version read them.
     changed_data: tuple[tuple[str, Hashable], ...] = ()
 
     @classmethod
@@ -34,7 +34,7 @@ class VersionFiles(NamedTuple):
 
 
 class Folder(Protocol):
-    """A look at a folder. Hidden entries are left out."""
+    """A listing of one folder. Hidden entries are left out."""
 
     def files(self) -> Collection[str]: ...
 
@@ -43,20 +43,20 @@ class Folder(Protocol):
     def child(self, name: str) -> "Folder": ...
 
     def fingerprint(self, name: str) -> Hashable | None:
-        """Something that changes whenever the file does. None if there is no such file."""
+        """A value that changes whenever the file does, or None if there is no such file."""
 
 
 class Storage(Protocol):
-    """Its methods block."""
+    """A place where a model's files live. Its methods block, so call them on a thread."""
 
     def list_root(self, *, force: bool) -> tuple[Folder, str | None]:
         """The root folder and, if the storage is a single file, that file's name in it.
 
-        `force` is false for a routine poll.
+        `force` is false for a routine poll, which may be answered from an earlier listing.
         """
 
     def fetch(self, source: VersionFiles) -> Path:
-        """The main file on the local disk, with the others around it."""
+        """Makes the version's files available on the local disk, and returns the path of the main one."""
 
 
 def names_a_file(name: str) -> bool:
@@ -72,7 +72,7 @@ class ListedFolder:
         self._folders: dict[str, dict[str, Hashable]] = {}
         for path, fingerprint in fingerprints.items():
             name, slash, below = path.partition("/")
-            # This also keeps `..` and absolute paths from ever naming a download.
+            # Skipping hidden and empty names also keeps a download from being written to `..` or an absolute path.
             if not name or name.startswith(".") or "\\" in name:
                 continue
             if slash:

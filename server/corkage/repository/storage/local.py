@@ -11,6 +11,8 @@ from corkage.repository.storage.interface import Folder, StorageError, VersionFi
 
 
 class LocalFolder:
+    """A folder on the local disk. It is listed once, on first use."""
+
     __slots__ = ("_entries", "_path")
 
     def __init__(self, path: str) -> None:
@@ -33,13 +35,13 @@ class LocalFolder:
         return fingerprint_of(self.path_of(name))
 
     def _scan(self) -> tuple[list[str], list[str]]:
-        # The folder's own stamp changes with its entries.
+        # Record the folder's fingerprint for ScanCache, since it changes when entries are added or removed.
         fingerprint_of(self._path)
         files, folders = self._entries = [], []
         try:
             with os.scandir(self._path) as entries:
                 for entry in entries:
-                    # A link that leads in a circle is neither, and hides nothing else.
+                    # A circular link raises OSError. Skip it, so that it does not hide the other entries.
                     with suppress(OSError):
                         if entry.name[0] != "." and (entry.is_file() or entry.is_dir()):
                             (files if entry.is_file() else folders).append(entry.name)
@@ -49,6 +51,8 @@ class LocalFolder:
 
 
 class LocalStorage:
+    """The storage for a local folder or file, which is read in place."""
+
     def __init__(self, path: str) -> None:
         self._path = path
         self._parent, self._name = os.path.split(os.path.abspath(path))

@@ -12,7 +12,7 @@ def is_remote(location: str) -> bool:
 
 
 def open_storage(location: str, cache_dir: Path | None) -> Storage:
-    """The remote kinds are imported on demand, which keeps start-up short for those who have none."""
+    """Opens a storage. Remote kinds are imported on demand, which keeps start-up short when none is used."""
     if not is_remote(location):
         return LocalStorage(location)
     scheme = location.partition("://")[0]

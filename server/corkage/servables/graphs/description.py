@@ -4,9 +4,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
 
-# The name of the demultiplexer when a pipeline splits the request itself.
+# This is the demultiplexer's name when a pipeline splits the request itself.
 REQUEST = "request"
-# As a count of branches: however many rows there are.
+# As a branch count, this means one branch for each row, however many there are.
 DYNAMIC = -1
 
 
@@ -18,34 +18,43 @@ class Binding(NamedTuple):
 
 
 class ModelCall(NamedTuple):
+    """A node's call to a served model."""
+
     name: str
     version: str = ""
 
 
 class PythonCall(NamedTuple):
+    """A node's call to a Python handler."""
+
     path: Path
     kwargs: dict[str, Any]
-    # Those that differ from the graph's own.
+    # These are the node's settings that override the graph's.
     settings: dict[str, Any]
     may_yield: bool = False
 
 
 @dataclass(eq=False)
 class Node:
+    """One step of a graph: what it calls, and the streams that it reads and writes."""
+
     name: str
     call: ModelCall | PythonCall
     inputs: list[Binding]
     outputs: list[Binding]
-    # Sets of input positions. The node runs when one set has all that it will get for a timestamp. Default: one of all.
+    # Each sync set lists input positions. The node runs when one set has all that it will get for a timestamp. By
+    # default, all inputs form one set.
     sync_sets: list[list[int]] = field(default_factory=list)
-    # Splits each output along its first axis, which makes branches of all that follows.
+    # If set, each output is split along its first axis, and the nodes that follow run once for each branch.
     demultiply: int | None = None
-    # The demultiplexer whose branches are stacked again before this node runs.
+    # This names the demultiplexer whose branches are stacked again before this node runs.
     gather: str | None = None
 
 
 @dataclass
 class Graph:
+    """A graph's inputs, outputs and nodes. Topology checks how they are connected."""
+
     inputs: list[Binding]
     outputs: list[Binding]
     nodes: list[Node]

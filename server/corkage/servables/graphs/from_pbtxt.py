@@ -18,7 +18,7 @@ PYTHON, SESSION = "PythonExecutorCalculator", "OpenVINOModelServerSessionCalcula
 INFERENCE, CONVERTER = "OpenVINOInferenceCalculator", "PyTensorOvTensorConverterCalculator"
 _CALCULATORS = (PYTHON, SESSION, INFERENCE, CONVERTER)
 
-# The two kinds of packet, by their tags. To the executor both are tensors, so a converter only gives another name.
+# These tags mark the two kinds of packet. The executor treats both as tensors, so a converter only renames.
 _PY_TENSOR, _OV_TENSOR = "OVMS_PY_TENSOR", "OVTENSOR"
 _UNSUPPORTED_TAGS = ("IMAGE", "TENSOR", "TFTENSOR", "TFLITE_TENSOR", "REQUEST", "RESPONSE", "HTTP_")
 _LOOPBACK = "LOOPBACK"
@@ -26,6 +26,8 @@ _STREAM = re.compile(r"(?:(\w*):(?:(\d{1,9}):)?)?([^:]+)")
 
 
 class Stream(NamedTuple):
+    """A parsed `TAG:index:name`."""
+
     tag: str
     number: int
     name: str
@@ -50,11 +52,13 @@ def _parse(path: Path) -> messages.CalculatorGraphConfig:
 
 
 class _Translation:
+    """Checks a parsed graph.pbtxt and turns it into a Graph, which has no session or converter nodes."""
+
     def __init__(self, config: messages.CalculatorGraphConfig, folder: Path) -> None:
         self._config, self._folder = config, folder
         self._named = [(node.name or f"{node.calculator}_{index + 1}", node) for index, node in enumerate(config.node)]
         self._sessions: dict[str, ModelCall] = {}
-        # For each converter's output: its input, and the name that Python knows the tensor by.
+        # This maps each converter's output to its input, and to the name that Python knows the tensor by.
         self._converted: dict[str, tuple[str, str | None]] = {}
         self._written_as: dict[str, str | None] = {}
 
@@ -111,7 +115,7 @@ class _Translation:
             raise LoadError(f"{reader} takes {kind}, but {stream!r} carries {written}; put a {CONVERTER} between them")
 
     def _binding(self, stream: str) -> Binding:
-        """The stream that the tensor really comes from, past any converters."""
+        """Binds to the stream that the tensor really comes from, skipping any converters."""
         name, source = self._converted.get(stream, (None, None))[1] or stream, stream
         for _ in range(len(self._converted) + 1):
             if source not in self._converted:
@@ -148,7 +152,7 @@ class _Translation:
         options = _options(where, node, messages.OpenVINOInferenceCalculatorOptions)
 
         def bindings(streams: list[Stream], by_tag: Any, order: Any) -> list[Binding]:
-            """A vector of tensors travels as one stream for each, with the first under the vector's own name."""
+            """Binds streams to tensors. A vector gets one stream per tensor, and the first keeps the vector's name."""
             return [
                 Binding(tensor, f"{stream.name}[{index}]" if index else self._binding(stream.name).stream)
                 for stream in streams
@@ -179,7 +183,7 @@ def _without_loopback(streams: list[Stream]) -> list[Stream]:
 
 
 def _kind_of(stream: Stream) -> str | None:
-    """For the graph's own streams, where the tag's start decides. One that names no kind suits both."""
+    """The packet kind of a graph's input or output, from its tag's prefix. None means that it suits both kinds."""
     if stream.tag.startswith(_UNSUPPORTED_TAGS):
         raise LoadError(f"the tag {stream.tag} of {stream.name!r} is not supported; use {_PY_TENSOR} or {_OV_TENSOR}")
     return next((kind for kind in (_PY_TENSOR, _OV_TENSOR) if stream.tag.startswith(kind)), None)

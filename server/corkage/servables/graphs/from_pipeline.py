@@ -17,7 +17,7 @@ def translate_pipeline(pipeline: Pipeline, folder: Path) -> Graph:
     outputs = _bindings(pipeline.outputs)
     read = {stream for bindings in (outputs, *(node.inputs for node in nodes)) for _, stream in bindings}
     written = {stream for bindings in (inputs, *(node.outputs for node in nodes)) for _, stream in bindings}
-    # A misspelt link leaves both ends loose, and is better told by the wiring's check, with a suggestion.
+    # A misspelt link also leaves an output unread. Topology reports that better, with a suggestion, so skip this check.
     for node in nodes if read <= written else ():
         if not any(stream in read for _, stream in node.outputs):
             raise LoadError(f"node {node.name!r} is not connected: nothing reads its outputs")

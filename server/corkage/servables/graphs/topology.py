@@ -1,4 +1,4 @@
-"""Checks how a graph's nodes are connected, and works out what the executor needs to know of that."""
+"""Checks how a graph's nodes are connected, and derives what the executor needs from the connections."""
 
 from collections import defaultdict
 from graphlib import CycleError, TopologicalSorter
@@ -6,13 +6,15 @@ from graphlib import CycleError, TopologicalSorter
 from corkage.errors import LoadError, suggestion
 from corkage.servables.graphs.description import REQUEST, Graph, Node
 
-# The demultiplexers that a stream has passed and that have not been gathered, outermost first.
+# A Level lists the demultiplexers that a stream has passed and that have not been gathered, outermost first.
 Level = tuple[str, ...]
 
 
 class Topology:
+    """A graph's nodes in running order, with the producer, the readers and the level of each stream."""
+
     def __init__(self, graph: Graph) -> None:
-        """Raises LoadError, naming the node."""
+        """Raises LoadError, naming the node, if the graph is wrongly connected."""
         self.graph = graph
         if not graph.inputs or not graph.outputs:
             raise LoadError("a graph needs at least one input and one output")
@@ -62,7 +64,7 @@ class Topology:
     def _level_of(self, node: Node) -> Level:
         levels = [self.levels[stream] for _, stream in node.inputs]
         deepest = max(levels, key=len)
-        # An input from further out goes to every branch.
+        # An input from an outer level is allowed, and goes to every branch.
         if any(level != deepest[: len(level)] for level in levels):
             raise LoadError(f"node {node.name!r} mixes the branches of different demultiplexers; gather one first")
         if node.gather is None:

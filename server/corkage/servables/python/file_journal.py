@@ -1,4 +1,4 @@
-"""In a handler's process: notes which files it reads as it starts, and which of those it writes itself."""
+"""Runs in a handler's process, and records which files it reads as it starts and which of those it writes."""
 
 import json
 import os
@@ -12,26 +12,28 @@ from typing import Any
 
 from corkage.servables.python.inotify import files_read_below
 
-# A file is held if it is open for both, as a database is, so that a change may or may not be the handler's own.
+# HELD means open for reading and writing, like a database, so a change may or may not be the handler's own.
 READ, HELD, WRITTEN = "read", "held", "written"
-# Libraries read these for themselves, and a change to one is no change to the model.
+# Libraries read files in these folders for themselves, so a change there does not change the model.
 _SYSTEM_FOLDERS = ("/proc", "/sys", "/dev", "/run", "/var/run", "/etc", "/usr/lib", "/usr/share", "~/.cache")
-# For each of Python's audit events that changes files, the places of their paths among its arguments.
+# This maps each Python audit event that changes files to the positions of the paths among its arguments.
 _CHANGING_EVENTS = {"os.rename": (0, 1), "os.remove": (0,), "os.truncate": (0,), "os.utime": (0,), "os.symlink": (1,)}
 
 
 class FileJournal:
+    """Appends a handler's file use to a journal, so that the server can tell outside changes from the handler's own."""
+
     def __init__(self, journal: str, folder: str) -> None:
         self._folder, self._is_starting = folder, True
         self._descriptor = os.open(journal, os.O_WRONLY | os.O_APPEND)
-        # For each kind of use, the time of the last change to each file before it was first used so.
+        # For each kind of use, this holds each file's change time from just before its first use of that kind.
         self._uses: dict[str, dict[str, int]] = {READ: {}, HELD: {}, WRITTEN: {}}
 
     @contextmanager
     def starting(self) -> Iterator[None]:
         began = time.time_ns()
         sys.addaudithook(self._observe)
-        # Python does not see what a library opens in native code, such as an engine its model.
+        # Audit hooks miss files that native code opens, such as a model that an engine reads, so inotify is used too.
         with files_read_below(self._folder) as read_natively:
             yield
         self._is_starting = False
@@ -59,7 +61,7 @@ class FileJournal:
                 self._use(arguments[place], WRITTEN)
 
     def _use(self, given: Any, kind: str) -> None:
-        """It runs before the file is touched, so the server never sees a change that it has not been told of."""
+        """Records a use before the file is touched, so that the server never sees a change before its record."""
         if not self._is_starting and (kind == READ or not self._uses[READ]):
             return
         # An error in an audit hook would be raised in the handler's own code.
@@ -72,5 +74,5 @@ class FileJournal:
 
     def _note(self, kind: str, paths: dict[str, int]) -> None:
         if paths:
-            # In one write, since every process of the servable appends to the same file.
+            # The line goes out in one write, since every process of the servable appends to the same file.
             os.write(self._descriptor, f"{json.dumps([kind, paths])}\n".encode())

@@ -20,10 +20,12 @@ from corkage.tensors.tensor import Tensor
 
 
 class ContractError(Exception):
-    """The handler has the wrong form, so a traceback would show only the server's own code."""
+    """The handler breaks its contract. No traceback is sent, since it would show only the server's own code."""
 
 
 class Host:
+    """Holds the user's handler inside its process, and runs the server's commands on it."""
+
     def __init__(self) -> None:
         self._handler: Any = None
         self._takes_parameters = False
@@ -51,7 +53,7 @@ class Host:
     def _start(
         self, _: object, path: str, sources: dict[str, bytes], kwargs: dict[str, Any], journal: str | None
     ) -> Message:
-        # The journal may have been cleared away with other old temporary files, by the time a process is replaced.
+        # By the time a process is replaced, a cleaner of old temporary files may have removed the journal.
         is_watched = journal and os.path.exists(journal)
         with FileJournal(str(journal), os.path.dirname(path)).starting() if is_watched else nullcontext():
             handler_class: Any = getattr(import_handler(path, sources), "OvmsPythonModel", None)
@@ -108,7 +110,7 @@ def _outputs(result: object) -> Message:
         if tensor.name in outputs:
             raise ContractError(f"execute gave two outputs called {tensor.name!r}")
         try:
-            # By way of UTF-8, which refuses lone surrogates and turns a subclass of str into the real thing.
+            # The round trip through UTF-8 refuses lone surrogates and turns a subclass of str into a plain str.
             name, datatype = (text.encode().decode() for text in (tensor.name, tensor.datatype))
             outputs[name] = Tensor.wrap(name, datatype, tensor.array, tensor.shape).conformed()
         except ValueError as error:

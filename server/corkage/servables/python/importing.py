@@ -1,6 +1,6 @@
-"""Imports a handler and its neighbours from the text that they had when the servable was loaded.
+"""Imports a handler and the modules beside it from a snapshot that was taken when the servable was loaded.
 
-So a process that replaces a dead one runs the same code, whatever has been saved since, and no stale bytecode is read.
+A replacement process therefore runs the same code, whatever has been saved since, and never reads stale bytecode.
 """
 
 import importlib.util
@@ -17,7 +17,7 @@ def import_handler(path: str, sources: dict[str, bytes]) -> ModuleType:
             return sources[path] if path in sources else super().get_data(path)
 
         def path_stats(self, path: str) -> NoReturn:
-            """Without these, bytecode is neither read nor written."""
+            """Fails on purpose: without the source's stats, Python neither reads nor writes bytecode."""
             raise OSError
 
     def finder_for(folder: str) -> FileFinder:
@@ -28,7 +28,7 @@ def import_handler(path: str, sources: dict[str, bytes]) -> ModuleType:
 
     folders = set(map(os.path.dirname, sources))
     sys.path_hooks.insert(0, finder_for)
-    # Last, as in OVMS, so that a neighbour called `tokenize.py` does not replace the library's.
+    # The handler's folder goes last, as in OVMS, so that a `tokenize.py` in it does not hide the standard library's.
     sys.path.append(os.path.dirname(path))
     sys.path.insert(0, os.path.join(os.path.dirname(__file__), "on_handlers_path"))
 

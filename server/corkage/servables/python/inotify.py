@@ -14,7 +14,7 @@ _MOST_FOLDERS = 64
 
 @contextmanager
 def files_read_below(root: str) -> Iterator[set[str]]:
-    """The set is filled when the block ends. It stays empty where the system gives no inotify instance."""
+    """Yields a set that receives the paths of the files read when the block ends. Without inotify it stays empty."""
     paths: set[str] = set()
     libc = ctypes.CDLL(None)
     descriptor = libc.inotify_init1(os.O_NONBLOCK | os.O_CLOEXEC) if sys.platform == "linux" else -1
@@ -34,7 +34,7 @@ def files_read_below(root: str) -> Iterator[set[str]]:
 
 
 def _nearest(root: str) -> list[str]:
-    """Level by level, so that a data set or a virtual environment does not use up the limit."""
+    """The folders to watch, breadth first, so that a data set or a virtual environment does not use up the limit."""
     folders = [root]
     for folder in folders:
         if len(folders) >= _MOST_FOLDERS:

@@ -25,12 +25,14 @@ _RESTART_SECONDS = 1
 
 
 class Code(NamedTuple):
+    """Everything that a handler's process is started with, so that a replacement runs the same code."""
+
     path: Path
-    # Its own text and its neighbours', by absolute path.
+    # The sources are the text of the handler and of the modules beside it, by absolute path.
     sources: dict[str, bytes]
-    # For `initialize`.
+    # These are passed to the handler's `initialize`.
     kwargs: dict[str, Any]
-    # Where its processes note the files that they use.
+    # The journal is the file in which the processes record the files that they use.
     journal: str | None
 
 
@@ -39,6 +41,8 @@ def handler_kwargs(name: str, path: Path, input_names: list[str], output_names: 
 
 
 class HandlerInstance:
+    """Runs calls in one handler process, and starts a replacement when that process ends."""
+
     def __init__(self, label: str, code: Code, timeout: float | None) -> None:
         self.label, self._code, self._timeout = label, code, timeout
         self._child: Child | None = None
@@ -48,7 +52,10 @@ class HandlerInstance:
         self.is_executing, self.generations, self.restarts = False, 0, 0
 
     async def start(self) -> dict[str, Any]:
-        """The handler's traits. Raises LoadError, whose `details` are the traceback."""
+        """Starts the process and returns the handler's traits, such as its declared ports.
+
+        Raises LoadError, whose `details` are the traceback.
+        """
         self._started_at = time.monotonic()
         child, (path, *arguments) = Child("corkage.servables.python.host"), self._code
         try:
@@ -77,7 +84,7 @@ class HandlerInstance:
                 try:
                     reply = await self.call(child, Message((protocol.EXECUTE, dict(parameters)), inputs))
                 except InferenceFailed as failure:
-                    # A generator's step may have ended the process while this call waited behind it.
+                    # Retry only a call that was never sent, as when a generator's step ended the process first.
                     if not isinstance(failure.__context__, NeverSent):
                         raise
         finally:
@@ -158,7 +165,7 @@ class Generation:
     def __init__(self, instance: HandlerInstance, child: Child, generator_id: int) -> None:
         self._instance, self._child, self._id = instance, child, generator_id
         instance.generations += 1
-        # Also called if this is dropped unseen, because its caller left while it was being made.
+        # The finalizer also runs if nobody receives this object, because the caller left while it was being made.
         schedule = asyncio.get_running_loop().call_soon_threadsafe
         self.close = weakref.finalize(self, schedule, instance.end_generation, child, generator_id)
         self.close.atexit = False

@@ -1,6 +1,7 @@
-"""What the server and a handler's process say to each other. Each message is a tuple that starts with one of these."""
+"""The messages between the server and a handler's process. Each is a tuple that starts with one of these words."""
 
-# To the process.
+# The server sends these commands.
 START, EXECUTE, NEXT, ABANDON, FINALIZE = "start", "execute", "next", "abandon", "finalize"
-# From it. OUTPUTS comes with tensors, and FAILED with whose fault it is, a message and a traceback.
+# The process sends these replies. OUTPUTS comes with tensors. FAILED comes with whether the client is to blame, a
+# message and a traceback.
 STARTED, OUTPUTS, GENERATOR, FINISHED, FAILED = "started", "outputs", "generator", "finished", "failed"

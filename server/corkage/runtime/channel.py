@@ -1,4 +1,4 @@
-"""Messages between the server and a child: plain values and tensors, one each way in turn."""
+"""Messages of plain values and tensors between the server and a child process. The two sides take turns."""
 
 import marshal
 import os
@@ -15,14 +15,16 @@ from corkage.tensors.tensor import Tensor
 from corkage_client.wire.datatypes import NUMPY_TYPES
 
 _LENGTH = struct.Struct("=Q")
-# Smaller tensors go through the socket itself.
+# If a message's tensors total less than this, they go through the socket instead of shared memory.
 _SHARED_FROM_BYTES = 2**15
 _READ_BYTES = 2**16
 
 
 class Message(NamedTuple):
+    """A value that `marshal` can encode, and the tensors that travel with it."""
+
     content: Any
-    # Aligned and in row-major order.
+    # The tensors must be aligned and in row-major order.
     tensors: Sequence[Tensor] = ()
 
 
@@ -34,6 +36,8 @@ class Origin(NamedTuple):
 
 
 class Channel:
+    """One end of the socket between the server and a child. It frames messages and shares large tensors' memory."""
+
     def __init__(self, connection: socket.socket) -> None:
         self.connection = connection
         self._own, self._borrowed = segments.OwnSegments(), segments.BorrowedSegments()
@@ -43,7 +47,7 @@ class Channel:
     def start_sending(self, call: int, message: Message) -> memoryview:
         """Sends what the socket takes at once, and returns the rest."""
         contents = [tensor.row_major_bytes() for tensor in message.tensors]
-        # Each tensor's bytes, or where they lie in the segment.
+        # Each place is a tensor's bytes or, with shared memory, its span in the segment.
         places: list[Any] = contents
         segment_id = descriptor = None
         if sum(map(len, contents)) >= _SHARED_FROM_BYTES and self._own.can_lend:

@@ -1,7 +1,7 @@
 """Anonymous shared memory for large tensors. It takes nothing from /dev/shm, and vanishes with its processes.
 
-Touching fresh pages costs several times more than copying into them, so a segment is used again once the other side
-has let go of every tensor in it.
+Touching fresh pages costs several times more than copying into them, so a segment is reused once the other side has
+released every tensor in it.
 """
 
 import fcntl
@@ -17,29 +17,31 @@ import numpy as np
 from corkage_client.wire.datatypes import Array
 
 _AVAILABLE = hasattr(os, "memfd_create")
-# Larger ones are used once, so that an idle process does not hold them.
+# A larger segment is used only once, so that an idle process does not hold its memory.
 _LARGEST_KEPT = 2**25
 _MOST_KEPT = 4
-# Each holds a descriptor, and the other side may keep its tensors for good.
+# Lending is limited because each segment holds a descriptor, and the other side may keep its tensors for good.
 _MOST_LENT = 32
 
 
 class Segment(NamedTuple):
-    # Zero for one that is used only once.
+    """A block of shared memory that is lent to the other side for one message."""
+
+    # The id is zero for a segment that is used only once.
     id: int
     memory: mmap.mmap
-    # Set the first time, for the other side to map.
+    # The descriptor is set only on the first use, so that the other side can map the segment.
     descriptor: int | None
 
 
 class OwnSegments:
-    """Those that this side writes to."""
+    """The segments that this side writes to and lends to the other side."""
 
     def __init__(self) -> None:
         self._ids = count(1)
         self._lent: dict[int, mmap.mmap] = {}
         self._free: dict[int, mmap.mmap] = {}
-        # The other side has yet to hear of these.
+        # These segments have been dropped, and the next message tells the other side to unmap them.
         self.dropped: list[int] = []
 
     @property
@@ -72,15 +74,15 @@ class OwnSegments:
 
 
 class BorrowedSegments:
-    """Those that the other side writes to."""
+    """The segments that the other side writes to, mapped here for reading."""
 
     def __init__(self) -> None:
         self._mapped: dict[int, mmap.mmap] = {}
-        # The other side has yet to hear of these. Any thread may add to it.
+        # These segments have been released, and the next message tells their owner. Any thread may append.
         self.released: deque[int] = deque()
 
     def view(self, segment_id: int, descriptor: int | None) -> Array:
-        """The segment is released when this array and all views of it are gone."""
+        """A read-only array over the segment, which is released when the array and all its views are gone."""
         if descriptor is None:
             memory = self._mapped[segment_id]
         else:

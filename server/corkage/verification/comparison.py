@@ -1,4 +1,4 @@
-"""How far two answers lie apart, and how far they may."""
+"""Measures the difference between two answers, and sets how large it may be."""
 
 import math
 from typing import NamedTuple
@@ -9,19 +9,21 @@ from corkage.tensors.shapes import format_shape
 from corkage.tensors.tensor import Tensor
 from corkage_client.wire.datatypes import FLOATS, Array
 
-# Shares of an output's largest value, by the coarsest type that the model computes in. docs/verification.md has
-# the differences of real models that these were set by.
+# A tolerance is a fraction of an output's largest value, chosen by the coarsest type that the model computes in.
+# docs/verification.md lists the differences of the real models that these values are based on.
 TOLERANCES = {"FP64": 2e-4, "FP32": 2e-4, "TF32": 0.05, "FP16": 0.05, "BF16": 0.25, "INT8": 0.25}
-# An output that is all but zero is rounding noise, so no share is taken of less than this.
+# An output near zero is only rounding noise, so differences are measured against at least this scale.
 _SMALLEST_SCALE = 1e-2
 # Engines differ in where they overflow, so anything from here on counts as infinite.
 _HUGE = 1e30
 
 
 class Difference(NamedTuple):
-    # Of the output's largest value. Infinite where no number says it, as for another shape.
+    """How far an output is from the reference's."""
+
+    # The share is a fraction of the output's largest value. It is infinite if no number applies, as for another shape.
     share: float
-    # Completes "the output ...".
+    # The text completes the sentence "the output ...".
     text: str
 
 

@@ -15,7 +15,7 @@ _RGB_FROM_YUV = np.array([[1.164, 0, 1.596], [1.164, -0.391, -0.813], [1.164, 2.
 
 
 def mixes_colors(settings: ModelSettings) -> bool:
-    """Such a step rounds each pixel, and two right ways of doing it may round apart."""
+    """Whether the colour conversion mixes channels. That rounds each pixel, and correct versions may round apart."""
     return bool(settings.color_format and not {*settings.color_format} <= {"RGB", "BGR"})
 
 
@@ -26,7 +26,7 @@ def layout_change(settings: ModelSettings, port: Port, *, is_input: bool) -> Lay
 
 
 def model_input(planes: list[Array], port: Port, settings: ModelSettings) -> Array:
-    """What the plain model takes at this port, from what a client sends. Only YUV comes in more than one plane."""
+    """Turns what a client sends into what the unmodified model takes at this port. Only YUV has several planes."""
     values, (layout, model_layout) = planes[0], layout_change(settings, port, is_input=True)
     if colors := settings.color_format:
         if colors.client.startswith(("NV12", "I420")):
@@ -43,7 +43,7 @@ def model_input(planes: list[Array], port: Port, settings: ModelSettings) -> Arr
 
 
 def rearranged(values: Array, source: str, target: str) -> Array:
-    """Axes that both layouts name move to their places, and the others keep their order."""
+    """Transposes between layouts. Axes that both layouts name move to their places; the others keep their order."""
     if source == target:
         return values
     source, target = spell_out(source, values.ndim) or "", spell_out(target, values.ndim) or ""

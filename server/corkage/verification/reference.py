@@ -29,10 +29,12 @@ def reference_name(onnx_info: OnnxModelInfo | None) -> str:
 
 
 class Reference:
+    """Runs the model in the most trusted way, with its layouts and preprocessing done in NumPy."""
+
     def __init__(
         self, path: Path, onnx_info: OnnxModelInfo | None, settings: ModelSettings, options: EngineOptions
     ) -> None:
-        """Raises LoadError if it refuses the model."""
+        """Raises LoadError if the reference's engine refuses the model."""
         self._settings = settings
         is_reshaped = bool(settings.shape or settings.batch_size)
         self._can_reshape = is_reshaped and not onnx_info
@@ -53,7 +55,10 @@ class Reference:
         self._slot = self._model.new_slot()
 
     def answer(self, inputs: Sequence[Tensor], outputs: Ports) -> list[Tensor]:
-        """Both sides are as a client sees them, and `outputs` are the served model's. Raises CorkageError."""
+        """The reference's answer, or a CorkageError if it refuses the inputs.
+
+        The inputs and the answer are as a client sees them. `outputs` are the served model's ports.
+        """
         ports = self._model.inputs
         by_name = {tensor.name: [tensor] for tensor in inputs} if len(ports) > 1 else {p.name: [*inputs] for p in ports}
         if missing := [port.name for port in ports if port.name not in by_name]:

@@ -19,25 +19,29 @@ _WORDS = ("", "a", "Red", "glass of wine", "Größe 42", "The cellar is closed o
 
 
 class Sample(NamedTuple):
+    """One request, with the answer that the model is expected to give."""
+
     label: str
     inputs: list[Tensor]
-    # What the reference answers.
+    # These are the reference's outputs.
     expected: list[Tensor]
 
 
 class _Pattern(NamedTuple):
+    """The sizes and the range of values for one made-up request."""
+
     rows: int
-    # For the other open axes.
+    # This is the size of the open axes other than the batch axis.
     size: int
-    # The range that floats are drawn from.
+    # Floats are drawn from this range.
     values: tuple[float, float]
 
 
 _SIGNED, _UNIT, _PIXELS, _SMALL, _LARGE = (-2, 2), (0, 1), (0, 255), (-0.02, 0.02), (-100, 100)
 _USUAL = [_Pattern(1, 32, _SIGNED), _Pattern(2, 3, _UNIT), _Pattern(1, 160, _PIXELS), _Pattern(1, 1, _SMALL)]
-# For a model so small that more runs cost next to nothing.
+# These patterns are added for a model so small that more runs cost next to nothing.
 _THOROUGH = [_Pattern(*each) for each in product((1, 3), (1, 2, 7, 20), (_SIGNED, _UNIT, _LARGE))]
-# For a model that takes none of the sizes above, as for audio or behind many strides.
+# These are for a model that refuses the sizes above, such as an audio model or one with many strided layers.
 _LONGER = [_Pattern(rows, size, _SIGNED) for size in (256, 1024, 8192) for rows in (1, 2)]
 
 
@@ -53,14 +57,14 @@ def made_up_samples(
     thorough: bool,
     large_values: bool,
 ) -> list[Sample]:
-    """Ports do not say which sizes and values are valid, so only what `answer` does not refuse is kept."""
+    """Makes up requests, and keeps those that `answer` accepts, since ports do not say which values or sizes work."""
     random = np.random.default_rng(0)
 
     def taken(patterns: list[_Pattern]) -> Iterator[Sample]:
         for pattern in patterns:
             if not large_values and pattern.values in (_PIXELS, _LARGE):
                 pattern = pattern._replace(values=_SIGNED)
-            # The plain form has square shapes and only the integers 0 and 1.
+            # If the first try is refused, the plain form follows: it has square shapes and only the integers 0 and 1.
             for is_plain in (False, True):
                 shapes = [_shape(port, pattern, is_plain) for port in ports]
                 if any(math.prod(shape) > _most_elements(port) for port, shape in zip(ports, shapes, strict=True)):
@@ -99,13 +103,13 @@ def _shape(port: Port, pattern: _Pattern, is_plain: bool) -> tuple[int, ...]:
 def _tensor(
     port: Port, shape: tuple[int, ...], pattern: _Pattern, rows: int | None, random: np.random.Generator
 ) -> Tensor:
-    """Integers stay below `rows`, if that is given."""
+    """Makes up one input. Integers stay below `rows`, if that is given."""
     if port.datatype == "BYTES":
         return Tensor.from_elements(port.name, random.choice(_WORDS, math.prod(shape)).tolist(), shape)
     dtype = NUMPY_TYPES[port.datatype]
     values: Array
     if "mask" in port.name.lower():
-        # Engines may differ on a row with nothing left to attend to, which no real request has.
+        # Keep each row's first element unmasked. Engines may differ on a fully masked row, which no real request has.
         values = np.asarray(random.random(shape) < 0.8)
         np.atleast_1d(values)[..., :1] = True
     elif port.datatype in FLOATS:
@@ -118,7 +122,7 @@ def _tensor(
     elif rows is None and dtype.itemsize == 1 and len(shape) > 1:
         values = random.integers(np.iinfo(dtype).min, np.iinfo(dtype).max + 1, shape)
     else:
-        # Others may count the turns of a loop, so they stay small.
+        # Other integers may count the turns of a loop, so they stay small.
         lowest = -9 if rows is None and dtype.kind == "i" and pattern.values == _LARGE else 0
         values = random.integers(lowest, min(rows or 10, np.iinfo(dtype).max), shape)
     return Tensor.wrap(port.name, port.datatype, np.asarray(values).astype(dtype))

@@ -1,4 +1,4 @@
-"""A verdict, and its place on disk, so that only the first start with a model pays for verifying it."""
+"""Verdicts and their cache on disk, so that only the first start with a model pays for verifying it."""
 
 import hashlib
 import json
@@ -25,10 +25,10 @@ _SETTINGS_THAT_MATTER = ("target_device", "plugin_config", "exif_rotation", "ver
 class Verification(NamedTuple):
     """How a model's answers compare with the reference's, as `.../runtime` shows it."""
 
-    # agrees, differs or unchecked.
+    # The status is "agrees", "differs" or "unchecked".
     status: str
     reference: str | None
-    # As a share of an output's largest value.
+    # The difference is a fraction of an output's largest value.
     largest_difference: float | None
     reason: str | None
 
@@ -44,10 +44,10 @@ class Verification(NamedTuple):
 
 
 class KeptVerdict:
-    """The place of one verdict. It is named by all that the verdict depends on, so one that exists is right."""
+    """The cache file of one verdict. Its name hashes all that the verdict depends on, so an existing one is valid."""
 
     def __init__(self, path: Path, settings: ModelSettings, selection: EngineSelection, server: ServerSettings) -> None:
-        """Blocks, since it reads every file."""
+        """This reads every file of the model and blocks, so call it on a thread."""
         self._files = every_file(path, selection.onnx_info.external_files if selection.onnx_info else [])
         others = [server.cpu_extension, *(split_named_file(each)[1] for each in settings.verify_inputs)]
         self._files += [each for each in others if each and each.is_file()]
@@ -82,7 +82,7 @@ class KeptVerdict:
     def write(self, verdict: Verification | Declined) -> None:
         content = {"declined": str(verdict)} if isinstance(verdict, Declined) else verdict._asdict()
         try:
-            # Otherwise the verdict may be on other files than those that it is named by.
+            # If the files have changed since they were hashed, the verdict may not match its name, so it is not kept.
             if self._file and self._take_fingerprints() == self._fingerprints:
                 self._file.parent.mkdir(parents=True, exist_ok=True)
                 with tempfile.TemporaryDirectory(prefix=".draft-", dir=self._file.parent) as folder:
@@ -107,6 +107,6 @@ def _digest(file: Path) -> str:
 
 @cache
 def _own_code() -> list[str]:
-    """A change to how Corkage compiles or compares a model outdates its verdicts, as a new engine does."""
+    """Hashes of the code that compiles and compares models. Changing it outdates verdicts, as a new engine does."""
     package = Path(__file__).parents[1]
     return [_digest(file) for part in ("engines", "verification") for file in sorted(package.glob(f"{part}/**/*.py"))]

@@ -30,19 +30,24 @@ from corkage_client.wire.datatypes import FLOATS, Array
 Run = Callable[[Sequence[Tensor]], list[Tensor]]
 
 _THOROUGH_BELOW_BYTES = 2**20
-# How far inputs are moved to see whether an answer hangs on rounding, in FP32 and in coarser types.
+# Inputs are nudged by these fractions, in FP32 and in coarser types, to see whether an answer depends on rounding.
 _NUDGE, _COARSE_NUDGE, _NUDGES = 1e-5, 2e-2, 4
 _LONGEST_WAIT_FOR_KERNELS_SECONDS = 30
 
 
 class _Finding(NamedTuple):
+    """The difference that one output showed on one sample."""
+
     sample: Sample
     output: str
     difference: Difference
 
 
 class Verifier:
-    """Its two steps are apart so that a crash can be put down to the reference or to the engine."""
+    """Compares one compiled model with its reference.
+
+    `ask_reference` and `compare` are separate steps, so that a crash can be blamed on the reference or on the engine.
+    """
 
     def __init__(
         self,
@@ -71,7 +76,7 @@ class Verifier:
         self._is_coarse = self._tolerance > TOLERANCES["FP32"]
 
     def ask_reference(self, servable: Servable, max_request_bytes: int) -> Verification | None:
-        """A verdict only if there turns out to be nothing to compare."""
+        """Collects the reference's answers. Returns a verdict only if there turns out to be nothing to compare."""
         given = _given_requests(self._settings, servable, max_request_bytes)
         if self._model.is_random:
             return self._verdict("unchecked", "the model has random operators")
@@ -96,7 +101,7 @@ class Verifier:
         return self._verdict("unchecked", f"no made-up input suits the model, so give verify_inputs: {cause}")
 
     def compare(self) -> Verification:
-        """Raises Declined if the engine is at fault and the next one may take over."""
+        """Runs the samples and gives the verdict. Raises Declined if the engine is wrong and the next may take over."""
         self._refusals.clear()
         findings = [] if self._is_reference else list(self._against_reference())
         if worst := self._worst(findings):
@@ -107,7 +112,7 @@ class Verifier:
             return self._with_rows_checked(findings)
         if self._selection.may_decline:
             raise Declined(problem)
-        # A refusal is no wrong answer.
+        # A refusal is not a wrong answer, so it only leaves the model unchecked.
         return self._verdict("differs" if worst else "unchecked", problem, findings)
 
     def _with_rows_checked(self, findings: list[_Finding]) -> Verification:
@@ -150,7 +155,7 @@ class Verifier:
             return None
 
     def _against_reference(self) -> Iterator[_Finding]:
-        """A plugin may answer a shape by other code once it has seen it, so each shape runs again."""
+        """Compares every sample, and each shape a second time, since a plugin may switch kernels for a known shape."""
         answered = [(each, actual) for each in self._samples if (actual := self._attempt(self._run, each.inputs))]
         if any(family(device) != "CPU" for device in find_target(self._settings.target_device).devices):
             _wait_for_kernels()
@@ -170,7 +175,7 @@ class Verifier:
                     yield from self._findings(Sample(sample.label, row, alone), share, self._run)
 
     def _findings(self, sample: Sample, actual: list[Tensor], truth: Run) -> Iterator[_Finding]:
-        """Leaves out an output that moves about as far when the inputs are barely changed, as a near tie does."""
+        """Compares each output, except one that moves about as far when the inputs are nudged, as a near tie does."""
         nudged: list[list[Tensor]] | None = None
         for index, (expected, given) in enumerate(zip(sample.expected, actual, strict=True)):
             found = difference(expected, given)
@@ -227,7 +232,7 @@ def _rows(sample: Sample) -> int:
 def _given_requests(settings: ModelSettings, servable: Servable, max_bytes: int) -> list[tuple[str, list[Tensor]]]:
     if not settings.verify_inputs:
         return []
-    # It brings in the client, which other loads need not wait for.
+    # This import is slow because it brings in the client, so only loads with verify_inputs pay for it.
     from corkage.request_files import accepted_by, metadata_of, read_requests
 
     try:
@@ -238,7 +243,7 @@ def _given_requests(settings: ModelSettings, servable: Servable, max_bytes: int)
 
 
 def _wait_for_kernels() -> None:
-    """A GPU plugin compiles kernels for a shape in the background, and says nothing when it swaps them in."""
+    """Waits for the process to go idle, since a GPU plugin compiles kernels in the background without notice."""
     deadline = time.monotonic() + _LONGEST_WAIT_FOR_KERNELS_SECONDS
     while time.monotonic() < deadline:
         worked = time.process_time()

@@ -23,6 +23,8 @@ _LEGACY_STREAMS = {
 
 @dataclass(frozen=True)
 class PluginConfig:
+    """A parsed `plugin_config`: the properties for all devices, and those for single devices."""
+
     common: Properties = field(default_factory=dict)
     per_device: dict[str, Properties] = field(default_factory=dict)
     warnings: tuple[str, ...] = ()
@@ -40,7 +42,7 @@ class PluginConfig:
 
 
 def parse_plugin_config(given: Mapping[str, object]) -> PluginConfig:
-    """Raises ValueError. A key that is not known here is kept, for the installed plugin to judge."""
+    """Raises ValueError for a bad setting. An unknown key is kept, for the installed plugin to judge."""
     warnings: list[str] = []
     per_device: dict[str, Properties] = {}
     common = dict(given)

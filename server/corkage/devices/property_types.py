@@ -11,8 +11,10 @@ Value = bool | int | float | str
 
 
 class PropertyType(NamedTuple):
+    """The values that a property takes: `allowed` describes them for error messages."""
+
     allowed: str
-    # Gives the plugin's spelling of a value, or raises ValueError or KeyError.
+    # This returns the plugin's spelling of a value, or raises ValueError or KeyError.
     convert: Callable[[object], Value]
 
 
@@ -62,7 +64,7 @@ def _device_list(value: object) -> str:
 
 
 def _distribution_policies(value: object) -> str:
-    # The second is what the GPU plugin offers under HETERO.
+    # The GPU plugin offers PIPELINE_PARALLEL under HETERO.
     if not {"TENSOR_PARALLEL", "PIPELINE_PARALLEL"}.issuperset(policies := _words(value)):
         raise ValueError
     return " ".join(sorted(set(policies)))

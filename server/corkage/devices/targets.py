@@ -18,9 +18,11 @@ _WHAT_TO_INSTALL = {
 
 @dataclass(frozen=True, slots=True)
 class Target:
+    """A parsed `target_device`. `virtual` names the virtual device, such as AUTO, that spans the members."""
+
     members: tuple[str, ...]
     virtual: str | None = None
-    # What AUTO was offered but this machine lacks.
+    # These devices were offered to AUTO, but this machine lacks them.
     absent: tuple[str, ...] = ()
 
     @property
@@ -57,12 +59,12 @@ def parse_target(text: str) -> Target:
 
 
 def is_same_device(one: str, other: str) -> bool:
-    """`GPU` is short for `GPU.0`."""
+    """Whether both names mean one device. `GPU` is short for `GPU.0`."""
     return one.removesuffix(".0") == other.removesuffix(".0")
 
 
 def resolve_target(target: Target, available: Sequence[str]) -> Target:
-    """The target as this machine can run it. Only AUTO may do without a device that it names."""
+    """The target as this machine can run it. Raises LoadError for a missing device, unless AUTO has others left."""
     missing = [name for name in target.devices if not any(is_same_device(name, found) for found in available)]
     if missing and (target.virtual != "AUTO" or missing == target.devices):
         advice = _WHAT_TO_INSTALL.get(family(missing[0]))
@@ -75,7 +77,7 @@ def resolve_target(target: Target, available: Sequence[str]) -> Target:
         return replace(target, members=present, absent=tuple(missing))
     if target.virtual != "AUTO":
         raise LoadError(f"{target.virtual} needs its devices, as in {target.virtual}:GPU")
-    # OpenVINO's own order, which leaves the NPU out unless it is named.
+    # AUTO without devices follows OpenVINO's own order, which leaves the NPU out unless it is named.
     excluded = {member[1:] for member in target.members}
     candidates = [name for kind in ("GPU", "CPU") for name in available if family(name) == kind]
     members = tuple(name for name in candidates if not {name, family(name)} & excluded)

@@ -32,7 +32,7 @@ def add_entry(path: Path, settings: dict[str, Any]) -> None:
         newline = "\r\n" if "\r\n" in text else "\n"
         entry = json.dumps({"config": settings}, ensure_ascii=False)
         if spans:
-            # Set off from its neighbour as the first entry is from the bracket.
+            # Indent the new entry with the same whitespace that lies between the bracket and the first entry.
             position, addition = spans[-1][1], f",{text[start + 1 : spans[0][0]]}{entry}"
         else:
             position, addition = start + 1, f"{newline}    {entry}{newline}  "
@@ -47,7 +47,7 @@ def remove_entry(path: Path, name: str) -> None:
             raise ConfigError(f"{path} does not list {name!r}{suggestion(name, filter(None, names))}")
         text, start, spans = _list_in(file)
         kept = [index for index, listed in enumerate(names) if listed != name]
-        # Each kept entry, with the comma and the space before it.
+        # Each piece is a kept entry, with the comma and the whitespace before it.
         ends = [start + 1, *(end for _, end in spans)]
         pieces = [text[ends[index] : spans[index][1]] for index in kept]
         if kept and kept[0]:
@@ -75,7 +75,7 @@ def _list_in(file: JsonFile) -> tuple[str, int, list[tuple[int, int]]]:
 
 @contextmanager
 def _locked(path: Path) -> Iterator[Path]:
-    """Keeps two edits from losing one another. A link is followed, so that it stays a link."""
+    """Locks the file's folder, so that concurrent edits are not lost. Yields the real path, so a link stays a link."""
     target = path.resolve()
     try:
         folder = os.open(target.parent, os.O_RDONLY)
@@ -89,7 +89,7 @@ def _locked(path: Path) -> Iterator[Path]:
 
 
 def _replace(target: Path, content: bytes) -> None:
-    """A server that polls the file sees the old one or the new one, never a part."""
+    """Replaces the file atomically, so that a server that polls it never sees a partial write."""
     with tempfile.TemporaryDirectory(prefix=".corkage-", dir=target.parent) as folder:
         draft = Path(folder, target.name)
         with draft.open("wb") as file:

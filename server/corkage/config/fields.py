@@ -17,12 +17,12 @@ from pydantic_core import ErrorDetails, InitErrorDetails, PydanticCustomError, c
 
 from corkage.errors import short_repr, suggestion
 
-# Stands for a value that names no port, in a setting that is given per port.
+# In a setting that is given per port, this key holds a value that names no port.
 EVERY_PORT = ""
 
 
 def decoded(value: object) -> object:
-    """An object that was written as a string, as it is on a command line."""
+    """Parses a JSON object that was written as a string, as on a command line. Other values pass unchanged."""
     if not isinstance(value, str) or not value.lstrip().startswith("{"):
         return value
     try:
@@ -42,7 +42,7 @@ Number = Annotated[float, BeforeValidator(_not_boolean)]
 
 
 def quoting(parse: Callable[[Any], object]) -> Callable[[object], object]:
-    """Makes a parser's complaint show the value."""
+    """Wraps a parser so that its error message quotes the value."""
 
     def parse_quoting(value: object) -> object:
         try:

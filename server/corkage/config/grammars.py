@@ -16,16 +16,22 @@ _DIMENSION = re.compile(r"(-1|\d{1,18})(?::(\d{1,18}))?", re.ASCII)
 
 
 class LayoutChange(NamedTuple):
+    """The layout that the client uses, and the one that the model uses."""
+
     client: str
     model: str
 
 
 class ColorChange(NamedTuple):
+    """The colour format that the client sends, and the one that the model takes."""
+
     client: str
     model: str
 
 
 class PrecisionChange(NamedTuple):
+    """The element type that the client sends, and the one that the model takes."""
+
     client: ElementType
     model: ElementType
 
@@ -54,7 +60,7 @@ def parse_batch_size(value: object) -> Dimension | Auto | None:
     text = _squeezed(value)
     if text.lower() == AUTO:
         return AUTO
-    # OVMS's way of saying "the model's own".
+    # In OVMS, 0 means that the model keeps its own batch size.
     return None if text in ("0", "") else parse_dimension(text)
 
 

@@ -23,7 +23,7 @@ UNSUPPORTED_KEYS = {
     "max_sequence_number": NO_SEQUENCES,
     "custom_loader_options": "custom loaders are not supported; put the model's files in a folder or a bucket",
 }
-# The settings that change the model's graph, which only OpenVINO can do.
+# These settings change the model's graph, which only OpenVINO can do.
 RESHAPING_SETTINGS = ("batch_size", "shape", "layout", "mean", "scale", "color_format", "precision")
 ENGINE_SETTINGS = ("backend", "target_device", "nireq", "verify", "verify_inputs", *RESHAPING_SETTINGS)
 PYTHON_SETTINGS = ("instances", "timeout_seconds")
@@ -64,7 +64,7 @@ def _file_names(value: object) -> tuple[str, ...]:
 
 
 def split_named_file(argument: str, folder: Path = Path()) -> tuple[str | None, Path]:
-    """The input's name and the file in `NAME=FILE`. A file whose own name holds `=` is just that file."""
+    """Splits `NAME=FILE` into an input's name and a path. An existing file whose name holds `=` is not split."""
     name, equals, path = argument.partition("=")
     return (name, folder / path) if equals and not (folder / argument).exists() else (None, folder / argument)
 

@@ -59,7 +59,7 @@ class PipelineNode(Section):
         return self
 
 
-# The first is required.
+# The first key of each node type is required.
 _KEYS_BY_TYPE = {
     "DL model": ("model_name", "version"),
     "python": ("handler_path", "params", "instances", "timeout_seconds", "dynamic_batching", "max_queue_size"),

@@ -8,7 +8,7 @@ from corkage.errors import UnreadableModel
 
 
 def read_text(path: Path) -> str:
-    """In UTF-8, or in what its byte-order mark says, and with any kind of line ends made `\\n`."""
+    """Decodes the file as UTF-8, or as its byte-order mark says, and turns all line ends into `\\n`."""
     try:
         content = path.read_bytes()
         return io.TextIOWrapper(io.BytesIO(content), json.detect_encoding(content)).read()

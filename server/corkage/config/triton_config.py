@@ -17,7 +17,7 @@ from corkage.config.version_policy import VersionPolicy
 from corkage.errors import LoadError
 
 TRITON_CONFIG = "config.pbtxt"
-# The model's own file says the same.
+# These keys are ignored without a warning, because the model's own file gives the same information.
 _REDUNDANT_KEYS = ("input.data_type", "output.data_type")
 # The group matches strings and comments, which stay as they are.
 _LIST_AFTER_KEY = re.compile(r"""("(?:\\.|[^"\\\n])*"?|'(?:\\.|[^'\\\n])*'?|#.*)|(?<=\w)(?=(?:\s|#.*+)*+\[)""")
@@ -31,29 +31,29 @@ class ImpliedBatching(DynamicBatching):
 
 @dataclass(frozen=True)
 class TritonConfig:
-    """Two are equal if they make the same instance of a version."""
+    """The parts of config.pbtxt that Corkage uses. Two are equal if they give the same loaded version."""
 
     model_file: str = ""
     batching: DynamicBatching | None = None
-    # By the name of the output.
+    # The keys are the names of outputs.
     label_files: dict[str, str] = field(default_factory=dict)
     version_policy: VersionPolicy | None = field(default=None, compare=False)
     warning: str | None = field(default=None, compare=False)
 
 
 def read_triton_config(path: Path) -> TritonConfig:
-    """Raises LoadError only if it is left in doubt which version or file is meant to answer."""
+    """Reads the file. An unreadable one gives only a warning, unless it may choose the version or the model file."""
     try:
         return _read(path)
     except LoadError as error:
-        # The zeros are those of UTF-16.
+        # Removing zero bytes lets the search work on UTF-16 too.
         if re.search(b"version_policy|default_model_filename", path.read_bytes().replace(b"\0", b"")):
             raise
         return TritonConfig(warning=f"{TRITON_CONFIG} has no effect, since it cannot be read: {error}")
 
 
 def _read(path: Path) -> TritonConfig:
-    # The parser cannot skip an unknown key whose list has no colon before it, which is how Triton's manual writes them.
+    # Add a colon before each list. Triton's manual omits it, and without it the parser cannot skip an unknown key.
     text = _LIST_AFTER_KEY.sub(lambda found: found[1] or ":", read_text(path))
     try:
         config = text_format.Parse(text, messages.Config(), allow_unknown_field=True)
@@ -61,7 +61,7 @@ def _read(path: Path) -> TritonConfig:
         raise LoadError(f"{path.name}:{str(error)[:400]}") from None
     policy = MessageToDict(config.version_policy, preserving_proto_field_name=True)
     if "specific" in policy:
-        # Triton can have a version 0, which is passed over here.
+        # Triton allows a version 0, but Corkage's versions start at 1.
         policy["specific"]["versions"] = [number for number in config.version_policy.specific.versions if number]
     unused = ", ".join(key for key in dict.fromkeys(_unknown_keys(text)) if key not in _REDUNDANT_KEYS)
     delay = min(config.dynamic_batching.max_queue_delay_microseconds, LONGEST_QUEUE_DELAY_MICROSECONDS)
@@ -81,9 +81,9 @@ def _read(path: Path) -> TritonConfig:
 
 
 def _unknown_keys(text: str) -> Iterator[str]:
-    """The parser skips them without a word. The text has to be one that it accepts."""
+    """Yields the keys that the parser skips silently. The parser must already have accepted the text."""
     tokens = text_format.Tokenizer(text.split("\n"))
-    # For each open block: its key, and its fields, or None within a key that is itself unknown.
+    # Each open block has its key and its message descriptor, which is None within an unknown key.
     blocks: list[tuple[str, Any]] = [("", messages.Config.DESCRIPTOR)]
     key = ""
     while not tokens.AtEnd():

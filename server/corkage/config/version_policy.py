@@ -32,7 +32,7 @@ class VersionPolicy(Section):
         return self
 
     def select(self, versions: Iterable[int]) -> list[int]:
-        """Highest first."""
+        """The versions to serve, highest first."""
         descending = sorted(versions, reverse=True)
         if self.specific:
             return [version for version in descending if version in self.specific.versions]

@@ -44,5 +44,5 @@ def configure_logging(level: str, path: Path | None, style: str) -> None:
     logging.basicConfig(level=max(LEVELS[level], logging.WARNING), handlers=handlers)
     logging.captureWarnings(True)
     logging.getLogger("corkage").setLevel(LEVELS[level])
-    # It is written only if its own flag asks for it, and then at any level.
+    # The access log has its own flag, so the log level must not silence it.
     ACCESS_LOG.setLevel(logging.INFO)

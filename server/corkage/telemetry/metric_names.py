@@ -1,4 +1,4 @@
-"""Every metric, with its type and meaning. Those named `ovms_` are OVMS's, whose counters have no `_total`."""
+"""Every metric, with its type and meaning. Names with `ovms_` match OVMS's, whose counters have no `_total`."""
 
 from corkage.errors import short_repr, suggestion
 

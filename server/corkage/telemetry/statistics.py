@@ -23,6 +23,6 @@ def _duration(timing: Histogram) -> dict[str, int]:
 
 
 def _stages(computed: Histogram) -> dict[str, Any]:
-    """Copies are not timed apart here."""
+    """Triton's three compute stages. Corkage does not time the copies separately, so those report zero."""
     untimed = {"count": computed.count, "ns": 0}
     return {"compute_input": untimed, "compute_infer": _duration(computed), "compute_output": untimed}

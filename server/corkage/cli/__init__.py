@@ -1,1 +1,1 @@
-"""The `corkage` command: flags, wiring and signals."""
+"""The `corkage` command: flags, subcommands and signals."""

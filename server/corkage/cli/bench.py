@@ -71,7 +71,7 @@ def _list_of(kind: type[int] | type[float]) -> Any:
 
 
 async def _measure(given: dict[str, Any]) -> list[dict[str, Any]]:
-    # A retry would hide a refusal within a latency.
+    # Retries are off, because they would hide refusals as extra latency.
     async with connect(AsyncClient, given, retries=0) as client:
         model = await client.model_metadata(given["model"], version=given["model_version"])
         requests = [inputs for _, inputs in read_requests(given["files"], given["text"], model)]

@@ -12,7 +12,7 @@ from corkage.config.model_settings import ModelSettings
 from corkage.repository.discovery import find_models
 from corkage.repository.storage.locations import is_remote, open_storage
 
-# These stay strings. The other flags are written as the JSON that they spell, if they spell any.
+# These keys stay strings. Other flags are written as JSON values if they parse as JSON.
 _TEXT_KEYS = ("name", "base_path", "mean", "scale", "graph_path", "subconfig")
 
 
@@ -52,7 +52,10 @@ def _config_path(given: dict[str, Any]) -> Path:
 
 
 def _as_seen_from(config_path: Path, path: str) -> str:
-    """A relative path in the file starts at the file's folder. One that exists from here is rewritten to suit."""
+    """The path to write into the config file, where a relative path starts at the file's folder.
+
+    A relative path that exists only from the current folder is rewritten to start there.
+    """
     if is_remote(path) or os.path.isabs(path) or (config_path.parent / path).exists() or not os.path.exists(path):
         return path
     return os.path.relpath(path, config_path.parent)

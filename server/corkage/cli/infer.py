@@ -77,7 +77,7 @@ def _streams(client: Client, given: dict[str, Any]) -> bool:
     try:
         config = client.model_config(given["model"], version=given["model_version"])
     except (NotFound, InvalidRequest):
-        # Not every server has that call.
+        # Not every KServe server has the model config call.
         return False
     return bool(config.get("model_transaction_policy", {}).get("decoupled"))
 
@@ -89,7 +89,7 @@ def _as_text(array: Array) -> Array:
 
 
 def _savable(array: Array) -> Array:
-    """In types that `np.load` reads without pickle or ml_dtypes."""
+    """The array in a type that `np.load` reads without pickle or ml_dtypes."""
     if array.dtype == object:
         return array.astype(bytes)
     return array.astype(np.float32) if array.dtype == NUMPY_TYPES["BF16"] else array

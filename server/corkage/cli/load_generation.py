@@ -13,16 +13,18 @@ from corkage_client import Error
 
 Call = Callable[[], Awaitable[object]]
 
-# Of a core. Python runs on one, so near this the client cannot send any faster.
+# This is a fraction of one core. Python runs on one, so near this the client cannot send any faster.
 _SATURATED = 0.85
 _MOST_UNANSWERED = 4096
 
 
 @dataclass
 class Measurement:
+    """The latencies and errors of one load step, and whether the client itself was the bottleneck."""
+
     latencies: list[float] = field(default_factory=list)
     errors: Counter[str] = field(default_factory=Counter)
-    # Requests of a fixed rate that the client could not send when they were due.
+    # At a fixed rate, this counts the requests that the client could not send when they were due.
     late: int = 0
     _started: float = field(default_factory=time.perf_counter)
     _cpu_at_start: float = field(default_factory=time.thread_time)
@@ -33,7 +35,7 @@ class Measurement:
             self.latencies.append(time.perf_counter() - due)
         except Error as error:
             self.errors[str(error)] += 1
-            # A refusal may come without the loop ever pausing.
+            # A call may fail without ever yielding to the event loop, which would starve the other tasks.
             await asyncio.sleep(0)
 
     def summary(self) -> dict[str, Any]:
@@ -67,7 +69,7 @@ async def with_concurrency(call: Call, clients: int, seconds: float) -> dict[str
 
 
 async def at_rate(call: Call, rate: float, seconds: float) -> dict[str, Any]:
-    """Requests leave on schedule whatever comes back, and a late one counts from when it was due."""
+    """Sends requests on schedule, whatever comes back. A late request's latency counts from when it was due."""
     measurement, start = Measurement(), time.perf_counter()
     unanswered: set[asyncio.Task[None]] = set()
     for index in range(max(1, round(rate * seconds))):

@@ -38,6 +38,6 @@ def _placement(client: Client, status: ModelStatus) -> dict[str, Any]:
     try:
         runtime = client.runtime(status.name, version=status.version) if status.state == "READY" else {}
     except Error:
-        # It was unloaded a moment ago, or the server is not Corkage.
+        # The model was unloaded a moment ago, or the server is not Corkage.
         runtime = {}
     return {"backend": runtime.get("backend", ""), "devices": runtime.get("execution_devices", [])}

@@ -15,7 +15,7 @@ def print_table(title: str, rows: Iterable[Sequence[object]], headers: Sequence[
     for header in headers or [""] * max(map(len, rows), default=0):
         table.add_column(header, overflow="fold")
     for row in rows:
-        # As Text, so that a name in square brackets is not read as markup.
+        # Wrapping cells in Text keeps rich from reading a name in square brackets as markup.
         table.add_row(*(Text(_cell(value)) for value in row))
     # Output that goes to a file or a pipe is not folded to the width of a screen.
     console = Console(width=None if sys.stdout.isatty() else 400)
@@ -27,5 +27,5 @@ def _cell(value: object) -> str:
 
 
 def printable(text: str) -> str:
-    """Text from a model or a server must not steer the terminal."""
+    """Escapes control characters, so that text from a model or a server cannot steer the terminal."""
     return "".join(letter if letter.isprintable() or letter == "\n" else ascii(letter)[1:-1] for letter in text)

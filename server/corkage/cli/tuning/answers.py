@@ -28,7 +28,7 @@ async def answer(servable: Servable, inputs: Tensors) -> Tensors:
 async def true_answers(
     path: Path, settings: ModelSettings, server: ServerSettings, servable: Servable, samples: Sequence[Tensors]
 ) -> list[Tensors]:
-    """The reference's. Only if it refuses the model or a sample do those of the model as given count."""
+    """The reference's answers. If it refuses the model or a sample, the servable's own answers are used instead."""
     try:
         onnx_info = read_onnx_info(path) if path.suffix.lower() == ".onnx" else None
         reference = Reference(path, onnx_info, settings, engine_options(server))
@@ -39,7 +39,10 @@ async def true_answers(
 
 
 def difference(expected: Tensors, actual: Tensors, tolerance: float) -> str | None:
-    """Floats may differ by the tolerance times the output's largest value. All else has to be the same."""
+    """Describes the first mismatch, or returns None.
+
+    Floats may differ by the tolerance times the output's largest value. Everything else must be identical.
+    """
     for ours, theirs in zip(expected, actual, strict=True):
         if (found := comparison.difference(ours, theirs)).share > tolerance:
             return f"{ours.name} {found.text}"
@@ -47,7 +50,10 @@ def difference(expected: Tensors, actual: Tensors, tolerance: float) -> str | No
 
 
 async def why_not_batch(servable: Servable, samples: Sequence[Tensors], tolerance: float) -> str | None:
-    """None only if unlike requests were seen to get the same answers together, in either order, as alone."""
+    """The reason not to batch this model, or None if batching is safe.
+
+    It is safe only if different requests got the same answers in a batch, in either order, as they did alone.
+    """
     first = samples[0]
     alike = [each for each in samples[1:] if [t.shape[1:] for t in each] == [t.shape[1:] for t in first]]
     try:

@@ -11,14 +11,14 @@ from corkage.devices.targets import family
 from corkage.engines.onnx.providers import CUDA_PROVIDER, has_provider
 from corkage.engines.openvino.core import available_devices
 
-# Keys of a config entry.
+# A candidate holds the keys of a config entry that one trial sets.
 Candidate = dict[str, Any]
 
 _BATCH_SIZES = (4, 16, 64)
 
 
 def placements(path: Path, given: ModelSettings) -> Iterator[Candidate]:
-    """Engines, devices and streams. What the user has set stays as it is."""
+    """Yields the engines, devices and stream counts to try. What the user has set stays as it is."""
     everywhere = available_devices() + ["CUDA"] * has_provider(CUDA_PROVIDER)
     devices = [str(given.target_device)] if given.target_device else everywhere
     backends = ["openvino", "onnxruntime"] if given.backend == "auto" else [given.backend]
@@ -29,7 +29,7 @@ def placements(path: Path, given: ModelSettings) -> Iterator[Candidate]:
             continue
         if backend == "openvino" and family(device) == "CUDA":
             continue
-        # Naming the CPU would choose ONNX Runtime's OpenVINO provider, and not its own.
+        # Naming the CPU would select ONNX Runtime's OpenVINO provider instead of its native CPU provider.
         is_native = (backend, device) == ("onnxruntime", "CPU") and not given.target_device
         where = {"backend": backend} | ({} if is_native else {"target_device": device})
         if is_fixed or family(device) == "NPU":
@@ -39,7 +39,7 @@ def placements(path: Path, given: ModelSettings) -> Iterator[Candidate]:
 
 
 def batchings(rows: int, *, has_fixed_batch: bool) -> Iterator[Candidate]:
-    """`rows` is the most in one sample."""
+    """Yields the batching settings to try. `rows` is the largest row count of any sample."""
     for size in _BATCH_SIZES:
         yield {"dynamic_batching": {"max_batch_size": size * rows}} | ({"batch_size": -1} if has_fixed_batch else {})
 

@@ -1,4 +1,4 @@
-"""The asyncio shell around the calls."""
+"""The asyncio client, which does the I/O for the calls in `_calls`."""
 
 import asyncio
 from collections import deque

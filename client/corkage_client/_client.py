@@ -1,4 +1,4 @@
-"""The blocking shell around the calls."""
+"""The blocking client, which does the I/O for the calls in `_calls`."""
 
 import time
 from collections import deque
@@ -53,7 +53,10 @@ class Client(Calls):
         parameters: Mapping[str, Parameter] | None = None,
         timeout: float | None = STREAM_TIMEOUT_SECONDS,
     ) -> Generator[Outputs, None, None]:
-        """Each answer of a model that streams. Closing the generator stops the model. `timeout` is for the whole."""
+        """Yields each answer of a model that streams.
+
+        Closing the generator stops the model. `timeout` covers the whole stream.
+        """
         exchange = self._follow(self._start_stream(model, inputs, version, outputs, parameters, timeout))
         with closing(self._transport.stream(exchange.request, timeout)) as replies:
             for reply in replies:
@@ -63,7 +66,10 @@ class Client(Calls):
     def map(
         self, model: str, many: Iterable[Any], *, concurrency: int = 8, **options: Any
     ) -> Generator[Outputs, None, None]:
-        """`infer` on each item, some at once, with results in order. A failure is raised in its place and ends it."""
+        """Calls `infer` on each item, up to `concurrency` at once, and yields the results in order.
+
+        A failure is raised when its result is due, and ends the iteration.
+        """
         running: deque[Future[Outputs]] = deque()
         with ThreadPoolExecutor(concurrency) as pool:
             for inputs in many:

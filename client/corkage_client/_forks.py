@@ -6,6 +6,8 @@ from weakref import WeakSet
 
 
 class _Holder(Protocol):
+    """An object that holds connections or shared memory, which it must drop in a forked child."""
+
     def forget_inherited(self) -> None: ...
 
 

@@ -1,4 +1,4 @@
-"""What the calls need of a protocol, and what a protocol needs of a transport. Neither does any I/O."""
+"""The interfaces between the calls, the codecs and the transports. Only a transport does any I/O."""
 
 import os
 from collections.abc import AsyncGenerator, Callable, Generator, Mapping, Sequence
@@ -14,7 +14,7 @@ Question = Literal["live", "ready", "server", "index", "devices"]
 ModelQuestion = Literal["ready", "metadata", "config", "stats", "runtime", "load", "unload"]
 FilePath = str | os.PathLike[str]
 Result = TypeVar("Result")
-# A request with its timeout, or seconds to pause.
+# A step is either a request with its timeout, or a number of seconds to pause.
 Step = tuple[Any, float | None] | float
 Plan = Generator[Step, Any, Result]
 
@@ -22,6 +22,8 @@ _DEFAULT_PORTS = {"grpc": 9000, "grpcs": 443, "http": 80, "https": 443}
 
 
 class Inference(NamedTuple):
+    """One inference request, before a codec turns it into REST or gRPC."""
+
     model: str
     version: str
     inputs: Sequence[WireTensor]
@@ -40,24 +42,28 @@ class Exchange(NamedTuple):
 
 
 class Codec(Protocol):
+    """Builds the requests of one protocol, each with the function that reads its reply."""
+
     def ask(self, question: Question) -> Exchange:
-        """Reads as the JSON of the REST route."""
+        """Builds a request about the server. Its reply is read as the JSON that the REST route gives."""
 
     def ask_model(self, question: ModelQuestion, model: str, version: str) -> Exchange: ...
 
     def register(self, name: str, size: int) -> Exchange:
-        """The shared memory of that name, under the same name."""
+        """Builds a request to register a shared memory file, with its name as the region's name."""
 
     def unregister(self, name: str) -> Exchange: ...
 
     def infer(self, inference: Inference, *, binary: bool) -> Exchange:
-        """Reads as Outputs."""
+        """Builds an inference request, whose reply is read as Outputs."""
 
     def stream(self, inference: Inference, *, binary: bool) -> Exchange:
-        """Each reply reads as Outputs."""
+        """Builds a streaming request, each of whose replies is read as Outputs."""
 
 
 class Transport(Protocol):
+    """Sends a codec's requests and blocks until the replies come."""
+
     def send(self, request: Any, timeout: float | None) -> Any: ...
 
     def stream(self, request: Any, timeout: float | None) -> Generator[Any, None, None]: ...
@@ -66,6 +72,8 @@ class Transport(Protocol):
 
 
 class AsyncTransport(Protocol):
+    """`Transport` for asyncio."""
+
     async def send(self, request: Any, timeout: float | None) -> Any: ...
 
     def stream(self, request: Any, timeout: float | None) -> AsyncGenerator[Any, None]: ...
@@ -75,6 +83,8 @@ class AsyncTransport(Protocol):
 
 @dataclass(frozen=True, repr=False)
 class Endpoint:
+    """A server's URL, with the credentials for it. Raises ValueError if they do not fit together."""
+
     url: str
     api_key: str | None
     ca_file: FilePath | None

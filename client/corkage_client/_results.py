@@ -21,6 +21,8 @@ class Outputs(dict[str, Array]):
 
 @dataclass(frozen=True)
 class TensorMetadata:
+    """The name, datatype and shape of one input or output of a model."""
+
     name: str
     datatype: str
     # -1 stands for a size that is not fixed.
@@ -29,12 +31,14 @@ class TensorMetadata:
 
 @dataclass(frozen=True)
 class ModelMetadata:
+    """What a server reports about a model: its versions, inputs and outputs."""
+
     name: str
     versions: tuple[str, ...]
     platform: str
     inputs: dict[str, TensorMetadata]
     outputs: dict[str, TensorMetadata]
-    # The model's own notes, such as `model_info.labels`.
+    # These are the model's own notes, such as `model_info.labels`.
     properties: dict[str, str] = field(default_factory=dict)
 
     @classmethod
@@ -55,9 +59,11 @@ class ModelMetadata:
 
 @dataclass(frozen=True)
 class ModelStatus:
+    """The state of one version of a model, with the reason if it is not ready or has a warning."""
+
     name: str
-    # Both are empty for a model that was never loaded.
+    # The version and the state are empty for a model that was never loaded.
     version: str = ""
-    # READY, LOADING, UNLOADING or UNAVAILABLE.
+    # The state is READY, LOADING, UNLOADING or UNAVAILABLE.
     state: str = ""
     reason: str = ""

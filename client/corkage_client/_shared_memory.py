@@ -14,7 +14,8 @@ from corkage_client._errors import InvalidRequest
 from corkage_client._values import WireTensor, array_from_raw
 from corkage_client.wire.datatypes import NUMPY_TYPES, Array
 
-# For all inputs, and again for each output, whose size is not known beforehand. Only written pages cost memory.
+# The inputs share this much room, and each output gets as much, since its size is not known beforehand. Only written
+# pages cost memory.
 _ROOM_BYTES = 2**31
 _ALIGNMENT = 64
 
@@ -22,7 +23,7 @@ Place = dict[str, Any]
 
 
 class Segment:
-    """For one call at a time."""
+    """A file in /dev/shm with room for a call's inputs and outputs. It serves one call at a time."""
 
     def __init__(self, outputs: int) -> None:
         self.name, self.outputs, self.size = f"corkage-{secrets.token_hex(12)}", outputs, (1 + outputs) * _ROOM_BYTES
@@ -35,7 +36,7 @@ class Segment:
             raise InvalidRequest(f"Shared memory cannot be made: {error}") from None
 
     def unlink(self) -> None:
-        """Once the server has it open, so that no file is left if this process is killed."""
+        """Call this once the server has the file open, so that no file is left if this process is killed."""
         os.unlink(self._path)
 
     def close(self) -> None:
@@ -49,7 +50,7 @@ class Segment:
                 raise InvalidRequest(f"Input {name!r} takes the request past {_ROOM_BYTES} bytes")
             end = start + len(content)
             try:
-                # Otherwise a full /dev/shm would be SIGBUS, and not an error.
+                # Reserve the pages first, so that a full /dev/shm raises an error instead of SIGBUS.
                 if end > self._reserved:
                     os.posix_fallocate(self._file.fileno(), 0, end)
                     self._reserved = end
@@ -67,7 +68,7 @@ class Segment:
         dtype = NUMPY_TYPES.get(datatype)
         size = math.prod(shape) * dtype.itemsize if dtype else parameters["shared_memory_byte_size"]
         start = place["shared_memory_offset"]
-        # A copy, since the next call writes to the same place.
+        # Copy the output, since the next call writes to the same place.
         return array_from_raw(datatype, shape, self._memory[start : start + min(size, _ROOM_BYTES)].copy().data)
 
     def _place(self, offset: int, size: int) -> Place:
@@ -75,7 +76,7 @@ class Segment:
 
 
 class Sharing:
-    """Where the tensors of one inference lie."""
+    """The places of one inference's inputs and outputs in a segment. Creating it writes the inputs."""
 
     def __init__(self, segment: Segment, inputs: Sequence[WireTensor], outputs: Sequence[str]) -> None:
         self._segment, self.inputs, self.outputs = segment, segment.write(inputs), segment.room_for(outputs)

@@ -12,11 +12,13 @@ from corkage_client._results import TensorMetadata
 from corkage_client.wire.datatypes import DATATYPES, FLOATS, NUMPY_TYPES, Array, narrow
 from corkage_client.wire.elements import frame_elements, split_elements
 
-# These have no datatype of their own, so the model's decides.
+# Values of these Python types have no datatype of their own, so they take the one that the model declares.
 UNTYPED = (bool, int, float, str, bytes, list, tuple, range, os.PathLike)
 
 
 class WireTensor(NamedTuple):
+    """An input that is ready to send, with its elements as raw bytes in row-major order."""
+
     name: str
     datatype: str
     shape: tuple[int, ...]
@@ -42,7 +44,7 @@ def as_tensor(name: str, value: Any, port: TensorMetadata | None) -> WireTensor:
 
 
 def is_untyped(value: object) -> bool:
-    # NumPy's float64 and strings are Python's too.
+    # NumPy's float64 is also a Python float, but it has a datatype of its own.
     return type(value) is not np.ndarray and isinstance(value, UNTYPED) and not isinstance(value, np.number)
 
 
@@ -67,7 +69,7 @@ def _from_python(value: Any, port: TensorMetadata | None) -> Array:
     if isinstance(value, bytes) and (datatype, rank) == ("UINT8", 1):
         return np.frombuffer(value, np.uint8)
     if isinstance(first, str | bytes | os.PathLike) or (datatype == "BYTES" and not np.size(value)):
-        # As objects, since NumPy's own strings drop trailing zero bytes.
+        # Keep the strings as objects, since NumPy's own strings drop trailing zero bytes.
         strings = np.array(value, object)
         return strings.reshape([1] * rank if datatype == "BYTES" else [1]) if not strings.ndim else strings
 
@@ -77,7 +79,7 @@ def _from_python(value: Any, port: TensorMetadata | None) -> Array:
     if is_untyped(first) and datatype in NUMPY_TYPES:
         if numbers.size and (numbers.dtype == bool) != (datatype == "BOOL"):
             raise TypeError(f"the model takes {datatype}, which {first!r} is not")
-        # NumPy takes floats for a list that mixes small integers with those from 2^63 on.
+        # NumPy picks floats, and so loses digits, for a list that mixes small integers with ones of 2^63 or more.
         if datatype not in FLOATS and numbers.dtype.kind == "f" and np.abs(numbers).max(initial=0) >= 2**53:
             numbers = np.array(value, NUMPY_TYPES[datatype])
         numbers = narrow(numbers, datatype)
@@ -85,7 +87,7 @@ def _from_python(value: Any, port: TensorMetadata | None) -> Array:
 
 
 def _element(item: object, port: TensorMetadata | None) -> bytes:
-    # A model that takes pixels cannot mean text.
+    # A string for an input that takes pixels cannot be text, so it is read as the path of an image.
     is_image_path = isinstance(item, str) and port is not None and port.datatype != "BYTES" and len(port.shape) >= 4
     if isinstance(item, os.PathLike) or is_image_path:
         return Path(item).read_bytes()  # type: ignore[arg-type]
@@ -95,14 +97,14 @@ def _element(item: object, port: TensorMetadata | None) -> bytes:
 
 
 def array_from_raw(datatype: str, shape: Any, raw: bytes | memoryview) -> Array:
-    """What NumPy cannot hold, such as a custom datatype, comes as flat bytes."""
+    """Turns raw bytes into an array. A datatype that NumPy cannot hold, such as a custom one, stays flat bytes."""
     if datatype in NUMPY_TYPES:
         return np.ndarray(shape, NUMPY_TYPES[datatype], raw)
     if datatype == "BYTES":
         try:
             return array_from_values(datatype, shape, [*map(bytes, split_elements(memoryview(raw), math.prod(shape)))])
         except ValueError:
-            # Python code may send BYTES without their lengths.
+            # A Python handler may send BYTES without length prefixes, and those stay flat bytes.
             pass
     return np.frombuffer(raw, np.uint8)
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from corkage_client._errors import ServerFailure, Unavailable
 
-# A body of this size is read straight into its final place.
+# A body of at least this size is read straight into its final buffer.
 _LARGE_BYTES = 2**16
 
 
@@ -17,19 +17,19 @@ class Request(NamedTuple):
     body: Sequence[bytes | memoryview] = ()
 
     def pieces(self) -> Sequence[bytes | memoryview]:
-        """A small request goes in one packet, and a large one without a copy."""
+        """The buffers to send. A small request is joined to fit one packet, and a large one is not copied."""
         is_small = sum(map(len, self.body)) < _LARGE_BYTES
         return [b"".join([self.head, *self.body])] if is_small else [self.head, *self.body]
 
 
 class Response:
-    """Is fed the bytes of one response."""
+    """Parses one response from the bytes that are passed to `feed`."""
 
     def __init__(self) -> None:
         self.status, self.is_complete, self.keeps_alive = 0, False, False
         self.headers: dict[bytes, bytes] = {}
         self.body: bytearray | memoryview = bytearray()
-        # For a large body: where the rest of it goes. Tell `filled` how much went there.
+        # For a large body, this is the unfilled part. After reading into it, call `filled` with the byte count.
         self.space: memoryview | None = None
         self._parser = httptools.HttpResponseParser(self)
 
@@ -49,7 +49,7 @@ class Response:
             and not self.is_complete
             and (size := int(self.headers.get(b"content-length", 0))) >= _LARGE_BYTES
         ):
-            # Shifted so that the first tensor, after the JSON, is aligned.
+            # Shift the buffer so that the first tensor, which follows the JSON, is aligned.
             shift = -int(self.headers.get(b"inference-header-content-length", 0)) % 16
             whole = np.empty(shift + size, np.uint8)[shift:].data
             whole[: len(self.body)] = self.body
@@ -63,15 +63,15 @@ class Response:
         self.is_complete = not self.space
 
     def take_events(self) -> list[bytes]:
-        """The whole server-sent events that have come."""
+        """Removes and returns the complete server-sent events that have arrived."""
         *events, self.body = bytearray(self.body).split(b"\n\n")
         return list(map(bytes, events))
 
     def release(self) -> None:
-        """The parser and this refer to each other, which would keep a large body until the next collection."""
+        """Breaks the reference cycle with the parser, which would keep a large body until the next collection."""
         del self._parser
 
-    # httptools calls the rest.
+    # The methods below are httptools' callbacks.
 
     def on_header(self, name: bytes, value: bytes) -> None:
         self.headers[name.lower()] = value

@@ -39,13 +39,15 @@ def _is_event_stream(response: Response) -> bool:
 
 
 class RestTransport:
+    """Sends HTTP requests over a pool of blocking sockets. Threads may share it."""
+
     def __init__(self, endpoint: Endpoint) -> None:
         self._endpoint, self._tls = endpoint, _tls_context(endpoint)
         self._idle: list[socket.socket] = []
         RESET_AFTER_FORK.add(self)
 
     def forget_inherited(self) -> None:
-        # Closing a copy of a descriptor sends nothing.
+        # Closing the child's copy of a socket sends nothing, so the parent's connection survives.
         self.close()
 
     def send(self, request: Request, timeout: float | None) -> Response:
@@ -61,7 +63,7 @@ class RestTransport:
                     yield response
 
     def _exchange(self, request: Request, timeout: float | None) -> Generator[Response, None, None]:
-        """Gives the response each time that it has grown."""
+        """Sends the request, and yields the response each time that more of it has arrived."""
         deadline = None if timeout is None else time.monotonic() + timeout
         response, connection = Response(), None
         try:
@@ -115,7 +117,7 @@ class RestTransport:
 def _is_readable(connection: socket.socket) -> bool:
     if not hasattr(select, "poll"):
         return bool(select.select([connection], [], [], 0)[0])
-    # Unlike `select`, it takes descriptors from 1024 on.
+    # Unlike `select`, `poll` works with descriptors of 1024 and above.
     poller = select.poll()
     poller.register(connection, select.POLLIN)
     return bool(poller.poll(0))
@@ -126,6 +128,8 @@ def _left_until(deadline: float | None) -> float | None:
 
 
 class AsyncRestTransport:
+    """Sends HTTP requests over a pool of asyncio connections."""
+
     def __init__(self, endpoint: Endpoint) -> None:
         self._endpoint, self._tls = endpoint, _tls_context(endpoint)
         self._idle: list[_Streams] = []

@@ -1,4 +1,4 @@
-"""REST nests a model's rt_info, and gRPC has only a flat map for it."""
+"""Flattens a model's rt_info, which REST nests, into the flat map that gRPC has for it."""
 
 from collections.abc import Iterator
 from typing import Any

@@ -4,6 +4,7 @@ A protocol supplies only a `Codec`. This module decides what leaves the event lo
 """
 
 from abc import ABC, abstractmethod
+from asyncio import to_thread
 from collections.abc import Awaitable, Callable
 from contextlib import aclosing
 from typing import Any
@@ -13,7 +14,7 @@ from corkage.core.inference import Call
 from corkage.core.service import Service
 from corkage.errors import Overloaded
 from corkage.runtime.byte_budget import ByteReservation
-from corkage.runtime.threads import offload_if_large
+from corkage.runtime.threads import LARGE_BYTES
 from corkage.servables.interface import InferRequest, InferResponse
 from corkage.telemetry.counters import CallLabels
 from corkage.tensors.decoding import DecodeBudget
@@ -30,7 +31,7 @@ class Codec(ABC):
     model_name = model_version = ""
 
     @abstractmethod
-    async def read(self, memory: ByteReservation) -> Body:
+    def read(self, memory: ByteReservation) -> Awaitable[Body]:
         """The request's bytes, charged to `memory`."""
 
     @abstractmethod
@@ -64,18 +65,18 @@ async def stream_inference(call: Call, codec: Codec, request: InferRequest, writ
 
 async def receive_request(service: Service, call: Call, codec: Codec) -> InferRequest:
     """Reads and parses a request before it leases the model, so that a slow sender cannot hold up a reload."""
+    call.name, call.version, memory = codec.model_name, codec.model_version, call.memory
+    body = await codec.read(memory)
+    size, budget = len(body), DecodeBudget(service.settings.max_request_bytes, memory.take)
+    parsed = codec.parse(body, budget) if size < LARGE_BYTES else await to_thread(codec.parse, body, budget)
+    del body
     call.name, call.version = codec.model_name, codec.model_version
-    body = await codec.read(call.memory)
-    size = len(body)
-    with call.memory.part() as scratch:
-        budget = DecodeBudget(service.settings.max_request_bytes, scratch.take)
-        parsed = await offload_if_large(size, codec.parse, body, budget)
-        del body
-        call.name, call.version = codec.model_name, codec.model_version
-        ports = (await call.acquire()).loaded.info.inputs
-        request = await offload_if_large(size, codec.decode, parsed, ports, budget)
-    # Tensors are either views of the body, or were made from a body that is now dropped.
-    call.memory.take(max(0, sum([tensor.nbytes for tensor in request.inputs]) - size))
+    arguments = parsed, (await call.acquire()).loaded.info.inputs, budget
+    request = codec.decode(*arguments) if size < LARGE_BYTES else await to_thread(codec.decode, *arguments)
+    # What is left is the tensors, which are either views of the body or were made from one that is now dropped.
+    if change := max(size, sum([tensor.nbytes for tensor in request.inputs])) - memory.size:
+        memory.add(change)
+    memory.check(0)
     return request
 
 
@@ -85,7 +86,11 @@ async def encode_response(codec: Codec, response: InferResponse, memory: ByteRes
         memory.check(0)
     except Overloaded as error:
         raise error.may_have_run() from None
-    memory.add(estimate := codec.encoding_bytes(response))
-    pieces = await offload_if_large(estimate, codec.encode, response)
-    memory.add(sum(map(len, pieces)) - estimate)
+    if (estimate := codec.encoding_bytes(response)) < LARGE_BYTES:
+        pieces = codec.encode(response)
+    else:
+        with memory.part() as scratch:
+            scratch.add(estimate)
+            pieces = await to_thread(codec.encode, response)
+    memory.add(sum(map(len, pieces)))
     return pieces

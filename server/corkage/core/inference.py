@@ -16,13 +16,14 @@ from corkage.servables.interface import (
     WANTS_EMPTY_FINAL_RESPONSE,
     InferRequest,
     InferResponse,
+    Servable,
     StreamItem,
 )
 from corkage.servables.outputs import check_wanted, select
 from corkage.telemetry.calls import note_model
 from corkage.telemetry.counters import CallLabels, Counters
 from corkage.tensors.parameters import Parameters
-from corkage.tensors.shared_memory import Region, SharedMemoryRegistry
+from corkage.tensors.shared_memory import Region, SharedMemoryRegistry, SharedTensors
 from corkage.tensors.tensor import Tensor
 
 
@@ -33,6 +34,11 @@ class Call:
     and gives back the request's bytes.
     """
 
+    _request: InferRequest | None = None
+    _claimed_regions: dict[str, Region]
+    _started: float | None = None
+    _is_in_session = _is_finished = False
+
     def __init__(
         self, registry: ModelRegistry, regions: SharedMemoryRegistry, labels: CallLabels, memory: ByteReservation
     ) -> None:
@@ -40,9 +46,6 @@ class Call:
         # These are as the client wrote them. Set early, they let a request that cannot be read count as a failure.
         self.name = self.version = ""
         self.replica: Replica | None = None
-        self._request: InferRequest | None = None
-        self._claimed_regions: dict[str, Region] = {}
-        self._started, self._is_in_session, self._is_finished = time.monotonic(), False, False
 
     def __enter__(self) -> Self:
         return self
@@ -69,64 +72,58 @@ class Call:
         self.replica, self._is_in_session = replica, True
 
     async def infer(self, request: InferRequest) -> InferResponse:
-        servable = (await self.prepare(request)).servable
+        servable = await self.prepare(request)
         parameters = {TIMESTAMP: request.timestamp()} if servable.has_timestamps else None
-        outputs = await self._selected(await servable.infer(request), request, is_whole=True)
-        return await self._response(request, outputs, parameters)
+        return await self._response(request, await servable.infer(request), parameters, is_whole=True)
 
     async def stream(self, request: InferRequest) -> AsyncGenerator[InferResponse, None]:
         """Any number of responses to one request. The servable advances only as they are taken."""
-        async with aclosing((await self.prepare(request)).servable.stream(request)) as items:
+        async with aclosing((await self.prepare(request)).stream(request)) as items:
             async for item in items:
                 if response := await self.respond(item):
                     yield response
 
-    async def prepare(self, request: InferRequest) -> Replica:
+    async def prepare(self, request: InferRequest) -> Servable:
         """Checks what the request asks of the servable, and fetches its inputs from shared memory."""
         assert self.replica
-        self._request, self._started = request, time.monotonic()
+        self._request, self._started, servable = request, time.monotonic(), self.replica.servable
         request.labels, request.memory = self.labels, self.memory
         if request.signature_name:
-            self.replica.servable.signature.require(request.signature_name)
+            servable.signature.require(request.signature_name)
         if request.outputs:
-            check_wanted(request.outputs, self.replica.servable)
-        if shared := request.shared:
-            regions, claimed = self._regions, self._regions.claim(shared)
-            self._claimed_regions = claimed
-            self.memory.take(size := sum(each.place.size for each in shared.inputs))
-            request.inputs += await offload_if_large(size, lambda: [regions.read(i, claimed) for i in shared.inputs])
-        return self.replica
+            check_wanted(request.outputs, servable)
+        if request.shared:
+            await self._read_shared_inputs(request, request.shared)
+        return servable
+
+    async def _read_shared_inputs(self, request: InferRequest, shared: SharedTensors) -> None:
+        self._claimed_regions = claimed = self._regions.claim(shared)
+        self.memory.take(size := sum(each.place.size for each in shared.inputs))
+        request.inputs += await offload_if_large(size, lambda: [self._regions.read(i, claimed) for i in shared.inputs])
 
     async def respond(self, item: StreamItem) -> InferResponse | None:
         """A final item finishes the call, so that a slow reader of its last response holds no lease."""
-        request, response = item.request, None
-        outputs = await self._selected(item.outputs, request, is_whole=False)
-        # OVMS's clients take every response for an output, so one that only marks the end has to be asked for.
-        if outputs or (item.is_final and request.parameters.get(WANTS_EMPTY_FINAL_RESPONSE)):
-            timestamp = {} if item.timestamp is None else {TIMESTAMP: item.timestamp}
-            response = await self._response(request, outputs, {FINAL_RESPONSE: item.is_final, **timestamp})
+        parameters = {FINAL_RESPONSE: item.is_final, **({} if item.timestamp is None else {TIMESTAMP: item.timestamp})}
+        response = await self._response(item.request, item.outputs, parameters, is_whole=False)
         if item.is_final:
             self.finish(None)
-        return response
-
-    async def _selected(self, outputs: list[Tensor], request: InferRequest, *, is_whole: bool) -> list[Tensor]:
-        assert self.replica
-        arguments = outputs, request.outputs, self.replica.servable, is_whole
-        ranks_classes = request.outputs and any(wanted.classes for wanted in request.outputs)
-        return await asyncio.to_thread(select, *arguments) if ranks_classes else select(*arguments)
+        # OVMS's clients take every response for an output, so one that only marks the end has to be asked for.
+        is_wanted = response.outputs or (item.is_final and item.request.parameters.get(WANTS_EMPTY_FINAL_RESPONSE))
+        return response if is_wanted else None
 
     async def _response(
-        self, request: InferRequest, outputs: list[Tensor], parameters: Parameters | None
+        self, request: InferRequest, outputs: list[Tensor], parameters: Parameters | None, *, is_whole: bool
     ) -> InferResponse:
         assert self.replica
+        if request.outputs and any(wanted.classes for wanted in request.outputs):
+            outputs = await asyncio.to_thread(select, outputs, request.outputs, self.replica.servable, is_whole)
+        else:
+            outputs = select(outputs, request.outputs, self.replica.servable, is_whole)
         response = InferResponse(self.name, str(self.replica.loaded.version), request.id, outputs, parameters)
         if request.shared:
-            places, claimed = request.shared.outputs, self._claimed_regions
-            tensors = [tensor for tensor in outputs if tensor.name in places]
-            response.places = await offload_if_large(
-                sum(tensor.nbytes for tensor in tensors),
-                lambda: {tensor.name: self._regions.write(tensor, places[tensor.name], claimed) for tensor in tensors},
-            )
+            size = sum(tensor.nbytes for tensor in outputs)
+            arguments = outputs, request.shared.outputs, self._claimed_regions
+            response.places = await offload_if_large(size, self._regions.write_all, *arguments)
         if parameters and outputs:
             self.replica.counters.events["responses", self.labels] += 1
         return response
@@ -151,7 +148,7 @@ class Call:
                 self._count(self._registry.counters[self.name, version], error, entered_graph)
 
     def _count(self, counters: Counters, error: BaseException | None, entered_graph: bool) -> None:
-        took = time.monotonic() - self._started
+        took = 0 if self._started is None else time.monotonic() - self._started
         (counters.failed if error else counters.succeeded)[self.labels].add(took)
         if entered_graph and not self._is_in_session:
             counters.graph_runs[self.labels].add(took)

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from enum import StrEnum
+from functools import cached_property
 from typing import Any, NamedTuple
 
 from corkage.config.model_settings import ModelSettings
@@ -81,7 +82,7 @@ class ModelRecord:
     is_desired: bool = False
     load_failures: int = 0
 
-    @property
+    @cached_property
     def default(self) -> LoadedVersion | None:
         return self.versions[max(self.versions)] if self.versions else None
 

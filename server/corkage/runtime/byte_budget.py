@@ -47,32 +47,29 @@ class ByteReservation:
 
     def take(self, size: int) -> None:
         """For bytes that are yet to be allocated. Raises TooManyBytes."""
-        with self._budget.lock:
+        if self._budget.held + size > self._budget.limit:
             self.check(size)
-            self._count(size)
+        self.add(size)
 
     def add(self, size: int) -> None:
         """For bytes that exist already, and so can only be counted. A negative size gives bytes back."""
-        with self._budget.lock:
-            self._count(size)
+        with (budget := self._budget).lock:
+            # A thread may still be decoding for a client that has left, and nobody would give its bytes back.
+            if self._is_open:
+                self.size += size
+                self._request_size[0] += size
+                budget.held += size
 
-    def _count(self, size: int) -> None:
-        # A thread may still be decoding for a client that has left, and nobody would give its bytes back.
-        if self._is_open:
-            self.size += size
-            self._request_size[0] += size
-            self._budget.held += size
-
-    def close(self) -> None:
-        with self._budget.lock:
-            self._count(-self.size)
-            self._is_open = False
+    def close(self, *_: object) -> None:
+        with (budget := self._budget).lock:
+            self._request_size[0] -= self.size
+            budget.held -= self.size
+            self.size, self._is_open = 0, False
 
     def __enter__(self) -> Self:
         return self
 
-    def __exit__(self, *_: object) -> None:
-        self.close()
+    __exit__ = close
 
 
 # This stands in where no client is involved, as when a command runs a model.

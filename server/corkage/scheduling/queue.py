@@ -60,11 +60,11 @@ def next_batch(waiting: Iterable[Job], batching: DynamicBatching, now: float) ->
     """The jobs from the front of a non-empty queue that fit one batch. None is skipped to fill it."""
     others = iter(waiting)
     first = next(others)
-    count, rows, oldest = 1, first.rows, first.queued_at
+    count, rows, oldest, most_rows = 1, first.rows, first.queued_at, batching.max_batch_size
     for job in others:
-        if job.key != first.key or rows + job.rows > batching.max_batch_size:
+        if job.key != first.key or rows + job.rows > most_rows:
             return NextBatch(count, 0)
         count, rows, oldest = count + 1, rows + job.rows, min(oldest, job.queued_at)
-    if rows >= batching.max_batch_size:
+    if rows >= most_rows:
         return NextBatch(count, 0)
     return NextBatch(count, max(0, oldest + batching.max_queue_delay_microseconds / 1e6 - now))

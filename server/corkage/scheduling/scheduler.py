@@ -26,6 +26,7 @@ class Scheduler(ABC, Generic[Slot]):
     def __init__(self, slots: Sequence[Slot], max_queue_size: int, batching: DynamicBatching | None) -> None:
         self._max_queue_size, self._batching = max_queue_size, batching
         self._delays = bool(batching and batching.max_queue_delay_microseconds)
+        self._most_rows = batching.max_batch_size if batching and batching.refuses_more_rows else None
         self._counters = Counters()
         self._lock = threading.Lock()
         self._loop: asyncio.AbstractEventLoop | None = None
@@ -49,8 +50,8 @@ class Scheduler(ABC, Generic[Slot]):
         loop = self._loop = self._loop or asyncio.get_running_loop()
         timeout = 0
         job = Job(inputs, parameters, loop.create_future(), time.monotonic(), runs_inline and not self._delays)
-        if batching := self._batching:
-            job.rows = count_rows(inputs, batching.max_batch_size if batching.refuses_more_rows else None)
+        if self._batching:
+            job.rows = count_rows(inputs, self._most_rows)
             job.key = (group, *[tensor.shape[1:] for tensor in inputs])
         if parameters:
             job.priority, timeout = [whole_number(parameters, name) for name in ("priority", "timeout")]

@@ -93,6 +93,8 @@ def check_frame(planes: list[Tensor], settings: ModelSettings) -> None:
 
 def in_port_order(tensors: Sequence[Tensor], ports: Ports) -> list[Tensor]:
     """Exactly one tensor for each port."""
+    if [tensor.name for tensor in tensors] == ports.names:
+        return list(tensors)
     given = by_port(tensors, ports)
     if len(given) < len(ports):
         if missing := ", ".join(port.name for port in ports.required if port.index not in given):

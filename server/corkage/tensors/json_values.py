@@ -19,6 +19,7 @@ from corkage_client.wire.datatypes import FLOATS, NUMPY_TYPES, Array
 # Writing a tensor as JSON takes about this many times its size.
 JSON_BYTES_PER_BYTE = 8
 
+_WHOLE, _BOOLEAN = frozenset({int}), frozenset({bool})
 _NUMBER = frozenset({int, float})
 _JSON_TYPES = {"BOOL": (frozenset({bool}), "true or false"), "BYTES": (frozenset({str}), "strings")}
 _JSON_NAMES = {str: "a string", list: "an array", dict: "an object", bool: "true or false", int: "a whole number"}
@@ -44,7 +45,7 @@ def json_field(parent: Any, key: str, kind: type, where: str, default: Any = Non
 
 def json_shape(name: str, entry: dict[str, Any]) -> list[int]:
     sizes = entry.get("shape")
-    if type(sizes) is not list or not all(type(size) is int for size in sizes):
+    if type(sizes) is not list or not _WHOLE.issuperset(map(type, sizes)):
         raise invalid_input(
             name, "Invalid input shape", f"Expected: an array of whole numbers; Actual: {short_repr(sizes)}"
         )
@@ -53,7 +54,7 @@ def json_shape(name: str, entry: dict[str, Any]) -> list[int]:
 
 def tensor_from_json(name: str, datatype: str, shape: tuple[int, ...], data: Any) -> Tensor:
     # The usual case takes one step, since `struct` checks the count, the types and the range as it converts.
-    if type(data) is list and datatype in _PACKED_DIRECTLY and bool not in set(map(type, data)):
+    if type(data) is list and datatype in _PACKED_DIRECTLY and _BOOLEAN.isdisjoint(map(type, data)):
         try:
             packed = struct.pack(f"<{math.prod(shape)}{_STRUCT_CODES[datatype]}", *data)
             return Tensor.wrap(name, datatype, np.ndarray(shape, NUMPY_TYPES[datatype], packed))

@@ -56,6 +56,7 @@ class Ports:
 
     def __init__(self, ports: Iterable[Port] = ()) -> None:
         self._ports = tuple(sorted(ports))
+        self.names = [port.name for port in self._ports]
         # A preferred name wins over another port's alias.
         self._by_name = {alias: port for port in self._ports for alias in port.aliases}
         self._by_name |= {port.name: port for port in self._ports}

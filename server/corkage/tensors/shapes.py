@@ -64,7 +64,13 @@ class PartialShape:
     def accepts(self, shape: Sequence[int]) -> bool:
         if self.dimensions is None:
             return True
-        return len(shape) == len(self.dimensions) and all(map(Dimension.accepts, self.dimensions, shape))
+        if len(shape) != len(self.dimensions):
+            return False
+        # Every request passes here, and a plain loop takes half the time of `all`.
+        for (low, high), size in zip(self.dimensions, shape):  # noqa: B905
+            if size < low or (high is not None and size > high):
+                return False
+        return True
 
     def __str__(self) -> str:
         return "(...)" if self.dimensions is None else format_shape(self.dimensions)

@@ -119,7 +119,12 @@ class SharedMemoryRegistry:
             filled += count
         return tensor_from_raw(shared.name, shared.datatype, shared.shape, memory)
 
-    def write(self, tensor: Tensor, place: SharedMemorySlice, claimed: dict[str, Region]) -> SharedMemorySlice:
+    def write_all(
+        self, tensors: list[Tensor], places: dict[str, SharedMemorySlice], claimed: dict[str, Region]
+    ) -> dict[str, SharedMemorySlice]:
+        return {each.name: self._write(each, places[each.name], claimed) for each in tensors if each.name in places}
+
+    def _write(self, tensor: Tensor, place: SharedMemorySlice, claimed: dict[str, Region]) -> SharedMemorySlice:
         """This blocks. It gives the part of the slice that it has filled."""
         file, start = self._locate(place, claimed)
         content, written = tensor.row_major_bytes(), 0

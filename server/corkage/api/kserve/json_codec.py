@@ -1,6 +1,7 @@
 """KServe's inference bodies over REST: JSON, optionally followed by binary tensors."""
 
 import json
+from collections.abc import Awaitable
 from typing import Any
 
 import orjson
@@ -24,26 +25,28 @@ from corkage.tensors.tensor import Tensor
 
 HEADER_LENGTH = "Inference-Header-Content-Length"
 _HEADER_LENGTH = HEADER_LENGTH.lower().encode()
-_NO_BYTES = memoryview(b"")
 
 
 class _Tail:
     """Shares out the bytes after the JSON."""
 
-    __slots__ = ("_has_header", "left", "size")
-
-    def __init__(self, content: memoryview, has_header: bool) -> None:
-        self.left, self.size, self._has_header = content, len(content), has_header
+    def __init__(self, content: memoryview) -> None:
+        self.left, self.size = content, len(content)
 
     def take(self, name: str, size: int) -> memoryview:
         if not 0 <= size <= len(self.left):
-            left = f"{len(self.left)} left in the body" if self._has_header else f"no {HEADER_LENGTH} header, so none"
+            left = f"no {HEADER_LENGTH} header, so none" if self is _NO_TAIL else f"{len(self.left)} left in the body"
             raise invalid_input(name, "Invalid binary data size", f"Expected: {size} bytes; Actual: {left}")
         taken, self.left = self.left[:size], self.left[size:]
         return taken
 
 
+_NO_TAIL = _Tail(memoryview(b""))
+
+
 class JsonCodec(Codec):
+    """One REST request and its responses. The request says which outputs are to be binary."""
+
     def __init__(
         self, exchange: HttpExchange, name: str, version: str, labels: CallLabels, allows_binary_outputs: bool = True
     ) -> None:
@@ -52,24 +55,25 @@ class JsonCodec(Codec):
         self._binary_outputs: dict[str, bool] = {}
         self._json_length: int | None = None
 
-    async def read(self, memory: ByteReservation) -> Body:
+    def read(self, memory: ByteReservation) -> Awaitable[Body]:
         exchange, admission = self._exchange, self._exchange.admission
         if (given := exchange.headers.get(_HEADER_LENGTH)) is None:
-            return await exchange.read(admission.json_limit)
+            return exchange.read(admission.json_limit)
         if not given.isdigit() or len(given) > 18:
             actual = short_repr(given.decode("latin-1"))
             raise InvalidRequest(f"Invalid {HEADER_LENGTH} - Expected: a number of bytes; Actual: {actual}")
-        self._json_length = length = int(given)
-        body = await exchange.read(admission.tensor_limit, length)
-        if length > len(body):
-            detail = f"Expected: at most the body's {len(body)} bytes; Actual: {length}"
-            raise InvalidRequest(f"Invalid {HEADER_LENGTH} - {detail}")
-        admission.json_limit.check(length)
-        return body
+        self._json_length = int(given)
+        return exchange.read(admission.tensor_limit, self._json_length)
 
     def parse(self, body: Body, budget: DecodeBudget) -> tuple[dict[str, Any] | None, _Tail]:
         end = len(body) if self._json_length is None else self._json_length
-        tail = _Tail(memoryview(body)[end:] if end < len(body) else _NO_BYTES, self._json_length is not None)
+        tail = _NO_TAIL
+        if self._json_length is not None:
+            if end > len(body):
+                detail = f"Expected: at most the body's {len(body)} bytes; Actual: {end}"
+                raise InvalidRequest(f"Invalid {HEADER_LENGTH} - {detail}")
+            self._exchange.admission.json_limit.check(end)
+            tail = _Tail(memoryview(body)[end:])
         if self._json_length == 0:
             return None, tail
         try:
@@ -124,7 +128,10 @@ class JsonCodec(Codec):
         return self._allows_binary_outputs and self._binary_outputs.get(name, self._binary_by_default)
 
     def encoding_bytes(self, response: InferResponse) -> int:
-        return sum([t.nbytes * (1 if self._is_binary(t.name) else JSON_BYTES_PER_BYTE) for t in response.outputs])
+        size = 0
+        for tensor in response.outputs:
+            size += tensor.nbytes * (1 if self._is_binary(tensor.name) else JSON_BYTES_PER_BYTE)
+        return size
 
     def encode(self, response: InferResponse) -> Pieces:
         """The JSON, and then each binary output."""
@@ -159,12 +166,12 @@ def _true_json_length(body: Body, *, has_header: bool) -> int | None:
 
 
 def _input(entry: dict[str, Any], tail: _Tail, budget: DecodeBudget, *, is_only_one: bool) -> Tensor | SharedInput:
-    name = json_field(entry, "name", str, "an input")
-    where = f"input {name[:200]!r}"
-    datatype = json_field(entry, "datatype", str, where)
+    name, datatype = json_field(entry, "name", str, "an input"), entry.get("datatype")
+    if type(datatype) is not str or not datatype.isascii():
+        datatype = json_field(entry, "datatype", str, f"input {short_repr(name)}")
     shape, data, size = budget.declare(name, datatype, json_shape(name, entry)), entry.get("data"), None
     if "parameters" in entry:
-        parameters = _parameters(entry, where)
+        parameters = _parameters(entry, where := f"input {name[:200]!r}")
         size = json_field(parameters, "binary_data_size", int, where) if "binary_data_size" in parameters else None
         if place := shared_place(parameters):
             if size is not None or data is not None:

@@ -33,8 +33,8 @@ class ProtoCodec(Codec):
     def __init__(self, read: Callable[[ByteReservation], Awaitable[Body]], labels: CallLabels) -> None:
         self._read, self.labels, self.request_id = read, labels, ""
 
-    async def read(self, memory: ByteReservation) -> Body:
-        return await self._read(memory)
+    def read(self, memory: ByteReservation) -> Awaitable[Body]:
+        return self._read(memory)
 
     def parse(self, body: Body, budget: DecodeBudget) -> _Parsed:
         message, raw = parse_with_raw_fields(

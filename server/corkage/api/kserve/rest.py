@@ -9,7 +9,7 @@ from fastapi import APIRouter, Header, Response
 from corkage.api.inference import receive_request, run_inference, stream_inference
 from corkage.api.kserve import schemas
 from corkage.api.kserve.json_codec import HEADER_LENGTH, JsonCodec
-from corkage.api.transport.http.exchange import JSON, HttpExchange, HttpResponse, compress
+from corkage.api.transport.http.exchange import JSON, AsgiExchange, HttpExchange, HttpResponse, compress
 from corkage.api.transport.http.model_paths import Model, per_model
 from corkage.api.transport.http.router import Route
 from corkage.api.transport.http.statuses import error_event
@@ -38,7 +38,7 @@ def inference_routes(service: Service) -> list[Route]:
             body = [await asyncio.to_thread(compress, body, coding)]
         await exchange.respond(HttpResponse(200, headers, body))
 
-    async def infer_stream(exchange: HttpExchange, name: str, version: str) -> None:
+    async def infer_stream(exchange: AsgiExchange, name: str, version: str) -> None:
         codec, has_started = JsonCodec(exchange, name, version, _STREAM, allows_binary_outputs=False), False
 
         async def send_event(pieces: Pieces) -> None:
@@ -63,7 +63,7 @@ def inference_routes(service: Service) -> list[Route]:
 
     return [
         Route(re.compile(_MODEL + "/infer"), infer, cancel_on_disconnect=True),
-        Route(re.compile(_MODEL + "/infer_stream"), infer_stream, cancel_on_disconnect=True),
+        Route(re.compile(_MODEL + "/infer_stream"), infer_stream, cancel_on_disconnect=True, is_streaming=True),
     ]
 
 

@@ -1,6 +1,8 @@
 """One HTTP request and its reply, as a route sees them."""
 
+import asyncio
 import zlib
+from abc import ABC, abstractmethod
 from typing import NamedTuple
 
 from starlette.requests import ClientDisconnect
@@ -15,6 +17,8 @@ from corkage.tensors.sizes import aligned_buffer
 Headers = list[tuple[bytes, bytes]]
 
 JSON = (b"content-type", b"application/json")
+# The application puts its task into the ASGI scope under this key to have it cancelled when the client leaves.
+CANCEL_ON_DISCONNECT = "corkage.cancel_on_disconnect"
 _JOINED_BYTES = 2**16
 
 
@@ -24,21 +28,53 @@ class HttpResponse(NamedTuple):
     body: Pieces
 
 
-class HttpExchange:
+class HttpExchange(ABC):
     """Reads a request's body within its limits, and sends the reply. `memory` is held until the reply has been sent."""
 
-    __slots__ = ("_receive", "admission", "headers", "memory", "send")
+    def __init__(self, method: str, raw_path: bytes, headers: dict[bytes, bytes], admission: Admission) -> None:
+        # Paths are matched before they are decoded, so that a name may hold `%2F` followed by any word.
+        self.method, self.path = method, raw_path.decode("latin-1").removesuffix("/") or "/"
+        self.headers, self.admission, self.memory = headers, admission, ByteReservation(admission.resources.budget)
 
-    def __init__(self, scope: Scope, receive: Receive, send: Send, admission: Admission) -> None:
-        self._receive, self.send, self.admission = receive, send, admission
-        self.headers: dict[bytes, bytes] = dict(scope["headers"])
-        self.memory = ByteReservation(admission.resources.budget)
-
+    @abstractmethod
     async def read(self, limit: SizeLimit, align_at: int = 0) -> Body:
         """The body, decompressed. Where it has to be assembled, the byte at `align_at` is aligned."""
-        # The parser has checked the length, but allows more leading zeros than `int` does.
-        length = int(self.headers.get(b"content-length", b"").lstrip(b"0") or 0)
-        limit.check(length)
+
+    @abstractmethod
+    async def respond(self, response: HttpResponse) -> None: ...
+
+    @abstractmethod
+    def cancel_on_disconnect(self) -> None:
+        """Has the current task cancelled if the client leaves."""
+
+    def wanted_coding(self) -> bytes | None:
+        """The compression that the client has really asked for.
+
+        HTTP libraries offer a list of codings by default, and compressing tensors takes far longer than sending them
+        on a local network. So a reply is compressed only if one coding is named alone, or if `identity` is ruled out.
+        """
+        if not (accepted := self.headers.get(b"accept-encoding")):
+            return None
+        offers = [offer.partition(b";") for offer in accepted[:1024].lower().replace(b" ", b"").split(b",")]
+        refused = {name for name, _, weight in offers if weight.rstrip(b"0.") == b"q="}
+        names = [name for name, *_ in offers if name not in refused]
+        if len(names) == 1 or refused & {b"identity", b"*"}:
+            return next((name for name in names if name in WINDOW_BITS), None)
+        return None
+
+
+class AsgiExchange(HttpExchange):
+    """The exchange of any request that does not take the fast path. Only this one can stream its reply."""
+
+    def __init__(self, scope: Scope, receive: Receive, send: Send, admission: Admission) -> None:
+        super().__init__(scope["method"], scope["raw_path"], dict(scope["headers"]), admission)
+        self.scope, self.receive, self.send = scope, receive, send
+
+    def cancel_on_disconnect(self) -> None:
+        self.scope[CANCEL_ON_DISCONNECT] = asyncio.current_task()
+
+    async def read(self, limit: SizeLimit, align_at: int = 0) -> Body:
+        limit.check(length := content_length(self.headers))
         # Only what has really come is held against others, so that a false length blocks nobody.
         self.memory.check(length)
         body: Body
@@ -61,7 +97,7 @@ class HttpExchange:
         return await decompress(body, coding, limit, self.memory, align_at)
 
     async def _next_chunk(self, limit: SizeLimit, filled: int) -> tuple[bytes, bool]:
-        message = await self._receive()
+        message = await self.receive()
         if message["type"] == "http.disconnect":
             raise ClientDisconnect
         limit.check(filled + len(message["body"]))
@@ -87,20 +123,10 @@ class HttpExchange:
     async def end(self) -> None:
         await self.send({"type": "http.response.body"})
 
-    def wanted_coding(self) -> bytes | None:
-        """The compression that the client has really asked for.
 
-        HTTP libraries offer a list of codings by default, and compressing tensors takes far longer than sending them
-        on a local network. So a reply is compressed only if one coding is named alone, or if `identity` is ruled out.
-        """
-        if not (accepted := self.headers.get(b"accept-encoding")):
-            return None
-        offers = [offer.partition(b";") for offer in accepted[:1024].lower().replace(b" ", b"").split(b",")]
-        refused = {name for name, _, weight in offers if weight.rstrip(b"0.") == b"q="}
-        names = [name for name, *_ in offers if name not in refused]
-        if len(names) == 1 or refused & {b"identity", b"*"}:
-            return next((name for name in names if name in WINDOW_BITS), None)
-        return None
+def content_length(headers: dict[bytes, bytes]) -> int:
+    # The parser has checked it, but allows more leading zeros than `int` does.
+    return int(headers.get(b"content-length", b"").lstrip(b"0") or 0)
 
 
 def compress(pieces: Pieces, coding: bytes) -> bytes:

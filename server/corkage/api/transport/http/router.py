@@ -3,7 +3,6 @@
 import asyncio
 import re
 from collections.abc import Awaitable, Callable, Sequence
-from contextlib import suppress
 from functools import cache
 from typing import NamedTuple
 from urllib.parse import unquote
@@ -13,9 +12,8 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from corkage.api.transport.admission import Admission
 from corkage.api.transport.http.cors import warn_of_refused_origin
-from corkage.api.transport.http.exchange import HttpExchange, HttpResponse
+from corkage.api.transport.http.exchange import AsgiExchange, HttpExchange, HttpResponse
 from corkage.api.transport.http.statuses import HttpError, error_response
-from corkage.api.transport.http.uvicorn_server import CANCEL_ON_DISCONNECT
 from corkage.errors import UnknownMethod
 
 # Routes that FastAPI serves find their exchange in the ASGI scope under this key.
@@ -30,6 +28,12 @@ class Route(NamedTuple):
     handler: Callable[..., Awaitable[None]]
     # Otherwise it runs to its end, as all of FastAPI's routes do, so that a reload is never left half done.
     cancel_on_disconnect: bool
+    # The handler of a streaming route always gets an AsgiExchange.
+    is_streaming: bool = False
+
+
+# This is a route with the groups of the path that it matched.
+Match = tuple[Route, tuple[str, ...]]
 
 
 class Router:
@@ -42,36 +46,49 @@ class Router:
         self._warn_of_origin_once = cache(warn_of_refused_origin)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        exchange = HttpExchange(scope, receive, send, self._admission)
-        with exchange.memory, suppress(ClientDisconnect, asyncio.CancelledError):
+        exchange = AsgiExchange(scope, receive, send, self._admission)
+        await self.answer(exchange, self.match(exchange.path))
+
+    def match(self, path: str) -> Match | None:
+        for route in self._routes:
+            if match := route.path.fullmatch(path):
+                return route, tuple(map(unquote, match.groups(""))) if "%" in path else match.groups("")
+        return None
+
+    async def answer(self, exchange: HttpExchange, match: Match | None) -> None:
+        try:
             try:
-                await self._dispatch(exchange, scope, receive)
-                return
+                if (key := self._admission.key) and not self._open_paths.fullmatch(exchange.path):
+                    key.check(exchange.headers.get(b"authorization", b""))
+                if not match or exchange.method != "POST":
+                    return await self._answer_other(exchange, match)
+                route, groups = match
+                if route.cancel_on_disconnect:
+                    exchange.cancel_on_disconnect()
+                return await route.handler(exchange, *groups)
             except ClientDisconnect:
-                raise
+                return None
             except Exception as error:
                 self._admission.resources.count_refusal(error)
                 response = error_response(error)
             await exchange.respond(response)
+        except asyncio.CancelledError:
+            # The client has left, which uvicorn would log as a failure of the application.
+            pass
+        finally:
+            exchange.memory.close()
 
-    async def _dispatch(self, exchange: HttpExchange, scope: Scope, receive: Receive) -> None:
-        # Paths are matched before they are decoded, so that a name may hold `%2F` followed by any word.
-        path = scope["raw_path"].decode("latin-1").removesuffix("/") or "/"
-        if (key := self._admission.key) and not self._open_paths.fullmatch(path):
-            key.check(exchange.headers.get(b"authorization", b""))
-        if scope["method"] == "OPTIONS" and b"origin" in exchange.headers:
+    async def _answer_other(self, exchange: HttpExchange, match: Match | None) -> None:
+        assert isinstance(exchange, AsgiExchange)
+        if exchange.method == "OPTIONS" and b"origin" in exchange.headers:
             self._warn_of_origin_once()
             raise HttpError(405, UnknownMethod.code, "Unsupported method - see --allowed_origins")
-        for route in self._routes:
-            if match := route.path.fullmatch(path):
-                if scope["method"] != "POST":
-                    raise HttpError(405, UnknownMethod.code, "Unsupported method - Expected: POST", {"allow": "POST"})
-                if route.cancel_on_disconnect:
-                    scope[CANCEL_ON_DISCONNECT] = asyncio.current_task()
-                return await route.handler(exchange, *map(unquote, match.groups("")))
-        response = await _whole_response(self._fallback, {**scope, "path": path, EXCHANGE: exchange}, receive)
+        if match:
+            raise HttpError(405, UnknownMethod.code, "Unsupported method - Expected: POST", {"allow": "POST"})
+        scope = {**exchange.scope, "path": exchange.path, EXCHANGE: exchange}
+        response = await _whole_response(self._fallback, scope, exchange.receive)
         exchange.memory.add(sum(map(len, response.body)))
-        return await exchange.respond(response)
+        await exchange.respond(response)
 
 
 async def _whole_response(app: ASGIApp, scope: Scope, receive: Receive) -> HttpResponse:

@@ -11,23 +11,25 @@ from typing import Any
 
 import httptools
 import uvicorn
+from starlette.requests import ClientDisconnect
 from starlette.types import ASGIApp
 from uvicorn.protocols.http.flow_control import FlowControl
 from uvicorn.protocols.http.httptools_impl import STATUS_LINE, HttpToolsProtocol, RequestResponseCycle
 from uvicorn.server import ServerState
 
 from corkage.api.transport.admission import Admission
+from corkage.api.transport.http.exchange import CANCEL_ON_DISCONNECT, HttpExchange, HttpResponse, content_length
+from corkage.api.transport.http.router import Match, Router
 from corkage.api.transport.http.statuses import HttpError, error_response
+from corkage.api.transport.messages import Body, SizeLimit, slices
 from corkage.api.transport.slow_clients import PROGRESS_BYTES
 from corkage.api.transport.sockets import BACKLOG, GRACE_SECONDS
 from corkage.errors import InvalidRequest, TooLarge
 
-# The application puts its task into the ASGI scope under this key to have it cancelled when the client leaves.
-CANCEL_ON_DISCONNECT = "corkage.cancel_on_disconnect"
-
 # This is longer than proxies keep an idle connection, so that they never reuse one that is just being closed.
 _KEEP_ALIVE_SECONDS = 3700
-_COALESCED_BYTES = 2**16
+# uvicorn stops reading past this, until the application takes the body.
+_FAST_PATH_BYTES = 2**16
 _MOST_HEAD_BYTES = 2**16
 # TLS waits for the client to agree to a close, and an idle one is not listening.
 _TLS_CLOSE_SECONDS = 3
@@ -57,13 +59,19 @@ class HttpServer:
             timeout_keep_alive=_KEEP_ALIVE_SECONDS,
         )
         self._config.load()
+        # CORS, traces and the access log wrap the router in ASGI, and so turn the fast path off.
+        self._fast_path = _FastPath(app, admission) if isinstance(app, Router) else None
 
     async def start(self) -> None:
-        def connect() -> _Connection:
-            return _Connection(self._admission, config=self._config, server_state=self._state, app_state={})
-
         create = asyncio.get_running_loop().create_server
-        self._servers = [await create(connect, sock=s, ssl=self._config.ssl, backlog=BACKLOG) for s in self._sockets]
+        self._servers = [
+            await create(self._connect, sock=s, ssl=self._config.ssl, backlog=BACKLOG) for s in self._sockets
+        ]
+
+    def _connect(self) -> "_Connection":
+        if self._fast_path:
+            return _FastPathConnection(self._fast_path, self._config, self._state)
+        return _Connection(self._admission, self._config, self._state)
 
     def drain(self) -> None:
         """Each connection's next reply closes it, so that a busy client moves on before it can lose a request."""
@@ -88,39 +96,6 @@ class _Config(uvicorn.Config):
         """Logging belongs to the program that hosts the server."""
 
 
-class _CoalescingTransport:
-    """Holds small writes back until the end of the loop's turn, in which all replies of a batch are encoded.
-
-    uvicorn writes a reply's head and body apart. Each write is a system call that wakes the client and empties the
-    processor's caches.
-    """
-
-    def __init__(self, transport: asyncio.Transport, loop: asyncio.AbstractEventLoop) -> None:
-        self._transport, self._loop, self.is_closing = transport, loop, transport.is_closing
-        self._unsent = bytearray()
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self._transport, name)
-
-    def write(self, data: bytes) -> None:
-        if len(self._unsent) + len(data) > _COALESCED_BYTES:
-            self._flush()
-            self._transport.write(data)
-        elif data:
-            if not self._unsent:
-                self._loop.call_soon(self._flush)
-            self._unsent += data
-
-    def close(self) -> None:
-        self._flush()
-        self._transport.close()
-
-    def _flush(self) -> None:
-        unsent, self._unsent = self._unsent, bytearray()
-        if unsent and not self.is_closing():
-            self._transport.write(unsent)
-
-
 class _Flow(FlowControl):
     """Reads no further while pipelined requests wait. uvicorn would take in more after each reply."""
 
@@ -134,8 +109,8 @@ class _Flow(FlowControl):
 
 
 class _Connection(HttpToolsProtocol):
-    def __init__(self, admission: Admission, **arguments: Any) -> None:
-        super().__init__(**arguments)
+    def __init__(self, admission: Admission, config: uvicorn.Config, state: ServerState) -> None:
+        super().__init__(config, state, {})
         self._resources, self._slow_clients, self.access_log = admission.resources, admission.slow_clients, False
         self._is_receiving = self._is_watched = self._closes_once_received = False
         self._received = self._head_bytes = self._body_pieces = self._unsent = 0
@@ -146,7 +121,6 @@ class _Connection(HttpToolsProtocol):
     def connection_made(self, transport: Any) -> None:
         super().connection_made(transport)
         self.flow = _Flow(self)
-        self.transport = _CoalescingTransport(transport, self.loop)  # type: ignore[assignment]
         self._idle_check = self.loop.call_later(self.timeout_keep_alive, self._close_if_idle, self.scope)
 
     def _close_if_idle(self, last_seen: object) -> None:
@@ -294,3 +268,107 @@ class _Connection(HttpToolsProtocol):
             self._watch_sending()
         else:
             self.transport.abort()
+
+
+class _FastPath:
+    """Takes a small, ordinary inference request from its connection to its route and back without ASGI.
+
+    The route and the router's checks are the same either way. docs/performance.md says what this is worth.
+    """
+
+    def __init__(self, router: Router, admission: Admission) -> None:
+        self.router, self.admission = router, admission
+        self._unsent: list[tuple[_FastExchange, bytes]] = []
+
+    def send_soon(self, exchange: "_FastExchange", reply: bytes) -> None:
+        """A batch's replies are all encoded before any is written, since a system call empties the CPU's caches."""
+        if not self._unsent:
+            exchange.connection.loop.call_soon(self._flush)
+        self._unsent.append((exchange, reply))
+
+    def _flush(self) -> None:
+        unsent, self._unsent = self._unsent, []
+        for exchange, reply in unsent:
+            exchange.finish(reply)
+
+
+class _FastExchange(HttpExchange):
+    """A request on the fast path. It also stands in for uvicorn's cycle, with the attributes that a connection uses."""
+
+    message_event = asyncio.Event()
+    keep_alive = more_body = True
+    response_started = response_complete = disconnected = False
+    connection: "_FastPathConnection"
+    scope: Any
+    body: bytearray
+
+    def cancel_on_disconnect(self) -> None:
+        if self.disconnected:
+            raise ClientDisconnect
+        self.scope[CANCEL_ON_DISCONNECT] = self.connection.task
+
+    async def read(self, limit: SizeLimit, align_at: int = 0) -> Body:
+        body = bytes(self.body)
+        self.body.clear()
+        limit.check(len(body))
+        self.memory.take(len(body))
+        return body
+
+    async def respond(self, response: HttpResponse) -> None:
+        connection, (status, headers, pieces) = self.connection, response
+        head = b"%bcontent-length: %d\r\n" % (STATUS_LINE[status], length := sum(map(len, pieces)))
+        for header in headers:
+            head += b"%b: %b\r\n" % header
+        head += b"\r\n" if self.keep_alive else b"connection: close\r\n\r\n"
+        self.response_started = True
+        if length <= _FAST_PATH_BYTES:
+            connection.fast_path.send_soon(self, b"".join([head, *pieces]))
+            return
+        for part in slices([head, *pieces]):
+            if not self.disconnected:
+                connection.transport.write(part)
+                await connection.flow.drain()
+        self.finish(b"")
+
+    def finish(self, rest: bytes) -> None:
+        if not (transport := self.connection.transport).is_closing():
+            transport.write(rest)
+            self.response_complete = True
+            if not self.keep_alive:
+                transport.close()
+            self.connection.on_response_complete()
+
+
+class _FastPathConnection(_Connection):
+    """Whatever is unusual about a request sends it uvicorn's own way."""
+
+    task: asyncio.Task[None]
+
+    def __init__(self, fast_path: _FastPath, config: uvicorn.Config, state: ServerState) -> None:
+        super().__init__(fast_path.admission, config, state)
+        self.fast_path = fast_path
+        self._match: Match | None = None
+
+    def on_headers_complete(self) -> None:
+        parser, headers, self._match = self.parser, dict(self.headers), None
+        if (
+            0 < content_length(headers) <= _FAST_PATH_BYTES
+            and parser.get_method() == b"POST"
+            and parser.should_keep_alive()
+            and parser.get_http_version() == "1.1"
+            and not (parser.should_upgrade() or self.expect_100_continue or b"content-encoding" in headers)
+            and not (self.server_state.lame_duck or self.flow.write_paused or b"?" in self.url)
+            and (not self.cycle or self.cycle.response_complete)
+        ):
+            exchange = _FastExchange("POST", self.url, headers, self.fast_path.admission)
+            if (match := self.fast_path.router.match(exchange.path)) and not match[0].is_streaming:
+                exchange.connection, exchange.scope, exchange.body = self, self.scope, bytearray()
+                self._match, self.cycle = match, exchange  # type: ignore[assignment]
+                return
+        super().on_headers_complete()
+
+    def on_message_complete(self) -> None:
+        super().on_message_complete()
+        if self._match:
+            self._answering = self.cycle
+            self.task = self.loop.create_task(self.fast_path.router.answer(self.cycle, self._match))  # type: ignore[arg-type]

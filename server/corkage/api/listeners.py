@@ -2,6 +2,7 @@
 
 import socket
 from collections.abc import Iterator
+from contextlib import ExitStack
 from typing import NamedTuple, Protocol
 
 from corkage.api.routes import grpc_methods, probe_app, rest_app
@@ -30,7 +31,11 @@ class Sockets(NamedTuple):
             (settings.grpc_bind_address, settings.port, "--port"),
             (settings.rest_bind_address, settings.probe_port, "--probe_port"),
         ]
-        return cls(*(bind(hosts, port, flag, shared=shared) if port else [] for hosts, port, flag in ports))
+        # If one port is in use, the stack closes the others again.
+        with ExitStack() as stack:
+            sides = [[] if port is None else bind(hosts, port, flag, stack, shared) for hosts, port, flag in ports]
+            stack.pop_all()
+        return cls(*sides)
 
     def fixed_in(self, settings: ServerSettings) -> ServerSettings:
         """The settings with the ports that these sockets really have."""

@@ -12,11 +12,12 @@ import uvloop
 from tqdm import tqdm
 
 from corkage.cli import load_generation
-from corkage.cli.flags import Parser, UsageError
+from corkage.cli.flags import Parser
 from corkage.cli.latency_plot import latency_plot
 from corkage.cli.remote import add_connection_arguments, connect, positive, reporting_errors
 from corkage.cli.sample_inputs import add_shape_argument, made_up_inputs
 from corkage.cli.tables import print_table
+from corkage.config.flags import UsageError
 from corkage.errors import CorkageError
 from corkage.request_files import FILES_HELP, read_requests
 from corkage_client import AsyncClient

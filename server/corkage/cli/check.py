@@ -6,8 +6,9 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from corkage.app import without_ports
-from corkage.cli.flags import Parser, validated
+from corkage.cli.flags import Parser
 from corkage.config.config_file import Config, ConfigDocument, read_config
+from corkage.config.flags import validated
 from corkage.config.json_files import JsonFile
 from corkage.config.server_settings import ServerSettings
 from corkage.errors import ConfigError

@@ -2,21 +2,15 @@
 
 import argparse
 import os
+import re
 from collections.abc import Iterable, Sequence
-from pathlib import Path
-from typing import Any, NoReturn, TypeVar
+from typing import Any, NoReturn
 
-from pydantic import ValidationError
-
-from corkage.config.config_file import resolve_path
 from corkage.config.fields import Section
-from corkage.config.model_settings import UNSUPPORTED_KEYS, ModelSettings
-from corkage.config.server_settings import ServerSettings
-from corkage.errors import ConfigError, suggestion
+from corkage.config.flags import UsageError, flag_for
+from corkage.config.model_settings import UNSUPPORTED_KEYS
+from corkage.errors import suggestion
 
-Settings = TypeVar("Settings", bound=Section)
-
-_MODEL_FLAG_NAMES = {"name": "model_name", "base_path": "model_path"}
 # These tune machinery that Corkage does not have.
 OVMS_INTERNALS = (
     "grpc_workers",
@@ -36,11 +30,9 @@ _UNSUPPORTED_FLAGS = {
 }
 
 
-class UsageError(ConfigError):
-    """The command line is wrong."""
-
-
 class Parser(argparse.ArgumentParser):
+    """argparse, with flags made from settings and with mistakes raised as UsageError."""
+
     def __init__(self, prog: str, description: str, epilog: str = "", usage: str | None = None) -> None:
         formatter = argparse.RawDescriptionHelpFormatter
         super().__init__(prog, usage, description, epilog, formatter_class=formatter, allow_abbrev=False)
@@ -70,10 +62,6 @@ class Parser(argparse.ArgumentParser):
         return vars(given)
 
 
-def flag_for(key: str) -> str:
-    return f"--{_MODEL_FLAG_NAMES.get(key, key)}"
-
-
 def _normalised(arguments: Sequence[str]) -> list[str]:
     """Dashes stand for underscores, and a value such as `-0.5,1` is not taken for a flag."""
     normalised: list[str] = []
@@ -88,46 +76,15 @@ def _normalised(arguments: Sequence[str]) -> list[str]:
     return normalised
 
 
-def only(settings: type[Section], given: dict[str, Any]) -> dict[str, Any]:
-    return {key: value for key, value in given.items() if key in settings.model_fields}
-
-
-def validated(settings: type[Settings], given: dict[str, Any]) -> Settings:
-    try:
-        return settings.model_validate(only(settings, given))
-    except ValidationError as failure:
-        problems = [
-            ": ".join(
-                [
-                    *map(flag_for, map(str, error["loc"][:1])),
-                    *[part for part in error["loc"][1:] if isinstance(part, str)],
-                    error["msg"],
-                ]
-            )
-            for error in failure.errors()
-        ]
-        raise UsageError("\n".join(problems)) from None
-
-
 def with_environment(given: dict[str, Any]) -> dict[str, Any]:
     repository = os.environ.get("OVMS_MODEL_REPOSITORY_PATH")
     return {"model_repository_path": repository} | given if repository else given
 
 
-def serving_settings(given: dict[str, Any]) -> tuple[ServerSettings, ModelSettings | None]:
-    """The server's settings, and the one model that the flags name, if they do."""
-    server = validated(ServerSettings, given)
-    model_flags = only(ModelSettings, given)
-    if not model_flags:
-        if not server.config_path and not server.model_repository_path:
-            raise UsageError(
-                "nothing to serve: give --model_name and --model_path, --config_path, or --model_repository_path"
-            )
-        return server, None
-    if server.config_path:
-        flags = ", ".join(map(flag_for, model_flags))
-        raise UsageError(f"{flags} cannot be combined with --config_path; put each model's settings in the file")
-    if "name" not in model_flags or not (model_flags.get("base_path") or server.model_repository_path):
-        raise UsageError("one model needs both --model_name and --model_path")
-    path = model_flags.get("base_path") or f"{server.model_repository_path}/{model_flags['name']}"
-    return server, validated(ModelSettings, model_flags | {"base_path": resolve_path(path, Path.cwd())})
+def with_usual_ports(given: dict[str, Any]) -> dict[str, Any]:
+    """As in OVMS, 0 turns a port off beside one that is given. Where no port is above 0, it picks a free one."""
+    if "port" not in given and "rest_port" not in given:
+        given = given | {"port": 9000, "rest_port": 8000}
+    zeros = [key for key in ("port", "rest_port", "probe_port") if re.fullmatch(r"\s*0+\s*", str(given.get(key)))]
+    has_fixed_port = any(key in given and key not in zeros for key in ("port", "rest_port"))
+    return given | dict.fromkeys(zeros) if has_fixed_port else given

@@ -6,9 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from corkage.cli.flags import Parser, UsageError
+from corkage.cli.flags import Parser
 from corkage.cli.remote import add_connection_arguments, connect, positive, reporting_errors
 from corkage.cli.tables import print_table
+from corkage.config.flags import UsageError
 from corkage.errors import CorkageError
 from corkage.request_files import FILES_HELP, read_requests
 from corkage_client import Client, InvalidRequest, NotFound, Outputs

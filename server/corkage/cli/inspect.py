@@ -7,9 +7,10 @@ from pathlib import Path
 from typing import Any
 
 from corkage.app import without_ports
-from corkage.cli.flags import Parser, validated
+from corkage.cli.flags import Parser
 from corkage.cli.tables import print_table
 from corkage.config.config_file import ModelEntry, resolve_path
+from corkage.config.flags import validated
 from corkage.config.model_settings import ModelSettings
 from corkage.config.server_settings import ServerSettings
 from corkage.repository.records import all_failures

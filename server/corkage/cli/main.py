@@ -9,7 +9,8 @@ from collections.abc import Sequence
 from importlib import import_module
 
 from corkage import __version__
-from corkage.cli.flags import OVMS_INTERNALS, Parser, UsageError, serving_settings, with_environment
+from corkage.cli.flags import OVMS_INTERNALS, Parser, with_environment, with_usual_ports
+from corkage.config.flags import UsageError, serving_settings
 from corkage.config.model_settings import RESHAPING_SETTINGS, ModelSettings
 from corkage.config.server_settings import ServerSettings
 from corkage.errors import CorkageError
@@ -113,7 +114,7 @@ def _run_server(arguments: Sequence[str]) -> int:
     if given["mode"]:
         getattr(import_module("corkage.cli.config_editing"), given["mode"])(given)
         return 0
-    server, model = serving_settings(given)
+    server, model = serving_settings(with_usual_ports(given))
     configure_logging(server.log_level, server.log_path, server.log_format)
     if ignored := [f"--{flag}" for flag in OVMS_INTERNALS if flag in given]:
         log.warning("Ignoring %s: they tune OVMS's own threads and pools", ", ".join(ignored))

@@ -6,8 +6,9 @@ from contextlib import contextmanager
 from typing import Any, TypeVar
 
 import corkage_client
-from corkage.cli.flags import Parser, UsageError
+from corkage.cli.flags import Parser
 from corkage.cli.tables import printable
+from corkage.config.flags import UsageError
 from corkage.errors import CorkageError
 
 Connected = TypeVar("Connected", corkage_client.Client, corkage_client.AsyncClient)

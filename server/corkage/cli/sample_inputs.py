@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from corkage.cli.flags import Parser, UsageError
+from corkage.cli.flags import Parser
+from corkage.config.flags import UsageError
 from corkage.config.grammars import parse_shape
 from corkage.errors import CorkageError
 from corkage.request_files import Inputs

@@ -9,7 +9,7 @@ from typing import Any
 
 import uvloop
 
-from corkage.cli.flags import Parser, UsageError, only, validated
+from corkage.cli.flags import Parser
 from corkage.cli.remote import positive
 from corkage.cli.sample_inputs import add_shape_argument, made_up_inputs
 from corkage.cli.tables import print_table
@@ -18,6 +18,7 @@ from corkage.cli.tuning.trials import Trial, best_of
 from corkage.config.config_file import ModelEntry, resolve_path
 from corkage.config.editing import add_entry, require_unlisted
 from corkage.config.fields import decoded
+from corkage.config.flags import UsageError, only, validated
 from corkage.config.model_settings import RESHAPING_SETTINGS, ModelSettings
 from corkage.config.server_settings import ServerSettings
 from corkage.engines.files import is_model_file

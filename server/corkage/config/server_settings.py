@@ -13,7 +13,9 @@ from corkage.devices.cpu_budget import usable_cores
 from corkage.errors import ConfigError
 
 
-def _words(text: str) -> list[str]:
+def _words(text: object) -> object:
+    if not isinstance(text, str):
+        return text
     return [part.strip() for part in text.split(",")] if text.strip() else []
 
 
@@ -23,7 +25,9 @@ Port = Annotated[Integer, Field(ge=0, le=65535)]
 LogLevel = Annotated[Literal["TRACE", "DEBUG", "INFO", "WARNING", "ERROR"], BeforeValidator(str.upper)]
 
 
-def _channel_arguments(text: str) -> dict[str, int | str]:
+def _channel_arguments(text: object) -> object:
+    if not isinstance(text, str):
+        return text
     pairs = [[word.strip() for word in part.partition("=")] for part in text.split(",") if part.strip()]
     if not all(map(all, pairs)):
         raise ValueError("expected key=value, separated by commas")
@@ -35,11 +39,13 @@ def user_cache_folder() -> Path:
 
 
 class ServerSettings(Section):
-    port: Port = 0
-    """The gRPC port. With neither port given: 9000."""
-    rest_port: Port = 0
-    """The REST port. With neither port given: 8000."""
-    probe_port: Port = 0
+    """The flags that concern the whole server. A port of None is off."""
+
+    port: Port | None = None
+    """The gRPC port. 0 picks a free one, or beside a --rest_port above 0 means none. With neither given: 9000."""
+    rest_port: Port | None = None
+    """The REST port. 0 picks a free one, or beside a --port above 0 means none. With neither given: 8000."""
+    probe_port: Port | None = None
     """A port that answers only liveness and readiness, with no TLS. Default: none."""
     grpc_bind_address: Hosts = ("0.0.0.0",)
     """Addresses or host names for gRPC, separated by commas. Default: 0.0.0.0."""
@@ -119,24 +125,19 @@ class ServerSettings(Section):
     @model_validator(mode="before")
     @classmethod
     def _defaults(cls, given: dict[str, object]) -> dict[str, object]:
-        defaults: dict[str, object] = {}
-        if "port" not in given and "rest_port" not in given:
-            defaults |= {"port": 9000, "rest_port": 8000}
-        if Path("/opt/cache").is_dir():
-            defaults["cache_dir"] = "/opt/cache"
-        return defaults | given
+        return {"cache_dir": "/opt/cache"} | given if Path("/opt/cache").is_dir() else given
 
     @model_validator(mode="after")
     def _agree(self) -> Self:
         if bool(self.tls_cert) != bool(self.tls_key) or (self.tls_client_ca and not self.tls_cert):
             raise ValueError("TLS needs both --tls_cert and --tls_key")
-        if self.port == self.rest_port:
-            raise ValueError("--port and --rest_port must differ, and at least one must be above 0")
+        if self.port and self.port == self.rest_port:
+            raise ValueError("--port and --rest_port must differ")
         if self.probe_port and self.probe_port in (self.port, self.rest_port):
             raise ValueError("--probe_port must differ from the other ports")
         if self.grpc_channel_arguments and self.grpc_transport != "grpcio":
             raise ValueError("--grpc_channel_arguments apply only to --grpc_transport grpcio")
-        if self.metrics_enable and not self.rest_port:
+        if self.metrics_enable and self.rest_port is None:
             raise ValueError("--metrics_enable needs --rest_port")
         if self.metrics_list and not self.metrics_enable:
             raise ValueError("--metrics_list needs --metrics_enable")
@@ -144,7 +145,7 @@ class ServerSettings(Section):
 
     @property
     def cache_folder(self) -> Path:
-        """For downloads and verdicts, which are kept even without --cache_dir."""
+        """The folder for downloads and verdicts, which are kept even without --cache_dir."""
         return self.cache_dir or user_cache_folder()
 
     @property
@@ -152,12 +153,12 @@ class ServerSettings(Section):
         return max(1, usable_cores() // self.workers)
 
     def with_monitoring(self, monitoring: Monitoring | None) -> Self:
-        """With what config.json says of metrics."""
+        """The settings with what config.json says of metrics."""
         if monitoring is None or monitoring.metrics is None:
             return self
         if self.metrics_enable:
             raise ConfigError(f"--metrics_enable cannot be combined with monitoring in {self.config_path}; keep one")
-        if monitoring.metrics.enable and not self.rest_port:
+        if monitoring.metrics.enable and self.rest_port is None:
             raise ConfigError(f"the metrics in {self.config_path} need --rest_port")
         chosen = {"metrics_enable": monitoring.metrics.enable, "metrics_list": tuple(monitoring.metrics.metrics_list)}
         return self.model_copy(update=chosen)

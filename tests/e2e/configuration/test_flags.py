@@ -3,6 +3,7 @@ import sys
 
 import pytest
 
+from corkage.cli.flags import with_usual_ports
 from corkage.cli.main import main
 from corkage.config.model_settings import ModelSettings
 from corkage.config.server_settings import ServerSettings
@@ -22,10 +23,18 @@ def test_no_arguments_give_help_with_every_setting(capsys):
 
 
 @pytest.mark.parametrize(
-    ("given", "ports"), [({}, (9000, 8000)), ({"port": "9001"}, (9001, 0)), ({"rest_port": "8001"}, (0, 8001))]
+    ("given", "ports"),
+    [
+        ({}, (9000, 8000)),
+        ({"port": "9001"}, (9001, None)),
+        ({"rest_port": "8001"}, (None, 8001)),
+        ({"port": "0", "rest_port": "8001"}, (None, 8001)),
+        ({"rest_port": "0"}, (None, 0)),
+        ({"port": "0", "rest_port": "0"}, (0, 0)),
+    ],
 )
-def test_one_port_given_turns_the_other_off(given, ports):
-    settings = ServerSettings.model_validate(given)
+def test_a_port_is_off_beside_one_that_is_given_and_picked_otherwise(given, ports):
+    settings = ServerSettings.model_validate(with_usual_ports(given))
     assert (settings.port, settings.rest_port) == ports
 
 

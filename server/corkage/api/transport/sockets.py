@@ -4,16 +4,17 @@ import errno
 import os
 import socket
 from collections.abc import Iterable
+from contextlib import ExitStack
 from typing import Any
 
 from corkage.errors import ConfigError
 
-# How long accepted requests get to finish once the ports have closed. Kubernetes kills after 30 s.
+# Accepted requests get this long to finish once the ports have closed. Kubernetes kills after 30 s.
 GRACE_SECONDS = 25
 BACKLOG = 2048
 
 
-def bind(hosts: Iterable[str], port: int, flag: str, *, shared: bool) -> list[socket.socket]:
+def bind(hosts: Iterable[str], port: int, flag: str, stack: ExitStack, shared: bool) -> list[socket.socket]:
     """A socket for each address of each host.
 
     The kernel spreads connections over the shared ones that listen, and resets those of one that closes. So a shared
@@ -29,7 +30,9 @@ def bind(hosts: Iterable[str], port: int, flag: str, *, shared: bool) -> list[so
         for family, *_, address in found:
             try:
                 if address[0] not in sockets:
-                    sockets[str(address[0])] = (_shared if shared else _exclusive)(family, address)
+                    bound = (_shared if shared else _exclusive)(family, (address[0], port, *address[2:]))
+                    # A port that was picked for the first address is used for the others too.
+                    sockets[str(address[0])], port = stack.enter_context(bound), bound.getsockname()[1]
             except OSError as error:
                 failures.append(error.errno)
         # A name such as localhost may include an IPv6 address that this machine does not have.

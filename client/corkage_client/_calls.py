@@ -13,6 +13,7 @@ from corkage_client._errors import (
     ServerFailure,
     Timeout,
     Unavailable,
+    code_of,
 )
 from corkage_client._protocol import Codec, Endpoint, Exchange, FilePath, Inference, ModelQuestion, Plan, Question
 from corkage_client._results import ModelMetadata, ModelStatus, Outputs, Parameter
@@ -267,10 +268,7 @@ def read_reply(exchange: Exchange, reply: Any) -> Any:
 
 def _never_ran(error: Unavailable) -> bool:
     """Python code may have effects, so an inference is sent again only if none of it can have run."""
-    was_turned_away = str(error).startswith(
-        ("Exceeds maximum queue size", "The server is overloaded")
-    ) and "; node: " not in str(error)
-    return was_turned_away or isinstance(error, ConnectionFailed)
+    return code_of(error) in ("queue_full", "too_many_bytes") or isinstance(error, ConnectionFailed)
 
 
 def _plain(parameters: Mapping[str, Any]) -> dict[str, Parameter]:

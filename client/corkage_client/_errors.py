@@ -1,12 +1,18 @@
 """What a call can raise. The text is the server's own, where it gave one."""
 
+import re
+
 
 class Error(Exception):
-    """The base of all. `status` is the HTTP status or the name of the gRPC code, if the server sent one."""
+    """The base of all errors.
 
-    def __init__(self, message: str, status: int | str | None = None) -> None:
+    `status` is the HTTP status or the name of the gRPC code, and `code` is Corkage's own code for the error, such as
+    `queue_full`. Each is None unless the server sent it.
+    """
+
+    def __init__(self, message: str, status: int | str | None = None, code: str | None = None) -> None:
         super().__init__(message)
-        self.status = status
+        self.status, self.code = status, code
 
 
 class InvalidRequest(Error):
@@ -53,8 +59,20 @@ _BY_STATUS: dict[int | str, type[Error]] = {
 }
 
 
-def error_for(status: int | str, message: str) -> Error:
+# Triton, OVMS and Corkage 0.1.0 send no code, so only for such servers is one read from the text.
+_CODES_BY_WORDING = {
+    re.compile(r"Exceeds maximum queue size(?!.*; node: )", re.DOTALL): "queue_full",
+    re.compile(r"The server is overloaded(?!.*; node: )", re.DOTALL): "too_many_bytes",
+    re.compile(r".{0,43}is not loaded yet"): "not_loaded",
+    re.compile(r"Shared memory region .* is not registered"): "unknown_region",
+}
+
+
+def code_of(error: Error) -> str | None:
+    return error.code or next((code for words, code in _CODES_BY_WORDING.items() if words.match(str(error))), None)
+
+
+def error_for(status: int | str, message: str, code: str | None) -> Error:
+    error = _BY_STATUS.get(status, ServerFailure)(message, status, code)
     # Over REST a model that is still loading is a 404, and over gRPC it is UNAVAILABLE.
-    if status == 404 and "is not loaded yet" in message[:60]:
-        return Unavailable(message, status)
-    return _BY_STATUS.get(status, ServerFailure)(message, status)
+    return Unavailable(message, status, code) if status == 404 and code_of(error) == "not_loaded" else error

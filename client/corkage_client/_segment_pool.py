@@ -5,7 +5,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
-from corkage_client._errors import Error, InvalidRequest, NoContent, NotFound, ServerFailure
+from corkage_client._errors import Error, InvalidRequest, NoContent, NotFound, ServerFailure, code_of
 from corkage_client._forks import RESET_AFTER_FORK
 from corkage_client._protocol import Codec, Inference, Plan
 from corkage_client._results import Outputs
@@ -35,7 +35,7 @@ class SegmentPool:
                 exchange = self._codec.infer(shared, binary=True)
                 result: Outputs = yield from self._send(exchange, deadline, is_repeatable=False)
             except (InvalidRequest, NotFound, NoContent, ServerFailure) as error:
-                if f"{segment.name}' is not registered" not in str(error):
+                if code_of(error) != "unknown_region":
                     self._free.append(segment)
                     raise
                 # The server has been restarted.

@@ -15,6 +15,7 @@ from corkage_client._values import array_from_raw, array_from_values
 from corkage_client.wire import inference as wire
 from corkage_client.wire import introspection
 from corkage_client.wire.datatypes import CONTENTS_FIELDS
+from corkage_client.wire.error_codes import ERROR_CODE
 from corkage_client.wire.parameters import read_parameters, write_parameters
 from corkage_client.wire.raw_contents import RAW_INPUTS_FIELD, RAW_OUTPUTS_FIELD, parse_with_raw_fields, raw_fields
 
@@ -129,7 +130,9 @@ def _outputs(reply: bytes, sharing: Sharing | None = None) -> Outputs:
 def _streamed_outputs(reply: bytes) -> Outputs:
     message = wire.ModelStreamInferResponse.FromString(reply)
     if message.error_message:
-        raise ServerFailure(message.error_message)
+        raise ServerFailure(
+            message.error_message, code=message.infer_response.parameters[ERROR_CODE].string_param or None
+        )
     return _read_outputs(message.infer_response, message.infer_response.raw_output_contents)
 
 

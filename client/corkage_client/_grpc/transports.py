@@ -8,6 +8,7 @@ import grpc
 
 from corkage_client._errors import ConnectionFailed, Error, error_for
 from corkage_client._protocol import Endpoint
+from corkage_client.wire.error_codes import ERROR_CODE
 
 Request = tuple[str, bytes]
 
@@ -89,7 +90,7 @@ class _Channels:
         if code == "UNAVAILABLE" and text.startswith(_NEVER_SENT):
             hint = ". For the REST port, use http://" if "http1.x" in text else ""
             return ConnectionFailed(f"Cannot connect to {self._endpoint.url}: {text}{hint}")
-        return error_for(code, text or code)
+        return error_for(code, text or code, dict(tuple(error.trailing_metadata() or ())).get(ERROR_CODE))
 
     def _forget(self) -> set[Any]:
         opened, self._opened = self._opened, set()

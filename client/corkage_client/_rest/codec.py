@@ -11,6 +11,7 @@ from corkage_client._rest.messages import Request, Response
 from corkage_client._results import Outputs
 from corkage_client._shared_memory import Sharing
 from corkage_client._values import WireTensor, array_from_raw, array_from_values
+from corkage_client.wire.error_codes import ERROR_CODE
 
 _PATHS = {"live": "/v2/health/live", "ready": "/v2/health/ready", "server": "/v2", "devices": "/v2/devices"}
 _encode = json.JSONEncoder(separators=(",", ":")).encode
@@ -100,7 +101,7 @@ def _checked(response: Response) -> None:
     except (ValueError, TypeError, KeyError):
         # A proxy's page, or no body at all.
         text = f"HTTP {response.status} {text[:300]}".strip()
-    raise error_for(response.status, text)
+    raise error_for(response.status, text, response.headers.get(ERROR_CODE.encode(), b"").decode("latin-1") or None)
 
 
 def _readiness(response: Response) -> bool:
@@ -144,5 +145,5 @@ def _event(event: bytes | Response) -> Outputs:
     fields = {name: value for name, _, value in (line.partition(b": ") for line in event.split(b"\n"))}
     document = json.loads(fields[b"data"])
     if fields.get(b"event") == b"error":
-        raise error_for(document["status"], document["error"])
+        raise error_for(document["status"], document["error"], document.get("code"))
     return _read_outputs(document, memoryview(b""))

@@ -7,7 +7,7 @@ from contextlib import aclosing
 from functools import wraps
 from typing import Any, Concatenate, ParamSpec, Self
 
-from corkage_client._calls import STREAM_TIMEOUT_SECONDS, Calls, Version, read_reply
+from corkage_client._calls import STREAM_TIMEOUT_SECONDS, BaseClient, Version, read_reply
 from corkage_client._errors import Error
 from corkage_client._protocol import AsyncTransport, Plan, Result
 from corkage_client._results import Outputs, Parameter
@@ -16,31 +16,31 @@ Arguments = ParamSpec("Arguments")
 
 
 def _awaitable(
-    plan: Callable[Concatenate[Calls, Arguments], Plan[Result]],
+    plan: Callable[Concatenate[BaseClient, Arguments], Plan[Result]],
 ) -> Callable[Concatenate["AsyncClient", Arguments], Coroutine[Any, Any, Result]]:
     @wraps(plan)
     async def call(self: "AsyncClient", /, *args: Arguments.args, **kwargs: Arguments.kwargs) -> Result:
-        return await self._follow(plan(self, *args, **kwargs))
+        return await self._run(plan(self, *args, **kwargs))
 
     return call
 
 
-class AsyncClient(Calls):
+class AsyncClient(BaseClient):
     """`Client` for asyncio. Use it on one event loop."""
 
-    infer = _awaitable(Calls._infer)
-    is_live = _awaitable(Calls._is_live)
-    is_ready = _awaitable(Calls._is_ready)
-    wait_until_ready = _awaitable(Calls._wait_until_ready)
-    server_metadata = _awaitable(Calls._server_metadata)
-    model_metadata = _awaitable(Calls._model_metadata)
-    model_config = _awaitable(Calls._model_config)
-    status = _awaitable(Calls._status)
-    statistics = _awaitable(Calls._statistics)
-    devices = _awaitable(Calls._devices)
-    runtime = _awaitable(Calls._runtime)
-    load = _awaitable(Calls._load)
-    unload = _awaitable(Calls._unload)
+    infer = _awaitable(BaseClient._infer)
+    is_live = _awaitable(BaseClient._is_live)
+    is_ready = _awaitable(BaseClient._is_ready)
+    wait_until_ready = _awaitable(BaseClient._wait_until_ready)
+    server_metadata = _awaitable(BaseClient._server_metadata)
+    model_metadata = _awaitable(BaseClient._model_metadata)
+    model_config = _awaitable(BaseClient._model_config)
+    status = _awaitable(BaseClient._status)
+    statistics = _awaitable(BaseClient._statistics)
+    devices = _awaitable(BaseClient._devices)
+    runtime = _awaitable(BaseClient._runtime)
+    load = _awaitable(BaseClient._load)
+    unload = _awaitable(BaseClient._unload)
 
     async def stream(
         self,
@@ -53,7 +53,7 @@ class AsyncClient(Calls):
         timeout: float | None = STREAM_TIMEOUT_SECONDS,
     ) -> AsyncGenerator[Outputs, None]:
         """See `Client.stream`."""
-        exchange = await self._follow(self._start_stream(model, inputs, version, outputs, parameters, timeout))
+        exchange = await self._run(self._start_stream(model, inputs, version, outputs, parameters, timeout))
         async with aclosing(self._transport.stream(exchange.request, timeout)) as replies:
             async for reply in replies:
                 if result := read_reply(exchange, reply):
@@ -79,7 +79,7 @@ class AsyncClient(Calls):
             await asyncio.gather(*running, return_exceptions=True)
 
     async def close(self) -> None:
-        await self._follow(self._release())
+        await self._run(self._release())
         await self._transport.close()
 
     async def __aenter__(self) -> Self:
@@ -98,7 +98,7 @@ class AsyncClient(Calls):
 
             self._transport = AsyncRestTransport(self._endpoint)
 
-    async def _follow(self, plan: Plan[Result]) -> Result:
+    async def _run(self, plan: Plan[Result]) -> Result:
         try:
             step = next(plan)
             while True:

@@ -15,7 +15,7 @@ from corkage_client._errors import (
     Unavailable,
     code_of,
 )
-from corkage_client._protocol import Codec, Endpoint, Exchange, FilePath, Inference, ModelQuestion, Plan, Question
+from corkage_client._protocol import Codec, Endpoint, Exchange, FilePath, Inference, ModelCall, Plan, ServerCall
 from corkage_client._results import ModelMetadata, ModelStatus, Outputs, Parameter
 from corkage_client._segment_pool import SegmentPool
 from corkage_client._values import as_tensor, is_untyped
@@ -29,7 +29,7 @@ _LONGEST_PAUSE_SECONDS = 2.0
 _BINARY_WITHOUT_SAYING = ("OpenVINO Model Server",)
 
 
-class Calls:
+class BaseClient:
     def __init__(
         self,
         url: str,
@@ -140,7 +140,7 @@ class Calls:
 
     def _is_live(self) -> Plan[bool]:
         """False also if the server cannot be reached."""
-        return (yield from self._probe(self._codec.ask("live"), self._deadline()))
+        return (yield from self._probe(self._codec.build_request("live"), self._deadline()))
 
     def _is_ready(self, model: str | None = None, *, version: Version = None) -> Plan[bool]:
         """Whether the server, or a model, is ready. False also if the server cannot be reached."""
@@ -158,7 +158,7 @@ class Calls:
                     question = (
                         self._codec.ask_model("metadata", model, str(version or ""))
                         if model
-                        else self._codec.ask("server")
+                        else self._codec.build_request("server")
                     )
                     yield from self._send(question, self._deadline(1), retries=0)
                 except Error as error:
@@ -202,16 +202,16 @@ class Calls:
     def _unload(self, model: str, *, timeout: float | None = None) -> Plan[None]:
         yield from self._ask_model("unload", model, None, timeout)
 
-    def _ask(self, question: Question) -> Plan[Any]:
-        return self._send(self._codec.ask(question), self._deadline())
+    def _ask(self, question: ServerCall) -> Plan[Any]:
+        return self._send(self._codec.build_request(question), self._deadline())
 
-    def _ask_model(
-        self, question: ModelQuestion, model: str, version: Version, timeout: float | None = None
-    ) -> Plan[Any]:
+    def _ask_model(self, question: ModelCall, model: str, version: Version, timeout: float | None = None) -> Plan[Any]:
         return self._send(self._codec.ask_model(question, model, str(version or "")), self._deadline(timeout))
 
     def _readiness(self, model: str | None, version: Version) -> Exchange:
-        return self._codec.ask_model("ready", model, str(version or "")) if model else self._codec.ask("ready")
+        return (
+            self._codec.ask_model("ready", model, str(version or "")) if model else self._codec.build_request("ready")
+        )
 
     def _probe(self, exchange: Exchange, deadline: float | None) -> Plan[bool]:
         try:
@@ -226,7 +226,7 @@ class Calls:
 
     def _learn_extensions(self, deadline: float | None) -> Plan[None]:
         try:
-            server = yield from self._send(self._codec.ask("server"), deadline)
+            server = yield from self._send(self._codec.build_request("server"), deadline)
         except NotFound:
             # A gateway may route only the models' paths.
             self._takes_binary = True

@@ -8,7 +8,7 @@ from contextlib import closing
 from functools import wraps
 from typing import Any, Concatenate, ParamSpec, Self
 
-from corkage_client._calls import STREAM_TIMEOUT_SECONDS, Calls, Version, read_reply
+from corkage_client._calls import STREAM_TIMEOUT_SECONDS, BaseClient, Version, read_reply
 from corkage_client._errors import Error
 from corkage_client._protocol import Plan, Result, Transport
 from corkage_client._results import Outputs, Parameter
@@ -17,31 +17,31 @@ Arguments = ParamSpec("Arguments")
 
 
 def _blocking(
-    plan: Callable[Concatenate[Calls, Arguments], Plan[Result]],
+    plan: Callable[Concatenate[BaseClient, Arguments], Plan[Result]],
 ) -> Callable[Concatenate["Client", Arguments], Result]:
     @wraps(plan)
     def call(self: "Client", /, *args: Arguments.args, **kwargs: Arguments.kwargs) -> Result:
-        return self._follow(plan(self, *args, **kwargs))
+        return self._run(plan(self, *args, **kwargs))
 
     return call
 
 
-class Client(Calls):
+class Client(BaseClient):
     """Talks to one server. Threads may share it."""
 
-    infer = _blocking(Calls._infer)
-    is_live = _blocking(Calls._is_live)
-    is_ready = _blocking(Calls._is_ready)
-    wait_until_ready = _blocking(Calls._wait_until_ready)
-    server_metadata = _blocking(Calls._server_metadata)
-    model_metadata = _blocking(Calls._model_metadata)
-    model_config = _blocking(Calls._model_config)
-    status = _blocking(Calls._status)
-    statistics = _blocking(Calls._statistics)
-    devices = _blocking(Calls._devices)
-    runtime = _blocking(Calls._runtime)
-    load = _blocking(Calls._load)
-    unload = _blocking(Calls._unload)
+    infer = _blocking(BaseClient._infer)
+    is_live = _blocking(BaseClient._is_live)
+    is_ready = _blocking(BaseClient._is_ready)
+    wait_until_ready = _blocking(BaseClient._wait_until_ready)
+    server_metadata = _blocking(BaseClient._server_metadata)
+    model_metadata = _blocking(BaseClient._model_metadata)
+    model_config = _blocking(BaseClient._model_config)
+    status = _blocking(BaseClient._status)
+    statistics = _blocking(BaseClient._statistics)
+    devices = _blocking(BaseClient._devices)
+    runtime = _blocking(BaseClient._runtime)
+    load = _blocking(BaseClient._load)
+    unload = _blocking(BaseClient._unload)
 
     def stream(
         self,
@@ -57,7 +57,7 @@ class Client(Calls):
 
         Closing the generator stops the model. `timeout` covers the whole stream.
         """
-        exchange = self._follow(self._start_stream(model, inputs, version, outputs, parameters, timeout))
+        exchange = self._run(self._start_stream(model, inputs, version, outputs, parameters, timeout))
         with closing(self._transport.stream(exchange.request, timeout)) as replies:
             for reply in replies:
                 if result := read_reply(exchange, reply):
@@ -80,7 +80,7 @@ class Client(Calls):
                 yield running.popleft().result()
 
     def close(self) -> None:
-        self._follow(self._release())
+        self._run(self._release())
         self._transport.close()
 
     def __enter__(self) -> Self:
@@ -99,7 +99,7 @@ class Client(Calls):
 
             self._transport = RestTransport(self._endpoint)
 
-    def _follow(self, plan: Plan[Result]) -> Result:
+    def _run(self, plan: Plan[Result]) -> Result:
         try:
             step = next(plan)
             while True:

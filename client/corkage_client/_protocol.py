@@ -10,8 +10,8 @@ from corkage_client._results import Outputs, Parameter
 from corkage_client._shared_memory import Sharing
 from corkage_client._values import WireTensor
 
-Question = Literal["live", "ready", "server", "index", "devices"]
-ModelQuestion = Literal["ready", "metadata", "config", "stats", "runtime", "load", "unload"]
+ServerCall = Literal["live", "ready", "server", "index", "devices"]
+ModelCall = Literal["ready", "metadata", "config", "stats", "runtime", "load", "unload"]
 FilePath = str | os.PathLike[str]
 Result = TypeVar("Result")
 # A step is either a request with its timeout, or a number of seconds to pause.
@@ -44,10 +44,10 @@ class Exchange(NamedTuple):
 class Codec(Protocol):
     """Builds the requests of one protocol, each with the function that reads its reply."""
 
-    def ask(self, question: Question) -> Exchange:
+    def build_request(self, question: ServerCall) -> Exchange:
         """Builds a request about the server. Its reply is read as the JSON that the REST route gives."""
 
-    def ask_model(self, question: ModelQuestion, model: str, version: str) -> Exchange: ...
+    def ask_model(self, question: ModelCall, model: str, version: str) -> Exchange: ...
 
     def register(self, name: str, size: int) -> Exchange:
         """Builds a request to register a shared memory file, with its name as the region's name."""

@@ -19,7 +19,7 @@ from corkage_client.wire.datatypes import NUMPY_TYPES, Array
 _ROOM_BYTES = 2**31
 _ALIGNMENT = 64
 
-Place = dict[str, Any]
+SharedMemorySlice = dict[str, Any]
 
 
 class Segment:
@@ -43,7 +43,7 @@ class Segment:
         self._file.close()
         self._memory = np.empty(0, np.uint8)
 
-    def write(self, inputs: Sequence[WireTensor]) -> list[Place]:
+    def write(self, inputs: Sequence[WireTensor]) -> list[SharedMemorySlice]:
         places, start = [], 0
         for name, _, _, content in inputs:
             if start + len(content) > _ROOM_BYTES:
@@ -61,17 +61,19 @@ class Segment:
             start = end + -end % _ALIGNMENT
         return places
 
-    def room_for(self, outputs: Sequence[str]) -> dict[str, Place]:
+    def room_for(self, outputs: Sequence[str]) -> dict[str, SharedMemorySlice]:
         return {name: self._place(index * _ROOM_BYTES, _ROOM_BYTES) for index, name in enumerate(outputs, 1)}
 
-    def read(self, place: Place, datatype: str, shape: Sequence[int], parameters: Mapping[str, Any]) -> Array:
+    def read(
+        self, place: SharedMemorySlice, datatype: str, shape: Sequence[int], parameters: Mapping[str, Any]
+    ) -> Array:
         dtype = NUMPY_TYPES.get(datatype)
         size = math.prod(shape) * dtype.itemsize if dtype else parameters["shared_memory_byte_size"]
         start = place["shared_memory_offset"]
         # Copy the output, since the next call writes to the same place.
         return array_from_raw(datatype, shape, self._memory[start : start + min(size, _ROOM_BYTES)].copy().data)
 
-    def _place(self, offset: int, size: int) -> Place:
+    def _place(self, offset: int, size: int) -> SharedMemorySlice:
         return {"shared_memory_region": self.name, "shared_memory_offset": offset, "shared_memory_byte_size": size}
 
 

@@ -8,7 +8,7 @@ from typing import Any
 from google.protobuf.message import Message
 
 from corkage_client._errors import ServerFailure
-from corkage_client._protocol import Exchange, Inference, ModelQuestion, Question, new_outputs
+from corkage_client._protocol import Exchange, Inference, ModelCall, ServerCall, new_outputs
 from corkage_client._results import Outputs
 from corkage_client._shared_memory import Sharing
 from corkage_client._values import array_from_raw, array_from_values
@@ -34,12 +34,12 @@ _FIELDS = {"live": "live", "ready": "ready", "index": "models", "config": "confi
 
 
 class GrpcCodec:
-    def ask(self, question: Question) -> Exchange:
+    def build_request(self, question: ServerCall) -> Exchange:
         if question == "devices":
             return Exchange((f"{_CORKAGE}Devices", b""), _document)
         return _kserve(_METHODS[question], _FIELDS.get(question))
 
-    def ask_model(self, question: ModelQuestion, model: str, version: str) -> Exchange:
+    def ask_model(self, question: ModelCall, model: str, version: str) -> Exchange:
         if question == "runtime":
             request = introspection.ModelRuntimeRequest(name=model, version=version)
             return Exchange((f"{_CORKAGE}ModelRuntime", request.SerializeToString()), _document)

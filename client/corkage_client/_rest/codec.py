@@ -6,7 +6,7 @@ from typing import Any
 from urllib.parse import quote
 
 from corkage_client._errors import InvalidRequest, error_for
-from corkage_client._protocol import Endpoint, Exchange, Inference, ModelQuestion, Question, new_outputs
+from corkage_client._protocol import Endpoint, Exchange, Inference, ModelCall, ServerCall, new_outputs
 from corkage_client._rest.messages import Request, Response
 from corkage_client._results import Outputs
 from corkage_client._shared_memory import Sharing
@@ -23,12 +23,12 @@ class RestCodec:
         key = f"Authorization: Bearer {endpoint.api_key}\r\n" if endpoint.api_key else ""
         self._headers = f"Host: {endpoint.authority.encode('idna').decode()}\r\n{key}"
 
-    def ask(self, question: Question) -> Exchange:
+    def build_request(self, question: ServerCall) -> Exchange:
         if question == "index":
             return Exchange(self._post("/v2/repository/index", b"{}"), _document)
         return Exchange(self._get(_PATHS[question]), _readiness if question in ("live", "ready") else _document)
 
-    def ask_model(self, question: ModelQuestion, model: str, version: str) -> Exchange:
+    def ask_model(self, question: ModelCall, model: str, version: str) -> Exchange:
         if question in ("load", "unload"):
             return Exchange(self._post(f"/v2/repository/models/{quote(model, safe='')}/{question}", b"{}"), _checked)
         path = _model_path(model, version) + ("" if question == "metadata" else f"/{question}")

@@ -11,7 +11,7 @@ _SOURCE_LOCATIONS = re.compile(
 )
 # These phrases mean that the request is to blame. Ports cannot express that two inputs must agree, or that an index
 # must be in range, so the engines only find out as they run.
-_FAULT_OF_INPUTS = re.compile(
+_CAUSED_BY_INPUTS = re.compile(
     r"INVALID_ARGUMENT|broadcast|shape infer|mismatch|cannot be reshaped|conflicts with the reshape pattern"
     r"|While validating node|out of (?:data )?bounds|Invalid input shape|Non concat axis"
     r"|incompatible|new dims are undefined|overflow while multiplying|exceeds? (?:the axis|data size)"
@@ -27,6 +27,6 @@ def plain_message(error: BaseException) -> str:
 
 
 def inference_error(error: Exception) -> CorkageError:
-    if _FAULT_OF_INPUTS.search(str(error)):
+    if _CAUSED_BY_INPUTS.search(str(error)):
         return InvalidRequest(f"The model cannot run on these inputs - {plain_message(error)}")
     return InferenceFailed(f"Inference failed - {plain_message(error)}")

@@ -20,11 +20,11 @@ _DEEPEST_PACKAGE = 6
 Fingerprints = dict[str, Hashable | None]
 
 
-def handler_source(folder: Folder, prefix: str, name: str, *, owns_folder: bool) -> VersionFiles:
+def handler_files(folder: Folder, prefix: str, name: str, *, owns_folder: bool) -> VersionFiles:
     return VersionFiles.of(prefix + name, _code_in(folder, prefix, owns_folder=owns_folder))
 
 
-def graph_source(folder: Folder, prefix: str, name: str, settings: ModelSettings) -> VersionFiles | None:
+def graph_files(folder: Folder, prefix: str, name: str, settings: ModelSettings) -> VersionFiles | None:
     """The files of a graph and its handlers, or None if the graph file does not exist."""
     fingerprint = folder.fingerprint(name)
     if fingerprint is None:
@@ -40,7 +40,7 @@ def graph_source(folder: Folder, prefix: str, name: str, settings: ModelSettings
     )
 
 
-def pipeline_source(entry: ModelEntry) -> VersionFiles:
+def pipeline_files(entry: ModelEntry) -> VersionFiles:
     nodes = entry.pipeline.nodes if entry.pipeline else []
     paths = [os.path.join(entry.settings.base_path, node.handler_path) for node in nodes if node.handler_path]
     return VersionFiles.of("", _around(paths))

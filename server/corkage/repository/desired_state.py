@@ -79,7 +79,7 @@ class DesiredState:
         if not self._repository or not (force or self._serves_whole_repository):
             return
         search = partial(self._search, self._repository, force=force)
-        found, now = self._scan_cache.repeat(None, search, afresh=force), time.monotonic()
+        found, now = self._scan_cache.repeat(None, search, force=force), time.monotonic()
         # A folder that is being replaced is missing for a moment.
         self._missing_since = {
             name: self._missing_since.get(name, now) for name in self._in_repository.keys() - found.keys()

@@ -13,7 +13,7 @@ from corkage.config.triton_config import TRITON_CONFIG, TritonConfig, read_trito
 from corkage.engines.files import SAVED_MODEL, companion_names, is_model_file, pick_model_file
 from corkage.errors import LoadError, short_repr
 from corkage.repository import passed_over
-from corkage.repository.code_files import HANDLER_FILE, graph_source, handler_source, pipeline_source
+from corkage.repository.code_files import HANDLER_FILE, graph_files, handler_files, pipeline_files
 from corkage.repository.storage.interface import Folder, Storage, StorageError, VersionFiles
 
 # This maps each main file that has been read to the weight files that it names.
@@ -22,7 +22,7 @@ NamedFiles = Mapping[str, Collection[str]]
 _DEEPEST_NAME = 3
 
 
-class Found(NamedTuple):
+class ModelScan(NamedTuple):
     """The result of scanning one model's storage: its versions, and any warnings or error."""
 
     # The entry includes the settings from the model's own config.pbtxt.
@@ -34,9 +34,9 @@ class Found(NamedTuple):
     error: str | None = None
 
 
-def find_versions(storage: Storage, entry: ModelEntry, named: NamedFiles, *, force: bool) -> Found:
+def find_versions(storage: Storage, entry: ModelEntry, named: NamedFiles, *, force: bool) -> ModelScan:
     if entry.pipeline:
-        return _selected(entry, {1: pipeline_source(entry)})
+        return _selected(entry, {1: pipeline_files(entry)})
     root, file_name = storage.list_root(force=force)
     if file_name is not None:
         return _selected(entry, {1: _single_file(root, "", file_name, entry.settings, named)})
@@ -49,7 +49,7 @@ def find_versions(storage: Storage, entry: ModelEntry, named: NamedFiles, *, for
     if not sources and any(map(_is_servable, root.files())):
         sources = {1: _in_folder(root, "", entry, named)}
     if not sources:
-        return Found(entry, {}, error=passed_over.no_version_in(root, entry.settings.base_path))
+        return ModelScan(entry, {}, error=passed_over.no_version_in(root, entry.settings.base_path))
     if labels := {name: _fingerprint_below(root, name) for name in entry.triton.label_files.values()}:
         sources = {
             v: each if each.error else VersionFiles.of(each.main, dict(each.fingerprints) | labels)
@@ -78,11 +78,11 @@ def find_models(root: Folder, known: Container[str] = (), prefix: str = "") -> I
         yield from ((name.rpartition(".")[0], name) for name in sorted(root.files()) if is_model_file(name))
 
 
-def _selected(entry: ModelEntry, sources: dict[int, VersionFiles], warnings: tuple[str, ...] = ()) -> Found:
+def _selected(entry: ModelEntry, sources: dict[int, VersionFiles], warnings: tuple[str, ...] = ()) -> ModelScan:
     if entry.settings.model_version_policy.select(sources):
-        return Found(entry, sources, warnings)
+        return ModelScan(entry, sources, warnings)
     error = f"model_version_policy selects none of the versions {', '.join(map(str, sorted(sources)))}"
-    return Found(entry, sources, warnings, error)
+    return ModelScan(entry, sources, warnings, error)
 
 
 def _with_triton_config(entry: ModelEntry, storage: Storage, root: Folder) -> tuple[ModelEntry, list[str]]:
@@ -128,13 +128,13 @@ def _is_servable(name: str) -> bool:
 def _graph_in(folder: Folder, prefix: str, settings: ModelSettings) -> VersionFiles | None:
     # Checking the existing listing first saves most polls a file lookup.
     may_exist = "/" in settings.graph_path or settings.graph_path in folder.files()
-    return graph_source(folder, prefix, settings.graph_path, settings) if may_exist else None
+    return graph_files(folder, prefix, settings.graph_path, settings) if may_exist else None
 
 
 def _single_file(folder: Folder, prefix: str, name: str, settings: ModelSettings, named: NamedFiles) -> VersionFiles:
     if name.endswith(".py"):
-        return handler_source(folder, prefix, name, owns_folder=bool(prefix))
-    if name.endswith(".pbtxt") and (graph := graph_source(folder, prefix, name, settings)):
+        return handler_files(folder, prefix, name, owns_folder=bool(prefix))
+    if name.endswith(".pbtxt") and (graph := graph_files(folder, prefix, name, settings)):
         return graph
     if name.endswith(".pdiparams"):
         name = name.removesuffix(".pdiparams") + ".pdmodel"
@@ -156,7 +156,7 @@ def _in_folder(folder: Folder, prefix: str, entry: ModelEntry, named: NamedFiles
         if not wanted and (main := pick_model_file(files)):
             return _source(folder, prefix, main, named)
         if not wanted and HANDLER_FILE in files:
-            return handler_source(folder, prefix, HANDLER_FILE, owns_folder=True)
+            return handler_files(folder, prefix, HANDLER_FILE, owns_folder=True)
         # Triton keeps a model of several files in a folder such as model.savedmodel/ or model.onnx/.
         inner = [name for name in folder.folders() if name == wanted or (not wanted and name.startswith("model."))]
         if len(inner) == 1 and (main := pick_model_file(folder.child(inner[0]).files())):

@@ -18,7 +18,7 @@ from corkage.repository.load_probe import LoadProbe, VerificationCutShort
 from corkage.runtime.threads import run_blocking
 from corkage.servables.loading import ModelLoadSpec, OutputLabels
 from corkage.verification.reference import ONNX_RUNTIME, reference_name
-from corkage.verification.verdicts import KeptVerdict, Verification, has_verdicts
+from corkage.verification.verdicts import VerdictFile, Verification, has_verdicts
 
 log = logging.getLogger(__name__)
 
@@ -102,7 +102,7 @@ class EngineSelector(Generic[Built]):
             reason = "verify is off" if settings.verify == "off" else f"{ONNX_RUNTIME} is the reference itself"
             return await self._build(load_spec), Verification("unchecked", None, None, reason)
 
-        kept = await run_blocking(lambda: KeptVerdict(load_spec.path, settings, load_spec.selection, self._server))
+        kept = await run_blocking(lambda: VerdictFile(load_spec.path, settings, load_spec.selection, self._server))
         verdict = await run_blocking(kept.read)
         # A GPU takes so long to compile that the server should find the probe's work in the cache.
         may_overlap = not probe_first and find_target(settings.target_device) == CPU
@@ -111,7 +111,7 @@ class EngineSelector(Generic[Built]):
         verification = _accepted(verdict or await self._verify(load_spec, kept, self._server), settings)
         return await self._build(load_spec), verification
 
-    async def _verify_and_build(self, load_spec: ModelLoadSpec, kept: KeptVerdict) -> tuple[Built, Verification]:
+    async def _verify_and_build(self, load_spec: ModelLoadSpec, kept: VerdictFile) -> tuple[Built, Verification]:
         # OpenVINO does not keep two processes from writing one cache file.
         verifying = asyncio.create_task(
             self._verify(load_spec, kept, self._server.model_copy(update={"cache_dir": None}))
@@ -129,7 +129,7 @@ class EngineSelector(Generic[Built]):
             raise
 
     async def _verify(
-        self, load_spec: ModelLoadSpec, kept: KeptVerdict, server: ServerSettings
+        self, load_spec: ModelLoadSpec, kept: VerdictFile, server: ServerSettings
     ) -> Verification | Declined:
         verdict: Verification | Declined
         try:

@@ -29,7 +29,7 @@ class LoadProbe:
     def __init__(self) -> None:
         self._child: Child | None = None
         self._one_at_a_time = asyncio.Lock()
-        self._gives_way = False
+        self._has_low_priority = False
 
     def start_early(self) -> None:
         if not self._child:
@@ -37,7 +37,7 @@ class LoadProbe:
 
     def _start(self) -> None:
         self._child = Child("corkage.repository.load_probe_host")
-        if self._gives_way:
+        if self._has_low_priority:
             self._child.lower_priority()
 
     async def try_model(self, load_spec: ModelLoadSpec, server: ServerSettings, timeout: float | None = None) -> None:
@@ -59,11 +59,11 @@ class LoadProbe:
                 problem = f"a process that ran the model on made-up inputs {ending}"
                 raise (Declined if load_spec.selection.may_decline else VerificationCutShort)(problem) from None
 
-    async def rest(self) -> None:
+    async def end_start(self) -> None:
         """Stops the process after start-up, to free its memory. Later ones run at a lower priority than serving."""
         async with self._one_at_a_time:
             await self.stop()
-        self._gives_way = True
+        self._has_low_priority = True
 
     async def stop(self) -> None:
         if self._child:

@@ -77,7 +77,7 @@ class Loader:
 
     async def end_start(self) -> None:
         self.is_serving = self.probe_before_load = True
-        await self._selector.probe.rest()
+        await self._selector.probe.end_start()
 
     async def read_graph(self, attempt: Attempt) -> tuple[Graph, GraphDependencies] | tuple[None, None]:
         """The first step of every load. It checks the settings, and reads the version's graph if it is one."""

@@ -14,7 +14,7 @@ from corkage.engines.files import is_model_file
 from corkage.errors import LoadError
 from corkage.repository.data_files import DataFiles
 from corkage.repository.dependencies import GraphDependencies, with_typed_ports
-from corkage.repository.discovery import Found
+from corkage.repository.discovery import ModelScan
 from corkage.repository.loader import Attempt, Loader, NamesOtherFiles
 from corkage.repository.plan import Load, Retire, VersionSpec, next_step
 from corkage.repository.records import LoadedVersion, ModelRecord, Records, State, Status
@@ -163,12 +163,12 @@ class ModelReconciler:
         entry, due = self.entry, set(self._failures) if force else self._due_for_retry()
         found = await run_blocking(lambda: self.scanner.scan(entry, force=force))
         changing: set[int] = set()
-        if isinstance(found, Found) and (step := self._plan(found, due)):
+        if isinstance(found, ModelScan) and (step := self._plan(found, due)):
             self.is_changing = True
             if settle_seconds and self._must_settle(step):
                 await asyncio.sleep(settle_seconds)
                 before, found = found.sources, await run_blocking(lambda: self.scanner.scan(entry))
-                if isinstance(found, Found):
+                if isinstance(found, ModelScan):
                     changing = {version for version, files in found.sources.items() if files != before.get(version)}
 
         self._report(entry, found)
@@ -189,7 +189,7 @@ class ModelReconciler:
     def _due_for_retry(self) -> set[int]:
         return {version for version, failure in self._failures.items() if failure.retry_at <= time.monotonic()}
 
-    def _plan(self, found: Found, due: Collection[int], changing: Collection[int] = ()) -> Load | Retire | None:
+    def _plan(self, found: ModelScan, due: Collection[int], changing: Collection[int] = ()) -> Load | Retire | None:
         serving = {version: each.spec for version, each in self._serving.items()}
         failed = {version: failure.spec for version, failure in self._failures.items() if version not in due}
         return next_step(found.entry, found.sources, serving, failed, changing)
@@ -264,7 +264,7 @@ class ModelReconciler:
     async def _files_have_changed(self, step: Load, entry: ModelEntry | None) -> bool:
         """Changed data does not count, since the code that is starting may be what writes it."""
         found = await run_blocking(lambda: self.scanner.scan(entry))
-        return isinstance(found, Found) and not step.spec.source.has_files_of(found.sources.get(step.version))
+        return isinstance(found, ModelScan) and not step.spec.source.has_files_of(found.sources.get(step.version))
 
     def _swap(self, version: int, new: _Serving | None, data_files: DataFiles | None) -> None:
         if old := self._serving.pop(version, None):
@@ -307,7 +307,7 @@ class ModelReconciler:
             text = f"{reason}\n{reason.details}".rstrip()
             log.error("Cannot load %r version %d%s: %s", self._name, version, keeps, text)
 
-    def _forget_abandoned_loads(self, found: Found) -> None:
+    def _forget_abandoned_loads(self, found: ModelScan) -> None:
         """A load is not tried again once its version is gone or superseded, or its change has been taken back."""
         for version, status in list(self._statuses.items()):
             if version in self._failures or status.state is State.LOADING:
@@ -318,7 +318,9 @@ class ModelReconciler:
                     self._set_status(version, State.END)
 
     def _report(self, entry: ModelEntry | None, found: ScanResult) -> None:
-        problem, warnings = (found.error, found.warnings) if isinstance(found, Found) else (str(found), self._warnings)
+        problem, warnings = (
+            (found.error, found.warnings) if isinstance(found, ModelScan) else (str(found), self._warnings)
+        )
         # Each attempt to reach a bucket fails with its own times and ids in the text, so only the first is logged.
         if problem and not self._error:
             keeps = "; what is loaded keeps serving" if self._serving else ""

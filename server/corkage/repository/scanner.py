@@ -6,14 +6,14 @@ from pathlib import Path
 
 from corkage.config.config_file import ModelEntry
 from corkage.repository.data_files import DataFiles
-from corkage.repository.discovery import Found, find_versions
+from corkage.repository.discovery import ModelScan, find_versions
 from corkage.repository.storage.fingerprints import ScanCache
 from corkage.repository.storage.interface import Storage, StorageError
 from corkage.repository.storage.locations import open_storage
 
 log = logging.getLogger(__name__)
 
-ScanResult = Found | StorageError
+ScanResult = ModelScan | StorageError
 
 
 class Scanner:
@@ -22,7 +22,7 @@ class Scanner:
     def __init__(self, cache_dir: Path | None) -> None:
         self._cache_dir = cache_dir
         self._storage: tuple[str, Storage] | None = None
-        self._cache: ScanCache[Found] = ScanCache()
+        self._cache: ScanCache[ModelScan] = ScanCache()
         # Each main file that has been read has the names of the files that hold its weights.
         self.weight_files: dict[str, list[str]] = {}
         # Each version that is Python code has the files that it read as it started.
@@ -40,10 +40,10 @@ class Scanner:
     def scan(self, entry: ModelEntry | None, *, force: bool = False) -> ScanResult:
         """Blocks. With `force`, nothing that an earlier scan saw is trusted."""
         if entry is None:
-            return Found(None, {})
+            return ModelScan(None, {})
         try:
             search = partial(find_versions, self.storage(entry), entry, self.weight_files, force=force)
-            found = self._cache.repeat(entry, search, afresh=force)
+            found = self._cache.repeat(entry, search, force=force)
             changed = {
                 version: found.sources[version]._replace(changed_data=changes)
                 for version, files in list(self.data_files.items())

@@ -52,10 +52,10 @@ class Channel:
         segment_id = descriptor = None
         if sum(map(len, contents)) >= _SHARED_FROM_BYTES and self._own.can_lend:
             places, segment_id, descriptor = self._share(contents)
-        labels = [(tensor.name, tensor.datatype, tensor.shape) for tensor in message.tensors]
+        signatures = [(tensor.name, tensor.datatype, tensor.shape) for tensor in message.tensors]
         released = self._borrowed.released
         news = [released.popleft() for _ in range(len(released))], self._own.dropped
-        body = marshal.dumps(((call, os.getpid()), message.content, labels, places, segment_id, news))
+        body = marshal.dumps(((call, os.getpid()), message.content, signatures, places, segment_id, news))
         self._own.dropped = []
         frame = _LENGTH.pack(len(body)) + body
         if descriptor is None:
@@ -91,7 +91,7 @@ class Channel:
         self._unread = bytearray()
         if len(unread) > _LENGTH.size + _LENGTH.unpack_from(unread)[0]:
             raise ValueError("a second message came before the first was answered")
-        origin, content, labels, places, segment_id, news = marshal.loads(memoryview(unread)[_LENGTH.size :])
+        origin, content, signatures, places, segment_id, news = marshal.loads(memoryview(unread)[_LENGTH.size :])
         released, dropped = news
         for each in released:
             self._own.take_back(each)
@@ -100,7 +100,7 @@ class Channel:
         if segment_id is not None:
             shared, self._descriptor = self._borrowed.view(segment_id, self._descriptor), None
             places = [shared[begin:end] for begin, end in places]
-        tensors = [_tensor(place, *label) for label, place in zip(labels, places, strict=True)]
+        tensors = [_tensor(place, *signature) for signature, place in zip(signatures, places, strict=True)]
         return Origin(*origin), Message(content, tensors)
 
 

@@ -43,7 +43,7 @@ class Verification(NamedTuple):
         return f"{within}, but {self.reason}" if self.reason else within
 
 
-class KeptVerdict:
+class VerdictFile:
     """The cache file of one verdict. Its name hashes all that the verdict depends on, so an existing one is valid."""
 
     def __init__(self, path: Path, settings: ModelSettings, selection: EngineSelection, server: ServerSettings) -> None:

@@ -81,7 +81,7 @@ class OnnxRuntimeModel:
 
         self._input_names = [port.name for port in onnx_info.inputs]
         self._output_names = [port.name for port in onnx_info.outputs]
-        self._output_labels = [(port.name, port.datatype) for port in self.outputs]
+        self._output_types = [(port.name, port.datatype) for port in self.outputs]
         self._gives_bf16 = any(port.datatype == "BF16" for port in self.outputs)
 
     def new_slot(self) -> Slot:
@@ -118,7 +118,7 @@ class OnnxRuntimeModel:
             Tensor.from_elements(name, array.flat, array.shape)
             if datatype == "BYTES"
             else Tensor.wrap(name, datatype, array)
-            for (name, datatype), array in zip(self._output_labels, arrays, strict=True)
+            for (name, datatype), array in zip(self._output_types, arrays, strict=True)
         ]
 
     def _feed(self, tensor: Tensor) -> Any:

@@ -122,7 +122,7 @@ def openvino_provider(
         raise Declined(plain_message(error)) from None
     if hazards.drawback:
         raise Declined(hazards.drawback)
-    guards = [*hazards.guards, *map(not_empty, hazards.spoilt_by_empty)]
+    guards = [*hazards.guards, *map(not_empty, hazards.stale_after_empty)]
     if weights_type(graph) == "FP32" and not engine_options.fast_precision:
         keep_fp32_on_cpu(routed, settings.plugin_config)
 

@@ -60,7 +60,7 @@ class OpenVinoSlot:
         if self.operation_times is not None:
             self.operation_times = self._request.profiling_info
         outputs = self._copy_outputs()
-        for index, dependents in self._hazards.spoilt_by_empty.items():
+        for index, dependents in self._hazards.stale_after_empty.items():
             # The CPU plugin skips an operation whose input is empty, and leaves an earlier request's data in its place.
             if not inputs[index].nbytes and any(outputs[each].nbytes for each in dependents):
                 not_empty(index)(inputs)

@@ -42,9 +42,9 @@ class ScanCache(Generic[Result]):
     def __init__(self) -> None:
         self._last: tuple[object, float, list[str], list[Fingerprint | None], Result] | None = None
 
-    def repeat(self, subject: object, search: Callable[[], Result], *, afresh: bool) -> Result:
+    def repeat(self, subject: object, search: Callable[[], Result], *, force: bool) -> Result:
         """Returns the result of `search`, reusing the last one if `subject` is the same object and no path changed."""
-        if self._last and not afresh:
+        if self._last and not force:
             last_subject, expires, paths, fingerprints, result = self._last
             if (
                 last_subject is subject

@@ -100,8 +100,8 @@ class HandlerInstance:
             raise InferenceFailed(f"Python code failed - the process {ending}, and is being replaced") from None
         if reply.content[0] != protocol.FAILED:
             return reply
-        _, is_clients_fault, text, trace = reply.content
-        if is_clients_fault:
+        _, is_invalid_request, text, trace = reply.content
+        if is_invalid_request:
             raise InvalidRequest(text or "The request was refused")
         log.error("%s failed: %s", self.label, trace.rstrip() or text)
         raise InferenceFailed(f"Python code failed - {text}")

@@ -26,7 +26,7 @@ def test_a_search_is_skipped_only_until_something_changes(folders, change):
     storage, entry, last = LocalStorage(str(folders[change])), ModelEntry(ModelSettings(name="m")), ScanCache()
 
     def search():
-        return last.repeat(entry, lambda: find_versions(storage, entry, {}, force=False), afresh=False)
+        return last.repeat(entry, lambda: find_versions(storage, entry, {}, force=False), force=False)
 
     wait_until(lambda: search() is search(), "the files to be old enough to trust")
     before = search()

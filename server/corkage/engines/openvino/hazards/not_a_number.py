@@ -34,11 +34,11 @@ def find_nan_hazards(graph: Graph, signs: Signs) -> NanHazards:
     """Follows NaN and infinity from each input, and from each operation that can make them, to where they are lost."""
     origins: list[Value] = []
     makers: list[Operation] = []
-    # Each tensor has bit masks of the origins that can reach it. `spoilt` tracks an infinity that may have become NaN
+    # Each tensor has bit masks of the origins that can reach it. `affected` tracks an infinity that may have become NaN
     # on the way.
     nan: dict[Value, int] = {}
     infinity: dict[Value, int] = {}
-    spoilt: dict[Value, int] = {}
+    affected: dict[Value, int] = {}
     lost_nan = lost_infinity = 0
 
     def add_origin(value: Value) -> None:
@@ -56,10 +56,10 @@ def find_nan_hazards(graph: Graph, signs: Signs) -> NanHazards:
             continue
         keeps_nan = kind in _KEEP_NAN or (kind == "Convert" and outputs[0].get_element_type().is_real())
         may_be_nan = union(nan, inputs)
-        was_infinite = union(spoilt, inputs) | (union(infinity, inputs) if kind in _ARITHMETIC else 0)
+        was_infinite = union(affected, inputs) | (union(infinity, inputs) if kind in _ARITHMETIC else 0)
         if keeps_nan:
             nan |= dict.fromkeys(outputs, may_be_nan)
-            spoilt |= dict.fromkeys(outputs, was_infinite)
+            affected |= dict.fromkeys(outputs, was_infinite)
         else:
             lost_nan, lost_infinity = lost_nan | may_be_nan, lost_infinity | was_infinite
         if keeps_nan or kind == "Relu":

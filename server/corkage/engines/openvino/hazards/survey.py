@@ -28,7 +28,7 @@ class Hazards(NamedTuple):
     # These are the causes, one for each element of the hidden output. Without alarms there is no such output.
     alarms: list[str]
     # This maps each input that must not be empty to the outputs that are computed from it.
-    spoilt_by_empty: dict[int, list[int]]
+    stale_after_empty: dict[int, list[int]]
     # This maps each input that indexes a table to the table's row count.
     table_rows: dict[int, int]
     # If ONNX Runtime would answer requests that must be refused here, this says what OpenVINO gets wrong.
@@ -40,7 +40,7 @@ def with_alarms(original: Any, inputs: Ports) -> tuple[Any, Hazards]:
     graph = Graph(original.clone())
     # The slot checks these inputs for emptiness, which spares a model such as ResNet-50 an alarm on every operation.
     filled = [port.index for port in inputs if not RUN_WHEN_EMPTY.issuperset(port.consumers)]
-    spoilt_by_empty = {index: graph.outputs_that_need(index) for index in filled}
+    stale_after_empty = {index: graph.outputs_that_need(index) for index in filled}
     empty = tensors_that_may_be_empty(graph, [graph.inputs[index] for index in filled])
     nan, indices = find_nan_hazards(graph, Signs(empty)), find_index_hazards(graph, can_guard=True)
     alarms = [*_common_alarms(graph, empty), *nan.alarms, *indices.alarms]
@@ -51,7 +51,7 @@ def with_alarms(original: Any, inputs: Ports) -> tuple[Any, Hazards]:
         drawback = f"OpenVINO would go wrong when {alarms[0].cause}"
         graph.model.add_results([ops.result(ops.concat([_any([alarm.test]) for alarm in alarms], 0))])
     causes = [alarm.cause for alarm in alarms]
-    hazards = Hazards([*guards, *indices.guards, *nan.guards], causes, spoilt_by_empty, indices.table_rows, drawback)
+    hazards = Hazards([*guards, *indices.guards, *nan.guards], causes, stale_after_empty, indices.table_rows, drawback)
     return graph.model if alarms else original, hazards
 
 

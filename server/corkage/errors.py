@@ -13,6 +13,9 @@ class CorkageError(Exception):
     # Programs tell errors apart by this, so a code never changes.
     code = "internal"
 
+    def __str__(self) -> str:
+        return printable(super().__str__())
+
 
 class InvalidRequest(CorkageError):
     """The client's mistake. Served Python code raises it to answer 400 or INVALID_ARGUMENT with its text."""
@@ -165,6 +168,11 @@ def public_error(error: Exception) -> CorkageError:
         return error
     logging.getLogger(__name__).error("A call failed unexpectedly", exc_info=error)
     return CorkageError(f"Internal error - {type(error).__name__}; the server's log has the details")
+
+
+def printable(text: str) -> str:
+    """Escapes lone surrogates, which a file name or a handler's message may hold, and which no protocol can carry."""
+    return text.encode(errors="backslashreplace").decode()
 
 
 def short_repr(value: object) -> str:

@@ -1,5 +1,6 @@
 """config.json: the list of what to serve."""
 
+import os
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -55,22 +56,26 @@ class ConfigDocument(Section):
 
 @dataclass(frozen=True)
 class ModelEntry:
+    """One name that is to be served, with its settings, from whichever source asked for it."""
+
     settings: ModelSettings
     # A bad value makes this one entry fail to load, while the rest of the file applies.
     error: str | None = None
     # A pipeline has no folder of its own. Its `base_path` is the config file's.
     pipeline: Pipeline | None = None
-    # Added once the model's folder has been looked at.
+    # This is added once the model's folder has been scanned.
     triton: TritonConfig = field(default_factory=TritonConfig)
 
 
 @dataclass
 class Config:
+    """What a config file asks for, and what is wrong with it."""
+
     entries: dict[str, ModelEntry] = field(default_factory=dict)
     locations: dict[str, Location] = field(default_factory=dict)
     monitoring: Monitoring | None = None
     warnings: list[str] = field(default_factory=list)
-    # Faults in the file's structure. The server applies nothing from a file that has any.
+    # These are errors in the file's structure. The server applies nothing from a file that has any.
     problems: list[str] = field(default_factory=list)
 
     def require_valid(self) -> "Config":
@@ -86,6 +91,9 @@ def resolve_path(path: str, folder: Path) -> str:
 def read_config(file: JsonFile) -> Config:
     """Raises ConfigError only if the file is not JSON."""
     document = file.parse()
+    if not isinstance(document, dict):
+        twice = " (the JSON is itself within a JSON string)" if str(document).lstrip().startswith("{") else ""
+        return Config(problems=[f"{file.path}:1: expected an object with a model_config_list{twice}"])
     config = Config()
     faults: dict[Location, list[str]] = {}
     try:
@@ -117,7 +125,7 @@ def read_config(file: JsonFile) -> Config:
 
 def _listed(document: Any) -> Iterator[tuple[Location, Any]]:
     for key in (_MODELS, _GRAPHS, _PIPELINES):
-        listed = document.get(key) if isinstance(document, dict) else None
+        listed = document.get(key)
         for index, item in enumerate(listed if isinstance(listed, list) else []):
             if key == _MODELS:
                 yield (key, index, "config"), item.get("config") if isinstance(item, dict) else None
@@ -141,5 +149,5 @@ def _entry(kind: str | int, given: Any, error: str | None, folder: Path) -> Mode
         # Enough to find its versions, under which the fault is reported.
         given = {key: given[key] for key in ("name", "base_path", "graph_path") if isinstance(given.get(key), str)}
     settings = ModelSettings.model_validate(given).with_verify_inputs_from(folder)
-    path = settings.base_path or (settings.name if kind == _GRAPHS or (folder / settings.name).is_dir() else ".")
+    path = settings.base_path or (settings.name if kind == _GRAPHS or os.path.isdir(folder / settings.name) else ".")
     return ModelEntry(settings.model_copy(update={"base_path": resolve_path(path, folder)}), error)

@@ -68,7 +68,7 @@ def _names(file: JsonFile) -> list[str | None]:
 
 def _list_in(file: JsonFile) -> tuple[str, int, list[tuple[int, int]]]:
     """The text, where the list's bracket is, and where each entry starts and ends."""
-    text = file.text()
+    text = file.text
     start = next(begin for key, begin, _ in members(text, text.index("{")) if key == _LIST)
     return text, start, [(begin, end) for _, begin, end in members(text, start)]
 

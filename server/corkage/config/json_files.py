@@ -2,7 +2,9 @@
 
 import json
 import re
+from bisect import bisect_left
 from collections.abc import Iterator, Sequence
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -27,8 +29,12 @@ class UnreadableFile(ConfigError):
 
 
 class JsonFile:
+    """A file's content at one moment, which can tell the line of any value in it."""
+
     def __init__(self, path: Path) -> None:
         self.path = path
+        # Each object or array is gone through only once, however many problems lie in it.
+        self._member_starts: dict[int, dict[str | int, int]] = {}
         try:
             self.content = path.read_bytes()
         except OSError as error:
@@ -56,8 +62,13 @@ class JsonFile:
                 )
         return values
 
+    @cached_property
     def text(self) -> str:
         return self.content.decode(json.detect_encoding(self.content), "surrogatepass")
+
+    @cached_property
+    def _line_ends(self) -> list[int]:
+        return [match.start() for match in re.finditer("\n", self.text)]
 
     def encoded(self, text: str) -> bytes:
         """In the file's own encoding, with its byte-order mark if it has one."""
@@ -65,11 +76,12 @@ class JsonFile:
 
     def place(self, location: Location) -> str:
         """`config.json:7: model_config_list[0].config.shape`, for a file that parses."""
-        text = self.text()
-        start = _skip(text, 0)
+        start = _skip(self.text, 0)
         for step in location:
-            start = next((begin for key, begin, _ in members(text, start) if key == step), start)
-        line = text.count("\n", 0, start) + 1
+            if start not in self._member_starts:
+                self._member_starts[start] = {key: begin for key, begin, _ in reversed([*members(self.text, start)])}
+            start = self._member_starts[start].get(step, start)
+        line = bisect_left(self._line_ends, start) + 1
         trail = "".join(f"[{step}]" if isinstance(step, int) else f".{step}" for step in location).lstrip(".")
         return f"{self.path}:{line}: {trail}" if trail else f"{self.path}:{line}"
 

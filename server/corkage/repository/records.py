@@ -7,7 +7,16 @@ from functools import cached_property
 from typing import Any, NamedTuple
 
 from corkage.config.model_settings import ModelSettings
-from corkage.errors import CorkageError, InvalidRequest, LoadError, NotFound, NotLoaded, short_repr, suggestion
+from corkage.errors import (
+    CorkageError,
+    InvalidRequest,
+    LoadError,
+    NotFound,
+    NotLoaded,
+    printable,
+    short_repr,
+    suggestion,
+)
 from corkage.servables.graphs.port_types import UntypedGraph
 from corkage.telemetry.counters import ServableKind
 from corkage.tensors.ports import Ports
@@ -44,7 +53,8 @@ class LoadedVersion(NamedTuple):
 
     @property
     def warnings(self) -> list[str]:
-        return [*self.info.warnings, *filter(None, [self.verification and self.verification.warning])]
+        of_verification = self.verification.warning if self.verification else None
+        return [printable(warning) for warning in (*self.info.warnings, of_verification) if warning]
 
 
 class State(StrEnum):
@@ -64,7 +74,7 @@ class Status(NamedTuple):
 
     @property
     def message(self) -> str:
-        return str(self.failure or "") or (f"Warning: {self.warning}" if self.warning else "")
+        return str(self.failure or "") or (f"Warning: {printable(self.warning)}" if self.warning else "")
 
 
 @dataclass(frozen=True)

@@ -43,6 +43,7 @@ _ORIENTATIONS = {
     7: (True, -1, -1),
     8: (True, -1, 1),
 }
+_ADVICE = "send a smaller image"
 _RESIZABLE = frozenset({"UINT8", "UINT16", "INT16", "FP32", "FP64"})
 
 
@@ -72,7 +73,9 @@ def decode_images(tensor: Tensor, port: Port, budget: DecodeBudget, *, exif_rota
                     f"Images differ in size - {what} is {image.shape[1]}x{image.shape[0]} and element 0 is "
                     f"{sizes['W']}x{sizes['H']}. Send them apart, or give the model a fixed `shape` to resize them to"
                 )
+        budget.need_working_memory(_fitting_bytes(image, sizes["C"], port.datatype), f"Converting {what}", _ADVICE)
         interleaved[index] = _fit(image, interleaved.shape[1:], port.datatype, what)
+        del image
     assert batch is not None
     return Tensor.wrap(tensor.name, port.datatype, batch)
 
@@ -101,6 +104,9 @@ def _decode(encoded: memoryview, what: str, budget: DecodeBudget, exif_rotation:
     if header.width * header.height > MAX_PIXELS:
         raise TooLarge(f"Image too large - {what} is {header.width}x{header.height}; the limit is {MAX_PIXELS} pixels")
     budget.spend(header.width * header.height * len(header.getbands()), f"Decoding {what}")
+    # A palette or transparency can become four channels, and each may turn out to have 16 bits.
+    channels = len(header.getbands()) if header.mode in ("1", "L", "RGB", "I;16") else 4
+    budget.need_working_memory(2 * header.width * header.height * channels, f"Decoding {what}", _ADVICE)
     try:
         image = _pixels(encoded, header)
     except (cv2.error, OSError, ValueError):
@@ -161,13 +167,22 @@ def _in_expected_depth(image: Array, datatype: str) -> Array:
     )
 
 
+def _fitting_bytes(image: Array, channels: int, datatype: str) -> int:
+    """The image, and each copy of it that `_fit` makes at full size."""
+    copies = image.itemsize * (image.shape[2] != channels) + 4 * (datatype not in _RESIZABLE)
+    if image.dtype != NUMPY_TYPES[datatype]:
+        # Checking that the values fit takes a further byte for each.
+        copies += NUMPY_TYPES[datatype].itemsize + 1
+    return int(image.nbytes + image.shape[0] * image.shape[1] * channels * copies)
+
+
 def _fit(image: Array, shape: tuple[int, ...], datatype: str, what: str) -> Array:
     height, width, channels = shape
     try:
         image = _in_expected_depth(image, datatype)
         if image.shape[2] != channels:
             image = cv2.cvtColor(image, _CHANNEL_CONVERSIONS[image.shape[2], channels])
-        # Cast before resizing, as OVMS does: a float input then gets pixels that were never rounded.
+        # The cast comes before resizing, as in OVMS. A float input then gets pixels that were never rounded.
         image = narrow(image, datatype)
         if image.shape[:2] != (height, width):
             workable = image if datatype in _RESIZABLE else image.astype(np.float32)

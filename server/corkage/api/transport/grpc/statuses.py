@@ -30,5 +30,5 @@ def grpc_status(raised: Exception) -> tuple[StatusCode, str, tuple[tuple[str, st
     """The status, its text, and the trailers that go with it."""
     error = errors.public_error(raised)
     status = next(_CODES[kind] for kind in type(error).__mro__ if kind in _CODES)
-    text = str(error).encode(errors="backslashreplace")[:_LONGEST_TEXT_BYTES].decode(errors="ignore")
+    text = str(error).encode()[:_LONGEST_TEXT_BYTES].decode(errors="ignore")
     return status, text, ((ERROR_CODE, error.code),)

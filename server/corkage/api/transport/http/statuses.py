@@ -57,5 +57,4 @@ def _status(error: errors.CorkageError) -> int:
 
 
 def _json(error: Exception, **more: object) -> bytes:
-    # A file name or a handler's message may hold lone surrogates, which JSON cannot.
-    return orjson.dumps({"error": str(error).encode(errors="backslashreplace").decode(), **more})
+    return orjson.dumps({"error": str(error), **more})

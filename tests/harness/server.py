@@ -64,8 +64,8 @@ def run_corkage(*arguments, **options):
 class Connection:
     """Another client's connection. Left to itself, gRPC shares one among all channels to an address."""
 
-    def __init__(self, server):
-        self.channel = grpc.insecure_channel(server.grpc_address, [("grpc.use_local_subchannel_pool", 1)])
+    def __init__(self, server, options=()):
+        self.channel = grpc.insecure_channel(server.grpc_address, [("grpc.use_local_subchannel_pool", 1), *options])
         self.stub = service_pb2_grpc.GRPCInferenceServiceStub(self.channel)
 
 

@@ -43,6 +43,8 @@ def configure_logging(level: str, path: Path | None, style: str) -> None:
     # Libraries stay at WARNING or above: at lower levels they log each request, with its headers.
     logging.basicConfig(level=max(LEVELS[level], logging.WARNING), handlers=handlers)
     logging.captureWarnings(True)
+    # grpcio logs a traceback whenever a client leaves while its reply is being sent.
+    logging.getLogger("grpc._cython.cygrpc").addFilter(lambda record: "ExecuteBatchError" not in record.getMessage())
     logging.getLogger("corkage").setLevel(LEVELS[level])
     # The access log has its own flag, so the log level must not silence it.
     ACCESS_LOG.setLevel(logging.INFO)

@@ -146,7 +146,12 @@ def test_the_host_keeps_its_settings_stays_silent_and_can_exit_without_stopping(
     config = {"pixels": {"base_path": pixels}, "echo": {"base_path": handler(tmp_path / "h/h.py", "return inputs")}}
     command = [sys.executable, "-c", HOST, write_config(tmp_path / "config.json", config), transport]
     result = subprocess.run(command, capture_output=True, text=True, timeout=120)
-    assert (result.stderr, result.stdout, result.returncode) == ("", "7\n7\n", 0)
+    # h2corn has no way to leave its banner out.
+    assert (re.sub(r"h2corn .*\nListening .*\n\n", "", result.stderr), result.stdout, result.returncode) == (
+        "",
+        "7\n7\n",
+        0,
+    )
 
 
 @pytest.mark.parametrize("workers", [1, 2])

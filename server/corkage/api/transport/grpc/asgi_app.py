@@ -27,6 +27,8 @@ _NEEDS_NO_ESCAPE = string.punctuation.replace("%", " ")
 
 
 class GrpcApp:
+    """Gives each HTTP/2 request to its method."""
+
     def __init__(self, methods: dict[str, Method], admission: Admission) -> None:
         self._methods, self._admission = methods, admission
 
@@ -50,7 +52,7 @@ class _Exchange(GrpcExchange):
         super().__init__(method, admission)
         self._headers: dict[bytes, bytes] = dict(scope["headers"])
         self._reader = MessageReader(receive, self._headers.get(b"grpc-encoding", b""), self.limit)
-        self._send, self._has_started, self._task = send, False, asyncio.current_task()
+        self._send, self._has_started = send, False
         self._interruption: CorkageError | None = None
 
     async def answer(self) -> str:
@@ -93,9 +95,7 @@ class _Exchange(GrpcExchange):
         try:
             await self._send_body(_framed(pieces), is_last=False)
         except OSError:
-            # The client has left, which a method knows as being cancelled.
-            self._interrupt(None)
-            await asyncio.Future()
+            await self._abandon()
 
     async def _send_body(self, pieces: Pieces, *, is_last: bool) -> None:
         if not self._has_started:
@@ -106,7 +106,7 @@ class _Exchange(GrpcExchange):
             left -= len(part)
             await self._send({"type": "http.response.body", "body": bytes(part), "more_body": left > 0 or not is_last})
 
-    def _interrupt(self, reason: CorkageError | None) -> None:
+    def _interrupt(self, reason: CorkageError) -> None:
         assert self._task
         self._interruption = reason
         self._task.cancel()

@@ -34,6 +34,8 @@ Handler = Callable[[Any, Any], Awaitable[bytes | None]]
 
 
 class GrpcioServer:
+    """The default gRPC transport."""
+
     def __init__(self, methods: dict[str, Method], sockets: list[socket.socket], admission: Admission) -> None:
         self._admission, settings = admission, admission.settings
         handlers = [_ByPath({path: self._handler(path, method) for path, method in methods.items()})]
@@ -135,7 +137,10 @@ class _Exchange(GrpcExchange):
         return await decompress(message, coding, self.limit, memory) if coding else message
 
     async def write(self, pieces: Pieces) -> None:
-        await self._context.write(await _joined(pieces))
+        try:
+            await self._context.write(await _joined(pieces))
+        except grpc.aio.BaseError:
+            await self._abandon()
 
     def _give_up(self) -> None:
         async def abort() -> None:

@@ -1,5 +1,6 @@
 """What a gRPC method is to either transport: bytes in and bytes out, or a domain error."""
 
+import asyncio
 from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable, Mapping
 from typing import NamedTuple, TypeVar
@@ -16,6 +17,8 @@ Parsed = TypeVar("Parsed", bound=Message)
 
 
 class Method(NamedTuple):
+    """A handler, and what the transport has to know before it calls that."""
+
     # A unary method returns its reply. A streaming one writes its replies to the exchange.
     handler: Callable[["GrpcExchange"], Awaitable[Pieces | None]]
     is_streaming: bool = False
@@ -34,7 +37,7 @@ class GrpcExchange(ABC):
     def __init__(self, method: Method, admission: Admission) -> None:
         self.method, self.admission = method, admission
         self.limit = admission.tensor_limit if method.carries_tensors else admission.control_limit
-        self.memory = ByteReservation(admission.resources.budget)
+        self.memory, self._task = ByteReservation(admission.resources.budget), asyncio.current_task()
 
     async def run(self) -> Pieces | None:
         if self.admission.key and self.method.needs_key:
@@ -51,6 +54,12 @@ class GrpcExchange(ABC):
     @abstractmethod
     async def write(self, pieces: Pieces) -> None:
         """Returns once the transport has room for more."""
+
+    async def _abandon(self) -> None:
+        """For a write that finds the client gone. A method knows of that only as being cancelled."""
+        assert self._task
+        self._task.cancel()
+        await asyncio.Future()
 
     async def read_one(self, memory: ByteReservation) -> Body:
         if (message := await self.read(memory)) is None:

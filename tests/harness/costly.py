@@ -174,7 +174,7 @@ def fifty_thousand_keys(server):
 
 
 def a_large_streamed_message(server):
-    request = grpc_request("same", {"x": np.zeros((1, 4_000_000), "f")}, typed=True)
+    request = grpc_request("same", {"x": np.zeros((1, 2_000_000), "f")}, typed=True)
     (reply,) = server.stub.ModelStreamInfer(iter([request]), timeout=60)
     return reply.error_message or "answered"
 

@@ -19,6 +19,7 @@ from corkage.servables.interface import InferRequest, InferResponse
 from corkage.telemetry.counters import CallLabels
 from corkage.tensors.decoding import DecodeBudget
 from corkage.tensors.ports import Ports
+from corkage.tensors.tensor import bytes_of
 
 Write = Callable[[Pieces], Awaitable[None]]
 
@@ -46,7 +47,7 @@ class Codec(ABC):
 
     def encoding_bytes(self, response: InferResponse) -> int:
         """About how much memory the encoded response takes, which also stands for the work of encoding it."""
-        return sum([tensor.nbytes for tensor in response.outputs])
+        return sum(map(bytes_of, response.outputs))
 
 
 async def run_inference(service: Service, codec: Codec, memory: ByteReservation) -> Pieces:
@@ -74,8 +75,8 @@ async def receive_request(service: Service, call: Call, codec: Codec) -> InferRe
     arguments = parsed, (await call.acquire()).loaded.info.inputs, budget
     request = codec.decode(*arguments) if size < LARGE_BYTES else await to_thread(codec.decode, *arguments)
     # What is left is the tensors, which are either views of the body or were made from one that is now dropped.
-    if change := max(size, sum([tensor.nbytes for tensor in request.inputs])) - memory.size:
-        memory.add(change)
+    decoded_size = sum(map(bytes_of, request.inputs))
+    memory.add((decoded_size if decoded_size > size else size) - memory.size)
     memory.check(0)
     return request
 

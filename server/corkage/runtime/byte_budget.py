@@ -1,18 +1,21 @@
 """The one budget for the bytes that clients make a process hold, from a request's arrival until its reply is sent."""
 
-import threading
 from typing import Self
 
 from corkage.errors import TooManyBytes
 
 
 class ByteBudget:
-    """Counts what all reservations hold. Threads that decode take from it too, so it has a lock."""
+    """Counts what all reservations hold.
 
-    __slots__ = ("held", "limit", "lock")
+    Threads that decode take from it too. It needs no lock, since CPython switches threads only at calls and loops,
+    and no update has either.
+    """
+
+    __slots__ = ("held", "limit")
 
     def __init__(self, limit: int) -> None:
-        self.held, self.limit, self.lock = 0, limit, threading.Lock()
+        self.held, self.limit = 0, limit
 
 
 class ByteReservation:
@@ -38,8 +41,8 @@ class ByteReservation:
 
     def check(self, size: int) -> None:
         """Raises TooManyBytes unless this much more would fit now."""
-        budget, own = self._budget, self._request_size[0]
-        if budget.held + size > budget.limit and budget.held > own:
+        budget = self._budget
+        if budget.held + size > budget.limit and budget.held > (own := self._request_size[0]):
             raise TooManyBytes(
                 f"The server is overloaded - it holds {budget.held - own} bytes of requests and replies, and "
                 f"{own + size} more would pass {budget.limit} (--max_bytes_in_flight)"
@@ -53,18 +56,16 @@ class ByteReservation:
 
     def add(self, size: int) -> None:
         """For bytes that exist already, and so can only be counted. A negative size gives bytes back."""
-        with (budget := self._budget).lock:
-            # A thread may still be decoding for a client that has left, and nobody would give its bytes back.
-            if self._is_open:
-                self.size += size
-                self._request_size[0] += size
-                budget.held += size
+        # A thread may still be decoding for a client that has left, and nobody would give its bytes back.
+        if self._is_open:
+            self.size += size
+            self._request_size[0] += size
+            self._budget.held += size
 
     def close(self, *_: object) -> None:
-        with (budget := self._budget).lock:
-            self._request_size[0] -= self.size
-            budget.held -= self.size
-            self.size, self._is_open = 0, False
+        self._request_size[0] -= self.size
+        self._budget.held -= self.size
+        self.size, self._is_open = 0, False
 
     def __enter__(self) -> Self:
         return self

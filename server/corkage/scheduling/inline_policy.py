@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from corkage.tensors.tensor import Tensor
+from corkage.tensors.tensor import Tensor, shape_of
 
 # This is about what a hop to a thread and back costs.
 _QUICK_SECONDS = 100e-6
@@ -22,10 +22,10 @@ class InlinePolicy:
         self._quick_shapes: set[tuple[tuple[int, ...], ...]] = set()
 
     def allows(self, inputs: Sequence[Tensor]) -> bool:
-        return self._is_trusted and tuple([tensor.shape for tensor in inputs]) in self._quick_shapes
+        return self._is_trusted and tuple(map(shape_of, inputs)) in self._quick_shapes
 
     def note_run(self, inputs: Sequence[Tensor], seconds: float) -> None:
         if seconds < self._quick_seconds and len(self._quick_shapes) < _MOST_SHAPES:
-            self._quick_shapes.add(tuple([tensor.shape for tensor in inputs]))
+            self._quick_shapes.add(tuple(map(shape_of, inputs)))
         elif seconds > _SLOW_SECONDS and self.allows(inputs):
             self._is_trusted = False

@@ -51,8 +51,7 @@ class Scheduler(ABC, Generic[Slot]):
         timeout = 0
         job = Job(inputs, parameters, loop.create_future(), time.monotonic(), runs_inline and not self._delays)
         if self._batching:
-            job.rows = count_rows(inputs, self._most_rows)
-            job.key = (group, *[tensor.shape[1:] for tensor in inputs])
+            job.rows, job.key = count_rows(inputs, self._most_rows), (group, *map(_row_shape, inputs))
         if parameters:
             job.priority, timeout = [whole_number(parameters, name) for name in ("priority", "timeout")]
             job.priority = job.priority or LEAST_URGENT
@@ -114,6 +113,10 @@ class Scheduler(ABC, Generic[Slot]):
     def _expire(self, job: Job, timeout: int) -> None:
         if self._withdraw(job):
             deliver([job], [QueueTimeout(f"Request timeout expired - it waited {timeout} microseconds in the queue")])
+
+
+def _row_shape(tensor: Tensor) -> tuple[int, ...]:
+    return tensor.shape[1:]
 
 
 def _trace(tracer: traces.Tracer, job: Job) -> None:

@@ -3,7 +3,6 @@
 import asyncio
 from collections.abc import Sequence
 from itertools import pairwise
-from operator import attrgetter
 
 from corkage.config.model_settings import NO_SEQUENCES, ModelSettings
 from corkage.errors import InvalidRequest, QueueFull, short_repr, suggestion
@@ -14,7 +13,7 @@ from corkage.tensors.images import decode_images
 from corkage.tensors.ports import Port, Ports
 from corkage.tensors.shapes import format_shape
 from corkage.tensors.strings import checked_spans, pad_strings
-from corkage.tensors.tensor import Tensor
+from corkage.tensors.tensor import Tensor, name_of
 
 
 class InputPreparer:
@@ -32,8 +31,8 @@ class InputPreparer:
             if tensor.datatype == "BYTES":
                 inputs = await self._decode_off_loop(inputs, memory)
                 break
-        for tensor, port in zip(inputs, self._ports, strict=True):
-            check_fit(tensor, port)
+        for port in self._ports:
+            check_fit(inputs[port.index], port)
         if self._planar_format:
             check_frame(inputs, self._settings)
         return inputs
@@ -93,7 +92,7 @@ def check_frame(planes: list[Tensor], settings: ModelSettings) -> None:
 
 def in_port_order(tensors: Sequence[Tensor], ports: Ports) -> list[Tensor]:
     """Exactly one tensor for each port."""
-    if [tensor.name for tensor in tensors] == ports.names:
+    if list(map(name_of, tensors)) == ports.names:
         return list(tensors)
     given = by_port(tensors, ports)
     if len(given) < len(ports):
@@ -107,7 +106,7 @@ def in_port_order(tensors: Sequence[Tensor], ports: Ports) -> list[Tensor]:
 
 def in_name_order(tensors: Sequence[Tensor]) -> list[Tensor]:
     """For code that declares no ports."""
-    ordered = sorted(tensors, key=attrgetter("name"))
+    ordered = sorted(tensors, key=name_of)
     for one, other in pairwise(ordered):
         if one.name == other.name:
             raise invalid_input(one.name, "Invalid number of inputs", "it is given twice")

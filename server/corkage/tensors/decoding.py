@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable, Sequence
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from corkage.errors import InvalidRequest, TooLarge, short_repr
 from corkage.tensors.element_types import BY_DATATYPE, STRING
@@ -118,6 +119,14 @@ def check_value_count(name: str, shape: tuple[int, ...], count: int) -> None:
             "Invalid number of values in tensor proto container",
             f"Expected: {math.prod(shape)} for shape {format_shape(shape)}; Actual: {count}",
         )
+
+
+def array_of(numbers: Sequence[float], dtype: DTypeLike) -> Array:
+    """Converts a protobuf field a slice at a time, so that few objects exist at once and other threads get turns."""
+    array = np.empty(len(numbers), dtype)
+    for start in range(0, len(array), 2**14):
+        array[start : start + 2**14] = numbers[start : start + 2**14]
+    return array
 
 
 def tensor_from_numbers(name: str, datatype: str, shape: tuple[int, ...], numbers: Array) -> Tensor:

@@ -67,8 +67,8 @@ class PartialShape:
         if len(shape) != len(self.dimensions):
             return False
         # Every request passes here, and a plain loop takes half the time of `all`.
-        for (low, high), size in zip(self.dimensions, shape):  # noqa: B905
-            if size < low or (high is not None and size > high):
+        for dimension, size in zip(self.dimensions, shape):  # noqa: B905
+            if size < dimension.low or (dimension.high is not None and size > dimension.high):
                 return False
         return True
 

@@ -167,9 +167,10 @@ class Tensor(np.ndarray[Any, Any]):
     __str__ = __repr__
 
 
-TensorSignature = tuple[str, str, tuple[int, ...]]
-# This reads the name, the datatype and the shape in one call, without running Python code.
-signature_of: Callable[[Tensor], TensorSignature] = attrgetter("_name", "_datatype", "_shape")
+# Every request maps these over its tensors, and they run no Python code.
+name_of: Callable[[Tensor], str] = attrgetter("_name")
+shape_of: Callable[[Tensor], tuple[int, ...]] = attrgetter("_shape")
+bytes_of: Callable[[Tensor], int] = attrgetter("nbytes")
 
 
 def _datatype_of(array: Array) -> str:

@@ -107,7 +107,7 @@ def _from_contents(name: str, datatype: str, shape: tuple[int, ...], contents: i
     if datatype == "BYTES":
         return Tensor.from_elements(name, values, shape)
     return decoding.tensor_from_numbers(
-        name, datatype, shape, np.fromiter(values, _WIDENED.get(field, NUMPY_TYPES[datatype]), len(values))
+        name, datatype, shape, decoding.array_of(values, _WIDENED.get(field, NUMPY_TYPES[datatype]))
     )
 
 

@@ -1,6 +1,5 @@
 """PredictRequest to tensors, and tensors to PredictResponse."""
 
-import numpy as np
 
 from corkage.api.inference import Codec
 from corkage.api.tfs import messages
@@ -75,7 +74,7 @@ def _tensor(name: str, proto: messages.TensorProto, budget: decoding.DecodeBudge
     if content := proto.tensor_content:
         return decoding.tensor_from_raw(name, datatype, shape, content)
     field, holder = _FIELDS[datatype]
-    values = np.fromiter(numbers := getattr(proto, field), holder, len(numbers))
+    values = decoding.array_of(getattr(proto, field), holder)
     if field != "half_val":
         return decoding.tensor_from_numbers(name, datatype, shape, values)
     bits = decoding.tensor_from_numbers(name, "UINT16", shape, values)

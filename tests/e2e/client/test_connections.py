@@ -42,8 +42,9 @@ def test_a_timeout_ends_the_call_and_a_full_queue_is_tried_again(server, folder,
         # One waits behind the call that is still held, and the other is refused.
         calls = [server.stub.ModelInfer.future(grpc_request("held", ROW, parameters=hold)) for _ in range(2)]
         wait_until(lambda: failures() == before + 2)
-        with pytest.raises(sdk.Unavailable, match="Exceeds maximum queue size"):
+        with pytest.raises(sdk.Unavailable, match="Exceeds maximum queue size") as refusal:
             client.infer("held", ROW, parameters=hold)
+        assert refusal.value.code == "queue_full"
         assert failures() == before + 5
     (folder / f"held/{hold['name']}-go").touch()
     assert all(call.exception() for call in calls)

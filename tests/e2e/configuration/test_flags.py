@@ -59,7 +59,8 @@ def test_a_port_is_off_beside_one_that_is_given_and_picked_otherwise(given, port
 def test_a_mistake_is_one_line_and_exit_code_64(capsys, arguments, complaint):
     assert main(arguments) == 64
     message = capsys.readouterr().err
-    assert (complaint in message, message.count("\n")) == (True, 1), message
+    assert complaint in message
+    assert message.count("\n") == 1
 
 
 def test_dashes_negative_values_and_ovmss_own_tuning(tmp_path):
@@ -90,7 +91,9 @@ def test_dashes_negative_values_and_ovmss_own_tuning(tmp_path):
 )
 def test_what_cannot_be_served_at_all_ends_the_server(flags, complaint):
     result = run_corkage(*flags, *LOOPBACK, "--rest_port", *free_ports(1))
-    assert (result.returncode, complaint in result.stderr, "Traceback" in result.stderr) == (1, True, False)
+    assert result.returncode == 1
+    assert complaint in result.stderr
+    assert "Traceback" not in result.stderr
 
 
 def test_a_port_in_use_is_named():

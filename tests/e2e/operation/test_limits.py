@@ -57,7 +57,8 @@ def test_past_the_cap_requests_are_refused_until_others_end(server, folder):
         wait_until(lambda: server.metric("ovms_current_requests", name="held") == 2)
         for call in BOTH_PROTOCOLS:
             refused = refusal(call, server, "same", zeros(2 * MEGABYTE))
-            assert (refused.status, "--max_bytes_in_flight" in refused.text) == (503, True)
+            assert refused.status == 503
+            assert "--max_bytes_in_flight" in refused.text
             assert call(server, "same", zeros(10))
         squeezed = gzip.compress(b" " * 2 * MEGABYTE)
         response = server.http.post("/v2/models/same/infer", content=squeezed, headers={"content-encoding": "gzip"})
@@ -141,5 +142,6 @@ def test_a_grpc_call_whose_message_never_comes(server):
     with pytest.raises(grpc.RpcError) as failure:
         server.channel.stream_unary("/inference.GRPCInferenceService/ModelInfer")(iter(never.get, None), timeout=60)
     never.put(None)
-    assert (failure.value.code().name, "too slowly" in failure.value.details()) == ("DEADLINE_EXCEEDED", True)
+    assert failure.value.code().name == "DEADLINE_EXCEEDED"
+    assert "too slowly" in failure.value.details()
     assert grpc_raw(server, "same", zeros(1))

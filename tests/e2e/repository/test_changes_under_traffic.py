@@ -1,10 +1,12 @@
 """No change to the config or to the files costs a request."""
 
+import json
 import os
 import shutil
 
 import numpy as np
 from openvino import opset15 as ops
+from tritonclient.grpc import service_pb2
 
 from harness import models
 from harness.calls import grpc_raw, grpc_request, read_grpc, refusal
@@ -196,3 +198,24 @@ def test_a_repositorys_folder_may_be_swapped_by_two_renames(tmp_path):
         wait_until(lambda: server.failure("m"))
         (tmp_path / "new").rename(tmp_path / "repository/m")
         traffic.wait_for(1, 2)
+
+
+def test_whatever_is_saved_as_the_config_the_server_keeps_what_it_has(polled, tmp_path):
+    server, kept = polled.server, {"base_path": models.adder(tmp_path / "m.onnx", 7)}
+    polled.serve(kept=kept)
+    polled.config.write_text(json.dumps(polled.config.read_text()))
+    wait_until(lambda: "the JSON is itself within a JSON string" in server.log)
+    assert grpc_raw(server, "kept", ZEROS)["y"][0, 0] == 7
+    polled.configure(kept=kept, **{"n" * 300: {}})
+    wait_until(lambda: server.failure("n" * 300))
+    assert grpc_raw(server, "kept", ZEROS)["y"][0, 0] == 7
+
+
+def test_a_broken_file_whose_name_is_not_utf_8_is_reported_with_the_name_escaped(unpolled, tmp_path):
+    (tmp_path / "1").mkdir()
+    (tmp_path / "1" / os.fsdecode(b"mod\xe8le.onnx")).write_text("no model")
+    unpolled.serve(bad={"base_path": tmp_path})
+    assert "mod\\udce8le.onnx" in unpolled.server.failure("bad")
+    index = unpolled.server.stub.RepositoryIndex(service_pb2.RepositoryIndexRequest())
+    assert "mod\\udce8le.onnx" in next(row.reason for row in index.models if row.name == "bad")
+    assert unpolled.server.http.post("/v2/repository/index").status_code == 200

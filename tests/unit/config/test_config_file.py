@@ -1,5 +1,7 @@
 """config.json as people really write it."""
 
+import json
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -81,3 +83,10 @@ def test_any_value_is_taken_or_explained(tmp_path_factory, settings):
     path.write_text(document({"name": "m"} | settings))
     config = read_config(JsonFile(path))
     assert config.problems or list(config.entries) == [settings.get("name", "m")]
+
+
+def test_each_of_many_faulty_entries_is_given_its_own_line(tmp_path):
+    entries = ",\n".join(json.dumps({"config": {"name": f"m{n}", "shape": "wrong"}}) for n in range(1000))
+    (path := tmp_path / "config.json").write_text(f'{{"model_config_list": [\n{entries}]}}')
+    errors = [entry.error for entry in read_config(JsonFile(path)).entries.values()]
+    assert [int(error.split(":")[1]) for error in errors] == list(range(2, 1002))

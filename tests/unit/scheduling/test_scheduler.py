@@ -92,7 +92,7 @@ async def test_only_the_request_that_spoils_a_batch_fails(kind):
     slots = HeldSlots(kind, max_batch_size=3, max_queue_delay_microseconds=30_000_000)
     tasks = [await slots.submit(value) for value in (1, -2, 3)]
     assert await slots.finish(*tasks) == [[1, -2, 3], [1], [-2], [3]]
-    assert [task.exception() is None for task in tasks] == [True, False, True]
+    assert [repr(task.exception()) for task in tasks] == ["None", "InferenceFailed('negative')", "None"]
 
 
 @pytest.mark.anyio

@@ -1,6 +1,5 @@
 """PredictRequest to tensors, and tensors to PredictResponse."""
 
-
 from corkage.api.inference import Codec
 from corkage.api.tfs import messages
 from corkage.api.tfs.signatures import API, DTYPES

@@ -83,7 +83,7 @@ class EngineSelector(Generic[Built]):
                 refusing.add(selection.engine)
             else:
                 if errors:
-                    platform = "OpenVINO" if selection.engine is Engine.OPENVINO else ONNX_RUNTIME
+                    platform = "OpenVINO" if selection.engine is Engine.OPENVINO else "ONNX Runtime"
                     log.info("%r goes to %s, because %s", settings.name, platform, selection.reason)
                 return loaded
         failures = [error for error in errors if not isinstance(error, Declined)]

@@ -160,7 +160,7 @@ def test_any_release_name_and_text_that_looks_like_something_else(cluster, relea
     ],
 )
 def test_wrong_values_are_refused(values, complaint):
-    with pytest.raises(AssertionError, match=f"(?s)\nError: .*{complaint}"):
+    with pytest.raises(AssertionError, match=f"(?s)\n *Error: .*{complaint}"):
         render(values)
 
 

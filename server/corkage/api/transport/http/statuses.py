@@ -47,7 +47,7 @@ def error_response(raised: Exception) -> HttpResponse:
 def error_event(raised: Exception) -> bytes:
     """The error as a server-sent event."""
     error = errors.public_error(raised)
-    return b"event: error\ndata: %b\n\n" % _json(error, status=_status(error), code=error.code)
+    return b"event: error\ncode: %b\ndata: %b\n\n" % (error.code.encode(), _json(error, status=_status(error)))
 
 
 def _status(error: errors.CorkageError) -> int:

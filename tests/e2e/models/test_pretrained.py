@@ -17,6 +17,8 @@ IMAGE_FLAGS = ["--layout", "NHWC:NCHW", "--mean", MEAN, "--scale", SCALE, "--col
 # A temple in Beijing, photographed by danielbuechele (CC BY 2.0), as it ships with scikit-learn.
 PHOTOGRAPH = (files("sklearn.datasets") / "images/china.jpg").read_bytes()
 
+pytestmark = pytest.mark.slow
+
 
 def in_process(path, inputs):
     return onnxruntime.InferenceSession(path, providers=["CPUExecutionProvider"]).run(None, inputs)[0]

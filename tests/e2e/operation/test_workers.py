@@ -175,6 +175,7 @@ def test_a_worker_that_joins_during_a_load_keeps_the_old_version_until_it_has_th
 
 
 @pytest.mark.parametrize("transport", ["grpcio", "h2"])
+@pytest.mark.slow
 def test_no_connection_is_lost_while_a_replacement_opens_the_ports(tmp_path, transport):
     def is_answered():
         with socket.create_connection(("127.0.0.1", server.grpc_port), timeout=30) as connection:
@@ -207,6 +208,7 @@ main()
 """
 
 
+@pytest.mark.slow
 def test_a_hung_worker_is_replaced():
     command = [sys.executable, "-c", IMPATIENT]
     with Server("--config_path", ROOT / "config.json", "--workers", 2, command=command) as server:

@@ -160,6 +160,7 @@ def test_the_files_that_a_model_or_its_triton_config_names_are_fetched_and_watch
     assert b"unrelated.dat HTTP" not in cloud.relay.sent
 
 
+@pytest.mark.slow
 def test_a_listing_longer_than_a_page(cloud, adder):
     # A page is 1000 keys in S3 and 5000 in Azure, and the newest version sorts last.
     fillers = [f"paged/1/notes/{index}.txt" for index in range(1001 if cloud.root.startswith("s3") else 5001)]

@@ -5,6 +5,7 @@ import os
 import shutil
 
 import numpy as np
+import pytest
 from openvino import opset15 as ops
 from tritonclient.grpc import service_pb2
 
@@ -47,6 +48,7 @@ def test_a_version_that_arrives_in_pieces_takes_over_once_whole(polled, tmp_path
     assert server.log.count("'pieces' version 2; what was loaded before keeps serving: OpenVINO cannot read") == 1
 
 
+@pytest.mark.slow
 def test_thirty_two_clients_across_a_hundred_swaps(unpolled, tmp_path):
     publish(tmp_path, 1)
     unpolled.serve(swapped={"base_path": tmp_path, "dynamic_batching": {}})

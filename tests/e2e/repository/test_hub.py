@@ -16,6 +16,7 @@ def commit():
     return hub.download(hub.MINILM, "config.json").parent.name
 
 
+@pytest.mark.slow
 def test_a_model_is_served_from_the_hub_and_then_without_it(commit, tmp_path):
     ids = np.array([[101, 7592, 102]])
     inputs = {"input_ids": ids, "attention_mask": 0 * ids + 1, "token_type_ids": 0 * ids}

@@ -4,8 +4,9 @@ import asyncio
 import atexit
 import os
 import threading
-from collections.abc import Callable
+from collections.abc import Iterator
 from concurrent.futures import Future
+from contextlib import contextmanager
 from typing import Any, Self
 
 import uvloop
@@ -51,12 +52,8 @@ class Server:
 
     def start(self) -> Self:
         """Returns once the server is ready. Raises ConfigError, or LoadError if its one model cannot be loaded."""
-        ready = self._launch()
-        try:
+        with self._starting() as ready:
             self._urls = ready.result()
-        except BaseException:
-            self.stop()
-            raise
         return self
 
     def stop(self) -> None:
@@ -64,43 +61,42 @@ class Server:
         thread, self._thread, self._urls = self._thread, None, []
         if thread:
             atexit.unregister(self.stop)
-            self._request_stop()
+            self._stop_requested.set_result(None)
             thread.join()
 
-    def __enter__(self) -> Self:
-        return self.start()
+    __enter__ = start
 
     def __exit__(self, *_: object) -> None:
         self.stop()
 
     async def __aenter__(self) -> Self:
-        ready = self._launch()
-        try:
+        with self._starting() as ready:
             self._urls = await asyncio.wrap_future(ready)
-        except BaseException:
-            await asyncio.to_thread(self.stop)
-            raise
         return self
 
     async def __aexit__(self, *_: object) -> None:
         await asyncio.to_thread(self.stop)
 
-    def _launch(self) -> Future[list[str]]:
+    @contextmanager
+    def _starting(self) -> Iterator[Future[list[str]]]:
         if self._thread:
             raise RuntimeError("The server is running already")
         ready: Future[list[str]] = Future()
-        stop_requested: Future[None] = Future()
         ready.set_running_or_notify_cancel()
-        self._request_stop: Callable[[], None] = lambda: stop_requested.set_result(None)
-        self._thread = threading.Thread(target=self._run, args=[ready, stop_requested], name="corkage", daemon=True)
+        self._stop_requested: Future[None] = Future()
+        self._thread = threading.Thread(target=self._run, args=[ready], name="corkage", daemon=True)
         self._thread.start()
         atexit.register(self.stop)
-        return ready
+        try:
+            yield ready
+        except BaseException:
+            self.stop()
+            raise
 
-    def _run(self, ready: Future[list[str]], stop_requested: Future[None]) -> None:
+    def _run(self, ready: Future[list[str]]) -> None:
         async def run() -> None:
             application = Application(self._settings, self._model)
-            asyncio.wrap_future(stop_requested).add_done_callback(lambda _: application.stop())
+            asyncio.wrap_future(self._stop_requested).add_done_callback(lambda _: application.stop())
             await application.run(lambda: ready.set_result(application.urls), waits_for_repairs=False)
 
         try:

@@ -21,19 +21,17 @@ from corkage.tensors.decoding import DecodeBudget
 from corkage.tensors.ports import Ports
 from corkage.tensors.tensor import bytes_of
 
+# This gives the request's bytes, and charges them to the reservation.
+Read = Callable[[ByteReservation], Awaitable[Body]]
 Write = Callable[[Pieces], Awaitable[None]]
 
 
 class Codec(ABC):
-    """One request in one protocol. Every method but `read` may run on a thread."""
+    """One request in one protocol. Its methods may run on a thread."""
 
-    labels: CallLabels
-    # A codec sets these from the path, or else in `parse`.
-    model_name = model_version = ""
-
-    @abstractmethod
-    def read(self, memory: ByteReservation) -> Awaitable[Body]:
-        """The request's bytes, charged to `memory`."""
+    def __init__(self, read: Read, model_name: str = "", model_version: str = "") -> None:
+        """The name and the version come from the path, or else are set in `parse`."""
+        self.read, self.model_name, self.model_version = read, model_name, model_version
 
     @abstractmethod
     def parse(self, body: Body, budget: DecodeBudget) -> Any:
@@ -50,18 +48,22 @@ class Codec(ABC):
         return sum(map(bytes_of, response.outputs))
 
 
-async def run_inference(service: Service, codec: Codec, memory: ByteReservation) -> Pieces:
+async def run_inference(service: Service, labels: CallLabels, codec: Codec, memory: ByteReservation) -> Pieces:
     """The encoded answer, which stays charged to `memory` until the transport has sent it."""
-    with service.call(codec.labels, memory) as call:
+    with service.call(labels, memory) as call:
         response = await call.infer(await receive_request(service, call, codec))
-    return await encode_response(codec, response, memory)
+    return await _encode(codec, response, memory)
 
 
 async def stream_inference(call: Call, codec: Codec, request: InferRequest, write: Write) -> None:
     async with aclosing(call.stream(request)) as responses:
         async for response in responses:
-            with call.memory.part() as memory:
-                await write(await encode_response(codec, response, memory))
+            await write_response(call, codec, response, write)
+
+
+async def write_response(call: Call, codec: Codec, response: InferResponse, write: Write) -> None:
+    with call.memory.part() as memory:
+        await write(await _encode(codec, response, memory))
 
 
 async def receive_request(service: Service, call: Call, codec: Codec) -> InferRequest:
@@ -81,7 +83,7 @@ async def receive_request(service: Service, call: Call, codec: Codec) -> InferRe
     return request
 
 
-async def encode_response(codec: Codec, response: InferResponse, memory: ByteReservation) -> Pieces:
+async def _encode(codec: Codec, response: InferResponse, memory: ByteReservation) -> Pieces:
     try:
         # The work has been done, so a reply is given up only if others have taken the budget past its limit already.
         memory.check(0)

@@ -94,50 +94,46 @@ class EngineSelector(Generic[Built]):
         require_weights(path, onnx_info.external_files if onnx_info else [])
         return rank_engines(path, onnx_info, settings, self._server.cores_per_worker)
 
-    async def _load_on(self, load_spec: ModelLoadSpec, probe_first: bool) -> tuple[Built, Verification]:
-        settings, is_reference = load_spec.settings, load_spec.selection.engine is Engine.CPU_PROVIDER
+    async def _load_on(self, spec: ModelLoadSpec, probe_first: bool) -> tuple[Built, Verification]:
+        settings, is_reference = spec.settings, spec.selection.engine is Engine.CPU_PROVIDER
         if settings.verify == "off" or (is_reference and not settings.dynamic_batching):
             if probe_first:
-                await self.probe.try_model(load_spec, self._server)
+                await self.probe.try_model(spec, self._server)
             reason = "verify is off" if settings.verify == "off" else f"{ONNX_RUNTIME} is the reference itself"
-            return await self._build(load_spec), Verification("unchecked", None, None, reason)
+            return await self._build(spec), Verification("unchecked", None, None, reason)
 
-        kept = await run_blocking(lambda: VerdictFile(load_spec.path, settings, load_spec.selection, self._server))
+        kept = await run_blocking(lambda: VerdictFile(spec.path, settings, spec.selection, self._server))
         verdict = await run_blocking(kept.read)
         # A GPU takes so long to compile that the server should find the probe's work in the cache.
         may_overlap = not probe_first and find_target(settings.target_device) == CPU
         if verdict is None and may_overlap and kept.total_bytes < _LOADED_MEANWHILE_BELOW_BYTES:
-            return await self._verify_and_build(load_spec, kept)
-        verification = _accepted(verdict or await self._verify(load_spec, kept, self._server), settings)
-        return await self._build(load_spec), verification
+            return await self._verify_and_build(spec, kept)
+        verification = _accepted(verdict or await self._verify(spec, kept, self._server), settings)
+        return await self._build(spec), verification
 
-    async def _verify_and_build(self, load_spec: ModelLoadSpec, kept: VerdictFile) -> tuple[Built, Verification]:
+    async def _verify_and_build(self, spec: ModelLoadSpec, kept: VerdictFile) -> tuple[Built, Verification]:
         # OpenVINO does not keep two processes from writing one cache file.
-        verifying = asyncio.create_task(
-            self._verify(load_spec, kept, self._server.model_copy(update={"cache_dir": None}))
-        )
+        verifying = asyncio.create_task(self._verify(spec, kept, self._server.model_copy(update={"cache_dir": None})))
         try:
-            built = await self._build(load_spec)
+            built = await self._build(spec)
         except BaseException:
             verifying.cancel()
             await asyncio.gather(verifying, return_exceptions=True)
             raise
         try:
-            return built, _accepted(await verifying, load_spec.settings)
+            return built, _accepted(await verifying, spec.settings)
         except BaseException:
             await self._discard(built)
             raise
 
-    async def _verify(
-        self, load_spec: ModelLoadSpec, kept: VerdictFile, server: ServerSettings
-    ) -> Verification | Declined:
+    async def _verify(self, spec: ModelLoadSpec, kept: VerdictFile, server: ServerSettings) -> Verification | Declined:
         verdict: Verification | Declined
         try:
-            verdict = await self.probe.verify(load_spec, server)
+            verdict = await self.probe.verify(spec, server)
         except Declined as error:
             verdict = error.detached()
         except VerificationCutShort as error:
-            return Verification("unchecked", reference_name(load_spec.selection.onnx_info), None, str(error))
+            return Verification("unchecked", reference_name(spec.selection.onnx_info), None, str(error))
         await run_blocking(lambda: kept.write(verdict))
         return verdict
 

@@ -40,15 +40,15 @@ class LoadProbe:
         if self._has_low_priority:
             self._child.lower_priority()
 
-    async def try_model(self, load_spec: ModelLoadSpec, server: ServerSettings, timeout: float | None = None) -> None:
+    async def try_model(self, spec: ModelLoadSpec, server: ServerSettings, timeout: float | None = None) -> None:
         """Raises LoadError unless the model loads and warms up."""
-        async with self._loaded(load_spec, server, timeout or await run_blocking(lambda: _timeout(load_spec))):
+        async with self._loaded(spec, server, timeout or await run_blocking(lambda: _timeout(spec))):
             pass
 
-    async def verify(self, load_spec: ModelLoadSpec, server: ServerSettings) -> Verification:
+    async def verify(self, spec: ModelLoadSpec, server: ServerSettings) -> Verification:
         """Loads the model as `try_model` does, and then verifies it. Each step gets the whole timeout."""
-        timeout = await run_blocking(lambda: _timeout(load_spec))
-        async with self._loaded(load_spec, server, timeout):
+        timeout = await run_blocking(lambda: _timeout(spec))
+        async with self._loaded(spec, server, timeout):
             try:
                 verdict: Verification | None = await self._call(timeout, "ask_reference")
             except ChildEnded as ending:
@@ -57,7 +57,7 @@ class LoadProbe:
                 return verdict or await self._call(timeout, "compare")
             except ChildEnded as ending:
                 problem = f"a process that ran the model on made-up inputs {ending}"
-                raise (Declined if load_spec.selection.may_decline else VerificationCutShort)(problem) from None
+                raise (Declined if spec.selection.may_decline else VerificationCutShort)(problem) from None
 
     async def end_start(self) -> None:
         """Stops the process after start-up, to free its memory. Later ones run at a lower priority than serving."""
@@ -71,16 +71,16 @@ class LoadProbe:
             await self._child.ended
 
     @asynccontextmanager
-    async def _loaded(self, load_spec: ModelLoadSpec, server: ServerSettings, timeout: float) -> AsyncIterator[None]:
+    async def _loaded(self, spec: ModelLoadSpec, server: ServerSettings, timeout: float) -> AsyncIterator[None]:
         async with self._one_at_a_time:
             # Check the process first, so that a model is not blamed for one that was killed while idle.
             if not await self._free():
                 self._start()
             try:
                 try:
-                    await self._call(timeout, "load", load_spec, server)
+                    await self._call(timeout, "load", spec, server)
                 except ChildEnded as ending:
-                    name = load_spec.path.name
+                    name = spec.path.name
                     raise UnreadableModel(f"{name} is probably damaged: a process that tried it {ending}") from None
                 yield
             finally:
@@ -101,6 +101,6 @@ class LoadProbe:
         return outcome
 
 
-def _timeout(load_spec: ModelLoadSpec) -> float:
+def _timeout(spec: ModelLoadSpec) -> float:
     """The timeout in seconds: a minute, plus a second for each megabyte of the model's files."""
-    return 60 + sum(file.stat().st_size for file in every_file(load_spec.path, load_spec.external_files)) // 10**6
+    return 60 + sum(file.stat().st_size for file in every_file(spec.path, spec.external_files)) // 10**6

@@ -19,15 +19,10 @@ from corkage.verification.verifier import Verifier
 class LoadProbeHost:
     """The server calls the steps in the order that they stand here."""
 
-    def load(self, load_spec: ModelLoadSpec, server: ServerSettings) -> None:
-        path, settings, selection, options = (
-            load_spec.path,
-            load_spec.settings,
-            load_spec.selection,
-            engine_options(server),
-        )
+    def load(self, spec: ModelLoadSpec, server: ServerSettings) -> None:
+        (settings, path, selection, *_), options = spec, engine_options(server)
         model = compile_model(path, settings, selection, options)
-        self._servable, self._server = make_servable(model, load_spec, server), server
+        self._servable, self._server = make_servable(model, spec, server), server
         self._reference = reference_name(selection.onnx_info)
         self._verifier = Verifier(path, settings, selection, options, model)
 

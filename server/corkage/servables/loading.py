@@ -38,16 +38,14 @@ def engine_options(server: ServerSettings, *, is_private: bool = False) -> Engin
     )
 
 
-def load_model(load_spec: ModelLoadSpec, server: ServerSettings) -> Servable:
+def load_model(spec: ModelLoadSpec, server: ServerSettings) -> Servable:
     """Compiles and warms up. Blocks."""
-    options = engine_options(server, is_private=load_spec.is_private)
-    return make_servable(
-        compile_model(load_spec.path, load_spec.settings, load_spec.selection, options), load_spec, server
-    )
+    options = engine_options(server, is_private=spec.is_private)
+    return make_servable(compile_model(spec.path, spec.settings, spec.selection, options), spec, server)
 
 
-def make_servable(model: CompiledModel, load_spec: ModelLoadSpec, server: ServerSettings) -> Servable:
-    settings, selection = load_spec.settings, load_spec.selection
+def make_servable(model: CompiledModel, spec: ModelLoadSpec, server: ServerSettings) -> Servable:
+    settings, selection = spec.settings, spec.selection
     if settings.has_auto_shape:
         # A shape setting always leads to an engine that can reshape.
         servable: Servable = AutoShapeServable(cast(ReshapableModel, model), selection.reason, settings, server)
@@ -55,10 +53,10 @@ def make_servable(model: CompiledModel, load_spec: ModelLoadSpec, server: Server
         servable = ModelServable(model, selection.reason, settings, server)
     if settings.backend == "onnxruntime" and model.platform == "OpenVINO":
         servable.warnings.append(f"OpenVINO itself stands in for ONNX Runtime's provider: {selection.reason}")
-    labels_file = load_spec.path.with_name(LABELS_FILE)
+    labels_file = spec.path.with_name(LABELS_FILE)
     own_labels = (selection.onnx_info.class_labels if selection.onnx_info else []) or _labels_in(servable.rt_info)
     servable.labels = read_labels(labels_file) if labels_file.exists() else own_labels
-    for name, labels in load_spec.output_labels.items():
+    for name, labels in spec.output_labels.items():
         if not (port := servable.outputs.find(name)):
             servable.warnings.append(f"a label file is given for the output {short_repr(name)}, which the model lacks")
         elif len(servable.outputs) == 1:

@@ -7,6 +7,7 @@ from collections.abc import Awaitable, Mapping
 from contextlib import suppress
 from itertools import count
 
+from corkage.config.server_settings import ServerSettings
 from corkage.core.admin import Admin
 from corkage.errors import CorkageError
 from corkage.repository.load_spec import LoadSpec
@@ -29,9 +30,9 @@ _HUNG_LOADING_SECONDS = 600
 class WorkerHandle:
     """A worker's process, and what it has been told so far."""
 
-    def __init__(self, admin: Admin) -> None:
+    def __init__(self, admin: Admin, settings: ServerSettings) -> None:
         self.process, connection = start_module("corkage.workers.worker")
-        self._channel: RpcChannel[Worker] = RpcChannel(connection, admin)
+        self._channel: RpcChannel[Worker] = RpcChannel(connection, lambda _: admin, settings)
         self.remote = self._channel.peer
         self.last_snapshot = MetricsSnapshot()
         self._loads: dict[int, asyncio.Task[ServableInfo]] = {}
@@ -43,7 +44,8 @@ class WorkerHandle:
     async def _kill_if_hung(self) -> None:
         """It counts its own sleeps, not the clock, so a pause of the whole container is not held against the worker."""
         while not self._channel.closed.done():
-            answer = asyncio.gather(self.remote.ping(), return_exceptions=True)
+            # A worker has nothing to flush, so an answer only shows that its event loop turns.
+            answer = asyncio.gather(self.remote.flush(), return_exceptions=True)
             for silent_seconds in count(1):
                 await asyncio.sleep(1)
                 if answer.done():
@@ -102,7 +104,7 @@ class WorkerHandle:
                         load.result()
                 elif changes:
                     self._published |= changes
-                    await self.call_or_kill(self.remote.publish(changes))
+                    await self.call_or_kill(self.remote.update(changes))
                 else:
                     return
 

@@ -35,7 +35,7 @@ _SPARE_SECONDS = 4
 
 
 class WorkerPool:
-    """The `Host` of a server with `--workers`. It repeats each change to every worker, and replaces those that end."""
+    """Offers what one `ServingProcess` does, by repeating each change to every worker. It replaces those that end."""
 
     def __init__(self, settings: ServerSettings, on_failure: Callable[[CorkageError], None]) -> None:
         self._settings, self._on_failure = settings, on_failure
@@ -142,18 +142,17 @@ class WorkerPool:
         await asyncio.gather(*calls, return_exceptions=True)
 
     def _spawn(self) -> WorkerHandle:
-        self._workers.add(worker := WorkerHandle(self._admin))
+        self._workers.add(worker := WorkerHandle(self._admin, self._settings))
         return worker
 
     async def _initialize(self, worker: WorkerHandle) -> None:
         """A worker takes requests only once it serves all that the others do."""
-        await worker.remote.configure(self._settings)
         await worker.sync(self._records, self._specs, self.regions)
         self._serving.add(worker)
         self._joined.set()
         if self._is_ready:
             await worker.remote.become_ready()
-        await worker.remote.listen(self._key)
+        await worker.remote.share_ports(self._key)
 
     async def _restart_on_exit(self, worker: WorkerHandle) -> None:
         pause = 0.0

@@ -36,14 +36,17 @@ class _Proxy:
 class RpcChannel(Generic[Peer]):
     """Each side may call the coroutine methods of the other side's handler, with positional arguments."""
 
-    def __init__(self, connection: socket.socket, handler: object) -> None:
+    def __init__(
+        self, connection: socket.socket, make_handler: Callable[[Any], object], greeting: object = None
+    ) -> None:
+        """Each side sends its greeting first, and makes its handler from the other side's."""
         # This has the type of the other side's handler, so mypy checks each call against the real method.
         self.peer = cast(Peer, _Proxy(self._call))
-        self._handler, self._numbers = handler, count()
+        self._numbers = count()
         self._awaited: dict[int, asyncio.Future[Any]] = {}
         self._answering: dict[int, asyncio.Task[None]] = {}
         self._streams = asyncio.ensure_future(asyncio.open_unix_connection(sock=connection))
-        self.closed = asyncio.create_task(self._read())
+        self.closed = asyncio.create_task(self._read(make_handler, greeting))
 
     async def _call(self, method: str, *arguments: object) -> Any:
         """Cancelling it cancels the other side's work."""
@@ -65,12 +68,17 @@ class RpcChannel(Generic[Peer]):
         if not writer.is_closing():
             writer.write(_LENGTH.pack(len(body)) + body)
 
-    async def _read(self) -> None:
+    async def _read(self, make_handler: Callable[[Any], object], greeting: object) -> None:
+        async def receive() -> Any:
+            (length,) = _LENGTH.unpack(await reader.readexactly(_LENGTH.size))
+            return pickle.loads(await reader.readexactly(length))
+
         reader, writer = await self._streams
         try:
+            self._send("greeting", 0, greeting)
+            self._handler = make_handler((await receive())[2])
             while True:
-                (length,) = _LENGTH.unpack(await reader.readexactly(_LENGTH.size))
-                self._dispatch(*pickle.loads(await reader.readexactly(length)))
+                self._dispatch(*await receive())
         except (EOFError, OSError):
             pass
         finally:

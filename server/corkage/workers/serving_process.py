@@ -9,8 +9,6 @@ from corkage.api.transport.auth import ApiKey
 from corkage.config.server_settings import ServerSettings
 from corkage.core.admin import Admin
 from corkage.core.service import Service
-from corkage.repository.load_spec import LoadSpec
-from corkage.repository.records import Records, ServableInfo
 from corkage.repository.registry import ModelRegistry
 from corkage.runtime.resources import Resources
 from corkage.telemetry.counters import MetricsSnapshot
@@ -19,24 +17,15 @@ from corkage.telemetry.traces import tracer_from_environment
 from corkage.tensors.shared_memory import SharedMemoryRegistry
 
 
-class ServingProcess:
-    """Owns a process's registry, resources and listeners. It is the `Host` of a server that has no workers."""
+class ServingProcess(ModelRegistry):
+    """A registry, with the resources and listeners that bring it requests. A server with no workers has just one."""
 
     def __init__(self, settings: ServerSettings) -> None:
-        self._settings, self._registry = settings, ModelRegistry(settings)
+        super().__init__(settings)
         self.regions = SharedMemoryRegistry(allowed=settings.allow_shared_memory)
         self._resources = Resources(settings.max_bytes_in_flight // settings.workers, settings.access_log)
-        self.service = Service(settings, self._registry, self.regions)
+        self.service = Service(settings, self, self.regions)
         self._listeners: list[Listener] = []
-
-    async def load(self, load_id: int, spec: LoadSpec) -> ServableInfo:
-        return await self._registry.load(load_id, spec)
-
-    def publish(self, changes: Records) -> None:
-        self._registry.publish(changes)
-
-    async def unload(self, load_id: int) -> None:
-        await self._registry.unload(load_id)
 
     async def listen(self, admin: Admin) -> list[str]:
         key, sockets = ApiKey.of(self._settings), Sockets.of(self._settings)
@@ -58,7 +47,7 @@ class ServingProcess:
 
     async def snapshot(self, name: str | None) -> MetricsSnapshot:
         snapshot = MetricsSnapshot()
-        for key, counters in self._registry.counters.items():
+        for key, counters in self.counters.items():
             if not name or key[0] == name:
                 snapshot.models[key] = counters.copy()
         if name is None:
@@ -75,6 +64,6 @@ class ServingProcess:
     async def stop(self) -> None:
         self.service.closing.set()
         await asyncio.gather(*(listener.stop() for listener in self._listeners))
-        await self._registry.close()
+        await self.close()
         if tracer := self._resources.tracer:
             await asyncio.to_thread(tracer.close)

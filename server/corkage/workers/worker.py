@@ -14,68 +14,53 @@ from corkage.repository.load_spec import LoadSpec
 from corkage.repository.loader import as_load_error
 from corkage.repository.records import Records, ServableInfo
 from corkage.runtime.process import connect_to_parent, exit_at_once, freeze_heap, tune_process
-from corkage.telemetry.counters import MetricsSnapshot
 from corkage.telemetry.logs import configure_logging
 from corkage.tensors.shared_memory import Region, Registration
 from corkage.workers.rpc import RpcChannel
 from corkage.workers.serving_process import ServingProcess
 
 
-class Worker:
-    """What the supervisor may call. Nothing that a worker returns changes what the repository decides afterwards."""
+class Worker(ServingProcess):
+    """What the supervisor may call. A worker decides nothing, and passes calls for the whole server on to `admin`."""
 
-    def __init__(self, connection: socket.socket) -> None:
-        self.channel: RpcChannel[Admin] = RpcChannel(connection, self)
+    def __init__(self, settings: ServerSettings, admin: Admin) -> None:
+        super().__init__(settings)
+        self._admin = admin
 
-    async def configure(self, settings: ServerSettings) -> None:
-        configure_logging(settings.log_level, settings.log_path, settings.log_format)
-        self._settings, self._process = settings, ServingProcess(settings)
-
-    async def listen(self, key: ApiKey | None) -> None:
-        await self._process.listen_on(Sockets.of(self._settings, shared=True), self.channel.peer, key)
-
-    async def ping(self) -> None:
-        """An answer shows that the event loop turns."""
+    async def share_ports(self, key: ApiKey | None) -> None:
+        await self.listen_on(Sockets.of(self._settings, shared=True), self._admin, key)
 
     async def load(self, load_id: int, spec: LoadSpec) -> ServableInfo:
         with as_load_error(spec.settings):
-            return await self._process.load(load_id, spec)
+            return await super().load(load_id, spec)
 
-    async def publish(self, changes: Records) -> None:
-        self._process.publish(changes)
-
-    async def unload(self, load_id: int) -> None:
-        await self._process.unload(load_id)
+    async def update(self, changes: Records) -> None:
+        self.publish(changes)
 
     async def set_regions(self, paths: dict[Registration, str]) -> None:
         """The paths lead to the supervisor's descriptors, since a client may unlink what it has registered."""
-        regions = self._process.regions
 
         def region(registration: Registration, path: str) -> Region:
-            known = regions.by_name.get(registration.name)
+            known = self.regions.by_name.get(registration.name)
             is_same = known and known.registration == registration
             if known and is_same and os.path.samestat(os.fstat(known.file.fileno()), os.stat(path)):
                 return known
             return Region(registration, FileIO(path, "r+"))
 
-        regions.by_name = {each.name: region(each, path) for each, path in paths.items()}
-
-    async def snapshot(self, name: str | None) -> MetricsSnapshot:
-        return await self._process.snapshot(name)
+        self.regions.by_name = {each.name: region(each, path) for each, path in paths.items()}
 
     async def become_ready(self) -> None:
         freeze_heap()
-        await self._process.become_ready()
-
-    async def drain(self) -> None:
-        await self._process.drain()
-
-    async def stop(self) -> None:
-        await self._process.stop()
+        await super().become_ready()
 
 
 async def _work(connection: socket.socket) -> None:
-    await Worker(connection).channel.closed
+    def greet(settings: ServerSettings) -> Worker:
+        configure_logging(settings.log_level, settings.log_path, settings.log_format)
+        return Worker(settings, channel.peer)
+
+    channel: RpcChannel[Admin] = RpcChannel(connection, greet)
+    await channel.closed
     exit_at_once(0)
 
 

@@ -19,10 +19,7 @@ _INFER, _METADATA, _READY = (
 
 def kserve_methods(service: Service) -> Methods:
     async def infer(exchange: GrpcExchange) -> Pieces:
-        return await run_inference(service, ProtoCodec(exchange.read_one, _INFER), exchange.memory)
-
-    async def stream_infer(exchange: GrpcExchange) -> None:
-        await InferStream(service, exchange).run()
+        return await run_inference(service, _INFER, ProtoCodec(exchange.read_one), exchange.memory)
 
     async def server_live(_: wire.ServerLiveRequest) -> wire.ServerLiveResponse:
         return wire.ServerLiveResponse(live=True)
@@ -80,7 +77,9 @@ def kserve_methods(service: Service) -> Methods:
 
     return {
         "ModelInfer": Method(infer, carries_tensors=True),
-        "ModelStreamInfer": Method(stream_infer, is_streaming=True, carries_tensors=True),
+        "ModelStreamInfer": Method(
+            lambda each: InferStream(service, each).run(), is_streaming=True, carries_tensors=True
+        ),
         "ServerLive": unary(wire.ServerLiveRequest, server_live, needs_key=False),
         "ServerReady": unary(wire.ServerReadyRequest, server_ready, needs_key=False),
         "ServerMetadata": unary(wire.ServerMetadataRequest, server_metadata),

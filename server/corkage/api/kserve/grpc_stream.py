@@ -4,7 +4,7 @@ import asyncio
 from collections import deque
 from typing import NamedTuple
 
-from corkage.api.inference import encode_response, receive_request, stream_inference
+from corkage.api.inference import receive_request, stream_inference, write_response
 from corkage.api.kserve.proto_codec import ProtoCodec
 from corkage.api.transport.grpc.methods import GrpcExchange
 from corkage.api.transport.grpc.statuses import grpc_status
@@ -59,22 +59,15 @@ class InferStream:
 
     async def _receive(self, session: StreamSession | None) -> _Received | None:
         """The next request, or None after the last. Requests are decoded in turn, so they are queued in order."""
-        memory = ByteReservation(self._exchange.admission.resources.budget)
-        unread: list[Body] = []
 
         async def hand_over(_: ByteReservation) -> Body:
-            return unread.pop()
+            """Nothing here keeps the message once it has been decoded."""
+            return unread.pop() or b""
 
-        try:
-            if (message := await self._exchange.read(memory)) is None:
-                return None
-        except BaseException:
-            memory.close()
-            raise
-        unread.append(message)
-        del message
-        call, codec = self._service.call(_LABELS, memory), ProtoCodec(hand_over, _LABELS)
-        self._open_calls[call] = codec
+        call = self._service.call(_LABELS, ByteReservation(self._exchange.admission.resources.budget))
+        self._open_calls[call] = codec = ProtoCodec(hand_over)
+        if (unread := [await self._exchange.read(call.memory)]) == [None]:
+            return None
         if session:
             call.join_session(session.replica)
         try:
@@ -133,8 +126,7 @@ class InferStream:
             del received
             async for call, response, is_final in session.responses():
                 if response:
-                    with call.memory.part() as memory:
-                        await self._write_response(await encode_response(self._open_calls[call], response, memory))
+                    await write_response(call, self._open_calls[call], response, self._write_response)
                 if is_final:
                     self._close(call)
 

@@ -14,7 +14,6 @@ from corkage.errors import InvalidRequest, short_repr
 from corkage.runtime.byte_budget import ByteReservation
 from corkage.servables.descriptions import port_metadata
 from corkage.servables.interface import InferRequest, InferResponse
-from corkage.telemetry.counters import CallLabels
 from corkage.tensors.decoding import DecodeBudget, check_tensor_count, invalid_input, raw_size, tensor_from_raw
 from corkage.tensors.json_parsing import parse_inference_request, tensor_from_data
 from corkage.tensors.json_values import JSON_BYTES_PER_BYTE, json_data, json_field, json_shape
@@ -47,13 +46,11 @@ _NO_TAIL = _Tail(memoryview(b""))
 class JsonCodec(Codec):
     """One REST request and its responses. The request says which outputs are to be binary."""
 
-    def __init__(
-        self, exchange: HttpExchange, name: str, version: str, labels: CallLabels, allows_binary_outputs: bool = True
-    ) -> None:
-        self._exchange, self.model_name, self.model_version, self.labels = exchange, name, version, labels
+    def __init__(self, exchange: HttpExchange, name: str, version: str, allows_binary_outputs: bool = True) -> None:
+        self._exchange, self.model_name, self.model_version = exchange, name, version
+        self._json_length: int | None = None
         self._allows_binary_outputs, self._binary_by_default = allows_binary_outputs, False
         self._binary_outputs: dict[str, bool] = {}
-        self._json_length: int | None = None
 
     def read(self, memory: ByteReservation) -> Awaitable[Body]:
         exchange, admission = self._exchange, self._exchange.admission

@@ -1,7 +1,7 @@
 """ModelInferRequest to tensors, and tensors to ModelInferResponse."""
 
 import math
-from collections.abc import Awaitable, Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
@@ -10,9 +10,7 @@ from corkage.api.kserve.parameters import refuse_unsupported, shared_place, want
 from corkage.api.transport.grpc.parsing_cost import parse_within
 from corkage.api.transport.messages import Body, Pieces
 from corkage.errors import InvalidRequest, short_repr
-from corkage.runtime.byte_budget import ByteReservation
 from corkage.servables.interface import InferRequest, InferResponse
-from corkage.telemetry.counters import CallLabels
 from corkage.tensors import decoding
 from corkage.tensors.decoding import DecodeBudget
 from corkage.tensors.parameters import Parameters
@@ -30,11 +28,7 @@ _Parsed = tuple[inference.ModelInferRequest, Sequence[bytes | memoryview]]
 
 
 class ProtoCodec(Codec):
-    def __init__(self, read: Callable[[ByteReservation], Awaitable[Body]], labels: CallLabels) -> None:
-        self._read, self.labels, self.request_id = read, labels, ""
-
-    def read(self, memory: ByteReservation) -> Awaitable[Body]:
-        return self._read(memory)
+    request_id = ""
 
     def parse(self, body: Body, budget: DecodeBudget) -> _Parsed:
         message, raw = parse_with_raw_fields(

@@ -31,7 +31,7 @@ _EVENT_HEADERS = [
 
 def inference_routes(service: Service) -> list[Route]:
     async def infer(exchange: HttpExchange, name: str, version: str) -> None:
-        body = await run_inference(service, JsonCodec(exchange, name, version, _INFER), exchange.memory)
+        body = await run_inference(service, _INFER, JsonCodec(exchange, name, version), exchange.memory)
         headers = [JSON] if len(body) == 1 else [_BINARY, (HEADER_LENGTH.lower().encode(), b"%d" % len(body[0]))]
         if coding := exchange.wanted_coding():
             headers.append((b"content-encoding", coding))
@@ -39,7 +39,7 @@ def inference_routes(service: Service) -> list[Route]:
         await exchange.respond(HttpResponse(200, headers, body))
 
     async def infer_stream(exchange: AsgiExchange, name: str, version: str) -> None:
-        codec, has_started = JsonCodec(exchange, name, version, _STREAM, allows_binary_outputs=False), False
+        codec, has_started = JsonCodec(exchange, name, version, allows_binary_outputs=False), False
 
         async def send_event(pieces: Pieces) -> None:
             nonlocal has_started

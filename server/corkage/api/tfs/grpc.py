@@ -12,12 +12,12 @@ from corkage.core.service import Service
 from corkage.errors import InvalidRequest, short_repr
 from corkage.telemetry.counters import CallLabels
 
-_STATUS = CallLabels(API, "gRPC", "GetModelStatus")
+_PREDICT, _STATUS = CallLabels(API, "gRPC", "Predict"), CallLabels(API, "gRPC", "GetModelStatus")
 
 
 def prediction_methods(service: Service) -> Methods:
     async def predict(exchange: GrpcExchange) -> Pieces:
-        return await run_inference(service, PredictCodec(exchange), exchange.memory)
+        return await run_inference(service, _PREDICT, PredictCodec(exchange.read_one), exchange.memory)
 
     async def metadata(request: messages.GetModelMetadataRequest) -> messages.GetModelMetadataResponse:
         if (fields := list(request.metadata_field)) != ["signature_def"]:

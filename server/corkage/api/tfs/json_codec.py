@@ -10,13 +10,9 @@ import orjson
 
 from corkage.api.inference import Codec
 from corkage.api.tfs.proto_codec import beyond_tensorflow, elements_of
-from corkage.api.tfs.signatures import API
-from corkage.api.transport.http.exchange import HttpExchange
 from corkage.api.transport.messages import Body, Pieces
 from corkage.errors import InvalidRequest, short_repr
-from corkage.runtime.byte_budget import ByteReservation
 from corkage.servables.interface import InferRequest, InferResponse
-from corkage.telemetry.counters import CallLabels
 from corkage.tensors.decoding import MAX_RANK, DecodeBudget, check_tensor_count, invalid_input
 from corkage.tensors.json_parsing import parse_json
 from corkage.tensors.json_values import JSON_BYTES_PER_BYTE, flattened, numbers_json, tensor_from_json
@@ -27,14 +23,6 @@ from corkage_client.wire.datatypes import NUMPY_TYPES, Array
 
 
 class PredictJsonCodec(Codec):
-    labels = CallLabels(API, "REST", "Predict")
-
-    def __init__(self, exchange: HttpExchange, name: str, version: str) -> None:
-        self._exchange, self.model_name, self.model_version, self._by_rows = exchange, name, version, False
-
-    async def read(self, memory: ByteReservation) -> Body:
-        return await self._exchange.read(self._exchange.admission.json_limit)
-
     def parse(self, body: Body, budget: DecodeBudget) -> Any:
         return parse_json(body, budget)
 

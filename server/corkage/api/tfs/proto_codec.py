@@ -2,14 +2,11 @@
 
 from corkage.api.inference import Codec
 from corkage.api.tfs import messages
-from corkage.api.tfs.signatures import API, DTYPES
-from corkage.api.transport.grpc.methods import GrpcExchange
+from corkage.api.tfs.signatures import DTYPES
 from corkage.api.transport.grpc.parsing_cost import parse_within
 from corkage.api.transport.messages import Body, Pieces
 from corkage.errors import InvalidRequest
-from corkage.runtime.byte_budget import ByteReservation
 from corkage.servables.interface import InferRequest, InferResponse, WantedOutput
-from corkage.telemetry.counters import CallLabels
 from corkage.tensors import decoding
 from corkage.tensors.ports import Ports
 from corkage.tensors.tensor import Tensor
@@ -35,14 +32,6 @@ def version_of(spec: messages.ModelSpec) -> str:
 
 
 class PredictCodec(Codec):
-    labels = CallLabels(API, "gRPC", "Predict")
-
-    def __init__(self, exchange: GrpcExchange) -> None:
-        self._exchange = exchange
-
-    async def read(self, memory: ByteReservation) -> Body:
-        return await self._exchange.read_one(memory)
-
     def parse(self, body: Body, budget: decoding.DecodeBudget) -> messages.PredictRequest:
         message = parse_within(messages.PredictRequest, body, budget)
         self.model_name, self.model_version = message.model_spec.name, version_of(message.model_spec)

@@ -16,14 +16,15 @@ from corkage.core.service import Service
 from corkage.errors import NotFound
 from corkage.telemetry.counters import CallLabels
 
-_STATUS = CallLabels(API, "REST", "GetModelStatus")
+_PREDICT, _STATUS = CallLabels(API, "REST", "Predict"), CallLabels(API, "REST", "GetModelStatus")
 _BODY = {"type": "object", "properties": {"instances": {"type": "array", "items": {}}, "inputs": {}}}
 _PREDICT_PATH = re.compile(r"(?s)/v1/models/(.*?)(?:/versions/([^/]+)|/labels/[^/]+)?:predict")
 
 
 def predict_route(service: Service) -> Route:
     async def predict(exchange: HttpExchange, name: str, version: str) -> None:
-        body = await run_inference(service, PredictJsonCodec(exchange, name, version), exchange.memory)
+        codec = PredictJsonCodec(lambda _: exchange.read(exchange.admission.json_limit), name, version)
+        body = await run_inference(service, _PREDICT, codec, exchange.memory)
         await exchange.respond(HttpResponse(200, [JSON], body))
 
     return Route(_PREDICT_PATH, predict, cancel_on_disconnect=True)

@@ -19,7 +19,6 @@ Headers = list[tuple[bytes, bytes]]
 JSON = (b"content-type", b"application/json")
 # The application puts its task into the ASGI scope under this key to have it cancelled when the client leaves.
 CANCEL_ON_DISCONNECT = "corkage.cancel_on_disconnect"
-_JOINED_BYTES = 2**16
 
 
 class HttpResponse(NamedTuple):
@@ -107,11 +106,8 @@ class AsgiExchange(HttpExchange):
     async def respond(self, response: HttpResponse) -> None:
         length = sum(map(len, response.body))
         await self.start(response.status, [(b"content-length", b"%d" % length), *response.headers])
-        if length < _JOINED_BYTES:
-            await self.send({"type": "http.response.body", "body": b"".join(response.body)})
-        else:
-            await self.write(response.body)
-            await self.end()
+        await self.write(response.body)
+        await self.end()
 
     async def start(self, status: int, headers: Headers) -> None:
         await self.send({"type": "http.response.start", "status": status, "headers": headers})

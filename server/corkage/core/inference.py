@@ -23,7 +23,7 @@ from corkage.servables.outputs import check_wanted, select
 from corkage.telemetry.calls import note_model
 from corkage.telemetry.counters import CallLabels, Counters
 from corkage.tensors.parameters import Parameters
-from corkage.tensors.shared_memory import Region, SharedMemoryRegistry, SharedTensors
+from corkage.tensors.shared_memory import Region, SharedMemoryRegistry
 from corkage.tensors.tensor import Tensor
 
 
@@ -92,14 +92,11 @@ class Call:
             servable.signature.require(request.signature_name)
         if request.outputs:
             check_wanted(request.outputs, servable)
-        if request.shared:
-            await self._read_shared_inputs(request, request.shared)
+        if shared := request.shared:
+            self._claimed_regions = self._regions.claim(shared)
+            self.memory.take(size := sum(each.place.size for each in shared.inputs))
+            request.inputs += await offload_if_large(size, self._regions.read_all, shared, self._claimed_regions)
         return servable
-
-    async def _read_shared_inputs(self, request: InferRequest, shared: SharedTensors) -> None:
-        self._claimed_regions = claimed = self._regions.claim(shared)
-        self.memory.take(size := sum(each.place.size for each in shared.inputs))
-        request.inputs += await offload_if_large(size, lambda: [self._regions.read(i, claimed) for i in shared.inputs])
 
     async def respond(self, item: StreamItem) -> InferResponse | None:
         """A final item finishes the call, so that a slow reader of its last response holds no lease."""

@@ -140,9 +140,6 @@ class Service:
         snapshot, chosen = await self.admin.snapshot(None), self.settings.metrics_list or DEFAULT_METRICS
         return await asyncio.to_thread(render_metrics, snapshot, reports.model_series(self.registry.records), chosen)
 
-    def config_status(self) -> dict[str, Any]:
-        return reports.config_status(self.registry.records)
-
     async def repository_index(self, *, only_ready: bool) -> list[dict[str, str]]:
         return reports.repository_index(self.registry.records, await self.admin.loadable_names(), only_ready=only_ready)
 

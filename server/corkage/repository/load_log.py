@@ -3,7 +3,8 @@
 import logging
 
 from corkage.engines.openvino.precision import default_precision, is_left_open
-from corkage.repository.records import LoadedVersion, ServableInfo
+from corkage.repository.records import LoadedVersion
+from corkage.servables.descriptions import ServableInfo
 from corkage.tensors.element_types import BY_DATATYPE
 
 log = logging.getLogger(__name__)

@@ -3,7 +3,8 @@
 from typing import NamedTuple, Protocol
 
 from corkage.config.model_settings import ModelSettings
-from corkage.repository.records import Records, ServableInfo
+from corkage.repository.records import Records
+from corkage.servables.descriptions import ServableInfo
 from corkage.servables.graphs.description import Graph
 from corkage.servables.loading import ModelLoadSpec
 from corkage.servables.python.instance import Code

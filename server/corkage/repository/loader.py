@@ -24,10 +24,11 @@ from corkage.repository.engine_selector import STRICT_REFUSAL, EngineSelector
 from corkage.repository.load_log import LoadLog
 from corkage.repository.load_spec import CodeLoadSpec, GraphLoadSpec, LoadSpec, Placement
 from corkage.repository.plan import VersionSpec
-from corkage.repository.records import LoadedVersion, ServableInfo
+from corkage.repository.records import LoadedVersion
 from corkage.repository.storage.interface import Storage, VersionFiles
 from corkage.repository.storage.locations import is_remote
 from corkage.runtime.threads import run_blocking
+from corkage.servables.descriptions import ServableInfo
 from corkage.servables.graphs.description import Graph
 from corkage.servables.graphs.from_pbtxt import translate_pbtxt
 from corkage.servables.graphs.from_pipeline import translate_pipeline

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from enum import StrEnum
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from corkage.config.model_settings import ModelSettings
 from corkage.errors import (
@@ -17,26 +17,9 @@ from corkage.errors import (
     short_repr,
     suggestion,
 )
-from corkage.servables.graphs.port_types import UntypedGraph
+from corkage.servables.descriptions import ServableInfo
 from corkage.telemetry.counters import ServableKind
-from corkage.tensors.ports import Ports
 from corkage.verification.verdicts import Verification
-
-
-class ServableInfo(NamedTuple):
-    """What can be said about a servable without having it in this process."""
-
-    kind: ServableKind
-    platform: str
-    inputs: Ports
-    outputs: Ports
-    rt_info: dict[str, Any]
-    is_streaming: bool
-    warnings: list[str]
-    # This is what `Servable.describe` gave just after the load.
-    description: dict[str, Any]
-    # A graph's ports get their types from this and from the models that it uses.
-    graph: UntypedGraph | None
 
 
 class LoadedVersion(NamedTuple):

@@ -6,9 +6,10 @@ from typing import Self
 
 from corkage.config.server_settings import ServerSettings
 from corkage.repository.load_spec import CodeLoadSpec, GraphLoadSpec, LoadSpec
-from corkage.repository.records import LoadedVersion, ModelRecord, Records, ServableInfo, find_version
+from corkage.repository.records import LoadedVersion, ModelRecord, Records, find_version
 from corkage.runtime.process import return_freed_memory
 from corkage.runtime.threads import run_blocking
+from corkage.servables.descriptions import ServableInfo
 from corkage.servables.graphs.servable import GraphServable
 from corkage.servables.interface import Servable
 from corkage.servables.loading import load_model

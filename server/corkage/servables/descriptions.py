@@ -1,35 +1,40 @@
 """A servable as the metadata, config and runtime calls show it."""
 
-from typing import Any, Protocol
+from typing import Any, NamedTuple
 
 from corkage.config.model_settings import ModelSettings
+from corkage.servables.graphs.port_types import UntypedGraph
 from corkage.servables.interface import Servable
+from corkage.telemetry.counters import ServableKind
 from corkage.tensors.element_types import ANY_TYPE
 from corkage.tensors.ports import Port, Ports
 from corkage_client.wire.datatypes import NUMPY_TYPES
 
 
-class Described(Protocol):
-    """A servable, or what the repository has recorded of one. Only the record has the types of a graph's ports."""
+class ServableInfo(NamedTuple):
+    """What can be said about a servable without having it in this process."""
 
-    @property
-    def platform(self) -> str: ...
-    @property
-    def inputs(self) -> Ports: ...
-    @property
-    def outputs(self) -> Ports: ...
-    @property
-    def rt_info(self) -> dict[str, Any]: ...
+    kind: ServableKind
+    platform: str
+    inputs: Ports
+    outputs: Ports
+    rt_info: dict[str, Any]
+    is_streaming: bool
+    warnings: list[str]
+    # This is what `Servable.describe` gave just after the load.
+    description: dict[str, Any]
+    # A graph's ports get their types from this and from the models that it uses.
+    graph: UntypedGraph | None
 
 
-def metadata(servable: Described) -> dict[str, Any]:
+def metadata(servable: Servable | ServableInfo) -> dict[str, Any]:
     described: dict[str, Any] = {"platform": servable.platform}
     for side, ports in (("inputs", servable.inputs), ("outputs", servable.outputs)):
         described[side] = [port_metadata(port) for port in _by_name(ports)]
     return described | ({"rt_info": servable.rt_info} if servable.rt_info else {})
 
 
-def runtime(servable: Servable, info: Described) -> dict[str, Any]:
+def runtime(servable: Servable, info: ServableInfo) -> dict[str, Any]:
     """This blocks, since it asks the engine."""
     return servable.describe() | {
         "slots": servable.slots,
@@ -40,7 +45,7 @@ def runtime(servable: Servable, info: Described) -> dict[str, Any]:
     }
 
 
-def triton_config(servable: Servable, info: Described, settings: ModelSettings) -> dict[str, Any]:
+def triton_config(servable: Servable, info: ServableInfo, settings: ModelSettings) -> dict[str, Any]:
     """This blocks, since it asks the engine."""
     description, batching = servable.describe(), servable.batching
     on_gpu = any(device.startswith(("GPU", "CUDA")) for device in description["execution_devices"])

@@ -28,15 +28,15 @@ _MODEL_GAUGES = {
 }
 
 
-def _callers(api: str, *methods: str) -> list[CallLabels]:
+def _labels_for(api: str, *methods: str) -> list[CallLabels]:
     return [CallLabels(api, interface, method) for interface, method in product(_INTERFACES, methods)]
 
 
 # These have their series from the start, so that a rate sees the first call.
-_INFER = _callers("KServe", "ModelInfer") + _callers("TensorFlowServing", "Predict")
-_METADATA = _callers("KServe", "ModelMetadata") + _callers("TensorFlowServing", "GetModelMetadata")
-_READY = _callers("KServe", "ModelReady") + _callers("TensorFlowServing", "GetModelStatus")
-_INTO_GRAPHS = [*_callers("KServe", "ModelInfer"), CallLabels("KServe", "gRPC", "ModelInferStream")]
+_INFER = _labels_for("KServe", "ModelInfer") + _labels_for("TensorFlowServing", "Predict")
+_METADATA = _labels_for("KServe", "ModelMetadata") + _labels_for("TensorFlowServing", "GetModelMetadata")
+_READY = _labels_for("KServe", "ModelReady") + _labels_for("TensorFlowServing", "GetModelStatus")
+_INTO_GRAPHS = [*_labels_for("KServe", "ModelInfer"), CallLabels("KServe", "gRPC", "ModelInferStream")]
 
 
 class ModelSeries(NamedTuple):
@@ -80,21 +80,19 @@ def render_metrics(snapshot: MetricsSnapshot, series: Iterable[ModelSeries], cho
     return page.text()
 
 
-def _add_calls(page: "_Page", counts: Counts, callers: Iterable[CallLabels], **labels: object) -> None:
-    for call_labels in callers:
-        page.add("ovms_requests_success", counts.events["success", call_labels], **call_labels._asdict(), **labels)
-        page.add("ovms_requests_fail", counts.events["fail", call_labels], **call_labels._asdict(), **labels)
+def _add_calls(page: "_Page", counts: Counts, calls: Iterable[CallLabels], **labels: object) -> None:
+    for call in calls:
+        page.add("ovms_requests_success", counts.events["success", call], **call._asdict(), **labels)
+        page.add("ovms_requests_fail", counts.events["fail", call], **call._asdict(), **labels)
 
 
 def _add_version(page: "_Page", counts: Counts, kind: ServableKind, **labels: object) -> None:
     _add_calls(page, counts, _METADATA, **labels)
-    for call_labels in dict.fromkeys([*_INFER, *counts.succeeded, *counts.failed]):
-        page.add("ovms_requests_success", counts.succeeded[call_labels].count, **call_labels._asdict(), **labels)
-        page.add("ovms_requests_fail", counts.failed[call_labels].count, **call_labels._asdict(), **labels)
+    for call in dict.fromkeys([*_INFER, *counts.succeeded, *counts.failed]):
+        page.add("ovms_requests_success", counts.succeeded[call].count, **call._asdict(), **labels)
+        page.add("ovms_requests_fail", counts.failed[call].count, **call._asdict(), **labels)
     for interface in _INTERFACES:
-        times = Histogram.total(
-            timing for call_labels, timing in counts.succeeded.items() if call_labels.interface == interface
-        )
+        times = Histogram.total(timing for call, timing in counts.succeeded.items() if call.interface == interface)
         page.add_timing("ovms_request_time_us", times, interface=interface, **labels)
     if kind is ServableKind.PIPELINE:
         return
@@ -111,14 +109,12 @@ def _add_version(page: "_Page", counts: Counts, kind: ServableKind, **labels: ob
 def _add_graph(page: "_Page", counts: Counts, name: str) -> None:
     """OVMS gives a graph other metrics than a model, and no version."""
     _add_calls(page, counts, _METADATA, name=name)
-    for call_labels in dict.fromkeys([*_INTO_GRAPHS, *counts.succeeded, *counts.failed]):
+    for call in dict.fromkeys([*_INTO_GRAPHS, *counts.succeeded, *counts.failed]):
         for event in ("requests_accepted", "requests_rejected", "responses", "graph_error"):
-            page.add(f"ovms_{event}", counts.events[event, call_labels], **call_labels._asdict(), name=name)
+            page.add(f"ovms_{event}", counts.events[event, call], **call._asdict(), name=name)
     page.add("ovms_current_graphs", counts.gauges["in_progress"], name=name)
-    for method in dict.fromkeys(call_labels.method for call_labels in (*_INTO_GRAPHS, *counts.graph_runs)):
-        times = Histogram.total(
-            timing for call_labels, timing in counts.graph_runs.items() if call_labels.method == method
-        )
+    for method in dict.fromkeys(call.method for call in (*_INTO_GRAPHS, *counts.graph_runs)):
+        times = Histogram.total(timing for call, timing in counts.graph_runs.items() if call.method == method)
         page.add_timing("ovms_graph_processing_time_us", times, method=method, name=name)
 
 

@@ -109,7 +109,10 @@ class SharedMemoryRegistry:
             self._locate(place, claimed)
         return claimed
 
-    def read(self, shared: SharedInput, claimed: dict[str, Region]) -> Tensor:
+    def read_all(self, shared: SharedTensors, claimed: dict[str, Region]) -> list[Tensor]:
+        return [self._read(each, claimed) for each in shared.inputs]
+
+    def _read(self, shared: SharedInput, claimed: dict[str, Region]) -> Tensor:
         """This blocks."""
         file, start = self._locate(shared.place, claimed)
         memory, filled = aligned_buffer(shared.place.size).data, 0

@@ -11,9 +11,10 @@ from corkage.config.server_settings import ServerSettings
 from corkage.core.admin import Admin
 from corkage.errors import CorkageError
 from corkage.repository.load_spec import LoadSpec
-from corkage.repository.records import ModelRecord, Records, ServableInfo
+from corkage.repository.records import ModelRecord, Records
 from corkage.runtime.process import describe_exit, start_module
 from corkage.runtime.threads import run_blocking
+from corkage.servables.descriptions import ServableInfo
 from corkage.telemetry.counters import MetricsSnapshot
 from corkage.tensors.shared_memory import Region, SharedMemoryRegistry
 from corkage.workers.rpc import ChannelClosed, RpcChannel

@@ -17,8 +17,9 @@ from corkage.core.admin import Admin
 from corkage.engines.files import own_files, private_copy
 from corkage.errors import ConfigError, CorkageError, LoadError
 from corkage.repository.load_spec import LoadSpec
-from corkage.repository.records import ModelRecord, Records, ServableInfo
+from corkage.repository.records import ModelRecord, Records
 from corkage.runtime.threads import run_blocking
+from corkage.servables.descriptions import ServableInfo
 from corkage.servables.loading import ModelLoadSpec
 from corkage.telemetry.counters import MetricsSnapshot
 from corkage.telemetry.metrics import process_figures

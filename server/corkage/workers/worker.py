@@ -12,8 +12,9 @@ from corkage.config.server_settings import ServerSettings
 from corkage.core.admin import Admin
 from corkage.repository.load_spec import LoadSpec
 from corkage.repository.loader import as_load_error
-from corkage.repository.records import Records, ServableInfo
+from corkage.repository.records import Records
 from corkage.runtime.process import connect_to_parent, exit_at_once, freeze_heap, tune_process
+from corkage.servables.descriptions import ServableInfo
 from corkage.telemetry.logs import configure_logging
 from corkage.tensors.shared_memory import Region, Registration
 from corkage.workers.rpc import RpcChannel

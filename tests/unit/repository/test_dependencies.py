@@ -2,7 +2,8 @@ from corkage.config.config_file import ModelEntry
 from corkage.config.model_settings import ModelSettings
 from corkage.repository import dependencies
 from corkage.repository.dependencies import GraphDependencies
-from corkage.repository.records import LoadedVersion, ModelRecord, ServableInfo, State
+from corkage.repository.records import LoadedVersion, ModelRecord, State
+from corkage.servables.descriptions import ServableInfo
 from corkage.servables.graphs.description import Binding, Graph, ModelCall, Node
 from corkage.servables.graphs.port_types import UntypedGraph
 from corkage.servables.graphs.topology import Topology

@@ -12,9 +12,8 @@ from corkage.tensors.shared_memory import Registration
 from corkage_client.wire import inference as wire
 from corkage_client.wire.properties import leaves
 
-_INFER, _METADATA, _READY = (
-    CallLabels("KServe", "gRPC", name) for name in ("ModelInfer", "ModelMetadata", "ModelReady")
-)
+_INFER, _READY = CallLabels("KServe", "gRPC", "ModelInfer"), CallLabels("KServe", "gRPC", "ModelReady")
+_METADATA = CallLabels("KServe", "gRPC", "ModelMetadata")
 
 
 def kserve_methods(service: Service) -> Methods:

@@ -155,9 +155,8 @@ class InferStream:
         (_, text, trailers), failed = grpc_status(error), inference.ModelInferResponse(id=codec.request_id)
         failed.parameters[FINAL_RESPONSE].bool_param = True
         failed.parameters[ERROR_CODE].string_param = dict(trailers)[ERROR_CODE]
-        await self._write(
-            [inference.ModelStreamInferResponse(error_message=text, infer_response=failed).SerializeToString()]
-        )
+        reply = inference.ModelStreamInferResponse(error_message=text, infer_response=failed)
+        await self._write([reply.SerializeToString()])
 
     async def _write(self, pieces: Pieces) -> None:
         async with self._writing:

@@ -34,10 +34,6 @@ class MessageReader:
         flag, size = PREFIX.unpack_from(self._unread)
         self._limit.check(size)
         end = PREFIX.size + size
-        if not flag and len(self._unread) == end:
-            message, self._unread = self._unread[PREFIX.size :], b""
-            memory.add(size)
-            return message
         if flag and (flag > 1 or self._coding not in WINDOW_BITS):
             actual = f"flag {flag} with grpc-encoding {short_repr(self._coding.decode('latin-1'))}"
             raise InvalidRequest(f"Invalid message compression - Expected: gzip, deflate or none; Actual: {actual}")

@@ -119,6 +119,8 @@ class ModelRegistry:
             self._freeing.discard(replica)
 
     async def close(self) -> None:
-        """Ends the processes of all Python code, without waiting for leases."""
+        """Frees every servable and ends the processes of Python code, without waiting for leases."""
         replicas = [*self._replicas.values(), *(each for each in self._freeing if each.leases)]
         await asyncio.gather(*(replica.servable.close() for replica in replicas))
+        # FastAPI caches its routes for good, and with them this registry, which must not keep the models.
+        self._replicas, self._freeing = {}, set()

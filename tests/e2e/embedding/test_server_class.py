@@ -1,6 +1,7 @@
 """`corkage.Server`, within the test's own process and within a fresh one."""
 
 import asyncio
+import gc
 import re
 import socket
 import subprocess
@@ -43,6 +44,8 @@ def test_two_serve_at_once_on_free_loopback_ports_and_leave_nothing_behind(tmp_p
         socket.create_server(("127.0.0.1", urlsplit(url).port)).close()
     assert set(psutil.Process().children()) <= children
     assert "corkage" not in [thread.name for thread in threading.enumerate()]
+    gc.collect()
+    assert [each for each in gc.get_objects() if type(each).__name__ == "Replica"] == []
 
 
 def test_async_with_serves_both_kinds_of_client(tmp_path):

@@ -11,7 +11,7 @@ import numpy as np
 import orjson
 import simdjson
 
-from corkage.errors import InvalidRequest
+from corkage.errors import InvalidRequest, short_repr
 from corkage.tensors.decoding import DecodeBudget, check_value_count, tensor_from_numbers
 from corkage.tensors.json_values import tensor_from_json
 from corkage.tensors.tensor import Tensor
@@ -113,7 +113,11 @@ def _numbers(name: str, datatype: str, text: bytes) -> Array:
             code, dtype = _WIDEST[datatype]
             wide = np.frombuffer(simdjson.Parser().parse(text).as_buffer(of_type=code), dtype)
             return tensor_from_numbers(name, datatype, wide.shape, wide).array
-    values = _loads(text)
+    try:
+        values = _loads(text)
+    except InvalidRequest as error:
+        # The parser's position would be one within this piece of the array, so the input is named instead.
+        raise InvalidRequest(f"{str(error).partition(': line')[0]}; input name: {short_repr(name)}") from None
     return tensor_from_json(name, datatype, (len(values),), values).array
 
 

@@ -125,6 +125,7 @@ class Repository:
         scans = await run_blocking(lambda: {each: each.scanner.scan(each.entry) for each in local})
         for reconciler in idle:
             if not reconciler.is_running and (reconciler not in scans or reconciler.has_work(scans[reconciler])):
+                reconciler.is_changing = reconciler in scans
                 reconciler.request(settle_seconds=settle_seconds)
 
     def _assign_entries(self) -> None:
@@ -150,7 +151,9 @@ class Repository:
 
     def _on_change(self, name: str) -> None:
         if (graphs := self._reconcilers[name].graph_dependencies()) or name in self._graphs:
-            self._graphs = {other: each for other, each in (self._graphs | {name: graphs}).items() if each}
+            # They keep the config's order, which decides between two subconfigs that name the same model.
+            known = self._graphs | {name: graphs}
+            self._graphs = {other: known[other] for other in self._reconcilers if known.get(other)}
             self._assign_entries()
         self._publish(name)
         for graph in self._graphs:

@@ -128,8 +128,8 @@ class ModelReconciler:
         """
         if force or not self._next_pass:
             self._next_pass = partial(self._take_steps, force, settle_seconds)
+        self.is_changing |= not settle_seconds or self.has_new_entry
         self._requested_entry = self.entry
-        self.is_changing |= not settle_seconds
         self._task = self._task or asyncio.create_task(self._run())
 
     async def finished(self) -> None:

@@ -214,7 +214,9 @@ class GraphExecution(Session):
         async def results(tensors: list[Tensor]) -> AsyncGenerator[Results, None]:
             inputs = [tensor.renamed(name) for tensor, name in zip(tensors, names, strict=True)]
             with request.memory.part() as memory:
-                own = InferRequest(node.name, inputs, (), request.parameters, memory=memory, branches=request.branches)
+                own = InferRequest(node.name, inputs, (), request.parameters, memory=memory)
+                # A pipeline holds all its branches at once, while a graph's packets follow one another.
+                own.branches = request.branches if self._topology.graph.is_pipeline else None
                 async with aclosing(self._steps[node].run(own)) as outputs:
                     async for each in outputs:
                         yield each

@@ -53,7 +53,7 @@ def rest_app(service: Service, admission: Admission) -> ASGIApp:
     app: ASGIApp = Router(routes, others, admission, _NEED_NO_KEY)
     if service.settings.allowed_origins:
         app = Cors(app, service.settings, [HEADER_LENGTH, ERROR_CODE])
-    return with_observation(app, admission.resources) if admission.resources.observes_calls else app
+    return with_observation(app, admission) if admission.observes_calls else app
 
 
 def probe_app(service: Service, admission: Admission) -> ASGIApp:

@@ -10,7 +10,6 @@ from corkage.config.server_settings import ServerSettings
 from corkage.core.admin import Admin
 from corkage.core.service import Service
 from corkage.repository.registry import ModelRegistry
-from corkage.runtime.resources import Resources
 from corkage.telemetry.counters import MetricsSnapshot
 from corkage.telemetry.metrics import process_figures
 from corkage.telemetry.traces import tracer_from_environment
@@ -18,12 +17,12 @@ from corkage.tensors.shared_memory import SharedMemoryRegistry
 
 
 class ServingProcess(ModelRegistry):
-    """A registry, with the resources and listeners that bring it requests. A server with no workers has just one."""
+    """A registry, with the listeners that bring it requests. A server with no workers has just one."""
 
     def __init__(self, settings: ServerSettings) -> None:
         super().__init__(settings)
         self.regions = SharedMemoryRegistry(allowed=settings.allow_shared_memory)
-        self._resources = Resources(settings.max_bytes_in_flight // settings.workers, settings.access_log)
+        self._admission = Admission(settings)
         self.service = Service(settings, self, self.regions)
         self._listeners: list[Listener] = []
 
@@ -34,8 +33,9 @@ class ServingProcess(ModelRegistry):
         return urls
 
     async def listen_on(self, sockets: Sockets, admin: Admin, key: ApiKey | None) -> None:
-        self.service.admin, self._resources.tracer = admin, tracer_from_environment(__version__)
-        for listener in listeners(self.service, sockets, Admission(self._settings, self._resources, key)):
+        self.service.admin = admin
+        self._admission.key, self._admission.tracer = key, tracer_from_environment(__version__)
+        for listener in listeners(self.service, sockets, self._admission):
             await listener.start()
             self._listeners.append(listener)
 
@@ -51,8 +51,8 @@ class ServingProcess(ModelRegistry):
             if not name or key[0] == name:
                 snapshot.models[key] = counters.copy()
         if name is None:
-            snapshot.refusals.update(self._resources.refusals)
-            snapshot.process = process_figures() | {"corkage_bytes_in_flight": self._resources.budget.held}
+            snapshot.refusals.update(self._admission.refusals)
+            snapshot.process = process_figures() | {"corkage_bytes_in_flight": self._admission.budget.held}
         return snapshot
 
     async def drain(self) -> None:
@@ -65,5 +65,5 @@ class ServingProcess(ModelRegistry):
         self.service.closing.set()
         await asyncio.gather(*(listener.stop() for listener in self._listeners))
         await self.close()
-        if tracer := self._resources.tracer:
+        if tracer := self._admission.tracer:
             await asyncio.to_thread(tracer.close)

@@ -19,7 +19,6 @@ from corkage.api.transport.http import uvicorn_server
 from corkage.api.transport.http.exchange import AsgiExchange, HttpResponse
 from corkage.api.transport.http.router import Route, Router
 from corkage.config.server_settings import ServerSettings
-from corkage.runtime.resources import Resources
 
 pytestmark = pytest.mark.anyio
 
@@ -64,7 +63,7 @@ async def connected(*, is_wrapped=False):
 
     routes = [Route(re.compile("/echo"), echo, True), Route(re.compile("/events"), echo, True, is_streaming=True)]
     routes += [Route(re.compile("/cancel"), hold, True), Route(re.compile("/keep"), hold, False)]
-    admission = Admission(ServerSettings(), Resources(2**20, False), None)
+    admission = Admission(ServerSettings())
     router, listener = Router(routes, None, admission, re.compile("")), socket.create_server(("127.0.0.1", 0))
     server = uvicorn_server.HttpServer(wrapped if is_wrapped else router, [listener], admission)
     await server.start()
@@ -76,7 +75,7 @@ async def connected(*, is_wrapped=False):
         release.set()
         writer.close()
         await server.stop()
-    assert admission.resources.budget.held == 0
+    assert admission.budget.held == 0
 
 
 def test_no_other_module_imports_uvicorn():

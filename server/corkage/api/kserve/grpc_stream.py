@@ -64,7 +64,7 @@ class InferStream:
             """Nothing here keeps the message once it has been decoded."""
             return unread.pop() or b""
 
-        call = self._service.call(_LABELS, ByteReservation(self._exchange.admission.resources.budget))
+        call = self._service.call(_LABELS, ByteReservation(self._exchange.admission.budget))
         self._open_calls[call] = codec = ProtoCodec(hand_over)
         if (unread := [await self._exchange.read(call.memory)]) == [None]:
             return None
@@ -83,7 +83,7 @@ class InferStream:
     async def _answer_each(self, received: _Received | None) -> None:
         """Requests overlap, so that they can share batches, and their replies keep their order."""
         answers: deque[asyncio.Task[None]] = deque()
-        most_bytes = self._exchange.admission.resources.budget.limit * _SHARE_OF_BUDGET
+        most_bytes = self._exchange.admission.budget.limit * _SHARE_OF_BUDGET
         while received:
             answers.append(self._tasks.create_task(self._answer(received, answers[-1] if answers else None)))
             del received
@@ -151,7 +151,7 @@ class InferStream:
     async def _write_error(self, codec: ProtoCodec, error: Exception) -> None:
         if self._errors_end_it:
             raise error
-        self._exchange.admission.resources.count_refusal(error)
+        self._exchange.admission.count_refusal(error)
         (_, text, trailers), failed = grpc_status(error), inference.ModelInferResponse(id=codec.request_id)
         failed.parameters[FINAL_RESPONSE].bool_param = True
         failed.parameters[ERROR_CODE].string_param = dict(trailers)[ERROR_CODE]

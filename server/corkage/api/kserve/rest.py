@@ -57,7 +57,7 @@ def inference_routes(service: Service) -> list[Route]:
             # Until the first event, a failure can still have a status of its own.
             if not has_started:
                 raise
-            exchange.admission.resources.count_refusal(error)
+            exchange.admission.count_refusal(error)
             await exchange.write([error_event(error)])
         await exchange.end()
 

@@ -1,22 +1,47 @@
 """What every transport applies to a call before a protocol sees it."""
 
+from collections import Counter
+from collections.abc import Mapping
+from contextlib import AbstractContextManager
+from typing import Any
+
 from corkage.api.transport.auth import ApiKey
 from corkage.api.transport.messages import SizeLimit
 from corkage.api.transport.slow_clients import SlowClients
 from corkage.config.server_settings import ServerSettings
-from corkage.runtime.resources import Resources
+from corkage.errors import REFUSAL_REASONS
+from corkage.runtime.byte_budget import ByteBudget
+from corkage.telemetry.calls import CallRecord, observed
+from corkage.telemetry.traces import Tracer
 
 _CONTROL_BYTES = 2**16
 
 
 class Admission:
-    """The API key, the limits on a message's size and pace, and the resources that calls are charged to."""
+    """What all calls to one process share: the API key, the limits, the budget of bytes, and whatever observes them."""
 
-    def __init__(self, settings: ServerSettings, resources: Resources, key: ApiKey | None) -> None:
-        self.settings, self.resources, self.key = settings, resources, key
+    # Both are set when the ports open.
+    key: ApiKey | None = None
+    tracer: Tracer | None = None
+
+    def __init__(self, settings: ServerSettings) -> None:
+        self.settings, self.budget = settings, ByteBudget(settings.max_bytes_in_flight // settings.workers)
+        self.refusals: Counter[str] = Counter()
         self.slow_clients = SlowClients(settings.client_timeout_seconds)
         self.tensor_limit = self.json_limit = SizeLimit(settings.max_request_bytes, "(--max_request_bytes)")
         if settings.max_json_bytes < settings.max_request_bytes:
             advice = "of JSON (--max_json_bytes); send large tensors as binary data"
             self.json_limit = SizeLimit(settings.max_json_bytes, advice)
         self.control_limit = SizeLimit(_CONTROL_BYTES, "for a call that carries no tensors and no model files")
+
+    def count_refusal(self, error: Exception) -> None:
+        """Counts the error if it turns a call away at a limit or for its key."""
+        if reason := REFUSAL_REASONS.get(type(error)):
+            self.refusals[reason] += 1
+
+    @property
+    def observes_calls(self) -> bool:
+        return self.settings.access_log or self.tracer is not None
+
+    def observe(self, record: CallRecord, headers: Mapping[str, Any]) -> AbstractContextManager[None]:
+        return observed(record, headers, self.tracer, access_log=self.settings.access_log)

@@ -34,16 +34,15 @@ class GrpcApp:
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         """The server cancels this when the client leaves."""
-        method, resources = self._methods.get(scope["path"]) or _unknown(scope["path"]), self._admission.resources
+        method = self._methods.get(scope["path"]) or _unknown(scope["path"])
         exchange = _Exchange(method, self._admission, scope, receive, send)
         # An OSError is ASGI's way of saying that the client has left.
         with exchange.memory, suppress(OSError):
-            if not resources.observes_calls:
+            if not self._admission.observes_calls:
                 await exchange.answer()
                 return
-            with resources.observe(
-                record := CallRecord(scope["client"][0], "gRPC", scope["path"]), exchange.metadata()
-            ):
+            record = CallRecord(scope["client"][0], "gRPC", scope["path"])
+            with self._admission.observe(record, exchange.metadata()):
                 record.status = await exchange.answer()
 
 
@@ -66,7 +65,7 @@ class _Exchange(GrpcExchange):
         except (Exception, asyncio.CancelledError) as raised:
             if not (error := raised if isinstance(raised, Exception) else self._interruption):
                 raise
-            self.admission.resources.count_refusal(error)
+            self.admission.count_refusal(error)
             code, text, more = grpc_status(error)
             trailers = [(b"grpc-status", b"%d" % code.value[0]), (b"grpc-message", _escaped(text))]
             trailers, status = trailers + [(name.encode(), value.encode()) for name, value in more], code.name

@@ -74,7 +74,7 @@ class GrpcioServer:
 
     def _handler(self, path: str, method: Method) -> Any:
         handle: Handler = partial(self._answer, method)
-        if self._admission.resources.observes_calls:
+        if self._admission.observes_calls:
             handle = partial(self._observe, path, handle)
         if method.is_streaming:
             return grpc.stream_stream_rpc_method_handler(handle)
@@ -83,7 +83,7 @@ class GrpcioServer:
 
     async def _observe(self, path: str, handle: Handler, requests: Any, context: Any) -> bytes | None:
         record = CallRecord(unquote(context.peer()).partition(":")[2].rpartition(":")[0].strip("[]"), "gRPC", path)
-        with self._admission.resources.observe(record, dict(context.invocation_metadata())):
+        with self._admission.observe(record, dict(context.invocation_metadata())):
             reply = await handle(requests, context)
             record.status = code.name if isinstance(code := context.code(), grpc.StatusCode) else "OK"
         return reply
@@ -100,7 +100,7 @@ class GrpcioServer:
                 context.set_code(grpc.StatusCode.CANCELLED)
         except Exception as error:
             # `abort` would raise an exception that keeps the request in a reference cycle.
-            self._admission.resources.count_refusal(error)
+            self._admission.count_refusal(error)
             code, text, trailers = grpc_status(error)
             context.set_code(code)
             context.set_details(text)
@@ -120,7 +120,7 @@ class _Exchange(GrpcExchange):
         if not self.method.is_streaming:
             if self.method.carries_tensors:
                 # Its size shows only once it is read, and under overload most would be read just to be refused.
-                memory.check(self.admission.resources.budget.limit // 16)
+                memory.check(self.admission.budget.limit // 16)
             self.admission.slow_clients.watch(self._give_up)
         try:
             message = await self._context.read()
@@ -144,7 +144,7 @@ class _Exchange(GrpcExchange):
 
     def _give_up(self) -> None:
         async def abort() -> None:
-            self.admission.resources.count_refusal(error := self.admission.slow_clients.refusal())
+            self.admission.count_refusal(error := self.admission.slow_clients.refusal())
             with suppress(grpc.aio.BaseError):
                 await self._context.abort(*grpc_status(error))
 

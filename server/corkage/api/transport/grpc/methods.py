@@ -37,7 +37,7 @@ class GrpcExchange(ABC):
     def __init__(self, method: Method, admission: Admission) -> None:
         self.method, self.admission = method, admission
         self.limit = admission.tensor_limit if method.carries_tensors else admission.control_limit
-        self.memory, self._task = ByteReservation(admission.resources.budget), asyncio.current_task()
+        self.memory, self._task = ByteReservation(admission.budget), asyncio.current_task()
 
     async def run(self) -> Pieces | None:
         if self.admission.key and self.method.needs_key:

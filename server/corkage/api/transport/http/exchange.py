@@ -33,7 +33,7 @@ class HttpExchange(ABC):
     def __init__(self, method: str, raw_path: bytes, headers: dict[bytes, bytes], admission: Admission) -> None:
         # Paths are matched before they are decoded, so that a name may hold `%2F` followed by any word.
         self.method, self.path = method, raw_path.decode("latin-1").removesuffix("/") or "/"
-        self.headers, self.admission, self.memory = headers, admission, ByteReservation(admission.resources.budget)
+        self.headers, self.admission, self.memory = headers, admission, ByteReservation(admission.budget)
 
     @abstractmethod
     async def read(self, limit: SizeLimit, align_at: int = 0) -> Body:

@@ -69,7 +69,7 @@ class Router:
             except ClientDisconnect:
                 return None
             except Exception as error:
-                self._admission.resources.count_refusal(error)
+                self._admission.count_refusal(error)
                 response = error_response(error)
             await exchange.respond(response)
         except asyncio.CancelledError:

@@ -111,7 +111,7 @@ class _Flow(FlowControl):
 class _Connection(HttpToolsProtocol):
     def __init__(self, admission: Admission, config: uvicorn.Config, state: ServerState) -> None:
         super().__init__(config, state, {})
-        self._resources, self._slow_clients, self.access_log = admission.resources, admission.slow_clients, False
+        self._admission, self._slow_clients, self.access_log = admission, admission.slow_clients, False
         self._is_receiving = self._is_watched = self._closes_once_received = False
         self._received = self._head_bytes = self._body_pieces = self._unsent = 0
         self._answering: RequestResponseCycle | None = None
@@ -223,7 +223,7 @@ class _Connection(HttpToolsProtocol):
             self._refuse(self._slow_clients.refusal())
 
     def _refuse(self, error: Exception) -> None:
-        self._resources.count_refusal(error)
+        self._admission.count_refusal(error)
         cycle, (status, headers, (body,)) = self.cycle, error_response(error)
         # It must not land in or after another reply to the same request, nor pass for that of an earlier one.
         if not cycle or (not cycle.response_started if cycle.scope is self.scope else cycle.response_complete):

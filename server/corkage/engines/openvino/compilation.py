@@ -15,11 +15,8 @@ Prepare = Callable[[Any], Any]
 class Compilation:
     """Owns the compiled model that all slots share, and replaces it when a failed inference may have corrupted it."""
 
-    def __init__(self, compile_model: Callable[[], Any], *, has_open_shapes: bool, on_cpu: bool) -> None:
+    def __init__(self, compile_model: Callable[[], Any], *, has_open_shapes: bool) -> None:
         self.compiled = compile_model()
-        # A blocking call saves a hop between threads. But with one CPU thread it swallows failures and returns the
-        # previous request's outputs.
-        self._may_block = on_cpu and self.compiled.get_property("INFERENCE_NUM_THREADS") > 1
         # A failure cannot corrupt static shapes, so a static model need not keep its source for recompiling.
         self._compile_again = compile_model if has_open_shapes else None
         self._needs_recompile = False
@@ -29,11 +26,7 @@ class Compilation:
     def run_alone(self, prepare: Prepare) -> None:
         """Runs a request on a model that has only one slot, so no other request can be in flight."""
         try:
-            request = prepare(self._current())
-            if self._may_block:
-                request.infer(share_outputs=True)
-            else:
-                _run(request)
+            _run(prepare(self._current()))
         except RuntimeError:
             self._needs_recompile = bool(self._compile_again)
             raise
@@ -80,6 +73,7 @@ class Compilation:
 
 
 def _run(request: Any) -> None:
+    # With one CPU thread, the blocking `infer` swallows failures and returns the previous request's outputs.
     request.start_async()
     request.wait()
 

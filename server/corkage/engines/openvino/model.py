@@ -142,7 +142,7 @@ class OpenVinoModel:
             compile_model = partial(
                 core().compile_model, with_plain_string_ports(watched), str(self._target), self._properties
             )
-            compilation = Compilation(compile_model, has_open_shapes=is_open, on_cpu=self._target == CPU)
+            compilation = Compilation(compile_model, has_open_shapes=is_open)
             self.streams = max(1, int(compilation.compiled.get_property("OPTIMAL_NUMBER_OF_INFER_REQUESTS")))
         except RuntimeError as error:
             raise LoadError(f"OpenVINO cannot compile the model for {self._target}: {plain_message(error)}") from None

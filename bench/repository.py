@@ -49,7 +49,8 @@ def cycles(site, folder):
             assert site.serve().status_code == 201
             megabytes.append([each.memory_info().rss // 10**6 for each in (*processes, *site.server.children())])
         print(
-            f"MB (server, trial) after cycles 5, 25 and 50 of 17 MB on {backend}:", *(megabytes[n] for n in (4, 24, -1))
+            f"MB (server, load probe) after cycles 5, 25 and 50 of 17 MB on {backend}:",
+            *(megabytes[n] for n in (4, 24, -1)),
         )
 
 

@@ -1,4 +1,4 @@
-"""Runs the whole comparison with Triton, prints the manual's tables, and draws its chart. Takes about 13 minutes."""
+"""Runs the whole comparison with Triton, prints the manual's tables, and draws its chart. Takes about 14 minutes."""
 
 import shutil
 from functools import cache

@@ -16,6 +16,7 @@ def tune(*arguments, **options):
     return json.loads(result.stdout)
 
 
+@pytest.mark.slow
 def test_it_tries_engines_streams_and_batches_and_writes_a_config_that_serves(tmp_path):
     models.dense(tmp_path / "models/dense.onnx")
     np.save(tmp_path / "sample.npy", x := np.ones((1, 64), "f"))
@@ -58,6 +59,7 @@ def test_an_engine_that_answers_differently_is_ruled_out(tmp_path):
     assert objections == {None: None, "onnxruntime": None}
 
 
+@pytest.mark.slow
 def test_a_fixed_batch_is_opened(tmp_path):
     trials = tune(models.ir_copy(tmp_path / "m.xml", [1, 4]))["trials"]
     assert any(trial["settings"].get("batch_size") == -1 and not trial["objection"] for trial in trials)

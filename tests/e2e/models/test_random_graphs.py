@@ -44,6 +44,7 @@ def is_same(expected, actual):
     return np.allclose(actual, expected, rtol=1e-3, atol=max(1e-4 * largest, 1e-5), equal_nan=True)
 
 
+@pytest.mark.slow
 @pytest.mark.timeout(0)
 def test_no_answer_differs_from_onnx_runtimes(unpolled, tmp_path, pytestconfig):
     server, seen, wrong = unpolled.server, Counter(), []

@@ -145,6 +145,7 @@ def test_workers_serve_on_the_engine_that_was_verified(tmp_path):
         assert f"Serving 'm' version 1 with {server.get('/v2/models/m')['platform']}" in server.log
 
 
+@pytest.mark.slow
 def test_the_precision_is_the_owners_choice(tmp_path):
     quickest = ov.Core().get_property("CPU", "INFERENCE_PRECISION_HINT").to_string()
     quickest = {"f32": "FP32", "f16": "FP16", "bf16": "BF16"}[quickest]

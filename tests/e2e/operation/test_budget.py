@@ -24,7 +24,7 @@ BUDGET = 2**18
 PREDICT = "/tensorflow.serving.PredictionService/Predict"
 
 
-@pytest.fixture(scope="module", params=["grpcio", "h2"])
+@pytest.fixture(scope="module", params=["grpcio", pytest.param("h2", marks=pytest.mark.slow)])
 def transport(request):
     return request.param
 

@@ -53,6 +53,7 @@ def test_every_block_is_of_a_known_kind():
     assert {kind for _, kind, _ in BLOCKS} == {"sh", "python", "json", "text"}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("text", blocks("sh"))
 def test_shell(server, clone, text):
     if "curl " in text:

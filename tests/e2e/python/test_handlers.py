@@ -120,6 +120,7 @@ def test_any_tensor_goes_there_and_back(server, datatype, count):
         assert_same_bits(answer["x"], x)
 
 
+@pytest.mark.slow
 def test_a_tensor_larger_than_a_containers_dev_shm(server):
     x = np.random.default_rng(0).integers(0, 255, 80 * 2**20, np.uint8)
     assert np.array_equal(grpc_raw(server, "echo", {"x": x})["x"], x)

@@ -132,6 +132,7 @@ def test_finalize_runs_on_unload_and_at_shutdown(tmp_path):
     assert (tmp_path / "b").exists()
 
 
+@pytest.mark.slow
 def test_shared_memory_is_reused_and_nothing_outlives_a_killed_server(tmp_path):
     named_before = set(os.listdir("/dev/shm"))
     path = handler(tmp_path / "h.py", "if len(inputs) > 1: meet('blocked', 'never')\nreturn inputs")

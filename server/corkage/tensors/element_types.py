@@ -1,6 +1,7 @@
 """Element types, under OpenVINO's names, with their widths and their names on the wire."""
 
 from dataclasses import dataclass
+from typing import Any
 
 
 @dataclass(frozen=True, slots=True)
@@ -10,6 +11,10 @@ class ElementType:
     name: str
     bits: int
     datatype: str
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Ports are pickled between processes, and must arrive with the same objects that code compares with `is`."""
+        return _unpickled, (self.name, self.bits, self.datatype)
 
 
 ELEMENT_TYPES = {
@@ -53,3 +58,9 @@ BY_DATATYPE = {kind.datatype: kind for kind in ELEMENT_TYPES.values() if kind is
 def find_element_type(spelling: str) -> ElementType | None:
     """Takes `f32` or `FP32`, in any letter case."""
     return ELEMENT_TYPES.get(spelling.lower()) or BY_DATATYPE.get(spelling.upper())
+
+
+def _unpickled(name: str, bits: int, datatype: str) -> ElementType:
+    # A handler may declare a datatype of its own, which is not in the table.
+    copy = ElementType(name, bits, datatype)
+    return ELEMENT_TYPES[name] if ELEMENT_TYPES.get(name) == copy else copy

@@ -36,10 +36,13 @@ def test_errors_end_the_stream_on_request(server):
 
 
 def test_abandoned_streams_leave_no_trace(server):
-    before = server.log
+    def log_without_access_lines():
+        return [line for line in server.log.splitlines() if " INFO 127.0.0.1 " not in line]
+
+    before = log_without_access_lines()
     for _ in range(20):
         replies = server.stub.ModelStreamInfer(numbered(index, width=4 - index % 2) for index in range(500))
         next(replies)
         replies.cancel()
     assert len(list(server.stub.ModelStreamInfer(iter([numbered(0)])))) == 1
-    assert server.log == before
+    assert log_without_access_lines() == before

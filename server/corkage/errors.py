@@ -29,6 +29,10 @@ class UnknownRegion(InvalidRequest):
     code = "unknown_region"
 
 
+class UnknownEncoding(InvalidRequest):
+    """A gRPC message is compressed in a way that the server cannot undo."""
+
+
 class TooLarge(CorkageError):
     """The request is past a stated limit."""
 

@@ -10,7 +10,7 @@ import sys
 import tempfile
 import threading
 import time
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import grpc
@@ -111,6 +111,18 @@ class Server:
 
     def children(self):
         return psutil.Process(self.process.pid).children(recursive=True)
+
+    @contextmanager
+    def suspended(self):
+        """What clients send meanwhile waits in the server's sockets."""
+        processes = [psutil.Process(self.process.pid), *self.children()]
+        for process in processes:
+            process.suspend()
+        try:
+            yield
+        finally:
+            for process in processes:
+                process.resume()
 
     def get(self, path):
         response = self.http.get(path)

@@ -1,8 +1,13 @@
 """What a transport does for the methods. CI also runs the other gRPC tests on h2; these always run on both."""
 
+import socket
+from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
 
 import grpc
+import h2.connection
+import h2.events
 import numpy as np
 import pytest
 from tritonclient.grpc import service_pb2
@@ -10,6 +15,7 @@ from tritonclient.grpc import service_pb2
 from harness import models
 from harness.calls import assert_same_bits, grpc_raw, grpc_request, read_grpc, refusal
 from harness.handlers import Stream, handler
+from harness.replicas import INFER
 from harness.server import Connection, Server, wait_until, write_config
 from harness.traffic import ZEROS
 
@@ -26,7 +32,7 @@ def server(request, tmp_path_factory):
     }
     flags = ["--grpc_transport", request.param, "--max_request_bytes", LIMIT, "--metrics_enable"]
     with Server("--config_path", write_config(folder / "config.json", config), *flags) as running:
-        running.folder = folder
+        running.folder, running.transport = folder, request.param
         yield running
 
 
@@ -55,10 +61,74 @@ def test_a_message_past_the_limit(server, compression):
 
 
 def test_an_unknown_method_a_missing_message_and_an_awkward_text(server):
-    infer = "/inference.GRPCInferenceService/ModelInfer"
-    assert code_of(lambda: server.channel.unary_unary(f"{infer}ence")(b"")) == "UNIMPLEMENTED"
-    assert code_of(lambda: server.channel.stream_unary(infer)(iter([]))) == "INVALID_ARGUMENT"
+    assert code_of(lambda: server.channel.unary_unary(f"{INFER}ence")(b"")) == "UNIMPLEMENTED"
+    assert code_of(lambda: server.channel.stream_unary(INFER)(iter([]))) == "INVALID_ARGUMENT"
     assert "100% żółć\r\nx: y" in refusal(grpc_raw, server, "rude", ZEROS).text
+
+
+def header_blocks(server, path, message, metadata=(), flag=0):
+    """Makes one call by hand, and gives each block of headers or trailers in its reply."""
+    request = {":method": "POST", ":scheme": "http", ":path": path, ":authority": "h", "te": "trailers"}
+    peer, blocks = h2.connection.H2Connection(), []
+    peer.initiate_connection()
+    peer.send_headers(1, [*request.items(), ("content-type", "application/grpc"), *metadata])
+    peer.send_data(1, bytes([flag]) + len(message).to_bytes(4) + message, end_stream=True)
+    with socket.create_connection(("127.0.0.1", server.grpc_port), 30) as connection:
+        while True:
+            connection.sendall(peer.data_to_send())
+            for event in peer.receive_data(connection.recv(2**16)):
+                if isinstance(event, h2.events.ResponseReceived | h2.events.TrailersReceived):
+                    blocks.append({name.decode(): value.decode() for name, value in event.headers})
+                elif isinstance(event, h2.events.StreamEnded):
+                    return blocks
+
+
+def test_an_error_comes_as_trailers_only(server):
+    def statuses(path, model, *metadata):
+        blocks = header_blocks(server, path, grpc_request(model, ZEROS).SerializeToString(), metadata)
+        return [(block.get("grpc-status"), block.get("corkage-error-code")) for block in blocks]
+
+    assert statuses(INFER, "same") == [(None, None), ("0", None)]
+    assert statuses(INFER, "absent") == [("5", "not_found")]
+    assert statuses(f"{INFER}ence", "same")[0][0] == "12"
+    assert statuses(INFER.removesuffix("Infer") + "Metadata", "absent") == [("5", "not_found")]
+    stream = INFER.removesuffix("Infer") + "StreamInfer"
+    assert statuses(stream, "absent", ("triton_grpc_error", "true")) == [("5", "not_found")]
+
+
+def test_an_unknown_compression(server):
+    (block,) = header_blocks(server, INFER, b"squeezed", [("grpc-encoding", "zstd")], flag=1)
+    if server.transport == "h2":
+        assert (block["grpc-status"], block["grpc-accept-encoding"]) == ("12", "identity,deflate,gzip")
+        assert "zstd" in block["grpc-message"]
+    else:
+        # grpcio answers this itself, as the manual says.
+        assert (block["grpc-status"], "grpc-encoding" in block["grpc-message"]) == ("13", True)
+
+
+def test_every_call_of_a_burst_is_served_or_refused_and_is_counted(server):
+    def counted():
+        names = ("ovms_requests_success", "ovms_requests_fail")
+        return np.array([server.metric(name, name="same", method="ModelInfer") for name in names])
+
+    request, stub = grpc_request("same", ZEROS), Connection(server).stub
+    assert stub.ModelInfer(request)
+    before = counted()
+    # A server that has been held up finds the calls all there at once.
+    with server.suspended():
+        calls = [stub.ModelInfer.future(request, timeout=120) for _ in range(3500)]
+    codes = Counter(call.code().name for call in calls)
+    assert codes.keys() <= {"OK", "UNAVAILABLE"}, codes
+    assert (counted() - before).tolist() == [codes["OK"], codes["UNAVAILABLE"]]
+
+
+def test_hundreds_of_idle_streams_hold_up_no_call(server):
+    connection = Connection(server)
+    with ExitStack() as streams:
+        for stream in [streams.enter_context(Stream(connection)) for _ in range(300)]:
+            stream.send(grpc_request("same", ZEROS))
+            assert stream.next()[0] == {"y": [[0] * 4]}
+        assert grpc_raw(connection, "same", ZEROS)
 
 
 def test_work_is_dropped_at_its_deadline_and_when_it_is_cancelled(server):

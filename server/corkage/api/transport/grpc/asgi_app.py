@@ -74,8 +74,13 @@ class _Exchange(GrpcExchange):
         finally:
             if deadline:
                 deadline.cancel()
-        await self._send_body(_framed(reply) if reply else [b""], is_last=True)
-        await self._send({"type": "http.response.trailers", "headers": trailers})
+        if reply or self._has_started:
+            await self._send_body(_framed(reply) if reply else [b""], is_last=True)
+            await self._send({"type": "http.response.trailers", "headers": trailers})
+        else:
+            # This is gRPC's Trailers-Only form. Clients retry no call that has had headers before its status.
+            await self._send(_START | {"headers": _HEADERS + trailers, "trailers": False})
+            await self._send({"type": "http.response.body"})
         return status
 
     def metadata(self) -> Metadata:

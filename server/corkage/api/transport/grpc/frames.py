@@ -7,7 +7,7 @@ from starlette.types import Receive
 
 from corkage.api.transport.messages import WINDOW_BITS, SizeLimit, decompress
 from corkage.api.transport.slow_clients import PROGRESS_BYTES
-from corkage.errors import InvalidRequest, short_repr
+from corkage.errors import InvalidRequest, UnknownEncoding, short_repr
 from corkage.runtime.byte_budget import ByteReservation
 from corkage.tensors.sizes import aligned_buffer
 
@@ -36,7 +36,8 @@ class MessageReader:
         end = PREFIX.size + size
         if flag and (flag > 1 or self._coding not in WINDOW_BITS):
             actual = f"flag {flag} with grpc-encoding {short_repr(self._coding.decode('latin-1'))}"
-            raise InvalidRequest(f"Invalid message compression - Expected: gzip, deflate or none; Actual: {actual}")
+            kind = InvalidRequest if flag > 1 or self._coding in (b"", b"identity") else UnknownEncoding
+            raise kind(f"Invalid message compression - Expected: gzip, deflate or none; Actual: {actual}")
         view = memoryview(self._unread)
         message, self._unread = view[PREFIX.size : end], view[end:]
         if len(message) < size:

@@ -26,10 +26,12 @@ from corkage.telemetry.calls import CallRecord
 # Several on one port, among which the kernel spreads the connections, serve about 1.6 times as many.
 _ACCEPTORS = 8
 _HUGE_BYTES = 2**26
+_UNLIMITED = 2**31 - 1
 # grpcio does not say whether a message is compressed, but its first byte does. As a protobuf tag, gzip's is invalid,
 # and zlib's names a field that no request has.
 _CODINGS = {b"\x1f": b"gzip", b"\x78": b"deflate"}
 
+# It gives the reply, or None if it has set an error status.
 Handler = Callable[[Any, Any], Awaitable[bytes | None]]
 
 
@@ -46,6 +48,11 @@ class GrpcioServer:
             "grpc.enable_channelz": 0,
             # grpcio would decompress on the event loop, outside the budget and whatever the method's limit.
             "grpc.per_message_decompression": 0,
+            # Past these, grpcio answers a bare CANCELLED to calls that the event loop has yet to take. Overload is for
+            # the queues and the budget to refuse, since they count it and give a status that clients retry.
+            "grpc.server.max_pending_requests": _UNLIMITED,
+            "grpc.server.max_pending_requests_hard_limit": _UNLIMITED,
+            "grpc.server_max_unrequested_time_in_server": _UNLIMITED,
         }
         options |= settings.grpc_channel_arguments | {"grpc.so_reuseport": 1}
         self._servers = [grpc.aio.server(handlers=handlers, options=list(options.items())) for _ in range(_ACCEPTORS)]
@@ -79,7 +86,7 @@ class GrpcioServer:
         if method.is_streaming:
             return grpc.stream_stream_rpc_method_handler(handle)
         # Even a single request is taken as a stream, or grpcio would read all of it before it could be refused.
-        return grpc.stream_unary_rpc_method_handler(handle)
+        return grpc.stream_unary_rpc_method_handler(partial(_reply_or_abort, handle))
 
     async def _observe(self, path: str, handle: Handler, requests: Any, context: Any) -> bytes | None:
         record = CallRecord(unquote(context.peer()).partition(":")[2].rpartition(":")[0].strip("[]"), "gRPC", path)
@@ -93,19 +100,31 @@ class GrpcioServer:
         # grpcio sends a unary reply after the handler has returned.
         context.add_done_callback(lambda _, memory=exchange.memory: memory.close())
         try:
-            return await _joined(pieces) if (pieces := await exchange.run()) else None
+            return await _joined(pieces) if (pieces := await exchange.run()) else b""
         except grpc.aio.BaseError:
             # The client has left, or has been given up on.
             if method.is_streaming:
                 context.set_code(grpc.StatusCode.CANCELLED)
+            return b""
         except Exception as error:
-            # `abort` would raise an exception that keeps the request in a reference cycle.
             self._admission.count_refusal(error)
             code, text, trailers = grpc_status(error)
             context.set_code(code)
             context.set_details(text)
             context.set_trailing_metadata(trailers)
-        return b""
+            return None
+
+
+async def _reply_or_abort(handle: Handler, requests: Any, context: Any) -> bytes | None:
+    """Only `abort` ends a unary call with no headers before its status, and clients retry no call that has had some."""
+    if (reply := await handle(requests, context)) is None:
+        try:
+            await context.abort(context.code(), context.details(), context.trailing_metadata())
+        except grpc.aio.AbortError as aborted:
+            # grpcio keeps the exception, whose traceback would keep the call and its buffers in a reference cycle.
+            context.add_done_callback(lambda _, error=aborted: error.with_traceback(None))
+            raise
+    return reply
 
 
 class _Exchange(GrpcExchange):

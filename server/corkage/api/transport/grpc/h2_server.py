@@ -35,6 +35,8 @@ class H2Server:
             log_format="json" if settings.log_format == "json" else "text",
             # Its thread only moves bytes, and a second thread takes more from the engines than it gives.
             runtime_threads=1,
+            # Past this, a channel's calls wait in the client. Some of h2corn's work on each call grows with it.
+            max_concurrent_streams=10_000,
             # Channels stay open, as on grpcio.
             timeout_keep_alive=0,
             h2_timeout_response_stall=settings.client_timeout_seconds,

@@ -19,6 +19,7 @@ _CODES: dict[type, StatusCode] = {
     errors.TooSlow: StatusCode.DEADLINE_EXCEEDED,
     errors.DeadlinePassed: StatusCode.DEADLINE_EXCEEDED,
     errors.UnknownMethod: StatusCode.UNIMPLEMENTED,
+    errors.UnknownEncoding: StatusCode.UNIMPLEMENTED,
     errors.TooLarge: StatusCode.RESOURCE_EXHAUSTED,
     errors.Overloaded: StatusCode.UNAVAILABLE,
 }

@@ -84,7 +84,9 @@ def cancelled(connection, x):
     with event_stream(connection, "endless", {"x": x}) as (_, events):
         next(events, None)
     with socket.create_connection(("127.0.0.1", connection.rest_port)) as cut_off:
-        cut_off.sendall(b"POST /v2/models/onnx/infer HTTP/1.1\r\ncontent-length: 999999\r\n\r\n" + bytes(99999))
+        cut_off.sendall(
+            b"POST /v2/models/onnx/infer HTTP/1.1\r\nhost: h\r\ncontent-length: 999999\r\n\r\n" + bytes(99999)
+        )
 
 
 class Soak:

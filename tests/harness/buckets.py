@@ -37,19 +37,19 @@ def running(program, arguments, environment, health_path):
 
 
 class Relay:
-    """Passes connections on to a port and keeps what clients sent, or drops them while `is_cut`."""
+    """Passes connections on to a port and keeps what went each way, or drops them while `is_cut`."""
 
     def __init__(self, port):
         self._listener, self._port = socket.create_server(("127.0.0.1", 0)), port
         self.address = f"127.0.0.1:{self._listener.getsockname()[1]}"
-        self.is_cut, self.dropped, self.sent = False, 0, bytearray()
+        self.is_cut, self.dropped, self.sent, self.received = False, 0, bytearray(), bytearray()
         threading.Thread(target=self._accept, daemon=True).start()
 
     def _accept(self):
         with suppress(OSError):
             while True:
                 client, upstream = self._listener.accept()[0], socket.create_connection(("127.0.0.1", self._port))
-                for pipe in ((client, upstream, self.sent), (upstream, client, bytearray())):
+                for pipe in ((client, upstream, self.sent), (upstream, client, self.received)):
                     threading.Thread(target=self._pump, args=pipe, daemon=True).start()
 
     def _pump(self, source, target, record):

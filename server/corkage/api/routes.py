@@ -94,6 +94,7 @@ def _fastapi(*routers: APIRouter) -> FastAPI:
             raise NotFound("OVMS's generative API is not supported; a Python handler can stream its answer")
         problem = "Unsupported method" if error.status_code == 405 else "Invalid request URL"
         text = f"{problem} - {request.method} {short_repr(request.scope['path'])}; /openapi.json lists the routes"
-        raise HttpError(error.status_code, UnknownMethod.code, text, error.headers or {})
+        headers = {name: value.replace("GET", "GET, HEAD") for name, value in (error.headers or {}).items()}
+        raise HttpError(error.status_code, UnknownMethod.code, text, headers)
 
     return app

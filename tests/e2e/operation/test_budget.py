@@ -86,7 +86,9 @@ def unread(server, path, body, options):
     if isinstance(options, dict):
         with socket.create_connection(("127.0.0.1", server.rest_port), 30) as connection:
             lines = "".join(f"{name}: {value}\r\n" for name, value in options.items())
-            connection.sendall(f"POST {path} HTTP/1.1\r\ncontent-length: {len(body)}\r\n{lines}\r\n".encode() + body)
+            connection.sendall(
+                f"POST {path} HTTP/1.1\r\nhost: h\r\ncontent-length: {len(body)}\r\n{lines}\r\n".encode() + body
+            )
             yield
     else:
         with closing(Connection(server, [("grpc.http2.bdp_probe", 0)]).channel) as channel:

@@ -1,16 +1,21 @@
 """Unmodified clients of other projects get the answer that the engine gives in process."""
 
+import asyncio
+import inspect
 import json
 import queue
 import subprocess
 import sys
+from contextlib import closing
 
 import numpy as np
 import onnxruntime
 import pytest
 import tritonclient.grpc
 import tritonclient.http
+import tritonclient.http.aio
 
+from harness.buckets import Relay
 from harness.server import ROOT, Server
 
 FLOWERS = np.float32([[5.1, 3.5, 1.4, 0.2], [6.0, 2.7, 4.2, 1.3], [6.9, 3.1, 5.8, 2.3]])
@@ -74,6 +79,23 @@ def test_triton_http(iris, expected, binary, compression):
         )
         check(result, expected)
         check(client.infer("iris", flowers(tritonclient.http), model_version="1"), expected)
+
+
+@pytest.mark.parametrize("library", [tritonclient.http, tritonclient.http.aio], ids=["gevent", "aiohttp"])
+def test_triton_http_gets_gzip_when_it_asks_and_only_then(iris, expected, library):
+    async def codings():
+        client, seen = library.InferenceServerClient(relay.address), []
+        for coding in (None, "gzip"):
+            relay.received.clear()
+            result = client.infer("iris", flowers(tritonclient.http), response_compression_algorithm=coding)
+            check(await result if inspect.isawaitable(result) else result, expected)
+            seen.append(b"content-encoding: gzip" in relay.received)
+        if closing_down := client.close():
+            await closing_down
+        return seen
+
+    with closing(Relay(iris.rest_port)) as relay:
+        assert asyncio.run(codings()) == [False, True]
 
 
 @pytest.mark.parametrize("compression", [None, "gzip", "deflate"])

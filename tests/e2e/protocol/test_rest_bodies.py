@@ -100,6 +100,30 @@ def test_replies_are_compressed_only_on_purpose(server, accepted, coding):
     assert (reply.status_code, reply.headers.get("content-encoding")) == (200, coding)
 
 
+NOISE = np.random.default_rng(0).random((4, 2**16), "f")
+MASK = (np.arange(2**18, dtype="f") // 300 % 2).reshape(4, -1)
+
+
+@pytest.mark.parametrize("is_binary", [True, False], ids=["binary", "JSON"])
+@pytest.mark.parametrize(
+    ("x", "agent", "coding"),
+    [
+        (NOISE, "Go-http-client/1.1", None),
+        (NOISE, "a program's own name", None),
+        (np.concatenate([MASK[:1], NOISE]), "okhttp/4.12.0", None),
+        (MASK[:, :100], "Go-http-client/1.1", None),
+        (MASK, "Go-http-client/1.1", "gzip"),
+        (NOISE, "libcurl-agent/1.0", "gzip"),
+    ],
+)
+def test_gzip_that_a_library_offers_unasked_is_used_only_where_it_pays(server, is_binary, x, agent, coding):
+    text = binary_json(x.nbytes, shape=x.shape).replace(b"true", b"true" if is_binary else b"false")
+    headers = {HEADER_LENGTH: str(len(text)), "accept-encoding": "gzip", "user-agent": agent}
+    reply = server.http.post(infer_path("FP32"), content=text + x.tobytes(), headers=headers)
+    assert reply.headers.get("content-encoding") == coding
+    assert_same_bits(read_rest(reply)["y"], x)
+
+
 @pytest.mark.parametrize(
     ("coding", "body", "status"),
     [

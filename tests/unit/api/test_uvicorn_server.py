@@ -29,9 +29,8 @@ def anyio_backend():
 
 
 def request(path="/echo", *headers, body=b"hi", version="1.1"):
-    return (
-        "\r\n".join([f"POST {path} HTTP/{version}", f"content-length: {len(body)}", *headers, "", ""]).encode() + body
-    )
+    lines = [f"POST {path} HTTP/{version}", "host: h", f"content-length: {len(body)}", *headers, "", ""]
+    return "\r\n".join(lines).encode() + body
 
 
 async def reply(reader):

@@ -1,6 +1,5 @@
 """KServe's inference over REST: `POST .../infer`, and `.../infer_stream` with server-sent events."""
 
-import asyncio
 import re
 from typing import Annotated, Any
 
@@ -9,7 +8,8 @@ from fastapi import APIRouter, Header, Response
 from corkage.api.inference import receive_request, run_inference, stream_inference
 from corkage.api.kserve import schemas
 from corkage.api.kserve.json_codec import HEADER_LENGTH, JsonCodec
-from corkage.api.transport.http.exchange import JSON, AsgiExchange, HttpExchange, HttpResponse, compress
+from corkage.api.transport.http.compression import compressed
+from corkage.api.transport.http.exchange import JSON, AsgiExchange, HttpExchange, HttpResponse
 from corkage.api.transport.http.model_paths import Model, per_model
 from corkage.api.transport.http.router import Route
 from corkage.api.transport.http.statuses import error_event
@@ -33,10 +33,10 @@ def inference_routes(service: Service) -> list[Route]:
     async def infer(exchange: HttpExchange, name: str, version: str) -> None:
         body = await run_inference(service, _INFER, JsonCodec(exchange, name, version), exchange.memory)
         headers = [JSON] if len(body) == 1 else [_BINARY, (HEADER_LENGTH.lower().encode(), b"%d" % len(body[0]))]
-        if coding := exchange.wanted_coding():
-            headers.append((b"content-encoding", coding))
-            body = [await asyncio.to_thread(compress, body, coding)]
-        await exchange.respond(HttpResponse(200, headers, body))
+        response = HttpResponse(200, headers, body)
+        if b"accept-encoding" in exchange.headers:
+            response = await compressed(response, exchange.headers)
+        await exchange.respond(response)
 
     async def infer_stream(exchange: AsgiExchange, name: str, version: str) -> None:
         codec, has_started = JsonCodec(exchange, name, version, allows_binary_outputs=False), False

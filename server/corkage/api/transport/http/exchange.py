@@ -1,7 +1,6 @@
 """One HTTP request and its reply, as a route sees them."""
 
 import asyncio
-import zlib
 from abc import ABC, abstractmethod
 from typing import NamedTuple
 
@@ -26,6 +25,11 @@ class HttpResponse(NamedTuple):
     headers: Headers
     body: Pieces
 
+    def framed_headers(self) -> Headers:
+        if self.status == 204:
+            return self.headers
+        return [(b"content-length", b"%d" % sum(map(len, self.body))), *self.headers]
+
 
 class HttpExchange(ABC):
     """Reads a request's body within its limits, and sends the reply. `memory` is held until the reply has been sent."""
@@ -45,21 +49,6 @@ class HttpExchange(ABC):
     @abstractmethod
     def cancel_on_disconnect(self) -> None:
         """Has the current task cancelled if the client leaves."""
-
-    def wanted_coding(self) -> bytes | None:
-        """The compression that the client has really asked for.
-
-        HTTP libraries offer a list of codings by default, and compressing tensors takes far longer than sending them
-        on a local network. So a reply is compressed only if one coding is named alone, or if `identity` is ruled out.
-        """
-        if not (accepted := self.headers.get(b"accept-encoding")):
-            return None
-        offers = [offer.partition(b";") for offer in accepted[:1024].lower().replace(b" ", b"").split(b",")]
-        refused = {name for name, _, weight in offers if weight.rstrip(b"0.") == b"q="}
-        names = [name for name, *_ in offers if name not in refused]
-        if len(names) == 1 or refused & {b"identity", b"*"}:
-            return next((name for name in names if name in WINDOW_BITS), None)
-        return None
 
 
 class AsgiExchange(HttpExchange):
@@ -104,8 +93,7 @@ class AsgiExchange(HttpExchange):
         return message["body"], message["more_body"]
 
     async def respond(self, response: HttpResponse) -> None:
-        length = sum(map(len, response.body))
-        await self.start(response.status, [(b"content-length", b"%d" % length), *response.headers])
+        await self.start(response.status, response.framed_headers())
         await self.write(response.body)
         await self.end()
 
@@ -123,8 +111,3 @@ class AsgiExchange(HttpExchange):
 def content_length(headers: dict[bytes, bytes]) -> int:
     # The parser has checked it, but allows more leading zeros than `int` does.
     return int(headers.get(b"content-length", b"").lstrip(b"0") or 0)
-
-
-def compress(pieces: Pieces, coding: bytes) -> bytes:
-    deflater = zlib.compressobj(zlib.Z_BEST_SPEED, wbits=WINDOW_BITS[coding])
-    return b"".join([*map(deflater.compress, pieces), deflater.flush()])

@@ -14,7 +14,7 @@ from corkage.api.transport.admission import Admission
 from corkage.api.transport.http.cors import warn_of_refused_origin
 from corkage.api.transport.http.exchange import AsgiExchange, HttpExchange, HttpResponse
 from corkage.api.transport.http.statuses import HttpError, error_response
-from corkage.errors import UnknownMethod
+from corkage.errors import InvalidRequest, UnknownMethod
 
 # Routes that FastAPI serves find their exchange in the ASGI scope under this key.
 EXCHANGE = "corkage.exchange"
@@ -47,7 +47,13 @@ class Router:
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         exchange = AsgiExchange(scope, receive, send, self._admission)
-        await self.answer(exchange, self.match(exchange.path))
+        # RFC 9112 requires this check, so that no proxy in front can take a request for another host's.
+        hosts = sum([name == b"host" for name, _ in scope["headers"]])
+        if hosts > 1 or (not hosts and scope["http_version"] == "1.1"):
+            text = f"Invalid HTTP request - Expected: one Host header; Actual: {hosts}"
+            await exchange.respond(error_response(InvalidRequest(text)))
+        else:
+            await self.answer(exchange, self.match(exchange.path))
 
     def match(self, path: str) -> Match | None:
         for route in self._routes:
@@ -85,7 +91,9 @@ class Router:
             raise HttpError(405, UnknownMethod.code, "Unsupported method - see --allowed_origins")
         if match:
             raise HttpError(405, UnknownMethod.code, "Unsupported method - Expected: POST", {"allow": "POST"})
-        scope = {**exchange.scope, "path": exchange.path, EXCHANGE: exchange}
+        # HEAD is answered as GET is, and uvicorn leaves the body out.
+        method = "GET" if exchange.method == "HEAD" else exchange.method
+        scope = {**exchange.scope, "method": method, "path": exchange.path, EXCHANGE: exchange}
         response = await _whole_response(self._fallback, scope, exchange.receive)
         exchange.memory.add(sum(map(len, response.body)))
         await exchange.respond(response)

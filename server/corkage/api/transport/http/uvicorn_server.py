@@ -7,6 +7,7 @@ import asyncio
 import socket
 import ssl
 import time
+from email.utils import formatdate
 from typing import Any
 
 import httptools
@@ -63,10 +64,16 @@ class HttpServer:
         self._fast_path = _FastPath(app, admission) if isinstance(app, Router) else None
 
     async def start(self) -> None:
+        self._update_date()
         create = asyncio.get_running_loop().create_server
         self._servers = [
             await create(self._connect, sock=s, ssl=self._config.ssl, backlog=BACKLOG) for s in self._sockets
         ]
+
+    def _update_date(self) -> None:
+        """Every reply has these headers. The list is changed in place, since each open request holds it."""
+        self._state.default_headers[:] = [(b"date", formatdate(usegmt=True).encode())]
+        self._date_timer = asyncio.get_running_loop().call_later(1, self._update_date)
 
     def _connect(self) -> "_Connection":
         if self._fast_path:
@@ -89,6 +96,7 @@ class HttpServer:
             await asyncio.sleep(0.01)
         for connection in list(self._state.connections):
             connection.transport.abort()
+        self._date_timer.cancel()
 
 
 class _Config(uvicorn.Config):
@@ -224,17 +232,22 @@ class _Connection(HttpToolsProtocol):
 
     def _refuse(self, error: Exception) -> None:
         self._admission.count_refusal(error)
-        cycle, (status, headers, (body,)) = self.cycle, error_response(error)
+        cycle, response = self.cycle, error_response(error)
         # It must not land in or after another reply to the same request, nor pass for that of an earlier one.
         if not cycle or (not cycle.response_started if cycle.scope is self.scope else cycle.response_complete):
-            headers += [(b"connection", b"close"), (b"content-length", b"%d" % len(body))]
-            lines = [b"%b: %b\r\n" % header for header in headers]
-            self.transport.write(b"".join([STATUS_LINE[status], *lines, b"\r\n", body]))
+            self.transport.write(b"".join([self.head(response, keep_alive=False), *response.body]))
         if cycle:
             cycle.disconnected = True
         self.transport.close()
 
     # Answering.
+
+    def head(self, response: HttpResponse, *, keep_alive: bool) -> bytes:
+        """The start of a reply that does not go through uvicorn's cycle."""
+        head = STATUS_LINE[response.status]
+        for header in self.server_state.default_headers + response.framed_headers():
+            head += b"%b: %b\r\n" % header
+        return head + (b"\r\n" if keep_alive else b"connection: close\r\n\r\n")
 
     def _start_asgi_task(self, cycle: RequestResponseCycle, app: Any) -> None:
         self._answering = cycle
@@ -315,13 +328,9 @@ class _FastExchange(HttpExchange):
         return body
 
     async def respond(self, response: HttpResponse) -> None:
-        connection, (status, headers, pieces) = self.connection, response
-        head = b"%bcontent-length: %d\r\n" % (STATUS_LINE[status], length := sum(map(len, pieces)))
-        for header in headers:
-            head += b"%b: %b\r\n" % header
-        head += b"\r\n" if self.keep_alive else b"connection: close\r\n\r\n"
-        self.response_started = True
-        if length <= _FAST_PATH_BYTES:
+        connection, pieces = self.connection, response.body
+        head, self.response_started = connection.head(response, keep_alive=self.keep_alive), True
+        if sum(map(len, pieces)) <= _FAST_PATH_BYTES:
             connection.fast_path.send_soon(self, b"".join([head, *pieces]))
             return
         for part in slices([head, *pieces]):
@@ -356,6 +365,8 @@ class _FastPathConnection(_Connection):
             and parser.get_method() == b"POST"
             and parser.should_keep_alive()
             and parser.get_http_version() == "1.1"
+            and b"host" in headers
+            and len(headers) == len(self.headers)
             and not (parser.should_upgrade() or self.expect_100_continue or b"content-encoding" in headers)
             and not (self.server_state.lame_duck or self.flow.write_paused or b"?" in self.url)
             and (not self.cycle or self.cycle.response_complete)

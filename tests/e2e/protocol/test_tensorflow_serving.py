@@ -10,10 +10,10 @@ from google.protobuf.json_format import ParseDict
 from ovmsclient.tfs_compat.base.errors import InvalidInputError, ModelNotFoundError
 from ovmsclient.tfs_compat.protos.tensorflow_serving.apis import get_model_metadata_pb2, prediction_service_pb2_grpc
 
-from harness import models
-from harness.calls import refusal
+from harness import models, tfs
+from harness.calls import DTYPES, refusal
 from harness.handlers import handler
-from harness.server import Server, write_config
+from harness.server import Connection, Server, write_config
 from harness.tfs import call_predict, post_predict, predict_request, tfs_content
 
 X = np.float32([[1, 2, 3, 4], [5, 6, 7, 8]])
@@ -145,6 +145,37 @@ def test_grpc_filters_outputs_and_names_mistakes(server):
     failure = stub.GetModelMetadata.future(get_model_metadata_pb2.GetModelMetadataRequest(model_spec={"name": "add"}))
     assert failure.code().name == "INVALID_ARGUMENT"
     assert "signature_def" in failure.details()
+
+
+def predicted(server, model, x):
+    stub = prediction_service_pb2_grpc.PredictionServiceStub(Connection(server).channel)
+    (output,) = stub.Predict(tfs.predict_request(model, {"x": x})).outputs.values()
+    return output
+
+
+@pytest.mark.parametrize("datatype", [each for each in DTYPES if each != "BYTES"])
+def test_a_reply_has_the_fields_that_clients_of_either_server_read(server, datatype):
+    x = np.array([[0, 1, 100], [-3, 7, 1]]).astype(DTYPES[datatype])
+    output, field = predicted(server, "echo", x), tfs.FIELDS.get(datatype, "int")
+    assert output.tensor_content == x.tobytes()
+    assert getattr(output, f"{field}_val") == (x.view(np.uint16) if field == "half" else x).ravel().tolist()
+
+
+def test_both_forms_never_take_a_reply_past_a_clients_default_limit(server):
+    widest = np.full(2**17, -1, np.int64)
+    assert len(predicted(server, "echo", widest).int64_val) == 2**17
+    longer = predicted(server, "echo", np.append(widest, -1))
+    assert (len(longer.int64_val), len(longer.tensor_content)) == (0, 8 * (2**17 + 1))
+
+
+def test_a_protobuf_parser_gives_rest_metadata_under_tensorflow_servings_names(server):
+    document = server.get("/v1/models/add/metadata")
+    # ovmsclient's messages have a package of their own, so they cannot unpack TensorFlow Serving's type by its URL.
+    packed = document.pop("metadata")["signature_def"]
+    message = ParseDict(document, get_model_metadata_pb2.GetModelMetadataResponse())
+    signatures = ParseDict(packed, get_model_metadata_pb2.SignatureDefMap(), ignore_unknown_fields=True)
+    assert (message.model_spec.name, message.model_spec.version.value) == ("add", 2)
+    assert signatures.signature_def["serving_default"].inputs["x"].tensor_shape.dim[1].size == 4
 
 
 def test_rest_metadata_is_protobufs_json_and_other_verbs_are_named(server):

@@ -11,6 +11,7 @@ from corkage.tensors import decoding
 from corkage.tensors.ports import Ports
 from corkage.tensors.tensor import Tensor
 from corkage_client.wire.datatypes import NUMPY_TYPES
+from corkage_client.wire.raw_contents import field_header
 
 _NUMBERS = {datatype: messages.DataType.Value(dtype) for datatype, dtype in DTYPES.items()}
 _DATATYPES = {number: datatype for datatype, number in _NUMBERS.items()}
@@ -25,6 +26,9 @@ _FIELDS = {
     "UINT32": ("uint32_val", "uint32"),
     "UINT64": ("uint64_val", "uint64"),
 }
+# TensorFlow Serving's clients read the `_val` fields and OVMS's read `tensor_content`, so a reply has both. Past this
+# many values it has only the latter, or it might pass the 4 MiB that a gRPC client takes by default.
+_MOST_VALUES_IN_BOTH_FORMS = 2**17
 
 
 def version_of(spec: messages.ModelSpec) -> str:
@@ -72,6 +76,7 @@ def _tensor(name: str, proto: messages.TensorProto, budget: decoding.DecodeBudge
 def _response(response: InferResponse) -> bytes:
     message = messages.PredictResponse()
     message.model_spec.name, message.model_spec.version.value = response.model_name, int(response.model_version)
+    has_both_forms = sum([tensor.array.size for tensor in response.outputs]) <= _MOST_VALUES_IN_BOTH_FORMS
     for tensor in response.outputs:
         if tensor.datatype not in _NUMBERS:
             raise beyond_tensorflow(tensor)
@@ -84,7 +89,20 @@ def _response(response: InferResponse) -> bytes:
             proto.string_val.extend(elements_of(tensor))
         else:
             proto.tensor_content = bytes(tensor)
+            if has_both_forms:
+                _add_values(proto, tensor)
     return message.SerializeToString()
+
+
+def _add_values(proto: messages.TensorProto, tensor: Tensor) -> None:
+    field, values = _FIELDS[tensor.datatype][0], tensor.array.ravel()
+    if field in ("float_val", "double_val"):
+        # A packed field of floats is their very bytes, which spares making an object of each.
+        proto.MergeFromString(
+            field_header(proto.DESCRIPTOR.fields_by_name[field].number, values.nbytes) + bytes(tensor)
+        )
+    else:
+        getattr(proto, field).extend((values.view("uint16") if field == "half_val" else values).tolist())
 
 
 def elements_of(tensor: Tensor) -> list[bytes]:

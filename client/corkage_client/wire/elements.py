@@ -38,6 +38,14 @@ def element_spans(framed: memoryview, count: int) -> tuple[NDArray[np.int64], ND
     return edges[:-1] + PREFIX_BYTES, edges[1:]
 
 
+def count_elements(framed: memoryview) -> int | None:
+    """Gives None unless the bytes are whole elements."""
+    position = count = 0
+    while position + PREFIX_BYTES <= len(framed):
+        position, count = position + PREFIX_BYTES + _LENGTH.unpack_from(framed, position)[0], count + 1
+    return count if position == len(framed) else None
+
+
 def split_elements(framed: memoryview, count: int) -> list[memoryview]:
     begins, ends = element_spans(framed, count)
     return [framed[begin:end] for begin, end in zip(begins.tolist(), ends.tolist(), strict=True)]

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterable, Sequence
-from operator import attrgetter
+from operator import attrgetter, eq, ne
 from typing import Any, Self
 
 import numpy as np
@@ -11,7 +11,7 @@ from corkage.tensors.element_types import BY_DATATYPE, STRING
 from corkage.tensors.shapes import format_shape
 from corkage.tensors.sizes import byte_size
 from corkage_client.wire.datatypes import DATATYPES, NUMPY_TYPES, Array
-from corkage_client.wire.elements import frame_elements, split_elements
+from corkage_client.wire.elements import count_elements, frame_elements, split_elements
 
 # NumPy exports its 64-bit integers as `l` and `L`, whose width depends on the platform, and exports no BF16.
 _EXPORTED_AS = {"INT64": np.longlong, "UINT64": np.ulonglong}
@@ -120,7 +120,11 @@ class Tensor(np.ndarray[Any, Any]):
             raise ValueError(f"{array.nbytes} bytes are not {self._datatype} of shape {format_shape(self._shape)}")
         dtype = NUMPY_TYPES.get(self._datatype)
         if dtype is None:
-            return self.wrap(self._name, self._datatype, array.ravel().view(np.uint8), self._shape)
+            flat, shape = array.ravel().view(np.uint8), self._shape
+            # A shape that was left to default counts bytes, and no BYTES tensor has as many elements as bytes.
+            if element_type is STRING and shape == flat.shape:
+                shape = (count_elements(flat.data) or len(flat),)
+            return self.wrap(self._name, self._datatype, flat, shape)
         # Code without ml_dtypes can hold BF16 only as some other type of two bytes.
         if array.dtype not in (dtype, np.uint8) and not (self._datatype == "BF16" and array.itemsize == 2):
             raise ValueError(f"its datatype is {self._datatype}, but its buffer holds {array.dtype}")
@@ -155,6 +159,16 @@ class Tensor(np.ndarray[Any, Any]):
     def __reduce_ex__(self, protocol: Any) -> tuple[Any, ...]:
         return self.wrap, (self._name, self._datatype, self._array, self._shape)
 
+    # OVMS's handlers hash and compare tensors by identity, while NumPy compares their elements. Both work.
+
+    __hash__ = object.__hash__  # type: ignore[assignment]
+
+    def __eq__(self, other: object) -> Any:
+        return _compared(eq, self, other, truth=self is other)
+
+    def __ne__(self, other: object) -> Any:
+        return _compared(ne, self, other, truth=self is not other)
+
     def __copy__(self) -> Self:
         return self
 
@@ -171,6 +185,33 @@ class Tensor(np.ndarray[Any, Any]):
 name_of: Callable[[Tensor], str] = attrgetter("_name")
 shape_of: Callable[[Tensor], tuple[int, ...]] = attrgetter("_shape")
 bytes_of: Callable[[Tensor], int] = attrgetter("nbytes")
+
+
+class _Comparison(np.ndarray[Any, Any]):
+    """Two tensors, compared element by element. Where NumPy would refuse to call that true or false, identity does."""
+
+    truth: bool | None = None
+
+    def __bool__(self) -> bool:
+        return bool(np.asarray(self)) if self.truth is None else self.truth
+
+    def __array_wrap__(self, array: Any, context: Any = None, return_scalar: bool = False) -> Any:
+        return np.asarray(array)[()]
+
+
+def _compared(operator: Callable[[Any, Any], Any], tensor: Tensor, other: object, *, truth: bool) -> Any:
+    if other is not None and not isinstance(other, Tensor):
+        return operator(np.asarray(tensor), _plain(other))
+    try:
+        elements = operator(np.asarray(tensor), _plain(other))
+    except ValueError:
+        # Their shapes do not broadcast.
+        return truth
+    if elements.size == 1:
+        return elements
+    comparison = elements.view(_Comparison)
+    comparison.truth = truth
+    return comparison
 
 
 def _datatype_of(array: Array) -> str:

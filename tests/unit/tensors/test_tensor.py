@@ -162,3 +162,27 @@ def test_labels_that_misdescribe_the_buffer_never_reach_the_wire(tensor, complai
 @given(st.lists(st.binary(max_size=20)))
 def test_elements_survive_framing(elements):
     assert Tensor.from_elements("t", elements).elements() == elements
+
+
+@given(st.lists(st.binary(max_size=9), min_size=1))
+def test_bytes_with_no_shape_have_as_many_elements_as_are_framed(elements):
+    framed = b"".join(len(each).to_bytes(4, "little") + each for each in elements)
+    assert Tensor("y", framed, datatype="BYTES").conformed().elements() == elements
+    assert Tensor("y", framed + b"!", datatype="BYTES").conformed().shape == (len(framed) + 1,)
+
+
+def test_tensors_are_told_apart_by_identity_as_in_ovms():
+    inputs = first, twin, other = Tensor("a", np.ones(3)), Tensor("b", np.ones(3)), Tensor("c", np.ones(2))
+    assert len({*inputs, first}) == 3
+    assert [each.name for each in inputs if each != first] == ["b", "c"]
+    assert (inputs.index(twin), other in inputs[:2], first in (None, twin)) == (1, False, False)
+
+
+def test_a_comparison_still_holds_each_element():
+    a, b = Tensor("a", np.array([1, 2])), Tensor("b", np.array([1, 3]))
+    assert ((a == b).tolist(), (a != b).tolist(), (a == 2).tolist()) == ([True, False], [False, True], [False, True])
+    assert (type((a == b).any()), type(~(a == b)), Tensor("y", a == b).datatype) == (np.bool, np.ndarray, "BOOL")
+    assert Tensor("a", np.array([1])) == Tensor("b", np.array([1]))
+    for ambiguous in (a == 2, (a == b)[:], ~(a == b)):
+        with pytest.raises(ValueError, match="ambiguous"):
+            bool(ambiguous)

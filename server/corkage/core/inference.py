@@ -21,8 +21,8 @@ from corkage.servables.interface import (
 )
 from corkage.servables.outputs import check_wanted, select
 from corkage.telemetry.calls import note_model
-from corkage.telemetry.counters import CallLabels, Counters
-from corkage.tensors.parameters import Parameters
+from corkage.telemetry.counters import CallLabels, Counters, ServableKind
+from corkage.tensors.parameters import SCHEDULING_KEYS, Parameters, whole_number
 from corkage.tensors.shared_memory import Region, SharedMemoryRegistry
 from corkage.tensors.tensor import Tensor
 
@@ -90,6 +90,10 @@ class Call:
         request.labels, request.memory = self.labels, self.memory
         if request.signature_name:
             servable.signature.require(request.signature_name)
+        # A graph's parameters are for its own nodes, and may be called anything, as in OVMS.
+        if request.parameters and servable.kind is ServableKind.MODEL:
+            for key in SCHEDULING_KEYS:
+                whole_number(request.parameters, key)
         if request.outputs:
             check_wanted(request.outputs, servable)
         if shared := request.shared:

@@ -14,7 +14,7 @@ from corkage.scheduling.batching import count_rows
 from corkage.scheduling.queue import LEAST_URGENT, Job, enqueue, next_batch
 from corkage.telemetry import traces
 from corkage.telemetry.counters import Counters
-from corkage.tensors.parameters import Parameters, whole_number
+from corkage.tensors.parameters import SCHEDULING_KEYS, Parameters, is_whole_number
 from corkage.tensors.tensor import Tensor
 
 Slot = TypeVar("Slot")
@@ -53,7 +53,9 @@ class Scheduler(ABC, Generic[Slot]):
         if self._batching:
             job.rows, job.key = count_rows(inputs, self._most_rows), (group, *map(_row_shape, inputs))
         if parameters:
-            job.priority, timeout = [whole_number(parameters, name) for name in ("priority", "timeout")]
+            job.priority, timeout = [
+                each if is_whole_number(each) else 0 for each in map(parameters.get, SCHEDULING_KEYS)
+            ]
             job.priority = job.priority or LEAST_URGENT
         with self._lock:
             # A job that a free slot is about to pull is not waiting.

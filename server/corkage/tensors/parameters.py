@@ -1,16 +1,23 @@
 """The named values that may accompany a request or a tensor."""
 
 from collections.abc import Mapping
+from typing import TypeGuard
 
 from corkage.errors import InvalidRequest, short_repr
 
 Parameters = Mapping[str, bool | int | float | str]
 
+SCHEDULING_KEYS = ("priority", "timeout")
+
 
 def whole_number(parameters: Parameters, key: str) -> int:
     value = parameters.get(key, 0)
-    if type(value) is not int or not 0 <= value < 2**64:
+    if not is_whole_number(value):
         raise InvalidRequest(
             f"Invalid parameter {key} - Expected: a whole number, 0 or more; Actual: {short_repr(value)}"
         )
     return value
+
+
+def is_whole_number(value: object) -> TypeGuard[int]:
+    return type(value) is int and 0 <= value < 2**64

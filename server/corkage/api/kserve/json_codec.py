@@ -106,7 +106,7 @@ class JsonCodec(Codec):
             raise InvalidRequest(f"Invalid binary data size - {detail}")
         if "parameters" in document:
             request.parameters = _parameters(document, "the request")
-            self._binary_by_default = json_field(request.parameters, "binary_data_output", bool, "parameters", False)
+            self._binary_by_default = _switch(request.parameters, "binary_data_output", default=False)
         if document.get("outputs") is not None:
             self._decode_outputs(_objects(document, "outputs"), request)
         return request
@@ -116,7 +116,7 @@ class JsonCodec(Codec):
         for entry in entries:
             own, name = _parameters(entry, "an output"), json_field(entry, "name", str, "an output")
             wanted.append(wanted_output(name, own))
-            self._binary_outputs[name] = json_field(own, "binary_data", bool, "parameters", self._binary_by_default)
+            self._binary_outputs[name] = _switch(own, "binary_data", default=self._binary_by_default)
             if place := shared_place(own):
                 request.shared = request.shared or SharedTensors()
                 request.shared.outputs[name] = place
@@ -208,6 +208,11 @@ def _objects(document: dict[str, Any], key: str) -> list[dict[str, Any]]:
         if type(entry) is not dict:
             raise InvalidRequest(f"Invalid JSON structure - Expected: objects in {key!r}; Actual: {short_repr(entry)}")
     return entries
+
+
+def _switch(parameters: Parameters, key: str, *, default: bool) -> bool:
+    """OVMS heeds only true and false, so a client of its that sends 1 reads JSON. The reply shows which form it has."""
+    return value if isinstance(value := parameters.get(key), bool) else default
 
 
 def _parameters(parent: dict[str, Any], where: str) -> Parameters:

@@ -1,10 +1,8 @@
 """Triton's config.pbtxt, which lies beside a model's versions."""
 
 import re
-from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
 
 from google.protobuf import text_format
 from google.protobuf.json_format import MessageToDict
@@ -12,6 +10,7 @@ from pydantic import ValidationError
 
 from corkage.config import triton_messages as messages
 from corkage.config.model_settings import LONGEST_QUEUE_DELAY_MICROSECONDS, DynamicBatching
+from corkage.config.pbtxt import parse_pbtxt
 from corkage.config.text_files import read_text
 from corkage.config.version_policy import VersionPolicy
 from corkage.errors import LoadError
@@ -19,8 +18,6 @@ from corkage.errors import LoadError
 TRITON_CONFIG = "config.pbtxt"
 # These keys are ignored without a warning, because the model's own file gives the same information.
 _REDUNDANT_KEYS = ("input.data_type", "output.data_type")
-# The group matches strings and comments, which stay as they are.
-_LIST_AFTER_KEY = re.compile(r"""("(?:\\.|[^"\\\n])*"?|'(?:\\.|[^'\\\n])*'?|#.*)|(?<=\w)(?=(?:\s|#.*+)*+\[)""")
 
 
 class ImpliedBatching(DynamicBatching):
@@ -53,17 +50,16 @@ def read_triton_config(path: Path) -> TritonConfig:
 
 
 def _read(path: Path) -> TritonConfig:
-    # Add a colon before each list. Triton's manual omits it, and without it the parser cannot skip an unknown key.
-    text = _LIST_AFTER_KEY.sub(lambda found: found[1] or ":", read_text(path))
+    config = messages.Config()
     try:
-        config = text_format.Parse(text, messages.Config(), allow_unknown_field=True)
+        unknown = [key.path for key in parse_pbtxt(read_text(path), config)]
     except (text_format.ParseError, RecursionError) as error:
         raise LoadError(f"{path.name}:{str(error)[:400]}") from None
     policy = MessageToDict(config.version_policy, preserving_proto_field_name=True)
     if "specific" in policy:
         # Triton allows a version 0, but Corkage's versions start at 1.
         policy["specific"]["versions"] = [number for number in config.version_policy.specific.versions if number]
-    unused = ", ".join(key for key in dict.fromkeys(_unknown_keys(text)) if key not in _REDUNDANT_KEYS)
+    unused = ", ".join(key for key in dict.fromkeys(unknown) if key not in _REDUNDANT_KEYS)
     delay = min(config.dynamic_batching.max_queue_delay_microseconds, LONGEST_QUEUE_DELAY_MICROSECONDS)
     batching = {"max_batch_size": config.max_batch_size, "max_queue_delay_microseconds": delay}
     merges_requests = config.HasField("dynamic_batching") and config.max_batch_size != 0
@@ -78,23 +74,3 @@ def _read(path: Path) -> TritonConfig:
     except ValidationError as failure:
         problem = failure.errors()[0]
         raise LoadError(f"{path.name}: {'.'.join(map(str, problem['loc']))}: {problem['msg']}") from None
-
-
-def _unknown_keys(text: str) -> Iterator[str]:
-    """Yields the keys that the parser skips silently. The parser must already have accepted the text."""
-    tokens = text_format.Tokenizer(text.split("\n"))
-    # Each open block has its key and its message descriptor, which is None within an unknown key.
-    blocks: list[tuple[str, Any]] = [("", messages.Config.DESCRIPTOR)]
-    key = ""
-    while not tokens.AtEnd():
-        token, (_, message) = tokens.token, blocks[-1]
-        tokens.NextToken()
-        if token in ("{", "<"):
-            known = message and message.fields_by_name.get(key)
-            blocks.append((key, known and known.message_type))
-        elif token in ("}", ">"):
-            key, _ = blocks.pop()
-        elif token.isidentifier() and tokens.token in (":", "{", "<", "["):
-            key = token
-            if message and key not in message.fields_by_name:
-                yield ".".join([*(name for name, _ in blocks[1:]), key])

@@ -61,6 +61,8 @@ class Graph:
     demultiply: int | None = None
     # A pipeline is called like a model. A MediaPipe graph has timestamps, and lives as long as a client's stream.
     is_pipeline: bool = False
+    # These name the parts of its files that have no effect.
+    warnings: list[str] = field(default_factory=list)
 
     @property
     def models(self) -> set[str]:

@@ -2,21 +2,17 @@
 
 import os
 import re
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from google.protobuf import text_format
 from google.protobuf.message import DecodeError
 
-from corkage.config.text_files import read_text
-from corkage.errors import LoadError, UnreadableModel, suggestion
+from corkage.errors import LoadError, suggestion
 from corkage.servables.graphs import messages
 from corkage.servables.graphs.description import Binding, Graph, ModelCall, Node, PythonCall
+from corkage.servables.graphs.pbtxt_file import CONVERTER, INFERENCE, PYTHON, SESSION, read_graph_config
 from corkage.servables.python.instance import handler_kwargs
-
-PYTHON, SESSION = "PythonExecutorCalculator", "OpenVINOModelServerSessionCalculator"
-INFERENCE, CONVERTER = "OpenVINOInferenceCalculator", "PyTensorOvTensorConverterCalculator"
-_CALCULATORS = (PYTHON, SESSION, INFERENCE, CONVERTER)
 
 # These tags mark the two kinds of packet. The executor treats both as tensors, so a converter only renames.
 _PY_TENSOR, _OV_TENSOR = "OVMS_PY_TENSOR", "OVTENSOR"
@@ -34,21 +30,8 @@ class Stream(NamedTuple):
 
 
 def translate_pbtxt(path: Path) -> Graph:
-    return _Translation(_parse(path), path.parent).graph()
-
-
-def _parse(path: Path) -> messages.CalculatorGraphConfig:
-    try:
-        text = read_text(path)
-        for node in text_format.Parse(text, messages.CalculatorList(), allow_unknown_field=True).node:
-            if node.calculator not in _CALCULATORS:
-                raise LoadError(
-                    f"{f'node {node.name!r}: ' if node.name else ''}the calculator {node.calculator!r} is not supported"
-                    f"{suggestion(node.calculator, _CALCULATORS)}; use {PYTHON} to do its work in Python"
-                )
-        return text_format.Parse(text, messages.CalculatorGraphConfig(), descriptor_pool=messages.DESCRIPTOR.pool)
-    except (text_format.ParseError, RecursionError) as error:
-        raise UnreadableModel(f"{path.name}:{str(error)[:400]}") from None
+    config, warnings = read_graph_config(path)
+    return replace(_Translation(config, path.parent).graph(), warnings=warnings)
 
 
 class _Translation:
@@ -140,7 +123,7 @@ class _Translation:
             PythonCall(path, kwargs, {}, may_yield=all(loops)),
             [self._binding(stream.name) for stream in inputs],
             [Binding(stream.name, stream.name) for stream in _without_loopback(writes)],
-            _sync_sets(where, node, inputs),
+            _sync_sets(where, (node if node.HasField("input_stream_handler") else self._config), inputs),
         )
 
     def _inference_node(self, name: str, node: messages.Node) -> Node:
@@ -202,8 +185,10 @@ def _options(where: str, node: messages.Node, options_type: Any) -> Any:
     return options
 
 
-def _sync_sets(where: str, node: messages.Node, inputs: list[Stream]) -> list[list[int]]:
-    handler, everything = node.input_stream_handler, list(range(len(inputs)))
+def _sync_sets(
+    where: str, owner: messages.Node | messages.CalculatorGraphConfig, inputs: list[Stream]
+) -> list[list[int]]:
+    handler, everything = owner.input_stream_handler, list(range(len(inputs)))
     if handler.input_stream_handler in ("", "DefaultInputStreamHandler"):
         return [everything]
     if handler.input_stream_handler == "ImmediateInputStreamHandler":

@@ -29,6 +29,7 @@ class CalculatorGraphConfig(_message.Message):
     NODE_FIELD_NUMBER: _builtins.int
     MAX_QUEUE_SIZE_FIELD_NUMBER: _builtins.int
     NUM_THREADS_FIELD_NUMBER: _builtins.int
+    INPUT_STREAM_HANDLER_FIELD_NUMBER: _builtins.int
     max_queue_size: _builtins.int
     """These tune MediaPipe's own machinery."""
     num_threads: _builtins.int
@@ -38,6 +39,10 @@ class CalculatorGraphConfig(_message.Message):
     def output_stream(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
     @_builtins.property
     def node(self) -> _containers.RepeatedCompositeFieldContainer[Global___Node]: ...
+    @_builtins.property
+    def input_stream_handler(self) -> Global___InputStreamHandlerConfig:
+        """For the nodes that name none of their own."""
+
     def __init__(
         self,
         *,
@@ -46,10 +51,11 @@ class CalculatorGraphConfig(_message.Message):
         node: _abc.Iterable[Global___Node] | None = ...,
         max_queue_size: _builtins.int | None = ...,
         num_threads: _builtins.int | None = ...,
+        input_stream_handler: Global___InputStreamHandlerConfig | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["max_queue_size", b"max_queue_size", "num_threads", b"num_threads"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["input_stream_handler", b"input_stream_handler", "max_queue_size", b"max_queue_size", "num_threads", b"num_threads"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["input_stream", b"input_stream", "max_queue_size", b"max_queue_size", "node", b"node", "num_threads", b"num_threads", "output_stream", b"output_stream"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["input_stream", b"input_stream", "input_stream_handler", b"input_stream_handler", "max_queue_size", b"max_queue_size", "node", b"node", "num_threads", b"num_threads", "output_stream", b"output_stream"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -28,6 +28,7 @@ class GraphServable(Servable):
         self._topology, self._graph, self._handlers = topology, topology.graph, handlers
         self.platform, self.rt_info = "Pipeline" if self._graph.is_pipeline else "Graph", {}
         self.warnings = [f"node {node.name!r}: {text}" for node, each in handlers.items() for text in each.warnings]
+        self.warnings += self._graph.warnings
         self.has_timestamps = not self._graph.is_pipeline
         self.kind = ServableKind.PIPELINE if self._graph.is_pipeline else ServableKind.GRAPH
         self._counters = Counters()

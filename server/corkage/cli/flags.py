@@ -54,8 +54,10 @@ class Parser(argparse.ArgumentParser):
     def read(self, arguments: Sequence[str]) -> dict[str, Any]:
         given, unknown = self.parse_known_intermixed_args(_normalised(arguments))
         for argument in unknown:
-            flag = argument.partition("=")[0]
+            flag, _, value = argument.partition("=")
             if reason := _UNSUPPORTED_FLAGS.get(flag.removeprefix("--")):
+                if value.lower() == "false":
+                    continue
                 raise UsageError(f"{flag}: {reason}")
             known = [option for action in self._actions for option in action.option_strings]
             self.error(f"unknown {'flag' if flag.startswith('-') else 'argument'} {flag}{suggestion(flag, known)}")

@@ -10,16 +10,14 @@ from pydantic import Field, ValidationError
 
 from corkage.config.fields import Section
 from corkage.config.json_files import JsonFile, Location
-from corkage.config.model_settings import ModelSettings, check_name
+from corkage.config.model_settings import NO_CUSTOM_LOADERS, ModelSettings, check_name
 from corkage.config.monitoring import Monitoring
 from corkage.config.pipeline import Pipeline
 from corkage.config.triton_config import TritonConfig
 from corkage.errors import ConfigError
 
 _MODELS, _GRAPHS, _PIPELINES = "model_config_list", "mediapipe_config_list", "pipeline_config_list"
-_UNSUPPORTED_KEYS = {
-    "custom_loader_config_list": "custom loaders are not supported; put the model's files in a folder or a bucket",
-}
+_UNSUPPORTED_KEYS = {"custom_loader_config_list": NO_CUSTOM_LOADERS}
 
 
 class ModelConfigItem(Section):
@@ -41,6 +39,8 @@ class CustomNodeLibrary(Section):
 class ConfigDocument(Section):
     """The config.json of Corkage."""
 
+    unsupported_keys = _UNSUPPORTED_KEYS
+
     schema_url: str = Field(default="", alias="$schema")
     """Lets an editor check the file. The server ignores it."""
     model_config_list: list[ModelConfigItem]
@@ -48,10 +48,6 @@ class ConfigDocument(Section):
     pipeline_config_list: list[Pipeline] = Field(default_factory=list)
     custom_node_library_config_list: list[CustomNodeLibrary] = Field(default_factory=list)
     monitoring: Monitoring | None = None
-
-    @classmethod
-    def refusal(cls, key: str) -> str:
-        return _UNSUPPORTED_KEYS.get(key) or super().refusal(key)
 
 
 @dataclass(frozen=True)

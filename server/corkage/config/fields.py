@@ -1,8 +1,8 @@
 """Building blocks for settings, which arrive as JSON values or as the strings of a command line."""
 
 import json
-from collections.abc import Callable
-from typing import Annotated, Any
+from collections.abc import Callable, Mapping
+from typing import Annotated, Any, ClassVar
 
 from pydantic import (
     BaseModel,
@@ -79,9 +79,12 @@ class Section(BaseModel):
 
     model_config = ConfigDict(extra="forbid", frozen=True, protected_namespaces=(), use_attribute_docstrings=True)
 
+    # These keys of OVMS are refused, each with its reason, unless they are false or empty and so ask for nothing.
+    unsupported_keys: ClassVar[Mapping[str, str]] = {}
+
     @classmethod
     def refusal(cls, key: str) -> str:
-        return f"unknown key{suggestion(key, cls.model_fields)}"
+        return cls.unsupported_keys.get(key) or f"unknown key{suggestion(key, cls.model_fields)}"
 
     @model_validator(mode="wrap")
     @classmethod
@@ -90,6 +93,7 @@ class Section(BaseModel):
         if isinstance(given, dict):
             # Tools that write JSON often put null for a setting that they leave alone.
             given = {key: value for key, value in given.items() if value is not None or key not in cls.model_fields}
+            given = {key: value for key, value in given.items() if value or key not in cls.unsupported_keys}
         try:
             return validate(given)
         except ValidationError as failure:

@@ -16,12 +16,13 @@ from corkage.errors import short_repr
 from corkage.tensors.shapes import Dimension, PartialShape
 
 NO_SEQUENCES = "stateful sequences are not supported; pass the state as an input and an output of the model"
+NO_CUSTOM_LOADERS = "custom loaders are not supported; put the model's files in a folder or a bucket"
 UNSUPPORTED_KEYS = {
     "stateful": NO_SEQUENCES,
     "idle_sequence_cleanup": NO_SEQUENCES,
     "low_latency_transformation": NO_SEQUENCES,
     "max_sequence_number": NO_SEQUENCES,
-    "custom_loader_options": "custom loaders are not supported; put the model's files in a folder or a bucket",
+    "custom_loader_options": NO_CUSTOM_LOADERS,
 }
 # These settings change the model's graph, which only OpenVINO can do.
 RESHAPING_SETTINGS = ("batch_size", "shape", "layout", "mean", "scale", "color_format", "precision")
@@ -88,6 +89,8 @@ _NUMBERS = json_types("string", "number", "array")
 
 
 class ModelSettings(Section):
+    unsupported_keys = UNSUPPORTED_KEYS
+
     name: ModelName
     """The name that clients call the model by."""
     base_path: str = ""
@@ -160,7 +163,7 @@ class ModelSettings(Section):
         flag_names = {"model_name": "name", "model_path": "base_path"}
         if key in flag_names:
             return f"unknown key (did you mean {flag_names[key]!r}?)"
-        return UNSUPPORTED_KEYS.get(key) or super().refusal(key)
+        return super().refusal(key)
 
     @model_validator(mode="after")
     def _batching_needs_one_shape(self) -> Self:

@@ -1,5 +1,6 @@
 """Finds models and their versions in a folder, wherever it is stored."""
 
+import os
 import posixpath
 from collections.abc import Collection, Container, Hashable, Iterator, Mapping
 from dataclasses import replace
@@ -15,6 +16,8 @@ from corkage.errors import LoadError, short_repr
 from corkage.repository import passed_over
 from corkage.repository.code_files import HANDLER_FILE, graph_files, handler_files, pipeline_files
 from corkage.repository.storage.interface import Folder, Storage, StorageError, VersionFiles
+from corkage.repository.storage.local import LocalFolder
+from corkage.repository.storage.locations import is_remote
 
 # This maps each main file that has been read to the weight files that it names.
 NamedFiles = Mapping[str, Collection[str]]
@@ -37,6 +40,11 @@ class ModelScan(NamedTuple):
 def find_versions(storage: Storage, entry: ModelEntry, named: NamedFiles, *, force: bool) -> ModelScan:
     if entry.pipeline:
         return _selected(entry, {1: pipeline_files(entry)})
+    if _lies_apart(entry.settings):
+        graph = _graph_in(LocalFolder(entry.settings.base_path), "", entry.settings)
+        if not graph:
+            raise StorageError(f"{entry.settings.graph_path} does not exist")
+        return _selected(entry, {1: graph})
     root, file_name = storage.list_root(force=force)
     if file_name is not None:
         return _selected(entry, {1: _single_file(root, "", file_name, entry.settings, named)})
@@ -48,6 +56,8 @@ def find_versions(storage: Storage, entry: ModelEntry, named: NamedFiles, *, for
     sources = {int(name): _in_folder(root.child(name), f"{name}/", entry, named) for name in folders}
     if not sources and any(map(_is_servable, root.files())):
         sources = {1: _in_folder(root, "", entry, named)}
+    if not sources and "graph_path" in entry.settings.model_fields_set:
+        raise StorageError(f"{os.path.join(entry.settings.base_path, entry.settings.graph_path)} does not exist")
     if not sources:
         return ModelScan(entry, {}, error=passed_over.no_version_in(root, entry.settings.base_path))
     if labels := {name: _fingerprint_below(root, name) for name in entry.triton.label_files.values()}:
@@ -76,6 +86,12 @@ def find_models(root: Folder, known: Container[str] = (), prefix: str = "") -> I
             yield from find_models(folder, known, f"{prefix}{name}/")
     if not prefix:
         yield from ((name.rpartition(".")[0], name) for name in sorted(root.files()) if is_model_file(name))
+
+
+def _lies_apart(settings: ModelSettings) -> bool:
+    """Beside an absolute `graph_path`, `base_path` only says where a subconfig may be, and need not exist."""
+    is_absolute = os.path.isabs(settings.graph_path) and not is_remote(settings.base_path)
+    return is_absolute and not os.path.isfile(settings.base_path)
 
 
 def _selected(entry: ModelEntry, sources: dict[int, VersionFiles], warnings: tuple[str, ...] = ()) -> ModelScan:

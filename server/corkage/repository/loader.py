@@ -9,7 +9,7 @@ from itertools import count
 from pathlib import Path
 from typing import NamedTuple
 
-from corkage.config.config_file import ModelEntry, read_config
+from corkage.config.config_file import Config, read_config
 from corkage.config.json_files import JsonFile
 from corkage.config.model_settings import ENGINE_SETTINGS, PYTHON_SETTINGS, ModelSettings
 from corkage.config.server_settings import ServerSettings
@@ -94,14 +94,15 @@ class Loader:
         _refuse(settings, ENGINE_SETTINGS, "Python code or a graph; set it on the models that they use")
         if source.main.endswith(".py"):
             return None, None
-        subconfig: dict[str, ModelEntry] = {}
+        subconfig = Config()
         with as_load_error(settings):
             if entry.pipeline:
                 graph = translate_pipeline(entry.pipeline, Path(settings.base_path))
             else:
                 path = await run_blocking(lambda: attempt.storage.fetch(source))
                 graph, subconfig = await run_blocking(lambda: (translate_pbtxt(path), self._subconfig(path, settings)))
-        return graph, GraphDependencies(frozenset(graph.models), subconfig)
+        graph.warnings += subconfig.warnings
+        return graph, GraphDependencies(frozenset(graph.models), subconfig.entries)
 
     async def load(self, attempt: Attempt, graph: Graph | None) -> tuple[LoadedVersion, DataFiles | None]:
         """Raises NamesOtherFiles, or else LoadError, whatever went wrong."""
@@ -185,21 +186,23 @@ class Loader:
             await asyncio.shield(self._placement.unload(load_id))
             raise
 
-    def _subconfig(self, graph: Path, settings: ModelSettings) -> dict[str, ModelEntry]:
+    def _subconfig(self, graph: Path, settings: ModelSettings) -> Config:
         depth = len(Path(settings.graph_path).parts) - 1
         folder = Path(settings.base_path) if os.path.isabs(settings.graph_path) else graph.parents[depth]
         path, fallback, main = folder / settings.subconfig, folder / "config.json", self._server.config_path
-        if not path.exists() and "subconfig" not in settings.model_fields_set:
+        if not path.exists():
+            if "subconfig" in settings.model_fields_set:
+                return Config(warnings=[f"its subconfig {path} does not exist, and so brings no models"])
             # A config.json beside the graph may as well be the server's own, or a transformer's.
             if (
                 not fallback.exists()
                 or (main and fallback.samefile(main))
                 or b"model_config_list" not in fallback.read_bytes()
             ):
-                return {}
+                return Config()
             path = fallback
         try:
-            return read_config(JsonFile(path)).require_valid().entries
+            return read_config(JsonFile(path)).require_valid()
         except ConfigError as error:
             raise LoadError(str(error)) from None
 

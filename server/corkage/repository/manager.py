@@ -160,12 +160,18 @@ class Repository:
             self._release_if_ready(graph)
 
     def _release_if_ready(self, graph: str) -> None:
-        """A graph waits to be loaded until each of its models has been tried."""
+        """A graph waits to be loaded until each of its models has been tried, or nothing can bring it any more."""
         if models := (reconciler := self._reconcilers[graph]).awaited_models:
             if graph in dependencies.reachable_models(self._graphs, models):
                 reconciler.stop_waiting(LoadError(f"{graph!r} uses itself, by way of {', '.join(sorted(models))}"))
-            elif not any(self._reconcilers[model].is_changing for model in models & self._reconcilers.keys()):
+            elif not any(map(self._may_yet_change, models)):
                 reconciler.stop_waiting(None)
+
+    def _may_yet_change(self, model: str) -> bool:
+        reconciler = self._reconcilers.get(model)
+        if reconciler and (reconciler.entry or reconciler.is_changing):
+            return reconciler.is_changing
+        return any(other.may_bring_models for other in self._reconcilers.values())
 
     def _publish(self, name: str) -> None:
         before, record = self.records.get(name, ModelRecord()), self._reconcilers[name].record()

@@ -69,6 +69,7 @@ class ModelReconciler:
         # These belong to the graphs that are being loaded or have failed to load.
         self._attempted: dict[int, GraphDependencies] = {}
         self._waiting: tuple[frozenset[str], asyncio.Future[None]] | None = None
+        self._has_read_subconfig = False
 
         self._statuses: dict[int, Status] = {}
         self._kinds: dict[int, ServableKind] = {}
@@ -97,6 +98,11 @@ class ModelReconciler:
     def awaited_models(self) -> frozenset[str]:
         """The models that a graph is waiting for. `stop_waiting` lets it load, or makes it fail."""
         return self._waiting[0] if self._waiting and not self._waiting[1].done() else frozenset()
+
+    @property
+    def may_bring_models(self) -> bool:
+        """Until a change has been read, it may turn out to be a graph with a subconfig."""
+        return self.is_changing and not self._has_read_subconfig
 
     def stop_waiting(self, error: LoadError | None) -> None:
         assert self._waiting
@@ -155,6 +161,8 @@ class ModelReconciler:
                     await take_steps()
                 except _Superseded:
                     self._next_pass = self._next_pass or take_steps
+                finally:
+                    self._has_read_subconfig = False
         finally:
             self._task, self.is_changing = None, False
             self._changed()
@@ -229,14 +237,15 @@ class ModelReconciler:
         weight_files = scanner.weight_files.get(spec.source.main, [])
         attempt = Attempt(scanner.storage(spec.entry), version, spec, weight_files, scanner.data_files.get(version))
         graph, dependencies = await self._loader.read_graph(attempt)
+        self._has_read_subconfig = True
         if dependencies:
             self._attempted[version] = dependencies
             self._waiting = dependencies.models, asyncio.get_running_loop().create_future()
-            self._changed()
-            if dependencies.models:
-                await self._waiting[1]
         else:
             self._attempted.pop(version, None)
+        self._changed()
+        if self._waiting and dependencies and dependencies.models:
+            await self._waiting[1]
         loaded, data_files = await self._loader.load(attempt, graph)
         try:
             # A model file that was written to meanwhile may have been read half old and half new. Code is exempt,

@@ -1,4 +1,4 @@
-"""The retry policy of the manual closes each gap in which gRPC loses a call. Each test first sees the gap without it."""
+"""The retry policy of the manual closes each gap in which gRPC loses a call. Without it, the gap is seen."""
 
 from contextlib import ExitStack
 

@@ -50,7 +50,7 @@ def test_other_spellings_mean_the_same(tmp_path, content):
         ("[]", "expected an object"),
         ("{}", "model_config_list: this key is required"),
         ('{"model_config_list": [{"name": "m"}]}', 'go inside {"config"'),
-        ('{"model_config_list": [], "custom_loader_config_list": []}', "custom loaders are not supported"),
+        ('{"model_config_list": [], "custom_loader_config_list": [{}]}', "custom loaders are not supported"),
         (
             document({"name": "m", "stateful": True}),
             "config.json:6: model_config_list[0].config.stateful: stateful seq",

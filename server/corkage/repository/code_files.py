@@ -3,7 +3,7 @@
 import hashlib
 import os
 from collections.abc import Hashable, Iterable, Iterator
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from functools import lru_cache
 from pathlib import Path
 
@@ -93,5 +93,6 @@ def _walk(folder: Folder, prefix: str, *, everything: bool, depth: int = 0) -> I
     # Descend only from folders that hold code, which keeps the scan out of data sets and virtual environments.
     for name in folder.folders() if everything or (names and depth < _DEEPEST_PACKAGE) else ():
         if name != "__pycache__" and (everything or name.isidentifier()):
-            with suppress(StorageError):
+            # A download must be whole, while a local folder that cannot be read holds no code that could be imported.
+            with nullcontext() if everything else suppress(StorageError):
                 yield from _walk(folder.child(name), f"{prefix}{name}/", everything=everything, depth=depth + 1)

@@ -71,8 +71,8 @@ def find_versions(storage: Storage, entry: ModelEntry, named: NamedFiles, *, for
 def find_models(root: Folder, known: Container[str] = (), prefix: str = "") -> Iterator[tuple[str, str]]:
     """The name and the path below the root of each model in a repository. Nested folders give names with slashes."""
     for name in sorted(root.folders()):
-        folder = root.child(name)
         try:
+            folder = root.child(name)
             versions, has_own_file = _version_folders(folder), any(map(_is_servable, folder.files()))
         except StorageError:
             # An unreadable folder, such as lost+found, must not hide the others. A known model there stays listed.

@@ -3,8 +3,6 @@
 import json
 import os
 import pty
-import select
-import socket
 import subprocess
 import termios
 from concurrent.futures import ThreadPoolExecutor
@@ -19,26 +17,12 @@ from harness import buckets, models
 from harness.calls import grpc_raw
 from harness.handlers import graph, handler, python_node
 from harness.server import CORKAGE, Server, run_corkage, wait_until, write_config
+from harness.stand_ins import AnyKeysBucket, answering
 from harness.traffic import Traffic, amount
 
 KEYS = {"AWS_ACCESS_KEY_ID": "tester", "AWS_SECRET_ACCESS_KEY": "testersecret", "AWS_REGION": "us-east-1"}
 AZURE_KEY = "dGVzdA=="
-
-
-@pytest.fixture(autouse=True)
-def no_metadata_service(monkeypatch, tmp_path):
-    """Every cloud's metadata address leads to a port on loopback, and nothing may ask it."""
-    for name in [name for name in os.environ if name.startswith(("AWS_", "AZURE_", "GOOGLE_", "S3_"))]:
-        monkeypatch.delenv(name)
-    with socket.create_server(("127.0.0.1", 0)) as stub:
-        address = f"127.0.0.1:{stub.getsockname()[1]}"
-        for name in ("AWS_METADATA_ENDPOINT", "AZURE_MSI_ENDPOINT"):
-            monkeypatch.setenv(name, f"http://{address}")
-        for name in ("GCE_METADATA_HOST", "GCE_METADATA_IP"):
-            monkeypatch.setenv(name, address)
-        monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
-        yield
-        assert not select.select([stub], [], [], 0)[0], "the metadata service was asked"
+pytestmark = pytest.mark.usefixtures("no_metadata_service")
 
 
 @pytest.fixture(scope="module")
@@ -170,6 +154,47 @@ def test_a_listing_longer_than_a_page(cloud, adder):
         cloud.put(f"paged/{version}/model.onnx", adder(version))
     assert json.loads(inspected(f"{cloud.root}/paged", cloud.env).stdout)["version"] == "2"
     assert b"continuation-token=" in cloud.relay.sent or b"marker=" in cloud.relay.sent
+
+
+def test_markers_of_folders_are_not_taken_for_files(cloud, adder, tmp_path):
+    body = "return [Tensor('y', np.array([[len(os.listdir(Path(__file__).with_name('data')))]]))]"
+    files = {"model/1/model.onnx": adder(4), "code/1/model.py": handler(tmp_path / "h.py", body).read_bytes()}
+    files |= {"code/1/data/empty.txt": b""}
+    markers = ["model/", "model/1/", "model/1/test_data_set_0/", "code/1/", "code/1/data/", "code/1/data/hollow/"]
+    for key, content in (dict.fromkeys(markers, b"") | files).items():
+        cloud.put(f"marked/{key}", content)
+    config = {"model": {}, "code": {"trust_remote_code": True}}
+    config = {name: own | {"base_path": f"{cloud.root}/marked/{name}"} for name, own in config.items()}
+    with Server("--config_path", write_config(tmp_path / "config.json", config), env=cloud.env) as server:
+        assert [server.failure(name) or amount(server, name) for name in config] == [4, 2]
+
+
+def test_keys_that_name_no_file_are_passed_over(adder, tmp_path):
+    strays = {"top": ["/x", "./x"], "version": ["2//x", "1/../x"], "deep": ["2/logs/a//b", "notes//c"]}
+    objects = {f"{name}/{key}": b"stray" for name, keys in strays.items() for key in keys}
+    objects |= {f"{name}/{version}/model.onnx": adder(version) for name in strays for version in (1, 2)}
+    config = {name: {"base_path": f"s3://b/{name}"} for name in strays}
+    config["file"] = {"base_path": "s3://b/version/2/model.onnx"}
+    with answering(AnyKeysBucket(objects)) as url:
+        with Server(
+            "--config_path", write_config(tmp_path / "config.json", config), env={"S3_ENDPOINT": url}
+        ) as server:
+            assert [server.failure(name) or amount(server, name) for name in config] == [2] * 4
+        # One such key directly in a folder and another further down cannot both be avoided, as the manual says.
+        objects["top/2//y"] = b"stray"
+        assert 'Path "top/2//y" contained empty path segment' in inspected("s3://b/top", {"S3_ENDPOINT": url}).stderr
+
+
+def test_a_folder_that_cannot_be_listed_matters_only_if_it_is_needed(azurite, adder):
+    """Azurite cannot start a listing after such a key."""
+    port, put = azurite
+    for key in ("slashes/1/model.onnx", "slashes/logs//a", "slashes/1/notes//b"):
+        put(key, adder(1))
+    environment = {"AZURE_STORAGE_CONNECTION_STRING": connection_string(f"127.0.0.1:{port}")}
+    assert inspected("az://models/slashes", environment).stderr == ""
+    for key in ("slashes/2/model.onnx", "slashes/2//c"):
+        put(key, adder(2))
+    assert "the folder slashes/2/ cannot be listed" in inspected("az://models/slashes", environment).stderr
 
 
 def test_wrong_keys_and_wrong_paths(cloud, adder):

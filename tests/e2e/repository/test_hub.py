@@ -1,12 +1,15 @@
 import json
 import os
+import time
+from email.utils import formatdate
 
 import numpy as np
 import pytest
 
 from harness import hub
 from harness.calls import grpc_raw
-from harness.server import Server, free_ports, run_corkage
+from harness.server import Server, free_ports, run_corkage, wait_until, write_config
+from harness.stand_ins import answering
 
 LOCATION = f"hf://{hub.MINILM}/onnx/model.onnx"
 
@@ -57,3 +60,27 @@ def test_mistakes_and_an_unreachable_hub(location, complaint):
     assert result.returncode == 1, result.stderr
     assert result.stderr.count("\n") == 1, result.stderr
     assert complaint in result.stderr
+
+
+@pytest.mark.parametrize(
+    ("status", "retry_after", "least_seconds"),
+    [(401, None, [2, 4]), (429, "5", [5]), (503, "a date", [4])],
+)
+def test_a_hub_that_refuses_is_left_alone_for_longer_and_longer(tmp_path, status, retry_after, least_seconds):
+    asked = []
+
+    def refuse(request):
+        if "/api/models/" in request.path:
+            asked.append(time.monotonic())
+        wait = formatdate(time.time() + 6, usegmt=True) if retry_after == "a date" else retry_after
+        return status, {"retry-after": wait} if wait else {}, b"{}"
+
+    config = write_config(tmp_path / "config.json", {"m": {"base_path": "hf://org/private"}})
+    flags = ["--config_path", config, "--cache_dir", tmp_path, "--file_system_poll_wait_seconds", 0.05]
+    with answering(refuse) as url, Server(*flags, env={"HF_ENDPOINT": url}) as server:
+        wait_until(lambda: len(asked) > len(least_seconds))
+        assert all(np.diff(asked)[: len(least_seconds)] >= least_seconds), np.diff(asked)
+        assert str(status) in server.failure("m")
+        before = len(asked)
+        server.reload()
+        assert len(asked) > before

@@ -17,6 +17,7 @@ from tqdm import tqdm
 
 from corkage.repository.storage.clouds import connect
 from corkage.repository.storage.interface import Folder, ListedFolder, StorageError, VersionFiles, names_a_file
+from corkage.repository.storage.listing import list_objects
 
 _UNFINISHED = ".unfinished-"
 _ABANDONED_AFTER_SECONDS = 24 * 3600
@@ -49,20 +50,16 @@ class BucketStorage:
 
     def list_root(self, *, force: bool) -> tuple[Folder, str | None]:
         fingerprints = self._list("")
+        root = _OneLevel(fingerprints, self._list) if self._file_name else ListedFolder(fingerprints)
         # A bucket has no empty folders, so this is a wrong path, or a model that is being replaced.
         if not fingerprints or (self._file_name and self._file_name not in fingerprints):
             raise StorageError(f"{self._location} does not exist")
-        return _OneLevel(fingerprints, self._list) if self._file_name else ListedFolder(fingerprints), self._file_name
+        return root, self._file_name
 
     def _list(self, below: str) -> dict[str, Hashable]:
         """Lists the objects' fingerprints. A single model file may sit beside a data set, so it gets only one level."""
-        prefix = self._prefix + below
         with self._reporting():
-            if self._file_name:
-                objects = obstore.list_with_delimiter(self._store, prefix)["objects"]
-            else:
-                objects = obstore.list(self._store, prefix).collect()
-        return {each["path"].removeprefix(prefix): (each["size"], each["e_tag"]) for each in objects}
+            return list_objects(self._store, self._prefix + below, recursive=not self._file_name)
 
     def fetch(self, source: VersionFiles) -> Path:
         """Downloads the version unless it is cached, and returns the local path of its main file.
@@ -91,8 +88,15 @@ class BucketStorage:
 
     def _download(self, path: str, fingerprint: Any, target: Path) -> None:
         size, tag = fingerprint
-        reply = obstore.get(self._store, self._prefix + path, options={"if_match": tag} if tag else {})
         target.parent.mkdir(parents=True, exist_ok=True)
+        try:
+            reply = obstore.get(self._store, self._prefix + path, options={"if_match": tag} if tag and size else {})
+        except FileNotFoundError:
+            if size:
+                raise
+            # In a listing, the marker of an empty folder looks like an empty file.
+            target.mkdir()
+            return
         # tqdm shows nothing unless it writes to a terminal.
         bar = tqdm(desc=ascii(path), total=size, unit="B", unit_scale=True, leave=False, disable=None)
         with bar, target.open("wb") as file:

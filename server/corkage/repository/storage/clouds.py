@@ -3,13 +3,16 @@
 Without credentials, requests are anonymous. By default obstore would query the instance-metadata address instead.
 """
 
-import configparser
+import json
 import os
 from datetime import timedelta
+from pathlib import Path
 from typing import Any
 
 from obstore.store import AzureStore, GCSStore, ObjectStore, S3Store
 
+from corkage.errors import short_repr
+from corkage.repository.storage.aws_credentials import aws_config
 from corkage.repository.storage.interface import StorageError
 
 _OPTIONS: dict[str, Any] = {
@@ -18,12 +21,8 @@ _OPTIONS: dict[str, Any] = {
     # Few retries are needed, because the next poll tries again anyway.
     "retry_config": {"max_retries": 2, "retry_timeout": timedelta(seconds=10)},
 }
-# If one of these groups of variables is set, obstore finds the pod's or the task's identity by itself.
-_AWS_IDENTITIES = (
-    ("AWS_WEB_IDENTITY_TOKEN_FILE", "AWS_ROLE_ARN"),
-    ("AWS_CONTAINER_CREDENTIALS_FULL_URI", "AWS_CONTAINER_AUTHORIZATION_TOKEN_FILE"),
-    ("AWS_CONTAINER_CREDENTIALS_RELATIVE_URI",),
-)
+# obstore cannot use any other kind of file.
+_GOOGLE_CREDENTIALS = ("service_account", "authorized_user")
 
 
 def connect(location: str) -> tuple[ObjectStore, str]:
@@ -41,48 +40,32 @@ def connect(location: str) -> tuple[ObjectStore, str]:
 
 
 def _s3(bucket: str, endpoint: str | None) -> ObjectStore:
-    config: dict[str, Any] = {}
-    if endpoint:
-        config["endpoint"] = _as_url(endpoint)
-    if not _are_set("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY"):
-        if profile := os.environ.get("AWS_PROFILE"):
-            config |= _aws_profile(profile)
-        elif not any(_are_set(*variables) for variables in _AWS_IDENTITIES):
-            config["skip_signature"] = True
+    config: dict[str, Any] = aws_config() | ({"endpoint": _as_url(endpoint)} if endpoint else {})
     return S3Store(bucket, **config, **_OPTIONS)
 
 
-def _are_set(*variables: str) -> bool:
-    return all(map(os.environ.get, variables))
-
-
-def _aws_profile(name: str) -> dict[str, str]:
-    files = configparser.RawConfigParser(strict=False)
-    paths = [
-        os.environ.get("AWS_CONFIG_FILE", "~/.aws/config"),
-        os.environ.get("AWS_SHARED_CREDENTIALS_FILE", "~/.aws/credentials"),
-    ]
-    try:
-        files.read(map(os.path.expanduser, paths), "utf-8-sig")
-    except (configparser.Error, UnicodeError):
-        # The parser's message is not passed on, because it quotes lines that may hold secrets.
-        raise StorageError(f"AWS_PROFILE: {' or '.join(paths)} is malformed") from None
-    profile = {
-        key: value for section in (f"profile {name}", name) if section in files for key, value in files[section].items()
-    }
-    if not profile.get("aws_access_key_id") or not profile.get("aws_secret_access_key"):
-        raise StorageError(f"AWS_PROFILE: {paths[1]} has no keys for the profile {name!r}")
-    if "AWS_REGION" in os.environ:
-        profile.pop("region", None)
-    wanted = ("aws_access_key_id", "aws_secret_access_key", "aws_session_token", "region")
-    return {key.removeprefix("aws_"): profile[key] for key in wanted if key in profile}
-
-
 def _google(bucket: str) -> ObjectStore:
-    config: dict[str, Any] = {} if os.environ.get("GOOGLE_APPLICATION_CREDENTIALS") else {"skip_signature": True}
+    config: dict[str, Any] = {}
+    if credentials := os.environ.get("GOOGLE_APPLICATION_CREDENTIALS"):
+        _check_google_credentials(credentials)
+    else:
+        config["skip_signature"] = True
     if endpoint := os.environ.get("STORAGE_EMULATOR_HOST"):
         config["base_url"] = _as_url(endpoint)
     return GCSStore(bucket, **config, **_OPTIONS)
+
+
+def _check_google_credentials(path: str) -> None:
+    try:
+        kind = json.loads(Path(path).read_bytes())["type"]
+    except (OSError, ValueError, KeyError, TypeError) as error:
+        cause = error.strerror if isinstance(error, OSError) else "it is not a JSON object with a type"
+        raise StorageError(f"GOOGLE_APPLICATION_CREDENTIALS: {path} cannot be read: {cause}") from None
+    if kind not in _GOOGLE_CREDENTIALS:
+        raise StorageError(
+            f"GOOGLE_APPLICATION_CREDENTIALS: credentials of the type {short_repr(kind)} are not supported; use a "
+            "service account's key or `gcloud auth application-default login`, or mount the bucket as a folder"
+        )
 
 
 def _azure(container: str) -> ObjectStore:

@@ -3,6 +3,10 @@
 import os
 import re
 import tempfile
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from email.utils import parsedate_to_datetime
 from pathlib import Path
 from typing import Any, cast
 from urllib.parse import unquote
@@ -11,12 +15,14 @@ from urllib.parse import unquote
 os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
 
 import huggingface_hub as hub
+from huggingface_hub.errors import HfHubHTTPError
 
 from corkage.engines.files import is_model_file
 from corkage.repository.storage.interface import Folder, ListedFolder, StorageError, VersionFiles, names_a_file
 
 _LOCATION = re.compile(r"hf://([\w.-]+/[\w.-]+)(?:@([^/]+))?(?:/(.*?))?/?")
 _TIMEOUT_SECONDS = 15
+_FIRST_BACK_OFF_SECONDS, _LONGEST_BACK_OFF_SECONDS = 2, 300
 
 
 class HubStorage:
@@ -34,9 +40,12 @@ class HubStorage:
         self._prefix = f"{folder}/" if folder else ""
         self._cache = cache_dir / "huggingface" if cache_dir else None
         self._listing: tuple[str, list[str]] | None = None
+        self._back_off, self._quiet_until, self._last_failure = 0, 0.0, ""
 
     def list_root(self, *, force: bool) -> tuple[Folder, str | None]:
         """Lists the files. The hub is a public service, so a poll reuses the first listing unless `force` is set."""
+        if force:
+            self._quiet_until = 0
         if force or self._listing is None:
             self._listing = self._list()
         commit, paths = self._listing
@@ -51,11 +60,9 @@ class HubStorage:
 
     def fetch(self, source: VersionFiles) -> Path:
         """Downloads the version. The library writes atomically, shows progress, and skips cached files."""
-        try:
+        with self._asking():
             files = {path: self._download(path, cast(str, commit)) for path, commit in source.fingerprints}
             self._remember(cast(str, source.fingerprints[0][1]))
-        except Exception as error:
-            raise self._failure(error) from None
         return Path(files[source.main])
 
     def _download(self, path: str, commit: str) -> Any:
@@ -63,10 +70,14 @@ class HubStorage:
 
     def _list(self) -> tuple[str, list[str]]:
         try:
-            info = hub.model_info(self._repository, revision=self._revision, timeout=_TIMEOUT_SECONDS)
-            return str(info.sha), [file.rfilename for file in info.siblings or ()]
-        except Exception as error:  # The library lets its HTTP client's exceptions through.
-            return self._listing or self._list_downloaded(self._failure(error))
+            with self._asking():
+                info = hub.model_info(self._repository, revision=self._revision, timeout=_TIMEOUT_SECONDS)
+        except StorageError as failure:
+            listing = self._listing or self._list_downloaded(failure)
+            # What has been downloaded can be fetched without the hub.
+            self._quiet_until = 0
+            return listing
+        return str(info.sha), [file.rfilename for file in info.siblings or ()]
 
     def _list_downloaded(self, failure: StorageError) -> tuple[str, list[str]]:
         """Lists the files that an earlier run downloaded, so that a restart does not depend on the hub."""
@@ -94,6 +105,27 @@ class HubStorage:
     def _pointer(self) -> Path:
         return self._home / "refs" / self._revision
 
-    def _failure(self, error: Exception) -> StorageError:
-        text = " ".join(re.sub(r"\(Request ID: .*?\)|\?\S*", "", str(error)).split())
-        return StorageError(f"{self._location}: {text[:400] or type(error).__name__}")
+    @contextmanager
+    def _asking(self) -> Iterator[None]:
+        """After a failure the hub is left alone for a while, and that failure stands in for its answers."""
+        if time.monotonic() < self._quiet_until:
+            raise StorageError(self._last_failure)
+        try:
+            yield
+        except Exception as error:  # The library lets its HTTP client's exceptions through.
+            text = " ".join(re.sub(r"\(Request ID: .*?\)|\?\S*", "", str(error)).split())
+            self._last_failure = f"{self._location}: {text[:400] or type(error).__name__}"
+            self._back_off = min(2 * self._back_off or _FIRST_BACK_OFF_SECONDS, _LONGEST_BACK_OFF_SECONDS)
+            self._quiet_until = time.monotonic() + max(self._back_off, _retry_after(error))
+            raise StorageError(self._last_failure) from None
+        self._back_off = 0
+
+
+def _retry_after(error: BaseException | None) -> float:
+    """The seconds that the reply behind an error asks a client to wait."""
+    while error and not isinstance(error, HfHubHTTPError):
+        error = error.__cause__
+    given = error.response.headers.get("retry-after", "") if isinstance(error, HfHubHTTPError) else ""
+    with suppress(ValueError):
+        return float(given) if given.isdigit() else parsedate_to_datetime(given).timestamp() - time.time()
+    return 0

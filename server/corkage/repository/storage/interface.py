@@ -64,10 +64,18 @@ def names_a_file(name: str) -> bool:
     return is_model_file(name) or name.endswith((".pdiparams", ".py", ".pbtxt"))
 
 
+class Unlistable(NamedTuple):
+    """In a listing, this takes the place of a folder's contents. It is an error only for whoever needs that folder."""
+
+    reason: str
+
+
 class ListedFolder:
     """A folder within a flat listing of paths."""
 
     def __init__(self, fingerprints: Mapping[str, Hashable]) -> None:
+        if isinstance(own := fingerprints.get(""), Unlistable):
+            raise StorageError(own.reason)
         self._files: dict[str, Hashable] = {}
         self._folders: dict[str, dict[str, Hashable]] = {}
         for path, fingerprint in fingerprints.items():
@@ -79,6 +87,9 @@ class ListedFolder:
                 self._folders.setdefault(name, {})[below] = fingerprint
             else:
                 self._files[name] = fingerprint
+        # Tools that imitate folders in a bucket leave an empty object under each folder's name.
+        for name in self._files.keys() & self._folders.keys():
+            del self._files[name]
 
     def files(self) -> Collection[str]:
         return self._files

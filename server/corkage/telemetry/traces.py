@@ -1,5 +1,6 @@
 """OpenTelemetry traces. They are off, and nothing of it is imported, unless its standard variables ask for them."""
 
+import logging
 import os
 import time
 from collections.abc import Iterator, Mapping
@@ -9,6 +10,9 @@ from importlib import import_module
 from typing import Any
 
 from corkage.errors import ConfigError, short_repr
+from corkage.telemetry.propagators import missing_propagators
+
+log = logging.getLogger(__name__)
 
 _OTLP_MODULES = {"grpc": "grpc", "http/protobuf": "http"}
 
@@ -70,8 +74,12 @@ def tracer_from_environment(version: str) -> Tracer | None:
     wanted = os.environ.get("OTEL_TRACES_EXPORTER") or ("otlp" if has_endpoint else "none")
     exporters = [name for name in wanted.lower().replace(" ", "").split(",") if name != "none"]
     if exporters and os.environ.get("OTEL_SDK_DISABLED", "").strip().lower() != "true":
+        for name in missing_propagators():
+            log.warning("OTEL_PROPAGATORS: %s is left out, since no installed package provides it", short_repr(name))
         try:
             return Tracer(exporters, version)
+        except ValueError as error:
+            raise ConfigError(f"an OTEL_ variable is wrong: {error}") from None
         except ImportError:
             raise ConfigError(
                 "the OTEL_ variables ask for traces; install Corkage's extra `tracing`, or set OTEL_SDK_DISABLED=true"

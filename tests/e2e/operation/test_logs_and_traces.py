@@ -11,7 +11,7 @@ from opentelemetry.proto.collector.trace.v1 import trace_service_pb2 as otlp
 from opentelemetry.proto.collector.trace.v1 import trace_service_pb2_grpc as otlp_grpc
 
 from harness import models
-from harness.calls import grpc_request, head, infer_path
+from harness.calls import grpc_raw, grpc_request, head, infer_path
 from harness.handlers import handler
 from harness.pipelines import node, pipeline
 from harness.server import ROOT, Server, run_corkage, wait_until, write_config
@@ -144,3 +144,16 @@ def test_an_unknown_exporter_stops_the_start():
     result = run_corkage("--config_path", ROOT / "config.json", env=os.environ | {"OTEL_TRACES_EXPORTER": "zipkin"})
     assert result.returncode == 1, result.stderr
     assert "expected otlp, console or none" in result.stderr
+
+
+def test_a_propagator_that_is_not_installed_is_left_out(collector, tmp_path):
+    wanted = {"OTEL_PROPAGATORS": "tracecontext, baggage,b3"}
+    body = "return [Tensor.from_elements('y', [os.environ['OTEL_PROPAGATORS']])]"
+    flags = ["--model_name", "m", "--model_path", handler(tmp_path / "h.py", body)]
+    with Server(*flags, env=wanted) as server:
+        assert grpc_raw(server, "m", INPUTS)["y"].tolist() == [b"tracecontext, baggage,b3"]
+        assert "b3" not in server.log
+    with Server(*flags, env=collector.environment("grpc") | wanted) as server:
+        server.http.get("/v2", headers=headers("2" * 32))
+        assert "OTEL_PROPAGATORS: 'b3' is left out" in server.log
+    assert collector.tree("2" * 32) == {"GET": {}}

@@ -25,11 +25,13 @@ groups:
         annotations:
           summary: "{{ $labels.name }} keeps failing to load on {{ $labels.instance }}; GET /v1/config says why"
 
+      # Every method counts that is not a question about the model.
       - alert: CorkageRequestsFailing
         expr: |
-          sum by (namespace, job, name) (rate(ovms_requests_fail{method="ModelInfer"}[5m]))
+          sum by (namespace, job, name) (rate(ovms_requests_fail{method!~".*(Metadata|Ready|Status)"}[5m]))
             / sum by (namespace, job, name) (
-              rate(ovms_requests_fail{method="ModelInfer"}[5m]) + rate(ovms_requests_success{method="ModelInfer"}[5m])
+              rate(ovms_requests_fail{method!~".*(Metadata|Ready|Status)"}[5m])
+                + rate(ovms_requests_success{method!~".*(Metadata|Ready|Status)"}[5m])
             ) > 0.05
         for: 5m
         labels: {severity: warning}

@@ -54,6 +54,11 @@ tests:
       - {series: 'ovms_requests_fail{name="good", method="ModelInfer"}', values: 0+4x15}
       - {series: 'ovms_requests_success{name="good", method="ModelInfer"}', values: 0+96x15}
       - {series: 'ovms_requests_fail{name="good", method="ModelReady"}', values: 0+100x15}
+      - {series: 'ovms_requests_fail{name="good", method="GetModelStatus"}', values: 0+100x15}
+      - {series: 'ovms_requests_fail{name="predicted", method="Predict"}', values: 0+20x15}
+      - {series: 'ovms_requests_success{name="predicted", method="Predict"}', values: 0+80x15}
+      - {series: 'ovms_requests_fail{name="streamed", method="ModelInferStream"}', values: 0+30x15}
+      - {series: 'ovms_requests_success{name="streamed", method="ModelInferStream"}', values: 0+70x15}
       - {series: 'ovms_requests_fail{name="idle", method="ModelInfer"}', values: 0x15}
       - {series: 'ovms_requests_success{name="idle", method="ModelInfer"}', values: 0x15}
     alert_rule_test:
@@ -62,6 +67,10 @@ tests:
         exp_alerts:
           - exp_labels: {severity: warning, name: bad}
             exp_annotations: {summary: 10% of the requests to bad fail}
+          - exp_labels: {severity: warning, name: predicted}
+            exp_annotations: {summary: 20% of the requests to predicted fail}
+          - exp_labels: {severity: warning, name: streamed}
+            exp_annotations: {summary: 30% of the requests to streamed fail}
 
   - name: a graph that fails often
     interval: 1m

@@ -22,6 +22,8 @@ spec:
         - --model_path=/mnt/models
         - --rest_port=8080
         - --port=9000
+        - "--rest_bind_address=0.0.0.0,::"
+        - "--grpc_bind_address=0.0.0.0,::"
         - --metrics_enable
         - --strict_readiness
         - --drain_seconds=5

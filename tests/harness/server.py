@@ -70,11 +70,11 @@ class Connection:
 
 
 class Server:
-    def __init__(self, *flags, env=None, command=CORKAGE, cwd=None, wait=True, tls=None):
+    def __init__(self, *flags, env=None, command=CORKAGE, cwd=None, wait=True, tls=None, binds_itself=False):
         self.rest_port, self.grpc_port = free_ports(2)
         self.rest_address, self.grpc_address = f"127.0.0.1:{self.rest_port}", f"127.0.0.1:{self.grpc_port}"
         self.flags = [*map(str, flags), f"--rest_port={self.rest_port}", f"--port={self.grpc_port}"]
-        self.flags += ["--rest_bind_address=127.0.0.1", "--grpc_bind_address=127.0.0.1"]
+        self.flags += [] if binds_itself else ["--rest_bind_address=127.0.0.1", "--grpc_bind_address=127.0.0.1"]
         self.flags += [flag for flag in EXTRA_FLAGS if not any(flag.split("=")[0] in each for each in self.flags)]
         self._log = tempfile.NamedTemporaryFile(suffix=".log")  # noqa: SIM115
         # No test may depend on a verdict that another has left, while models from the hub are shared.

@@ -36,6 +36,9 @@ spec:
             - --port=9000
             - --rest_port=8000
             - --probe_port=8001
+            # The pod's address may be of either family.
+            - "--rest_bind_address=0.0.0.0,::"
+            - "--grpc_bind_address=0.0.0.0,::"
             - --strict_readiness
             - --drain_seconds={{ int .Values.drainSeconds }}
             - --cache_dir=/opt/cache

@@ -3,12 +3,14 @@
 import json
 import shutil
 
+import httpx
 import pytest
 import yaml
 
 import corkage
+from corkage_client import Client
 from harness.control_plane import CHART, NAMESPACE, ControlPlane, output_of, require
-from harness.server import ROOT, Server
+from harness.server import ROOT, Server, free_ports
 
 SECURED = {"apiKey": {"secretName": "key"}, "tls": {"secretName": "server", "clientSecretName": "clients"}}
 MONITORED = {"serviceMonitor": {"enabled": True, "labels": {"release": "prometheus"}}}
@@ -204,6 +206,21 @@ def test_a_server_runs_with_the_charts_flags_and_config(tmp_path, config):
     ) as server:
         assert list(server.get("/v1/config")) == ([] if config else ["iris"])
         assert server.http.get("/metrics").status_code == 200
+
+
+@pytest.mark.parametrize("transport", ["grpcio", "h2"])
+def test_a_pod_answers_on_both_families_of_address(transport):
+    """Loopback stands in for each wildcard."""
+    flags = [flag for flag in pod_of(render({}))["spec"]["containers"][0]["args"] if "bind_address" in flag]
+    flags = [flag.replace("0.0.0.0", "127.0.0.1").replace("::", "::1") for flag in flags]
+    (probes,) = free_ports(1)
+    flags += ["--config_path", ROOT / "config.json", "--probe_port", probes, "--grpc_transport", transport]
+    with Server(*flags, binds_itself=True) as server:
+        for host in ("127.0.0.1", "[::1]"):
+            assert httpx.get(f"http://{host}:{probes}/v2/health/ready", trust_env=False).status_code == 200
+            for url in (f"http://{host}:{server.rest_port}", f"grpc://{host}:{server.grpc_port}"):
+                with Client(url) as client:
+                    assert client.is_ready("iris")
 
 
 def test_a_server_runs_with_the_flags_of_the_kserve_runtime(tmp_path):

@@ -48,6 +48,12 @@ def identity(path, datatype="FP32", shape=(None, None), **options):
     return save_onnx(path, [("Identity", "x", "y")], {"x": (datatype, shape)}, {"y": (datatype, shape)}, **options)
 
 
+def lower_case(path):
+    """As in scikit-learn's TF-IDF, it names no locale, and so needs en_US.UTF-8."""
+    lower = ("StringNormalizer", "x", "y", {"case_change_action": "LOWER"})
+    return save_onnx(path, [lower], {"x": ("BYTES", [None])}, {"y": ("BYTES", [None])})
+
+
 def adder(path, amount=1, datatype="FP32", shape=(None, 4)):
     """y = x + amount"""
     constants = {"amount": np.array(amount, DTYPES[datatype])}

@@ -12,13 +12,14 @@ from corkage.cli.welcome import welcome
 from corkage.config.model_settings import ModelSettings
 from corkage.config.server_settings import ServerSettings
 from corkage.errors import CorkageError
-from corkage.runtime.process import exit_at_once, freeze_heap, tune_process
+from corkage.runtime.process import exit_at_once, freeze_heap, keep_scratch_files_in, tune_process
 
 log = logging.getLogger(__name__)
 
 
 def serve(settings: ServerSettings, model: ModelSettings | None) -> None:
     tune_process()
+    keep_scratch_files_in(settings.cache_folder)
     uvloop.run(_run(Application(settings, model)))
 
 

@@ -10,7 +10,9 @@ import signal
 import socket
 import subprocess
 import sys
+import tempfile
 from contextlib import suppress
+from pathlib import Path
 from typing import NoReturn
 
 _GLIBC = ctypes.CDLL(None) if sys.platform == "linux" and platform.libc_ver()[0] == "glibc" else None
@@ -37,6 +39,18 @@ def tune_process() -> None:
     # Requests decode images side by side, so a thread pool within each would only fight the engines for cores.
     cv2.setNumThreads(1)
     cv2.utils.logging.setLogLevel(cv2.utils.logging.LOG_LEVEL_SILENT)
+
+
+def keep_scratch_files_in(cache_folder: Path) -> None:
+    """Under a read-only root, the cache may be the only place that libraries can write to."""
+    os.environ.setdefault("HF_XET_CACHE", str(cache_folder.absolute() / "huggingface/xet"))
+    try:
+        tempfile.gettempdir()
+    except FileNotFoundError:
+        with suppress(OSError):
+            (folder := cache_folder.absolute() / "tmp").mkdir(parents=True, exist_ok=True)
+            # Unlike `tempfile.tempdir`, the variable also reaches child processes and native code.
+            os.environ["TMPDIR"] = str(folder)
 
 
 def freeze_heap() -> None:

@@ -172,6 +172,12 @@ def test_the_tokenizers_extension_loads_by_itself(case_folder):
         assert "at least one element" in refusal(grpc_raw, server, "m", {"x": strings()}).text
 
 
+def test_the_tokenizers_extension_may_also_be_named_through_a_link(case_folder, tmp_path):
+    (link := tmp_path / "libopenvino_tokenizers.so").symlink_to(case_folder[1])
+    with Server("--model_name", "m", "--model_path", case_folder[0], "--cpu_extension", link, env=NO_GPU) as server:
+        assert grpc_raw(server, "m", {"x": strings("Ab")})["y"].tolist() == [b"ab"]
+
+
 def test_cpu_extension(case_folder):
     model, library = case_folder
     hiding = (

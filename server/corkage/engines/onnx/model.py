@@ -2,6 +2,7 @@
 
 import ctypes
 import json
+import re
 import threading
 import weakref
 from collections.abc import Callable, Mapping, Sequence
@@ -17,9 +18,10 @@ import onnxruntime as ort
 from corkage.engines.failures import inference_error, plain_message
 from corkage.engines.files import private_copy
 from corkage.engines.interface import Slot
+from corkage.engines.onnx.cuda import load_cuda_libraries, missing_cuda_libraries
 from corkage.engines.onnx.empty_tensors import needs_checks, with_checks
 from corkage.engines.onnx.model_info import TYPE_NUMBERS, OnnxModelInfo
-from corkage.engines.onnx.providers import CPU_PROVIDER, OPENVINO_PROVIDER, Provider
+from corkage.engines.onnx.providers import CPU_PROVIDER, CUDA_PROVIDER, OPENVINO_PROVIDER, Provider
 from corkage.engines.operators import is_random
 from corkage.engines.port_names import publish, read_port_names
 from corkage.engines.signatures.signature import Signature
@@ -161,6 +163,8 @@ def _open_session(source: str | bytes, provider: Provider) -> Any:
         options.add_session_config_entry("session.disable_prepacking", "1")
     if provider.name == OPENVINO_PROVIDER and provider.devices != ["CPU"]:
         options.add_session_config_entry("session.disable_cpu_ep_fallback", "1")
+    if provider.name == CUDA_PROVIDER:
+        load_cuda_libraries()
     try:
         session = ort.InferenceSession(
             source,
@@ -170,15 +174,23 @@ def _open_session(source: str | bytes, provider: Provider) -> Any:
             disabled_optimizers=_WRONG_OPTIMISERS,
         )
     except Exception as error:
-        raise LoadError(f"ONNX Runtime cannot load the model: {plain_message(error)}") from None
+        raise LoadError(f"ONNX Runtime cannot load the model: {_explained(plain_message(error))}") from None
     # The session would keep a model that it was given as bytes, for a fallback that is off.
     session._model_bytes = None
     if session.get_providers()[0] != provider.name:
-        raise LoadError(
-            f"ONNX Runtime could not start {provider.name} on {', '.join(provider.devices)}; "
-            "check the device's driver and libraries"
-        )
+        missing = missing_cuda_libraries() if provider.name == CUDA_PROVIDER else None
+        advice = missing or "check the device's driver and libraries"
+        raise LoadError(f"ONNX Runtime could not start {provider.name} on {', '.join(provider.devices)}; {advice}")
     return session
+
+
+def _explained(message: str) -> str:
+    if not (locale := re.search(r"construct locale with name:([\w.@-]+):", message)):
+        return message
+    return (
+        f"its text operators need the locale {locale[1]}, which this machine lacks. On Debian or Ubuntu, run: "
+        f"apt-get install locales && localedef -i {locale[1].partition('.')[0]} -f UTF-8 {locale[1]}"
+    )
 
 
 def _with_inferred_shape(port: Port, described: Any) -> Port:

@@ -54,7 +54,7 @@ def _core() -> Any:
 @cache
 def add_extension(library: Path) -> None:
     try:
-        core().add_extension(str(library.absolute()))
+        core().add_extension(str(library.resolve()))
     except RuntimeError as error:
         raise LoadError(f"--cpu_extension {library} cannot be loaded: {plain_message(error)}") from None
 

@@ -68,6 +68,10 @@ def try_command_lines(folder):
     with running("/ovms/bin/ovms under an init process", *line):
         classify("http://127.0.0.1:8001")
 
+    line = [*mounted, IMAGE, *IRIS, "--cpu_extension", "/ovms/lib/libopenvino_tokenizers.so"]
+    with running("OVMS's tokenizers extension, and a health check with curl", *line) as container:
+        output_of("podman", "exec", container, "curl", "-fsI", "http://localhost:8000/v2/health/ready")
+
     certificate, key = make_certificate(folder / "tls")
     tls = ["--tls_cert", "/models/tls/cert.pem", "--tls_key", "/models/tls/key.pem"]
     files = {"ca_file": certificate, "cert_file": certificate, "key_file": key}
@@ -96,19 +100,28 @@ def try_engines(folder):
         "provider": provider,
         "tflite": {"base_path": "linear.tflite"},
         "image": {"base_path": "image.onnx", "layout": "NHWC"},
+        "text": {"base_path": models.lower_case(folder / "text.onnx").name, "backend": "onnxruntime"},
     }
     write_config(folder / "engines.json", listed)
     line = ["-v", f"{folder}:/models:ro", IMAGE, "--config_path", "/models/engines.json", "--strict_readiness"]
     cache = folder / "cache"
     cache.mkdir()
     cache.chmod(0o777)
-    for what, mode in (("a cache that cannot be written", "ro"), ("a cache", "rw")):
-        options = [*LOCKED_DOWN, *ANY_USER, "--tmpfs=/tmp", "-v", f"{cache}:/opt/cache:{mode}"]
-        with running(f"both engines and an image, with {what}", *options, *line), Client("http://127.0.0.1:8000") as c:
+    writable = {
+        "/tmp and a cache that cannot be written": ["--tmpfs=/tmp", "-v", f"{cache}:/opt/cache:ro"],
+        "only a cache": ["-v", f"{cache}:/opt/cache"],
+    }
+    for what, mounts in writable.items():
+        options = [*LOCKED_DOWN, *ANY_USER, *mounts]
+        with (
+            running(f"both engines, an image and text, with {what}", *options, *line),
+            Client("http://127.0.0.1:8000") as c,
+        ):
             assert "OpenVINOExecutionProvider" in json.dumps(c.runtime("provider"))
             for name in ("openvino", "provider"):
                 assert c.infer(name, np.zeros((1, 4), "f"))["y"].tolist() == [[1, 1, 1, 1]]
             assert (c.infer("image", cv2.imencode(".png", np.full((4, 4, 3), 7, "u1"))[1].tobytes())["y"] == 7).all()
+            assert c.infer("text", ["ŻÓŁĆ"])["y"].tolist() == ["żółć".encode()]
     assert list(cache.glob("*.blob"))
 
 

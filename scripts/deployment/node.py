@@ -34,7 +34,11 @@ POD_NETWORK = {
             "type": "bridge",
             "bridge": "cni0",
             "isGateway": True,
-            "ipam": {"type": "host-local", "subnet": "10.244.0.0/24", "routes": [{"dst": SERVICE_NETWORK}]},
+            "ipam": {
+                "type": "host-local",
+                "ranges": [[{"subnet": "10.244.0.0/24"}], [{"subnet": "fd00:10:244::/64"}]],
+                "routes": [{"dst": SERVICE_NETWORK}],
+            },
         }
     ],
 }

@@ -26,7 +26,7 @@ SERVICE = f"corkage.{NAMESPACE}.svc.cluster.local"
 HEADLESS = f"corkage-headless.{NAMESPACE}.svc.cluster.local"
 IMAGE = {"repository": "localhost/corkage", "tag": "1"}
 IRIS = "/usr/share/corkage/examples/iris.onnx"
-# grpcio cancels a call that arrives just as it stops, so connections have to move away within the drain.
+# The upgrade turns this on, so that clients meet both a pod that stops under them and connections that are renewed.
 RENEW_CONNECTIONS = "--grpc_channel_arguments=grpc.max_connection_age_ms=7000"
 
 
@@ -73,11 +73,17 @@ def serve_the_example(cluster):
     print(f"ok  helm install with only the image, ready after {time.monotonic() - began:.0f} s")
     helm_test(cluster)
     print("ok  helm test")
+    (address,) = [each["ip"] for each in pods(cluster)[0]["status"]["podIPs"] if ":" in each["ip"]]
+    wait_until(lambda: answers(f"http://[{address}]:8001/v2/health/ready"), "the probe port on IPv6")
+    for url in (f"http://[{address}]:8000", f"grpc://[{address}]:9000"):
+        with Client(url) as client:
+            assert client.infer("iris", [FLOWER])["species"].tolist() == [b"setosa"]
+    print("ok  the probe port and both protocols on the pod's IPv6 address")
 
 
 def change_under_load(cluster):
     """Returns the failures."""
-    values = {"image": IMAGE, "replicaCount": 2, "extraArgs": [RENEW_CONNECTIONS]}
+    values = {"image": IMAGE, "replicaCount": 2}
     deploy(cluster, values)
     settle(cluster, 2)
     wait_until(lambda: len(socket.gethostbyname_ex(HEADLESS)[2]) == 2, "both pods in the DNS")
@@ -97,7 +103,7 @@ def change_under_load(cluster):
 
     def upgrade():
         before = identities(cluster)
-        values["image"] = IMAGE | {"tag": "2"}
+        values.update(image=IMAGE | {"tag": "2"}, extraArgs=[RENEW_CONNECTIONS])
         deploy(cluster, values)
         settle(cluster, 2)
         assert not identities(cluster) & before

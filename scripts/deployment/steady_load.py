@@ -1,4 +1,8 @@
-"""Clients that keep asking for the species of one iris. None ever sends a request twice, so each failure shows."""
+"""Clients that keep asking for the species of one iris.
+
+Those on REST never send a request twice, so each failure shows. Those on gRPC have the retry policy of the manual,
+since gRPC itself loses a call now and then without one.
+"""
 
 import http.client
 import json
@@ -9,6 +13,8 @@ from typing import NamedTuple
 import grpc
 import numpy as np
 from tritonclient.grpc import service_pb2, service_pb2_grpc
+
+from harness.replicas import RETRIES
 
 FLOWER = [5.1, 3.5, 1.4, 0.2]
 INPUT = {"name": "measurements", "datatype": "FP32", "shape": [1, 4]}
@@ -43,14 +49,12 @@ def rest_caller(host, *, keep_alive):
 
 def grpc_caller(host, policy):
     options = {
-        # Not even a call that never left the client is repeated.
-        "grpc.enable_retries": 0,
         "grpc.lb_policy_name": policy,
         "grpc.dns_min_time_between_resolutions_ms": 1000,
         "grpc.use_local_subchannel_pool": 1,
         "grpc.enable_http_proxy": 0,
     }
-    channel = grpc.insecure_channel(f"dns:///{host}:9000", list(options.items()))
+    channel = grpc.insecure_channel(f"dns:///{host}:9000", [*options.items(), *RETRIES["policy"]])
     stub = service_pb2_grpc.GRPCInferenceServiceStub(channel)
     contents = [np.float32(FLOWER).tobytes()]
     request = service_pb2.ModelInferRequest(model_name="iris", inputs=[INPUT], raw_input_contents=contents)

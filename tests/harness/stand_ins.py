@@ -1,6 +1,7 @@
 """Small servers on loopback, for what the real ones cannot be made to do here."""
 
 import hashlib
+import json
 import ssl
 import threading
 from contextlib import contextmanager
@@ -72,3 +73,40 @@ class AnyKeysBucket:
                 dated = "<LastModified>2020-01-01T00:00:00Z</LastModified>"
                 rows[key] = f"<Contents><Key>{escape(key)}</Key>{facts}{dated}</Contents>"
         return f"<ListBucketResult>{''.join(sorted(rows.values()))}</ListBucketResult>".encode()
+
+
+class XetHub:
+    """A hub with one file, which it gives only through Xet: as one uncompressed chunk in one block."""
+
+    def __init__(self, content):
+        self.content, self.url = content, None
+        size = len(content).to_bytes(3, "little")
+        self.block = b"\0" + size + b"\0" + size + content
+
+    def __call__(self, request):
+        digest, one_chunk = "a" * 64, {"start": 0, "end": 1}
+        if "/resolve/" in request.path:
+            facts = {"x-repo-commit": "c" * 40, "etag": digest, "content-length": len(self.content)}
+            return 200, facts | {"x-xet-hash": digest, "x-xet-refresh-route": f"{self.url}/token"}, b""
+        if request.path == "/token":
+            facts = {"x-xet-cas-url": self.url, "x-xet-access-token": "t", "x-xet-token-expiration": 2**33}
+            return 200, facts, json.dumps({"casUrl": self.url, "accessToken": "t", "exp": 2**33}).encode()
+        if request.path.startswith("/v1/reconstructions/"):
+            if not request.headers.get("range", "bytes=0-").startswith("bytes=0-"):
+                return 416, {}, b""
+            where = {
+                "range": one_chunk,
+                "url": f"{self.url}/block",
+                "url_range": {"start": 0, "end": len(self.block) - 1},
+            }
+            terms = [{"hash": digest, "unpacked_length": len(self.content), "range": one_chunk}]
+            return (
+                200,
+                {},
+                json.dumps({"offset_into_first_range": 0, "terms": terms, "fetch_info": {digest: [where]}}).encode(),
+            )
+        if request.path == "/block":
+            return 206, {}, self.block
+        if request.path.startswith("/api/models/"):
+            return 200, {}, json.dumps({"id": "o/r", "sha": "c" * 40, "siblings": [{"rfilename": "m.onnx"}]}).encode()
+        return 404, {}, b""

@@ -1,6 +1,5 @@
 """Machines that are unlike a developer's: a read-only root, no locale, no CUDA."""
 
-import json
 import os
 import shutil
 import subprocess
@@ -13,7 +12,7 @@ from harness import models
 from harness.calls import grpc_raw, strings
 from harness.handlers import handler
 from harness.server import CORKAGE, ROOT, Server, run_corkage, write_config
-from harness.stand_ins import answering
+from harness.stand_ins import XetHub, answering
 from harness.traffic import amount
 
 # The first argument stays writable, and the rest is the command.
@@ -49,43 +48,6 @@ def test_under_a_read_only_root_the_cache_is_enough(read_only_but_for, tmp_path)
     with Server(*flags, command=read_only_but_for(cache), cwd=tmp_path, env=home) as server:
         assert [server.failure(name) or amount(server, name) for name in ("provider", "external")] == [1, 2]
         assert grpc_raw(server, "code", {"x": np.zeros(1)})["y"].tolist() == [b"False", b"False"]
-
-
-class XetHub:
-    """A hub with one file, which it gives only through Xet: as one uncompressed chunk in one block."""
-
-    def __init__(self, content):
-        self.content, self.url = content, None
-        size = len(content).to_bytes(3, "little")
-        self.block = b"\0" + size + b"\0" + size + content
-
-    def __call__(self, request):
-        digest, one_chunk = "a" * 64, {"start": 0, "end": 1}
-        if "/resolve/" in request.path:
-            facts = {"x-repo-commit": "c" * 40, "etag": digest, "content-length": len(self.content)}
-            return 200, facts | {"x-xet-hash": digest, "x-xet-refresh-route": f"{self.url}/token"}, b""
-        if request.path == "/token":
-            facts = {"x-xet-cas-url": self.url, "x-xet-access-token": "t", "x-xet-token-expiration": 2**33}
-            return 200, facts, json.dumps({"casUrl": self.url, "accessToken": "t", "exp": 2**33}).encode()
-        if request.path.startswith("/v1/reconstructions/"):
-            if not request.headers.get("range", "bytes=0-").startswith("bytes=0-"):
-                return 416, {}, b""
-            where = {
-                "range": one_chunk,
-                "url": f"{self.url}/block",
-                "url_range": {"start": 0, "end": len(self.block) - 1},
-            }
-            terms = [{"hash": digest, "unpacked_length": len(self.content), "range": one_chunk}]
-            return (
-                200,
-                {},
-                json.dumps({"offset_into_first_range": 0, "terms": terms, "fetch_info": {digest: [where]}}).encode(),
-            )
-        if request.path == "/block":
-            return 206, {}, self.block
-        if request.path.startswith("/api/models/"):
-            return 200, {}, json.dumps({"id": "o/r", "sha": "c" * 40, "siblings": [{"rfilename": "m.onnx"}]}).encode()
-        return 404, {}, b""
 
 
 def test_under_a_read_only_root_the_hub_downloads_through_xet(read_only_but_for, tmp_path):

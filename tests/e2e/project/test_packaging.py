@@ -1,17 +1,26 @@
+import json
+import re
 import shutil
 import subprocess
 import sys
 import tomllib
 import zipfile
+from importlib.metadata import packages_distributions
+from itertools import chain
 
+import cv2
 import numpy as np
 import pytest
 from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
 
 import corkage
-from harness.calls import grpc_raw
-from harness.handlers import handler
-from harness.server import ROOT, Server, write_config
+from harness import models
+from harness.calls import EVERY_TRANSPORT, grpc_raw, strings
+from harness.handlers import graph, handler, python_node
+from harness.server import ROOT, Server, require_curl, write_config
+from harness.stand_ins import AnyKeysBucket, XetHub, answering
+from harness.traffic import ZEROS
 
 
 @pytest.fixture(scope="module")
@@ -87,3 +96,64 @@ def test_the_client_installs_alone(request, tmp_path):
 
 def test_both_distributions_have_one_version():
     assert tomllib.loads((ROOT / "client/pyproject.toml").read_text())["project"]["version"] == corkage.__version__
+
+
+@pytest.mark.timeout(900)
+def test_the_lowest_versions_that_are_declared_work(request, tmp_path):
+    if not request.config.getoption("--install"):
+        pytest.skip("needs a package index; pass --install")
+    require_curl()
+    uv, python = [sys.executable, "-m", "uv", "--quiet"], tmp_path / "venv/bin/python"
+    subprocess.run([*uv, "venv", "--python", sys.executable, tmp_path / "venv"], check=True)
+    lowest = ["--resolution=lowest-direct", "--only-binary=:all:", "--all-extras", "-r", ROOT / "pyproject.toml"]
+    subprocess.run([*uv, "pip", "install", "--python", python, *lowest], check=True)
+    source = {"PYTHONPATH": f"{ROOT / 'server'}:{ROOT / 'client'}"}
+
+    handler(tmp_path / "code/h.py", "return [Tensor('y', inputs[0])]")
+    config = {
+        "iris": {"base_path": ROOT / "examples/iris.onnx"},
+        "image": {"base_path": models.ir_copy(tmp_path / "image.xml", [1, 2, 2, 3], layout="NHWC")},
+        "graph": {"base_path": graph(tmp_path / "code", "x", "y", python_node("h", "IN:x", "OUT:y"))},
+        "stored": {"base_path": "s3://b/m"},
+        "hub": {"base_path": "hf://o/r/m.onnx"},
+    }
+    adder = models.adder(tmp_path / "m.onnx").read_bytes()
+    flags = ["--config_path", write_config(tmp_path / "config.json", config), "--cache_dir", tmp_path / "cache"]
+    flower = {"inputs": [{"name": "measurements", "datatype": "FP32", "shape": [1, 4], "data": [5, 3, 1, 0]}]}
+    program = "import sys, corkage_client as c; print(c.Client(sys.argv[1]).infer('iris', [[5, 3, 1, 0]])['species'])"
+    picture = strings(cv2.imencode(".jpg", np.full((8, 8, 3), 128, "u1"))[1].tobytes())
+    with answering(AnyKeysBucket({"m/1/m.onnx": adder})) as bucket, answering(hub := XetHub(adder)) as hub.url:
+        variables = source | {"S3_ENDPOINT": bucket, "HF_ENDPOINT": hub.url, "HF_HUB_DISABLE_XET": "0"}
+        for transport, more in (("grpcio", {}), ("h2", {"OTEL_TRACES_EXPORTER": "console"})):
+            own = [*flags, "--metrics_enable", "--grpc_transport", transport]
+            with Server(*own, command=[python, "-m", "corkage"], env=variables | more) as server:
+                assert [server.failure(name) for name in config] == [""] * len(config)
+                for call in EVERY_TRANSPORT:
+                    assert [call(server, name, ZEROS)["y"][0, 0] for name in ("graph", "stored", "hub")] == [0, 1, 1]
+                assert (grpc_raw(server, "image", {"x": picture})["y"] == 128).all()
+                url = f"http://{server.rest_address}"
+                curl = ["curl", "-sf", "--http2", f"{url}/v2/models/iris/infer", "-d", json.dumps(flower)]
+                assert b"setosa" in subprocess.check_output(curl)
+                for each in (url, f"grpc://{server.grpc_address}"):
+                    assert subprocess.check_output([python, "-c", program, each], env=source) == b"[b'setosa']\n"
+                status = subprocess.check_output([python, "-m", "corkage", "status", url], env=source)
+                assert (b"iris" in status, server.metric("corkage_model_ready")) == (True, len(config))
+                assert server.get("/openapi.json")["paths"]
+
+
+@pytest.mark.parametrize(("project", "packages"), [(".", ["server", "client"]), ("client", ["client"])])
+def test_whatever_is_imported_is_declared(project, packages):
+    declared = tomllib.loads((ROOT / project / "pyproject.toml").read_text())["project"]
+    wanted = chain(declared["dependencies"], *declared.get("optional-dependencies", {}).values())
+    names = {canonicalize_name(Requirement(each).name) for each in wanted}
+    text = "".join(file.read_text() for package in packages for file in (ROOT / package).rglob("*.py"))
+    imported = set(re.findall(r"(?m)^\s*(?:from|import) (\w+)[\w.]*(?: import | as |$)", text))
+    providers = {name: set(map(canonicalize_name, each)) for name, each in packages_distributions().items()}
+    foreign = imported - sys.stdlib_module_names - {"corkage", "corkage_client"}
+    assert "numpy" in foreign
+    assert sorted(name for name in foreign if not providers[name] & names) == []
+
+
+def test_the_client_declares_the_same_lowest_versions_as_the_server():
+    server, client = (tomllib.loads((ROOT / each / "pyproject.toml").read_text()) for each in (".", "client"))
+    assert set(client["project"]["dependencies"]) <= set(server["project"]["dependencies"])

@@ -23,7 +23,7 @@ FROM $BASE_IMAGE AS runtime
 # OVMS's users write their health checks with curl.
 RUN apt-get update \
  && apt-get install -y --no-install-recommends curl \
- && rm -rf /var/lib/apt/lists/*
+ && rm -rf /var/lib/apt/lists/* /var/cache/apt/*
 COPY --from=dependencies /usr/lib/locale/en_US.utf8 /usr/lib/locale/en_US.utf8
 # The home is open to all, since `docker run -u` may name any user.
 RUN groupadd --gid 5000 ovms \
@@ -51,7 +51,7 @@ CMD ["--config_path", "/usr/share/corkage/config.json"]
 FROM runtime AS gpu
 RUN apt-get update \
  && apt-get install -y --no-install-recommends intel-opencl-icd \
- && rm -rf /var/lib/apt/lists/*
+ && rm -rf /var/lib/apt/lists/* /var/cache/apt/*
 COPY --from=dependencies --chown=5000:5000 /accelerators /opt/corkage
 USER 5000
 

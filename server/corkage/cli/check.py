@@ -1,77 +1,94 @@
-"""`corkage check CONFIG`"""
+"""`corkage check`"""
 
 import asyncio
 import json
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 from corkage.app import without_ports
+from corkage.cli.checking.subject import Subject, config_subject, folder_subject
+from corkage.cli.checking.summary import summary
 from corkage.cli.flags import Parser
-from corkage.config.config_file import Config, ConfigDocument, read_config
+from corkage.cli.tables import printable
+from corkage.config.config_file import ConfigDocument
 from corkage.config.flags import validated
-from corkage.config.json_files import JsonFile
 from corkage.config.server_settings import ServerSettings
-from corkage.errors import ConfigError
+from corkage.errors import ConfigError, LoadError
 from corkage.repository.load_log import engine_summary
-from corkage.repository.records import all_failures
+from corkage.repository.records import Records, all_failures
+from corkage.repository.storage.interface import names_a_file
+from corkage.repository.storage.locations import is_remote
+
+_SERVER_FLAGS = ["config_path", "model_repository_path", "cache_dir", "cpu_extension", "fast_precision", "workers"]
 
 
 def run(arguments: Sequence[str]) -> int:
     parser = Parser(
         "corkage check",
-        "Validates a config and loads its models without serving them. Exits with 1 if there is any problem.",
-        usage="corkage check [CONFIG] [FLAG ...]",
+        "Loads the models of a config or a repository without serving them. It says what will serve, what will not,\n"
+        "and how they differ from OVMS or Triton. Exits with 1 if there is any problem.",
+        usage="corkage check [PATH] [FLAG ...]",
     )
-    parser.add_argument("config", metavar="CONFIG", nargs="?", help="The same as --config_path. Default: config.json.")
+    parser.add_argument("path", metavar="PATH", nargs="?", help="A config, a folder or a bucket. Default: config.json.")
     parser.add_argument("--no_load", action="store_true", help="Check only the file, for a machine without the models.")
     parser.add_argument("--schema", action="store_true", help="Print the JSON Schema of config.json instead.")
-    parser.add_settings(
-        "the server", ServerSettings, ["config_path", "cache_dir", "cpu_extension", "fast_precision", "workers"]
-    )
+    parser.add_settings("the server", ServerSettings, _SERVER_FLAGS)
     given = parser.read(arguments)
     if given["schema"]:
         print(json.dumps(ConfigDocument.model_json_schema(), indent=2))
         return 0
 
-    path = Path(given["config"] or given.pop("config_path", "config.json"))
+    server = validated(ServerSettings, given)
     try:
-        file = JsonFile(path)
-        config = read_config(file)
-    except ConfigError as error:
+        subject = _subject(given, server)
+    except (ConfigError, LoadError, OSError) as error:
         print(f"error: {error}")
         return 1
+    config = subject.config
     # Repeats are dropped, since an error in an entry's structure is listed both for the file and for the entry.
     faults = (line for entry in config.entries.values() for line in (entry.error or "").splitlines())
     problems, warnings = list(dict.fromkeys([*config.problems, *faults])), list(config.warnings)
-    if not given["no_load"]:
-        asyncio.run(_load(validated(ServerSettings, given | {"config_path": path}), file, config, problems, warnings))
+    records = {} if given["no_load"] else asyncio.run(_load(server, subject))
+    problems += [f"{subject.place(name)}: {error}" for name, error in all_failures(records)]
+    for name, record in records.items():
+        notes = dict.fromkeys(note for each in record.versions.values() for note in each.warnings)
+        warnings += [f"{subject.place(name)}: {note}" for note in (*record.warnings, *notes)]
 
-    for kind, lines in (("warning", warnings), ("error", problems)):
-        for line in lines:
-            print(f"{kind}: {line}")
-    print(f"{path}: {_count(len(config.entries), 'model')}, {_count(len(problems), 'problem')}")
+    lines = [*_engines(records), *(f"warning: {each}" for each in warnings), *(f"error: {each}" for each in problems)]
+    lines += [] if given["no_load"] else summary(subject, records, server)
+    lines += [f"{subject.location}: {_count(len(config.entries), 'model')}, {_count(len(problems), 'problem')}"]
+    print(printable("\n".join(lines).lstrip("\n")))
     return int(bool(problems))
 
 
-async def _load(
-    server: ServerSettings, file: JsonFile, config: Config, problems: list[str], warnings: list[str]
-) -> None:
-    def place(name: str) -> str:
-        return (
-            f"{file.place(config.locations[name])} ({name})" if name in config.locations else f"{name}, in a subconfig"
-        )
+def _subject(given: dict[str, Any], server: ServerSettings) -> Subject:
+    if not given["path"] and not server.config_path and server.model_repository_path:
+        return folder_subject(server.model_repository_path, server.cache_dir)
+    location = given["path"] or str(server.config_path or "config.json")
+    # A transformer's folder has a config.json too.
+    if (own := Path(location, "config.json")).is_file() and b"_config_list" in own.read_bytes().replace(b"\0", b""):
+        return config_subject(own)
+    if is_remote(location) or Path(location).is_dir() or names_a_file(location):
+        return folder_subject(location, server.cache_dir)
+    return config_subject(Path(location))
 
-    entries = [entry for entry in config.entries.values() if not entry.error]
+
+async def _load(server: ServerSettings, subject: Subject) -> Records:
+    entries = [entry for entry in subject.config.entries.values() if not entry.error]
+    server = server.model_copy(update={"config_path": subject.file.path if subject.file else None})
     async with without_ports(server, entries, probe_first=True) as service:
-        problems += [f"{place(name)}: {error}" for name, error in all_failures(service.registry.records)]
-        for name, record in service.registry.records.items():
-            notes = dict.fromkeys(note for each in record.versions.values() for note in each.warnings)
-            warnings += [f"{place(name)}: {note}" for note in (*record.warnings, *notes)]
-            for version, loaded in sorted(record.versions.items()):
-                if loaded.verification:
-                    reason = loaded.info.description["backend_reason"]
-                    print(f"{name}, version {version}: {engine_summary(loaded.info)}, because {reason}")
-                    print(f"  verification: {loaded.verification}")
+        return dict(service.registry.records)
+
+
+def _engines(records: Records) -> list[str]:
+    return [
+        f"{name}, version {version}: {engine_summary(loaded.info)}, because {loaded.info.description['backend_reason']}"
+        f"\n  verification: {loaded.verification}"
+        for name, record in records.items()
+        for version, loaded in sorted(record.versions.items())
+        if loaded.verification
+    ]
 
 
 def _count(number: int, noun: str) -> str:

@@ -24,7 +24,7 @@ _COMMANDS = {
     "infer": "send files or text to a model",
     "bench": "measure a model's throughput and latency",
     "tune": "find the fastest settings for a model",
-    "check": "load and validate a config without serving it",
+    "check": "say what a config or a repository will serve, and what it will not",
     "devices": "list this machine's devices",
     "inspect": "show a model's ports, and how it would be served",
 }

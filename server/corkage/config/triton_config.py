@@ -36,6 +36,10 @@ class TritonConfig:
     label_files: dict[str, str] = field(default_factory=dict)
     version_policy: VersionPolicy | None = field(default=None, compare=False)
     warning: str | None = field(default=None, compare=False)
+    # These three only describe the file.
+    exists: bool = field(default=False, compare=False)
+    unused_keys: tuple[str, ...] = field(default=(), compare=False)
+    outputs: tuple[str, ...] = field(default=(), compare=False)
 
 
 def read_triton_config(path: Path) -> TritonConfig:
@@ -46,7 +50,7 @@ def read_triton_config(path: Path) -> TritonConfig:
         # Removing zero bytes lets the search work on UTF-16 too.
         if re.search(b"version_policy|default_model_filename", path.read_bytes().replace(b"\0", b"")):
             raise
-        return TritonConfig(warning=f"{TRITON_CONFIG} has no effect, since it cannot be read: {error}")
+        return TritonConfig(warning=f"{TRITON_CONFIG} has no effect, since it cannot be read: {error}", exists=True)
 
 
 def _read(path: Path) -> TritonConfig:
@@ -59,7 +63,7 @@ def _read(path: Path) -> TritonConfig:
     if "specific" in policy:
         # Triton allows a version 0, but Corkage's versions start at 1.
         policy["specific"]["versions"] = [number for number in config.version_policy.specific.versions if number]
-    unused = ", ".join(key for key in dict.fromkeys(unknown) if key not in _REDUNDANT_KEYS)
+    unused = tuple(key for key in dict.fromkeys(unknown) if key not in _REDUNDANT_KEYS)
     delay = min(config.dynamic_batching.max_queue_delay_microseconds, LONGEST_QUEUE_DELAY_MICROSECONDS)
     batching = {"max_batch_size": config.max_batch_size, "max_queue_delay_microseconds": delay}
     merges_requests = config.HasField("dynamic_batching") and config.max_batch_size != 0
@@ -69,7 +73,10 @@ def _read(path: Path) -> TritonConfig:
             ImpliedBatching.model_validate(batching) if merges_requests else None,
             {output.name: output.label_filename for output in config.output if output.label_filename},
             VersionPolicy.model_validate(policy) if policy else None,
-            f"these keys of {TRITON_CONFIG} have no effect: {unused}" if unused else None,
+            f"these keys of {TRITON_CONFIG} have no effect: {', '.join(unused)}" if unused else None,
+            exists=True,
+            unused_keys=unused,
+            outputs=tuple(output.name for output in config.output),
         )
     except ValidationError as failure:
         problem = failure.errors()[0]

@@ -52,6 +52,8 @@ def find_versions(storage: Storage, entry: ModelEntry, named: NamedFiles, *, for
         return _selected(entry, {1: graph})
 
     entry, warnings = _with_triton_config(entry, storage, root) if TRITON_CONFIG in root.files() else (entry, [])
+    if "ensemble_scheduling" in entry.triton.unused_keys:
+        return ModelScan(entry, {}, error=passed_over.ENSEMBLE)
     folders = _version_folders(root)
     sources = {int(name): _in_folder(root.child(name), f"{name}/", entry, named) for name in folders}
     if not sources and any(map(_is_servable, root.files())):
@@ -86,6 +88,12 @@ def find_models(root: Folder, known: Container[str] = (), prefix: str = "") -> I
             yield from find_models(folder, known, f"{prefix}{name}/")
     if not prefix:
         yield from ((name.rpartition(".")[0], name) for name in sorted(root.files()) if is_model_file(name))
+
+
+def is_one_model(root: Folder) -> bool:
+    """Whether the folder is a model's own, and not a repository."""
+    own_files = {TRITON_CONFIG, HANDLER_FILE, SAVED_MODEL, "graph.pbtxt"}
+    return bool(_version_folders(root) or own_files.intersection(root.files()))
 
 
 def _lies_apart(settings: ModelSettings) -> bool:

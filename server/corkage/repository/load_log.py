@@ -16,6 +16,12 @@ def engine_summary(info: ServableInfo) -> str:
     return " in ".join(filter(None, [place, info.description.get("precision")]))
 
 
+def gives_up_quicker_precision(loaded: LoadedVersion) -> bool:
+    """Whether it runs in FP32 only because nobody has asked for what this CPU is quicker in."""
+    is_fp32 = engine_summary(loaded.info) == "OpenVINO on CPU in FP32"
+    return is_fp32 and is_left_open(loaded.settings.plugin_config, "CPU") and default_precision("CPU") != "FP32"
+
+
 class LoadLog:
     """Logs each load, and gives the advice on precision only once."""
 
@@ -28,17 +34,16 @@ class LoadLog:
         # A difference is logged among the warnings, and nothing needs saying where no check was called for.
         if (verification := loaded.verification) and verification.reference and not verification.warning:
             log.info("Verification of %r version %s: %s", name, loaded.version, str(verification))
-        if engine == "OpenVINO on CPU in FP32" and is_left_open(loaded.settings.plugin_config, "CPU"):
+        if not self._has_advised and gives_up_quicker_precision(loaded):
             self._advise_on_precision()
         for warning in loaded.warnings:
             log.warning("%r: %s", name, warning)
 
     def _advise_on_precision(self) -> None:
-        if not self._has_advised and (quicker := default_precision("CPU")) != "FP32":
-            log.info(
-                "This CPU is quicker in %s, which keeps only two or three digits. To use it, start with "
-                '--fast_precision, or give a model "plugin_config": {"INFERENCE_PRECISION_HINT": "%s"}',
-                quicker,
-                BY_DATATYPE[quicker].name,
-            )
-        self._has_advised = True
+        self._has_advised, quicker = True, default_precision("CPU")
+        log.info(
+            "This CPU is quicker in %s, which keeps only two or three digits. To use it, start with "
+            '--fast_precision, or give a model "plugin_config": {"INFERENCE_PRECISION_HINT": "%s"}',
+            quicker,
+            BY_DATATYPE[quicker].name,
+        )

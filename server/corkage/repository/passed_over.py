@@ -6,6 +6,7 @@ from corkage.errors import short_repr
 from corkage.repository.storage.interface import Folder
 
 FORMATS = ".onnx, .xml with .bin, .pdmodel with .pdiparams, .pb, .tflite, model.py or graph.pbtxt"
+ENSEMBLE = "Triton's ensembles are not supported; write its steps as a pipeline in config.json"
 _MOST_NAMES = 8
 _ADVICE = {
     (".ort",): "is in ONNX Runtime's own format; serve the .onnx file that it was made from",

@@ -56,9 +56,7 @@ class Host:
         # By the time a process is replaced, a cleaner of old temporary files may have removed the journal.
         is_watched = journal and os.path.exists(journal)
         with FileJournal(str(journal), os.path.dirname(path)).starting() if is_watched else nullcontext():
-            handler_class: Any = getattr(import_handler(path, sources), "OvmsPythonModel", None)
-            if not callable(getattr(handler_class, "execute", None)):
-                raise ContractError("it needs a class OvmsPythonModel with a method execute(self, inputs)")
+            handler_class = _handler_class(path, sources)
             self._handler = handler = handler_class()
             if hasattr(handler, "initialize"):
                 handler.initialize(kwargs)
@@ -95,6 +93,19 @@ class Host:
         if hasattr(self._handler, "finalize"):
             self._handler.finalize()
         return Message((protocol.FINISHED,))
+
+
+def _handler_class(path: str, sources: dict[str, bytes]) -> Any:
+    needs = "it needs a class OvmsPythonModel with a method execute(self, inputs)"
+    try:
+        handler_class = getattr(import_handler(path, sources), "OvmsPythonModel", None)
+    except ModuleNotFoundError as error:
+        if error.name != "triton_python_backend_utils":
+            raise
+        raise ContractError(f"it is written for Triton's Python backend; here {needs}") from None
+    if not callable(getattr(handler_class, "execute", None)):
+        raise ContractError(needs)
+    return handler_class
 
 
 def _outputs(result: object) -> Message:

@@ -16,7 +16,6 @@ from corkage.core.service import Service
 from corkage.engines.openvino.core import add_extension
 from corkage.errors import ConfigError, LoadError
 from corkage.repository.manager import Repository
-from corkage.runtime.process import keep_scratch_files_in
 from corkage.workers.pool import WorkerPool
 from corkage.workers.serving_process import ServingProcess
 
@@ -102,7 +101,6 @@ async def without_ports(
 ) -> AsyncIterator[Service]:
     """Tries every model in this process, as a server with these settings would, and frees them afterwards."""
     _prepare_engines(settings)
-    keep_scratch_files_in(settings.cache_folder)
     repository = Repository(settings, entries, host := ServingProcess(settings))
     try:
         await repository.start(probe_first=probe_first)

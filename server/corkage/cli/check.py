@@ -19,6 +19,7 @@ from corkage.repository.load_log import engine_summary
 from corkage.repository.records import Records, all_failures
 from corkage.repository.storage.interface import names_a_file
 from corkage.repository.storage.locations import is_remote
+from corkage.runtime.process import keep_scratch_files_in
 
 _SERVER_FLAGS = ["config_path", "model_repository_path", "cache_dir", "cpu_extension", "fast_precision", "workers"]
 
@@ -77,6 +78,7 @@ def _subject(given: dict[str, Any], server: ServerSettings) -> Subject:
 async def _load(server: ServerSettings, subject: Subject) -> Records:
     entries = [entry for entry in subject.config.entries.values() if not entry.error]
     server = server.model_copy(update={"config_path": subject.file.path if subject.file else None})
+    keep_scratch_files_in(server.cache_folder)
     async with without_ports(server, entries, probe_first=True) as service:
         return dict(service.registry.records)
 

@@ -14,6 +14,7 @@ from corkage.config.flags import validated
 from corkage.config.model_settings import ModelSettings
 from corkage.config.server_settings import ServerSettings
 from corkage.repository.records import all_failures
+from corkage.runtime.process import keep_scratch_files_in
 from corkage.verification.verdicts import Verification
 
 _PORT_COLUMNS = ("name", "datatype", "partial_shape", "layout", "names")
@@ -44,6 +45,7 @@ def run(arguments: Sequence[str]) -> int:
 
 
 async def _load(server: ServerSettings, model: ModelSettings) -> dict[str, Any]:
+    keep_scratch_files_in(server.cache_folder)
     async with without_ports(server, [ModelEntry(model)]) as service:
         for _, failure in all_failures(service.registry.records):
             raise failure

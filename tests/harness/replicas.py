@@ -7,10 +7,11 @@ import grpc
 
 from harness.server import ROOT, wait_until
 
+POLICY = (ROOT / "examples/clients/retry_policy.json").read_text()
 RETRIES = {
     "off": [("grpc.enable_retries", 0)],
     "default": [],
-    "policy": [("grpc.service_config", (ROOT / "examples/clients/retry_policy.json").read_text())],
+    "policy": [("grpc.service_config", POLICY)],
 }
 INFER = "/inference.GRPCInferenceService/ModelInfer"
 

@@ -13,7 +13,8 @@ function connect(address) {
   const { inference } = grpc.loadPackageDefinition(protoLoader.loadSync(PROTO, { keepCase: true, longs: Number }));
   return new inference.GRPCInferenceService(address, grpc.credentials.createInsecure(), {
     "grpc.service_config": JSON.stringify(retryPolicy),
-    // The default of 4 MiB is too little for many tensors.
+    // The defaults are too little for many tensors. A request that does not fit its buffer is not retried.
+    "grpc.per_rpc_retry_buffer_size": 2 ** 24,
     "grpc.max_receive_message_length": -1,
   });
 }

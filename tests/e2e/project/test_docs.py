@@ -19,6 +19,7 @@ from corkage.engines.port_names import PortNames
 from harness import hub, models
 from harness.calls import flat_json
 from harness.example_server import example_server
+from harness.replicas import POLICY
 from harness.server import ROOT, Server, require_curl, run_corkage, write_config
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -108,6 +109,8 @@ def test_json(server, clone, text):
         models.ir_dense(clone / "detector/2/model.xml").with_suffix(".bin").unlink()
         with Server("--model_name", "detector", "--model_path", clone / "detector") as started:
             assert started.get("/v1/config") == document
+    elif "methodConfig" in document:
+        assert document == json.loads(POLICY)
     elif "inputs" in document:
         assert PortNames.model_validate(document).inputs
     else:

@@ -3,7 +3,10 @@
 from contextlib import ExitStack
 
 import grpc
+import numpy as np
 import pytest
+import tritonclient.grpc
+from tritonclient.utils import InferenceServerException
 
 from harness import models
 from harness.calls import grpc_request
@@ -47,6 +50,18 @@ def test_overload_moves_to_another_replica(spare, tmp_path, transport):
         wait_until(lambda: infer(MESSAGE) and refusals() >= 8)
         (tmp_path / "go").touch()
         assert all(call.result() for call in held)
+
+
+@pytest.mark.parametrize(("buffer", "attempts"), [([], 1), ([("grpc.per_rpc_retry_buffer_size", 2**24)], 5)])
+def test_tritonclient_retries_a_large_request_only_with_a_larger_buffer(tmp_path, buffer, attempts):
+    (tmp_path / "m.onnx").write_text("not a model")
+    config = write_config(tmp_path / "config.json", {"m": {"base_path": "m.onnx"}})
+    x = tritonclient.grpc.InferInput("x", [2**18], "FP32").set_data_from_numpy(np.zeros(2**18, "f"))
+    with Server("--config_path", config, "--access_log") as server:
+        client = tritonclient.grpc.InferenceServerClient(server.grpc_address, channel_args=RETRIES["policy"] + buffer)
+        with client, pytest.raises(InferenceServerException, match="not loaded yet"):
+            client.infer("m", [x])
+    assert server.log.count("ModelInfer UNAVAILABLE") == attempts
 
 
 def test_no_call_is_lost_as_connections_are_renewed(adder):

@@ -110,9 +110,15 @@ def signer(bucket):
 )
 def test_the_order_is_that_of_aws(aws, profile, sources):
     bucket, session = aws(profile, sources), boto3.Session()
+    open_storage("s3://b/m", None).list_root(force=True)
+    assert signer(bucket) == (session.get_credentials().access_key, session.region_name)
+
+
+def test_a_server_takes_a_web_identity_beside_a_profile(aws):
+    bucket = aws("only-region", "web")
     with Server("--model_name", "m", "--model_path", "s3://b/m") as server:
         assert amount(server, "m") == 1
-    assert signer(bucket) == (session.get_credentials().access_key, session.region_name)
+    assert signer(bucket) == ("role-of-the-pod", "eu-south-1")
 
 
 def test_aws_region_comes_first(aws, monkeypatch):

@@ -62,6 +62,7 @@ def test_mistakes_and_an_unreachable_hub(location, complaint):
     assert complaint in result.stderr
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("status", "retry_after", "least_seconds"),
     [(401, None, [2, 4]), (429, "5", [5]), (503, "a date", [4])],

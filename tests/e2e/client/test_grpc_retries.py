@@ -52,6 +52,7 @@ def test_overload_moves_to_another_replica(spare, tmp_path, transport):
         assert all(call.result() for call in held)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("buffer", "attempts"), [([], 1), ([("grpc.per_rpc_retry_buffer_size", 2**24)], 5)])
 def test_tritonclient_retries_a_large_request_only_with_a_larger_buffer(tmp_path, buffer, attempts):
     (tmp_path / "m.onnx").write_text("not a model")
@@ -64,6 +65,7 @@ def test_tritonclient_retries_a_large_request_only_with_a_larger_buffer(tmp_path
     assert server.log.count("ModelInfer UNAVAILABLE") == attempts
 
 
+@pytest.mark.slow
 def test_no_call_is_lost_as_connections_are_renewed(adder):
     renewing = ["--grpc_transport=grpcio", "--grpc_channel_arguments=grpc.max_connection_age_ms=20"]
     with Server(*adder, *renewing) as server, ExitStack() as stack:
@@ -93,6 +95,7 @@ def test_no_call_is_lost_as_a_replica_stops(adder, spare):
     wait_until(loses_calls_only_without_the_policy, "a call to be lost without the policy")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("transport", "retries", "status"), [("grpcio", "off", "OK"), ("h2", "off", "UNAVAILABLE"), ("h2", "policy", "OK")]
 )

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Iterable, Sequence
 from operator import attrgetter, eq, ne
-from typing import Any, Self
+from typing import Any, NoReturn, Self
 
 import numpy as np
 
@@ -199,14 +199,26 @@ class _Comparison(np.ndarray[Any, Any]):
         return np.asarray(array)[()]
 
 
+class _Incomparable:
+    """Two tensors whose shapes do not broadcast. They are not the same tensor, and any other use is an error."""
+
+    def __init__(self, truth: bool, reason: str) -> None:
+        self._truth, self._reason = truth, reason
+
+    def __bool__(self) -> bool:
+        return self._truth
+
+    def __array__(self, *_: object, **__: object) -> NoReturn:
+        raise ValueError(self._reason)
+
+
 def _compared(operator: Callable[[Any, Any], Any], tensor: Tensor, other: object, *, truth: bool) -> Any:
     if other is not None and not isinstance(other, Tensor):
         return operator(np.asarray(tensor), _plain(other))
     try:
         elements = operator(np.asarray(tensor), _plain(other))
-    except ValueError:
-        # Their shapes do not broadcast.
-        return truth
+    except ValueError as error:
+        return _Incomparable(truth, str(error))
     if elements.size == 1:
         return elements
     comparison = elements.view(_Comparison)

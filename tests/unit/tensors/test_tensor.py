@@ -1,5 +1,6 @@
 import copy
 import gc
+import operator
 import pickle
 
 import ml_dtypes
@@ -186,3 +187,9 @@ def test_a_comparison_still_holds_each_element():
     for ambiguous in (a == 2, (a == b)[:], ~(a == b)):
         with pytest.raises(ValueError, match="ambiguous"):
             bool(ambiguous)
+
+
+@pytest.mark.parametrize("use", [np.mean, np.sum, np.asarray, int, operator.invert, lambda each: Tensor("y", each)])
+def test_tensors_that_do_not_broadcast_have_no_elements_to_compare(use):
+    with pytest.raises((ValueError, TypeError)):
+        use(Tensor("a", np.ones(3)) == Tensor("b", np.ones(2)))

@@ -103,5 +103,11 @@ def test_a_request_names_one_host(server, version, hosts, status):
     assert statuses(server, sent, LAST)[0] == status
 
 
+@pytest.mark.parametrize(("host", "status"), [(b"a b", 400), (b"a/b", 400), (b"[::1]:80", 200), (b"", 200)])
+def test_a_host_is_a_name_and_a_port(server, host, status):
+    sent = START.replace(b"host: h", b"host: " + host) + LENGTH + b"\r\n" + BODY
+    assert statuses(server, sent, LAST) == [status, 200]
+
+
 def test_a_target_may_be_a_whole_url(server):
     assert statuses(server, LAST.replace(b"POST /", b"POST http://h/")) == [200]

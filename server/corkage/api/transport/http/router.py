@@ -14,10 +14,11 @@ from corkage.api.transport.admission import Admission
 from corkage.api.transport.http.cors import warn_of_refused_origin
 from corkage.api.transport.http.exchange import AsgiExchange, HttpExchange, HttpResponse
 from corkage.api.transport.http.statuses import HttpError, error_response
-from corkage.errors import InvalidRequest, UnknownMethod
+from corkage.errors import InvalidRequest, UnknownMethod, short_repr
 
 # Routes that FastAPI serves find their exchange in the ASGI scope under this key.
 EXCHANGE = "corkage.exchange"
+HOST = re.compile(rb"[^\s/?#@\\]*")
 
 
 class Route(NamedTuple):
@@ -48,9 +49,10 @@ class Router:
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         exchange = AsgiExchange(scope, receive, send, self._admission)
         # RFC 9112 requires this check, so that no proxy in front can take a request for another host's.
-        hosts = sum([name == b"host" for name, _ in scope["headers"]])
-        if hosts > 1 or (not hosts and scope["http_version"] == "1.1"):
-            text = f"Invalid HTTP request - Expected: one Host header; Actual: {hosts}"
+        hosts = [value for name, value in scope["headers"] if name == b"host"]
+        if len(hosts) > 1 or not (HOST.fullmatch(hosts[0]) if hosts else scope["http_version"] == "1.0"):
+            actual = short_repr([each.decode("latin-1") for each in hosts])
+            text = f"Invalid HTTP request - Expected: one Host header, with a name and maybe a port; Actual: {actual}"
             await exchange.respond(error_response(InvalidRequest(text)))
         else:
             await self.answer(exchange, self.match(exchange.path))

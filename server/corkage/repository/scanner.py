@@ -42,8 +42,10 @@ class Scanner:
         if entry is None:
             return ModelScan(None, {})
         try:
-            search = partial(find_versions, self.storage(entry), entry, self.weight_files, force=force)
+            search = partial(find_versions, storage := self.storage(entry), entry, self.weight_files, force=force)
             found = self._cache.repeat(entry, search, force=force)
+            if storage.warnings:
+                found = found._replace(warnings=found.warnings + storage.warnings)
             changed = {
                 version: found.sources[version]._replace(changed_data=changes)
                 for version, files in list(self.data_files.items())

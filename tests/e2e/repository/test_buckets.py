@@ -180,6 +180,7 @@ def test_keys_that_name_no_file_are_passed_over(adder, tmp_path):
             "--config_path", write_config(tmp_path / "config.json", config), env={"S3_ENDPOINT": url}
         ) as server:
             assert [server.failure(name) or amount(server, name) for name in config] == [2] * 4
+            assert server.log.count("""'version': passed over keys that name no file: Path "version/2//" """) == 1
         # One such key directly in a folder and another further down cannot both be avoided, as the manual says.
         objects["top/2//y"] = b"stray"
         assert 'Path "top/2//y" contained empty path segment' in inspected("s3://b/top", {"S3_ENDPOINT": url}).stderr

@@ -42,6 +42,7 @@ SOURCES = {
     "keys": {"AWS_ACCESS_KEY_ID": "of-the-environment", "AWS_SECRET_ACCESS_KEY": "secret"},
     "web": {"AWS_WEB_IDENTITY_TOKEN_FILE": "{token}", "AWS_ROLE_ARN": "arn:aws:iam::123456789012:role/role-of-the-pod"},
     "container": {"AWS_CONTAINER_CREDENTIALS_FULL_URI": "{agent}", "AWS_CONTAINER_AUTHORIZATION_TOKEN_FILE": "{token}"},
+    "agent": {"AWS_CONTAINER_CREDENTIALS_FULL_URI": "{agent}", "AWS_CONTAINER_AUTHORIZATION_TOKEN": "a-token"},
     "default-region": {"AWS_DEFAULT_REGION": "ap-east-1"},
 }
 EXPIRY = "2999-01-01T00:00:00Z"
@@ -56,7 +57,9 @@ def token_service(request):
     return 200, {}, text.encode()
 
 
-def container_agent(_):
+def container_agent(request):
+    if request.headers["authorization"] != "a-token":
+        return 401, {}, b""
     fields = {"AccessKeyId": "of-the-container", "SecretAccessKey": "secret", "Token": "token", "Expiration": EXPIRY}
     return 200, {}, json.dumps(fields).encode()
 
@@ -102,6 +105,7 @@ def signer(bucket):
         ("keys", "container"),
         ("only-region", "web"),
         ("only-region", "container"),
+        ("only-region", "agent"),
         ("only-region", "keys web container default-region"),
         ("only-region", "web container"),
         ("web", ""),
@@ -119,6 +123,13 @@ def test_a_server_takes_a_web_identity_beside_a_profile(aws):
     with Server("--model_name", "m", "--model_path", "s3://b/m") as server:
         assert amount(server, "m") == 1
     assert signer(bucket) == ("role-of-the-pod", "eu-south-1")
+
+
+def test_an_agent_that_refuses_is_an_error(aws, monkeypatch):
+    aws("only-region", "agent")
+    monkeypatch.setenv("AWS_CONTAINER_AUTHORIZATION_TOKEN", "wrong")
+    with pytest.raises(StorageError, match="401"):
+        open_storage("s3://b/m", None).list_root(force=True)
 
 
 def test_aws_region_comes_first(aws, monkeypatch):

@@ -1,8 +1,11 @@
 """Finds S3's credentials and region in the order of AWS's own tools. obstore reads variables, but no profile."""
 
 import configparser
+import json
 import os
+from datetime import datetime
 from typing import Any
+from urllib.request import ProxyHandler, Request, build_opener
 
 from corkage.repository.storage.interface import StorageError
 
@@ -35,9 +38,23 @@ def aws_config() -> dict[str, Any]:
         "AWS_CONTAINER_CREDENTIALS_FULL_URI", "AWS_CONTAINER_AUTHORIZATION_TOKEN_FILE"
     ):
         return config
+    if _are_set("AWS_CONTAINER_CREDENTIALS_FULL_URI"):
+        return config | {"credential_provider": _ask_container_agent}
     if name:
         raise StorageError(f"AWS_PROFILE: {' and '.join(_profile_files())} have no keys for the profile {name!r}")
     return config | {"skip_signature": True}
+
+
+def _ask_container_agent() -> dict[str, Any]:
+    """obstore does this itself only if the agent's token is in a file."""
+    token = os.environ.get("AWS_CONTAINER_AUTHORIZATION_TOKEN")
+    request = Request(
+        os.environ["AWS_CONTAINER_CREDENTIALS_FULL_URI"], headers={"Authorization": token} if token else {}
+    )
+    with build_opener(ProxyHandler({})).open(request, timeout=5) as reply:
+        given = json.load(reply)
+    keys = {"access_key_id": given["AccessKeyId"], "secret_access_key": given["SecretAccessKey"]}
+    return keys | {"token": given["Token"], "expires_at": datetime.fromisoformat(given["Expiration"])}
 
 
 def _are_set(*variables: str) -> bool:

@@ -17,7 +17,7 @@ from tqdm import tqdm
 
 from corkage.repository.storage.clouds import connect
 from corkage.repository.storage.interface import Folder, ListedFolder, StorageError, VersionFiles, names_a_file
-from corkage.repository.storage.listing import list_objects
+from corkage.repository.storage.listing import Lister
 
 _UNFINISHED = ".unfinished-"
 _ABANDONED_AFTER_SECONDS = 24 * 3600
@@ -43,23 +43,29 @@ class BucketStorage:
         self._location, self._downloads = location, downloads / _digest(location.rstrip("/"))
         with self._reporting():
             self._store, path = connect(location)
+        self._lister = Lister(self._store)
         folder, _, name = path.rpartition("/")
         self._file_name = name if names_a_file(name) and not location.endswith("/") else None
         folder = folder if self._file_name else path
         self._prefix = f"{folder}/" if folder else ""
 
+    @property
+    def warnings(self) -> tuple[str, ...]:
+        return tuple(dict.fromkeys(self._lister.warnings))
+
     def list_root(self, *, force: bool) -> tuple[Folder, str | None]:
+        self._lister.warnings.clear()
         fingerprints = self._list("")
         root = _OneLevel(fingerprints, self._list) if self._file_name else ListedFolder(fingerprints)
         # A bucket has no empty folders, so this is a wrong path, or a model that is being replaced.
         if not fingerprints or (self._file_name and self._file_name not in fingerprints):
-            raise StorageError(f"{self._location} does not exist")
+            raise StorageError("; ".join([f"{self._location} does not exist", *self.warnings]))
         return root, self._file_name
 
     def _list(self, below: str) -> dict[str, Hashable]:
         """Lists the objects' fingerprints. A single model file may sit beside a data set, so it gets only one level."""
         with self._reporting():
-            return list_objects(self._store, self._prefix + below, recursive=not self._file_name)
+            return self._lister.objects(self._prefix + below, recursive=not self._file_name)
 
     def fetch(self, source: VersionFiles) -> Path:
         """Downloads the version unless it is cached, and returns the local path of its main file.

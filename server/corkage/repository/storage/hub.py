@@ -28,6 +28,8 @@ _FIRST_BACK_OFF_SECONDS, _LONGEST_BACK_OFF_SECONDS = 2, 300
 class HubStorage:
     """The storage for one `hf://` location. Files are downloaded into the hub library's cache."""
 
+    warnings = ()
+
     def __init__(self, location: str, cache_dir: Path | None) -> None:
         match = _LOCATION.fullmatch(location)
         if not match or ".." in unquote(match[2] or ""):

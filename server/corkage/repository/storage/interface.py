@@ -49,6 +49,10 @@ class Folder(Protocol):
 class Storage(Protocol):
     """A place where a model's files live. Its methods block, so call them on a thread."""
 
+    @property
+    def warnings(self) -> tuple[str, ...]:
+        """What the last listing has passed over."""
+
     def list_root(self, *, force: bool) -> tuple[Folder, str | None]:
         """The root folder and, if the storage is a single file, that file's name in it.
 

@@ -53,6 +53,8 @@ class LocalFolder:
 class LocalStorage:
     """The storage for a local folder or file, which is read in place."""
 
+    warnings = ()
+
     def __init__(self, path: str) -> None:
         self._path = path
         self._parent, self._name = os.path.split(os.path.abspath(path))

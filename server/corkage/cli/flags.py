@@ -65,17 +65,24 @@ class Parser(argparse.ArgumentParser):
 
 
 def _normalised(arguments: Sequence[str]) -> list[str]:
-    """Dashes stand for underscores, and a value such as `-0.5,1` is not taken for a flag."""
+    """Dashes stand for underscores, and a value that argparse would misread is joined to its flag."""
     normalised: list[str] = []
     for argument in arguments:
         flag, equals, value = argument.partition("=")
         if argument.startswith("--"):
             normalised.append(f"--{flag[2:].replace('-', '_')}{equals}{value}")
-        elif argument[:1] == "-" and argument[1:2].isdigit() and normalised and normalised[-1].startswith("--"):
+        elif normalised and _would_be_misread(argument, normalised[-1]):
             normalised[-1] += f"={argument}"
         else:
             normalised.append(argument)
     return normalised
+
+
+def _would_be_misread(value: str, before: str) -> bool:
+    """It takes `-0.5,1` for a flag, and does not know that a flag which is not supported may have a value."""
+    if before.removeprefix("--") in _UNSUPPORTED_FLAGS:
+        return before.startswith("--") and value.lower() == "false"
+    return before.startswith("--") and value[:1] == "-" and value[1:2].isdigit()
 
 
 def with_environment(given: dict[str, Any]) -> dict[str, Any]:

@@ -31,6 +31,10 @@ def decoded(value: object) -> object:
         raise ValueError(f"{short_repr(value)} is not valid JSON: {error}") from None
 
 
+def is_off(value: object) -> bool:
+    return not value or (isinstance(value, str) and value.lower() == "false")
+
+
 def _not_boolean(value: object) -> object:
     if isinstance(value, bool):
         raise ValueError("expected a number, not true or false")
@@ -93,7 +97,7 @@ class Section(BaseModel):
         if isinstance(given, dict):
             # Tools that write JSON often put null for a setting that they leave alone.
             given = {key: value for key, value in given.items() if value is not None or key not in cls.model_fields}
-            given = {key: value for key, value in given.items() if value or key not in cls.unsupported_keys}
+            given = {key: value for key, value in given.items() if key not in cls.unsupported_keys or not is_off(value)}
         try:
             return validate(given)
         except ValidationError as failure:

@@ -9,6 +9,7 @@ from google.protobuf.message import Message
 
 # The group matches strings and comments, which stay as they are.
 _LIST_AFTER_KEY = re.compile(r"""("(?:\\.|[^"\\\n])*"?|'(?:\\.|[^'\\\n])*'?|#.*)|(?<=\w)(?=(?:\s|#.*+)*+\[)""")
+_PUNCTUATION = (":", "[", ",", ";")
 
 
 class UnknownKey(NamedTuple):
@@ -42,7 +43,7 @@ def _unknown_keys(tokens: Any, root: Any) -> Iterator[UnknownKey]:
         elif token == "[" and previous != ":":
             key = "".join(iter(lambda: _take(tokens), "]")).rpartition("/")[2]
             within = message and _named_type(message, key)
-        elif token.isidentifier() and tokens.token in (":", "{", "<"):
+        elif token not in _PUNCTUATION and tokens.token in (":", "{", "<"):
             key, field = token, message and message.fields_by_name.get(token)
             within = field and field.message_type
             if message and not field:

@@ -43,10 +43,10 @@ def test_a_missing_subconfig_draws_a_warning_and_counts_once_it_is_there(unpolle
 
 
 def test_unsupported_keys_and_flags_that_ask_for_nothing_are_accepted(tmp_path):
-    off = {"stateful": False, "low_latency_transformation": False, "custom_loader_options": {}}
+    off = {"stateful": False, "low_latency_transformation": "false", "custom_loader_options": {}}
     config = {"m": {"base_path": models.adder(tmp_path / "m.onnx"), **off}}
     path = write_config(tmp_path / "config.json", config, custom_loader_config_list=[])
-    with Server("--config_path", path, "--stateful=false") as server:
+    with Server("--config_path", path, "--stateful=false", "--idle_sequence_cleanup", "false") as server:
         assert amount(server, "m") == 1
     write_config(path, config, custom_loader_config_list=[{"config": {"loader_name": "l", "library_path": "l.so"}}])
     assert "custom loaders are not supported" in run_corkage("--config_path", path).stderr
@@ -105,13 +105,14 @@ def test_mediapipes_own_tuning_is_named_and_ignored(unpolled, tmp_path):
         ('packet_generator { packet_generator: "G" }' + STEP, "graph.pbtxt:4: MediaPipe's packet_generator is not sup"),
         (python_node("h", "IN:x", "OUT:y", 'option_value: "a:b"'), "MediaPipe's node.option_value is not supported"),
         (python_node("h", "IN:x", "OUT:y", "nme: 1"), """graph.pbtxt:11: node has no field named "nme" (did you"""),
+        (STEP + 'input-stream: "z"', """a graph has no field named "input-stream" (did you mean 'input_stream'?)"""),
         (STEP.replace("handler_path", "handler_paht"), """named "handler_paht" (did you mean 'handler_path'?)"""),
         (
             STEP + "input_stream_handler { options { [mediapipe.SyncSetInputStreamHandlerOptions.ext] { x: 1 } } }",
             '"x"',
         ),
     ],
-    ids=["generator", "option_value", "node", "options", "extension"],
+    ids=["generator", "option_value", "node", "dash", "options", "extension"],
 )
 def test_a_field_that_would_matter_is_refused(unpolled, tmp_path, text, complaint):
     unpolled.serve(refused={"base_path": python_graph(tmp_path, PLUS, text)})

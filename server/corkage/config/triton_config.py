@@ -48,7 +48,7 @@ def read_triton_config(path: Path) -> TritonConfig:
         return _read(path)
     except LoadError as error:
         # Removing zero bytes lets the search work on UTF-16 too.
-        if re.search(b"version_policy|default_model_filename", path.read_bytes().replace(b"\0", b"")):
+        if re.search(rb"version_policy|default_model_filename|backend\W+python", path.read_bytes().replace(b"\0", b"")):
             raise
         return TritonConfig(warning=f"{TRITON_CONFIG} has no effect, since it cannot be read: {error}", exists=True)
 
@@ -63,13 +63,16 @@ def _read(path: Path) -> TritonConfig:
     if "specific" in policy:
         # Triton allows a version 0, but Corkage's versions start at 1.
         policy["specific"]["versions"] = [number for number in config.version_policy.specific.versions if number]
+    # Any other backend only names an engine for the model's file. This one's code may lie beside files that it loads.
+    is_python = config.backend == "python"
+    unknown += ["backend"] if config.HasField("backend") and not is_python else []
     unused = tuple(key for key in dict.fromkeys(unknown) if key not in _REDUNDANT_KEYS)
     delay = min(config.dynamic_batching.max_queue_delay_microseconds, LONGEST_QUEUE_DELAY_MICROSECONDS)
     batching = {"max_batch_size": config.max_batch_size, "max_queue_delay_microseconds": delay}
     merges_requests = config.HasField("dynamic_batching") and config.max_batch_size != 0
     try:
         return TritonConfig(
-            config.default_model_filename,
+            config.default_model_filename or ("model.py" if is_python else ""),
             ImpliedBatching.model_validate(batching) if merges_requests else None,
             {output.name: output.label_filename for output in config.output if output.label_filename},
             VersionPolicy.model_validate(policy) if policy else None,

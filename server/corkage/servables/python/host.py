@@ -99,8 +99,8 @@ def _handler_class(path: str, sources: dict[str, bytes]) -> Any:
     needs = "it needs a class OvmsPythonModel with a method execute(self, inputs)"
     try:
         handler_class = getattr(import_handler(path, sources), "OvmsPythonModel", None)
-    except ModuleNotFoundError as error:
-        if error.name != "triton_python_backend_utils":
+    except ImportError:
+        if b"class TritonPythonModel" not in sources.get(path, b""):
             raise
         raise ContractError(f"it is written for Triton's Python backend; here {needs}") from None
     if not callable(getattr(handler_class, "execute", None)):

@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import os
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -14,6 +15,7 @@ from corkage.cli.tables import printable
 from corkage.config.config_file import ConfigDocument
 from corkage.config.flags import validated
 from corkage.config.server_settings import ServerSettings
+from corkage.config.triton_config import TRITON_CONFIG
 from corkage.errors import ConfigError, LoadError
 from corkage.repository.load_log import engine_summary
 from corkage.repository.records import Records, all_failures
@@ -58,20 +60,23 @@ def run(arguments: Sequence[str]) -> int:
 
     lines = [*_engines(records), *(f"warning: {each}" for each in warnings), *(f"error: {each}" for each in problems)]
     lines += [] if given["no_load"] else summary(subject, records, server)
-    lines += [f"{subject.location}: {_count(len(config.entries), 'model')}, {_count(len(problems), 'problem')}"]
+    names = config.entries.keys() | records
+    lines += [f"{subject.location}: {_count(len(names), 'model')}, {_count(len(problems), 'problem')}"]
     print(printable("\n".join(lines).lstrip("\n")))
     return int(bool(problems))
 
 
 def _subject(given: dict[str, Any], server: ServerSettings) -> Subject:
     if not given["path"] and not server.config_path and server.model_repository_path:
-        return folder_subject(server.model_repository_path, server.cache_dir)
+        return folder_subject(server.model_repository_path, server.cache_dir, may_be_one_model=False)
     location = given["path"] or str(server.config_path or "config.json")
+    if Path(location).name == TRITON_CONFIG:
+        location = os.path.dirname(location) or "."
     # A transformer's folder has a config.json too.
-    if (own := Path(location, "config.json")).is_file() and b"_config_list" in own.read_bytes().replace(b"\0", b""):
+    if (own := Path(location, "config.json")).is_file() and b"model_config" in own.read_bytes().replace(b"\0", b""):
         return config_subject(own)
     if is_remote(location) or Path(location).is_dir() or names_a_file(location):
-        return folder_subject(location, server.cache_dir)
+        return folder_subject(location, server.cache_dir, may_be_one_model=True)
     return config_subject(Path(location))
 
 

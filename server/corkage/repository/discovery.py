@@ -92,8 +92,12 @@ def find_models(root: Folder, known: Container[str] = (), prefix: str = "") -> I
 
 def is_one_model(root: Folder) -> bool:
     """Whether the folder is a model's own, and not a repository."""
-    own_files = {TRITON_CONFIG, HANDLER_FILE, SAVED_MODEL, "graph.pbtxt"}
-    return bool(_version_folders(root) or own_files.intersection(root.files()))
+    if {TRITON_CONFIG, SAVED_MODEL, "graph.pbtxt"}.intersection(root.files()):
+        return True
+    found, versions = [path for _, path in find_models(root)], _version_folders(root)
+    if not found:
+        return HANDLER_FILE in root.files()
+    return all(path in versions and not _version_folders(root.child(path)) for path in found)
 
 
 def _lies_apart(settings: ModelSettings) -> bool:

@@ -89,6 +89,7 @@ def test_a_triton_repository(tmp_path):
         build(tmp_path / name / "1/model.onnx")
     models.sum_and_difference(tmp_path / "pair/1/model.onnx")
     (tmp_path / "tokeniser/1/model.py").write_text("import triton_python_backend_utils\nclass TritonPythonModel: ...")
+    models.adder(tmp_path / "tokeniser/1/model.onnx")
     (tmp_path / "rt/1/model.plan").touch()
 
     code, sections = checked(tmp_path)
@@ -108,11 +109,22 @@ def test_a_triton_repository(tmp_path):
         assert server.get("/v1/models")["models"] == ["conv", "pair", "plain", "stateful"]
 
 
-@pytest.mark.parametrize("path", ["m", "m/1/m.onnx", "--model_repository_path"])
+@pytest.mark.parametrize("path", ["m", "m/1/m.onnx", "m/config.pbtxt", "--model_repository_path"])
 def test_one_model_may_be_named_by_its_folder_or_its_file(tmp_path, path):
     models.adder(tmp_path / "m/1/m.onnx")
+    if "pbtxt" in path:
+        (tmp_path / path).write_text('name: "m"')
     code, sections = checked(*[path, tmp_path] if path[0] == "-" else [tmp_path / path])
     assert (code, sections["Will serve: 1"]) == (0, ["m"])
+
+
+def test_a_repository_is_not_taken_for_one_model(tmp_path):
+    for name in ("2024", "resnet"):
+        models.adder(tmp_path / name / "1/model.onnx")
+    for stray in ("model.py", "config_all.json"):
+        (tmp_path / stray).write_text("raise SystemExit")
+    assert checked(tmp_path)[1]["Will serve: 2"] == ["2024, resnet"]
+    assert "if config_all.json is one, check that file" in run_corkage("check", tmp_path, "--no_load").stdout
 
 
 def test_a_file_that_stops_the_server_and_a_folder_with_nothing(tmp_path):

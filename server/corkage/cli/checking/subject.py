@@ -31,15 +31,17 @@ def config_subject(path: Path) -> Subject:
     return Subject(str(path), read_config(file), file)
 
 
-def folder_subject(location: str, cache_dir: Path | None) -> Subject:
+def folder_subject(location: str, cache_dir: Path | None, *, may_be_one_model: bool) -> Subject:
     base = location.rstrip("/") if is_remote(location) else os.path.abspath(location)
     root, file_name = open_storage(base, cache_dir).list_root(force=True)
-    if file_name or is_one_model(root):
+    config = Config()
+    if file_name or (may_be_one_model and is_one_model(root)):
         paths = [(Path(base).stem if file_name else Path(base).name, base)]
     else:
         found = [*find_models(root), *((name, name) for name in sorted(root.folders()) if _is_tritons(root, name))]
         paths = [(name, f"{base}/{path}") for name, path in found]
-    config = Config()
+        if may_be_one_model and (others := sorted(name for name in root.files() if name.endswith(".json"))):
+            config.warnings.append(f"no config was read; if {' or '.join(others[:5])} is one, check that file")
     for name, path in paths:
         try:
             config.entries.setdefault(name, ModelEntry(ModelSettings(name=check_name(name), base_path=path)))

@@ -11,7 +11,9 @@ import tempfile
 import threading
 import time
 from contextlib import contextmanager, suppress
+from itertools import cycle, islice
 from pathlib import Path
+from random import SystemRandom
 
 import grpc
 import httpx
@@ -25,6 +27,9 @@ CORKAGE = [sys.executable, "-m", "corkage"]
 ROOT = Path(__file__).parents[2]
 # Runs the same tests on another kind of server. A test's own flag wins.
 EXTRA_FLAGS = os.environ.get("CORKAGE_TEST_FLAGS", "").split()
+# The kernel gives out ports from 32768, so no connection can take one of these before its server has bound it. Each
+# process starts at a place of its own, and so two of them hardly ever reach one port in the same second.
+_PORTS = islice(cycle(range(12000, 32000)), SystemRandom().randrange(20000), None)
 
 
 def wait_until(condition, what="the condition", seconds=60):
@@ -42,11 +47,13 @@ def require_curl():
 
 
 def free_ports(count):
-    listeners = [socket.create_server(("127.0.0.1", 0)) for _ in range(count)]
-    ports = [listener.getsockname()[1] for listener in listeners]
-    for listener in listeners:
-        listener.close()
-    return ports
+    return list(islice(filter(_is_free, _PORTS), count))
+
+
+def _is_free(port):
+    with suppress(OSError), socket.create_server(("127.0.0.1", port)):
+        return True
+    return False
 
 
 def write_config(path, models, **top_level):

@@ -43,6 +43,8 @@ class Relay:
         self._listener, self._port = socket.create_server(("127.0.0.1", 0)), port
         self.address = f"127.0.0.1:{self._listener.getsockname()[1]}"
         self.is_cut, self.dropped, self.sent, self.received = False, 0, bytearray(), bytearray()
+        # It cuts itself as these bytes come, and so never at a frame that happens to go before them.
+        self.cut_at = None
         threading.Thread(target=self._accept, daemon=True).start()
 
     def _accept(self):
@@ -55,6 +57,8 @@ class Relay:
     def _pump(self, source, target, record):
         with suppress(OSError), source:
             while data := source.recv(2**16):
+                if (mark := self.cut_at) and mark in record[-len(mark) :] + data:
+                    self.is_cut, self.cut_at = True, None
                 if self.is_cut:
                     self.dropped += 1
                     break

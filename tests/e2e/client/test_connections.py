@@ -53,9 +53,11 @@ def test_a_timeout_ends_the_call_and_a_full_queue_is_tried_again(server, folder,
 def test_an_inference_that_may_have_run_is_not_sent_again_but_a_question_is(kind, scheme, relay):
     with kind(f"{scheme}://{relay.address}", retries=50) as client:
         client.infer("a/dd", ROW)
-        relay.is_cut = True
+        # If one of gRPC's pings met the cut first, the call would find no connection, and be rightly sent again.
+        marked = np.float32([[5.1, 6.2, 7.3, 8.4]])
+        relay.cut_at = marked.tobytes()
         with pytest.raises(sdk.Unavailable):
-            client.infer("a/dd", ROW)
+            client.infer("a/dd", marked)
         assert relay.dropped <= 2
 
         def mend_after_more_failures():

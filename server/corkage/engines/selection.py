@@ -11,7 +11,7 @@ from corkage.engines.interface import CompiledModel, EngineOptions
 from corkage.engines.inventory import find_target
 from corkage.engines.onnx import providers
 from corkage.engines.onnx.model import OnnxRuntimeModel
-from corkage.engines.onnx.model_info import OnnxModelInfo
+from corkage.engines.onnx.model_info import OnnxModelInfo, with_open_output_rows
 from corkage.engines.openvino.model import OpenVinoModel
 from corkage.errors import LoadError
 
@@ -84,6 +84,8 @@ def compile_model(
     if selection.engine is Engine.OPENVINO:
         return OpenVinoModel(path, onnx_info, settings, target, options, may_decline=selection.may_decline)
     assert onnx_info
+    if settings.dynamic_batching:
+        onnx_info = with_open_output_rows(path, onnx_info)
     properties = settings.plugin_config.for_device(target.devices[0] if target.is_cuda else "CPU")
     if selection.engine is Engine.CUDA_PROVIDER:
         provider = providers.cuda_provider(target, properties)

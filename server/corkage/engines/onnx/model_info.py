@@ -3,7 +3,7 @@
 import hashlib
 from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -122,6 +122,25 @@ def without_declared_sizes(path: Path, onnx_info: OnnxModelInfo) -> bytes:
         for dimension in () if value.name in weights else value.type.tensor.shape.dimensions:
             dimension.Clear()
     return model.SerializeToString()
+
+
+def with_open_output_rows(path: Path, onnx_info: OnnxModelInfo) -> OnnxModelInfo:
+    """Some exporters, as LightGBM's does, declare one row for an output that has a row for each of the input's.
+
+    Without that declaration ONNX Runtime infers the first axis, and so still finds an output that really is fixed.
+    """
+
+    def has_fixed_rows(port: Port) -> bool:
+        return bool(port.shape.dimensions) and port.shape.sizes[0] >= 0
+
+    if any(map(has_fixed_rows, onnx_info.inputs)) or not any(map(has_fixed_rows, onnx_info.outputs)):
+        return onnx_info
+    model = messages.Model.FromString(onnx_info.rewritten or path.read_bytes())
+    del model.graph.intermediates[:]
+    for value in model.graph.outputs:
+        for dimension in value.type.tensor.shape.dimensions[:1]:
+            dimension.Clear()
+    return replace(onnx_info, outputs=_ports(model.graph.outputs, model.graph), rewritten=model.SerializeToString())
 
 
 def _weights_type(nodes: list[messages.Node], types: set[int]) -> str:

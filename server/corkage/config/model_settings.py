@@ -1,8 +1,10 @@
 """The settings of one model. Each is a key in config.json and a flag, with its docstring as its help."""
 
 import json
+import math
+from contextlib import suppress
 from pathlib import Path
-from typing import Annotated, ClassVar, Literal, Self
+from typing import Annotated, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
@@ -64,6 +66,14 @@ def _file_names(value: object) -> tuple[str, ...]:
     return tuple(filter(None, value))
 
 
+def _padding_value(value: object) -> int | float:
+    with suppress(ValueError):
+        number = json.loads(value) if isinstance(value, str) else value
+        if isinstance(number, int | float) and abs(number) < math.inf:
+            return number
+    raise ValueError(f"expected a finite number to pad with, not {short_repr(value)}")
+
+
 def split_named_file(argument: str, folder: Path = Path()) -> tuple[str | None, Path]:
     """Splits `NAME=FILE` into an input's name and a path. An existing file whose name holds `=` is not split."""
     name, equals, path = argument.partition("=")
@@ -76,13 +86,32 @@ Instances = Annotated[Integer, Field(ge=1, le=256)]
 TimeoutSeconds = Annotated[Number, Field(gt=0, le=10**7)]
 
 
-class DynamicBatching(Section):
-    refuses_more_rows: ClassVar[bool] = True
+class Padding(Section):
+    inputs: dict[str, Annotated[int | float, grammar(_padding_value), json_types("number", "boolean")]] = Field(
+        min_length=1
+    )
+    """The value that pads each input, by its name."""
+    axis: Integer = Field(default=1, ge=1, le=63)
+    """The axis along which requests differ in length."""
+    trim: tuple[str, ...] = ()
+    """The outputs that are cut back to each request's length."""
 
+
+class DynamicBatching(Section):
     max_batch_size: Integer = Field(default=32, ge=1, lt=2**31)
-    """The most rows in one batch, and so in one request."""
+    """The most rows in one batch. A request with more is run in parts."""
     max_queue_delay_microseconds: Integer = Field(default=0, ge=0, le=LONGEST_QUEUE_DELAY_MICROSECONDS)
     """How long a request may wait for others while a slot is free."""
+    padding: Padding | None = None
+    """Lets requests of different lengths share a batch."""
+    max_batch_elements: Integer | None = Field(default=None, ge=1, lt=2**63)
+    """The most that a batch's rows times its padded length may come to."""
+
+    @model_validator(mode="after")
+    def _elements_need_padding(self) -> Self:
+        if self.max_batch_elements and not self.padding:
+            raise ValueError("max_batch_elements counts rows times the padded length, so it needs padding")
+        return self
 
 
 _NUMBERS = json_types("string", "number", "array")

@@ -20,12 +20,6 @@ TRITON_CONFIG = "config.pbtxt"
 _REDUNDANT_KEYS = ("input.data_type", "output.data_type")
 
 
-class ImpliedBatching(DynamicBatching):
-    """Nobody has asked Corkage itself to batch, so a request with too many rows runs alone."""
-
-    refuses_more_rows = False
-
-
 @dataclass(frozen=True)
 class TritonConfig:
     """The parts of config.pbtxt that Corkage uses. Two are equal if they give the same loaded version."""
@@ -73,7 +67,7 @@ def _read(path: Path) -> TritonConfig:
     try:
         return TritonConfig(
             config.default_model_filename or ("model.py" if is_python else ""),
-            ImpliedBatching.model_validate(batching) if merges_requests else None,
+            DynamicBatching.model_validate(batching) if merges_requests else None,
             {output.name: output.label_filename for output in config.output if output.label_filename},
             VersionPolicy.model_validate(policy) if policy else None,
             f"these keys of {TRITON_CONFIG} have no effect: {', '.join(unused)}" if unused else None,

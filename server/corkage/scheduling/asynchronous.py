@@ -6,9 +6,9 @@ from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
 from typing import Any
 
-from corkage.config.model_settings import DynamicBatching
 from corkage.runtime.threads import offload_if_large
-from corkage.scheduling.queue import Job, inputs_of, split_outputs
+from corkage.scheduling.batching import BatchPolicy
+from corkage.scheduling.queue import Job
 from corkage.scheduling.scheduler import Scheduler, deliver
 from corkage.tensors.parameters import Parameters
 from corkage.tensors.tensor import Tensor
@@ -19,8 +19,8 @@ AsyncSlot = Callable[[Sequence[Tensor], Parameters], Awaitable[Any]]
 class TaskScheduler(Scheduler[AsyncSlot]):
     """Each busy slot works through the queue in a task of its own."""
 
-    def __init__(self, slots: Sequence[AsyncSlot], max_queue_size: int, batching: DynamicBatching | None) -> None:
-        super().__init__(slots, max_queue_size, batching)
+    def __init__(self, slots: Sequence[AsyncSlot], max_queue_size: int, policy: BatchPolicy | None) -> None:
+        super().__init__(slots, max_queue_size, policy)
         self._grown = asyncio.Event()
         self._workers: set[asyncio.Task[None]] = set()
 
@@ -49,9 +49,9 @@ class TaskScheduler(Scheduler[AsyncSlot]):
         try:
             if len(jobs) == 1:
                 return [await slot(jobs[0].inputs, jobs[0].parameters)]
-            inputs = await offload_if_large(sum([t.nbytes for job in jobs for t in job.inputs]), inputs_of, jobs)
+            inputs = await offload_if_large(sum([t.nbytes for job in jobs for t in job.inputs]), self._merge, jobs)
             outputs = await slot(inputs, jobs[0].parameters)
-            return await offload_if_large(sum([tensor.nbytes for tensor in outputs]), split_outputs, jobs, outputs)
+            return await offload_if_large(sum([tensor.nbytes for tensor in outputs]), self._split, jobs, outputs)
         except Exception as error:
             if len(jobs) == 1:
                 return [error]

@@ -1,78 +1,150 @@
-"""Which requests may share a batch, and how their rows go in and come out."""
+"""The batching policy: which requests may share a batch, what it costs, and how they go in and come out.
 
-from collections.abc import Sequence
-from itertools import accumulate, pairwise
+It has no clock, no queue and no state, so anything that answers rows with rows can use it.
+"""
 
-import numpy as np
+from collections.abc import Hashable, Iterable, Sequence
+from dataclasses import replace
+from itertools import islice
+from typing import NamedTuple
 
 from corkage.config.model_settings import DynamicBatching
-from corkage.errors import InferenceFailed, InvalidRequest, LoadError
-from corkage.tensors.ports import Ports
-from corkage.tensors.shapes import FREE, format_shape
-from corkage.tensors.tensor import Tensor
+from corkage.errors import InferenceFailed, LoadError, TooLarge
+from corkage.scheduling.padding import Padder
+from corkage.scheduling.rows import count_rows, merge_rows, split_rows
+from corkage.tensors.ports import Port, Ports
+from corkage.tensors.shapes import FREE, Dimension, PartialShape
+from corkage.tensors.tensor import Tensor, name_of
 from corkage_client.wire.datatypes import NUMPY_TYPES
-from corkage_client.wire.elements import element_spans
+
+Tensors = Sequence[Tensor]
+
+MAX_PARTS = 2**16
+# A batch is chosen among this many requests, or among twice its most rows if that is more.
+_LOOK_AHEAD = 256
+# Padding is worth it while it costs less than another run would. A run costs at least this many elements, and
+# otherwise about this share of a full batch.
+_RUN_ELEMENTS, _RUN_SHARE = 32, 1 / 16
 
 
-def fit_batching(batching: DynamicBatching | None, inputs: Ports, outputs: Ports) -> DynamicBatching | None:
-    """The settings, cut to the largest batch that the ports take. Raises LoadError if they take no batches."""
-    if batching is None:
-        return None
-    if not inputs:
-        raise LoadError("dynamic_batching needs to know the inputs; give the handler declared_inputs")
-    most = batching.max_batch_size
-    for port in (*inputs, *outputs):
-        rows = FREE if port.shape.dimensions is None else next(iter(port.shape.dimensions), None)
-        if rows is None or rows.fixed or (port.layout and port.batch_axis):
-            raise LoadError(
-                f"dynamic_batching needs a first axis of any size on every input and output, but {port.name!r} is "
-                f'{port.shape}{f" in layout {port.layout}" if port.layout else ""}; try "batch_size": -1'
+class Size(NamedTuple):
+    """What the policy knows of a request."""
+
+    rows: int
+    # This is zero unless the request may be padded.
+    length: int = 0
+    # Requests share a batch only if their keys are equal.
+    key: Hashable = None
+
+
+class Choice(NamedTuple):
+    # These are the positions of a batch's requests among the waiting ones.
+    positions: list[int]
+    # If so, waiting for further requests would gain nothing.
+    is_full: bool
+
+
+class BatchPolicy:
+    """The `dynamic_batching` setting, fitted to a servable's ports."""
+
+    def __init__(self, settings: DynamicBatching, inputs: Ports, outputs: Ports, advice: str = "") -> None:
+        """Raises LoadError if the ports take no batches. `advice` says how to open an input's first axis."""
+        bounds = [*(_most_rows(port, advice) for port in inputs), *(_most_rows(port, "") for port in outputs)]
+        self._most_rows = min(filter(None, [settings.max_batch_size, *bounds]))
+        self._most_elements = settings.max_batch_elements
+        self._look_ahead = max(_LOOK_AHEAD, 2 * self._most_rows)
+        self.settings = settings.model_copy(update={"max_batch_size": self._most_rows})
+        self.padder = Padder(settings.padding, inputs, outputs) if settings.padding else None
+        self.warnings = self.padder.warnings if self.padder else []
+        # A request may have more rows than the engine takes, since it is then run in parts.
+        self.accepted = Ports(map(_with_any_number_of_rows, inputs))
+
+    def measure(self, inputs: Tensors, group: Hashable = None) -> Size:
+        """Only requests of the same group share a batch."""
+        if self.padder:
+            length, shapes = self.padder.measure(inputs)
+            return Size(count_rows(inputs), length, (group, shapes))
+        return Size(count_rows(inputs), 0, (group, *[tensor.shape[1:] for tensor in inputs]))
+
+    def most_rows(self, length: int) -> int:
+        """A single row runs however long it is."""
+        if length and self._most_elements:
+            return max(1, min(self._most_rows, self._most_elements // length))
+        return self._most_rows
+
+    def choose(self, waiting: Iterable[Size]) -> Choice:
+        """The next batch. It always holds the first request, so none starves, and then those nearest in length."""
+        (rows, length, key), *others = islice(waiting, self._look_ahead)
+        alike = [(position, each) for position, each in enumerate(others, 1) if each.key == key]
+        most_padding = 0.0
+        if length:
+            alike.sort(key=lambda entry: abs(entry[1].length - length))
+            most_padding = max(_RUN_ELEMENTS, _RUN_SHARE * (self._most_elements or self._most_rows * length))
+        positions, longest, elements = [0], length, rows * length
+        is_full = len(others) + 1 == self._look_ahead
+        for position, other in alike:
+            more_rows, longer = rows + other.rows, max(longest, other.length)
+            more_elements = elements + other.rows * other.length
+            if more_rows > self.most_rows(longer):
+                is_full = True
+            elif more_rows * longer - more_elements <= most_padding:
+                positions.append(position)
+                rows, longest, elements = more_rows, longer, more_elements
+        return Choice(sorted(positions), is_full or rows >= self.most_rows(longest))
+
+    def merge(self, requests: Sequence[Tensors], sizes: Sequence[Size]) -> list[Tensor]:
+        if self.padder and (longest := max([size.length for size in sizes])):
+            requests = [self.padder.pad(inputs, longest) for inputs in requests]
+        return merge_rows(requests, sum([size.rows for size in sizes]))
+
+    def split(self, outputs: Tensors, sizes: Sequence[Size]) -> list[list[Tensor]]:
+        """Each request's answer. Raises InferenceFailed if the outputs cannot be told apart for sure."""
+        shares = split_rows(outputs, [size.rows for size in sizes])
+        if self.padder and (longest := max([size.length for size in sizes])):
+            return [self.padder.trim(share, size.length, longest) for share, size in zip(shares, sizes, strict=True)]
+        return shares
+
+    def part_rows(self, size: Size) -> list[int]:
+        """The rows of each part of a request that is too large for one batch. The parts are about equal."""
+        most = self.most_rows(size.length)
+        if (count := -(-size.rows // most)) > MAX_PARTS:
+            raise TooLarge(
+                f"Too many rows - Expected: at most {MAX_PARTS * most}, which is {MAX_PARTS} batches; "
+                f"Actual: {size.rows}"
             )
-        if port.datatype not in NUMPY_TYPES and port.datatype != "BYTES":
-            raise LoadError(f"dynamic_batching cannot cut {port.name!r} into rows, since it is {port.datatype}")
-        most = min(most, rows.high or most)
-    return batching.model_copy(update={"max_batch_size": most})
+        rows, larger = divmod(size.rows, count)
+        return [rows + 1] * larger + [rows] * (count - larger)
 
 
-def count_rows(inputs: Sequence[Tensor], max_batch_size: int | None) -> int:
-    shape = inputs[0].shape
-    for tensor in inputs:
-        if not tensor.shape or tensor.shape[0] != shape[0]:
-            actual = ", ".join(f"{each.name} {format_shape(each.shape)}" for each in inputs)
-            raise InvalidRequest(f"Invalid input batch size - Expected: the same first size on all; Actual: {actual}")
-    if max_batch_size is not None and shape[0] > max_batch_size:
-        raise InvalidRequest(
-            f"Invalid input batch size - Expected: at most {max_batch_size} (max_batch_size); Actual: {shape[0]}; "
-            f"input name: {inputs[0].name}"
-        )
-    return shape[0]
-
-
-def merge_rows(requests: Sequence[Sequence[Tensor]], rows: int) -> list[Tensor]:
-    return [
-        Tensor.wrap(first.name, first.datatype, np.concatenate([t.array for t in same]), (rows, *first.shape[1:]))
-        for first, same in zip(requests[0], zip(*requests, strict=True), strict=True)
-    ]
-
-
-def split_rows(outputs: Sequence[Tensor], rows: Sequence[int]) -> list[list[Tensor]]:
-    """Each request's share of the outputs, as views."""
-    starts = [0, *accumulate(rows)]
-    shares: list[list[Tensor]] = [[] for _ in rows]
-    for output in outputs:
-        name, datatype, array, shape = output.name, output.datatype, output.array, output.shape
-        if shape[:1] != (starts[-1],):
+def join_parts(answers: Sequence[Tensors], rows: Sequence[int]) -> list[Tensor]:
+    """The answer to a request that was run in parts with these rows."""
+    ordered = [sorted(outputs, key=name_of) for outputs in answers]
+    for outputs, count in zip(ordered, rows, strict=True):
+        expected = [(tensor.name, tensor.datatype, (count, *tensor.shape[1:])) for tensor in ordered[0]]
+        if [(tensor.name, tensor.datatype, tensor.shape) for tensor in outputs] != expected:
             raise InferenceFailed(
-                f"Inference failed - dynamic_batching needs a row of output for each row of input, but {starts[-1]} "
-                f"rows gave {name!r} the shape {format_shape(shape)}"
+                f"Inference failed - the request is larger than a batch, and the answers to its parts cannot be "
+                f"joined: {rows[0]} rows gave {ordered[0]}, and {count} rows {outputs}"
             )
-        cuts, row_shape = _string_cuts(output, starts) if datatype == "BYTES" else starts, shape[1:]
-        for share, count, (begin, end) in zip(shares, rows, pairwise(cuts), strict=True):
-            share.append(Tensor.wrap(name, datatype, array[begin:end], (count, *row_shape)))
-    return shares
+    joined = {tensor.name: tensor for tensor in merge_rows(ordered, sum(rows))}
+    return [joined[tensor.name] for tensor in answers[0]]
 
 
-def _string_cuts(strings: Tensor, row_starts: list[int]) -> list[int]:
-    per_row = int(np.prod(strings.shape[1:]))
-    _, ends = element_spans(strings.row_major_bytes(), strings.shape[0] * per_row)
-    return [int(ends[start * per_row - 1]) if start * per_row else 0 for start in row_starts]
+def _most_rows(port: Port, advice: str) -> int | None:
+    rows = FREE if port.shape.dimensions is None else next(iter(port.shape.dimensions), None)
+    has_rows_first = rows is not None and not (port.layout and port.batch_axis)
+    if rows is None or rows.fixed or not has_rows_first:
+        raise LoadError(
+            f"dynamic_batching needs a first axis of any size on every input and output, but {port.name!r} is "
+            f"{port.shape}{f' in layout {port.layout}' if port.layout else ''}"
+            f"{f'; {advice}' if advice and has_rows_first else ''}"
+        )
+    if port.datatype not in NUMPY_TYPES and port.datatype != "BYTES":
+        raise LoadError(f"dynamic_batching cannot cut {port.name!r} into rows, since it is {port.datatype}")
+    return rows.high
+
+
+def _with_any_number_of_rows(port: Port) -> Port:
+    if not port.shape.dimensions or (rows := port.shape.dimensions[0]).low > 1:
+        return port
+    return replace(port, shape=PartialShape((Dimension(rows.low, None), *port.shape.dimensions[1:])))

@@ -6,27 +6,33 @@ import time
 from abc import ABC, abstractmethod
 from collections import deque
 from collections.abc import Hashable, Sequence
+from operator import attrgetter
 from typing import Any, Generic, TypeVar
 
-from corkage.config.model_settings import DynamicBatching
 from corkage.errors import QueueFull, QueueTimeout
-from corkage.scheduling.batching import count_rows
-from corkage.scheduling.queue import LEAST_URGENT, Job, enqueue, next_batch
+from corkage.runtime.threads import offload_if_large
+from corkage.scheduling.batching import BatchPolicy, Size, join_parts
+from corkage.scheduling.queue import LEAST_URGENT, Job, enqueue, take
+from corkage.scheduling.rows import split_rows
 from corkage.telemetry import traces
 from corkage.telemetry.counters import Counters
 from corkage.tensors.parameters import SCHEDULING_KEYS, Parameters, is_whole_number
-from corkage.tensors.tensor import Tensor
+from corkage.tensors.tensor import Tensor, bytes_of
 
 Slot = TypeVar("Slot")
+
+_UNBATCHED = Size(rows=1)
+# Even an empty part of a request is about this much work to make.
+_PART_BYTES = 512
+_size_of = attrgetter("size")
 
 
 class Scheduler(ABC, Generic[Slot]):
     """Owns the queue, its limits and its counts. A subclass says whether a slot works on a thread or in a task."""
 
-    def __init__(self, slots: Sequence[Slot], max_queue_size: int, batching: DynamicBatching | None) -> None:
-        self._max_queue_size, self._batching = max_queue_size, batching
-        self._delays = bool(batching and batching.max_queue_delay_microseconds)
-        self._most_rows = batching.max_batch_size if batching and batching.refuses_more_rows else None
+    def __init__(self, slots: Sequence[Slot], max_queue_size: int, policy: BatchPolicy | None) -> None:
+        self._max_queue_size, self._policy = max_queue_size, policy
+        self._delay_seconds = policy.settings.max_queue_delay_microseconds / 1e6 if policy else 0
         self._counters = Counters()
         self._lock = threading.Lock()
         self._loop: asyncio.AbstractEventLoop | None = None
@@ -46,12 +52,47 @@ class Scheduler(ABC, Generic[Slot]):
         self, inputs: Sequence[Tensor], parameters: Parameters, group: Hashable = None, runs_inline: bool = False
     ) -> Any:
         """What the slot gave. Only requests of the same group share a batch."""
+        if not self._policy:
+            return await self._queue(inputs, _UNBATCHED, parameters, runs_inline)
+        size = self._policy.measure(inputs, group)
+        if size.rows <= self._policy.most_rows(size.length):
+            return await self._queue(inputs, size, parameters, runs_inline and not self._delay_seconds)
+        return await self._run_in_parts(inputs, size, self._policy.part_rows(size), parameters)
+
+    async def _run_in_parts(
+        self, inputs: Sequence[Tensor], size: Size, rows: list[int], parameters: Parameters
+    ) -> list[Tensor]:
+        """Only a few parts wait at once, and each joins the back of the queue, so other requests get their turns."""
+        work = len(rows) * _PART_BYTES
+        parts = await offload_if_large(work + sum(map(bytes_of, inputs)), split_rows, inputs, rows)
+        answers: list[Sequence[Tensor]] = [[]] * len(parts)
+        in_turn = enumerate(parts)
+
+        async def run_next_parts() -> None:
+            for index, part in in_turn:
+                own = size._replace(rows=rows[index])
+                answers[index] = await self._queue(part, own, parameters, runs_inline=False, part=index)
+
+        try:
+            async with asyncio.TaskGroup() as tasks:
+                for _ in range(min(len(parts) - 1, self._slot_count)):
+                    tasks.create_task(run_next_parts())
+                # The first part is admitted here, before those tasks start.
+                await run_next_parts()
+        except ExceptionGroup as failures:
+            raise failures.exceptions[0] from None
+        work += sum([tensor.nbytes for outputs in answers for tensor in outputs])
+        return await offload_if_large(work, join_parts, answers, rows)
+
+    async def _queue(
+        self, inputs: Sequence[Tensor], size: Size, parameters: Parameters, runs_inline: bool, part: int | None = None
+    ) -> Any:
+        """A request is admitted as a whole, so neither a full queue nor its timeout stops a part after the first."""
         # The loop is kept, since asking for the running one is a system call.
         loop = self._loop = self._loop or asyncio.get_running_loop()
-        timeout = 0
-        job = Job(inputs, parameters, loop.create_future(), time.monotonic(), runs_inline and not self._delays)
-        if self._batching:
-            job.rows, job.key = count_rows(inputs, self._most_rows), (group, *map(_row_shape, inputs))
+        now, timeout = time.monotonic(), 0
+        due_at = now + self._delay_seconds if part is None else now
+        job = Job(inputs, parameters, loop.create_future(), now, due_at, runs_inline, size)
         if parameters:
             job.priority, timeout = [
                 each if is_whole_number(each) else 0 for each in map(parameters.get, SCHEDULING_KEYS)
@@ -59,13 +100,13 @@ class Scheduler(ABC, Generic[Slot]):
             job.priority = job.priority or LEAST_URGENT
         with self._lock:
             # A job that a free slot is about to pull is not waiting.
-            if len(self._waiting) - self._not_running >= self._max_queue_size:
+            if len(self._waiting) - self._not_running >= self._max_queue_size and not part:
                 raise QueueFull(
                     f"Exceeds maximum queue size - {self._max_queue_size} requests are waiting (max_queue_size)"
                 )
             enqueue(self._waiting, job)
         self._wake_for(job)
-        expiry = loop.call_later(timeout / 1e6, self._expire, job, timeout) if timeout else None
+        expiry = loop.call_later(timeout / 1e6, self._expire, job, timeout) if timeout and not part else None
         try:
             return await job.answer
         except asyncio.CancelledError:
@@ -89,14 +130,29 @@ class Scheduler(ABC, Generic[Slot]):
         if not self._waiting:
             self._idle.append(slot)
             return []
-        count, wait = next_batch(self._waiting, self._batching, time.monotonic()) if self._batching else (1, 0)
-        if wait:
-            return wait
+        positions = [0]
+        if self._policy and (len(self._waiting) > 1 or self._delay_seconds):
+            positions, is_full = self._policy.choose(map(_size_of, self._waiting))
+            if self._delay_seconds and not is_full:
+                # A job further back may be due first, and cannot run before this batch has.
+                wait = min([job.due_at for job in self._waiting]) - time.monotonic()
+                if wait > 0:
+                    return wait
         self._not_running -= 1
-        return [self._waiting.popleft() for _ in range(count)]
+        return take(self._waiting, positions)
+
+    def _merge(self, jobs: list[Job]) -> Sequence[Tensor]:
+        if len(jobs) == 1 or not self._policy:
+            return jobs[0].inputs
+        return self._policy.merge([job.inputs for job in jobs], [job.size for job in jobs])
+
+    def _split(self, jobs: list[Job], outputs: Any) -> Sequence[object]:
+        if len(jobs) == 1 or not self._policy:
+            return [outputs]
+        return self._policy.split(outputs, [job.size for job in jobs])
 
     def _ran(self, jobs: list[Job], started: float) -> None:
-        ended, rows = time.monotonic(), sum([job.rows for job in jobs])
+        ended, rows = time.monotonic(), sum([job.size.rows for job in jobs])
         run = started, ended, rows
         for job in jobs:
             job.run = run
@@ -115,10 +171,6 @@ class Scheduler(ABC, Generic[Slot]):
     def _expire(self, job: Job, timeout: int) -> None:
         if self._withdraw(job):
             deliver([job], [QueueTimeout(f"Request timeout expired - it waited {timeout} microseconds in the queue")])
-
-
-def _row_shape(tensor: Tensor) -> tuple[int, ...]:
-    return tensor.shape[1:]
 
 
 def _trace(tracer: traces.Tracer, job: Job) -> None:

@@ -5,9 +5,9 @@ import time
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 
-from corkage.config.model_settings import DynamicBatching
 from corkage.engines.interface import Slot
-from corkage.scheduling.queue import Job, inputs_of, split_outputs
+from corkage.scheduling.batching import BatchPolicy
+from corkage.scheduling.queue import Job
 from corkage.scheduling.scheduler import Scheduler, deliver
 
 # After this long, probes and other models get a turn of the event loop.
@@ -17,14 +17,14 @@ _LONGEST_TURN_SECONDS = 5e-3
 class ThreadScheduler(Scheduler[Slot]):
     """A slot works through the queue on a thread, or on the event loop while every waiting job may run inline."""
 
-    def __init__(self, slots: Sequence[Slot], max_queue_size: int, batching: DynamicBatching | None) -> None:
-        super().__init__(slots, max_queue_size, batching)
+    def __init__(self, slots: Sequence[Slot], max_queue_size: int, policy: BatchPolicy | None) -> None:
+        super().__init__(slots, max_queue_size, policy)
         self._grown = threading.Condition(self._lock)
         self._drain_scheduled = False
         self._threads = ThreadPoolExecutor(len(slots), "slot")
 
     def _wake_for(self, job: Job) -> None:
-        if self._delays:
+        if self._delay_seconds:
             with self._lock:
                 self._grown.notify()
         if not self._idle:
@@ -70,7 +70,7 @@ class ThreadScheduler(Scheduler[Slot]):
 
     def _execute(self, slot: Slot, jobs: list[Job]) -> Sequence[object]:
         try:
-            return split_outputs(jobs, slot(inputs_of(jobs)))
+            return self._split(jobs, slot(self._merge(jobs)))
         except Exception as error:
             if len(jobs) == 1:
                 return [error]

@@ -38,7 +38,7 @@ def runtime(servable: Servable, info: ServableInfo) -> dict[str, Any]:
     """This blocks, since it asks the engine."""
     return servable.describe() | {
         "slots": servable.slots,
-        "dynamic_batching": servable.batching and servable.batching.model_dump(),
+        "dynamic_batching": servable.batching and servable.batching.model_dump(exclude_none=True),
         "inputs": list(map(_full_port, info.inputs)),
         "outputs": list(map(_full_port, info.outputs)),
         "labels": list(servable.labels),

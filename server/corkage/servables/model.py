@@ -10,7 +10,7 @@ from corkage.config.model_settings import ModelSettings
 from corkage.config.server_settings import ServerSettings
 from corkage.engines.interface import CompiledModel, Slot
 from corkage.errors import CorkageError
-from corkage.scheduling.batching import fit_batching
+from corkage.scheduling.batching import BatchPolicy
 from corkage.scheduling.inline_policy import InlinePolicy
 from corkage.scheduling.threaded import ThreadScheduler
 from corkage.servables.inputs import InputPreparer
@@ -39,10 +39,13 @@ class ModelServable(Servable):
             self.warnings.append("batch_size is ignored, since shape is set")
         if others := model.signature.others:
             self.warnings.append(f"a request cannot choose among its signatures, and may not name {', '.join(others)}")
-        self.batching = fit_batching(settings.dynamic_batching, self.inputs, self.outputs)
+        policy = batch_policy(model, settings)
+        if policy:
+            self.batching = policy.settings
+            self.warnings += policy.warnings
         self.slots, self.engine_streams = min(settings.nireq or model.streams, _MOST_SLOTS), model.streams
 
-        self._preparer = InputPreparer(self.inputs, settings, server.max_request_bytes)
+        self._preparer = InputPreparer(policy.accepted if policy else self.inputs, settings, server.max_request_bytes)
         has_strings = any(port.datatype == "BYTES" for port in (*self.inputs, *self.outputs))
         self._inline = InlinePolicy(
             cost_follows_shape=model.cost_follows_shape and not has_strings, cores=server.cores_per_worker
@@ -50,7 +53,7 @@ class ModelServable(Servable):
         string_outputs = [port.index for port in self.outputs if _holds_padded_strings(port)]
         slots = [_timed(model.new_slot(), string_outputs, self._inline) for _ in range(self.slots)]
         self._warm_up(slots[: model.streams])
-        self._scheduler = ThreadScheduler(slots, settings.max_queue_size, self.batching)
+        self._scheduler = ThreadScheduler(slots, settings.max_queue_size, policy)
 
     async def infer(self, request: InferRequest) -> list[Tensor]:
         inputs = await self._preparer.accept(request.inputs, request.memory)
@@ -74,6 +77,17 @@ class ModelServable(Servable):
                 slots[0](inputs)
         except CorkageError as error:
             self.warnings.append(f"warm-up with made-up inputs failed, so the first request may be slow: {error}")
+
+
+def batch_policy(model: CompiledModel, settings: ModelSettings) -> BatchPolicy | None:
+    if not settings.dynamic_batching:
+        return None
+    # Only OpenVINO can open a fixed axis.
+    if model.platform != "OpenVINO" or settings.backend == "onnxruntime":
+        advice = "export the model with an open first axis"
+    else:
+        advice = "give it -1 in shape" if settings.shape else 'try "batch_size": -1'
+    return BatchPolicy(settings.dynamic_batching, model.inputs, model.outputs, advice)
 
 
 def _timed(slot: Slot, string_outputs: list[int], inline: InlinePolicy) -> Slot:

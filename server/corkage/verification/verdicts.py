@@ -60,7 +60,7 @@ class VerdictFile:
             ],
             [getattr(settings, key) for key in _SETTINGS_THAT_MATTER],
             (
-                bool(settings.dynamic_batching),
+                settings.dynamic_batching and [settings.dynamic_batching.padding],
                 selection.engine,
                 selection.may_decline,
                 server.fast_precision,

@@ -16,8 +16,10 @@ from corkage.engines.inventory import find_target
 from corkage.engines.openvino.precision import coarsest
 from corkage.engines.selection import Engine, EngineSelection
 from corkage.errors import CorkageError, Declined, LoadError
-from corkage.scheduling.batching import count_rows, split_rows
+from corkage.scheduling.padding import Padder
+from corkage.scheduling.rows import count_rows, split_rows
 from corkage.servables.interface import Servable
+from corkage.servables.model import batch_policy
 from corkage.tensors.shapes import format_shape
 from corkage.tensors.tensor import Tensor
 from corkage.verification.comparison import TOLERANCES, Difference, difference
@@ -109,26 +111,34 @@ class Verifier:
         elif not findings and self._refusals:
             problem = f"{self._model.platform} fails on inputs that the reference takes: {self._refusals[0]}"
         else:
-            return self._with_rows_checked(findings)
+            return self._with_batches_checked(findings)
         if self._selection.may_decline:
             raise Declined(problem)
         # A refusal is not a wrong answer, so it only leaves the model unchecked.
         return self._verdict("differs" if worst else "unchecked", problem, findings)
 
-    def _with_rows_checked(self, findings: list[_Finding]) -> Verification:
-        try:
-            by_rows = list(self._against_rows_alone()) if self._settings.dynamic_batching else []
-        except CorkageError as error:
-            return self._verdict("differs", str(error), findings)
-        findings += by_rows
-        if worst := self._worst(by_rows):
-            problem = "a row's answer depends on its neighbours, so dynamic_batching mixes callers' data"
-            return self._verdict("differs", f"{problem}: {_told(worst)}", findings)
+    def _with_batches_checked(self, findings: list[_Finding]) -> Verification:
+        # Each check comes with the doubt that it settles, and with what a difference means.
+        checks = []
+        if policy := batch_policy(self._model, self._settings):
+            mixed = "a row's answer depends on its neighbours, so dynamic_batching mixes callers' data"
+            checks.append((self._against_rows_alone(), "its rows are independent", mixed))
+            if policy.padder:
+                changed = "padding changes the answers"
+                checks.append((self._against_unpadded(policy.padder), "padding leaves the answers alone", changed))
+        doubts = []
+        for check, claim, problem in checks:
+            try:
+                own = list(check)
+            except CorkageError as error:
+                return self._verdict("differs", str(error), findings)
+            findings += own
+            if worst := self._worst(own):
+                return self._verdict("differs", f"{problem}: {_told(worst)}", findings)
+            doubts += [] if own else [f"whether {claim}"]
         if not findings:
             return self._verdict("unchecked", "no answer to a made-up input was steady enough to compare")
-        if self._settings.dynamic_batching and not by_rows:
-            return self._verdict("agrees", "whether its rows are independent could not be checked", findings)
-        return self._verdict("agrees", None, findings)
+        return self._verdict("agrees", f"{' and '.join(doubts)} could not be checked" if doubts else None, findings)
 
     def _made_up(self) -> list[Sample]:
         onnx_info = self._selection.onnx_info
@@ -170,9 +180,23 @@ class Verifier:
             if (together := self._attempt(self._run, sample.inputs)) is None:
                 continue
             for row, share in zip(split_rows(sample.inputs, rows), split_rows(together, rows), strict=True):
-                fits = all(port.shape.accepts(row[port.index].shape) for port in self._model.inputs)
-                if fits and (alone := self._attempt(self._run, row)):
+                if self._fits(row) and (alone := self._attempt(self._run, row)):
                     yield from self._findings(Sample(sample.label, row, alone), share, self._run)
+
+    def _against_unpadded(self, padder: Padder) -> Iterator[_Finding]:
+        for sample in self._samples[:8]:
+            length, _ = padder.measure(sample.inputs)
+            # The second length is for a model that takes nothing as long as the first.
+            for longer in (2 * length + 5, length + 1) if length else ():
+                padded = padder.pad(sample.inputs, longer)
+                if self._fits(padded) and (outputs := self._attempt(self._run, padded)):
+                    if alone := self._attempt(self._run, sample.inputs):
+                        trimmed = padder.trim(outputs, length, longer)
+                        yield from self._findings(sample._replace(expected=alone), trimmed, self._run)
+                    break
+
+    def _fits(self, inputs: Sequence[Tensor]) -> bool:
+        return all(port.shape.accepts(inputs[port.index].shape) for port in self._model.inputs)
 
     def _findings(self, sample: Sample, actual: list[Tensor], truth: Run) -> Iterator[_Finding]:
         """Compares each output, except one that moves about as far when the inputs are nudged, as a near tie does."""
@@ -224,7 +248,7 @@ def _told(finding: _Finding) -> str:
 
 def _rows(sample: Sample) -> int:
     try:
-        return count_rows(sample.inputs, None)
+        return count_rows(sample.inputs)
     except CorkageError:
         return 0
 

@@ -112,7 +112,7 @@ def test_malformed_bodies(server, body):
         ("pair", {"a": np.ones((2, 2), "f"), "b": np.ones((3, 2), "f")}, {}, 400, "cannot run on these inputs"),
         ("pair-openvino", {"a": np.ones((2, 2), "f"), "b": np.ones((3, 2), "f")}, {}, 400, "cannot run on these"),
         ("lookup", {"x": np.array([7])}, {}, 400, "out of data bounds"),
-        ("batched", {"x": np.ones((9, 4), "f")}, {}, 400, "at most 8 (max_batch_size)"),
+        ("batched", {"x": np.ones((9, 5), "f")}, {}, 400, "Invalid input shape"),
         ("add", {"x": ROW}, {"outputs": ["z"]}, 400, "Invalid output name - Expected: y; Actual: 'z'"),
         ("add", {"x": ROW}, {"outputs": ["y", "y"]}, 400, "requested twice"),
         ("add", {"x": ROW}, {"parameters": {"sequence_id": 5}}, 400, "stateful sequences are not supported"),

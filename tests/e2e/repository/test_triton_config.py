@@ -80,7 +80,7 @@ def test_a_model_serves_whenever_it_is_clear_which_one_is_meant(unpolled, versio
     (versions / "latin.txt").write_bytes(b"\xf6")
     models.adder(versions / "3/deep/er.onnx", 7)
     unpolled.serve(m={"base_path": versions}).raise_for_status()
-    # Three rows fill any batch here, so they wait for no others.
+    # Three rows are more than any batch here, so they wait for no others.
     assert flat_json(unpolled.server, "m", {"x": np.zeros((3, 4), "f")})["y"].flat[0] == expected
     assert warning in unpolled.server.log
 

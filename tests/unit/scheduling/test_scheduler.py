@@ -3,20 +3,17 @@
 import asyncio
 import queue
 import threading
-from types import SimpleNamespace
 
 import numpy as np
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 
 from corkage import Tensor
 from corkage.config.model_settings import DynamicBatching
 from corkage.errors import InferenceFailed, Overloaded
 from corkage.scheduling.asynchronous import TaskScheduler
-from corkage.scheduling.batching import merge_rows, split_rows
-from corkage.scheduling.queue import next_batch
+from corkage.scheduling.batching import BatchPolicy
 from corkage.scheduling.threaded import ThreadScheduler
+from corkage.tensors.ports import Ports
 
 
 class HeldSlots:
@@ -27,7 +24,7 @@ class HeldSlots:
         self.scheduler = kind(
             [self._run if kind is ThreadScheduler else self._await] * count,
             max_queue_size,
-            DynamicBatching(**batching) if batching else None,
+            BatchPolicy(DynamicBatching(**batching), Ports(), Ports()) if batching else None,
         )
 
     async def _await(self, inputs, _):
@@ -77,13 +74,13 @@ async def test_as_many_run_at_once_as_there_are_slots_and_the_queue_is_bounded(k
 
 
 @pytest.mark.anyio
-async def test_a_free_slot_pulls_whatever_is_waiting_and_skips_nothing(kind):
+async def test_a_free_slot_gathers_from_the_whole_queue_behind_the_oldest(kind):
     slots = HeldSlots(kind, max_batch_size=4)
     first = await slots.submit(0)
     assert await slots.started() == [0]
     tasks = [await slots.submit(1), await slots.submit(2, 3), await slots.submit(4, 5), await slots.submit(6)]
     tasks += [await slots.submit(7, width=2), await slots.submit(8)]
-    assert await slots.finish(first, *tasks) == [[1, 2, 3], [4, 5, 6], [7], [8]]
+    assert await slots.finish(first, *tasks) == [[1, 2, 3, 6], [4, 5, 8], [7]]
     assert [task.result()[0].array[:, 0].tolist() for task in tasks] == [[1], [2, 3], [4, 5], [6], [7], [8]]
 
 
@@ -116,21 +113,43 @@ async def test_priority_then_arrival(kind):
     assert await slots.finish(*tasks) == [[3], [2], [4], [1]]
 
 
-def test_the_delay_runs_from_the_oldest_request_and_ends_when_the_batch_cannot_grow():
-    batching = DynamicBatching(max_batch_size=4, max_queue_delay_microseconds=3_000_000)
-
-    def plan(rows, now):
-        return next_batch([SimpleNamespace(rows=n, key=None, queued_at=i) for i, n in enumerate(rows)], batching, now)
-
-    assert plan([1, 1], now=1) == (2, 2)
-    assert plan([1, 1], now=3) == (2, 0)
-    assert plan([1, 3], now=1) == (2, 0)
-    assert plan([3, 2], now=1) == (1, 0)
+@pytest.mark.anyio
+async def test_a_request_waits_out_its_delay_for_company_of_its_own_shape(kind):
+    slots = HeldSlots(kind, max_batch_size=2, max_queue_delay_microseconds=30_000_000)
+    tasks = [await slots.submit(value, width=1 + value % 2) for value in range(4)]
+    assert await slots.finish(*tasks) == [[0, 2], [1, 3]]
 
 
-@given(st.lists(st.lists(st.tuples(st.binary(max_size=5), st.binary(max_size=5)), max_size=3), min_size=1, max_size=4))
-def test_rows_of_strings_come_out_of_a_batch_as_they_went_in(requests):
-    tensors = [Tensor.from_elements("x", [text for row in rows for text in row], (len(rows), 2)) for rows in requests]
-    counts = list(map(len, requests))
-    shares = split_rows(merge_rows([[tensor] for tensor in tensors], sum(counts)), counts)
-    assert [(share.shape, bytes(share)) for (share,) in shares] == [(each.shape, bytes(each)) for each in tensors]
+@pytest.mark.anyio
+async def test_a_delay_ends_even_if_no_company_comes(kind):
+    slots = HeldSlots(kind, max_queue_delay_microseconds=1000)
+    assert await slots.finish(await slots.submit(1), await slots.submit(2, width=2)) == [[1], [2]]
+
+
+@pytest.mark.anyio
+async def test_a_large_request_runs_in_parts_and_lets_others_in_between(kind):
+    slots = HeldSlots(kind, max_queue_size=2, max_batch_size=2)
+    large = await slots.submit(*range(9))
+    assert await slots.started() == [0, 1]
+    small = await slots.submit(20, width=2)
+    assert await slots.finish(large, small) == [[2, 3], [20], [4, 5], [6, 7], [8]]
+    assert large.result()[0].array[:, 0].tolist() == list(range(9))
+
+
+@pytest.mark.anyio
+async def test_parts_wait_for_no_delay_and_no_room_once_the_first_is_in(kind):
+    slots = HeldSlots(kind, max_queue_size=1, max_batch_size=2, max_queue_delay_microseconds=60_000_000)
+    admitted = await slots.submit(0, 1, 2)
+    await slots.started()
+    await asyncio.sleep(0)
+    with pytest.raises(Overloaded, match="Exceeds maximum queue size"):
+        await (await slots.submit(3, 4, 5))
+    assert await slots.finish(admitted) == [[2]]
+
+
+@pytest.mark.anyio
+async def test_a_part_that_fails_ends_its_request(kind):
+    slots = HeldSlots(kind, max_batch_size=1)
+    large = await slots.submit(-1, *range(1000))
+    assert len(await slots.finish(large)) < 10
+    assert repr(large.exception()) == "InferenceFailed('negative')"

@@ -9,7 +9,7 @@ from corkage.config.model_settings import ModelSettings
 from corkage.config.server_settings import ServerSettings
 from corkage.engines.onnx.model_info import read_onnx_info
 from corkage.errors import CorkageError
-from corkage.scheduling.batching import merge_rows, split_rows
+from corkage.scheduling.rows import merge_rows, split_rows
 from corkage.servables.interface import InferRequest, Servable
 from corkage.servables.loading import engine_options
 from corkage.servables.model import as_served

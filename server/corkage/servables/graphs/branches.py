@@ -6,7 +6,7 @@ from typing import Any
 
 from corkage.errors import InvalidRequest, NoBranches, TooLarge
 from corkage.runtime.threads import offload_if_large
-from corkage.scheduling.batching import merge_rows, split_rows
+from corkage.scheduling.rows import merge_rows, split_rows
 from corkage.servables.graphs.description import DYNAMIC
 from corkage.servables.interface import InferRequest
 from corkage.tensors.shapes import format_shape

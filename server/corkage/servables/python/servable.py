@@ -10,7 +10,7 @@ from typing import Any
 from corkage.config.model_settings import ModelSettings
 from corkage.errors import InferenceFailed, InvalidRequest, LoadError, QueueFull, suggestion
 from corkage.scheduling.asynchronous import TaskScheduler
-from corkage.scheduling.batching import fit_batching
+from corkage.scheduling.batching import BatchPolicy
 from corkage.servables.inputs import InputPreparer, in_name_order
 from corkage.servables.interface import InferRequest, Servable, StreamItem
 from corkage.servables.python.instance import Code, Generation, HandlerInstance
@@ -37,13 +37,22 @@ class PythonServable(Servable):
         self.rt_info, self.warnings = {}, []
         self.slots = self.engine_streams = len(instances)
         self.inputs, self.outputs = _ports(traits["inputs"], self.warnings), _ports(traits["outputs"], self.warnings)
-        self._preparer = (
-            InputPreparer(self.inputs, settings, max_request_bytes) if traits["inputs"] is not None else None
-        )
-        if settings.dynamic_batching and self.is_streaming:
+        policy = self._batch_policy(settings)
+        if policy:
+            self.batching = policy.settings
+            self.warnings += policy.warnings
+        accepted = policy.accepted if policy else self.inputs
+        self._preparer = InputPreparer(accepted, settings, max_request_bytes) if traits["inputs"] is not None else None
+        self._scheduler = TaskScheduler([self._execute] * len(instances), settings.max_queue_size, policy)
+
+    def _batch_policy(self, settings: ModelSettings) -> BatchPolicy | None:
+        if not settings.dynamic_batching:
+            return None
+        if self.is_streaming:
             raise LoadError("dynamic_batching cannot be used with a handler that yields")
-        self.batching = fit_batching(settings.dynamic_batching, self.inputs, self.outputs)
-        self._scheduler = TaskScheduler([self._execute] * len(instances), settings.max_queue_size, self.batching)
+        if not self.inputs:
+            raise LoadError("dynamic_batching needs to know the inputs; give the handler declared_inputs")
+        return BatchPolicy(settings.dynamic_batching, self.inputs, self.outputs, "declare it with -1 there")
 
     @classmethod
     async def start(cls, label: str, code: Code, settings: ModelSettings, max_request_bytes: int) -> "PythonServable":

@@ -165,4 +165,4 @@ async def accepted_by(servable: Servable, inputs: Inputs, settings: ModelSetting
             raise InvalidRequest(f"the sample for {name!r} is not {port.datatype}: {error}") from None
 
     tensors = [tensor(name, value) for name, value in inputs.items()]
-    return await InputPreparer(servable.inputs, settings, max_bytes).accept(tensors)
+    return (await InputPreparer(servable.inputs, settings, max_bytes).accept(tensors))[0]

@@ -5,6 +5,7 @@ import re
 from typing import Literal, NamedTuple
 
 from corkage.tensors.element_types import STRING, ElementType, find_element_type
+from corkage.tensors.image_placement import Resize
 from corkage.tensors.layouts import parse_layout
 from corkage.tensors.shapes import Dimension, PartialShape
 
@@ -62,6 +63,19 @@ def parse_batch_size(value: object) -> Dimension | Auto | None:
         return AUTO
     # In OVMS, 0 means that the model keeps its own batch size.
     return None if text in ("0", "") else parse_dimension(text)
+
+
+def parse_resize(value: object) -> Resize:
+    match _squeezed(value).lower().split(":"):
+        case ["stretch" | ""]:
+            return Resize()
+        case ["letterbox"]:
+            return Resize("letterbox")
+        case ["crop"]:
+            return Resize("crop")
+        case ["crop", side] if re.fullmatch(r"[1-9][0-9]{0,4}", side):
+            return Resize("crop", int(side))
+    raise ValueError("expected stretch, letterbox, crop, or crop:256 to scale the shorter side to 256 first")
 
 
 def parse_shape(value: object) -> PartialShape | Auto:

@@ -15,6 +15,7 @@ from corkage.config.version_policy import Latest, VersionPolicy
 from corkage.devices.properties import PluginConfig, parse_plugin_config
 from corkage.devices.targets import Target, parse_target
 from corkage.errors import short_repr
+from corkage.tensors.image_placement import Resize
 from corkage.tensors.shapes import Dimension, PartialShape
 
 NO_SEQUENCES = "stateful sequences are not supported; pass the state as an input and an output of the model"
@@ -29,6 +30,7 @@ UNSUPPORTED_KEYS = {
 # These settings change the model's graph, which only OpenVINO can do.
 RESHAPING_SETTINGS = ("batch_size", "shape", "layout", "mean", "scale", "color_format", "precision")
 ENGINE_SETTINGS = ("backend", "target_device", "nireq", "verify", "verify_inputs", *RESHAPING_SETTINGS)
+IMAGE_SETTINGS = ("exif_rotation", "resize", "fast_decode")
 PYTHON_SETTINGS = ("instances", "timeout_seconds")
 LONGEST_QUEUE_DELAY_MICROSECONDS = 60_000_000
 
@@ -175,6 +177,12 @@ class ModelSettings(Section):
     """UINT8:FP32 (client:model) gives an FP32 model what a UINT8 client sends."""
     exif_rotation: bool = True
     """Turn encoded images upright by their EXIF orientation."""
+    resize: Annotated[Resize, grammar(quoting(grammars.parse_resize)), json_types("string")] = Field(
+        default_factory=Resize
+    )
+    """How encoded images get the input's size: stretch, letterbox, crop, or crop:256. Default: stretch."""
+    fast_decode: bool = False
+    """Let a large JPEG be decoded at a reduced size, which is quicker and changes pixels a little."""
 
     instances: Instances = 1
     """Processes for the code, or for each Python node of a graph."""

@@ -94,6 +94,7 @@ class Loader:
         _refuse(settings, ENGINE_SETTINGS, "Python code or a graph; set it on the models that they use")
         if source.main.endswith(".py"):
             return None, None
+        _refuse(settings, ("resize", "fast_decode"), "a graph; set it on the models that it uses")
         subconfig = Config()
         with as_load_error(settings):
             if entry.pipeline:

@@ -14,6 +14,7 @@ from corkage.servables.inputs import InputPreparer
 from corkage.servables.interface import InferRequest, Servable
 from corkage.servables.model import ModelServable
 from corkage.telemetry.counters import Counters
+from corkage.tensors.image_placement import Resize
 from corkage.tensors.ports import Ports
 from corkage.tensors.shapes import format_shape
 from corkage.tensors.tensor import Tensor
@@ -28,27 +29,30 @@ class AutoShapeServable(Servable):
     """Gives each request to a variant of the model that was compiled for its shapes."""
 
     def __init__(self, model: ReshapableModel, reason: str, settings: ModelSettings, server: ServerSettings) -> None:
-        self._model, self._reason, self._settings, self._server = model, reason, settings, server
-        self._own = own = ModelServable(model, reason, settings, server)
+        # Images are decoded here, so the variants get only pixels.
+        self._settings = settings.model_copy(update={"resize": Resize()})
+        self._model, self._reason, self._server = model, reason, server
+        self._own = own = ModelServable(model, reason, self._settings, server)
         self.platform, self.rt_info, self.warnings, self.slots = own.platform, own.rt_info, own.warnings, own.slots
         self.engine_streams, self.signature = own.engine_streams, own.signature
         # Metadata shows the model's own shape, as in OVMS, whose clients size their images by it.
-        self.inputs, self.outputs = own.inputs, own.outputs
+        self.inputs = own.inputs
         accepted = Ports(replace(port, shape=model.auto_shapes.get(port.name, port.shape)) for port in own.inputs)
         self._preparer = InputPreparer(accepted, settings, server.max_request_bytes)
+        self.outputs = self._preparer.with_letterboxes(own.outputs)
         self._variants: OrderedDict[Shapes, ModelServable] = OrderedDict()
         self._one_at_a_time = asyncio.Lock()
         self._awaiting_compilation, self._counters = 0, Counters()
 
     async def infer(self, request: InferRequest) -> list[Tensor]:
-        inputs = await self._preparer.accept(request.inputs, request.memory)
+        inputs, letterboxes = await self._preparer.accept(request.inputs, request.memory)
         shapes = tuple(
             (port.name, tensor.shape)
             for port, tensor in zip(self.inputs, inputs, strict=True)
             if not port.shape.accepts(tensor.shape)
         )
         variant = await self._variant(shapes) if shapes else self._own
-        return await variant.infer(replace(request, inputs=inputs))
+        return await variant.infer(replace(request, inputs=inputs)) + letterboxes
 
     async def _variant(self, shapes: Shapes) -> ModelServable:
         if shapes in self._variants:

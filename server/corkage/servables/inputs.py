@@ -4,40 +4,77 @@ import asyncio
 from collections.abc import Sequence
 from itertools import pairwise
 
+import numpy as np
+
 from corkage.config.model_settings import NO_SEQUENCES, ModelSettings
-from corkage.errors import InvalidRequest, QueueFull, short_repr, suggestion
+from corkage.errors import InvalidRequest, LoadError, QueueFull, short_repr, suggestion
 from corkage.runtime.byte_budget import UNCOUNTED, ByteReservation
 from corkage.tensors.decoding import DecodeBudget, invalid_input
-from corkage.tensors.element_types import ANY_TYPE
-from corkage.tensors.images import decode_images
+from corkage.tensors.element_types import ANY_TYPE, BY_DATATYPE
+from corkage.tensors.images import ImageOptions, decode_images, image_axes
 from corkage.tensors.ports import Port, Ports
-from corkage.tensors.shapes import format_shape
+from corkage.tensors.shapes import PartialShape, format_shape
 from corkage.tensors.strings import checked_spans, pad_strings
 from corkage.tensors.tensor import Tensor, name_of
+from corkage_client.wire.datatypes import Array
+
+# An image that came as pixels lies at the corner, unscaled.
+_UNMOVED = np.array([0, 0, 1, 1], np.float32)
 
 
 class InputPreparer:
     """Turns what a client sent into what a servable's ports take."""
 
     def __init__(self, ports: Ports, settings: ModelSettings, max_request_bytes: int) -> None:
+        """Raises LoadError for a `resize` that no input can follow."""
         self._ports, self._settings, self._max_request_bytes = ports, settings, max_request_bytes
         self._decoding = 0
         self._planar_format = _planar_format(settings)
+        self._image_options = ImageOptions(settings.exif_rotation, settings.resize, settings.fast_decode)
+        resized = [port for port in ports if _has_bounded_images(port) and not self._planar_format]
+        if settings.resize.mode != "stretch" and not resized:
+            shapes = ", ".join(f"{port.name!r} is {port.shape}" for port in ports) or "none is declared"
+            raise LoadError(f"resize needs an input for encoded images with a fixed height and width, but {shapes}")
+        # These are the letterboxed inputs, each with the name of the output that says how.
+        self._letterboxed = {
+            port: "letterbox" if len(resized) == 1 else f"letterbox/{port.name}"
+            for port in (resized if settings.resize.mode == "letterbox" else ())
+        }
 
-    async def accept(self, tensors: Sequence[Tensor], memory: ByteReservation = UNCOUNTED) -> list[Tensor]:
-        """A valid tensor for each port, in port order."""
+    def with_letterboxes(self, outputs: Ports) -> Ports:
+        """The outputs, followed by those that `accept` gives."""
+        if taken := next(filter(outputs.find, self._letterboxed.values()), None):
+            raise LoadError(f"resize: letterbox adds an output {taken!r}, and there is one of that name already")
+        names, shape = enumerate(self._letterboxed.values(), len(outputs)), PartialShape.of([-1, len(_UNMOVED)])
+        return Ports([*outputs, *(Port(index, name, BY_DATATYPE["FP32"], shape) for index, name in names)])
+
+    async def accept(
+        self, tensors: Sequence[Tensor], memory: ByteReservation = UNCOUNTED
+    ) -> tuple[list[Tensor], list[Tensor]]:
+        """A valid tensor for each port in port order, and the outputs that say where letterboxed images lie."""
         inputs = in_port_order(tensors, self._ports)
+        mappings: dict[int, Array] = {}
         for tensor in inputs:
             if tensor.datatype == "BYTES":
-                inputs = await self._decode_off_loop(inputs, memory)
+                inputs = await self._decode_off_loop(inputs, memory, mappings)
                 break
         for port in self._ports:
             check_fit(inputs[port.index], port)
         if self._planar_format:
             check_frame(inputs, self._settings)
-        return inputs
+        letterboxes = []
+        for port, name in self._letterboxed.items():
+            if port.index not in mappings:
+                # An empty tensor may claim any number of rows.
+                rows = inputs[port.index].shape[port.batch_axis or 0] if inputs[port.index].nbytes else 0
+                memory.take(rows * _UNMOVED.nbytes)
+                mappings[port.index] = np.tile(_UNMOVED, (rows, 1))
+            letterboxes.append(Tensor.wrap(name, "FP32", mappings[port.index]))
+        return inputs, letterboxes
 
-    async def _decode_off_loop(self, inputs: list[Tensor], memory: ByteReservation) -> list[Tensor]:
+    async def _decode_off_loop(
+        self, inputs: list[Tensor], memory: ByteReservation, mappings: dict[int, Array]
+    ) -> list[Tensor]:
         if self._decoding >= self._settings.max_queue_size:
             raise QueueFull(f"Exceeds maximum queue size - {self._decoding} requests are waiting to be decoded")
         self._decoding += 1
@@ -45,13 +82,13 @@ class InputPreparer:
             with memory.part() as scratch:
                 budget = DecodeBudget(self._max_request_bytes, scratch.take)
                 pairs = zip(inputs, self._ports, strict=True)
-                decoded = await asyncio.to_thread(lambda: [self._decode(*pair, budget) for pair in pairs])
+                decoded = await asyncio.to_thread(lambda: [self._decode(*pair, budget, mappings) for pair in pairs])
             memory.add(sum([new.nbytes for new, old in zip(decoded, inputs, strict=True) if new is not old]))
             return decoded
         finally:
             self._decoding -= 1
 
-    def _decode(self, tensor: Tensor, port: Port, budget: DecodeBudget) -> Tensor:
+    def _decode(self, tensor: Tensor, port: Port, budget: DecodeBudget, mappings: dict[int, Array]) -> Tensor:
         if tensor.datatype != "BYTES":
             return tensor
         if port.datatype == "BYTES":
@@ -70,7 +107,13 @@ class InputPreparer:
             )
         if takes_strings:
             return pad_strings(tensor, budget)
-        return decode_images(tensor, port, budget, exif_rotation=self._settings.exif_rotation)
+        pixels, mappings[port.index] = decode_images(tensor, port, budget, self._image_options)
+        return pixels
+
+
+def _has_bounded_images(port: Port) -> bool:
+    axes = image_axes(port)
+    return bool(axes and axes["H"].high and axes["W"].high)
 
 
 def _planar_format(settings: ModelSettings) -> str | None:

@@ -59,7 +59,7 @@ def make_servable(model: CompiledModel, spec: ModelLoadSpec, server: ServerSetti
     for name, labels in spec.output_labels.items():
         if not (port := servable.outputs.find(name)):
             servable.warnings.append(f"a label file is given for the output {short_repr(name)}, which the model lacks")
-        elif len(servable.outputs) == 1:
+        elif len(model.outputs) == 1:
             servable.labels = labels
         else:
             servable.output_labels = {**servable.output_labels, port.name: labels}

@@ -33,7 +33,7 @@ class ModelServable(Servable):
     def __init__(self, model: CompiledModel, reason: str, settings: ModelSettings, server: ServerSettings) -> None:
         self._model, self._reason = model, reason
         self.platform, self.rt_info = model.platform, model.rt_info
-        self.inputs, self.outputs, self.signature = model.inputs, model.outputs, model.signature
+        self.inputs, self.signature = model.inputs, model.signature
         self.warnings = [*settings.plugin_config.warnings, *model.warnings]
         if settings.shape and settings.batch_size:
             self.warnings.append("batch_size is ignored, since shape is set")
@@ -46,6 +46,7 @@ class ModelServable(Servable):
         self.slots, self.engine_streams = min(settings.nireq or model.streams, _MOST_SLOTS), model.streams
 
         self._preparer = InputPreparer(policy.accepted if policy else self.inputs, settings, server.max_request_bytes)
+        self.outputs = self._preparer.with_letterboxes(model.outputs)
         has_strings = any(port.datatype == "BYTES" for port in (*self.inputs, *self.outputs))
         self._inline = InlinePolicy(
             cost_follows_shape=model.cost_follows_shape and not has_strings, cores=server.cores_per_worker
@@ -56,9 +57,9 @@ class ModelServable(Servable):
         self._scheduler = ThreadScheduler(slots, settings.max_queue_size, policy)
 
     async def infer(self, request: InferRequest) -> list[Tensor]:
-        inputs = await self._preparer.accept(request.inputs, request.memory)
+        inputs, letterboxes = await self._preparer.accept(request.inputs, request.memory)
         outputs: list[Tensor] = await self._scheduler.run(inputs, request.parameters, None, self._inline.allows(inputs))
-        return outputs
+        return outputs + letterboxes
 
     def count_into(self, counters: Counters) -> None:
         self._scheduler.count_into(counters)

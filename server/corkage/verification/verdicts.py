@@ -9,7 +9,7 @@ from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
-from corkage.config.model_settings import RESHAPING_SETTINGS, ModelSettings, split_named_file
+from corkage.config.model_settings import IMAGE_SETTINGS, RESHAPING_SETTINGS, ModelSettings, split_named_file
 from corkage.config.server_settings import ServerSettings
 from corkage.engines.files import every_file
 from corkage.engines.inventory import describe_machine
@@ -19,7 +19,7 @@ from corkage.errors import Declined
 log = logging.getLogger(__name__)
 
 _FOLDER = "verdicts"
-_SETTINGS_THAT_MATTER = ("target_device", "plugin_config", "exif_rotation", "verify_inputs", *RESHAPING_SETTINGS)
+_SETTINGS_THAT_MATTER = ("target_device", "plugin_config", "verify_inputs", *IMAGE_SETTINGS, *RESHAPING_SETTINGS)
 
 
 class Verification(NamedTuple):

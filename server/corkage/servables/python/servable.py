@@ -42,7 +42,11 @@ class PythonServable(Servable):
             self.batching = policy.settings
             self.warnings += policy.warnings
         accepted = policy.accepted if policy else self.inputs
-        self._preparer = InputPreparer(accepted, settings, max_request_bytes) if traits["inputs"] is not None else None
+        preparer = InputPreparer(accepted, settings, max_request_bytes)
+        self._preparer = preparer if traits["inputs"] is not None else None
+        if settings.resize.mode == "letterbox" and (self.is_streaming or not self.outputs):
+            raise LoadError("resize: letterbox adds an output, so it needs declared_outputs and a handler that returns")
+        self._declared_outputs, self.outputs = self.outputs, preparer.with_letterboxes(self.outputs)
         self._scheduler = TaskScheduler([self._execute] * len(instances), settings.max_queue_size, policy)
 
     def _batch_policy(self, settings: ModelSettings) -> BatchPolicy | None:
@@ -103,16 +107,15 @@ class PythonServable(Servable):
             result.close()
 
     async def _start(self, inputs: list[Tensor], request: InferRequest) -> list[Tensor] | Generation:
+        letterboxes: list[Tensor] = []
         if self._preparer:
-            inputs = [
-                t.renamed(port.name)
-                for t, port in zip(await self._preparer.accept(inputs, request.memory), self.inputs, strict=True)
-            ]
+            inputs, letterboxes = await self._preparer.accept(inputs, request.memory)
+            inputs = [tensor.renamed(port.name) for tensor, port in zip(inputs, self.inputs, strict=True)]
         parameters = request.parameters
         # A handler sees one set of parameters for a whole batch.
         group = frozenset(map(repr, parameters.items())) if self._takes_parameters and self.batching else None
         result: list[Tensor] | Generation = await self._scheduler.run(inputs, parameters, group)
-        return result
+        return result if isinstance(result, Generation) else result + letterboxes
 
     async def _execute(self, inputs: Sequence[Tensor], parameters: Parameters) -> list[Tensor] | Generation:
         """There are as many slots as instances, so one is free of other requests, though maybe not of generators."""
@@ -125,9 +128,9 @@ class PythonServable(Servable):
 
     def _checked(self, outputs: list[Tensor]) -> list[Tensor]:
         for tensor in outputs if self.outputs else ():
-            port = self.outputs.find(tensor.name)
+            port = self._declared_outputs.find(tensor.name)
             if port is None or port.datatype != tensor.datatype or not port.shape.accepts(tensor.shape):
-                declared = f"{port.datatype} {port.shape}" if port else f"only {self.outputs}"
+                declared = f"{port.datatype} {port.shape}" if port else f"only {self._declared_outputs}"
                 log.error("%s failed: it gave %s, but declares %s", self._instances[0].label, tensor, declared)
                 raise InferenceFailed(f"Python code failed - it gave {tensor}, but declares {declared}")
         return outputs

@@ -17,6 +17,7 @@ from corkage.servables.inputs import InputPreparer
 from corkage.servables.interface import Servable
 from corkage.tensors.decoding import DecodeBudget, invalid_input
 from corkage.tensors.json_values import json_field, json_shape, tensor_from_json
+from corkage.tensors.ports import Ports
 from corkage.tensors.tensor import Tensor
 from corkage_client import ModelMetadata, TensorMetadata
 from corkage_client.wire.datatypes import DATATYPES, FLOATS, NUMPY_TYPES, narrow
@@ -142,7 +143,7 @@ def _with_batch(value: Any, rank: int, port: TensorMetadata) -> Any:
     return value[None] if isinstance(value, np.ndarray) else [value]
 
 
-def metadata_of(name: str, servable: Servable) -> ModelMetadata:
+def metadata_of(name: str, servable: Servable | descriptions.ServableInfo) -> ModelMetadata:
     described = descriptions.metadata(servable)
     inputs, outputs = (
         {port["name"]: TensorMetadata(port["name"], port["datatype"], tuple(port["shape"])) for port in described[side]}
@@ -151,18 +152,24 @@ def metadata_of(name: str, servable: Servable) -> ModelMetadata:
     return ModelMetadata(name, ("1",), servable.platform, inputs, outputs)
 
 
-async def accepted_by(servable: Servable, inputs: Inputs, settings: ModelSettings, max_bytes: int) -> list[Tensor]:
-    """The request as the engine gets it: checked, in port order, and with its images decoded."""
+def as_sent(inputs: Inputs, ports: Ports) -> list[Tensor]:
+    """The request as a client would send it. Values with no type of their own get their port's, if it has one."""
 
     def tensor(name: str, value: Any) -> Tensor:
-        port, objects = servable.inputs[name], np.array(value, object, ndmin=1)
+        port = ports.find(name)
+        datatype = port.datatype if port else ""
         try:
+            objects = np.array(value, object, ndmin=1)
             if objects.size and all(isinstance(each, str | bytes) for each in objects.flat):
-                rank = port.shape.rank if port.datatype == "BYTES" and isinstance(value, str) else None
+                rank = port.shape.rank if port and datatype == "BYTES" and isinstance(value, str) else None
                 return Tensor.from_elements(name, objects.flat, objects.shape if rank is None else [1] * rank)
-            return Tensor(name, narrow(np.asarray(value), port.datatype))
+            return Tensor(name, narrow(np.asarray(value), datatype) if datatype in NUMPY_TYPES else np.asarray(value))
         except (ValueError, TypeError, KeyError) as error:
-            raise InvalidRequest(f"the sample for {name!r} is not {port.datatype}: {error}") from None
+            raise InvalidRequest(f"the sample for {name!r} is not {datatype or 'a tensor'}: {error}") from None
 
-    tensors = [tensor(name, value) for name, value in inputs.items()]
-    return (await InputPreparer(servable.inputs, settings, max_bytes).accept(tensors))[0]
+    return [tensor(name, value) for name, value in inputs.items()]
+
+
+async def accepted_by(servable: Servable, inputs: Inputs, settings: ModelSettings, max_bytes: int) -> list[Tensor]:
+    """The request as the engine gets it: checked, in port order, and with its images decoded."""
+    return (await InputPreparer(servable.inputs, settings, max_bytes).accept(as_sent(inputs, servable.inputs)))[0]

@@ -5,7 +5,6 @@ import json
 import sys
 from collections.abc import Sequence
 from itertools import cycle
-from pathlib import Path
 from typing import Any
 
 import uvloop
@@ -13,12 +12,10 @@ from tqdm import tqdm
 
 from corkage.cli import load_generation
 from corkage.cli.flags import Parser
-from corkage.cli.latency_plot import latency_plot
+from corkage.cli.latency_plot import Curve, Point, add_plot_argument, save_plot
 from corkage.cli.remote import add_connection_arguments, connect, positive, reporting_errors
 from corkage.cli.sample_inputs import add_shape_argument, made_up_inputs
 from corkage.cli.tables import print_table
-from corkage.config.flags import UsageError
-from corkage.errors import CorkageError
 from corkage.request_files import FILES_HELP, read_requests
 from corkage_client import AsyncClient
 
@@ -43,10 +40,8 @@ def run(arguments: Sequence[str]) -> int:
     load.add_argument("--rate", type=_list_of(float), metavar="N,...", help="Requests per second, whatever comes back.")
     parser.add_argument("--seconds", type=positive(float), default=3, help="For each step. Default: 3.")
     parser.add_argument("--json", action="store_true", help="Print JSON.")
-    parser.add_argument("--plot", type=Path, metavar="FILE.svg", help="Draw latency against throughput.")
+    add_plot_argument(parser)
     given = parser.read(arguments)
-    if given["plot"] and (given["plot"].suffix != ".svg" or not given["plot"].parent.is_dir()):
-        raise UsageError("--plot takes a name that ends in .svg, in a folder that exists")
 
     with reporting_errors():
         results = uvloop.run(_measure(given))
@@ -56,11 +51,17 @@ def run(arguments: Sequence[str]) -> int:
     else:
         _show(title, results)
     if given["plot"]:
-        try:
-            given["plot"].write_text(latency_plot(title, results), "utf-8")
-        except OSError as error:
-            raise CorkageError(f"{given['plot']}: {error.strerror}") from None
+        save_plot(given["plot"], title, [_curve(percentile, results) for percentile in ("p99", "p95", "p50")])
     return 0
+
+
+def _curve(percentile: str, results: list[dict[str, Any]]) -> Curve:
+    points = []
+    for result in results:
+        if (milliseconds := result[f"{percentile}_ms"]) is not None:
+            note = f"{result['concurrency']} at once" if percentile == "p99" and "concurrency" in result else ""
+            points.append(Point(result["requests_per_second"], milliseconds, note))
+    return Curve(percentile, points)
 
 
 def _list_of(kind: type[int] | type[float]) -> Any:

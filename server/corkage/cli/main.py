@@ -11,7 +11,7 @@ from importlib import import_module
 from corkage import __version__
 from corkage.cli.flags import OVMS_INTERNALS, Parser, with_environment, with_usual_ports
 from corkage.config.flags import UsageError, serving_settings
-from corkage.config.model_settings import RESHAPING_SETTINGS, ModelSettings
+from corkage.config.model_settings import CODE_SETTINGS, IMAGE_SETTINGS, RESHAPING_SETTINGS, ModelSettings
 from corkage.config.server_settings import ServerSettings
 from corkage.errors import CorkageError
 from corkage.telemetry.logs import configure_logging
@@ -34,7 +34,7 @@ examples:
   corkage --config_path config.json --rest_port 8000 --port 9000
   corkage --model_repository_path models/
 """
-_CODE_FLAGS = ("instances", "timeout_seconds", "trust_remote_code", "graph_path", "subconfig")
+_PREPROCESSING_FLAGS = (*RESHAPING_SETTINGS, *IMAGE_SETTINGS)
 _SECURITY_FLAGS = (
     "api_key_file",
     "tls_cert",
@@ -81,10 +81,10 @@ def _parser() -> Parser:
         usage="corkage [FLAG ...]  or  corkage COMMAND [ARGUMENT ...]",
     )
     parser.add_argument("--version", action="version", version=f"Corkage {__version__}")
-    others = [key for key in ModelSettings.model_fields if key not in (*RESHAPING_SETTINGS, *_CODE_FLAGS)]
+    others = [key for key in ModelSettings.model_fields if key not in (*_PREPROCESSING_FLAGS, *CODE_SETTINGS)]
     parser.add_settings("one model", ModelSettings, others)
-    parser.add_settings("its shapes and preprocessing", ModelSettings, RESHAPING_SETTINGS)
-    parser.add_settings("Python code and graphs", ModelSettings, _CODE_FLAGS)
+    parser.add_settings("its shapes and preprocessing", ModelSettings, _PREPROCESSING_FLAGS)
+    parser.add_settings("Python code and graphs", ModelSettings, CODE_SETTINGS)
     parser.add_settings("many models", ServerSettings, _SOURCE_FLAGS)
     parser.add_settings(
         "the server",

@@ -32,6 +32,7 @@ RESHAPING_SETTINGS = ("batch_size", "shape", "layout", "mean", "scale", "color_f
 ENGINE_SETTINGS = ("backend", "target_device", "nireq", "verify", "verify_inputs", *RESHAPING_SETTINGS)
 IMAGE_SETTINGS = ("exif_rotation", "resize", "fast_decode")
 PYTHON_SETTINGS = ("instances", "timeout_seconds")
+CODE_SETTINGS = (*PYTHON_SETTINGS, "trust_remote_code", "graph_path", "subconfig")
 LONGEST_QUEUE_DELAY_MICROSECONDS = 60_000_000
 
 

@@ -59,15 +59,18 @@ class Reference:
 
         The inputs and the answer are as a client sees them. `outputs` are the served model's ports.
         """
+        ports, fed, slot = self._model.inputs, self.model_inputs(inputs), self._slot
+        if self._can_reshape and not all(port.shape.accepts(fed[port.index].shape) for port in ports):
+            slot = cast(ReshapableModel, self._model).with_shapes({each.name: each.shape for each in fed}).new_slot()
+        return [self._for_client(tensor, port) for tensor, port in zip(slot(fed), outputs, strict=True)]
+
+    def model_inputs(self, inputs: Sequence[Tensor]) -> list[Tensor]:
+        """What the unmodified model is fed for a client's inputs, in the order of its ports."""
         ports = self._model.inputs
         by_name = {tensor.name: [tensor] for tensor in inputs} if len(ports) > 1 else {p.name: [*inputs] for p in ports}
         if missing := [port.name for port in ports if port.name not in by_name]:
             raise InvalidRequest(f"it also needs {missing[0]!r}")
-        fed = [self._processed(by_name[port.name], port) for port in ports]
-        slot = self._slot
-        if self._can_reshape and not all(port.shape.accepts(fed[port.index].shape) for port in ports):
-            slot = cast(ReshapableModel, self._model).with_shapes({each.name: each.shape for each in fed}).new_slot()
-        return [self._for_client(tensor, port) for tensor, port in zip(slot(fed), outputs, strict=True)]
+        return [self._processed(by_name[port.name], port) for port in ports]
 
     def _processed(self, planes: list[Tensor], port: Port) -> Tensor:
         settings = self._settings

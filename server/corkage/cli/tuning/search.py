@@ -1,126 +1,172 @@
-"""Tries each placement alone, and then batches on the best few."""
+"""Tries placements, precisions and batches in this process, and then the best of them in real servers."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any
 
-from tqdm import tqdm
-
-from corkage.cli.tuning.answers import true_answers, why_not_batch
-from corkage.cli.tuning.candidates import Candidate, batchings, placements
-from corkage.cli.tuning.trials import Bench, Trial
-from corkage.config.model_settings import ModelSettings
-from corkage.config.server_settings import ServerSettings
+from corkage.cli.tuning import candidates
+from corkage.cli.tuning.independence import find_padding, why_not_batch
+from corkage.cli.tuning.offers import Offers, best_of
+from corkage.cli.tuning.quantization import halves, quantize
+from corkage.cli.tuning.samples import Sample, prepare_samples
+from corkage.cli.tuning.subject import Candidate, Subject, merged
+from corkage.cli.tuning.targets import InProcess, served
+from corkage.cli.tuning.trials import Bench, Goal, Trial
+from corkage.devices.cpu_budget import usable_cores
 from corkage.engines.openvino.precision import is_left_open
 from corkage.errors import CorkageError
-from corkage.repository.engine_selector import EngineSelector
-from corkage.request_files import Inputs, accepted_by, metadata_of
-from corkage.runtime.threads import run_blocking
-from corkage.servables.interface import Servable
-from corkage.servables.loading import load_model
-from corkage.verification.verdicts import Verification
+from corkage.repository.registry import Replica
+from corkage.request_files import Inputs, metadata_of
+from corkage.telemetry.counters import ServableKind
 from corkage_client import ModelMetadata
 
 _MOST_BATCHED_PLACEMENTS = 4
-# Added to settings whose default precision is too coarse for the tolerance.
-_IN_FP32 = {"plugin_config": {"INFERENCE_PRECISION_HINT": "f32"}}
+# A transport needs this many clients to show what it can do, however few the model needs.
+_FEWEST_SERVED_CLIENTS = 16
 
 
-class Goal(NamedTuple):
-    tolerance: float
-    seconds: float
-    budget_ms: float | None
+@dataclass
+class Findings:
+    trials: list[Trial] = field(default_factory=list)
+    offers: Offers | None = None
+    why_not_batching: str | None = None
+    why_not_padding: str | None = None
+    quantized_model: str | None = None
+    notes: list[str] = field(default_factory=list)
 
 
-class Findings(NamedTuple):
-    trials: list[Trial]
-    why_not_batching: str | None
+class Search:
+    """`report` hears of each trial as it ends, and of each longer step as it begins."""
 
+    _bench: Bench
 
-def merged(entry: Candidate, candidate: Candidate) -> Candidate:
-    properties = entry.get("plugin_config", {}) | candidate.get("plugin_config", {})
-    return entry | candidate | ({"plugin_config": properties} if properties else {})
+    def __init__(self, subject: Subject, goal: Goal, report: Callable[[Trial | str], None]) -> None:
+        self._subject, self._goal, self._report, self._found = subject, goal, report, Findings()
+        self._may_set_precision = is_left_open(subject.settings.plugin_config, "CPU")
 
+    async def run(self, read: Callable[[ModelMetadata], Sequence[Inputs]], int8_folder: Path | None) -> Findings:
+        subject, found = self._subject, self._found
+        self._report(f"Loading {subject.settings.name}")
+        async with subject.loaded({}) as as_given:
+            info, labels = as_given.loaded.info, as_given.servable.labels
+            requests = read(metadata_of(subject.settings.name, info))
+            samples = await prepare_samples(subject, as_given, requests, self._goal.tolerance)
+        del as_given
+        if any(sample.expected is None for sample in samples):
+            found.notes.append("Its answers change from call to call, so they were not checked.")
+        calibration, held_out = halves(samples) if int8_folder else ([], samples)
+        self._bench = Bench(samples, self._goal, len(labels), held_out)
+        if int8_folder:
+            self._report(f"Quantising on {len(calibration)} samples, to be judged on {len(held_out)} others")
+            quantize(subject, calibration, labels, int8_folder)
 
-async def search(
-    path: Path, entry: Candidate, server: ServerSettings, read: Callable[[ModelMetadata], Sequence[Inputs]], goal: Goal
-) -> Findings:
-    """`entry` holds the user's own settings."""
-    selector = EngineSelector(
-        server, lambda load_spec: run_blocking(lambda: load_model(load_spec, server)), Servable.close
-    )
-    try:
-        return await _search(path, entry, server, read, goal, selector)
-    finally:
-        await selector.probe.stop()
-
-
-async def _search(
-    path: Path,
-    entry: Candidate,
-    server: ServerSettings,
-    read: Callable[[ModelMetadata], Sequence[Inputs]],
-    goal: Goal,
-    selector: EngineSelector[Servable],
-) -> Findings:
-    onnx_info = await selector.onnx_info(path, ModelSettings.model_validate(entry))
-
-    async def load(candidate: Candidate) -> tuple[Servable, Verification]:
-        return await selector.load(
-            path, onnx_info, ModelSettings.model_validate(merged(entry, candidate)), {}, probe_first=False
-        )
-
-    async def attempt(candidate: Candidate) -> Trial:
-        try:
-            loaded = await load(candidate)
-            trial = await bench.run(candidate, *loaded)
-        except CorkageError as error:
-            trial = Trial(candidate, objection=str(error))
+        await self._in_process({})
+        placed = [await self._in_process(candidate) for candidate in candidates.placements(subject)]
+        await self._try_precisions([trial.settings for trial in placed if trial.measured], int8_folder)
+        if subject.server.config_path:
+            found.why_not_batching = "the config file's settings stay as they are"
+        elif info.kind is not ServableKind.MODEL:
+            found.why_not_batching = "a graph's models and handlers have settings of their own; tune each of them"
         else:
-            is_rounded = loaded[0].describe()["precision"] not in ("FP32", "FP64")
-            if candidate and not trial.measured and is_rounded and is_left_open(given.plugin_config, "CPU"):
-                del loaded
-                if (exact := merged(candidate, _IN_FP32)) != candidate:
-                    return await attempt(exact)
-        progress.update()
+            has_fixed_batch = bool(subject.model_file) and any(port.shape.sizes[:1] != [-1] for port in info.inputs)
+            await self._try_batches(samples, {"batch_size": -1} if has_fixed_batch else {})
+
+        found.offers = best_of(found.trials, self._goal.budget_ms)
+        if info.is_streaming:
+            found.notes.append("It streams its answers, so workers and transports were not tried.")
+        elif found.offers and not {"workers", "grpc_transport"} <= subject.server.model_fields_set:
+            await self._try_servers(found.offers)
+        return found
+
+    async def _try_precisions(self, placements: list[Candidate], int8_folder: Path | None) -> None:
+        for placement in placements:
+            if self._may_set_precision and candidates.has_bf16(placement):
+                await self._in_process(merged(placement, candidates.IN_BF16))
+            if int8_folder and placement["backend"] == "openvino":
+                await self._in_process(placement | {"base_path": str(int8_folder)})
+
+    async def _try_batches(self, samples: list[Sample], opening: Candidate) -> None:
+        """`opening` holds the settings that open a fixed batch, which only OpenVINO can do."""
+        found, decoded = self._found, [sample.decoded for sample in samples]
+        padding = await self._check_independence(samples, opening)
+        if found.why_not_batching:
+            return
+        # A model file's settings as given come again among its placements.
+        usable = [trial for trial in found.trials[bool(self._subject.model_file) :] if trial.rate]
+        usable = [trial for trial in usable if not opening or trial.settings["backend"] == "openvino"]
+        for smaller in sorted(usable, key=lambda trial: -trial.rate)[:_MOST_BATCHED_PLACEMENTS]:
+            placement = smaller.settings | opening
+            for batching in candidates.batchings(decoded, padding):
+                larger = await self._in_process(placement | batching)
+                # Where a batch has stopped helping, a larger one would only take long to try.
+                if larger.rate <= 1.1 * smaller.rate:
+                    break
+                smaller = larger
+
+    async def _check_independence(self, samples: list[Sample], opening: Candidate) -> dict[str, Any] | None:
+        """Notes why not to batch or pad, and gives the padding that works."""
+        found, given, tolerance = self._found, self._subject.settings, self._goal.tolerance
+        decoded, padding = [sample.decoded for sample in samples], None
+        try:
+            if opening and (given.batch_size or given.shape):
+                raise CorkageError("the batch is fixed by a flag")
+            if any(sample.expected is None for sample in samples):
+                raise CorkageError("answers that change from call to call cannot show that rows are independent")
+            async with self._subject.loaded(opening | next(candidates.batchings(decoded, None))) as replica:
+                found.why_not_batching = await why_not_batch(replica.servable, decoded, tolerance)
+                if not found.why_not_batching:
+                    padding, found.why_not_padding = await find_padding(replica.servable, decoded, tolerance)
+        except (CorkageError, ValueError) as error:
+            found.why_not_batching = str(error)
+        return padding
+
+    async def _try_servers(self, offers: Offers) -> None:
+        finalists = [trial for trial in self._found.trials if any(each and each.trial is trial for each in offers)]
+        tried = len(self._found.trials)
+        for finalist in finalists:
+            clients = max(_FEWEST_SERVED_CLIENTS, finalist.loads[-1]["concurrency"])
+            for flags in candidates.server_flags(self._subject.server):
+                trial = Trial(candidates.for_each_worker(finalist.settings, flags["workers"]), flags=flags)
+                if any((each.settings, each.flags) == (trial.settings, flags) for each in self._found.trials):
+                    continue
+                try:
+                    async with served(self._subject, trial.settings, flags) as target:
+                        await self._bench.run(trial, target, clients)
+                except CorkageError as error:
+                    trial.objection = str(error)
+                self._record(trial)
+        self._found.offers = best_of(self._found.trials[tried:], self._goal.budget_ms)
+
+    async def _in_process(self, candidate: Candidate) -> Trial:
+        trial, is_rounded = Trial(candidate), False
+        try:
+            async with self._subject.loaded(candidate) as replica:
+                verification, description = replica.loaded.verification, replica.loaded.info.description
+                is_rounded = description.get("precision", "FP32") not in ("FP32", "FP64")
+                await self._bench.run(trial, InProcess(replica.servable), self._saturating_clients(replica))
+                if verification and verification.status == "differs":
+                    trial.objection = trial.objection or f"other answers: {verification.reason}"
+        except CorkageError as error:
+            trial.objection = str(error)
+        # A device's default precision may be too coarse for the tolerance, where its FP32 is not.
+        exact = merged(candidate, candidates.IN_FP32)
+        is_open = (
+            self._may_set_precision and candidate not in ({}, exact) and not candidates.coarser_precision(candidate)
+        )
+        if is_rounded and is_open and not trial.measured:
+            return await self._in_process(exact)
+        self._record(trial)
         return trial
 
-    given, as_given = ModelSettings.model_validate(entry), (await load({}))[0]
-    # Images are decoded once, here.
-    requests = read(metadata_of(given.name, as_given))
-    samples = [await accepted_by(as_given, inputs, given, server.max_request_bytes) for inputs in requests]
-    bench = Bench(samples, await true_answers(path, given, server, as_given, samples), *goal)
+    def _saturating_clients(self, replica: Replica) -> int:
+        """Enough for each slot to have a full batch running and another waiting."""
+        servable, requests = replica.servable, 1
+        if batching := servable.batching:
+            rows = max(1, *(sample.decoded[0].shape[0] for sample in self._bench.samples))
+            requests = max(1, batching.max_batch_size // rows // (2 if batching.padding else 1))
+        return 2 * max(servable.slots * requests, usable_cores())
 
-    has_fixed_batch = any(port.shape.sizes[:1] != [-1] for port in (*as_given.inputs, *as_given.outputs))
-    rows = max(inputs[0].shape[0] if inputs and inputs[0].shape else 1 for inputs in samples)
-    batches = list(batchings(max(rows, 1), has_fixed_batch=has_fixed_batch))
-    try:
-        is_kept = has_fixed_batch and (given.batch_size or given.shape)
-        why_not = (
-            "the batch is fixed by a flag"
-            if is_kept
-            else await why_not_batch((await load(batches[0]))[0], samples, goal.tolerance)
-        )
-    except (CorkageError, ValueError) as error:
-        why_not = str(error)
-    del as_given
-
-    alone = [{}, *placements(path, given)]
-    later = 0 if why_not else min(len(alone) - 1, _MOST_BATCHED_PLACEMENTS) * len(batches)
-    with tqdm(total=len(alone) + later, desc="Trying settings", leave=False, disable=None) as progress:
-        trials = [await attempt(candidate) for candidate in alone]
-        # Only OpenVINO can open a fixed batch.
-        usable = [t for t in trials[1:] if t.measured and (not has_fixed_batch or t.settings["backend"] == "openvino")]
-        usable.sort(key=lambda trial: -(trial.measured or {})["requests_per_second"])
-        for trial in [] if why_not else usable[:_MOST_BATCHED_PLACEMENTS]:
-            for batching in batches:
-                trials.append(await attempt(trial.settings | batching))
-                if not _gains(trials[-1], trials[-2] if batching is not batches[0] else trial):
-                    break
-    return Findings(trials, why_not)
-
-
-def _gains(larger: Trial, smaller: Trial) -> bool:
-    """Where a batch has stopped helping, a larger one would only take long to try."""
-    rates = [(trial.measured or {}).get("requests_per_second", 0) for trial in (larger, smaller)]
-    return bool(rates[0] > 1.1 * rates[1]) and not larger.objection
+    def _record(self, trial: Trial) -> None:
+        self._found.trials.append(trial)
+        self._report(trial)

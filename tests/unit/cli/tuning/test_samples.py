@@ -1,7 +1,7 @@
 import numpy as np
 
 from corkage import Tensor
-from corkage.cli.tuning.answers import difference
+from corkage.cli.tuning.samples import difference
 
 
 def test_floats_agree_within_a_share_of_the_largest():

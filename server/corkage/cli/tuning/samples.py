@@ -1,0 +1,81 @@
+"""The requests that tuning sends, and the answers that they should get."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+
+from corkage.cli.tuning.subject import Subject
+from corkage.errors import CorkageError
+from corkage.repository.registry import Replica
+from corkage.request_files import Inputs, as_sent
+from corkage.servables.inputs import InputPreparer
+from corkage.servables.interface import InferRequest, Servable
+from corkage.servables.loading import engine_options
+from corkage.servables.model import as_served
+from corkage.telemetry.counters import ServableKind
+from corkage.tensors.ports import Ports
+from corkage.tensors.tensor import Tensor, name_of
+from corkage.verification import comparison
+from corkage.verification.reference import Reference
+
+Tensors = list[Tensor]
+
+
+@dataclass(eq=False)
+class Sample:
+    sent: Tensors
+    # These are in port order, with their images decoded.
+    decoded: Tensors
+    # Code whose answers change from call to call has none.
+    expected: Tensors | None
+
+
+async def answer(servable: Servable, inputs: Tensors) -> Tensors:
+    """The outputs by name. Those of a stream's replies follow each other."""
+    request = InferRequest("", inputs)
+    if servable.is_streaming:
+        return [tensor async for item in servable.stream(request) for tensor in sorted(item.outputs, key=name_of)]
+    return sorted(await servable.infer(request), key=name_of)
+
+
+def difference(expected: Tensors, actual: Tensors, tolerance: float) -> str | None:
+    """Describes the first mismatch, or returns None.
+
+    Floats may differ by the tolerance times the output's largest value. Everything else must be identical.
+    """
+    if (names := [*map(name_of, actual)]) != (wanted := [*map(name_of, expected)]):
+        return f"the outputs are {', '.join(names)} and not {', '.join(wanted)}"
+    for ours, theirs in zip(expected, actual, strict=True):
+        if (found := comparison.difference(ours, theirs)).share > tolerance:
+            return f"{ours.name} {found.text}"
+    return None
+
+
+def reference_of(subject: Subject) -> Reference | None:
+    """Code has none, and nor has a model that the reference's engine refuses."""
+    with suppress(CorkageError):
+        if subject.model_file:
+            return Reference(subject.model_file, subject.onnx_info, subject.settings, engine_options(subject.server))
+    return None
+
+
+async def prepare_samples(
+    subject: Subject, as_given: Replica, requests: Sequence[Inputs], tolerance: float
+) -> list[Sample]:
+    """Expects the reference's answers. Where there are none, it expects those of the settings as given."""
+    servable, reference, samples = as_given.servable, reference_of(subject), []
+    for inputs in requests:
+        sent = decoded = as_sent(inputs, as_given.loaded.info.inputs)
+        expected: Tensors | None = await answer(servable, sent)
+        letterboxes: Tensors = []
+        if servable.inputs and servable.kind is ServableKind.MODEL:
+            preparer = InputPreparer(servable.inputs, subject.settings, subject.server.max_request_bytes)
+            decoded, letterboxes = await preparer.accept(sent)
+        if difference(expected or [], await answer(servable, sent), tolerance):
+            expected = None
+        elif reference:
+            ports = Ports(port for port in servable.outputs if port.name not in map(name_of, letterboxes))
+            with suppress(CorkageError):
+                expected = sorted([*map(as_served, reference.answer(decoded, ports), ports), *letterboxes], key=name_of)
+        samples.append(Sample(sent, decoded, expected))
+    return samples

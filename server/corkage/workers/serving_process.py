@@ -6,6 +6,7 @@ from corkage import __version__
 from corkage.api.listeners import Listener, Sockets, listeners
 from corkage.api.transport.admission import Admission
 from corkage.api.transport.auth import ApiKey
+from corkage.api.transport.grpc import bottleneck
 from corkage.config.server_settings import ServerSettings
 from corkage.core.admin import Admin
 from corkage.core.service import Service
@@ -25,6 +26,7 @@ class ServingProcess(ModelRegistry):
         self._admission = Admission(settings)
         self.service = Service(settings, self, self.regions)
         self._listeners: list[Listener] = []
+        self._watching: asyncio.Task[None] | None = None
 
     async def listen(self, admin: Admin) -> list[str]:
         key, sockets = ApiKey.of(self._settings), Sockets.of(self._settings)
@@ -38,6 +40,8 @@ class ServingProcess(ModelRegistry):
         for listener in listeners(self.service, sockets, self._admission):
             await listener.start()
             self._listeners.append(listener)
+        if sockets.grpc and self._settings.grpc_transport == "grpcio":
+            self._watching = asyncio.create_task(bottleneck.report_once(self.counters))
 
     async def become_ready(self) -> None:
         self.service.started.set()
@@ -63,6 +67,8 @@ class ServingProcess(ModelRegistry):
 
     async def stop(self) -> None:
         self.service.closing.set()
+        if self._watching:
+            self._watching.cancel()
         await asyncio.gather(*(listener.stop() for listener in self._listeners))
         await self.close()
         if tracer := self._admission.tracer:

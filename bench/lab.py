@@ -17,7 +17,7 @@ MODELS = LAB / "models"
 PEERS = {
     "mlserver": ("mls", ["mlserver", "openvino", "uvloop<0.22", "httptools"]),
     "kserve": ("ks", ["kserve", "openvino"]),
-    "triton-py": ("pt", ["nvidia-pytriton", "openvino"]),
+    "triton-py": ("pt", ["nvidia-pytriton", "openvino", "opencv-python-headless<4.12"]),
 }
 
 
@@ -42,15 +42,23 @@ BUILDERS = {
 }
 
 
+def install(name, arguments):
+    """Makes an environment, unless pip has already been given these arguments for it."""
+    folder, done = LAB / name, LAB / name / "installed.txt"
+    if not done.exists() or done.read_text().split() != arguments:
+        subprocess.run([sys.executable, "-m", "venv", folder], check=True)
+        subprocess.run([folder / "bin/pip", "install", "--quiet", *arguments], check=True)
+        done.write_text(" ".join(arguments))
+    return folder
+
+
 def prepare(servers, model_names):
     MODELS.mkdir(parents=True, exist_ok=True)
     for name in model_names:
         if not (MODELS / f"{name}.onnx").exists():
             BUILDERS[name](MODELS / f"{name}.onnx")
-    for folder, packages in (PEERS[name] for name in servers if name in PEERS):
-        if not list((LAB / folder).glob(f"lib/*/site-packages/{packages[0].replace('-', '_')}-*")):
-            subprocess.run([sys.executable, "-m", "venv", LAB / folder], check=True)
-            subprocess.run([LAB / folder / "bin/pip", "install", "--quiet", *packages], check=True)
+    for name in PEERS.keys() & servers:
+        install(*PEERS[name])
 
 
 if __name__ == "__main__":

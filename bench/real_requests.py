@@ -1,0 +1,106 @@
+"""Sentences of many lengths and large photographs, each with a check of its answer against ONNX Runtime's."""
+
+import struct
+from functools import cache, partial
+from pathlib import Path
+
+import cv2
+import numpy as np
+import onnxruntime
+import sklearn.datasets
+from tritonclient.grpc import service_pb2
+from tritonclient.utils import np_to_triton_dtype
+
+from checked_load import Request
+from lab import LAB, MODELS, install
+
+MEAN, SCALE = [123.675, 116.28, 103.53], [58.395, 57.12, 57.375]
+# These photographs come with scikit-image and scikit-learn, whose documentation gives their authors and licences.
+OF_SCIKIT_IMAGE = [
+    "astronaut",
+    "camera",
+    "chelsea",
+    "coffee",
+    "coins",
+    "hubble_deep_field",
+    "motorcycle_left",
+    "rocket",
+]
+
+
+@cache
+def reference(model):
+    options = onnxruntime.SessionOptions()
+    # Threads that spin would take cores from the servers.
+    options.intra_op_num_threads = 1
+    return onnxruntime.InferenceSession(MODELS / f"{model}.onnx", options, providers=["CPUExecutionProvider"])
+
+
+def request(name, inputs, check, file_shape=(1,)):
+    message = service_pb2.ModelInferRequest(model_name=name)
+    for key, value in inputs.items():
+        is_file = isinstance(value, bytes)
+        datatype, shape = ("BYTES", file_shape) if is_file else (np_to_triton_dtype(value.dtype), value.shape)
+        message.inputs.add(name=key, datatype=datatype, shape=shape)
+        message.raw_input_contents.append(struct.pack("<I", len(value)) + value if is_file else value.tobytes())
+    return Request(message.SerializeToString(), check)
+
+
+def is_close(expected, actual, tolerance=2e-3):
+    assert actual.shape == expected.shape and np.abs(actual - expected).max() <= tolerance, "a wrong answer"
+
+
+def keeps_top_class(expected, actual):
+    assert actual.shape == expected.shape and actual.argmax() == expected.argmax(), "another top class"
+
+
+def sentences(lengths, count=232):
+    """Made-up tokens, with each length equally often, in a seeded order."""
+    random = np.random.default_rng(0)
+    for length in random.permutation(np.resize(lengths, count)):
+        ones = np.ones((1, length), np.int64)
+        yield {
+            "input_ids": random.integers(1000, 20000, ones.shape),
+            "attention_mask": ones,
+            "token_type_ids": 0 * ones,
+        }
+
+
+def sentence_requests(lengths):
+    answers = [(inputs, reference("minilm").run(None, inputs)[0]) for inputs in sentences(lengths)]
+    return [request("minilm", inputs, partial(is_close, answer)) for inputs, answer in answers]
+
+
+def photographs():
+    """Ten JPEG files, enlarged to 1920 by 1080."""
+    data = next(install("photographs", ["--no-deps", "scikit-image"]).glob("lib/*/site-packages/skimage/data"))
+    originals = [next(data.glob(f"{name}.*g")) for name in OF_SCIKIT_IMAGE]
+    originals += Path(sklearn.datasets.__file__).with_name("images").glob("*.jpg")
+    (folder := LAB / "1080p").mkdir(exist_ok=True)
+    for path in originals:
+        enlarged = cv2.resize(cv2.imread(path), (1920, 1080), interpolation=cv2.INTER_CUBIC)
+        cv2.imwrite(folder / f"{path.stem}.jpg", enlarged, [cv2.IMWRITE_JPEG_QUALITY, 90])
+    return sorted(folder.iterdir())
+
+
+def as_tensor(path, decoding=cv2.IMREAD_COLOR):
+    rgb = cv2.resize(np.float32(cv2.imread(path, decoding)), (224, 224))[..., ::-1]
+    return np.ascontiguousarray(((rgb - MEAN) / SCALE).transpose(2, 0, 1)[None], "f")
+
+
+def logits(tensor):
+    return reference("resnet50").run(None, {"image": tensor})[0]
+
+
+def tensor_requests(paths, check=is_close):
+    tensors = map(as_tensor, paths)
+    return [request("resnet50", {"image": each}, partial(check, logits(each))) for each in tensors]
+
+
+def jpeg_requests(paths, check, decoding=cv2.IMREAD_COLOR, shape=(1,)):
+    """`check` takes the expected logits and the actual ones."""
+    checks = [partial(check, logits(as_tensor(path, decoding))) for path in paths]
+    return [
+        request("resnet50-jpeg", {"image": path.read_bytes()}, own, shape)
+        for path, own in zip(paths, checks, strict=True)
+    ]

@@ -1,0 +1,179 @@
+"""Real traffic over gRPC, beside Triton's Python backend, with every answer checked.
+
+    bench/run traffic [--only minilm-mixed,...] [--seconds 4] [--rounds 5]
+
+A workload's contenders all run at once and are loaded in turn, round by round. A figure is the median round.
+"""
+
+import argparse
+import json
+import statistics
+import subprocess
+import tempfile
+from contextlib import ExitStack, contextmanager, nullcontext
+from functools import partial
+from itertools import product
+from pathlib import Path
+
+import cv2
+import grpc
+import numpy as np
+from tritonclient.grpc import service_pb2, service_pb2_grpc
+
+import real_requests
+from checked_load import Round, checked_round
+from compare import running
+from corkage.devices.cpu_budget import usable_cores
+from harness.server import CORKAGE, Server, write_config
+from in_process import in_fp32, rows_per_second, sorted_batches
+from lab import MODELS, prepare
+from real_requests import is_close, jpeg_requests, keeps_top_class, photographs, sentence_requests, tensor_requests
+
+CORES = usable_cores()
+FP32 = {"INFERENCE_PRECISION_HINT": "f32"}
+MINILM = {"base_path": MODELS / "minilm.onnx", "plugin_config": FP32}
+PER_CORE = {"plugin_config": FP32 | {"NUM_STREAMS": CORES}}
+BATCHES = {"dynamic_batching": {"max_batch_size": 32}}
+PADDING = {"inputs": {"input_ids": 0, "attention_mask": 0, "token_type_ids": 0}, "trim": ["last_hidden_state"]}
+PADDED = {"dynamic_batching": {"max_batch_size": 32, "padding": PADDING}}
+RESNET = {"base_path": MODELS / "resnet50.onnx"} | PER_CORE
+FROM_JPEG = {"layout": "NHWC:NCHW", "color_format": "RGB:BGR", "mean": real_requests.MEAN, "scale": real_requests.SCALE}
+H2 = ["--grpc_transport", "h2"]
+
+
+class Contender:
+    """A running server, and what it is sent."""
+
+    def __init__(self, port, model, requests, callers):
+        self._port, self._model, self._load = port, model, partial(checked_round, port, requests, callers)
+
+    def run(self, seconds):
+        return self._load(seconds)
+
+    def mean_batch(self):
+        with grpc.insecure_channel(f"127.0.0.1:{self._port}") as channel:
+            asked = service_pb2.ModelStatisticsRequest(name=self._model)
+            (counts,) = service_pb2_grpc.GRPCInferenceServiceStub(channel).ModelStatistics(asked).model_stats
+        return counts.inference_count / counts.execution_count
+
+
+class InProcess:
+    def __init__(self, model, batches):
+        self._model, self._batches = model, batches
+
+    def run(self, seconds):
+        return Round(rows_per_second(self._model, self._batches, seconds), [])
+
+    def mean_batch(self):
+        return statistics.mean(len(batch["input_ids"]) for batch in self._batches)
+
+
+@contextmanager
+def corkage(name, settings, requests, callers, flags=()):
+    with tempfile.TemporaryDirectory() as folder:
+        config = write_config(Path(folder, "config.json"), {name: settings})
+        with Server("--config_path", config, *flags) as server:
+            yield Contender(server.grpc_port, name, requests, callers)
+
+
+@contextmanager
+def triton(name, instances, requests, callers):
+    # It opens its ports once all its models have loaded, so it is enough to wait for the tiny one.
+    spec = f"triton-py:NAMES=tiny {name}:INSTANCES={instances}" + f":OV_THREADS={CORES // instances}" * (instances > 1)
+    with running(spec, ["tiny"]) as ports:
+        yield Contender(ports["grpc"], name, requests, callers)
+
+
+def tritons(name, requests, callers):
+    return {f"Triton, {n} at once": triton(name, n, requests, callers) for n in sorted({1, max(1, CORES // 2), CORES})}
+
+
+def minilm(lengths, callers, settings):
+    requests = sentence_requests(lengths)
+    ours = partial(corkage, "minilm", MINILM | settings, requests, callers)
+    return {"Corkage": ours(), "Corkage, h2": ours(H2)} | tritons("minilm", requests, callers)
+
+
+def minilm_mixed():
+    lengths, contenders = range(4, 33), {}
+    for streams, rows in product(sorted({1, CORES}), (4, 8, 16)):
+        batches = list(sorted_batches(list(real_requests.sentences(lengths)), 32, rows))
+        engine = InProcess(in_fp32("minilm", "openvino", streams), batches)
+        contenders[f"In process, {streams} at once, {rows} rows"] = nullcontext(engine)
+    return minilm(lengths, 32, PER_CORE | PADDED) | contenders
+
+
+def resnet_jpeg():
+    paths, ours = photographs(), partial(corkage, "resnet50-jpeg", callers=4)
+    reduced = jpeg_requests(paths, is_close, cv2.IMREAD_REDUCED_COLOR_4)
+    # Triton's model rounds each resized pixel to a byte.
+    rounded = jpeg_requests(paths, partial(is_close, tolerance=0.5), shape=(1, 1))
+    return {
+        "Corkage": ours(RESNET | FROM_JPEG, jpeg_requests(paths, is_close)),
+        "Corkage, fast_decode": ours(RESNET | FROM_JPEG | {"fast_decode": True}, reduced),
+        "Corkage, raw tensors": corkage("resnet50", RESNET, tensor_requests(paths), 4),
+    } | tritons("resnet50-jpeg", rounded, 4)
+
+
+@contextmanager
+def as_tuned(paths, requests):
+    """The model and the flags that `corkage tune --quantize` advises for the photographs as tensors."""
+    with tempfile.TemporaryDirectory() as folder:
+        for path in paths:
+            np.save(Path(folder, path.stem), real_requests.as_tensor(path))
+        command = [*CORKAGE, "tune", RESNET["base_path"], *sorted(Path(folder).iterdir()), "--quantize", "--json"]
+        report = json.loads(subprocess.run(command, cwd=folder, stdout=subprocess.PIPE, check=True).stdout)
+        print("Advised:", report["config"], *report["flags"])
+        print("Judged:", next(trial["agreement"] for trial in report["trials"] if "base_path" in trial["settings"]))
+        with corkage("resnet50", report["config"], requests, 4, report["flags"]) as contender:
+            yield contender
+
+
+def resnet_int8():
+    """Only the photographs that calibration has not seen are sent."""
+    paths = photographs()
+    exact, same_class = tensor_requests(paths[1::2]), tensor_requests(paths[1::2], keeps_top_class)
+    ours = {"Corkage, as tuned": as_tuned(paths, same_class), "Corkage, FP32": corkage("resnet50", RESNET, exact, 4)}
+    return ours | tritons("resnet50", exact, 4)
+
+
+WORKLOADS = {
+    "minilm-mixed": minilm_mixed,
+    "minilm-four": partial(minilm, [8, 16, 24, 32], 32, BATCHES),
+    "resnet-jpeg": resnet_jpeg,
+    "resnet-int8": resnet_int8,
+    "minilm-grpc-1": partial(minilm, [16], 1, BATCHES),
+    "minilm-grpc": partial(minilm, [16], 16, PER_CORE | BATCHES),
+}
+
+
+def measure(workload, starts, seconds, rounds):
+    with ExitStack() as stack:
+        contenders = {name: stack.enter_context(start) for name, start in starts.items()}
+        # The first round has every shape compiled.
+        _, *table = [[each.run(seconds) for each in contenders.values()] for _ in range(1 + rounds)]
+        results = dict(zip(contenders, zip(*table, strict=True), strict=True))
+        rates = {name: statistics.median(each.rate for each in own) for name, own in results.items()}
+        best_triton = max(rate for name, rate in rates.items() if name.startswith("Triton"))
+        for name, own in results.items():
+            latencies = [latency for each in own for latency in each.latencies]
+            p99 = f"{np.percentile(latencies, 99) * 1000:.0f}" if latencies else ""
+            figures = [
+                f"{rates[name]:.1f}",
+                f"{rates[name] / best_triton:.2f}",
+                p99,
+                f"{contenders[name].mean_batch():.1f}",
+            ]
+            print(f"| {' | '.join([workload, name, *figures])} |", flush=True)
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("--only", default=",".join(WORKLOADS))
+    parser.add_argument("--seconds", type=float, default=4)
+    parser.add_argument("--rounds", type=int, default=5)
+    args = parser.parse_args()
+    prepare(["triton-py"], ["tiny", "minilm", "resnet50"])
+    print("| Workload | Server | Requests/s | Of the best Triton | p99, ms | Mean batch |")
+    for chosen in args.only.split(","):
+        measure(chosen, WORKLOADS[chosen](), args.seconds, args.rounds)

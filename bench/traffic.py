@@ -35,7 +35,7 @@ MINILM = {"base_path": MODELS / "minilm.onnx", "plugin_config": FP32}
 PER_CORE = {"plugin_config": FP32 | {"NUM_STREAMS": CORES}}
 BATCHES = {"dynamic_batching": {"max_batch_size": 32}}
 PADDING = {"inputs": {"input_ids": 0, "attention_mask": 0, "token_type_ids": 0}, "trim": ["last_hidden_state"]}
-PADDED = {"dynamic_batching": {"max_batch_size": 32, "padding": PADDING}}
+PADDED = {"dynamic_batching": {"max_batch_size": 32, "max_batch_elements": 288, "padding": PADDING}}
 RESNET = {"base_path": MODELS / "resnet50.onnx"} | PER_CORE
 FROM_JPEG = {"layout": "NHWC:NCHW", "color_format": "RGB:BGR", "mean": real_requests.MEAN, "scale": real_requests.SCALE}
 H2 = ["--grpc_transport", "h2"]
@@ -143,7 +143,7 @@ WORKLOADS = {
     "resnet-jpeg": resnet_jpeg,
     "resnet-int8": resnet_int8,
     "minilm-grpc-1": partial(minilm, [16], 1, BATCHES),
-    "minilm-grpc": partial(minilm, [16], 16, PER_CORE | BATCHES),
+    "minilm-grpc": partial(minilm, [16], 16, PER_CORE | {"dynamic_batching": {"max_batch_size": max(1, 16 // CORES)}}),
 }
 
 

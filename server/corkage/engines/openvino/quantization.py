@@ -4,6 +4,7 @@ from pathlib import Path
 from typing import Any
 
 import openvino as ov
+from openvino._offline_transformations import apply_moc_transformations
 
 from corkage.engines.failures import plain_message
 from corkage.engines.openvino.precision import weights_type
@@ -18,6 +19,9 @@ def write_quantized(path: Path, external: list[str], feeds: list[list[Any]], cop
         raise CorkageError(f"{path.name} is quantised already")
     try:
         _open_to(model, feeds)
+        # This is the step of `convert_model` that folds a batch normalisation into its convolution. Without it, NNCF
+        # corrects no biases, and ResNet-50's answers are two fifths further off.
+        apply_moc_transformations(model, cf=False)
         ov.save_model(_with_nncf(model, feeds), copy, compress_to_fp16=False)
     except Exception as error:  # NNCF and OpenVINO have many classes of their own.
         raise CorkageError(f"cannot quantise {path.name}: {plain_message(error)}") from None

@@ -1,6 +1,6 @@
 """Real traffic over gRPC, beside Triton's Python backend, with every answer checked.
 
-    bench/run traffic [--only minilm-mixed,...] [--seconds 4] [--rounds 5]
+    bench/run traffic [--only minilm-mixed,...] [--seconds 3] [--rounds 5]
 
 A workload's contenders all run at once and are loaded in turn, round by round. A figure is the median round.
 """
@@ -50,11 +50,13 @@ class Contender:
     def run(self, seconds):
         return self._load(seconds)
 
-    def mean_batch(self):
+    def batch_and_engine_ms(self):
+        """The mean rows of a run, and a request's share of its time."""
         with grpc.insecure_channel(f"127.0.0.1:{self._port}") as channel:
             asked = service_pb2.ModelStatisticsRequest(name=self._model)
             (counts,) = service_pb2_grpc.GRPCInferenceServiceStub(channel).ModelStatistics(asked).model_stats
-        return counts.inference_count / counts.execution_count
+        in_engine = sum(size.compute_infer.ns for size in counts.batch_stats) / 1e6
+        return f"{counts.inference_count / counts.execution_count:.1f}", f"{in_engine / counts.inference_count:.1f}"
 
 
 class InProcess:
@@ -64,8 +66,8 @@ class InProcess:
     def run(self, seconds):
         return Round(rows_per_second(self._model, self._batches, seconds), [])
 
-    def mean_batch(self):
-        return statistics.mean(len(batch["input_ids"]) for batch in self._batches)
+    def batch_and_engine_ms(self):
+        return f"{statistics.mean(len(batch['input_ids']) for batch in self._batches):.1f}", ""
 
 
 @contextmanager
@@ -96,11 +98,17 @@ def minilm(lengths, callers, settings):
 
 def minilm_mixed():
     lengths, contenders = range(4, 33), {}
-    for streams, rows in product(sorted({1, CORES}), (4, 8, 16)):
+    for streams, rows in product(sorted({1, CORES}), (4, 8)):
         batches = list(sorted_batches(list(real_requests.sentences(lengths)), 32, rows))
         engine = InProcess(in_fp32("minilm", "openvino", streams), batches)
         contenders[f"In process, {streams} at once, {rows} rows"] = nullcontext(engine)
     return minilm(lengths, 32, PER_CORE | PADDED) | contenders
+
+
+def minilm_alone():
+    """For one caller, `corkage tune` may well advise ONNX Runtime."""
+    ours = partial(corkage, "minilm", MINILM | BATCHES | {"backend": "onnxruntime"}, sentence_requests([16]), 1)
+    return {"Corkage, ONNX Runtime": ours(), "Corkage, ONNX Runtime, h2": ours(H2)} | minilm([16], 1, BATCHES)
 
 
 def resnet_jpeg():
@@ -142,7 +150,7 @@ WORKLOADS = {
     "minilm-four": partial(minilm, [8, 16, 24, 32], 32, BATCHES),
     "resnet-jpeg": resnet_jpeg,
     "resnet-int8": resnet_int8,
-    "minilm-grpc-1": partial(minilm, [16], 1, BATCHES),
+    "minilm-grpc-1": minilm_alone,
     "minilm-grpc": partial(minilm, [16], 16, PER_CORE | {"dynamic_batching": {"max_batch_size": max(1, 16 // CORES)}}),
 }
 
@@ -158,22 +166,18 @@ def measure(workload, starts, seconds, rounds):
         for name, own in results.items():
             latencies = [latency for each in own for latency in each.latencies]
             p99 = f"{np.percentile(latencies, 99) * 1000:.0f}" if latencies else ""
-            figures = [
-                f"{rates[name]:.1f}",
-                f"{rates[name] / best_triton:.2f}",
-                p99,
-                f"{contenders[name].mean_batch():.1f}",
-            ]
+            figures = [f"{rates[name]:.1f}", f"{rates[name] / best_triton:.2f}", p99]
+            figures += contenders[name].batch_and_engine_ms()
             print(f"| {' | '.join([workload, name, *figures])} |", flush=True)
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--only", default=",".join(WORKLOADS))
-    parser.add_argument("--seconds", type=float, default=4)
+    parser.add_argument("--seconds", type=float, default=3)
     parser.add_argument("--rounds", type=int, default=5)
     args = parser.parse_args()
     prepare(["triton-py"], ["tiny", "minilm", "resnet50"])
-    print("| Workload | Server | Requests/s | Of the best Triton | p99, ms | Mean batch |")
+    print("| Workload | Server | Requests/s | Of the best Triton | p99, ms | Mean batch | Engine, ms |")
     for chosen in args.only.split(","):
         measure(chosen, WORKLOADS[chosen](), args.seconds, args.rounds)

@@ -101,6 +101,12 @@ def test_json(server, clone, text):
     elif "model_name" in document:
         answer = flat_json(server, "iris", {"measurements": np.float32([[5.1, 3.5, 1.4, 0.2]])})
         np.testing.assert_allclose(document["outputs"][0]["data"], answer["probabilities"][0], atol=1e-6)
+    elif padding := document.get("dynamic_batching", {}).get("padding"):
+        tokens = ("INT64", [None, None])
+        nodes = [("Max", " ".join(padding["inputs"]), *padding["trim"])]
+        ports = dict.fromkeys(padding["inputs"], tokens), dict.fromkeys(padding["trim"], tokens)
+        models.save_onnx(clone / document["base_path"], nodes, *ports)
+        assert run_corkage("check", write_config(clone / "config.json", {document["name"]: document})).returncode == 0
     elif "base_path" in document:
         models.identity(clone / document["base_path"], shape=[1, 3, 224, 224])
         assert run_corkage("check", write_config(clone / "config.json", {document["name"]: document})).returncode == 0

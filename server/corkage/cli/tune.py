@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import signal
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -42,13 +43,17 @@ def run(arguments: Sequence[str]) -> int:
     given = _parser().read(arguments)
     entry, server, config = _entry(given), validated(ServerSettings, given), given["write"]
     name = entry["name"]
-    home = config.absolute().parent if config else Path.cwd()
+    home = config.parent.resolve() if config else Path.cwd()
     if not home.is_dir():
         raise UsageError(f"--write: there is no folder {home}")
     if config:
         require_unlisted(config, name)
 
     tune_process()
+    # However the command is ended, it then stops its servers and removes an INT8 copy that it has not judged.
+    for number in (signal.SIGTERM, signal.SIGHUP):
+        if signal.getsignal(number) == signal.SIG_DFL:
+            signal.signal(number, signal.default_int_handler)
     subject = Subject(entry, server)
     int8_folder = home / f"{name.replace('/', '-')}-int8" if given["quantize"] else None
     with _only_to_stderr():
@@ -60,7 +65,8 @@ def run(arguments: Sequence[str]) -> int:
     if given["plot"]:
         save_plot(given["plot"], f"{name}, p99", report.curves(findings))
     if not findings.offers:
-        raise CorkageError("no settings meet the latency budget" if given["latency_ms"] else "no settings work")
+        is_too_slow = any(trial.objection and trial.is_right for trial in findings.trials)
+        raise CorkageError("no settings meet the latency budget" if is_too_slow else "no settings work")
     if config:
         advice = merged(entry, findings.offers.advised.trial.settings)
         path = advice["base_path"]
@@ -77,8 +83,10 @@ def _entry(given: dict[str, Any]) -> dict[str, Any]:
         raise UsageError("with --config_path, only the server's flags are tuned; name a model's path to tune the rest")
     else:
         entry = {"name": given["model"]}
-    name = validated(ModelSettings, entry).name
-    return {key: decoded(value) for key, value in entry.items() if value != ""} | {"name": name}
+    settings = validated(ModelSettings, entry)
+    # Flags are text, and a config file reads better with numbers, booleans and objects.
+    plain = {key: value for key in entry if isinstance(value := getattr(settings, key), int | float | str)}
+    return {key: plain[key] if key in plain else decoded(value) for key, value in entry.items() if value != ""}
 
 
 @contextmanager
@@ -95,9 +103,9 @@ def _only_to_stderr() -> Iterator[None]:
 
 
 def _search(subject: Subject, given: dict[str, Any], int8_folder: Path | None) -> Findings:
-    def read(model: ModelMetadata) -> list[Inputs]:
-        requests = [inputs for _, inputs in read_requests(given["files"], given["text"], model)]
-        return requests or [made_up_inputs(model, given["input_shape"], "--input_shape")]
+    def read(model: ModelMetadata) -> list[tuple[str, Inputs]]:
+        requests = read_requests(given["files"], given["text"], model)
+        return requests or [("the made-up request", made_up_inputs(model, given["input_shape"], "--input_shape"))]
 
     goal = Goal(given["tolerance"], given["seconds"], given["latency_ms"], is_approximate=given["quantize"])
     search = Search(subject, goal, report.show_progress)

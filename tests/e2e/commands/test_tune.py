@@ -126,6 +126,35 @@ def test_padding_that_changes_answers_is_not_tried(tmp_path):
     assert report["trials"][1]["settings"] == {"dynamic_batching": {"max_batch_size": 4}}
 
 
+def test_batches_are_tried_unpadded_if_padding_fails_for_a_sample_of_middle_length(tmp_path):
+    nodes = [("ReduceMean", "x axes", "y")]
+    path = models.save_onnx(tmp_path / "m.onnx", nodes, {"x": SEQUENCES}, {"y": ("FP32", [None, 1])}, {"axes": [1]})
+    files = sequences(tmp_path)
+    np.save(files[0], np.zeros((1, 3), "f"))
+    report = tune(path, *files, "--backend", "onnxruntime", *ONE_PLACEMENT)
+    assert report["why_not_padding"].startswith("other answers")
+    assert report["trials"][3]["settings"]["dynamic_batching"] == {"max_batch_size": 4}
+
+
+def test_a_refused_sample_is_named_and_an_auto_shape_takes_any(tmp_path):
+    path = models.ir_copy(tmp_path / "m.xml", [1, 4])
+    np.save(tmp_path / "two.npy", np.ones((2, 4), "f"))
+    assert "corkage: two.npy: Invalid input batch size" in run_corkage("tune", path, "two.npy", cwd=tmp_path).stderr
+    (tmp_path / "real/deep").mkdir(parents=True)
+    (tmp_path / "link").symlink_to("real/deep")
+    flags = ["--batch_size", "auto", "--fast_decode", "--write", "link/config.json", *ONE_PLACEMENT]
+    assert tune(path, "two.npy", *flags, cwd=tmp_path)["config"]["fast_decode"] is True
+    assert '"base_path": "../../m.xml"' in (tmp_path / "link/config.json").read_text()
+
+
+@pytest.mark.slow
+def test_given_workers_are_measured_and_metrics_are_no_obstacle(tmp_path):
+    listed = {"m": {"base_path": models.adder(tmp_path / "m.onnx")}}
+    config = write_config(tmp_path / "config.json", listed, monitoring={"metrics": {"enable": True}})
+    report = tune("m", "--config_path", config, "--workers", 2, "--grpc_transport", "grpcio")
+    assert report["flags"] == ["--workers", "2"]
+
+
 def test_a_handler_is_tried_with_more_instances_and_may_print(tmp_path):
     path = handler(tmp_path / "echo.py", "print('Called', flush=True)\nreturn [Tensor('y', inputs[0])]")
     np.save(tmp_path / "x.npy", np.ones(3))

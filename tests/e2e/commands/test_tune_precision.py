@@ -2,6 +2,7 @@
 
 import json
 import socket
+import subprocess
 
 import cv2
 import numpy as np
@@ -11,7 +12,7 @@ import pytest
 from harness import models
 from harness.calls import grpc_raw, strings
 from harness.handlers import handler
-from harness.server import Server, run_corkage
+from harness.server import CORKAGE, Server, run_corkage, wait_until
 
 QUICKLY = ["--seconds", 0.02, "--json", "--workers", 1, "--grpc_transport", "grpcio", "--backend", "openvino"]
 QUICKLY += ["--plugin_config", '{"NUM_STREAMS": 1}']
@@ -111,6 +112,18 @@ def test_nncf_sends_and_stores_no_telemetry(tmp_path, monkeypatch):
     assert not (home / "intel").exists()
 
 
+@pytest.mark.slow
+def test_an_unjudged_copy_is_removed_when_the_command_is_terminated(tmp_path):
+    arguments = [dense(tmp_path / "m.onnx", "embedding"), *rows(tmp_path, 4), "--quantize", "--seconds", "60"]
+    with subprocess.Popen([*CORKAGE, "tune", *arguments], cwd=tmp_path) as tuning:
+        try:
+            wait_until((tmp_path / "m-int8/model.xml").exists)
+        finally:
+            tuning.terminate()
+    assert (tuning.returncode, (tmp_path / "m-int8").exists()) == (130, False)
+
+
+@pytest.mark.slow
 def test_what_quantize_refuses(tmp_path):
     def refusal(*arguments, folder=tmp_path):
         result = run_corkage("tune", *arguments, "--quantize", cwd=folder)
@@ -122,6 +135,7 @@ def test_what_quantize_refuses(tmp_path):
     assert "at least 4 different requests" in refusal(model, *files, *files)
     assert "takes a model file" in refusal(handler(tmp_path / "code.py", "pass"), *files)
     assert "within the model's own folder" in refusal(".", "../0.npy", folder=model.parent)
+    assert "none of its operations" in refusal(models.identity(tmp_path / "plain.onnx"), *rows(tmp_path, 4))
     (existing := tmp_path / "m-int8").mkdir()
     assert "exists already" in refusal(model, *files)
     assert existing.is_dir()

@@ -15,9 +15,9 @@ from corkage_client.wire.datatypes import FLOATS
 _LOWEST_SHARE_KEPT, _LOWEST_COSINE = 0.95, 0.99
 # No format says what an output means, so its name and shape have to.
 _VECTORS = re.compile("embed|hidden|pool|feature", re.IGNORECASE)
-_CLASSES = re.compile("logit|prob|score|class|softmax", re.IGNORECASE)
-# Fewer columns than this may as well be the coordinates of a box.
-_FEWEST_UNNAMED_CLASSES = 10
+_CLASSES = re.compile("logit|prob|class|softmax", re.IGNORECASE)
+# Rows of this many values may be the scores of classes, or as well a forecast.
+_MANY_COLUMNS = 10
 
 
 @dataclass
@@ -30,6 +30,8 @@ class Agreement:
     top_class_kept: int | None = None
     rows: int | None = None
     lowest_cosine: float | None = None
+    # Unless the output is known to hold classes, its top class is only reported.
+    holds_classes: bool = False
 
     def is_within(self, tolerance: float) -> bool:
         return self.largest_difference is not None and self.largest_difference <= tolerance
@@ -38,7 +40,7 @@ class Agreement:
     def keeps_meaning(self) -> bool:
         if self.lowest_cosine is not None:
             return self.lowest_cosine >= _LOWEST_COSINE
-        return bool(self.rows and self.top_class_kept and self.top_class_kept / self.rows >= _LOWEST_SHARE_KEPT)
+        return self.holds_classes and (self.top_class_kept or 0) >= _LOWEST_SHARE_KEPT * (self.rows or 1)
 
     def __str__(self) -> str:
         if self.largest_difference is None:
@@ -63,9 +65,14 @@ def agreement_of(answers: Sequence[tuple[Tensor, Tensor]], labels: int) -> Agree
         if wanted.nbytes
     ]
     if _VECTORS.search(name):
-        rows = [row for wanted, given in pairs for row in zip(wanted, given, strict=True)]
-        found.lowest_cosine = min((_cosine(wanted.ravel(), given.ravel()) for wanted, given in rows), default=None)
-    elif _CLASSES.search(name) or shape[-1] == labels or (len(shape) == 2 and shape[-1] >= _FEWEST_UNNAMED_CLASSES):
+        # Each token has a vector of its own, while an image's features make one.
+        start = -1 if len(shape) <= 3 else 1
+        vectors = [[each.reshape(-1, math.prod(each.shape[start:])) for each in pair] for pair in pairs]
+        cosines = [_cosine(*both) for wanted, given in vectors for both in zip(wanted, given, strict=True)]
+        found.lowest_cosine = min(cosines, default=None)
+        return found
+    found.holds_classes = bool(_CLASSES.search(name)) or shape[-1] == labels
+    if found.holds_classes or (len(shape) == 2 and shape[-1] >= _MANY_COLUMNS):
         kept = [wanted.argmax(-1) == given.argmax(-1) for wanted, given in pairs]
         found.top_class_kept, found.rows = sum(int(each.sum()) for each in kept), sum(each.size for each in kept)
     return found

@@ -76,6 +76,11 @@ def batchings(samples: Sequence[Tensors], padding: dict[str, Any] | None) -> Ite
         yield {"dynamic_batching": batching}
 
 
+def needs_servers(server: ServerSettings) -> bool:
+    """This process can stand for one worker, but it cannot compare transports."""
+    return server.workers > 1 or not {"workers", "grpc_transport"} <= server.model_fields_set
+
+
 def server_flags(server: ServerSettings) -> list[Flags]:
     """The transports and counts of workers to try. What is given stays as it is."""
     choices: dict[str, list[Any]] = {

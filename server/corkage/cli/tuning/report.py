@@ -22,7 +22,7 @@ _MARKS = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ"
 def show_progress(step: Trial | str) -> None:
     if isinstance(step, Trial):
         outcome = "; ".join(filter(None, [_figures(step.measured) if step.measured else "", _objection(step)]))
-        step = f"Tried {_describe(step)}: {outcome}"
+        step = f"Tried {_describe(step)}{', in a server' * bool(step.flags)}: {outcome}"
     print(printable(step), file=sys.stderr)
 
 

@@ -5,10 +5,10 @@ from contextlib import suppress
 from dataclasses import dataclass
 
 from corkage.cli.tuning.subject import Subject
-from corkage.errors import CorkageError
+from corkage.errors import CorkageError, InvalidRequest
 from corkage.repository.registry import Replica
 from corkage.request_files import Inputs, as_sent
-from corkage.servables.inputs import InputPreparer
+from corkage.servables.inputs import InputPreparer, in_port_order
 from corkage.servables.interface import InferRequest, Servable
 from corkage.servables.loading import engine_options
 from corkage.servables.model import as_served
@@ -60,22 +60,35 @@ def reference_of(subject: Subject) -> Reference | None:
 
 
 async def prepare_samples(
-    subject: Subject, as_given: Replica, requests: Sequence[Inputs], tolerance: float
+    subject: Subject, as_given: Replica, requests: Sequence[tuple[str, Inputs]], tolerance: float
 ) -> list[Sample]:
-    """Expects the reference's answers. Where there are none, it expects those of the settings as given."""
-    servable, reference, samples = as_given.servable, reference_of(subject), []
-    for inputs in requests:
-        sent = decoded = as_sent(inputs, as_given.loaded.info.inputs)
-        expected: Tensors | None = await answer(servable, sent)
-        letterboxes: Tensors = []
-        if servable.inputs and servable.kind is ServableKind.MODEL:
-            preparer = InputPreparer(servable.inputs, subject.settings, subject.server.max_request_bytes)
-            decoded, letterboxes = await preparer.accept(sent)
-        if difference(expected or [], await answer(servable, sent), tolerance):
-            expected = None
-        elif reference:
-            ports = Ports(port for port in servable.outputs if port.name not in map(name_of, letterboxes))
-            with suppress(CorkageError):
-                expected = sorted([*map(as_served, reference.answer(decoded, ports), ports), *letterboxes], key=name_of)
-        samples.append(Sample(sent, decoded, expected))
+    """Each request comes with what to call it if it is refused."""
+    reference, samples = reference_of(subject), []
+    for label, inputs in requests:
+        try:
+            sent = as_sent(inputs, as_given.loaded.info.inputs)
+            samples.append(await _sample(sent, as_given, reference, subject.server.max_request_bytes, tolerance))
+        except CorkageError as error:
+            raise CorkageError(f"{label}: {error}") from None
     return samples
+
+
+async def _sample(
+    sent: Tensors, as_given: Replica, reference: Reference | None, max_bytes: int, tolerance: float
+) -> Sample:
+    """Expects the reference's answer. Where there is none, it expects that of the settings as given."""
+    servable, decoded = as_given.servable, sent
+    expected, letterboxes = await answer(servable, sent), list[Tensor]()
+    if servable.inputs and servable.kind is ServableKind.MODEL:
+        decoded = in_port_order(sent, servable.inputs)
+        # The servable has taken the request, which with an auto shape or in parts need not fit its ports.
+        with suppress(InvalidRequest):
+            preparer = InputPreparer(servable.inputs, as_given.loaded.settings, max_bytes)
+            decoded, letterboxes = await preparer.accept(sent)
+    if difference(expected, await answer(servable, sent), tolerance):
+        return Sample(sent, decoded, None)
+    if reference:
+        ports = Ports(port for port in servable.outputs if port.name not in map(name_of, letterboxes))
+        with suppress(CorkageError):
+            expected = sorted([*map(as_served, reference.answer(decoded, ports), ports), *letterboxes], key=name_of)
+    return Sample(sent, decoded, expected)

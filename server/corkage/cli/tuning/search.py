@@ -1,6 +1,6 @@
 """Tries placements, precisions and batches in this process, and then the best of them in real servers."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -19,6 +19,7 @@ from corkage.errors import CorkageError
 from corkage.repository.registry import Replica
 from corkage.request_files import Inputs, metadata_of
 from corkage.telemetry.counters import ServableKind
+from corkage.verification.comparison import TOLERANCES
 from corkage_client import ModelMetadata
 
 _MOST_BATCHED_PLACEMENTS = 4
@@ -45,7 +46,9 @@ class Search:
         self._subject, self._goal, self._report, self._found = subject, goal, report, Findings()
         self._may_set_precision = is_left_open(subject.settings.plugin_config, "CPU")
 
-    async def run(self, read: Callable[[ModelMetadata], Sequence[Inputs]], int8_folder: Path | None) -> Findings:
+    async def run(
+        self, read: Callable[[ModelMetadata], Sequence[tuple[str, Inputs]]], int8_folder: Path | None
+    ) -> Findings:
         subject, found = self._subject, self._found
         self._report(f"Loading {subject.settings.name}")
         async with subject.loaded({}) as as_given:
@@ -75,7 +78,7 @@ class Search:
         found.offers = best_of(found.trials, self._goal.budget_ms)
         if info.is_streaming:
             found.notes.append("It streams its answers, so workers and transports were not tried.")
-        elif found.offers and not {"workers", "grpc_transport"} <= subject.server.model_fields_set:
+        elif found.offers and candidates.needs_servers(subject.server):
             await self._try_servers(found.offers)
         return found
 
@@ -97,16 +100,26 @@ class Search:
         usable = [trial for trial in usable if not opening or trial.settings["backend"] == "openvino"]
         for smaller in sorted(usable, key=lambda trial: -trial.rate)[:_MOST_BATCHED_PLACEMENTS]:
             placement = smaller.settings | opening
-            for batching in candidates.batchings(decoded, padding):
-                larger = await self._in_process(placement | batching)
-                # Where a batch has stopped helping, a larger one would only take long to try.
-                if larger.rate <= 1.1 * smaller.rate:
-                    break
-                smaller = larger
+            last = await self._grow_batches(smaller, placement, candidates.batchings(decoded, padding))
+            # Only the shortest and the longest sample had been padded until now.
+            if padding and not last.is_right and not candidates.coarser_precision(placement):
+                padding, found.why_not_padding = None, last.objection
+                await self._grow_batches(smaller, placement, candidates.batchings(decoded, None))
+
+    async def _grow_batches(self, smaller: Trial, placement: Candidate, batchings: Iterable[Candidate]) -> Trial:
+        """Stops where a batch no longer helps, since a larger one would only take long to try. Gives the last trial."""
+        for batching in batchings:
+            larger = await self._in_process(placement | batching)
+            if larger.rate <= 1.1 * smaller.rate:
+                break
+            smaller = larger
+        return larger
 
     async def _check_independence(self, samples: list[Sample], opening: Candidate) -> dict[str, Any] | None:
         """Notes why not to batch or pad, and gives the padding that works."""
-        found, given, tolerance = self._found, self._subject.settings, self._goal.tolerance
+        found, given = self._found, self._subject.settings
+        # A tolerance that is meant to let INT8 in must not hide that rows mix.
+        tolerance = min(self._goal.tolerance, TOLERANCES["FP16"])
         decoded, padding = [sample.decoded for sample in samples], None
         try:
             if opening and (given.batch_size or given.shape):

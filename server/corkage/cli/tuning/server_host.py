@@ -20,7 +20,7 @@ class ServerHost:
             self._running.close()
             return Message(b"")
         try:
-            server = self._running.enter_context(Server(**pickle.loads(request.content), rest_port=None))
+            server = self._running.enter_context(Server(**pickle.loads(request.content)))
         except CorkageError as error:
             return Message(pickle.dumps(CorkageError(str(error))))
         freeze_heap()

@@ -22,9 +22,11 @@ def write_quantized(path: Path, external: list[str], feeds: list[list[Any]], cop
         # This is the step of `convert_model` that folds a batch normalisation into its convolution. Without it, NNCF
         # corrects no biases, and ResNet-50's answers are two fifths further off.
         apply_moc_transformations(model, cf=False)
-        ov.save_model(_with_nncf(model, feeds), copy, compress_to_fp16=False)
+        ov.save_model(model := _with_nncf(model, feeds), copy, compress_to_fp16=False)
     except Exception as error:  # NNCF and OpenVINO have many classes of their own.
         raise CorkageError(f"cannot quantise {path.name}: {plain_message(error)}") from None
+    if weights_type(model) != "INT8":
+        raise CorkageError(f"cannot quantise {path.name}: none of its operations has an INT8 form")
 
 
 def _open_to(model: Any, feeds: list[list[Any]]) -> None:

@@ -29,6 +29,17 @@ def test_an_output_of_unknown_meaning_is_judged_by_its_difference_alone():
     assert agreement("y", *boxes, labels=4).keeps_meaning
 
 
+@pytest.mark.parametrize("name", ["forecast", "scores"])
+def test_a_top_value_that_stays_on_top_does_not_excuse_an_unknown_output(name):
+    found = agreement(name, [range(24)], [np.arange(24) / 10])
+    assert (found.top_class_kept, found.rows, found.keeps_meaning) == (1, 1, False)
+
+
+def test_one_wrong_token_among_many_gives_the_cosine():
+    tokens = np.ones((1, 512, 4))
+    assert agreement("last_hidden_state", tokens, tokens * np.sign(np.arange(512) - 0.5)[:, None]).lowest_cosine == -1
+
+
 def test_no_measure_excuses_another_integer_or_a_nan():
     for found in (agreement("class", [[1, 2]], [[1, 3]], dtype="i"), agreement("logits", [[2, 1]], [[np.nan, 1]])):
         assert (found.largest_difference, found.keeps_meaning, found.is_within(1e9)) == (None, False, False)

@@ -3,6 +3,7 @@
 It has no clock, no queue and no state, so anything that answers rows with rows can use it.
 """
 
+from collections import Counter
 from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import replace
 from itertools import islice
@@ -40,7 +41,7 @@ class Size(NamedTuple):
 class Choice(NamedTuple):
     # These are the positions of a batch's requests among the waiting ones.
     positions: list[int]
-    # If so, waiting for further requests would gain nothing.
+    # If so, waiting for further requests would gain nothing, or would hold up a full batch behind this one.
     is_full: bool
 
 
@@ -90,7 +91,18 @@ class BatchPolicy:
             elif more_rows * longer - more_elements <= most_padding:
                 positions.append(position)
                 rows, longest, elements = more_rows, longer, more_elements
-        return Choice(sorted(positions), is_full or rows >= self.most_rows(longest))
+        is_full = is_full or rows >= self.most_rows(longest)
+        if self.settings.max_queue_delay_microseconds and not is_full:
+            is_full = self._holds_a_full_batch(each for each in others if each.key != key)
+        return Choice(sorted(positions), is_full)
+
+    def _holds_a_full_batch(self, waiting: Iterable[Size]) -> bool:
+        rows: Counter[Hashable] = Counter()
+        for each in waiting:
+            rows[each.key] += each.rows
+            if rows[each.key] >= self.most_rows(each.length):
+                return True
+        return False
 
     def merge(self, requests: Sequence[Tensors], sizes: Sequence[Size]) -> list[Tensor]:
         if self.padder and (longest := max([size.length for size in sizes])):

@@ -62,6 +62,12 @@ def test_the_nearest_lengths_are_taken_until_padding_costs_more_than_a_run():
     assert policy(padding=PADDING, max_batch_elements=70).choose(waiting) == ([0, 3, 4], True)
 
 
+def test_the_oldest_waits_for_company_only_until_another_shape_has_a_full_batch():
+    delayed, waiting = policy(max_batch_size=3, max_queue_delay_microseconds=1), [Size(1, key=key) for key in "abcb"]
+    assert delayed.choose(waiting) == ([0], False)
+    assert delayed.choose([*waiting, Size(1, key="b")]) == ([0], True)
+
+
 def test_the_look_ahead_is_bounded():
     waiting = iter([Size(1, key=index % 1000) for index in range(5000)])
     assert policy().choose(waiting) == ([0], True)

@@ -20,10 +20,15 @@ class Compilation:
         # A failure cannot corrupt static shapes, so a static model need not keep its source for recompiling.
         self._compile_again = compile_model if has_open_shapes else None
         self._needs_recompile = False
+        # Each slot counts itself here before any of them takes a request.
+        self.slots = 0
         self._renewing, self._starting = threading.Lock(), threading.Lock()
         self._in_flight: set[Any] = set()
 
-    def run_alone(self, prepare: Prepare) -> None:
+    def run(self, prepare: Prepare) -> None:
+        (self._run_alone if self.slots == 1 else self._run_beside_others)(prepare)
+
+    def _run_alone(self, prepare: Prepare) -> None:
         """Runs a request on a model that has only one slot, so no other request can be in flight."""
         try:
             _run(prepare(self._current()))
@@ -31,7 +36,7 @@ class Compilation:
             self._needs_recompile = bool(self._compile_again)
             raise
 
-    def run_beside_others(self, prepare: Prepare) -> None:
+    def _run_beside_others(self, prepare: Prepare) -> None:
         """Runs a request while others may be in flight.
 
         Another request's failure can corrupt this one's answer or make it fail. If that may have happened, the request

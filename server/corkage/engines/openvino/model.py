@@ -58,7 +58,7 @@ class OpenVinoModel:
         may_decline: bool = False,
     ) -> None:
         self._target, self._onnx_info, self._names = target, onnx_info, read_port_names(path)
-        self._nireq, self._may_decline = settings.nireq, may_decline
+        self._may_decline = may_decline
         self._is_ir = path.suffix.lower() == ".xml"
         self._client_type = settings.precision.client if settings.precision else None
         routed = route_properties(settings.plugin_config, target, options.cores)
@@ -165,7 +165,7 @@ class OpenVinoModel:
         return variant
 
     def new_slot(self) -> Slot:
-        slot = OpenVinoSlot(self._plan, is_alone=max(self.streams, self._nireq) == 1)
+        slot = OpenVinoSlot(self._plan)
         slot.operation_times = [] if self._profiles else None
         self._slots.append(slot)
         return slot

@@ -34,13 +34,14 @@ class SlotPlan(NamedTuple):
 class OpenVinoSlot:
     """Runs one inference at a time on its own infer request, and refuses inputs that trip a guard or an alarm."""
 
-    def __init__(self, plan: SlotPlan, *, is_alone: bool) -> None:
+    def __init__(self, plan: SlotPlan) -> None:
         self._hazards, self._compiled = plan.hazards, plan.compilation.compiled
         self._request = self._compiled.create_infer_request()
         self._input_types = [openvino_type(as_fed(port.element_type)) for port in plan.inputs]
         self._outputs = [(port.name, port.datatype, NUMPY_TYPES.get(port.datatype)) for port in plan.outputs]
         self._has_state = "ReadValue" in plan.operators
-        self._run = plan.compilation.run_alone if is_alone else plan.compilation.run_beside_others
+        self._run = plan.compilation.run
+        plan.compilation.slots += 1
         self.operation_times: list[Any] | None = None
 
     def __call__(self, inputs: Sequence[Tensor]) -> list[Tensor]:

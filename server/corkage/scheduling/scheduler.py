@@ -5,7 +5,8 @@ import threading
 import time
 from abc import ABC, abstractmethod
 from collections import deque
-from collections.abc import Hashable, Sequence
+from collections.abc import AsyncIterator, Hashable, Sequence
+from contextlib import asynccontextmanager, nullcontext
 from operator import attrgetter
 from typing import Any, Generic, TypeVar
 
@@ -40,13 +41,15 @@ class Scheduler(ABC, Generic[Slot]):
         # Only the event loop takes from this. It is a stack, so that a light load keeps one slot warm.
         self._idle = list(reversed(slots))
         self._not_running = self._slot_count = len(slots)
+        # The later parts of large requests take turns to enter the queue, and count as waiting meanwhile.
+        self._turns, self._held_back = asyncio.Semaphore(len(slots)), 0
 
     def count_into(self, counters: Counters) -> None:
         self._counters = counters
         counters.sources.add(self)
 
     def gauges(self) -> dict[str, int]:
-        return {"waiting": len(self._waiting), "running": self._slot_count - self._not_running}
+        return {"waiting": len(self._waiting) + self._held_back, "running": self._slot_count - self._not_running}
 
     async def run(
         self, inputs: Sequence[Tensor], parameters: Parameters, group: Hashable = None, runs_inline: bool = False
@@ -57,32 +60,54 @@ class Scheduler(ABC, Generic[Slot]):
         size = self._policy.measure(inputs, group)
         if size.rows <= self._policy.most_rows(size.length):
             return await self._queue(inputs, size, parameters, runs_inline and not self._delay_seconds)
-        return await self._run_in_parts(inputs, size, self._policy.part_rows(size), parameters)
-
-    async def _run_in_parts(
-        self, inputs: Sequence[Tensor], size: Size, rows: list[int], parameters: Parameters
-    ) -> list[Tensor]:
-        """Only a few parts wait at once, and each joins the back of the queue, so other requests get their turns."""
+        rows = self._policy.part_rows(size)
         work = len(rows) * _PART_BYTES
         parts = await offload_if_large(work + sum(map(bytes_of, inputs)), split_rows, inputs, rows)
+        answers = await self.run_parts(parts, parameters, group)
+        work += sum([tensor.nbytes for outputs in answers for tensor in outputs])
+        return await offload_if_large(work, join_parts, answers, rows)
+
+    async def run_parts(
+        self, parts: Sequence[Sequence[Tensor]], parameters: Parameters, group: Hashable = None
+    ) -> list[Sequence[Tensor]]:
+        """The answer to each part of one request. A part has to fit into a batch.
+
+        A request never has more parts under way than there are slots, and neither have all requests together, apart
+        from their first. A small request therefore waits for one run of a large one, and no more.
+        """
+        if len(parts) == 1:
+            return [await self.run(parts[0], parameters, group)]
         answers: list[Sequence[Tensor]] = [[]] * len(parts)
         in_turn = enumerate(parts)
 
         async def run_next_parts() -> None:
+            assert self._policy
             for index, part in in_turn:
-                own = size._replace(rows=rows[index])
-                answers[index] = await self._queue(part, own, parameters, runs_inline=False, part=index)
+                async with self._turn() if index else nullcontext():
+                    size = self._policy.measure(part, group)
+                    answers[index] = await self._queue(part, size, parameters, runs_inline=False, part=index)
 
         try:
             async with asyncio.TaskGroup() as tasks:
-                for _ in range(min(len(parts) - 1, self._slot_count)):
+                for _ in range(min(len(parts), self._slot_count) - 1):
                     tasks.create_task(run_next_parts())
                 # The first part is admitted here, before those tasks start.
                 await run_next_parts()
         except ExceptionGroup as failures:
             raise failures.exceptions[0] from None
-        work += sum([tensor.nbytes for outputs in answers for tensor in outputs])
-        return await offload_if_large(work, join_parts, answers, rows)
+        return answers
+
+    @asynccontextmanager
+    async def _turn(self) -> AsyncIterator[None]:
+        self._held_back += 1
+        try:
+            await self._turns.acquire()
+        finally:
+            self._held_back -= 1
+        try:
+            yield
+        finally:
+            self._turns.release()
 
     async def _queue(
         self, inputs: Sequence[Tensor], size: Size, parameters: Parameters, runs_inline: bool, part: int | None = None
@@ -100,7 +125,7 @@ class Scheduler(ABC, Generic[Slot]):
             job.priority = job.priority or LEAST_URGENT
         with self._lock:
             # A job that a free slot is about to pull is not waiting.
-            if len(self._waiting) - self._not_running >= self._max_queue_size and not part:
+            if len(self._waiting) + self._held_back - self._not_running >= self._max_queue_size and not part:
                 raise QueueFull(
                     f"Exceeds maximum queue size - {self._max_queue_size} requests are waiting (max_queue_size)"
                 )

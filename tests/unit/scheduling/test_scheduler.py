@@ -46,6 +46,11 @@ class HeldSlots:
     async def started(self):
         return await asyncio.to_thread(self._started.get, timeout=30)
 
+    async def next_run(self):
+        """Releases one run, and gives the one that takes its place."""
+        self._released.release()
+        return await self.started()
+
     async def finish(self, *tasks):
         """Releases every run from now on, and gives the runs that had not been seen yet."""
         self._released.release(1000)
@@ -132,7 +137,7 @@ async def test_a_large_request_runs_in_parts_and_lets_others_in_between(kind):
     large = await slots.submit(*range(9))
     assert await slots.started() == [0, 1]
     small = await slots.submit(20, width=2)
-    assert await slots.finish(large, small) == [[2, 3], [20], [4, 5], [6, 7], [8]]
+    assert await slots.finish(large, small) == [[20], [2, 3], [4, 5], [6, 7], [8]]
     assert large.result()[0].array[:, 0].tolist() == list(range(9))
 
 
@@ -141,10 +146,29 @@ async def test_parts_wait_for_no_delay_and_no_room_once_the_first_is_in(kind):
     slots = HeldSlots(kind, max_queue_size=1, max_batch_size=2, max_queue_delay_microseconds=60_000_000)
     admitted = await slots.submit(0, 1, 2)
     await slots.started()
-    await asyncio.sleep(0)
+    waiting = await slots.submit(3, 4, 5)
     with pytest.raises(Overloaded, match="Exceeds maximum queue size"):
-        await (await slots.submit(3, 4, 5))
-    assert await slots.finish(admitted) == [[2]]
+        await (await slots.submit(6, 7, 8))
+    assert await slots.finish(admitted, waiting) == [[3, 4], [2], [5]]
+
+
+@pytest.mark.anyio
+@pytest.mark.parametrize("count", [1, 2])
+async def test_a_small_request_waits_for_one_run_however_many_large_ones_are_under_way(kind, count):
+    slots = HeldSlots(kind, count, max_batch_size=1)
+    large = [await slots.submit(*range(start, start + 20)) for start in (100, 200, 300)]
+    firsts = {100, 200, 300}
+    for _ in range(count):
+        firsts -= set(await slots.started())
+    while firsts:
+        firsts -= set(await slots.next_run())
+    # Every first part has to end, so that only later ones are left.
+    for _ in range(2 * count):
+        await slots.next_run()
+    small = await slots.submit(7)
+    assert await slots.next_run() == [7]
+    await slots.finish(small, *large)
+    assert [task.result()[0].array[-1, 0] for task in large] == [119, 219, 319]
 
 
 @pytest.mark.anyio

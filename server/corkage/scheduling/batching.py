@@ -50,6 +50,8 @@ class BatchPolicy:
 
     def __init__(self, settings: DynamicBatching, inputs: Ports, outputs: Ports, advice: str = "") -> None:
         """Raises LoadError if the ports take no batches. `advice` says how to open an input's first axis."""
+        if settings.max_batch_elements and not settings.padding:
+            raise LoadError("max_batch_elements counts rows times the padded length, so it needs padding")
         bounds = [*(_most_rows(port, advice) for port in inputs), *(_most_rows(port, "") for port in outputs)]
         self._most_rows = min(filter(None, [settings.max_batch_size, *bounds]))
         self._most_elements = settings.max_batch_elements
@@ -77,10 +79,9 @@ class BatchPolicy:
         """The next batch. It always holds the first request, so none starves, and then those nearest in length."""
         (rows, length, key), *others = islice(waiting, self._look_ahead)
         alike = [(position, each) for position, each in enumerate(others, 1) if each.key == key]
-        most_padding = 0.0
+        most_padding = self._most_padding(length)
         if length:
             alike.sort(key=lambda entry: abs(entry[1].length - length))
-            most_padding = max(_RUN_ELEMENTS, _RUN_SHARE * (self._most_elements or self._most_rows * length))
         positions, longest, elements = [0], length, rows * length
         is_full = len(others) + 1 == self._look_ahead
         for position, other in alike:
@@ -95,6 +96,22 @@ class BatchPolicy:
         if self.settings.max_queue_delay_microseconds and not is_full:
             is_full = self._holds_a_full_batch(each for each in others if each.key != key)
         return Choice(sorted(positions), is_full)
+
+    def pack(self, lengths: Iterable[int]) -> list[int]:
+        """The rows of each batch, for single rows that come longest first."""
+        batches: list[int] = []
+        longest = padding = 0
+        for length in lengths:
+            padding += longest - length
+            if batches and batches[-1] < self.most_rows(longest) and padding <= self._most_padding(longest):
+                batches[-1] += 1
+            else:
+                batches.append(1)
+                longest, padding = length, 0
+        return batches
+
+    def _most_padding(self, length: int) -> float:
+        return length and max(_RUN_ELEMENTS, _RUN_SHARE * (self._most_elements or self._most_rows * length))
 
     def _holds_a_full_batch(self, waiting: Iterable[Size]) -> bool:
         rows: Counter[Hashable] = Counter()

@@ -40,6 +40,22 @@ def run(inputs):
     return [Tensor("ids", ids), Tensor("total", (ids * mask).sum(axis=1, keepdims=True))]
 
 
+@given(st.lists(st.integers(1, 300)), st.integers(1, 40), st.integers(1, 600))
+def test_packed_batches_keep_to_the_limits_and_waste_little(lengths, most_rows, most_elements):
+    lengths.sort(reverse=True)
+    batches = policy(max_batch_size=most_rows, padding=PADDING, max_batch_elements=most_elements).pack(lengths)
+    assert sum(batches) == len(lengths)
+    for rows in batches:
+        batch, lengths = lengths[:rows], lengths[rows:]
+        assert 0 < rows <= most_rows
+        assert rows == 1 or rows * batch[0] <= most_elements
+        assert rows * batch[0] - sum(batch) <= max(32, most_elements / 16)
+
+
+def test_packing_fills_a_batch_with_rows_of_about_one_length():
+    assert policy(padding=PADDING, max_batch_elements=200).pack([300, 90, 88, 80, 10, 10, 9]) == [1, 2, 1, 3]
+
+
 def contents(tensors):
     return [(tensor.name, tensor.shape, bytes(tensor)) for tensor in tensors]
 

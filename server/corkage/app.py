@@ -77,6 +77,11 @@ class Application:
             on_ready()
 
         try:
+            if self._model and self._settings.source_model:
+                # This imports the hub's library, which is slow.
+                from corkage.repository.pulling.pull import pull
+
+                await pull(self._settings, self._model, to_serve=True)
             await self.repository.start()
             if self._model and not self._may_yet_serve(self._model):
                 raise self._load_error(self._model.name)

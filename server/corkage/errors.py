@@ -23,6 +23,20 @@ class InvalidRequest(CorkageError):
     code = "invalid_request"
 
 
+class InvalidField(InvalidRequest):
+    """One field of a request is at fault, and `field` names it."""
+
+    def __init__(self, message: str, field: str | None = None) -> None:
+        super().__init__(message)
+        self.field = field
+
+
+class TooLong(InvalidField):
+    """A text has more tokens than the model takes."""
+
+    code = "context_length_exceeded"
+
+
 class UnknownRegion(InvalidRequest):
     """The request names a region of shared memory that is not registered."""
 

@@ -7,7 +7,7 @@ from abc import ABC, abstractmethod
 from asyncio import to_thread
 from collections.abc import Awaitable, Callable
 from contextlib import aclosing
-from typing import Any
+from typing import Any, TypeVar
 
 from corkage.api.transport.messages import Body, Pieces
 from corkage.core.inference import Call
@@ -24,6 +24,7 @@ from corkage.tensors.tensor import bytes_of
 # This gives the request's bytes, and charges them to the reservation.
 Read = Callable[[ByteReservation], Awaitable[Body]]
 Write = Callable[[Pieces], Awaitable[None]]
+Answer = TypeVar("Answer")
 
 
 class Codec(ABC):
@@ -83,17 +84,24 @@ async def receive_request(service: Service, call: Call, codec: Codec) -> InferRe
     return request
 
 
-async def _encode(codec: Codec, response: InferResponse, memory: ByteReservation) -> Pieces:
+def _encode(codec: Codec, response: InferResponse, memory: ByteReservation) -> Awaitable[Pieces]:
+    return encode_reply(codec.encode, response, codec.encoding_bytes(response), memory)
+
+
+async def encode_reply(
+    encode: Callable[[Answer], Pieces], answer: Answer, estimate: int, memory: ByteReservation
+) -> Pieces:
+    """`estimate` is about how many bytes the reply will have."""
     try:
         # The work has been done, so a reply is given up only if others have taken the budget past its limit already.
         memory.check(0)
     except Overloaded as error:
         raise error.may_have_run() from None
-    if (estimate := codec.encoding_bytes(response)) < LARGE_BYTES:
-        pieces = codec.encode(response)
+    if estimate < LARGE_BYTES:
+        pieces = encode(answer)
     else:
         with memory.part() as scratch:
             scratch.add(estimate)
-            pieces = await to_thread(codec.encode, response)
+            pieces = await to_thread(encode, answer)
     memory.add(sum(map(len, pieces)))
     return pieces

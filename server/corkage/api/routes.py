@@ -19,6 +19,8 @@ from corkage.api.kserve import schemas
 from corkage.api.kserve.grpc import kserve_methods
 from corkage.api.kserve.json_codec import HEADER_LENGTH
 from corkage.api.kserve.metadata_routes import model_routes
+from corkage.api.openai import routes as openai_routes
+from corkage.api.openai.errors import error_for_path
 from corkage.api.tfs import messages as tfs_messages
 from corkage.api.tfs import rest as tfs_rest
 from corkage.api.tfs.grpc import prediction_methods, status_methods
@@ -35,7 +37,7 @@ from corkage_client.wire import inference, introspection
 from corkage_client.wire.error_codes import ERROR_CODE
 
 _NEED_NO_KEY = re.compile(r"/|/v2/health/(live|ready)|/console/.*", re.DOTALL)
-_GENERATIVE = re.compile(r"/v3/|/v1/(chat|completions|responses|embeddings|rerank|tokenize|images|audio)\b")
+_GENERATIVE = re.compile(r"(/v3|/v1|/v3/v1)/(chat|completions|responses|images|audio)\b")
 
 
 def rest_app(service: Service, admission: Admission) -> ASGIApp:
@@ -48,9 +50,12 @@ def rest_app(service: Service, admission: Admission) -> ASGIApp:
         repository_routes(service),
         shared_memory_routes(service),
         tfs_rest.tfs_routes(service),
+        openai_routes.model_routes(service),
+        openai_routes.described_routes(),
     )
     routes = [*kserve_rest.inference_routes(service), tfs_rest.predict_route(service)]
-    app: ASGIApp = Router(routes, others, admission, _NEED_NO_KEY)
+    routes += openai_routes.task_routes(service)
+    app: ASGIApp = Router(routes, others, admission, _NEED_NO_KEY, error_for_path)
     if service.settings.allowed_origins:
         app = Cors(app, service.settings, [HEADER_LENGTH, ERROR_CODE])
     return with_observation(app, admission) if admission.observes_calls else app
@@ -91,7 +96,7 @@ def _fastapi(*routers: APIRouter) -> FastAPI:
     @app.exception_handler(HTTPException)
     async def routing_error(request: Request, error: HTTPException) -> None:
         if _GENERATIVE.match(request.scope["path"]):
-            raise NotFound("OVMS's generative API is not supported; a Python handler can stream its answer")
+            raise NotFound("Text, speech and image generation is not supported; a Python handler can stream its answer")
         problem = "Unsupported method" if error.status_code == 405 else "Invalid request URL"
         text = f"{problem} - {request.method} {short_repr(request.scope['path'])}; /openapi.json lists the routes"
         headers = {name: value.replace("GET", "GET, HEAD") for name, value in (error.headers or {}).items()}

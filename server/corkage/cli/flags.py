@@ -19,13 +19,16 @@ OVMS_INTERNALS = (
     "rest_workers",
     "custom_node_resources_cleaner_interval_seconds",
 )
-_GENERATIVE = "OVMS's generative API is not supported"
+# These are OVMS's flags for the tasks that generate text, speech and images.
+_GENERATION_FLAGS = """verbose_response allowed_local_media_path allowed_media_domains source_loras max_num_seqs
+max_num_batched_tokens cache_size enable_prefix_caching dynamic_split_fuse pipeline_type draft_source_model tool_parser
+reasoning_parser enable_tool_guided_generation cache_interval_multiplier max_prompt_len kv_cache_precision
+model_distribution_policy model_type vocoder resolution default_resolution max_resolution num_images_per_prompt
+max_num_images_per_prompt default_num_inference_steps max_num_inference_steps guidance_scale"""
 _UNSUPPORTED_FLAGS = {
     **UNSUPPORTED_KEYS,
     "sequence_cleaner_poll_wait_minutes": UNSUPPORTED_KEYS["stateful"],
-    **dict.fromkeys(["pull", "source_model"], f"{_GENERATIVE}; for a model on the hub, use --model_path hf://org/repo"),
-    **dict.fromkeys(["task", "configure", "verbose_response"], _GENERATIVE),
-    **dict.fromkeys(["allowed_local_media_path", "allowed_media_domains"], _GENERATIVE),
+    **dict.fromkeys(_GENERATION_FLAGS.split(), "generation is not supported, only the tasks embeddings and rerank"),
     "trace_path": 'for the time per operation, set "PERF_COUNT": true in plugin_config',
 }
 
@@ -69,10 +72,10 @@ def _normalised(arguments: Sequence[str]) -> list[str]:
     normalised: list[str] = []
     for argument in arguments:
         flag, equals, value = argument.partition("=")
-        if argument.startswith("--"):
-            normalised.append(f"--{flag[2:].replace('-', '_')}{equals}{value}")
-        elif normalised and _would_be_misread(argument, normalised[-1]):
+        if normalised and _would_be_misread(argument, normalised[-1]):
             normalised[-1] += f"={argument}"
+        elif argument.startswith("--"):
+            normalised.append(f"--{flag[2:].replace('-', '_')}{equals}{value}")
         else:
             normalised.append(argument)
     return normalised
@@ -80,6 +83,9 @@ def _normalised(arguments: Sequence[str]) -> list[str]:
 
 def _would_be_misread(value: str, before: str) -> bool:
     """It takes `-0.5,1` for a flag, and does not know that a flag which is not supported may have a value."""
+    # The value of this flag is another program's flags.
+    if before == "--extra_quantization_params":
+        return True
     if before.removeprefix("--") in _UNSUPPORTED_FLAGS:
         return before.startswith("--") and value.lower() == "false"
     return before.startswith("--") and value[:1] == "-" and value[1:2].isdigit()

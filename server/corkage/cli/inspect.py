@@ -13,6 +13,7 @@ from corkage.config.config_file import ModelEntry, resolve_path
 from corkage.config.flags import validated
 from corkage.config.model_settings import ModelSettings
 from corkage.config.server_settings import ServerSettings
+from corkage.repository.load_log import task_summary
 from corkage.repository.records import all_failures
 from corkage.runtime.process import keep_scratch_files_in
 from corkage.verification.verdicts import Verification
@@ -58,6 +59,7 @@ def _show(runtime: dict[str, Any]) -> None:
         ("Devices", runtime["execution_devices"]),
         *([("Precision", runtime["precision"])] if "precision" in runtime else []),
         *([("Verification", str(Verification(**runtime["verification"])))] if "verification" in runtime else []),
+        *([("Task", task_summary(runtime["task"]))] if "task" in runtime else []),
         ("Inferences at once", runtime["slots"]),
         *(("Warning", warning) for warning in runtime["warnings"]),
     ]

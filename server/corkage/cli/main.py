@@ -11,8 +11,14 @@ from importlib import import_module
 from corkage import __version__
 from corkage.cli.flags import OVMS_INTERNALS, Parser, with_environment, with_usual_ports
 from corkage.config.flags import UsageError, serving_settings
-from corkage.config.model_settings import CODE_SETTINGS, IMAGE_SETTINGS, RESHAPING_SETTINGS, ModelSettings
-from corkage.config.server_settings import ServerSettings
+from corkage.config.model_settings import (
+    CODE_SETTINGS,
+    IMAGE_SETTINGS,
+    RESHAPING_SETTINGS,
+    TASK_SETTINGS,
+    ModelSettings,
+)
+from corkage.config.server_settings import PULL_SETTINGS, ServerSettings
 from corkage.errors import CorkageError
 from corkage.telemetry.logs import configure_logging
 
@@ -33,7 +39,16 @@ examples:
   corkage --model_name resnet --model_path models/resnet.onnx
   corkage --config_path config.json --rest_port 8000 --port 9000
   corkage --model_repository_path models/
+  corkage --source_model Xenova/all-MiniLM-L6-v2 --task embeddings --pooling MEAN
 """
+# Each of these flags runs the function of its name in a module of this package, instead of a server.
+_MODES = {
+    "list_models": ("config_editing", "List the models in --model_repository_path."),
+    "add_to_config": ("config_editing", "Add the model that the flags describe to --config_path."),
+    "remove_from_config": ("config_editing", "Remove --model_name from --config_path."),
+    "pull": ("model_folders", "Fetch --source_model, and print its folder."),
+    "configure": ("model_folders", "Write a graph.pbtxt for a task into --model_path."),
+}
 _PREPROCESSING_FLAGS = (*RESHAPING_SETTINGS, *IMAGE_SETTINGS)
 _SECURITY_FLAGS = (
     "api_key_file",
@@ -76,29 +91,24 @@ def _parser() -> Parser:
     commands = "".join(f"  corkage {name:9} {summary}\n" for name, summary in _COMMANDS.items())
     parser = Parser(
         "corkage",
-        "Serves models over KServe gRPC and REST. Dashes work in place of underscores.",
+        "Serves models over KServe gRPC and REST, and an OpenAI-style API.\nDashes work in place of underscores.",
         f"commands:\n{commands}\n{_EXAMPLES}",
         usage="corkage [FLAG ...]  or  corkage COMMAND [ARGUMENT ...]",
     )
     parser.add_argument("--version", action="version", version=f"Corkage {__version__}")
-    others = [key for key in ModelSettings.model_fields if key not in (*_PREPROCESSING_FLAGS, *CODE_SETTINGS)]
-    parser.add_settings("one model", ModelSettings, others)
+    grouped = {*_PREPROCESSING_FLAGS, *TASK_SETTINGS, *CODE_SETTINGS}
+    grouped |= {*PULL_SETTINGS, *_SOURCE_FLAGS, *_MONITORING_FLAGS, *_SECURITY_FLAGS}
+    parser.add_settings("one model", ModelSettings, [k for k in ModelSettings.model_fields if k not in grouped])
     parser.add_settings("its shapes and preprocessing", ModelSettings, _PREPROCESSING_FLAGS)
+    parser.add_settings("embeddings and rerank", ModelSettings, TASK_SETTINGS)
+    parser.add_settings("from the hub", ServerSettings, PULL_SETTINGS)
     parser.add_settings("Python code and graphs", ModelSettings, CODE_SETTINGS)
     parser.add_settings("many models", ServerSettings, _SOURCE_FLAGS)
-    parser.add_settings(
-        "the server",
-        ServerSettings,
-        [k for k in ServerSettings.model_fields if k not in _SOURCE_FLAGS + _MONITORING_FLAGS + _SECURITY_FLAGS],
-    )
+    parser.add_settings("the server", ServerSettings, [k for k in ServerSettings.model_fields if k not in grouped])
     parser.add_settings("logs and metrics", ServerSettings, _MONITORING_FLAGS)
     parser.add_settings("security", ServerSettings, _SECURITY_FLAGS)
     editing = parser.add_argument_group("instead of serving").add_mutually_exclusive_group()
-    for flag, summary in {
-        "list_models": "List the models in --model_repository_path.",
-        "add_to_config": "Add the model that the flags describe to --config_path.",
-        "remove_from_config": "Remove --model_name from --config_path.",
-    }.items():
+    for flag, (_, summary) in _MODES.items():
         editing.add_argument(f"--{flag}", dest="mode", action="store_const", const=flag, help=summary)
     for flag in OVMS_INTERNALS:
         parser.add_argument(f"--{flag}", default=argparse.SUPPRESS, help=argparse.SUPPRESS)
@@ -111,8 +121,8 @@ def _run_server(arguments: Sequence[str]) -> int:
         parser.print_help()
         return 0
     given = with_environment(parser.read(arguments))
-    if given["mode"]:
-        getattr(import_module("corkage.cli.config_editing"), given["mode"])(given)
+    if mode := given["mode"]:
+        getattr(import_module(f"corkage.cli.{_MODES[mode][0]}"), mode)(given)
         return 0
     server, model = serving_settings(with_usual_ports(given))
     configure_logging(server.log_level, server.log_path, server.log_format)

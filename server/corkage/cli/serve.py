@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import os
 import signal
 from typing import NoReturn
 
@@ -9,6 +10,7 @@ import uvloop
 
 from corkage.app import Application
 from corkage.cli.welcome import welcome
+from corkage.config.flags import UsageError
 from corkage.config.model_settings import ModelSettings
 from corkage.config.server_settings import ServerSettings
 from corkage.errors import CorkageError
@@ -42,5 +44,5 @@ async def _run(application: Application) -> NoReturn:
         if not application.urls:
             raise
         log.error("%s", error, exc_info=not isinstance(error, CorkageError))
-        exit_at_once(1)
+        exit_at_once(os.EX_USAGE if isinstance(error, UsageError) else 1)
     exit_at_once(0)

@@ -11,6 +11,10 @@ from corkage.tensors.ports import Port
 from corkage_client.wire.datatypes import NUMPY_TYPES
 
 _MOST_VALUES = 16
+_TASK_SAMPLES: dict[str, dict[str, object]] = {
+    "embeddings": {"input": "some text"},
+    "rerank": {"query": "Which wine is red?", "documents": ["Riesling is white.", "Merlot is red."]},
+}
 
 
 def welcome(records: Records, urls: list[str]) -> str:
@@ -21,6 +25,10 @@ def welcome(records: Records, urls: list[str]) -> str:
     if url.startswith("http"):
         lines.append(f"Console: {url}/")
         for name, servable in served.items():
+            if task := servable.description.get("task"):
+                body = json.dumps({"model": name, **_TASK_SAMPLES[task["name"]]})
+                command = shlex.join(["curl", f"{url}/v1/{task['name']}", "-d", body])
+                break
             entries = list(map(_sample, servable.inputs))
             if entries and all(entries):
                 route = f"{url}/v2/models/{quote(name, safe='')}/infer{'_stream' * servable.is_streaming}"

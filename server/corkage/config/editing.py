@@ -25,7 +25,7 @@ def require_unlisted(path: Path, name: str) -> None:
 def add_entry(path: Path, settings: dict[str, Any]) -> None:
     with _locked(path) as target:
         if not target.exists():
-            _replace(target, _EMPTY.encode())
+            replace_file(target, _EMPTY.encode())
         file = JsonFile(target)
         require_unlisted(path, settings["name"])
         text, start, spans = _list_in(file)
@@ -36,7 +36,7 @@ def add_entry(path: Path, settings: dict[str, Any]) -> None:
             position, addition = spans[-1][1], f",{text[start + 1 : spans[0][0]]}{entry}"
         else:
             position, addition = start + 1, f"{newline}    {entry}{newline}  "
-        _replace(target, file.encoded(text[:position] + addition + text[position:]))
+        replace_file(target, file.encoded(text[:position] + addition + text[position:]))
 
 
 def remove_entry(path: Path, name: str) -> None:
@@ -53,7 +53,7 @@ def remove_entry(path: Path, name: str) -> None:
         if kept and kept[0]:
             pieces[0] = pieces[0].partition(",")[2]
         rest = text[ends[-1] :] if kept else text[ends[-1] :].lstrip()
-        _replace(target, file.encoded(text[: start + 1] + "".join(pieces) + rest))
+        replace_file(target, file.encoded(text[: start + 1] + "".join(pieces) + rest))
 
 
 def _names(file: JsonFile) -> list[str | None]:
@@ -88,7 +88,7 @@ def _locked(path: Path) -> Iterator[Path]:
         raise ConfigError(f"cannot rewrite {path}: {error.strerror}") from None
 
 
-def _replace(target: Path, content: bytes) -> None:
+def replace_file(target: Path, content: bytes) -> None:
     """Replaces the file atomically, so that a server that polls it never sees a partial write."""
     with tempfile.TemporaryDirectory(prefix=".corkage-", dir=target.parent) as folder:
         draft = Path(folder, target.name)

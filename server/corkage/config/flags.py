@@ -54,10 +54,13 @@ def serving_settings(given: dict[str, Any]) -> tuple[ServerSettings, ModelSettin
     if server.port is None and server.rest_port is None:
         raise UsageError("at least one of --port and --rest_port is needed")
     model_flags = only(ModelSettings, given)
+    if server.source_model:
+        return server, source_model_settings(server, given)
     if not model_flags:
         if not server.config_path and not server.model_repository_path:
             raise UsageError(
-                "nothing to serve: give --model_name and --model_path, --config_path, or --model_repository_path"
+                "nothing to serve: give --model_name and --model_path, --source_model, --config_path, "
+                "or --model_repository_path"
             )
         return server, None
     if server.config_path:
@@ -66,7 +69,21 @@ def serving_settings(given: dict[str, Any]) -> tuple[ServerSettings, ModelSettin
     if "name" not in model_flags or not (model_flags.get("base_path") or server.model_repository_path):
         raise UsageError("one model needs both --model_name and --model_path")
     path = model_flags.get("base_path") or f"{server.model_repository_path}/{model_flags['name']}"
-    return server, validated(ModelSettings, model_flags | {"base_path": resolve_path(path, Path.cwd())})
+    model = validated(ModelSettings, model_flags | {"base_path": resolve_path(path, Path.cwd())})
+    if model.task and not model.task.is_served:
+        raise UsageError(f"--task: {model.task.refusal}")
+    return server, model
+
+
+def source_model_settings(server: ServerSettings, given: dict[str, Any]) -> ModelSettings:
+    """The settings of `--source_model`, whose `base_path` is the folder that it is fetched into."""
+    for key in {"base_path", "config_path"} & given.keys():
+        raise UsageError(f"--source_model cannot be combined with {flag_for(key)}; see --model_repository_path")
+    repository = server.model_repository_path or str(server.cache_folder / "models")
+    if "://" in repository:
+        raise UsageError("--source_model needs a local folder as --model_repository_path")
+    path = resolve_path(f"{repository}/{server.source_model}", Path.cwd())
+    return validated(ModelSettings, {"name": server.source_model} | given | {"base_path": path})
 
 
 def settings_from_keywords(keywords: dict[str, Any]) -> tuple[ServerSettings, ModelSettings | None]:

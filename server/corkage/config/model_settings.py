@@ -2,6 +2,7 @@
 
 import json
 import math
+from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 from typing import Annotated, Literal, Self
@@ -11,10 +12,11 @@ from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 from corkage.config import grammars
 from corkage.config.fields import Integer, Number, Section, decoded, grammar, json_types, per_port, quoting
 from corkage.config.grammars import AUTO, Auto, ColorChange, LayoutChange, PrecisionChange
+from corkage.config.tasks import Pooling, Task, parse_task
 from corkage.config.version_policy import Latest, VersionPolicy
 from corkage.devices.properties import PluginConfig, parse_plugin_config
 from corkage.devices.targets import Target, parse_target
-from corkage.errors import short_repr
+from corkage.errors import LoadError, short_repr
 from corkage.tensors.image_placement import Resize
 from corkage.tensors.shapes import Dimension, PartialShape
 
@@ -33,6 +35,7 @@ ENGINE_SETTINGS = ("backend", "target_device", "nireq", "verify", "verify_inputs
 IMAGE_SETTINGS = ("exif_rotation", "resize", "fast_decode")
 PYTHON_SETTINGS = ("instances", "timeout_seconds")
 CODE_SETTINGS = (*PYTHON_SETTINGS, "trust_remote_code", "graph_path", "subconfig")
+TASK_SETTINGS = ("task", "pooling", "normalize", "truncate", "max_length", "max_allowed_chunks", "num_streams")
 LONGEST_QUEUE_DELAY_MICROSECONDS = 60_000_000
 
 
@@ -110,12 +113,6 @@ class DynamicBatching(Section):
     max_batch_elements: Integer | None = Field(default=None, ge=1, lt=2**63)
     """The most that a batch's rows times its padded length may come to."""
 
-    @model_validator(mode="after")
-    def _elements_need_padding(self) -> Self:
-        if self.max_batch_elements and not self.padding:
-            raise ValueError("max_batch_elements counts rows times the padded length, so it needs padding")
-        return self
-
 
 _NUMBERS = json_types("string", "number", "array")
 
@@ -185,12 +182,27 @@ class ModelSettings(Section):
     fast_decode: bool = False
     """Let a large JPEG be decoded at a reduced size, which is quicker and changes pixels a little."""
 
+    task: Annotated[Task | None, grammar(parse_task), json_types("string")] = None
+    """embeddings or rerank, to serve text on the OpenAI-style API. Default: what the model's files say."""
+    pooling: Annotated[Pooling, BeforeValidator(lambda x: str(x).upper())] | None = None
+    """How tokens' vectors become a text's: CLS, MEAN, LAST or MAX. Default: what the model's files say, else CLS."""
+    normalize: bool | None = None
+    """Scale each embedding to length 1. Default: what the model's files say, else true."""
+    truncate: bool | None = None
+    """Cut a text that is too long for the model, instead of refusing it. Default: false."""
+    max_length: Integer | None = Field(default=None, ge=8, lt=2**31)
+    """The most tokens in one text, or in a query with a document. Default: what the model's files say."""
+    max_allowed_chunks: Integer | None = Field(default=None, ge=1, lt=2**31)
+    """The most documents in one rerank request, once long ones are split. Default: 10000."""
+    num_streams: Integer | None = Field(default=None, ge=1, le=1024)
+    """Batches of a task that run at once. Default on a CPU: 2, or one for every four cores."""
+
     instances: Instances = 1
     """Processes for the code, or for each Python node of a graph."""
     timeout_seconds: TimeoutSeconds | None = None
     """How long one call or one yield may take before its process is replaced. Default: no limit."""
     trust_remote_code: bool = False
-    """Run Python code or a graph from a bucket or the hub."""
+    """Run Python code or a graph from a bucket or the hub, and a model's own code while it is converted."""
     graph_path: str = "graph.pbtxt"
     """The graph's file, from base_path."""
     subconfig: str = "subconfig.json"
@@ -214,6 +226,16 @@ class ModelSettings(Section):
             return self
         files = [split_named_file(each, folder.absolute()) for each in self.verify_inputs]
         return self.model_copy(update={"verify_inputs": tuple(f"{n}={path}" if n else str(path) for n, path in files)})
+
+    def refuse(self, keys: Iterable[str], what: str) -> None:
+        """Raises LoadError if one of these settings is not at its default."""
+        defaults = ModelSettings(name=self.name)
+        if changed := [key for key in keys if getattr(self, key) != getattr(defaults, key)]:
+            raise LoadError(f"{changed[0]} does not apply to {what}")
+
+    @property
+    def asks_for_task(self) -> bool:
+        return any(getattr(self, key) is not None for key in TASK_SETTINGS)
 
     @property
     def has_auto_shape(self) -> bool:

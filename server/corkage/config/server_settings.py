@@ -5,12 +5,14 @@ import re
 from pathlib import Path
 from typing import Annotated, Literal, Self
 
-from pydantic import BeforeValidator, Field, FilePath, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, FilePath, model_validator
 
 from corkage.config.fields import Integer, Number, Section
 from corkage.config.monitoring import MetricName, Monitoring
 from corkage.devices.cpu_budget import usable_cores
-from corkage.errors import ConfigError
+from corkage.errors import ConfigError, short_repr
+
+PULL_SETTINGS = ("source_model", "overwrite_models", "gguf_filename", "weight_format", "extra_quantization_params")
 
 
 def _words(text: object) -> object:
@@ -23,6 +25,14 @@ Words = Annotated[tuple[str, ...], BeforeValidator(_words)]
 Hosts = Annotated[Words, Field(min_length=1)]
 Port = Annotated[Integer, Field(ge=0, le=65535)]
 LogLevel = Annotated[Literal["TRACE", "DEBUG", "INFO", "WARNING", "ERROR"], BeforeValidator(str.upper)]
+WeightFormat = Literal["fp32", "fp16", "int8", "int4", "mxfp4", "nf4", "cb4"]
+
+
+def _hub_repository(name: str) -> str:
+    """The name becomes a path below the model repository, so no part of it may be hidden or lead upwards."""
+    if not re.fullmatch(r"(\w[\w.-]{0,95}/)?\w[\w.-]{0,95}", name, re.ASCII):
+        raise ValueError(f"expected a model's name on the hub, such as org/repo, not {short_repr(name)}")
+    return name
 
 
 def _channel_arguments(text: object) -> object:
@@ -102,6 +112,17 @@ class ServerSettings(Section):
     allow_shared_memory: bool = False
     """Let clients on this machine pass tensors through /dev/shm."""
 
+    source_model: Annotated[str, AfterValidator(_hub_repository)] | None = None
+    """org/repo on the Hugging Face hub. It is fetched into --model_repository_path, or else the cache, and served."""
+    overwrite_models: bool = False
+    """Fetch it again although its folder exists."""
+    gguf_filename: str | None = None
+    """The GGUF file to fetch from it."""
+    weight_format: Annotated[WeightFormat, BeforeValidator(lambda x: str(x).lower())] | None = None
+    """What PyTorch weights are converted to: fp32, fp16, int8, int4 and so on. Default: fp32 for encoders."""
+    extra_quantization_params: str | None = None
+    """More arguments for optimum-cli, such as "--sym --group-size 128"."""
+
     cache_dir: Path | None = None
     """Where to keep compiled and downloaded models, and verdicts. Default: /opt/cache if it exists."""
     fast_precision: bool = False
@@ -141,6 +162,8 @@ class ServerSettings(Section):
             raise ValueError("--metrics_enable needs --rest_port")
         if self.metrics_list and not self.metrics_enable:
             raise ValueError("--metrics_list needs --metrics_enable")
+        if not self.source_model and (given := [key for key in PULL_SETTINGS if getattr(self, key)]):
+            raise ValueError(f"--{given[0]} needs --source_model")
         return self
 
     @property

@@ -4,9 +4,9 @@ import asyncio
 import time
 from collections.abc import AsyncGenerator
 from contextlib import aclosing, suppress
-from typing import Self
+from typing import Self, TypeVar
 
-from corkage.errors import CorkageError, InvalidRequest, Overloaded, short_repr
+from corkage.errors import CorkageError, Forbidden, InvalidField, InvalidRequest, NotFound, Overloaded, short_repr
 from corkage.repository.registry import ModelRegistry, Replica
 from corkage.runtime.byte_budget import ByteReservation
 from corkage.runtime.threads import offload_if_large
@@ -20,11 +20,14 @@ from corkage.servables.interface import (
     StreamItem,
 )
 from corkage.servables.outputs import check_wanted, select
+from corkage.servables.tasks.servable import TaskServable
 from corkage.telemetry.calls import note_model
 from corkage.telemetry.counters import CallLabels, Counters, ServableKind
 from corkage.tensors.parameters import SCHEDULING_KEYS, Parameters, whole_number
 from corkage.tensors.shared_memory import Region, SharedMemoryRegistry
 from corkage.tensors.tensor import Tensor
+
+AnyTask = TypeVar("AnyTask", bound=TaskServable)
 
 
 class Call:
@@ -40,8 +43,14 @@ class Call:
     _is_in_session = _is_finished = False
 
     def __init__(
-        self, registry: ModelRegistry, regions: SharedMemoryRegistry, labels: CallLabels, memory: ByteReservation
+        self,
+        registry: ModelRegistry,
+        regions: SharedMemoryRegistry,
+        labels: CallLabels,
+        memory: ByteReservation,
+        tasks_are_guarded: bool,
     ) -> None:
+        self._tasks_are_guarded = tasks_are_guarded
         self._registry, self._regions, self.labels, self.memory = registry, regions, labels, memory
         # These are as the client wrote them. Set early, they let a request that cannot be read count as a failure.
         self.name = self.version = ""
@@ -76,6 +85,19 @@ class Call:
         parameters = {TIMESTAMP: request.timestamp()} if servable.has_timestamps else None
         return await self._response(request, await servable.infer(request), parameters, is_whole=True)
 
+    async def task(self, wanted: type[AnyTask]) -> AnyTask:
+        """For the OpenAI-style routes, which ask a task directly and not with tensors."""
+        servable = (await self.acquire()).servable
+        self._started, servable = time.monotonic(), servable.task or servable
+        if isinstance(servable, wanted):
+            return servable
+        if isinstance(servable, TaskServable):
+            raise InvalidField(f"Invalid model - {self.name!r} serves {servable.recipe.task}, not this route", "model")
+        raise NotFound(
+            f"Model with requested name is not found - {self.name!r} takes tensors, at /v2/models. To serve text, "
+            "give it a task, as in --task embeddings"
+        )
+
     async def stream(self, request: InferRequest) -> AsyncGenerator[InferResponse, None]:
         """Any number of responses to one request. The servable advances only as they are taken."""
         async with aclosing((await self.prepare(request)).stream(request)) as items:
@@ -90,8 +112,10 @@ class Call:
         request.labels, request.memory = self.labels, self.memory
         if request.signature_name:
             servable.signature.require(request.signature_name)
+        if servable.kind is ServableKind.TASK and self._tasks_are_guarded:
+            raise Forbidden("API_KEY keeps this model to the OpenAI-style routes; CORKAGE_API_KEY guards KServe's too")
         # A graph's parameters are for its own nodes, and may be called anything, as in OVMS.
-        if request.parameters and servable.kind is ServableKind.MODEL:
+        if request.parameters and servable.kind in (ServableKind.MODEL, ServableKind.TASK):
             for key in SCHEDULING_KEYS:
                 whole_number(request.parameters, key)
         if request.outputs:

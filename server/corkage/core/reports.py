@@ -60,8 +60,8 @@ def model_series(records: Records) -> list[ModelSeries]:
     series = []
     for name, record in sorted(records.items()):
         retired = [version for version in record.kinds if version not in record.versions]
-        # A graph's versions share their series, so leaving one out would make a counter fall.
-        graphs = [version for version in retired if record.kinds[version] is ServableKind.GRAPH]
+        # The versions of a graph or a task share series, so leaving one out would make a counter fall.
+        graphs = [version for version in retired if record.kinds[version] in (ServableKind.GRAPH, ServableKind.TASK)]
         kinds = {v: record.kinds[v] for v in sorted({*record.versions, *retired[-_RETIRED_VERSIONS_SHOWN:], *graphs})}
         is_ready = bool(record.default and not record.default.error) if record.is_desired else None
         series.append(ModelSeries(name, kinds, is_ready, record.load_failures))

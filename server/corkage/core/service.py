@@ -38,6 +38,8 @@ class Service:
     """What one serving process answers from its registry. `admin` takes what concerns the whole server."""
 
     admin: Admin
+    # This is set if only the OpenAI-style routes have a key, which the others must then not get around.
+    tasks_are_guarded = False
 
     def __init__(self, settings: ServerSettings, registry: ModelRegistry, regions: SharedMemoryRegistry) -> None:
         self.settings, self.registry, self.regions = settings, registry, regions
@@ -49,7 +51,7 @@ class Service:
         return self.started.is_set() and not self.stopping.is_set()
 
     def call(self, labels: CallLabels, memory: ByteReservation) -> Call:
-        return Call(self.registry, self.regions, labels, memory)
+        return Call(self.registry, self.regions, labels, memory, self.tasks_are_guarded)
 
     def _find(self, name: str, version: str) -> LoadedVersion:
         loaded = self.registry.find(name, version)

@@ -1,8 +1,7 @@
 """Finds models and their versions in a folder, wherever it is stored."""
 
 import os
-import posixpath
-from collections.abc import Collection, Container, Hashable, Iterator, Mapping
+from collections.abc import Container, Hashable, Iterator
 from dataclasses import replace
 from functools import lru_cache
 from pathlib import Path
@@ -11,16 +10,21 @@ from typing import NamedTuple
 from corkage.config.config_file import ModelEntry
 from corkage.config.model_settings import ModelSettings
 from corkage.config.triton_config import TRITON_CONFIG, TritonConfig, read_triton_config
-from corkage.engines.files import SAVED_MODEL, companion_names, is_model_file, pick_model_file
+from corkage.engines.files import SAVED_MODEL, is_model_file, pick_model_file
 from corkage.errors import LoadError, short_repr
 from corkage.repository import passed_over
 from corkage.repository.code_files import HANDLER_FILE, graph_files, handler_files, pipeline_files
-from corkage.repository.storage.interface import Folder, Storage, StorageError, VersionFiles
+from corkage.repository.model_files import NamedFiles, fingerprint_below, model_files
+from corkage.repository.storage.interface import Folder, Storage, StorageError, TaskSource, VersionFiles
 from corkage.repository.storage.local import LocalFolder
 from corkage.repository.storage.locations import is_remote
-
-# This maps each main file that has been read to the weight files that it names.
-NamedFiles = Mapping[str, Collection[str]]
+from corkage.repository.task_files import (
+    is_text_model,
+    task_files,
+    task_files_of_one,
+    task_graph_files,
+    with_text_files,
+)
 
 _DEEPEST_NAME = 3
 
@@ -40,33 +44,31 @@ class ModelScan(NamedTuple):
 def find_versions(storage: Storage, entry: ModelEntry, named: NamedFiles, *, force: bool) -> ModelScan:
     if entry.pipeline:
         return _selected(entry, {1: pipeline_files(entry)})
+    search = _Search(storage, entry, named)
     if _lies_apart(entry.settings):
-        graph = _graph_in(LocalFolder(entry.settings.base_path), "", entry.settings)
+        graph = search.graph_in(LocalFolder(entry.settings.base_path), "")
         if not graph:
             raise StorageError(f"{entry.settings.graph_path} does not exist")
         return _selected(entry, {1: graph})
     root, file_name = storage.list_root(force=force)
     if file_name is not None:
-        return _selected(entry, {1: _single_file(root, "", file_name, entry.settings, named)})
-    if graph := _graph_in(root, "", entry.settings):
+        return _selected(entry, {1: search.single_file(root, "", file_name)})
+    if graph := search.graph_in(root, ""):
         return _selected(entry, {1: graph})
 
     entry, warnings = _with_triton_config(entry, storage, root) if TRITON_CONFIG in root.files() else (entry, [])
     if "ensemble_scheduling" in entry.triton.unused_keys:
         return ModelScan(entry, {}, error=passed_over.ENSEMBLE)
-    folders = _version_folders(root)
-    sources = {int(name): _in_folder(root.child(name), f"{name}/", entry, named) for name in folders}
-    if not sources and any(map(_is_servable, root.files())):
-        sources = {1: _in_folder(root, "", entry, named)}
+    folders, search = _version_folders(root), search._replace(entry=entry)
+    sources = {int(name): search.in_folder(root.child(name), f"{name}/") for name in folders}
+    if not sources and (any(map(_is_servable, root.files())) or is_text_model(root)):
+        sources = {1: search.in_folder(root, "")}
     if not sources and "graph_path" in entry.settings.model_fields_set:
         raise StorageError(f"{os.path.join(entry.settings.base_path, entry.settings.graph_path)} does not exist")
     if not sources:
         return ModelScan(entry, {}, error=passed_over.no_version_in(root, entry.settings.base_path))
-    if labels := {name: _fingerprint_below(root, name) for name in entry.triton.label_files.values()}:
-        sources = {
-            v: each if each.error else VersionFiles.of(each.main, dict(each.fingerprints) | labels)
-            for v, each in sources.items()
-        }
+    if labels := {name: fingerprint_below(root, name) for name in entry.triton.label_files.values()}:
+        sources = {version: each if each.error else each.with_files(labels) for version, each in sources.items()}
     return _selected(entry, sources, (*warnings, *passed_over.misnamed_versions(root, folders)))
 
 
@@ -92,7 +94,7 @@ def find_models(root: Folder, known: Container[str] = (), prefix: str = "") -> I
 
 def is_one_model(root: Folder) -> bool:
     """Whether the folder is a model's own, and not a repository."""
-    if {TRITON_CONFIG, SAVED_MODEL, "graph.pbtxt"}.intersection(root.files()):
+    if {TRITON_CONFIG, SAVED_MODEL, "graph.pbtxt"}.intersection(root.files()) or is_text_model(root):
         return True
     found, versions = [path for _, path in find_models(root)], _version_folders(root)
     if not found:
@@ -126,7 +128,7 @@ def _with_triton_config(entry: ModelEntry, storage: Storage, root: Folder) -> tu
         settings = settings.model_copy(update={"model_version_policy": triton.version_policy})
     if "dynamic_batching" in settings.model_fields_set or settings.has_auto_shape:
         triton = replace(triton, batching=None)
-    labels = {output: name for output, name in triton.label_files.items() if _fingerprint_below(root, name)}
+    labels = {output: name for output, name in triton.label_files.items() if fingerprint_below(root, name)}
     missing = sorted({*triton.label_files.values()} - {*labels.values()})
     warnings = [
         f"{TRITON_CONFIG} names the label file {short_repr(name)}, which is not in its folder" for name in missing
@@ -153,72 +155,64 @@ def _is_servable(name: str) -> bool:
     return is_model_file(name) or name in (HANDLER_FILE, "graph.pbtxt")
 
 
-def _graph_in(folder: Folder, prefix: str, settings: ModelSettings) -> VersionFiles | None:
-    # Checking the existing listing first saves most polls a file lookup.
-    may_exist = "/" in settings.graph_path or settings.graph_path in folder.files()
-    return graph_files(folder, prefix, settings.graph_path, settings) if may_exist else None
+class _Search(NamedTuple):
+    """Finds the files of one version of an entry. `prefix` is always the path of `folder` below the storage's root."""
 
+    storage: Storage
+    entry: ModelEntry
+    named: NamedFiles
 
-def _single_file(folder: Folder, prefix: str, name: str, settings: ModelSettings, named: NamedFiles) -> VersionFiles:
-    if name.endswith(".py"):
-        return handler_files(folder, prefix, name, owns_folder=bool(prefix))
-    if name.endswith(".pbtxt") and (graph := graph_files(folder, prefix, name, settings)):
-        return graph
-    if name.endswith(".pdiparams"):
-        name = name.removesuffix(".pdiparams") + ".pdmodel"
-    if not is_model_file(name):
-        return VersionFiles(name, (), passed_over.not_a_model(name))
-    return _source(folder, prefix, name, named)
+    def graph_in(self, folder: Folder, prefix: str) -> VersionFiles | None:
+        name = self.entry.settings.graph_path
+        # Checking the existing listing first saves most polls a file lookup.
+        return self._graph(folder, prefix, name) if "/" in name or name in folder.files() else None
 
+    def _graph(self, folder: Folder, prefix: str, name: str) -> VersionFiles | None:
+        of_task = task_graph_files(self.storage, folder, prefix, name, self.named)
+        return of_task or graph_files(folder, prefix, name, self.entry.settings)
 
-def _in_folder(folder: Folder, prefix: str, entry: ModelEntry, named: NamedFiles) -> VersionFiles:
-    try:
-        if graph := _graph_in(folder, prefix, entry.settings):
+    def single_file(self, folder: Folder, prefix: str, name: str) -> VersionFiles:
+        if name.endswith(".py"):
+            return handler_files(folder, prefix, name, owns_folder=bool(prefix))
+        if name.endswith(".pbtxt") and (graph := self._graph(folder, prefix, name)):
             return graph
+        if name.endswith(".pdiparams"):
+            name = name.removesuffix(".pdiparams") + ".pdmodel"
+        if not is_model_file(name):
+            return VersionFiles(name, (), passed_over.not_a_model(name))
+        model = model_files(folder, prefix, name, self.named)
+        return task_files_of_one(model, folder, prefix) if self.entry.settings.asks_for_task else model
+
+    def in_folder(self, folder: Folder, prefix: str) -> VersionFiles:
+        try:
+            return self.graph_in(folder, prefix) or self._without_graph(folder, prefix)
+        except LoadError as error:
+            return VersionFiles("", (), str(error))
+
+    def _without_graph(self, folder: Folder, prefix: str) -> VersionFiles:
+        entry, named = self.entry, self.named
         *parents, wanted = entry.triton.model_file.split("/")
         while parents and parents[0] in folder.folders():
             folder, prefix = folder.child(parents[0]), f"{prefix}{parents.pop(0)}/"
         files = () if parents else folder.files()
         if wanted in files:
-            return _single_file(folder, prefix, wanted, entry.settings, named)
+            return self.single_file(folder, prefix, wanted)
+        if not wanted and entry.settings.asks_for_task and (task := task_files(folder, prefix, named)):
+            return task
         if not wanted and (main := pick_model_file(files)):
-            return _source(folder, prefix, main, named)
+            model, beside = model_files(folder, prefix, main, named), TaskSource(is_beside_tensors=True)
+            return with_text_files(model, folder, prefix, beside) if is_text_model(folder) else model
         if not wanted and HANDLER_FILE in files:
             return handler_files(folder, prefix, HANDLER_FILE, owns_folder=True)
         # Triton keeps a model of several files in a folder such as model.savedmodel/ or model.onnx/.
         inner = [name for name in folder.folders() if name == wanted or (not wanted and name.startswith("model."))]
         if len(inner) == 1 and (main := pick_model_file(folder.child(inner[0]).files())):
-            return _source(folder.child(inner[0]), f"{prefix}{inner[0]}/", main, named)
+            return model_files(folder.child(inner[0]), f"{prefix}{inner[0]}/", main, named)
+        if not wanted and is_text_model(folder) and (task := task_files(folder, prefix, named)):
+            return task
         expected = (
             f"{short_repr(entry.triton.model_file)}, the default_model_filename in {TRITON_CONFIG}"
             if wanted
             else passed_over.FORMATS
         )
         raise LoadError(passed_over.no_model_in(folder, f"the folder {prefix or './'}", expected))
-    except LoadError as error:
-        return VersionFiles("", (), str(error))
-
-
-def _source(folder: Folder, prefix: str, main: str, named: NamedFiles) -> VersionFiles:
-    fingerprints = {prefix + name: folder.fingerprint(name) for name in (main, *companion_names(main))}
-    fingerprints |= {
-        prefix + posixpath.normpath(name): _fingerprint_below(folder, name) for name in named.get(prefix + main, ())
-    }
-    if main == SAVED_MODEL:
-        for name in {"variables", "assets"}.intersection(folder.folders()):
-            child = folder.child(name)
-            fingerprints |= {f"{prefix}{name}/{file}": child.fingerprint(file) for file in child.files()}
-    return VersionFiles.of(prefix + main, fingerprints)
-
-
-def _fingerprint_below(folder: Folder, path: str) -> Hashable | None:
-    """The fingerprint of a file below the folder, or None if it is missing or the path leads outside.
-
-    The path may come from a downloaded file, so it is not trusted.
-    """
-    *parents, name = parts = posixpath.normpath(path).split("/")
-    if {"", ".", ".."}.intersection(parts):
-        return None
-    for parent in parents:
-        folder = folder.child(parent)
-    return folder.fingerprint(name)

@@ -17,6 +17,7 @@ from corkage.errors import Declined, LoadError, UnreadableModel
 from corkage.repository.load_probe import LoadProbe, VerificationCutShort
 from corkage.runtime.threads import run_blocking
 from corkage.servables.loading import ModelLoadSpec, OutputLabels
+from corkage.servables.tasks.recipe import Recipe
 from corkage.verification.reference import ONNX_RUNTIME, reference_name
 from corkage.verification.verdicts import VerdictFile, Verification, has_verdicts
 
@@ -58,8 +59,9 @@ class EngineSelector(Generic[Built]):
         self,
         path: Path,
         onnx_info: OnnxModelInfo | None,
-        settings: ModelSettings,
         labels: OutputLabels,
+        recipe: Recipe | None,
+        settings: ModelSettings,
         *,
         probe_first: bool,
     ) -> tuple[Built, Verification]:
@@ -72,7 +74,7 @@ class EngineSelector(Generic[Built]):
                 continue
             selection = ranked._replace(reason=str(errors[-1])) if errors else ranked
             try:
-                loaded = await self._load_on(ModelLoadSpec(settings, path, selection, labels), probe_first)
+                loaded = await self._load_on(ModelLoadSpec(settings, path, selection, labels, recipe), probe_first)
             except Declined as error:
                 errors.append(error.detached())
             except LoadError as error:

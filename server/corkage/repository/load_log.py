@@ -1,6 +1,7 @@
 """What the log says when a version starts to serve."""
 
 import logging
+from typing import Any
 
 from corkage.engines.openvino.precision import default_precision, is_left_open
 from corkage.repository.records import LoadedVersion
@@ -14,6 +15,17 @@ def engine_summary(info: ServableInfo) -> str:
     """As in `OpenVINO on CPU in FP32`."""
     place = " on ".join(filter(None, [info.platform, ", ".join(info.description["execution_devices"])]))
     return " in ".join(filter(None, [place, info.description.get("precision")]))
+
+
+def task_summary(task: dict[str, Any]) -> str:
+    """As in `for embeddings: dimensions 384, pooling CLS (assumed)`."""
+    settings = [
+        f"{key} {str(task[key]).lower() if isinstance(task[key], bool) else task[key]}"
+        + " (assumed)" * (key in task["assumed"])
+        for key in ("dimensions", "pooling", "normalize", "max_length", "truncate", "default_prompt_name")
+        if task.get(key) is not None
+    ]
+    return f"for {task['name']}: {', '.join(settings)}"
 
 
 def gives_up_quicker_precision(loaded: LoadedVersion) -> bool:
@@ -30,7 +42,8 @@ class LoadLog:
 
     def loaded(self, loaded: LoadedVersion, seconds: float) -> None:
         name, engine = loaded.settings.name, engine_summary(loaded.info)
-        log.info("Serving %r version %s with %s (%.1f s)", name, loaded.version, engine, seconds)
+        task = f", {task_summary(described)}" if (described := loaded.info.description.get("task")) else ""
+        log.info("Serving %r version %s with %s (%.1f s)%s", name, loaded.version, engine, seconds, task)
         # A difference is logged among the warnings, and nothing needs saying where no check was called for.
         if (verification := loaded.verification) and verification.reference and not verification.warning:
             log.info("Verification of %r version %s: %s", name, loaded.version, str(verification))

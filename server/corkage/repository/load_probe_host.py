@@ -22,7 +22,8 @@ class LoadProbeHost:
     def load(self, spec: ModelLoadSpec, server: ServerSettings) -> None:
         (settings, path, selection, *_), options = spec, engine_options(server)
         model = compile_model(path, settings, selection, options)
-        self._servable, self._server = make_servable(model, spec, server), server
+        # A task is verified as the model within it, whose inputs are tensors.
+        self._servable, self._server = make_servable(model, spec._replace(recipe=None), server), server
         self._reference = reference_name(selection.onnx_info)
         self._verifier = Verifier(path, settings, selection, options, model)
 

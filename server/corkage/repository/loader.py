@@ -5,13 +5,14 @@ import logging
 import os
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 from itertools import count
 from pathlib import Path
 from typing import NamedTuple
 
 from corkage.config.config_file import Config, read_config
 from corkage.config.json_files import JsonFile
-from corkage.config.model_settings import ENGINE_SETTINGS, PYTHON_SETTINGS, ModelSettings
+from corkage.config.model_settings import ENGINE_SETTINGS, PYTHON_SETTINGS, TASK_SETTINGS, ModelSettings
 from corkage.config.server_settings import ServerSettings
 from corkage.config.triton_config import TRITON_CONFIG
 from corkage.devices.cpu_budget import usable_cores
@@ -27,6 +28,7 @@ from corkage.repository.plan import VersionSpec
 from corkage.repository.records import LoadedVersion
 from corkage.repository.storage.interface import Storage, VersionFiles
 from corkage.repository.storage.locations import is_remote
+from corkage.repository.task_loading import plan_task
 from corkage.runtime.threads import run_blocking
 from corkage.servables.descriptions import ServableInfo
 from corkage.servables.graphs.description import Graph
@@ -34,6 +36,7 @@ from corkage.servables.graphs.from_pbtxt import translate_pbtxt
 from corkage.servables.graphs.from_pipeline import translate_pipeline
 from corkage.servables.loading import ModelLoadSpec, OutputLabels, read_labels
 from corkage.servables.python.instance import Code, handler_kwargs
+from corkage.servables.tasks.recipe import Recipe
 from corkage.verification.verdicts import Verification
 
 log = logging.getLogger(__name__)
@@ -87,14 +90,15 @@ class Loader:
         if problem := entry.error or source.error:
             raise LoadError(problem)
         if is_model_file(source.main):
-            _refuse(settings, PYTHON_SETTINGS, "a model file; nireq sets how many inferences run at once")
+            settings.refuse(PYTHON_SETTINGS, "a model file; nireq sets how many inferences run at once")
             return None, None
         if is_remote(settings.base_path) and not settings.trust_remote_code:
             raise LoadError(f'{source.main} is code from remote storage; to run it, set "trust_remote_code": true')
-        _refuse(settings, ENGINE_SETTINGS, "Python code or a graph; set it on the models that they use")
+        settings.refuse(ENGINE_SETTINGS, "Python code or a graph; set it on the models that they use")
+        settings.refuse(TASK_SETTINGS, "Python code or a graph, but to the folder of a model and its tokenizer")
         if source.main.endswith(".py"):
             return None, None
-        _refuse(settings, ("resize", "fast_decode"), "a graph; set it on the models that it uses")
+        settings.refuse(("resize", "fast_decode"), "a graph; set it on the models that it uses")
         subconfig = Config()
         with as_load_error(settings):
             if entry.pipeline:
@@ -108,14 +112,17 @@ class Loader:
     async def load(self, attempt: Attempt, graph: Graph | None) -> tuple[LoadedVersion, DataFiles | None]:
         """Raises NamesOtherFiles, or else LoadError, whatever went wrong."""
         entry, source = attempt.spec
-        verification, data_files = None, None
+        settings, recipe, verification, data_files = entry.settings, None, None, None
         with as_load_error(entry.settings):
             path = await run_blocking(lambda: attempt.storage.fetch(source))
+            if task := source.task:
+                cores = self._server.cores_per_worker
+                settings, recipe = await run_blocking(lambda: plan_task(task, path, entry.settings, cores))
             if is_model_file(source.main):
-                placed, verification = await self._load_model(attempt, path)
+                placed, verification = await self._load_model(attempt, path, settings, recipe)
             else:
                 placed, data_files = await self._load_code(attempt, path, graph)
-        return LoadedVersion(placed.id, attempt.version, entry.settings, placed.info, verification), data_files
+        return LoadedVersion(placed.id, attempt.version, settings, placed.info, verification), data_files
 
     async def unload(self, loaded: LoadedVersion, data_files: DataFiles | None) -> None:
         try:
@@ -127,27 +134,31 @@ class Loader:
     async def close(self) -> None:
         await self._selector.probe.stop()
 
-    async def _load_model(self, attempt: Attempt, path: Path) -> tuple[_Placed, Verification]:
-        (entry, source), probe_first = attempt.spec, self.probe_before_load
-        onnx_info = await self._selector.onnx_info(path, entry.settings)
+    async def _load_model(
+        self, attempt: Attempt, path: Path, settings: ModelSettings, recipe: Recipe | None
+    ) -> tuple[_Placed, Verification]:
+        entry, source = attempt.spec
+        onnx_info = await self._selector.onnx_info(path, settings)
         if onnx_info and onnx_info.external_files != list(attempt.weight_files):
             raise NamesOtherFiles(onnx_info.external_files)
         root = _root_of(path, source)
         labels, warnings = await run_blocking(lambda: _read_label_files(root, entry.triton.label_files))
+        warnings += source.task.graph.warnings if source.task and source.task.graph else []
+        load = partial(self._selector.load, path, onnx_info, labels, recipe, probe_first=self.probe_before_load)
 
         loaded = None
-        if batching := entry.triton.batching:
+        if (batching := entry.triton.batching) and not settings.task:
             # Triton merges requests in ways that Corkage cannot, and the model is of use without that.
-            verify = "off" if entry.settings.verify == "off" else "strict"
-            batched = entry.settings.model_copy(update={"dynamic_batching": batching, "verify": verify})
+            verify = "off" if settings.verify == "off" else "strict"
+            batched = settings.model_copy(update={"dynamic_batching": batching, "verify": verify})
             try:
-                loaded = await self._selector.load(path, onnx_info, batched, labels, probe_first=probe_first)
+                loaded = await load(batched)
             except UnreadableModel:
                 raise
             except LoadError as error:
                 warning = f"dynamic_batching in {TRITON_CONFIG} has no effect: {error}"
                 warnings.append(warning.replace(STRICT_REFUSAL, ""))
-        loaded = loaded or await self._selector.load(path, onnx_info, entry.settings, labels, probe_first=probe_first)
+        loaded = loaded or await load(settings)
         loaded[0].info.warnings.extend(warnings)
         return loaded
 
@@ -234,9 +245,3 @@ def _read_label_files(root: Path, names: dict[str, str]) -> tuple[OutputLabels, 
 def _root_of(main_file: Path, source: VersionFiles) -> Path:
     """The folder that the paths of a version's files are relative to."""
     return Path(str(main_file).removesuffix(source.main))
-
-
-def _refuse(settings: ModelSettings, keys: tuple[str, ...], what: str) -> None:
-    defaults = ModelSettings(name=settings.name)
-    if changed := [key for key in keys if getattr(settings, key) != getattr(defaults, key)]:
-        raise LoadError(f"{changed[0]} does not apply to {what}")

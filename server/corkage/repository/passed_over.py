@@ -4,6 +4,7 @@ from collections.abc import Collection
 
 from corkage.errors import short_repr
 from corkage.repository.storage.interface import Folder
+from corkage.servables.tasks.model_folder import is_module_folder
 
 FORMATS = ".onnx, .xml with .bin, .pdmodel with .pdiparams, .pb, .tflite, model.py or graph.pbtxt"
 ENSEMBLE = "Triton's ensembles are not supported; write its steps as a pipeline in config.json"
@@ -41,7 +42,7 @@ def misnamed_versions(root: Folder, versions: Collection[str]) -> list[str]:
 
 
 def _looks_like_a_version(name: str) -> bool:
-    return name.lower().removeprefix("version").lstrip("v_- ")[:1].isdigit()
+    return name.lower().removeprefix("version").lstrip("v_- ")[:1].isdigit() and not is_module_folder(name)
 
 
 def _advice(names: Collection[str]) -> str | None:

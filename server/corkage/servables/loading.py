@@ -1,18 +1,27 @@
 """Makes the right kind of servable from a model file."""
 
+import logging
 from pathlib import Path
 from typing import Any, NamedTuple, cast
 
 from corkage.config.model_settings import ModelSettings
 from corkage.config.server_settings import ServerSettings
+from corkage.config.tasks import Task
 from corkage.config.text_files import read_text
 from corkage.engines.files import LABELS_FILE
 from corkage.engines.interface import CompiledModel, EngineOptions, ReshapableModel
 from corkage.engines.selection import EngineSelection, compile_model
-from corkage.errors import short_repr
+from corkage.errors import LoadError, short_repr
 from corkage.servables.auto_shape import AutoShapeServable
 from corkage.servables.interface import Servable
 from corkage.servables.model import ModelServable
+from corkage.servables.tasks.embeddings import Embedder
+from corkage.servables.tasks.recipe import Recipe
+from corkage.servables.tasks.rerank import Reranker
+
+log = logging.getLogger(__name__)
+
+_TASKS = {Task.EMBEDDINGS: Embedder, Task.RERANK: Reranker}
 
 OutputLabels = dict[str, list[str]]
 
@@ -24,6 +33,7 @@ class ModelLoadSpec(NamedTuple):
     path: Path
     selection: EngineSelection
     output_labels: OutputLabels
+    recipe: Recipe | None = None
     # Private files are a copy that nobody will write to.
     is_private: bool = False
 
@@ -45,7 +55,9 @@ def load_model(spec: ModelLoadSpec, server: ServerSettings) -> Servable:
 
 
 def make_servable(model: CompiledModel, spec: ModelLoadSpec, server: ServerSettings) -> Servable:
-    settings, selection = spec.settings, spec.selection
+    settings, selection, recipe = spec.settings, spec.selection, spec.recipe
+    if recipe and not recipe.is_beside_tensors:
+        return _TASKS[recipe.task](model, selection.reason, settings, recipe)
     if settings.has_auto_shape:
         # A shape setting always leads to an engine that can reshape.
         servable: Servable = AutoShapeServable(cast(ReshapableModel, model), selection.reason, settings, server)
@@ -53,6 +65,11 @@ def make_servable(model: CompiledModel, spec: ModelLoadSpec, server: ServerSetti
         servable = ModelServable(model, selection.reason, settings, server)
     if settings.backend == "onnxruntime" and model.platform == "OpenVINO":
         servable.warnings.append(f"OpenVINO itself stands in for ONNX Runtime's provider: {selection.reason}")
+    if recipe:
+        try:
+            servable.task = _TASKS[recipe.task](model, selection.reason, settings, recipe)
+        except LoadError as error:
+            log.debug("%r serves only tensors: %s", settings.name, error)
     labels_file = spec.path.with_name(LABELS_FILE)
     own_labels = (selection.onnx_info.class_labels if selection.onnx_info else []) or _labels_in(servable.rt_info)
     servable.labels = read_labels(labels_file) if labels_file.exists() else own_labels

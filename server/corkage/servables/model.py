@@ -63,9 +63,11 @@ class ModelServable(Servable):
 
     def count_into(self, counters: Counters) -> None:
         self._scheduler.count_into(counters)
+        if self.task:
+            self.task.count_into(counters)
 
     def describe(self) -> dict[str, Any]:
-        return self._model.describe() | {"backend_reason": self._reason}
+        return (self.task or self._model).describe() | {"backend_reason": self._reason}
 
     def _warm_up(self, slots: Sequence[Slot]) -> None:
         try:

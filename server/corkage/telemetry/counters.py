@@ -24,10 +24,14 @@ class CallLabels(NamedTuple):
     method: str
 
 
+OPENAI_CALL = CallLabels("V3", "REST", "Unary")
+
+
 class ServableKind(StrEnum):
     MODEL = "model"
     PIPELINE = "pipeline"
     GRAPH = "graph"
+    TASK = "task"
 
 
 class Histogram:

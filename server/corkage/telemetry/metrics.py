@@ -8,6 +8,7 @@ from corkage.errors import REFUSAL_REASONS
 from corkage.telemetry.counters import (
     BUCKETS_MICROSECONDS,
     NO_VERSION,
+    OPENAI_CALL,
     CallLabels,
     Counts,
     Histogram,
@@ -73,6 +74,8 @@ def render_metrics(snapshot: MetricsSnapshot, series: Iterable[ModelSeries], cho
                 _add_version(page, snapshot.models[name, version], kind, name=name, version=version)
         if ServableKind.GRAPH in versions.values():
             _add_graph(page, of_graphs, name)
+        elif tasks := [snapshot.models[name, v] for v in versions if _has_task(snapshot.models[name, v], versions[v])]:
+            _add_task_as_graph(page, tasks, name)
     for reason in REFUSAL_REASONS.values():
         page.add("corkage_requests_refused_total", snapshot.refusals[reason], reason=reason)
     for metric, value in snapshot.process.items():
@@ -88,7 +91,7 @@ def _add_calls(page: "_Page", counts: Counts, calls: Iterable[CallLabels], **lab
 
 def _add_version(page: "_Page", counts: Counts, kind: ServableKind, **labels: object) -> None:
     _add_calls(page, counts, _METADATA, **labels)
-    for call in dict.fromkeys([*_INFER, *counts.succeeded, *counts.failed]):
+    for call in dict.fromkeys([*_INFER, *[OPENAI_CALL] * _has_task(counts, kind), *counts.succeeded, *counts.failed]):
         page.add("ovms_requests_success", counts.succeeded[call].count, **call._asdict(), **labels)
         page.add("ovms_requests_fail", counts.failed[call].count, **call._asdict(), **labels)
     for interface in _INTERFACES:
@@ -116,6 +119,21 @@ def _add_graph(page: "_Page", counts: Counts, name: str) -> None:
     for method in dict.fromkeys(call.method for call in (*_INTO_GRAPHS, *counts.graph_runs)):
         times = Histogram.total(timing for call, timing in counts.graph_runs.items() if call.method == method)
         page.add_timing("ovms_graph_processing_time_us", times, method=method, name=name)
+
+
+def _has_task(counts: Counts, kind: ServableKind) -> bool:
+    return kind is ServableKind.TASK or OPENAI_CALL in counts.succeeded or OPENAI_CALL in counts.failed
+
+
+def _add_task_as_graph(page: "_Page", versions: list[Counts], name: str) -> None:
+    """To OVMS a task is a graph, so that is where its users' dashboards look for these calls."""
+    answered = Histogram.total(counts.succeeded[OPENAI_CALL] for counts in versions)
+    rejected = sum(counts.events["requests_rejected", OPENAI_CALL] for counts in versions)
+    events = {"requests_accepted": answered.count, "responses": answered.count, "requests_rejected": rejected}
+    for event, count in events.items():
+        page.add(f"ovms_{event}", count, **OPENAI_CALL._asdict(), name=name)
+    page.add("ovms_current_graphs", sum(counts.gauges["in_progress"] for counts in versions), name=name)
+    page.add_timing("ovms_graph_processing_time_us", answered, method=OPENAI_CALL.method, name=name)
 
 
 class _Page:

@@ -36,7 +36,11 @@ class ServingProcess(ModelRegistry):
 
     async def listen_on(self, sockets: Sockets, admin: Admin, key: ApiKey | None) -> None:
         self.service.admin = admin
-        self._admission.key, self._admission.tracer = key, tracer_from_environment(__version__)
+        self._admission.tracer = tracer_from_environment(__version__)
+        if key and not key.guards_all:
+            self._admission.openai_key, self.service.tasks_are_guarded = key, True
+        else:
+            self._admission.key = key
         for listener in listeners(self.service, sockets, self._admission):
             await listener.start()
             self._listeners.append(listener)

@@ -1,12 +1,12 @@
 """The routes under /v1/models."""
 
 import re
-import time
 from typing import Any
 
 from fastapi import APIRouter
 
 from corkage.api.inference import run_inference
+from corkage.api.openai.models import model_list, model_object
 from corkage.api.tfs.json_codec import PredictJsonCodec
 from corkage.api.tfs.signatures import API, SIGNATURES_TYPE, signatures
 from corkage.api.transport.http.exchange import JSON, HttpExchange, HttpResponse
@@ -31,17 +31,13 @@ def predict_route(service: Service) -> Route:
 
 
 def tfs_routes(service: Service) -> APIRouter:
-    router, started_at = APIRouter(), int(time.time())
-    route = per_model(router, "/v1/models", with_labels=True)
-
-    def as_openai_model(name: str) -> dict[str, Any]:
-        return {"id": name, "object": "model", "created": started_at, "owned_by": "corkage"}
+    route = per_model(router := APIRouter(), "/v1/models", with_labels=True)
 
     @router.get("/v1/models")
     async def list_models() -> dict[str, Any]:
         """KServe v1's list, and in `data` the one that OVMS gives here. Their keys do not collide."""
-        names = sorted(name for name, record in service.registry.records.items() if record.versions)
-        return {"models": names, "object": "list", "data": list(map(as_openai_model, names))}
+        listed = model_list(service)
+        return {"models": [model["id"] for model in listed["data"]], **listed}
 
     @route("POST", ":predict", openapi_extra={"requestBody": {"content": {"application/json": {"schema": _BODY}}}})
     async def predict(model: Model) -> Any:
@@ -67,6 +63,6 @@ def tfs_routes(service: Service) -> APIRouter:
         """TensorFlow Serving's status, with the keys that KServe v1 and OVMS give here."""
         versions = service.version_statuses(*model, _STATUS)
         is_ready = any(version["state"] == "AVAILABLE" for version in versions)
-        return {"model_version_status": versions, "name": model.name, "ready": is_ready, **as_openai_model(model.name)}
+        return {"model_version_status": versions, "name": model.name, "ready": is_ready, **model_object(model.name)}
 
     return router

@@ -20,8 +20,9 @@ _CONTROL_BYTES = 2**16
 class Admission:
     """What all calls to one process share: the API key, the limits, the budget of bytes, and whatever observes them."""
 
-    # Both are set when the ports open.
+    # These are set when the ports open. The second key guards only the OpenAI-style routes.
     key: ApiKey | None = None
+    openai_key: ApiKey | None = None
     tracer: Tracer | None = None
 
     def __init__(self, settings: ServerSettings) -> None:

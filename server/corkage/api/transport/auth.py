@@ -14,8 +14,9 @@ log = logging.getLogger(__name__)
 
 
 class ApiKey:
-    def __init__(self, key: str) -> None:
-        self._key = key.encode()
+    def __init__(self, key: str, *, guards_all: bool) -> None:
+        # Otherwise it guards only the calls to tasks, as OVMS's key does.
+        self._key, self.guards_all = os.fsencode(key), guards_all
 
     @classmethod
     def of(cls, settings: ServerSettings) -> Self | None:
@@ -23,14 +24,15 @@ class ApiKey:
             source, key = str(settings.api_key_file), read_text(settings.api_key_file).partition("\n")[0].strip()
         elif "CORKAGE_API_KEY" in os.environ:
             source, key = "CORKAGE_API_KEY", os.environ["CORKAGE_API_KEY"].strip()
+        elif key := os.environ.get("API_KEY", "").strip():
+            log.warning("API_KEY guards only the OpenAI-style routes, as in OVMS; CORKAGE_API_KEY guards all calls")
+            return cls(key, guards_all=False)
         else:
-            if os.environ.get("API_KEY"):
-                log.warning("API_KEY guards nothing, as it never guarded KServe calls in OVMS; set CORKAGE_API_KEY")
             return None
         # An empty key is a secret that failed to arrive, and must not leave the server open.
         if not key or not (key.isascii() and key.isprintable()):
             raise ConfigError(f"the API key in {source} must be one line of ASCII text, and not empty")
-        return cls(key)
+        return cls(key, guards_all=True)
 
     def check(self, authorization: bytes) -> None:
         scheme, _, given = authorization.partition(b" ")

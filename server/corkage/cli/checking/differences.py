@@ -18,6 +18,10 @@ class ServedModel(NamedTuple):
     is_single_file: bool
     triton: TritonConfig
 
+    @property
+    def takes_tensors_from_file(self) -> bool:
+        return is_model_file(self.main_file) and self.loaded.info.kind is not ServableKind.TASK
+
 
 class Difference(NamedTuple):
     # This is how the difference's row on the migration page begins.
@@ -34,6 +38,10 @@ def _may_take_images(model: ServedModel) -> bool:
 def _has_python_nodes(model: ServedModel) -> bool:
     graph = model.loaded.info.graph
     return graph is not None and any(isinstance(node.call, PythonCall) for node in graph.topology.nodes)
+
+
+def _has_task(name: str) -> Callable[[ServedModel], bool]:
+    return lambda model: model.loaded.info.description.get("task", {}).get("name") == name
 
 
 def _gives_unlisted_outputs(model: ServedModel) -> bool:
@@ -99,7 +107,7 @@ FROM_OVMS = (
     Difference(
         "A folder with no versions but a model in it",
         "Its folder has no numbered version, and serves as version 1.",
-        lambda model: is_model_file(model.main_file) and "/" not in model.main_file and not model.is_single_file,
+        lambda model: model.takes_tensors_from_file and "/" not in model.main_file and not model.is_single_file,
     ),
     Difference(
         "Python nodes",
@@ -107,6 +115,12 @@ FROM_OVMS = (
         _has_python_nodes,
     ),
     Difference("A handler's exception", "An exception in a handler is a 500 with its message.", _has_python_nodes),
+    Difference(
+        "Embeddings",
+        "Its sentence-transformers files decide on normalisation, the length limit and prompts.",
+        _has_task("embeddings"),
+    ),
+    Difference("Rerank", "It is given token types, so its scores differ and are right.", _has_task("rerank")),
     Difference(
         "A graph's metadata",
         "Its metadata has real datatypes and shapes where they can be derived.",

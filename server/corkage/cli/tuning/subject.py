@@ -13,7 +13,8 @@ from corkage.config.server_settings import ServerSettings
 from corkage.engines.files import is_model_file
 from corkage.engines.onnx.model_info import OnnxModelInfo, read_onnx_info
 from corkage.errors import LoadError
-from corkage.repository.discovery import NamedFiles, find_versions
+from corkage.repository.discovery import find_versions
+from corkage.repository.model_files import NamedFiles
 from corkage.repository.registry import Replica
 from corkage.repository.storage.locations import open_storage
 
@@ -36,7 +37,7 @@ class Subject:
         self.entry, self.server, self.settings = entry, server, ModelSettings.model_validate(entry)
         self.onnx_info: OnnxModelInfo | None = None
         self._listed = read_config(JsonFile(server.config_path)).require_valid().entries if server.config_path else {}
-        # Python code and graphs have no model file.
+        # Python code, graphs and tasks have no model file that could be run on their requests.
         self.model_file = None if server.config_path else self._fetch({})
 
     @asynccontextmanager
@@ -61,7 +62,7 @@ class Subject:
         source = found.sources[max(found.entry.settings.model_version_policy.select(found.sources))]
         if source.error:
             raise LoadError(source.error)
-        if not is_model_file(source.main):
+        if not is_model_file(source.main) or (source.task and not source.task.is_beside_tensors):
             return None
         path = storage.fetch(source)
         self.onnx_info = read_onnx_info(path) if path.suffix.lower() == ".onnx" else None

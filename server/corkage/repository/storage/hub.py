@@ -1,6 +1,6 @@
 """Models on the Hugging Face hub: `hf://org/repo[@revision][/path]`."""
 
-import os
+import posixpath
 import re
 import tempfile
 import time
@@ -11,17 +11,16 @@ from pathlib import Path
 from typing import Any, cast
 from urllib.parse import unquote
 
-# huggingface_hub reads this variable when it is imported.
-os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
-
 import huggingface_hub as hub
 from huggingface_hub.errors import HfHubHTTPError
 
 from corkage.engines.files import is_model_file
 from corkage.repository.storage.interface import Folder, ListedFolder, StorageError, VersionFiles, names_a_file
+from corkage.repository.task_files import is_text_model
 
 _LOCATION = re.compile(r"hf://([\w.-]+/[\w.-]+)(?:@([^/]+))?(?:/(.*?))?/?")
-_TIMEOUT_SECONDS = 15
+_NONE = "none that can be served; --source_model converts PyTorch weights"
+TIMEOUT_SECONDS = 15
 _FIRST_BACK_OFF_SECONDS, _LONGEST_BACK_OFF_SECONDS = 2, 300
 
 
@@ -54,9 +53,9 @@ class HubStorage:
         fingerprints = {path.removeprefix(self._prefix): commit for path in paths if path.startswith(self._prefix)}
         root = ListedFolder(fingerprints)
         has_model = any(map(names_a_file, root.files())) or any(name.isdigit() for name in root.folders())
-        is_missing = self._file_name not in fingerprints if self._file_name else not has_model
+        is_missing = self._file_name not in fingerprints if self._file_name else not (has_model or is_text_model(root))
         if is_missing:
-            models = ", ".join(list(filter(is_model_file, paths))[:20]) or "none that can be served"
+            models = ", ".join(list(filter(is_model_file, paths))[:20]) or _NONE
             raise StorageError(f"{self._location} is not a model. Those in {self._repository} are: {models}")
         return root, self._file_name
 
@@ -65,7 +64,7 @@ class HubStorage:
         with self._asking():
             files = {path: self._download(path, cast(str, commit)) for path, commit in source.fingerprints}
             self._remember(cast(str, source.fingerprints[0][1]))
-        return Path(files[source.main])
+        return Path(files[posixpath.normpath(source.main)])
 
     def _download(self, path: str, commit: str) -> Any:
         return hub.hf_hub_download(self._repository, self._prefix + path, revision=commit, cache_dir=self._cache)
@@ -73,7 +72,7 @@ class HubStorage:
     def _list(self) -> tuple[str, list[str]]:
         try:
             with self._asking():
-                info = hub.model_info(self._repository, revision=self._revision, timeout=_TIMEOUT_SECONDS)
+                info = hub.model_info(self._repository, revision=self._revision, timeout=TIMEOUT_SECONDS)
         except StorageError as failure:
             listing = self._listing or self._list_downloaded(failure)
             # What has been downloaded can be fetched without the hub.
@@ -115,12 +114,16 @@ class HubStorage:
         try:
             yield
         except Exception as error:  # The library lets its HTTP client's exceptions through.
-            text = " ".join(re.sub(r"\(Request ID: .*?\)|\?\S*", "", str(error)).split())
-            self._last_failure = f"{self._location}: {text[:400] or type(error).__name__}"
+            self._last_failure = f"{self._location}: {failure_text(error)}"
             self._back_off = min(2 * self._back_off or _FIRST_BACK_OFF_SECONDS, _LONGEST_BACK_OFF_SECONDS)
             self._quiet_until = time.monotonic() + max(self._back_off, _retry_after(error))
             raise StorageError(self._last_failure) from None
         self._back_off = 0
+
+
+def failure_text(error: Exception) -> str:
+    """One line, without the queries of URLs, which may hold signatures."""
+    return " ".join(re.sub(r"\(Request ID: .*?\)|\?\S*", "", str(error)).split())[:400] or type(error).__name__
 
 
 def _retry_after(error: BaseException | None) -> float:

@@ -6,10 +6,21 @@ from typing import NamedTuple, Protocol
 
 from corkage.engines.files import is_model_file
 from corkage.errors import LoadError
+from corkage.servables.tasks.graph_file import TaskGraph
 
 
 class StorageError(LoadError):
     """The storage is missing or cannot be reached. Its contents are unknown, so nothing is unloaded."""
+
+
+class TaskSource(NamedTuple):
+    """What is known of a task before its model's files are fetched."""
+
+    # If so, the tokenizer lies one folder above the model's file.
+    is_in_subfolder: bool = False
+    graph: TaskGraph | None = None
+    # Nobody has asked for a task, so the model serves its tensors, and also the task that its files may imply.
+    is_beside_tensors: bool = False
 
 
 class VersionFiles(NamedTuple):
@@ -21,6 +32,7 @@ class VersionFiles(NamedTuple):
     error: str | None = None
     # These data files have changed since the code that serves this version read them.
     changed_data: tuple[tuple[str, Hashable], ...] = ()
+    task: TaskSource | None = None
 
     @classmethod
     def of(cls, main: str, fingerprints: Mapping[str, Hashable | None]) -> "VersionFiles":
@@ -28,6 +40,9 @@ class VersionFiles(NamedTuple):
             main,
             tuple(sorted((path, fingerprint) for path, fingerprint in fingerprints.items() if fingerprint is not None)),
         )
+
+    def with_files(self, more: Mapping[str, Hashable | None]) -> "VersionFiles":
+        return self._replace(fingerprints=self.of(self.main, {**dict(self.fingerprints), **more}).fingerprints)
 
     def has_files_of(self, other: "VersionFiles | None") -> bool:
         return other is not None and (self.main, self.fingerprints) == (other.main, other.fingerprints)

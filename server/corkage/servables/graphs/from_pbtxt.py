@@ -6,12 +6,10 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from google.protobuf.message import DecodeError
-
 from corkage.errors import LoadError, suggestion
 from corkage.servables.graphs import messages
 from corkage.servables.graphs.description import Binding, Graph, ModelCall, Node, PythonCall
-from corkage.servables.graphs.pbtxt_file import CONVERTER, INFERENCE, PYTHON, SESSION, read_graph_config
+from corkage.servables.graphs.pbtxt_file import CONVERTER, INFERENCE, PYTHON, SESSION, node_options, read_graph_config
 from corkage.servables.python.instance import handler_kwargs
 
 # These tags mark the two kinds of packet. The executor treats both as tensors, so a converter only renames.
@@ -66,7 +64,7 @@ class _Translation:
         where = f"node {name!r}"
         reads, writes = _streams(node.input_stream, where), _streams(node.output_stream, where)
         if node.calculator == SESSION:
-            options = _options(where, node, messages.OpenVINOModelServerSessionCalculatorOptions)
+            options = node_options(where, node, messages.OpenVINOModelServerSessionCalculatorOptions)
             if not options.servable_name or len(node.output_side_packet) != 1:
                 raise LoadError(f'{where} needs a servable_name and one output_side_packet, such as "SESSION:session"')
             session = _streams(node.output_side_packet, where)[0].name
@@ -77,7 +75,7 @@ class _Translation:
             if len(reads) != 1 or len(writes) != 1 or {reads[0].tag, writes[0].tag} != {_PY_TENSOR, _OV_TENSOR}:
                 raise LoadError(f"{where} needs one input and one output, tagged {_PY_TENSOR} and {_OV_TENSOR}")
             kind = writes[0].tag
-            names = _options(
+            names = node_options(
                 where, node, messages.PyTensorOvTensorConverterCalculatorOptions
             ).tag_to_output_tensor_names
             self._converted[writes[0].name] = reads[0].name, names.get(_PY_TENSOR) if kind == _PY_TENSOR else None
@@ -109,7 +107,7 @@ class _Translation:
     def _python_node(self, name: str, node: messages.Node) -> Node:
         where = f"node {name!r}"
         reads, writes = _streams(node.input_stream, where), _streams(node.output_stream, where)
-        handler = _options(where, node, messages.PythonExecutorCalculatorOptions).handler_path
+        handler = node_options(where, node, messages.PythonExecutorCalculatorOptions).handler_path
         if not handler or "\0" in handler:
             raise LoadError(f"{where} needs a handler_path in its node_options")
         loops = [any(stream.tag == _LOOPBACK for stream in side) for side in (reads, writes)]
@@ -132,7 +130,7 @@ class _Translation:
         if len(sessions) != 1 or sessions[0] is None:
             known = ", ".join(self._sessions) or "none"
             raise LoadError(f"{where} needs one input_side_packet from a {SESSION}; the graph has: {known}")
-        options = _options(where, node, messages.OpenVINOInferenceCalculatorOptions)
+        options = node_options(where, node, messages.OpenVINOInferenceCalculatorOptions)
 
         def bindings(streams: list[Stream], by_tag: Any, order: Any) -> list[Binding]:
             """Binds streams to tensors. A vector gets one stream per tensor, and the first keeps the vector's name."""
@@ -170,19 +168,6 @@ def _kind_of(stream: Stream) -> str | None:
     if stream.tag.startswith(_UNSUPPORTED_TAGS):
         raise LoadError(f"the tag {stream.tag} of {stream.name!r} is not supported; use {_PY_TENSOR} or {_OV_TENSOR}")
     return next((kind for kind in (_PY_TENSOR, _OV_TENSOR) if stream.tag.startswith(kind)), None)
-
-
-def _options(where: str, node: messages.Node, options_type: Any) -> Any:
-    options = options_type()
-    options.MergeFrom(node.options.Extensions[options_type.ext])
-    for packed in node.node_options:
-        if not packed.type_url.endswith(f"/{options_type.DESCRIPTOR.full_name}"):
-            raise LoadError(f"{where} has options of the type {packed.type_url}, which are not its calculator's")
-        try:
-            options.MergeFromString(packed.value)
-        except DecodeError:
-            raise LoadError(f"{where} has options that cannot be read") from None
-    return options
 
 
 def _sync_sets(

@@ -8,6 +8,7 @@ from google.protobuf import any_pb2 as _any_pb2
 from google.protobuf import descriptor as _descriptor
 from google.protobuf import message as _message
 from google.protobuf.internal import containers as _containers
+from google.protobuf.internal import enum_type_wrapper as _enum_type_wrapper
 from google.protobuf.internal import extension_dict as _extension_dict
 import builtins as _builtins
 import sys
@@ -382,6 +383,125 @@ class PyTensorOvTensorConverterCalculatorOptions(_message.Message):
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___PyTensorOvTensorConverterCalculatorOptions: _TypeAlias = PyTensorOvTensorConverterCalculatorOptions  # noqa: Y015
+
+@_typing.final
+class EmbeddingsCalculatorOVOptions(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    class _Pooling:
+        ValueType = _typing.NewType("ValueType", _builtins.int)
+        V: _TypeAlias = ValueType  # noqa: Y015
+
+    class _PoolingEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[EmbeddingsCalculatorOVOptions._Pooling.ValueType], _builtins.type):
+        DESCRIPTOR: _descriptor.EnumDescriptor
+        CLS: EmbeddingsCalculatorOVOptions._Pooling.ValueType  # 0
+        LAST: EmbeddingsCalculatorOVOptions._Pooling.ValueType  # 1
+        MEAN: EmbeddingsCalculatorOVOptions._Pooling.ValueType  # 2
+        MAX: EmbeddingsCalculatorOVOptions._Pooling.ValueType  # 3
+
+    class Pooling(_Pooling, metaclass=_PoolingEnumTypeWrapper): ...
+    CLS: EmbeddingsCalculatorOVOptions.Pooling.ValueType  # 0
+    LAST: EmbeddingsCalculatorOVOptions.Pooling.ValueType  # 1
+    MEAN: EmbeddingsCalculatorOVOptions.Pooling.ValueType  # 2
+    MAX: EmbeddingsCalculatorOVOptions.Pooling.ValueType  # 3
+
+    MODELS_PATH_FIELD_NUMBER: _builtins.int
+    TARGET_DEVICE_FIELD_NUMBER: _builtins.int
+    PLUGIN_CONFIG_FIELD_NUMBER: _builtins.int
+    NORMALIZE_EMBEDDINGS_FIELD_NUMBER: _builtins.int
+    TRUNCATE_FIELD_NUMBER: _builtins.int
+    POOLING_FIELD_NUMBER: _builtins.int
+    MAX_LENGTH_FIELD_NUMBER: _builtins.int
+    models_path: _builtins.str
+    target_device: _builtins.str
+    plugin_config: _builtins.str
+    normalize_embeddings: _builtins.bool
+    truncate: _builtins.bool
+    pooling: Global___EmbeddingsCalculatorOVOptions.Pooling.ValueType
+    max_length: _builtins.int
+    EXT_FIELD_NUMBER: _builtins.int
+    ext: _extension_dict._ExtensionFieldDescriptor[Global___MediaPipeOptions, Global___EmbeddingsCalculatorOVOptions]
+    def __init__(
+        self,
+        *,
+        models_path: _builtins.str | None = ...,
+        target_device: _builtins.str | None = ...,
+        plugin_config: _builtins.str | None = ...,
+        normalize_embeddings: _builtins.bool | None = ...,
+        truncate: _builtins.bool | None = ...,
+        pooling: Global___EmbeddingsCalculatorOVOptions.Pooling.ValueType | None = ...,
+        max_length: _builtins.int | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["max_length", b"max_length", "models_path", b"models_path", "normalize_embeddings", b"normalize_embeddings", "plugin_config", b"plugin_config", "pooling", b"pooling", "target_device", b"target_device", "truncate", b"truncate"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["max_length", b"max_length", "models_path", b"models_path", "normalize_embeddings", b"normalize_embeddings", "plugin_config", b"plugin_config", "pooling", b"pooling", "target_device", b"target_device", "truncate", b"truncate"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___EmbeddingsCalculatorOVOptions: _TypeAlias = EmbeddingsCalculatorOVOptions  # noqa: Y015
+
+@_typing.final
+class RerankCalculatorOVOptions(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    MODELS_PATH_FIELD_NUMBER: _builtins.int
+    TARGET_DEVICE_FIELD_NUMBER: _builtins.int
+    PLUGIN_CONFIG_FIELD_NUMBER: _builtins.int
+    MAX_ALLOWED_CHUNKS_FIELD_NUMBER: _builtins.int
+    MAX_POSITION_EMBEDDINGS_FIELD_NUMBER: _builtins.int
+    TRUNCATE_FIELD_NUMBER: _builtins.int
+    models_path: _builtins.str
+    target_device: _builtins.str
+    plugin_config: _builtins.str
+    max_allowed_chunks: _builtins.int
+    max_position_embeddings: _builtins.int
+    truncate: _builtins.bool
+    EXT_FIELD_NUMBER: _builtins.int
+    ext: _extension_dict._ExtensionFieldDescriptor[Global___MediaPipeOptions, Global___RerankCalculatorOVOptions]
+    def __init__(
+        self,
+        *,
+        models_path: _builtins.str | None = ...,
+        target_device: _builtins.str | None = ...,
+        plugin_config: _builtins.str | None = ...,
+        max_allowed_chunks: _builtins.int | None = ...,
+        max_position_embeddings: _builtins.int | None = ...,
+        truncate: _builtins.bool | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["max_allowed_chunks", b"max_allowed_chunks", "max_position_embeddings", b"max_position_embeddings", "models_path", b"models_path", "plugin_config", b"plugin_config", "target_device", b"target_device", "truncate", b"truncate"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["max_allowed_chunks", b"max_allowed_chunks", "max_position_embeddings", b"max_position_embeddings", "models_path", b"models_path", "plugin_config", b"plugin_config", "target_device", b"target_device", "truncate", b"truncate"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___RerankCalculatorOVOptions: _TypeAlias = RerankCalculatorOVOptions  # noqa: Y015
+
+@_typing.final
+class LLMCalculatorOptions(_message.Message):
+    """This is only written, for a GGUF file that has been fetched."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    MODELS_PATH_FIELD_NUMBER: _builtins.int
+    DEVICE_FIELD_NUMBER: _builtins.int
+    PLUGIN_CONFIG_FIELD_NUMBER: _builtins.int
+    models_path: _builtins.str
+    device: _builtins.str
+    plugin_config: _builtins.str
+    def __init__(
+        self,
+        *,
+        models_path: _builtins.str | None = ...,
+        device: _builtins.str | None = ...,
+        plugin_config: _builtins.str | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["device", b"device", "models_path", b"models_path", "plugin_config", b"plugin_config"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["device", b"device", "models_path", b"models_path", "plugin_config", b"plugin_config"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___LLMCalculatorOptions: _TypeAlias = LLMCalculatorOptions  # noqa: Y015
 
 @_typing.final
 class CalculatorList(_message.Message):

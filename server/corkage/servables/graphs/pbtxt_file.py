@@ -1,7 +1,9 @@
 """Reads graph.pbtxt, and sorts out the parts of MediaPipe that Corkage does not have."""
 
 from pathlib import Path
+from typing import Any
 
+from google.protobuf.message import DecodeError
 from google.protobuf.text_format import ParseError
 
 from corkage.config.pbtxt import parse_pbtxt
@@ -11,7 +13,8 @@ from corkage.servables.graphs import messages
 
 PYTHON, SESSION = "PythonExecutorCalculator", "OpenVINOModelServerSessionCalculator"
 INFERENCE, CONVERTER = "OpenVINOInferenceCalculator", "PyTensorOvTensorConverterCalculator"
-_CALCULATORS = (PYTHON, SESSION, INFERENCE, CONVERTER)
+EMBEDDINGS, RERANK = "EmbeddingsCalculatorOV", "RerankCalculatorOV"
+_CALCULATORS = (PYTHON, SESSION, INFERENCE, CONVERTER, EMBEDDINGS, RERANK)
 
 # With those in graph.proto, these two sets hold every field of a graph and of a node in MediaPipe. The first only
 # name, schedule or profile a graph, so its answers are the same without them.
@@ -36,11 +39,12 @@ def read_graph_config(path: Path) -> tuple[messages.CalculatorGraphConfig, list[
     try:
         parse_pbtxt(text := read_text(path), calculators := messages.CalculatorList())
         for node in calculators.node:
+            where = f"{f'node {node.name!r}: ' if node.name else ''}the calculator {node.calculator!r}"
             if node.calculator not in _CALCULATORS:
-                raise LoadError(
-                    f"{f'node {node.name!r}: ' if node.name else ''}the calculator {node.calculator!r} is not supported"
-                    f"{suggestion(node.calculator, _CALCULATORS)}; use {PYTHON} to do its work in Python"
-                )
+                hint = suggestion(node.calculator, _CALCULATORS)
+                raise LoadError(f"{where} is not supported{hint}; use {PYTHON} to do its work in Python")
+            if node.calculator in (EMBEDDINGS, RERANK) and len(calculators.node) > 1:
+                raise LoadError(f"{where} has to be a graph's only node; other graphs can call that graph as a model")
         unknown = parse_pbtxt(text, config := messages.CalculatorGraphConfig())
     except (ParseError, RecursionError) as error:
         raise UnreadableModel(f"{path.name}:{str(error)[:400]}") from None
@@ -54,3 +58,16 @@ def read_graph_config(path: Path) -> tuple[messages.CalculatorGraphConfig, list[
             raise UnreadableModel(f'{place}: {block or "a graph"} has no field named "{name[:200]}"{hint}')
     ignored = ", ".join(dict.fromkeys(key.path for key in unknown))
     return config, [f"these fields of {path.name} have no effect: {ignored}"] if ignored else []
+
+
+def node_options(where: str, node: messages.Node, options_type: Any) -> Any:
+    options = options_type()
+    options.MergeFrom(node.options.Extensions[options_type.ext])
+    for packed in node.node_options:
+        if not packed.type_url.endswith(f"/{options_type.DESCRIPTOR.full_name}"):
+            raise LoadError(f"{where} has options of the type {packed.type_url}, which are not its calculator's")
+        try:
+            options.MergeFromString(packed.value)
+        except DecodeError:
+            raise LoadError(f"{where} has options that cannot be read") from None
+    return options

@@ -31,6 +31,7 @@ class Route(NamedTuple):
     cancel_on_disconnect: bool
     # The handler of a streaming route always gets an AsgiExchange.
     is_streaming: bool = False
+    needs_openai_key: bool = False
 
 
 # This is a route with the groups of the path that it matched.
@@ -41,8 +42,14 @@ class Router:
     """Gives a request to the first route that matches its path, or else to `fallback`."""
 
     def __init__(
-        self, routes: Sequence[Route], fallback: ASGIApp, admission: Admission, open_paths: re.Pattern[str]
+        self,
+        routes: Sequence[Route],
+        fallback: ASGIApp,
+        admission: Admission,
+        open_paths: re.Pattern[str],
+        error_for_path: Callable[[Exception, str], HttpResponse] = lambda error, _: error_response(error),
     ) -> None:
+        self._error_for_path = error_for_path
         self._routes, self._fallback, self._admission, self._open_paths = routes, fallback, admission, open_paths
         self._warn_of_origin_once = cache(warn_of_refused_origin)
 
@@ -71,6 +78,8 @@ class Router:
                 if not match or exchange.method != "POST":
                     return await self._answer_other(exchange, match)
                 route, groups = match
+                if route.needs_openai_key and (key := self._admission.openai_key):
+                    key.check(exchange.headers.get(b"authorization", b""))
                 if route.cancel_on_disconnect:
                     exchange.cancel_on_disconnect()
                 return await route.handler(exchange, *groups)
@@ -78,7 +87,7 @@ class Router:
                 return None
             except Exception as error:
                 self._admission.count_refusal(error)
-                response = error_response(error)
+                response = self._error_for_path(error, exchange.path)
             await exchange.respond(response)
         except asyncio.CancelledError:
             # The client has left, which uvicorn would log as a failure of the application.

@@ -36,21 +36,23 @@ class HttpError(errors.CorkageError):
 
 def error_response(raised: Exception) -> HttpResponse:
     error = errors.public_error(raised)
-    status, own = _status(error), error.headers if isinstance(error, HttpError) else {}
+    return response_to(error, status_of(error), _json(error))
+
+
+def response_to(error: errors.CorkageError, status: int, body: bytes) -> HttpResponse:
+    own = error.headers if isinstance(error, HttpError) else {}
     named = {ERROR_CODE: error.code, **own, **({"www-authenticate": "Bearer"} if status == 401 else {})}
     headers = [(name.lower().encode(), value.encode()) for name, value in named.items()]
-    return (
-        HttpResponse(status, headers, []) if status == 204 else HttpResponse(status, [JSON, *headers], [_json(error)])
-    )
+    return HttpResponse(status, headers, []) if status == 204 else HttpResponse(status, [JSON, *headers], [body])
 
 
 def error_event(raised: Exception) -> bytes:
     """The error as a server-sent event."""
     error = errors.public_error(raised)
-    return b"event: error\ncode: %b\ndata: %b\n\n" % (error.code.encode(), _json(error, status=_status(error)))
+    return b"event: error\ncode: %b\ndata: %b\n\n" % (error.code.encode(), _json(error, status=status_of(error)))
 
 
-def _status(error: errors.CorkageError) -> int:
+def status_of(error: errors.CorkageError) -> int:
     if isinstance(error, HttpError):
         return error.status
     return next(_STATUSES[kind] for kind in type(error).__mro__ if kind in _STATUSES)

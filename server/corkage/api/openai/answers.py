@@ -1,0 +1,80 @@
+"""What each route asks of a task, and how the answer is written."""
+
+import base64
+import uuid
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from corkage.api.openai.schemas import EmbeddingsRequest, RerankRequest, TokenizeRequest
+from corkage.core.inference import Call
+from corkage.errors import TooLarge
+from corkage.servables.tasks.embeddings import Embedder, EmbeddingOptions
+from corkage.servables.tasks.rerank import Reranker, RerankOptions
+from corkage.servables.tasks.servable import TaskServable
+from corkage.tensors.json_values import JSON_BYTES_PER_BYTE
+
+# An entry of a reply's list takes about this many bytes while it is written, apart from its values.
+_ENTRY_BYTES = 256
+_MOST_PADDED_TOKENS = 2**24
+
+
+class Reply(NamedTuple):
+    """A reply that has yet to be made, which may happen on a thread and after the call has ended."""
+
+    document: Callable[[], dict[str, Any]]
+    about_bytes: int
+
+
+async def embeddings(call: Call, request: EmbeddingsRequest) -> Reply:
+    options = EmbeddingOptions(request.dimensions, request.prompt_name, request.truncate)
+    vectors, tokens = await (await call.task(Embedder)).embed(request.input, options, call.memory, {})
+    as_base64 = request.encoding_format == "base64"
+
+    def document() -> dict[str, Any]:
+        values = [base64.b64encode(each).decode() for each in vectors.astype("<f4")] if as_base64 else vectors
+        data = [{"object": "embedding", "index": index, "embedding": each} for index, each in enumerate(values)]
+        return {"object": "list", "model": call.name, "data": data, "usage": _usage(tokens)}
+
+    return Reply(document, vectors.nbytes * (2 if as_base64 else JSON_BYTES_PER_BYTE) + _ENTRY_BYTES * len(vectors))
+
+
+async def rerank(call: Call, request: RerankRequest) -> Reply:
+    options = RerankOptions(request.truncate, request.max_tokens_per_doc, request.max_chunks_per_doc)
+    scores, tokens = await (await call.task(Reranker)).score(request.query, request.documents, options, call.memory, {})
+    best = np.argsort(-scores, kind="stable")[: request.top_n].tolist()
+
+    def document() -> dict[str, Any]:
+        results = [{"index": index, "relevance_score": scores[index]} for index in best]
+        for result in results if request.return_documents else ():
+            result["document"] = {"text": request.documents[result["index"]]}
+        return {"id": str(uuid.uuid4()), "model": call.name, "results": results, "usage": _usage(tokens)}
+
+    texts = sum(len(request.documents[index]) for index in best) if request.return_documents else 0
+    return Reply(document, texts + _ENTRY_BYTES * len(best))
+
+
+async def tokenize(call: Call, request: TokenizeRequest) -> Reply:
+    task = await call.task(TaskServable)  # type: ignore[type-abstract]
+    texts = [request.text] if isinstance(request.text, str) else request.text
+    rows = await task.tokenize(
+        texts, call.memory, add_special_tokens=request.add_special_tokens, max_length=request.max_length
+    )
+    length = (request.max_length or max(map(len, rows), default=0)) if request.pad_to_max_length else 0
+    if (padded := length * len(rows)) > _MOST_PADDED_TOKENS:
+        raise TooLarge(f"Too much padding - Expected: at most {_MOST_PADDED_TOKENS} tokens in all; Actual: {padded}")
+    padding_id = task.tokenizer.padding_id
+
+    def document() -> dict[str, Any]:
+        tokens = rows
+        if length:
+            sides = np.array([1, 0] if request.padding_side == "left" else [0, 1])
+            tokens = [np.pad(row, sides * (length - len(row)), constant_values=padding_id) for row in rows]
+        return {"tokens": tokens[0] if isinstance(request.text, str) else tokens}
+
+    return Reply(document, 12 * (padded or sum(map(len, rows))) + _ENTRY_BYTES * len(rows))
+
+
+def _usage(tokens: int) -> dict[str, int]:
+    return {"prompt_tokens": tokens, "total_tokens": tokens}

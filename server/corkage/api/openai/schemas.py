@@ -1,0 +1,148 @@
+"""The bodies. They check each request, and describe requests and replies in the OpenAPI document."""
+
+from typing import Annotated, Any, Literal
+
+from pydantic import BaseModel, ConfigDict, Field, PlainValidator, model_validator
+
+from corkage.errors import InvalidField, short_repr
+
+Count = Annotated[int, Field(ge=1, lt=2**31)]
+
+
+def _is_list_of(kind: type, value: object) -> bool:
+    return type(value) is list and set(map(type, value)) <= {kind}
+
+
+def _texts(value: object) -> list[str] | str:
+    if type(value) is str or _is_list_of(str, value):
+        return value  # type: ignore[return-value]
+    raise ValueError("a string or an array of strings")
+
+
+def _inputs(value: Any) -> list[str] | list[list[int]]:
+    if type(value) is str or (value and _is_list_of(int, value)):
+        return [value]
+    if value and (_is_list_of(str, value) or (type(value) is list and all(_is_list_of(int, each) for each in value))):
+        return value  # type: ignore[no-any-return]
+    raise ValueError("a string, or an array of one or more strings, token ids, or arrays of token ids")
+
+
+class Schema(BaseModel):
+    """As in OVMS, unknown fields are passed over, since every client adds some of its own."""
+
+    model_config = ConfigDict(strict=True, protected_namespaces=(), use_attribute_docstrings=True)
+
+
+class Request(Schema):
+    model: str
+
+    @model_validator(mode="before")
+    @classmethod
+    def _null_is_unset(cls, given: object) -> object:
+        return {key: value for key, value in given.items() if value is not None} if isinstance(given, dict) else given
+
+
+class EmbeddingsRequest(Request):
+    input: Annotated[
+        list[str] | list[list[int]],
+        PlainValidator(_inputs, json_schema_input_type=str | list[str] | list[int] | list[list[int]]),
+    ]
+    """Token ids are taken as they are, and so have to include the special tokens."""
+    encoding_format: Literal["float", "base64"] = "float"
+    dimensions: Count | None = None
+    """Keeps this many values of each vector, and normalises them again if the model normalises."""
+    prompt_name: str | None = None
+    """One of the model's prompts, to put before each text."""
+    truncate: bool | None = None
+    """Overrides the model's setting of this name."""
+
+
+class Document(Schema):
+    text: str
+
+
+def _documents(value: Any) -> list[str]:
+    if type(value) is list:
+        texts = [each.get("text") if type(each) is dict else each for each in value]
+        if _is_list_of(str, texts):
+            return texts  # type: ignore[return-value]
+    raise ValueError('an array of strings, or of objects such as {"text": "..."}')
+
+
+class RerankRequest(Request):
+    query: str
+    documents: Annotated[list[str], PlainValidator(_documents, json_schema_input_type=list[str | dict[str, Any]])]
+    """Strings, or objects with a `text`."""
+    top_n: Count | None = None
+    return_documents: bool = False
+    truncate: bool | None = None
+    """Overrides the model's setting of this name."""
+    max_tokens_per_doc: Count | None = None
+    max_chunks_per_doc: Count | None = None
+    rank_fields: list[str] = []
+    """Only `text` can be ranked."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _ranks_only_text(cls, given: Any) -> object:
+        fields = given.get("rank_fields") if isinstance(given, dict) else None
+        if fields not in (None, [], ["text"]) and not _is_list_of(str, given.get("documents")):
+            raise InvalidField(f'Invalid rank_fields - Expected: ["text"]; Actual: {short_repr(fields)}', "rank_fields")
+        return given
+
+
+class TokenizeRequest(Request):
+    text: Annotated[str | list[str], PlainValidator(_texts, json_schema_input_type=str | list[str])]
+    max_length: Count | None = None
+    pad_to_max_length: bool = False
+    """Pads to `max_length`, or without it to the longest text."""
+    padding_side: Literal["left", "right"] = "right"
+    add_special_tokens: bool = True
+
+
+class Usage(Schema):
+    prompt_tokens: int
+    total_tokens: int
+
+
+class Embedding(Schema):
+    object: Literal["embedding"]
+    index: int
+    embedding: list[float] | str
+    """In base64, the values are little-endian FP32."""
+
+
+class EmbeddingsReply(Schema):
+    object: Literal["list"]
+    model: str
+    data: list[Embedding]
+    usage: Usage
+
+
+class Ranked(Schema):
+    index: int
+    relevance_score: float
+    document: Document | None = None
+
+
+class RerankReply(Schema):
+    id: str
+    model: str
+    results: list[Ranked]
+    """The best comes first."""
+    usage: Usage
+
+
+class TokenizeReply(Schema):
+    tokens: list[int] | list[list[int]]
+
+
+class ErrorObject(Schema):
+    message: str
+    type: str
+    param: str | None
+    code: str
+
+
+class ErrorReply(Schema):
+    error: ErrorObject

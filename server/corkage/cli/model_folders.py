@@ -1,0 +1,42 @@
+"""`--pull` and `--configure`, which prepare a model's folder and exit."""
+
+import asyncio
+import signal
+from pathlib import Path
+from typing import Any
+
+from corkage.config.flags import UsageError, flag_for, only, source_model_settings, validated
+from corkage.config.model_settings import ModelSettings
+from corkage.config.server_settings import ServerSettings
+from corkage.repository.pulling import configuring
+from corkage.repository.pulling import pull as pulling
+from corkage.runtime.process import keep_scratch_files_in
+from corkage.servables.tasks.graph_file import GRAPH_FILE, GRAPH_SETTINGS
+from corkage.telemetry.logs import configure_logging
+
+
+def pull(given: dict[str, Any]) -> None:
+    server = validated(ServerSettings, given)
+    if not server.source_model:
+        raise UsageError("--pull needs --source_model")
+    settings = source_model_settings(server, given)
+    _refuse_what_is_not_kept(given)
+    configure_logging(server.log_level, server.log_path, server.log_format)
+    keep_scratch_files_in(server.cache_folder)
+    # Being stopped then removes what is unfinished, as Ctrl-C does.
+    signal.signal(signal.SIGTERM, lambda *_: signal.raise_signal(signal.SIGINT))
+    asyncio.run(pulling.pull(server, settings, to_serve=False))
+    print(settings.base_path)
+
+
+def configure(given: dict[str, Any]) -> None:
+    if not (folder := Path(given.get("base_path", "\0"))).is_dir():
+        raise UsageError("--configure needs a model's folder on this machine as --model_path")
+    _refuse_what_is_not_kept(given)
+    task = configuring.configure(folder, validated(ModelSettings, {"name": "model"} | given))
+    print(f"Wrote {folder / GRAPH_FILE} for {task}")
+
+
+def _refuse_what_is_not_kept(given: dict[str, Any]) -> None:
+    for key in sorted(only(ModelSettings, given).keys() - {*GRAPH_SETTINGS, "name", "base_path", "trust_remote_code"}):
+        raise UsageError(f"{GRAPH_FILE} has no place for {flag_for(key)}; give it when you serve the model")

@@ -1,0 +1,88 @@
+"""Converts PyTorch weights with optimum-cli, which runs as a command since it needs other releases of our libraries."""
+
+import asyncio
+import logging
+import os
+import shlex
+import shutil
+import subprocess
+import tempfile
+from pathlib import Path
+
+from corkage.config.server_settings import ServerSettings
+from corkage.config.tasks import Task
+from corkage.errors import LoadError
+from corkage.repository.storage.interface import Folder
+from corkage.runtime.process import describe_exit
+from corkage.runtime.threads import run_blocking
+from corkage.servables.tasks.model_folder import CONFIG, TOKENIZER_CONFIG, ModelConfig, read_json
+
+log = logging.getLogger(__name__)
+
+_CONVERTER = "optimum-cli"
+_EXPORT_TASKS = {Task.EMBEDDINGS: "feature-extraction", Task.RERANK: "text-classification"}
+# The first kind of weights that a repository has is used. Each is given by how its files' names begin and end.
+_WEIGHTS = (("model", ".safetensors"), ("pytorch_model", ".bin"))
+_TOKENIZER_SOURCES = ("vocab.txt", "vocab.json", "merges.txt", "special_tokens_map.json", "added_tokens.json")
+_LAST_LINES = 8
+
+
+def source_files(root: Folder, *, with_code: bool) -> list[str]:
+    """What the converter needs beside the files of the task. It is empty if there are no PyTorch weights."""
+    for stem, suffix in _WEIGHTS:
+        whole, index = f"{stem}{suffix}", f"{stem}{suffix}.index.json"
+        shards = [name for name in root.files() if name.startswith(f"{stem}-") and name.endswith(suffix)]
+        weights = [whole] if whole in root.files() else [index, *shards] if index in root.files() else []
+        if weights:
+            endings = (".model", ".py") if with_code else (".model",)
+            return weights + [name for name in root.files() if name in _TOKENIZER_SOURCES or name.endswith(endings)]
+    return []
+
+
+def command_for(source: Path, task: Task, server: ServerSettings, *, trusts_code: bool) -> list[str]:
+    """The command without its output folder. It needs only the JSON files, so it fails before any long download."""
+    configs = (read_json(source / name, ModelConfig) for name in (CONFIG, TOKENIZER_CONFIG))
+    # Without its own code, such a model may load as a built-in one with the same name, and give other answers.
+    if not trusts_code and any(config and config.auto_map for config in configs):
+        raise LoadError(f"converting {server.source_model} runs its own code; to allow that, add --trust_remote_code")
+    if not (program := shutil.which(_CONVERTER)):
+        raise LoadError(
+            f"{server.source_model} has to be converted from PyTorch weights, which needs {_CONVERTER} on the PATH. "
+            "This installs it, in an environment of its own: pipx install optimum-intel"
+        )
+    try:
+        extra = shlex.split(server.extra_quantization_params or "")
+    except ValueError as error:
+        raise LoadError(f"--extra_quantization_params: {error}") from None
+    return [
+        *(program, "export", "openvino", "--model", str(source), "--library", "transformers"),
+        *("--task", _EXPORT_TASKS[task], "--weight-format", server.weight_format or "fp32"),
+        *extra,
+        *["--trust-remote-code"] * trusts_code,
+    ]
+
+
+async def convert(command: list[str], output: Path) -> None:
+    """Cancelling it ends the converter."""
+    log.info("Converting with %s, which may take minutes", shlex.join([_CONVERTER, *command[1:]]))
+    # These two would put this environment's libraries before the converter's own.
+    environment = {key: value for key, value in os.environ.items() if key not in ("PYTHONPATH", "PYTHONHOME")}
+    environment |= {"OPENVINO_TELEMETRY_OPTOUT": "1", "HF_HUB_DISABLE_TELEMETRY": "1", "DO_NOT_TRACK": "1"}
+    with tempfile.TemporaryFile("w+", errors="replace", dir=output.parent) as said:
+        try:
+            # With nothing to read, transformers cannot ask whether to run a model's code.
+            process = subprocess.Popen(
+                [*command, output], stdin=subprocess.DEVNULL, stdout=said, stderr=said, env=environment
+            )
+        except OSError as error:
+            raise LoadError(f"{command[0]} cannot be run: {error.strerror}") from None
+        try:
+            code = await run_blocking(process.wait)
+        except asyncio.CancelledError:
+            process.kill()
+            process.wait()
+            raise
+        if code or not (output / "openvino_model.xml").is_file():
+            said.seek(0)
+            ending = "".join(f"\n  {line}" for line in said.read().splitlines()[-_LAST_LINES:])
+            raise LoadError(f"{_CONVERTER} wrote no model, and ended with {describe_exit(code)}:{ending}")

@@ -1,0 +1,127 @@
+"""Chooses which of a repository's files are needed, and makes a folder that can be served from them."""
+
+import logging
+import re
+import shutil
+from pathlib import Path
+
+from corkage.config.flags import UsageError
+from corkage.config.model_settings import ModelSettings
+from corkage.config.server_settings import ServerSettings
+from corkage.config.tasks import Task
+from corkage.engines.onnx.model_info import read_onnx_info
+from corkage.errors import LoadError, short_repr
+from corkage.repository.pulling import conversion
+from corkage.repository.pulling.configuring import configure, task_of
+from corkage.repository.pulling.hub_repository import HubRepository
+from corkage.repository.pulling.staging import land, staging_for
+from corkage.repository.storage.interface import VersionFiles
+from corkage.repository.task_files import task_files, text_files
+from corkage.runtime.threads import run_blocking
+from corkage.servables.tasks.graph_file import GRAPH_FILE, GRAPH_SETTINGS, generation_graph_text
+from corkage.servables.tasks.model_folder import DIFFUSION_INDEX, TOKENIZER
+
+log = logging.getLogger(__name__)
+
+# A large GGUF model is split into files that differ only in this number.
+_GGUF_PART = re.compile(r"-\d{5}(?=-of-\d{5}\.gguf$)")
+
+
+async def pull(server: ServerSettings, settings: ModelSettings, *, to_serve: bool) -> None:
+    """Makes sure that `base_path` holds `source_model`. A folder that is there already needs no network."""
+    target = Path(settings.base_path)
+    if server.overwrite_models or not _is_filled(target):
+        repository = await run_blocking(lambda: HubRepository(str(server.source_model)))
+        async with staging_for(target) as staging:
+            # Another server may have fetched it while this one waited.
+            if server.overwrite_models or not _is_filled(target):
+                await _Pull(repository, server, settings, staging).fill(ready := staging / "ready", to_serve=to_serve)
+                await run_blocking(lambda: land(ready, target))
+                log.info("%s is in %s", server.source_model, target)
+                return
+    if server.gguf_filename and not (target / server.gguf_filename).is_file():
+        raise LoadError(f"{target} exists without {server.gguf_filename}; to replace it, add --overwrite_models")
+    log.info("Using %s as it was fetched and converted before; --overwrite_models does that again", target)
+    has_options = any(key in settings.model_fields_set for key in GRAPH_SETTINGS)
+    if not server.gguf_filename and (has_options or not (target / GRAPH_FILE).exists()):
+        try:
+            configure(target, settings)
+        except LoadError as error:
+            # The flags win over the file, so a read-only volume can still be served.
+            if not to_serve:
+                raise
+            log.warning("%s", error)
+
+
+def _is_filled(folder: Path) -> bool:
+    return any(folder.glob("[!.]*"))
+
+
+class _Pull:
+    """Downloads into a staging folder, and moves or converts what is needed from there."""
+
+    def __init__(
+        self, repository: HubRepository, server: ServerSettings, settings: ModelSettings, staging: Path
+    ) -> None:
+        self._repository, self._server, self._settings = repository, server, settings
+        self._root, self._downloads = repository.root, staging / "downloads"
+        self._text_files = [path for path, commit in text_files(self._root, "").items() if commit]
+
+    async def fill(self, ready: Path, *, to_serve: bool) -> None:
+        ready.mkdir()
+        exported = task_files(self._root, "", {})
+        sources = conversion.source_files(self._root, with_code=self._settings.trust_remote_code)
+        if self._server.gguf_filename or not (exported or sources or DIFFUSION_INDEX in self._root.files()):
+            return await self._fill_with_gguf(ready, to_serve)
+        # The small files come first, since they may show that the large ones would be of no use.
+        await self._download([*self._text_files, *{DIFFUSION_INDEX}.intersection(self._root.files())])
+        task = task_of(self._downloads, self._settings)
+        wants_conversion = self._server.weight_format or self._server.extra_quantization_params
+        if sources and (wants_conversion or not exported or TOKENIZER not in self._text_files):
+            trusts_code = self._settings.trust_remote_code
+            command = conversion.command_for(self._downloads, task, self._server, trusts_code=trusts_code)
+            await self._download(sources)
+            await conversion.convert(command, ready)
+            # The converter leaves some of these out, and its copy of a tokenizer does not always split text alike.
+            self._move(self._text_files, ready)
+        elif exported and TOKENIZER in self._text_files:
+            if wants_conversion:
+                log.warning("%s has no PyTorch weights to convert, so it is taken as it is", self._repository.name)
+            self._move(await self._download_export(exported), ready)
+        else:
+            raise LoadError(f"{self._repository.name} has no {TOKENIZER}, which the task {task} needs")
+        configure(ready, self._settings.model_copy(update={"task": task}))
+        return None
+
+    async def _download_export(self, files: VersionFiles) -> list[str]:
+        await self._download([path for path, _ in files.fingerprints])
+        if files.main.lower().endswith(".onnx"):
+            info = await run_blocking(lambda: read_onnx_info(self._downloads / files.main))
+            files = task_files(self._root, "", {files.main: info.external_files}) or files
+        await self._download(paths := [path for path, _ in files.fingerprints])
+        return paths
+
+    async def _fill_with_gguf(self, ready: Path, to_serve: bool) -> None:
+        offered = sorted(name for name in self._root.files() if name.endswith(".gguf"))
+        name, wanted = self._repository.name, self._server.gguf_filename
+        if not offered and not wanted:
+            raise LoadError(f"{name} holds no model: no OpenVINO IR, ONNX, GGUF or PyTorch weights")
+        parts = [each for each in offered if _GGUF_PART.sub("", each) == _GGUF_PART.sub("", wanted or offered[0])]
+        if not parts or (not wanted and parts != offered):
+            actual = f", not {short_repr(wanted)}" if wanted else ""
+            raise UsageError(f"--gguf_filename must name a file of {name}{actual}: {', '.join(offered) or 'none'}")
+        if self._settings.task not in (None, Task.TEXT_GENERATION):
+            raise UsageError(f"the task {self._settings.task} needs OpenVINO IR, ONNX or PyTorch weights, and not GGUF")
+        if to_serve:
+            raise UsageError(f"a GGUF file can be fetched with --pull, but {Task.TEXT_GENERATION.refusal}")
+        await self._download(parts)
+        self._move(parts, ready)
+        (ready / GRAPH_FILE).write_text(generation_graph_text(f"./{parts[0]}", self._settings))
+
+    async def _download(self, paths: list[str]) -> None:
+        await run_blocking(lambda: self._repository.download(paths, self._downloads))
+
+    def _move(self, paths: list[str], ready: Path) -> None:
+        for path in paths:
+            (ready / path).parent.mkdir(parents=True, exist_ok=True)
+            shutil.move(self._downloads / path, ready / path)

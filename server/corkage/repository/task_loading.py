@@ -1,0 +1,56 @@
+"""Decides which task a fetched model serves, and with which settings."""
+
+import logging
+from pathlib import Path
+
+from corkage.config.model_settings import ModelSettings
+from corkage.devices.targets import CPU
+from corkage.engines.inventory import find_target
+from corkage.errors import LoadError
+from corkage.repository.storage.interface import TaskSource
+from corkage.servables.tasks.graph_file import with_streams
+from corkage.servables.tasks.model_folder import UNKNOWN_TASK, infer_task
+from corkage.servables.tasks.recipe import Recipe, read_recipe
+
+log = logging.getLogger(__name__)
+
+_FOR_TENSORS = ("layout", "mean", "scale", "color_format", "precision", "resize", "fast_decode")
+_CORES_PER_STREAM = 4
+
+
+def plan_task(
+    source: TaskSource, model_file: Path, own: ModelSettings, cores: int
+) -> tuple[ModelSettings, Recipe | None]:
+    """The settings for the engine, and the recipe. Blocks, and raises LoadError."""
+    folder = model_file.parents[source.is_in_subfolder]
+    if source.is_beside_tensors:
+        return own, _recipe_if_any(folder, own)
+    settings = source.graph.beneath(own) if source.graph else own
+    settings.refuse(_FOR_TENSORS, "a task, which takes text")
+    if settings.has_auto_shape:
+        raise LoadError("an auto shape does not apply to a task; use -1")
+    if not (task := settings.task or infer_task(folder)):
+        raise LoadError(UNKNOWN_TASK)
+    recipe = read_recipe(folder, task, settings, is_beside_tensors=False)
+    streams = settings.num_streams or _default_streams(settings, cores)
+    # The task forms the batches, so to the engine and to verification this is a model without any.
+    settings = settings.model_copy(update={"task": task, "dynamic_batching": None, "num_streams": streams})
+    return with_streams(settings), recipe
+
+
+def _default_streams(settings: ModelSettings, cores: int) -> int | None:
+    """A CPU gets through a fifth more texts with two small batches at once than with all its cores on one."""
+    is_chosen = settings.nireq or {"NUM_STREAMS", "PERFORMANCE_HINT"} & settings.plugin_config.for_device("CPU").keys()
+    if is_chosen or find_target(settings.target_device) != CPU:
+        return None
+    return min(cores, max(2, cores // _CORES_PER_STREAM))
+
+
+def _recipe_if_any(folder: Path, settings: ModelSettings) -> Recipe | None:
+    """Nobody has asked for a task, so nothing that stands in its way may keep the tensors from being served."""
+    try:
+        task = None if settings.reshaping_settings else infer_task(folder)
+        return read_recipe(folder, task, settings, is_beside_tensors=True) if task else None
+    except LoadError as error:
+        log.debug("%r serves only tensors: %s", settings.name, error)
+        return None

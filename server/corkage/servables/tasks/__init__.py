@@ -1,0 +1,1 @@
+"""Models that take text: embeddings and rerank."""

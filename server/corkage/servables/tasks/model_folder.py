@@ -1,0 +1,81 @@
+"""The JSON files that transformers and sentence-transformers keep beside a model, and the task that they imply."""
+
+from pathlib import Path
+from typing import Any, TypeVar
+
+from pydantic import BaseModel, ConfigDict, TypeAdapter, ValidationError
+
+from corkage.config.json_files import JsonFile
+from corkage.config.tasks import Task
+from corkage.errors import ConfigError, UnreadableModel
+
+CONFIG, TOKENIZER, TOKENIZER_CONFIG = "config.json", "tokenizer.json", "tokenizer_config.json"
+MODULES, SENTENCE_CONFIG, PROMPTS = "modules.json", "sentence_bert_config.json", "config_sentence_transformers.json"
+DIFFUSION_INDEX = "model_index.json"
+TEXT_FILES = (CONFIG, TOKENIZER, TOKENIZER_CONFIG, MODULES, SENTENCE_CONFIG, PROMPTS)
+UNKNOWN_TASK = f"the architectures in the model's {CONFIG} do not tell its task; give --task embeddings or rerank"
+
+# The first that matches the end of an architecture's name decides.
+_TASKS_BY_ARCHITECTURE: dict[str | tuple[str, ...], Task] = {
+    "WhisperForConditionalGeneration": Task.SPEECH_TO_TEXT,
+    "ForTextToSpeech": Task.TEXT_TO_SPEECH,
+    "ForSequenceClassification": Task.RERANK,
+    ("ForCausalLM", "ForConditionalGeneration", "LMHeadModel"): Task.TEXT_GENERATION,
+    ("Model", "ForMaskedLM"): Task.EMBEDDINGS,
+}
+
+Content = TypeVar("Content")
+
+
+class JsonObject(BaseModel):
+    """The keys that Corkage reads from another program's file. That program has many more, so they are passed over."""
+
+    model_config = ConfigDict(protected_namespaces=())
+
+
+class ModelConfig(JsonObject):
+    architectures: list[str] | None = None
+    model_type: str = ""
+    max_position_embeddings: int | None = None
+    n_positions: int | None = None
+    pad_token_id: int | None = None
+    # This maps classes of transformers to code that comes with the model.
+    auto_map: dict[str, Any] | None = None
+
+
+class Module(JsonObject):
+    type: str
+    path: str = ""
+
+    @property
+    def kind(self) -> str:
+        return self.type.rpartition(".")[2]
+
+
+def read_json(path: Path, schema: type[Content]) -> Content | None:
+    """None if there is no such file."""
+    if not path.is_file():
+        return None
+    try:
+        return TypeAdapter(schema).validate_python((file := JsonFile(path)).parse())
+    except ValidationError as failure:
+        error = failure.errors()[0]
+        raise UnreadableModel(f"{file.place(error['loc'])}: {error['msg']}") from None
+    except ConfigError as error:
+        raise UnreadableModel(str(error)) from None
+
+
+def is_module_folder(name: str) -> bool:
+    """sentence-transformers names them as in `1_Pooling`."""
+    number, _, kind = name.partition("_")
+    return number.isdigit() and kind.isalpha() and kind[0].isupper()
+
+
+def infer_task(folder: Path) -> Task | None:
+    if (folder / DIFFUSION_INDEX).is_file():
+        return Task.IMAGE_GENERATION
+    # This comes first, since an embedding model that was made from a language model keeps that architecture's name.
+    if any(module.kind == "Pooling" for module in read_json(folder / MODULES, list[Module]) or ()):
+        return Task.EMBEDDINGS
+    names = (read_json(folder / CONFIG, ModelConfig) or ModelConfig()).architectures or ()
+    return next((task for ends, task in _TASKS_BY_ARCHITECTURE.items() for name in names if name.endswith(ends)), None)

@@ -1,0 +1,117 @@
+"""A query and documents in, a score from 0 to 1 for each document out."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from corkage.config.model_settings import ModelSettings
+from corkage.engines.interface import CompiledModel
+from corkage.errors import InvalidField, TooLong
+from corkage.runtime.byte_budget import ByteReservation
+from corkage.servables.interface import InferRequest
+from corkage.servables.tasks.encoder import Batches
+from corkage.servables.tasks.recipe import Recipe
+from corkage.servables.tasks.servable import EXAMPLES, TaskServable, parameter, ports, work_on_texts
+from corkage.servables.tasks.tokenization import Row
+from corkage.tensors.parameters import Parameters
+from corkage.tensors.tensor import Tensor
+from corkage_client.wire.datatypes import Array
+
+
+class RerankOptions(NamedTuple):
+    """What one request may choose. None leaves it to the model, or sets no limit."""
+
+    truncate: bool | None = None
+    max_tokens_per_doc: int | None = None
+    max_chunks_per_doc: int | None = None
+
+
+class Scores(NamedTuple):
+    # They are FP64, in which large logits still give different scores.
+    scores: Array
+    tokens: int
+
+
+class Reranker(TaskServable):
+    """A cross-encoder. A document that does not fit beside the query is split, and scores as its best chunk does."""
+
+    def __init__(self, model: CompiledModel, reason: str, settings: ModelSettings, recipe: Recipe) -> None:
+        super().__init__(model, reason, settings, recipe)
+        output = self._find_output(2, ["logits"])
+        if not output or output.shape.sizes[1] > 2:
+            raise self._lacks_output("one or two logits for each pair, as a cross-encoder gives")
+        self._room = recipe.max_length - self.tokenizer.pair.special_tokens
+        examples = [row for _, row in self._rows(EXAMPLES[0], EXAMPLES, RerankOptions(truncate=True))]
+        # Of two logits, the second is for "relevant".
+        self._start_encoder(output, lambda logits, _: logits[:, -1:], examples)
+        self.inputs, self.outputs = ports("BYTES", query=[1], documents=[-1]), ports("FP32", scores=[-1])
+
+    async def score(
+        self,
+        query: str,
+        documents: Sequence[str],
+        options: RerankOptions,
+        memory: ByteReservation,
+        parameters: Parameters,
+    ) -> Scores:
+        def pack() -> tuple[list[int], Batches]:
+            rows: list[Row] = []
+            owners, most = [], self.recipe.max_allowed_chunks
+            for index, row in self._rows(query, documents, options):
+                if len(rows) == most:
+                    detail = f"Expected: at most {most} documents and chunks of long ones (max_allowed_chunks)"
+                    raise InvalidField(f"Too many chunks - {detail}; documents[{index}] is past that", "documents")
+                owners.append(index)
+                rows.append(row)
+            return owners, self._encoder.pack(rows, memory)
+
+        owners, batches = await work_on_texts([query, *documents], memory, pack)
+        logits = np.full(len(documents), -np.inf)
+        np.maximum.at(logits, owners, (await self._encoder.run(batches, parameters))[:, 0])
+        return Scores(np.exp(-np.logaddexp(0, -logits)), batches.tokens)
+
+    async def infer(self, request: InferRequest) -> list[Tensor]:
+        options = RerankOptions(parameter(request, "truncate", bool))
+        (query,), documents = await self._texts_of(request)
+        answer = await self.score(query, documents, options, request.memory, request.parameters)
+        return [Tensor.wrap("scores", "FP32", answer.scores.astype(np.float32))]
+
+    def _rows(self, query: str, documents: Sequence[str], options: RerankOptions) -> Iterator[tuple[int, Row]]:
+        """Each row with the position of its document."""
+        asked, template = next(self.tokenizer.encode([query], "query")), self.tokenizer.pair
+        truncate = self.recipe.truncate if options.truncate is None else options.truncate
+        for index, whole in enumerate(self.tokenizer.encode(documents, "documents")):
+            document = whole[: options.max_tokens_per_doc]
+            if not len(asked) + len(document) + template.special_tokens:
+                raise InvalidField(f"Invalid documents - the query and documents[{index}] have no tokens", "documents")
+            if truncate or len(asked) + len(document) <= self._room:
+                yield index, template.row(*_cut_longest_first(asked, document, self._room))
+                continue
+            self._check_splittable(len(asked), len(document), index)
+            size = self._room - len(asked)
+            for start in range(0, len(document), size)[: options.max_chunks_per_doc]:
+                yield index, template.row(asked, document[start : start + size])
+
+    def _check_splittable(self, query: int, document: int, index: int) -> None:
+        special_tokens, limit = self.tokenizer.pair.special_tokens, self.recipe.max_length
+        if query > self._room // 2:
+            field, advice = "query", f"Shorten the query from {query} tokens to {self._room // 2}"
+        elif not special_tokens:
+            # Such a model relies on a template in the text itself, which a chunk would lack.
+            field, advice = "documents", "Shorten the document"
+        else:
+            return
+        actual = f"{query + document + special_tokens} in the query with documents[{index}]"
+        detail = f"Expected: at most {limit} tokens; Actual: {actual}"
+        raise TooLong(f"The text is too long - {detail}. {advice}, or set truncate", field)
+
+    def describe_task(self) -> dict[str, Any]:
+        recipe = self.recipe
+        return super().describe_task() | {"max_allowed_chunks": recipe.max_allowed_chunks, "assumed": recipe.assumed}
+
+
+def _cut_longest_first(first: Array, second: Array, room: int) -> tuple[Array, Array]:
+    """As transformers does: the shorter text keeps up to half the room, and the longer one gets the rest."""
+    kept = min(len(first), len(second), room // 2)
+    return (first[: room - kept], second[:kept]) if len(first) > len(second) else (first[:kept], second[: room - kept])

@@ -19,7 +19,8 @@ def amount(server, name, **options):
 class Traffic:
     """Counts each (version, first value) that comes back, on both protocols. Any failure fails the test."""
 
-    def __init__(self, server, name, clients=4, inputs=ZEROS):
+    def __init__(self, server, name, clients=4, inputs=ZEROS, output="y"):
+        self._output = output
         self.answers, self._failures, self._done = Counter(), [], threading.Event()
         calls = [(rest_binary, grpc_raw)[index % 2] for index in range(clients)]
         self._threads = [threading.Thread(target=self._call, args=(call, server, name, inputs)) for call in calls]
@@ -28,7 +29,7 @@ class Traffic:
         while not self._done.is_set():
             try:
                 answer = call(*arguments)
-                self.answers[int(answer.version), answer["y"].flat[0].item()] += 1
+                self.answers[int(answer.version), answer[self._output].flat[0].item()] += 1
             except Exception as error:
                 self._failures.append(error)
                 return

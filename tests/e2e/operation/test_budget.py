@@ -2,6 +2,7 @@
 
 import gzip
 import json
+import re
 import socket
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing, contextmanager
@@ -152,7 +153,8 @@ def test_a_reply_counts_until_it_has_been_sent(server, route):
 def test_every_call_that_carries_no_tensors_takes_only_a_small_message(server):
     paths = server.get("/openapi.json")["paths"]
     with_bodies = [path for path, verbs in paths.items() if "requestBody" in verbs.get("post", {})]
-    controls = [path.format(name="m") for path in with_bodies if "infer" not in path and ":predict" not in path]
+    carries_data = re.compile("infer|:predict|embeddings|rerank|tokenize")
+    controls = [path.format(name="m") for path in with_bodies if not carries_data.search(path)]
     database = ProtoReflectionDescriptorDatabase(server.channel)
     files = [database.FindFileContainingSymbol(name) for name in database.get_services()]
     methods = {f"/{file.package}.{each.name}/{m.name}" for file in files for each in file.service for m in each.method}

@@ -21,6 +21,7 @@ from harness.calls import flat_json
 from harness.example_server import example_server
 from harness.replicas import POLICY
 from harness.server import ROOT, Server, require_curl, run_corkage, write_config
+from harness.text_models import TextModel
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 BLOCKS = [
@@ -34,9 +35,23 @@ def blocks(language):
 
 
 @pytest.fixture(scope="module")
-def server(tmp_path_factory):
+def general_server(tmp_path_factory):
     with example_server(tmp_path_factory.mktemp("docs"), with_markup=False) as running:
         yield running
+
+
+@pytest.fixture(scope="module")
+def embedding_server(tmp_path_factory):
+    """It stands in for the server of the manual's command, under both names that the manual gives that model."""
+    folder = TextModel(tmp_path_factory.mktemp("embedder")).folder
+    entries = {name: {"base_path": folder, "task": "embeddings"} for name in ("minilm", hub.MINILM)}
+    with Server("--config_path", write_config(folder / "served.json", entries)) as running:
+        yield running
+
+
+@pytest.fixture
+def server(request, text):
+    return request.getfixturevalue("embedding_server" if "embeddings" in text else "general_server")
 
 
 @pytest.fixture
@@ -59,7 +74,7 @@ def test_every_block_is_of_a_known_kind():
 def test_shell(server, clone, text):
     if "curl " in text:
         require_curl()
-    if "hf://" in text:
+    if hub.MINILM in text:
         hub.download(hub.MINILM, "onnx/model.onnx")
     for command in re.split(r"\n(?=\S)", text.strip()):
         if command == "scripts/test":
@@ -67,7 +82,7 @@ def test_shell(server, clone, text):
             result = subprocess.run([ROOT / command, "--collect-only", "-q"], capture_output=True, text=True)
             assert result.returncode == 0, result.stdout + result.stderr
             assert set(re.findall(r"(?m)^tests/(\w+)/.*::test_", result.stdout)) == {"unit", "e2e"}
-        elif command == "scripts/serve" or re.match(r"corkage --(model|config)_", command):
+        elif command == "scripts/serve" or re.match(r"corkage --(model|config|source)_", command):
             program, *flags = shlex.split(command)
             launcher = {"command": [ROOT / program]} if program != "corkage" else {}
             with Server(*flags, cwd=clone, **launcher) as started:

@@ -10,6 +10,7 @@ from corkage.config.model_settings import ModelSettings
 from corkage.telemetry.metric_names import METRICS
 from harness import models
 from harness.server import ROOT, Server, run_corkage, write_config
+from harness.text_models import TextModel
 
 FLAGS = """port rest_port grpc_bind_address rest_bind_address grpc_workers grpc_max_threads grpc_memory_quota
 grpc_channel_arguments rest_workers log_level log_path trace_path file_system_poll_wait_seconds
@@ -18,7 +19,8 @@ allowed_methods allowed_headers allow_credentials api_key_file allowed_local_med
 verbose_response config_path help version list_models add_to_config remove_from_config model_repository_path pull
 configure task model_name model_path batch_size shape layout mean scale color_format precision model_version_policy
 nireq target_device plugin_config stateful idle_sequence_cleanup low_latency_transformation max_sequence_number
-sequence_cleaner_poll_wait_minutes"""
+sequence_cleaner_poll_wait_minutes source_model overwrite_models weight_format extra_quantization_params gguf_filename
+source_loras pooling normalize truncate max_allowed_chunks num_streams"""
 ROWS = [
     (name, verdict)
     for names, verdict in re.findall(
@@ -66,8 +68,12 @@ def test_routes(tmp_path):
     bodies = {
         "/v2/models/m/infer": {"inputs": [{"name": "x", "datatype": "FP32", "shape": [1, 4], "data": x}]},
         "/v1/models/m:predict": {"instances": x},
+        "/v3/embeddings": {"model": "e", "input": "a"},
+        "/v3/rerank": {"model": "r", "query": "a", "documents": ["b"]},
+        "/v3/tokenize": {"model": "e", "text": "a"},
     }
-    config = write_config(tmp_path / "config.json", {"m": {"base_path": models.adder(tmp_path / "m.onnx")}})
+    entries = {name: {"base_path": TextModel(tmp_path / name, ranks=name == "r").folder} for name in "er"}
+    config = write_config(tmp_path / "config.json", entries | {"m": {"base_path": models.adder(tmp_path / "m.onnx")}})
     with Server("--config_path", config, "--metrics_enable") as server:
         for name, verdict in rows("(GET|POST) /.*"):
             method, path = name.replace("<name>", "m").split()

@@ -18,8 +18,10 @@ import corkage
 from harness import models
 from harness.calls import EVERY_TRANSPORT, grpc_raw, strings
 from harness.handlers import graph, handler, python_node
+from harness.mock_hub import mock_hub
 from harness.server import ROOT, Server, require_curl, write_config
 from harness.stand_ins import AnyKeysBucket, XetHub, answering
+from harness.text_models import TextModel, assert_close, embed
 from harness.traffic import ZEROS
 
 
@@ -116,6 +118,7 @@ def test_the_lowest_versions_that_are_declared_work(request, tmp_path):
         "graph": {"base_path": graph(tmp_path / "code", "x", "y", python_node("h", "IN:x", "OUT:y"))},
         "stored": {"base_path": "s3://b/m"},
         "hub": {"base_path": "hf://o/r/m.onnx"},
+        "text": {"base_path": (encoder := TextModel(tmp_path / "text").with_modules()).folder, "task": "embeddings"},
     }
     adder = models.adder(tmp_path / "m.onnx").read_bytes()
     flags = ["--config_path", write_config(tmp_path / "config.json", config), "--cache_dir", tmp_path / "cache"]
@@ -131,6 +134,7 @@ def test_the_lowest_versions_that_are_declared_work(request, tmp_path):
                 for call in EVERY_TRANSPORT:
                     assert [call(server, name, ZEROS)["y"][0, 0] for name in ("graph", "stored", "hub")] == [0, 1, 1]
                 assert (grpc_raw(server, "image", {"x": picture})["y"] == 128).all()
+                assert_close(embed(server, "text", ["a red ship", "b"]), encoder.means(["a red ship", "b"]))
                 url = f"http://{server.rest_address}"
                 curl = ["curl", "-sf", "--http2", f"{url}/v2/models/iris/infer", "-d", json.dumps(flower)]
                 assert b"setosa" in subprocess.check_output(curl)
@@ -139,6 +143,10 @@ def test_the_lowest_versions_that_are_declared_work(request, tmp_path):
                 status = subprocess.check_output([python, "-m", "corkage", "status", url], env=source)
                 assert (b"iris" in status, server.metric("corkage_model_ready")) == (True, len(config))
                 assert server.get("/openapi.json")["paths"]
+    TextModel(tmp_path / "hub/org/repo")
+    with mock_hub(tmp_path / "hub") as hub:
+        pull = [python, "-m", "corkage", "--pull", "--source_model", "org/repo", "--cache_dir", tmp_path / "cache"]
+        subprocess.run(pull, env=hub.environment | source, check=True)
 
 
 @pytest.mark.parametrize(("project", "packages"), [(".", ["server", "client"]), ("client", ["client"])])

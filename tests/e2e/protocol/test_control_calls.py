@@ -126,7 +126,7 @@ def test_a_model_that_failed_is_not_ready_and_says_why(server):
 
 @pytest.mark.parametrize(
     ("method", "path", "status"),
-    [("GET", "/v3/models", 404), ("GET", "/v2/models/add/infer", 405), ("DELETE", "/v2/models/add", 405)],
+    [("GET", "/v4/models", 404), ("GET", "/v2/models/add/infer", 405), ("DELETE", "/v2/models/add", 405)],
 )
 def test_wrong_routes_get_json_errors(server, method, path, status):
     reply = server.http.request(method, path)

@@ -47,7 +47,7 @@ def test_a_revision_and_a_folder(commit):
     assert shown["outputs"][0]["name"] == "last_hidden_state"
 
 
-@pytest.mark.parametrize("path", ["", "/model.onnx"])
+@pytest.mark.parametrize("path", ["/openvino", "/model.onnx"])
 def test_a_wrong_path_lists_the_models(commit, path):
     assert "are: onnx/model.onnx" in run_corkage("inspect", f"hf://{hub.MINILM}{path}").stderr
 

@@ -98,7 +98,7 @@ def test_by_default_there_is_no_cors_and_ovmss_variable_only_warns():
         assert reply.status_code == 200
         assert "access-control-allow-origin" not in reply.headers
         assert server.http.options("/v2/models/iris/infer", headers={"origin": PAGE}).status_code == 405
-        assert "API_KEY guards nothing" in server.log
+        assert "API_KEY guards only the OpenAI-style routes" in server.log
         assert "--allowed_origins" in server.log
 
 

@@ -1,0 +1,228 @@
+"""`--source_model` against a mock hub. A script stands in for optimum-cli, and the real one has tests of its own."""
+
+import json
+import signal
+import subprocess
+import sys
+
+import onnx
+import psutil
+import pytest
+
+from harness.mock_hub import mock_hub
+from harness.server import CORKAGE, Server, run_corkage, wait_until, write_config
+from harness.text_models import TextModel, assert_close, embed, sentence, write_json
+
+TEXTS = [sentence(length) for length in (2, 11, 5)]
+SENTENCE_FILES = {
+    "modules.json",
+    "1_Pooling/config.json",
+    "sentence_bert_config.json",
+    "config_sentence_transformers.json",
+}
+TEXT_FILES = {"config.json", "tokenizer.json", *SENTENCE_FILES}
+CONVERTER = """#!{python}
+import json, os, shutil, signal, sys
+source, output = sys.argv[sys.argv.index("--model") + 1], sys.argv[-1]
+with open("{notes}.draft", "w") as notes:
+    json.dump({{"arguments": sys.argv[1:], "given": sorted(os.listdir(source)), "pid": os.getpid()}}, notes)
+os.rename("{notes}.draft", "{notes}")
+shutil.copytree("{result}", output, dirs_exist_ok=True)
+open(output + "/tokenizer.json", "w").write("rewritten")
+{ending}
+"""
+
+
+@pytest.fixture
+def hub(tmp_path):
+    with mock_hub(tmp_path / "hub") as running:
+        yield running
+
+
+@pytest.fixture
+def target(tmp_path):
+    return tmp_path / "models/org/repo"
+
+
+def flags_for(target):
+    return ["--source_model", "org/repo", "--model_repository_path", target.parents[1]]
+
+
+def pull(hub, target, *flags, **environment):
+    return run_corkage("--pull", *flags_for(target), *flags, env=hub.environment | environment)
+
+
+def files_in(folder):
+    return {path.relative_to(folder).as_posix() for path in folder.rglob("*") if path.is_file()}
+
+
+def offer(hub, *others, **options):
+    model = TextModel(hub.root / "org/repo", **options).with_modules()
+    for name in others:
+        (model.folder / name).parent.mkdir(exist_ok=True)
+        (model.folder / name).write_text(name)
+    return model
+
+
+def offer_pytorch(hub, tmp_path, *others, ending=""):
+    """Gives the model, the converter's PATH, and the file in which the converter notes how it was called."""
+    model = offer(hub, "model.safetensors", *others, file="openvino_model.xml")
+    (result := tmp_path / "converted").mkdir()
+    for path in model.folder.glob("openvino_model.*"):
+        path.rename(result / path.name)
+    (program := tmp_path / "bin/optimum-cli").parent.mkdir()
+    notes = tmp_path / "notes.json"
+    program.write_text(CONVERTER.format(python=sys.executable, notes=notes, result=result, ending=ending))
+    program.chmod(0o755)
+    return model, str(program.parent), notes
+
+
+@pytest.mark.parametrize(
+    ("file", "weights"),
+    [("onnx/model.onnx", []), ("openvino_model.xml", ["openvino_model.bin"]), ("openvino/m.xml", ["openvino/m.bin"])],
+)
+def test_only_what_is_needed_is_fetched(hub, target, file, weights):
+    unneeded = "README.md", "model.safetensors", "onnx/model_int8.onnx", "model.py", "graph.pbtxt", "tf_model.h5"
+    offer(hub, *unneeded, file=file)
+    hub.extra_names += ["../2_Pooling/config.json", "/3_Pooling/config.json"]
+    result = pull(hub, target, HF_TOKEN="hf_secret", PATH="")
+    assert (result.returncode, result.stdout) == (0, f"{target}\n"), result.stderr
+    assert sorted(hub.downloads) == sorted({file, *weights, *TEXT_FILES})
+    assert files_in(target.parents[1]) == {f"org/repo/{name}" for name in (*hub.downloads, "graph.pbtxt")}
+    assert (f"Fetching '{file}'" in result.stderr, hub.authorizations) == (True, {"Bearer hf_secret"})
+
+
+def test_it_is_served_and_then_served_without_the_hub(hub, target):
+    model = offer(hub, file="onnx/model.onnx")
+    path = model.folder / "onnx/model.onnx"
+    onnx.save(onnx.load(path), path, save_as_external_data=True, location="weights.raw", size_threshold=500)
+    with Server(*flags_for(target), "--truncate", env=hub.environment) as server:
+        assert_close(embed(server, "org/repo", sentence(50)), model.means([sentence(50)], limit=32))
+    hub.authorizations.clear()
+    with Server(*flags_for(target), "--model_name", "m", "--task", "embeddings", env=hub.environment) as server:
+        assert_close(embed(server, "m", TEXTS), model.means(TEXTS))
+        assert server.runtime("m")["task"]["truncate"] is False
+    assert not hub.authorizations
+
+
+def test_a_task_straight_from_hf_needs_no_trust_but_stays_in_its_folder(hub, tmp_path):
+    model, graph = offer(hub, file="onnx/model.onnx"), hub.root / "org/repo/graph.pbtxt"
+    assert run_corkage("--configure", "--model_path", model.folder, "--normalize", "false").returncode == 0
+    TextModel(hub.root / "org/plain", file="onnx/model.onnx").with_modules()
+    (hub.root / "org/sly").mkdir()
+    (hub.root / "org/sly/graph.pbtxt").write_text(graph.read_text().replace('"./"', json.dumps(str(model.folder))))
+    entries = {name: {"base_path": f"hf://org/{name}"} for name in ("repo", "plain", "sly")}
+    with Server("--config_path", write_config(tmp_path / "config.json", entries), env=hub.environment) as server:
+        assert_close(embed(server, "repo", "a")[0], model.run("a").mean(axis=0))
+        assert_close(embed(server, "plain", TEXTS), model.means(TEXTS))
+        assert "leads out of the remote folder" in server.failure("sly")
+
+
+def test_a_folder_is_replaced_only_on_request_and_only_by_a_whole_one(hub, target):
+    offer(hub)
+    assert pull(hub, target).returncode == 0
+    first, second = (target / "model.onnx").read_bytes(), (offer(hub, seed=1).folder / "model.onnx").read_bytes()
+    assert "--overwrite_models" in pull(hub, target).stderr
+    hub.failing.add("model.onnx")
+    assert pull(hub, target, "--overwrite_models").returncode == 1
+    assert (target / "model.onnx").read_bytes() == first
+    hub.failing.clear()
+    assert pull(hub, target, "--overwrite_models").returncode == 0
+    assert ((target / "model.onnx").read_bytes(), list(target.parent.iterdir())) == (second, [target])
+
+
+@pytest.mark.slow
+def test_a_killed_pull_leaves_no_model_and_two_pulls_fetch_once(hub, target):
+    offer(hub)
+    hub.stalling.add("model.onnx")
+
+    def start():
+        command = [*CORKAGE, "--pull", *flags_for(target)]
+        return subprocess.Popen(command, env=hub.environment, stderr=subprocess.PIPE, text=True)
+
+    with start() as killed:
+        wait_until(lambda: "model.onnx" in hub.downloads)
+        killed.kill()
+    assert run_corkage("--list_models", "--model_repository_path", target.parents[1]).stdout == ""
+    hub.downloads.clear()
+    with start() as first:
+        wait_until(lambda: "model.onnx" in hub.downloads)
+        with start() as second:
+            assert any("Waiting for another process" in line for line in second.stderr)
+            hub.resume.set()
+            assert (first.wait(60), second.wait(60)) == (0, 0)
+    assert (hub.downloads.count("model.onnx"), list(target.parent.iterdir())) == (1, [target])
+
+
+def test_pytorch_weights_are_converted_without_their_code(hub, target, tmp_path):
+    model, path, notes = offer_pytorch(hub, tmp_path, "pytorch_model.bin", "vocab.txt", "custom.py")
+    flags = ["--weight-format", "int4", "--extra_quantization_params", "--sym --group-size 128"]
+    with Server(*flags_for(target), *flags, env=hub.environment | {"PATH": path}) as server:
+        assert_close(embed(server, "org/repo", TEXTS), model.means(TEXTS))
+    assert "--task feature-extraction --weight-format int4 --sym --group-size 128 /" in " ".join(
+        json.loads(notes.read_text())["arguments"]
+    )
+    assert set(hub.downloads) == {"model.safetensors", "vocab.txt", *TEXT_FILES}
+    assert files_in(target) == {"openvino_model.xml", "openvino_model.bin", "graph.pbtxt", *TEXT_FILES}
+
+
+def test_a_model_s_own_code_needs_trust(hub, target, tmp_path):
+    model, path, notes = offer_pytorch(hub, tmp_path, "custom.py")
+    write_json(model.folder / "config.json", {"auto_map": {"AutoModel": "custom.Model"}})
+    assert "add --trust_remote_code" in pull(hub, target, PATH=path).stderr
+    assert (notes.exists(), set(hub.downloads)) == (False, TEXT_FILES)
+    assert pull(hub, target, "--trust_remote_code", PATH=path).returncode == 0
+    called = json.loads(notes.read_text())
+    assert ("--trust-remote-code" in called["arguments"], "custom.py" in called["given"]) == (True, True)
+
+
+def test_a_converter_that_is_missing_or_fails(hub, target, tmp_path):
+    _, path, _ = offer_pytorch(hub, tmp_path, ending="sys.exit('No such architecture')")
+    assert "pipx install optimum-intel" in pull(hub, target, PATH="").stderr
+    assert "model.safetensors" not in hub.downloads
+    result = pull(hub, target, PATH=path)
+    assert (result.returncode, result.stderr.endswith("exit code 1:\n  No such architecture\n")) == (1, True)
+    assert list(target.parent.iterdir()) == []
+
+
+@pytest.mark.parametrize("mode", ["--pull", "--rest_bind_address=127.0.0.1"])
+def test_stopping_ends_the_converter_and_leaves_nothing(hub, target, tmp_path, mode):
+    _, path, notes = offer_pytorch(hub, tmp_path, ending="signal.pause()")
+    command = [*CORKAGE, mode, *flags_for(target), "--rest_port=0"]
+    with subprocess.Popen(command, env=hub.environment | {"PATH": path}) as process:
+        wait_until(notes.exists)
+        process.send_signal(signal.SIGTERM)
+        process.wait(30)
+    assert not psutil.pid_exists(json.loads(notes.read_text())["pid"])
+    assert list(target.parent.iterdir()) == []
+
+
+def test_gguf_files_are_fetched_by_name(hub, target):
+    parts = {"q8-00001-of-00002.gguf", "q8-00002-of-00002.gguf"}
+    (folder := hub.root / "org/repo").mkdir(parents=True)
+    for name in (*parts, "q4.gguf"):
+        (folder / name).write_text(name)
+    assert "q4.gguf, q8-00001" in pull(hub, target).stderr
+    assert "and not GGUF" in pull(hub, target, "--gguf_filename", "q4.gguf", "--task", "embeddings").stderr
+    assert pull(hub, target, "--gguf_filename", min(parts)).returncode == 0
+    assert (set(hub.downloads), files_in(target)) == (parts, {*parts, "graph.pbtxt"})
+    assert f'models_path: "./{min(parts)}"' in (target / "graph.pbtxt").read_text()
+
+
+@pytest.mark.parametrize(
+    ("flags", "code", "complaint"),
+    [
+        (["--source_model", "org/nothing"], 1, "Cannot fetch org/nothing"),
+        (["--source_model", "../up"], 64, "such as org/repo"),
+        (["--source_model", "org/repo", "--model_path", "."], 64, "cannot be combined with --model_path"),
+        (["--source_model", "org/repo", "--task", "speech2text"], 64, "speech2text is not supported"),
+        (["--source_model", "org/repo", "--model_repository_path", "/dev/null"], 1, "cannot write /dev/null/org/repo"),
+        (["--overwrite_models"], 64, "needs --source_model"),
+    ],
+)
+def test_mistakes(hub, tmp_path, flags, code, complaint):
+    offer(hub)
+    serving = ["--rest_port=0", "--rest_bind_address=127.0.0.1", "--cache_dir", tmp_path]
+    result = run_corkage(*flags, *serving, env=hub.environment)
+    assert (result.returncode, complaint in result.stderr, "Traceback" in result.stderr) == (code, True, False), result
+    assert "model.onnx" not in hub.downloads

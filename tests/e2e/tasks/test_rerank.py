@@ -1,0 +1,87 @@
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from corkage_client import Client
+from harness.calls import EVERY_TRANSPORT, strings
+from harness.text_models import LIMIT, answer, assert_close, refused, rerank, sentence
+
+MODEL, ROUTE, QUERY = "reranker", "/v1/rerank", "red wine at night"
+DOCUMENTS = [sentence(length) for length in (5, 25, 0, 12, 1)]
+
+
+@pytest.mark.parametrize("prefix", ["/v1", "/v2", "/v3", "/v3/v1", "/v3/v2", "/v1/v2"])
+def test_the_best_documents_come_first(site, prefix):
+    fields = {"query": QUERY, "documents": DOCUMENTS, "top_n": 3, "return_documents": True}
+    reply = answer(site.server, f"{prefix}/rerank", model=MODEL, **fields)
+    scores = site.reranker.scores(QUERY, DOCUMENTS)
+    assert reply["results"] == [
+        {
+            "index": index,
+            "relevance_score": pytest.approx(scores[index], abs=1e-5),
+            "document": {"text": DOCUMENTS[index]},
+        }
+        for index in (-scores).argsort()[:3]
+    ]
+    assert reply["usage"]["total_tokens"] == 43 + 5 * 7
+
+
+def test_documents_as_objects_and_none_at_all(site):
+    objects = [{"text": text, "id": 7} for text in DOCUMENTS]
+    assert_close(rerank(site.server, MODEL, QUERY, objects, top_n=99), site.reranker.scores(QUERY, DOCUMENTS))
+    assert answer(site.server, ROUTE, model=MODEL, query=QUERY, documents=[])["results"] == []
+
+
+def test_a_long_document_scores_as_its_best_chunk(site):
+    words = sentence(90, 2).split()
+    chunks = site.reranker.scores(QUERY, [" ".join(words[start : start + 25]) for start in range(0, 90, 25)])
+    assert chunks.argmax() > 0
+
+    def score(**fields):
+        return rerank(site.server, MODEL, QUERY, ["a", " ".join(words)], **fields)[1]
+
+    assert_close(score(), chunks.max())
+    assert_close(score(max_chunks_per_doc=1), chunks[0])
+    assert_close(score(max_tokens_per_doc=25), chunks[0])
+
+
+@settings(max_examples=60)
+@given(st.integers(0, 40), st.lists(st.integers(0, 40), min_size=1, max_size=8))
+def test_pairs_are_cut_as_the_tokenizer_s_library_cuts_them(site, query_length, lengths):
+    query, documents = sentence(query_length, 1), list(map(sentence, [*lengths, query_length]))
+    expected = site.reranker.scores(query, documents, limit=LIMIT)
+    assert_close(rerank(site.server, MODEL, query, documents, truncate=True), expected)
+
+
+@pytest.mark.parametrize(
+    ("fields", "param", "complaint"),
+    [
+        (
+            {"query": sentence(15), "documents": ["a", sentence(15)]},
+            "query",
+            "at most 32 tokens; Actual: 33 in the query with documents[1]",
+        ),
+        ({"documents": ["a", sentence(25 * 40)]}, "documents", "at most 40 documents and chunks"),
+        ({"documents": "a"}, "documents", "an array of strings"),
+        ({"documents": [{"title": "a"}]}, "documents", "an array of strings"),
+        ({"documents": [{"text": "a", "title": "b"}], "rank_fields": ["title"]}, "rank_fields", "['title']"),
+        ({"query": ["a"]}, "query", "string"),
+        ({"top_n": 0}, "top_n", "Actual: 0"),
+        ({"model": "org/embedder"}, "model", "serves embeddings"),
+    ],
+)
+def test_mistakes(site, fields, param, complaint):
+    error = refused(site.server, ROUTE, **{"model": MODEL, "query": QUERY, "documents": ["a"]} | fields)
+    assert (error["param"], complaint in error["message"]) == (param, True), error
+
+
+@pytest.mark.parametrize("call", EVERY_TRANSPORT)
+def test_over_kserve(site, call):
+    given = call(site.server, MODEL, {"query": strings(QUERY), "documents": strings(*DOCUMENTS)})
+    assert_close(given["scores"], site.reranker.scores(QUERY, DOCUMENTS))
+
+
+def test_the_sdk(site):
+    with Client(f"grpc://{site.server.grpc_address}") as client:
+        given = client.infer(MODEL, {"query": QUERY, "documents": DOCUMENTS})
+    assert_close(given["scores"], site.reranker.scores(QUERY, DOCUMENTS))

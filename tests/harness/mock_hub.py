@@ -1,0 +1,56 @@
+"""A hub on loopback that offers local folders as repositories."""
+
+import hashlib
+import json
+import os
+import threading
+from contextlib import contextmanager
+from urllib.parse import unquote, urlsplit
+
+from harness.stand_ins import answering
+
+COMMIT = "c" * 40
+
+
+class MockHub:
+    """The folder `org/repo` below its root is the repository of that name."""
+
+    def __init__(self, root):
+        self.root, self.downloads, self.authorizations, self.extra_names = root, [], set(), []
+        # A download of a file with one of these names fails, or waits for `resume`.
+        self.failing, self.stalling, self.resume = set(), set(), threading.Event()
+
+    @property
+    def environment(self):
+        return os.environ | {"HF_ENDPOINT": self.url, "HF_HOME": str(self.root / ".home")}
+
+    def __call__(self, request):
+        path = unquote(urlsplit(request.path).path)
+        self.authorizations.add(request.headers.get("authorization"))
+        if path.startswith("/api/models/"):
+            return self._listing("/".join(path.split("/")[3:5]))
+        repository, _, name = path[1:].partition(f"/resolve/{COMMIT}/")
+        if not name or name in self.failing:
+            return 403, {}, b""
+        content = (self.root / repository / name).read_bytes()
+        if request.command == "GET":
+            self.downloads.append(name)
+            if name in self.stalling:
+                self.resume.wait(60)
+        return 200, {"x-repo-commit": COMMIT, "etag": hashlib.sha256(content).hexdigest()}, content
+
+    def _listing(self, repository):
+        if not (folder := self.root / repository).is_dir():
+            return 404, {"x-error-code": "RepoNotFound"}, b"{}"
+        names = [path.relative_to(folder).as_posix() for path in folder.rglob("*") if path.is_file()]
+        siblings = [{"rfilename": name} for name in names + self.extra_names]
+        return 200, {}, json.dumps({"id": repository, "sha": COMMIT, "siblings": siblings}).encode()
+
+
+@contextmanager
+def mock_hub(root):
+    with answering(hub := MockHub(root)) as hub.url:
+        try:
+            yield hub
+        finally:
+            hub.resume.set()

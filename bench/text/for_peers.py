@@ -1,0 +1,85 @@
+"""Writes a BERT model in FP32 for the other servers: for_peers.py REPOSITORY NAME gives NAME-onnx/ and NAME.gguf."""
+
+import json
+import shutil
+import sys
+from pathlib import Path
+
+import gguf
+import torch
+from huggingface_hub import hf_hub_download, snapshot_download
+from safetensors.numpy import load_file
+from transformers import AutoModelForSequenceClassification
+
+INPUTS = ["input_ids", "attention_mask", "token_type_ids"]
+
+
+class Logits(torch.nn.Module):
+    def __init__(self, source):
+        super().__init__()
+        self.model = AutoModelForSequenceClassification.from_pretrained(source, attn_implementation="eager")
+
+    def forward(self, ids, mask, types):
+        # transformers' own code for masks cannot be traced.
+        bias = (1.0 - mask[:, None, None, :].float()) * -10000.0
+        return self.model(input_ids=ids, attention_mask=bias, token_type_ids=types).logits
+
+
+def write_onnx(source, folder, ranks):
+    shutil.copytree(source, folder, ignore=shutil.ignore_patterns("*.safetensors"), dirs_exist_ok=True)
+    if not ranks:
+        shutil.copyfile(hf_hub_download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx"), folder / "model.onnx")
+        return
+    examples = tuple(torch.ones(2, 3, dtype=torch.int64) for _ in INPUTS)
+    axes = {name: {0: "n", 1: "tokens"} for name in INPUTS} | {"logits": {0: "n"}}
+    ports = {"input_names": INPUTS, "output_names": ["logits"], "dynamic_axes": axes}
+    torch.onnx.export(Logits(source).eval(), examples, folder / "model.onnx", dynamo=False, opset_version=17, **ports)
+
+
+def write_gguf(source, path, ranks):
+    config, tokenizer = (json.loads((source / f"{name}.json").read_text()) for name in ("config", "tokenizer"))
+    out = gguf.GGUFWriter(path, "bert")
+    out.add_file_type(gguf.LlamaFileType.ALL_F32)
+    out.add_block_count(config["num_hidden_layers"])
+    out.add_context_length(config["max_position_embeddings"])
+    out.add_embedding_length(config["hidden_size"])
+    out.add_feed_forward_length(config["intermediate_size"])
+    out.add_head_count(config["num_attention_heads"])
+    out.add_layer_norm_eps(config["layer_norm_eps"])
+    out.add_causal_attention(False)
+    out.add_pooling_type(gguf.PoolingType.RANK if ranks else gguf.PoolingType.MEAN)
+    add_vocabulary(out, tokenizer)
+
+    weights = {name.removeprefix("bert."): value for name, value in load_file(source / "model.safetensors").items()}
+    for part in ("weight", "bias") if ranks else ():
+        out.add_tensor(f"cls.{part}", weights[f"pooler.dense.{part}"])
+        out.add_tensor(f"cls.output.{part}", weights[f"classifier.{part}"])
+    names = gguf.get_tensor_name_map(gguf.MODEL_ARCH.BERT, config["num_hidden_layers"])
+    for name, value in weights.items():
+        if not name.startswith(("pooler", "classifier", "embeddings.position_ids")):
+            out.add_tensor(names.get_name(name, (".weight", ".bias")), value)
+    out.write_header_to_file()
+    out.write_kv_data_to_file()
+    out.write_tensors_to_file()
+    out.close()
+
+
+def add_vocabulary(out, tokenizer):
+    ids, special = tokenizer["model"]["vocab"], {token["content"] for token in tokenizer["added_tokens"]}
+    tokens = sorted(ids, key=ids.get)
+    out.add_tokenizer_model("bert")
+    out.add_token_type_count(2)
+    out.add_token_types([gguf.TokenType.CONTROL if each in special else gguf.TokenType.NORMAL for each in tokens])
+    # llama.cpp marks the start of a word where WordPiece marks its continuation.
+    out.add_token_list([t if t[0] + t[-1] == "[]" else t[2:] if t[:2] == "##" else "▁" + t for t in tokens])
+    out.add_bos_token_id(ids["[CLS]"])
+    out.add_sep_token_id(ids["[SEP]"])
+    out.add_unk_token_id(ids["[UNK]"])
+    out.add_pad_token_id(ids["[PAD]"])
+
+
+if __name__ == "__main__":
+    repository, name = sys.argv[1:]
+    downloaded = Path(snapshot_download(repository, allow_patterns=["*.json", "model.safetensors"]))
+    write_onnx(downloaded, Path(f"{name}-onnx"), name.endswith("rerank"))
+    write_gguf(downloaded, f"{name}.gguf", name.endswith("rerank"))

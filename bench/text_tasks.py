@@ -1,0 +1,98 @@
+"""Embeddings and rerank in FP32, beside llama-server, Infinity and openvino-genai: text_tasks [CONTENDER...]
+
+For each model all contenders are started and checked, and then loaded in turn. A cell is the median round.
+"""
+
+import asyncio
+import contextlib
+import itertools
+import random
+import statistics
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import numpy as np
+import uvloop
+
+from text.contenders import HOME, Limit, Server, running
+
+CONTENDERS = sys.argv[1:] or ["corkage", "corkage:--num_streams 1", "llama", "infinity:4", "infinity:32", "limit"]
+SECONDS, ROUNDS = 4, 5
+# Each workload has its number of clients, and of texts in a request.
+WORKLOADS = {"embed": {"embed-16": (16, 1), "embed-batch": (2, 32)}, "rerank": {"rerank": (2, 16)}}
+STORY = "the old ship left port at night with wine and salt for a small town where people wait by cold water"
+PROBES = ["The ship left at night.", "Berlin has 3.5 million inhabitants.", "Wine is kept in a cold cellar. " * 9]
+
+
+def endless_texts(seed):
+    """They are distinct, so that no cache helps, and have 5 to 250 words, 54 on average."""
+    chance, spread = random.Random(seed), statistics.NormalDist(3.6, 0.9)
+    lengths = [min(250, round(np.exp(spread.inv_cdf((index + 0.5) / 32)))) for index in range(32)]
+    while True:
+        for length in chance.sample(lengths, 32):
+            yield " ".join(chance.choices(STORY.split(), k=length))
+
+
+async def texts_a_second(call, clients, size, seed):
+    """No request starts after the round's time, and the clock runs until the last has ended."""
+    texts, started, answered = endless_texts(seed), time.perf_counter(), []
+
+    async def client():
+        while time.perf_counter() - started < SECONDS:
+            answered.append(len(await call(list(itertools.islice(texts, size)))))
+
+    await asyncio.gather(*(client() for _ in range(clients)))
+    return sum(answered) / (time.perf_counter() - started)
+
+
+async def query_milliseconds(server, batch_size):
+    """The median for a query of seven words. With a batch size, they are sent for as long as one such request runs."""
+    batch = batch_size and asyncio.create_task(server.embed(list(itertools.islice(endless_texts(0), batch_size))))
+    times, chance = [], random.Random(0)
+    while not batch.done() if batch else len(times) < 100:
+        await asyncio.sleep(chance.uniform(0.01, 0.05))
+        started = time.perf_counter()
+        await server.embed([" ".join(chance.choices(STORY.split(), k=7))])
+        times.append(time.perf_counter() - started)
+    await (batch or asyncio.sleep(0))
+    return 1000 * statistics.median(times)
+
+
+async def check(contenders, model):
+    expected = await getattr(Limit(model), model)(PROBES)
+    for name, contender in contenders.items():
+        given = await getattr(contender, model)(PROBES)
+        if model == "rerank" and not name.startswith(("corkage", "limit")):
+            # A server that leaves out the token types does the same work, so it is still timed.
+            print(f"{name} ranks the {'right' if np.argmax(given) == 1 else 'wrong'} document first")
+        else:
+            np.testing.assert_allclose(given, expected, atol=1e-4 if name.startswith("corkage") else 5e-3, err_msg=name)
+
+
+def show(label, cells):
+    print(f"| {label} |", " | ".join(f"{cells[name]:,.1f}" if name in cells else "" for name in CONTENDERS), "|")
+
+
+async def compare(model):
+    async with contextlib.AsyncExitStack() as stack:
+        contenders = {name: await stack.enter_async_context(running(name, model)) for name in CONTENDERS}
+        servers = {name: each for name, each in contenders.items() if isinstance(each, Server)}
+        await check(contenders, model)
+        for workload, sizes in WORKLOADS[model].items():
+            rates = {name: [] for name in contenders}
+            for turn, (name, contender) in itertools.product(range(1 + ROUNDS), contenders.items()):
+                rates[name].append(await texts_a_second(getattr(contender, model), *sizes, f"{workload} {turn}"))
+            # The first round only warms up.
+            show(f"{workload}, texts/s", {name: statistics.median(own[1:]) for name, own in rates.items()})
+        for label, size in {"a query alone": 0, "a query beside 1,000 texts": 1000}.items() if model == "embed" else ():
+            show(f"{label}, ms", {name: await query_milliseconds(each, size) for name, each in servers.items()})
+        show(f"{model}, MB afterwards", {name: server.megabytes() for name, server in servers.items()})
+
+
+if __name__ == "__main__":
+    subprocess.run([Path(__file__).parent / "text/setup", HOME], check=True)
+    print("| |", " | ".join(CONTENDERS), "|")
+    for each in WORKLOADS:
+        uvloop.run(compare(each))

@@ -15,6 +15,7 @@ from harness.calls import grpc_raw, grpc_request, head, infer_path
 from harness.handlers import handler
 from harness.pipelines import node, pipeline
 from harness.server import ROOT, Server, run_corkage, wait_until, write_config
+from harness.text_models import TextModel
 
 KEY, SECRET_VALUE, PARENT = "key-7f3a9c", 31337.25, "00f067aa0ba902b7"
 INPUTS = {"x": np.full((1, 4), SECRET_VALUE, "f")}
@@ -67,6 +68,7 @@ def server(tmp_path_factory, collector):
     handler(folder / "same.py", "return [Tensor('y', inputs[0])]")
     chain = pipeline("chain", node("a", "add", x="request.x"), node("b", "same.py", x="a.y"), y="b.y")
     config = {"add": {"base_path": models.adder(folder / "add.onnx")}}
+    config["text"] = {"base_path": TextModel(folder / "text").folder, "task": "embeddings"}
     flags = ["--config_path", write_config(folder / "config.json", config, pipeline_config_list=[chain])]
     flags += ["--log_format", "json", "--access_log", "--log_level", "TRACE", "--log_path", folder / "server.log"]
     environment = collector.environment("http/protobuf") | {"CORKAGE_API_KEY": KEY, "OTEL_BSP_SCHEDULE_DELAY": "20"}
@@ -108,6 +110,13 @@ def test_the_callers_trace_goes_on_through_nodes_queues_and_inferences(server, c
         assert parent.start_time_unix_nano - slack <= span.start_time_unix_nano <= span.end_time_unix_nano
         assert span.end_time_unix_nano <= parent.end_time_unix_nano + slack
     assert collector.services == {"corkage"}
+
+
+def test_a_task_is_traced_and_logged_under_its_name(server, collector):
+    trace = "9" * 32
+    server.http.post("/v1/embeddings", json={"model": "text", "input": "a"}, headers=headers(trace))
+    assert wait_until(lambda: collector.tree(trace)) == {"POST text": {"queue": {}, "inference": {}}}
+    assert wait_until(lambda: access_line(server, trace))["model"] == "text"
 
 
 def test_the_access_log_has_a_line_for_each_call(server):

@@ -18,6 +18,7 @@ from harness.calls import grpc_raw
 from harness.handlers import graph, handler, python_node
 from harness.server import CORKAGE, Server, run_corkage, wait_until, write_config
 from harness.stand_ins import AnyKeysBucket, answering
+from harness.text_models import TextModel, assert_close, embed, unit_length
 from harness.traffic import Traffic, amount
 
 KEYS = {"AWS_ACCESS_KEY_ID": "tester", "AWS_SECRET_ACCESS_KEY": "testersecret", "AWS_REGION": "us-east-1"}
@@ -184,6 +185,18 @@ def test_keys_that_name_no_file_are_passed_over(adder, tmp_path):
         # One such key directly in a folder and another further down cannot both be avoided, as the manual says.
         objects["top/2//y"] = b"stray"
         assert 'Path "top/2//y" contained empty path segment' in inspected("s3://b/top", {"S3_ENDPOINT": url}).stderr
+
+
+def test_a_task_in_a_bucket_needs_no_trust_and_follows_its_files(tmp_path):
+    model = TextModel(tmp_path / "m/1", file="onnx/model.onnx").with_modules()
+    assert run_corkage("--configure", "--model_path", model.folder).returncode == 0
+    objects = {str(path.relative_to(tmp_path)): path.read_bytes() for path in tmp_path.glob("m/**/*.*")}
+    flags = ["--model_name", "m", "--model_path", "s3://b/m"]
+    with answering(AnyKeysBucket(objects)) as url, Server(*flags, env={"S3_ENDPOINT": url}) as server:
+        assert_close(embed(server, "m", "red wine"), model.means(["red wine"]))
+        objects["m/1/1_Pooling/config.json"] = b'{"pooling_mode": "cls"}'
+        server.reload()
+        assert_close(embed(server, "m", "red wine")[0], unit_length(model.run("red wine")[0]))
 
 
 def test_a_folder_that_cannot_be_listed_matters_only_if_it_is_needed(azurite, adder):

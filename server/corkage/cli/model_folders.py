@@ -30,7 +30,7 @@ def pull(given: dict[str, Any]) -> None:
 
 
 def configure(given: dict[str, Any]) -> None:
-    if not (folder := Path(given.get("base_path", "\0"))).is_dir():
+    if "base_path" not in given or not (folder := Path(given["base_path"])).is_dir():
         raise UsageError("--configure needs a model's folder on this machine as --model_path")
     _refuse_what_is_not_kept(given)
     task = configuring.configure(folder, validated(ModelSettings, {"name": "model"} | given))
@@ -38,5 +38,5 @@ def configure(given: dict[str, Any]) -> None:
 
 
 def _refuse_what_is_not_kept(given: dict[str, Any]) -> None:
-    for key in sorted(only(ModelSettings, given).keys() - {*GRAPH_SETTINGS, "name", "base_path", "trust_remote_code"}):
-        raise UsageError(f"{GRAPH_FILE} has no place for {flag_for(key)}; give it when you serve the model")
+    if lost := only(ModelSettings, given).keys() - {*GRAPH_SETTINGS, "name", "base_path", "trust_remote_code"}:
+        raise UsageError(f"{GRAPH_FILE} has no place for {flag_for(min(lost))}; give it when you serve the model")

@@ -77,8 +77,8 @@ def serving_settings(given: dict[str, Any]) -> tuple[ServerSettings, ModelSettin
 
 def source_model_settings(server: ServerSettings, given: dict[str, Any]) -> ModelSettings:
     """The settings of `--source_model`, whose `base_path` is the folder that it is fetched into."""
-    for key in {"base_path", "config_path"} & given.keys():
-        raise UsageError(f"--source_model cannot be combined with {flag_for(key)}; see --model_repository_path")
+    if clash := {"base_path", "config_path"} & given.keys():
+        raise UsageError(f"--source_model cannot be combined with {flag_for(min(clash))}; see --model_repository_path")
     repository = server.model_repository_path or str(server.cache_folder / "models")
     if "://" in repository:
         raise UsageError("--source_model needs a local folder as --model_repository_path")

@@ -94,8 +94,8 @@ class Call:
         if isinstance(servable, TaskServable):
             raise InvalidField(f"Invalid model - {self.name!r} serves {servable.recipe.task}, not this route", "model")
         raise NotFound(
-            f"Model with requested name is not found - {self.name!r} takes tensors, at /v2/models. To serve text, "
-            "give it a task, as in --task embeddings"
+            f"Model with requested name is not found - {self.name!r} takes tensors, at /v2/models. Declare a task, "
+            "as in --task embeddings, and it either takes text or says why it cannot"
         )
 
     async def stream(self, request: InferRequest) -> AsyncGenerator[InferResponse, None]:

@@ -19,9 +19,9 @@ from corkage.repository.storage.interface import Folder, Storage, StorageError, 
 from corkage.repository.storage.local import LocalFolder
 from corkage.repository.storage.locations import is_remote
 from corkage.repository.task_files import (
+    as_task_with_tokenizer_nearby,
+    find_task_files,
     is_text_model,
-    task_files,
-    task_files_of_one,
     task_graph_files,
     with_text_files,
 )
@@ -181,7 +181,7 @@ class _Search(NamedTuple):
         if not is_model_file(name):
             return VersionFiles(name, (), passed_over.not_a_model(name))
         model = model_files(folder, prefix, name, self.named)
-        return task_files_of_one(model, folder, prefix) if self.entry.settings.asks_for_task else model
+        return as_task_with_tokenizer_nearby(model, folder, prefix) if self.entry.settings.asks_for_task else model
 
     def in_folder(self, folder: Folder, prefix: str) -> VersionFiles:
         try:
@@ -197,7 +197,7 @@ class _Search(NamedTuple):
         files = () if parents else folder.files()
         if wanted in files:
             return self.single_file(folder, prefix, wanted)
-        if not wanted and entry.settings.asks_for_task and (task := task_files(folder, prefix, named)):
+        if not wanted and entry.settings.asks_for_task and (task := find_task_files(folder, prefix, named)):
             return task
         if not wanted and (main := pick_model_file(files)):
             model, beside = model_files(folder, prefix, main, named), TaskSource(is_beside_tensors=True)
@@ -208,7 +208,7 @@ class _Search(NamedTuple):
         inner = [name for name in folder.folders() if name == wanted or (not wanted and name.startswith("model."))]
         if len(inner) == 1 and (main := pick_model_file(folder.child(inner[0]).files())):
             return model_files(folder.child(inner[0]), f"{prefix}{inner[0]}/", main, named)
-        if not wanted and is_text_model(folder) and (task := task_files(folder, prefix, named)):
+        if not wanted and is_text_model(folder) and (task := find_task_files(folder, prefix, named)):
             return task
         expected = (
             f"{short_repr(entry.triton.model_file)}, the default_model_filename in {TRITON_CONFIG}"

@@ -26,7 +26,9 @@ def is_text_model(folder: Folder) -> bool:
     return any(any(map(is_model_file, place.files())) for place, _ in _model_places(folder))
 
 
-def task_files(folder: Folder, prefix: str, named: NamedFiles, graph: TaskGraph | None = None) -> VersionFiles | None:
+def find_task_files(
+    folder: Folder, prefix: str, named: NamedFiles, graph: TaskGraph | None = None
+) -> VersionFiles | None:
     """None if the folder holds no model. Raises LoadError if it holds several."""
     for place, below in _model_places(folder):
         if main := pick_model_file([name for name in place.files() if not name.startswith(_TOKENIZER_MODELS)]):
@@ -35,7 +37,7 @@ def task_files(folder: Folder, prefix: str, named: NamedFiles, graph: TaskGraph 
     return None
 
 
-def task_files_of_one(model: VersionFiles, folder: Folder, prefix: str) -> VersionFiles:
+def as_task_with_tokenizer_nearby(model: VersionFiles, folder: Folder, prefix: str) -> VersionFiles:
     """For a model whose file was named, and not searched for."""
     if TOKENIZER not in folder.files() and isinstance(folder, LocalFolder) and folder.fingerprint(f"../{TOKENIZER}"):
         return with_text_files(model, folder.child(".."), f"{prefix}../", TaskSource(is_in_subfolder=True))
@@ -43,10 +45,10 @@ def task_files_of_one(model: VersionFiles, folder: Folder, prefix: str) -> Versi
 
 
 def with_text_files(model: VersionFiles, folder: Folder, prefix: str, task: TaskSource) -> VersionFiles:
-    return model.with_files(text_files(folder, prefix))._replace(task=task)
+    return model.with_files(text_fingerprints(folder, prefix))._replace(task=task)
 
 
-def text_files(folder: Folder, prefix: str) -> dict[str, Hashable | None]:
+def text_fingerprints(folder: Folder, prefix: str) -> dict[str, Hashable | None]:
     modules = filter(is_module_folder, folder.folders())
     return {prefix + name: folder.fingerprint(name) for name in TEXT_FILES} | {
         f"{prefix}{name}/{CONFIG}": folder.child(name).fingerprint(CONFIG) for name in modules
@@ -77,7 +79,7 @@ def task_graph_files(
             parts = [] if location == "." else location.split("/")
             place, below = reduce(lambda above, part: above.child(part), parts, folder), "/".join([*parts, ""])
             below = prefix + below
-        if not (found := task_files(place, below, named, graph)):
+        if not (found := find_task_files(place, below, named, graph)):
             raise LoadError(passed_over.no_model_in(place, f"models_path {short_repr(graph.models_path)}"))
         return found.with_files(own)
     except LoadError as error:

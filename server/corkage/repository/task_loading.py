@@ -22,7 +22,7 @@ def plan_task(
     source: TaskSource, model_file: Path, own: ModelSettings, cores: int
 ) -> tuple[ModelSettings, Recipe | None]:
     """The settings for the engine, and the recipe. Blocks, and raises LoadError."""
-    folder = model_file.parents[source.is_in_subfolder]
+    folder = model_file.parent.parent if source.is_in_subfolder else model_file.parent
     if source.is_beside_tensors:
         return own, _recipe_if_any(folder, own)
     settings = source.graph.beneath(own) if source.graph else own
@@ -52,5 +52,5 @@ def _recipe_if_any(folder: Path, settings: ModelSettings) -> Recipe | None:
         task = None if settings.reshaping_settings else infer_task(folder)
         return read_recipe(folder, task, settings, is_beside_tensors=True) if task else None
     except LoadError as error:
-        log.debug("%r serves only tensors: %s", settings.name, error)
+        log.info("%r serves only tensors, and no task: %s", settings.name, error)
         return None

@@ -1,6 +1,5 @@
 """Makes the right kind of servable from a model file."""
 
-import logging
 from pathlib import Path
 from typing import Any, NamedTuple, cast
 
@@ -11,15 +10,13 @@ from corkage.config.text_files import read_text
 from corkage.engines.files import LABELS_FILE
 from corkage.engines.interface import CompiledModel, EngineOptions, ReshapableModel
 from corkage.engines.selection import EngineSelection, compile_model
-from corkage.errors import LoadError, short_repr
+from corkage.errors import CorkageError, short_repr
 from corkage.servables.auto_shape import AutoShapeServable
 from corkage.servables.interface import Servable
 from corkage.servables.model import ModelServable
 from corkage.servables.tasks.embeddings import Embedder
 from corkage.servables.tasks.recipe import Recipe
 from corkage.servables.tasks.rerank import Reranker
-
-log = logging.getLogger(__name__)
 
 _TASKS = {Task.EMBEDDINGS: Embedder, Task.RERANK: Reranker}
 
@@ -68,8 +65,11 @@ def make_servable(model: CompiledModel, spec: ModelLoadSpec, server: ServerSetti
     if recipe:
         try:
             servable.task = _TASKS[recipe.task](model, selection.reason, settings, recipe)
-        except LoadError as error:
-            log.debug("%r serves only tensors: %s", settings.name, error)
+        except CorkageError as error:
+            servable.warnings.append(f"it serves only tensors, and not {recipe.task}: {error}")
+        else:
+            own = [each for each in servable.task.warnings if each not in servable.warnings]
+            servable.warnings += [f"for {recipe.task}, {each}" for each in own]
     labels_file = spec.path.with_name(LABELS_FILE)
     own_labels = (selection.onnx_info.class_labels if selection.onnx_info else []) or _labels_in(servable.rt_info)
     servable.labels = read_labels(labels_file) if labels_file.exists() else own_labels

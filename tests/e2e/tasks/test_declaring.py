@@ -12,10 +12,20 @@ from corkage_client import Client
 from harness.calls import grpc_raw, strings
 from harness.handlers import handler
 from harness.server import Server, run_corkage, wait_until
-from harness.text_models import TextModel, assert_close, embed, refused, rerank, sentence, write_json
+from harness.text_models import (
+    TextModel,
+    assert_close,
+    embed,
+    refused,
+    rerank,
+    sentence,
+    tokenizer_document,
+    write_json,
+)
 from harness.traffic import Traffic
 
 TEXTS = [sentence(length) for length in (2, 11, 5)]
+NO_UNKNOWN = {"type": "WordLevel", "vocab": {"[CLS]": 2, "[SEP]": 3, "a": 4, "b": 5}, "unk_token": "[UNK]"}
 GRAPH = """# OVMS_GRAPH_QUEUE_MAX_SIZE: AUTO
 input_stream: "REQUEST_PAYLOAD:input"
 output_stream: "RESPONSE_PAYLOAD:output"
@@ -104,6 +114,13 @@ def test_a_folder_of_tensors_keeps_its_ports_and_gains_the_task(unpolled, tmp_pa
     assert_close(embed(unpolled.server, "m", TEXTS), model.means(TEXTS))
 
 
+def test_a_task_beside_tensors_says_what_it_assumes_and_why_it_is_missing(unpolled, tmp_path):
+    write_json(TextModel(tmp_path / "broken").folder / "tokenizer.json", tokenizer_document() | {"model": NO_UNKNOWN})
+    unpolled.serve(bare={"base_path": TextModel(tmp_path / "bare").folder}, broken={"base_path": tmp_path / "broken"})
+    assert "CLS is assumed" in unpolled.server.runtime("bare")["warnings"][0]
+    assert "only tensors, and not embeddings" in unpolled.server.runtime("broken")["warnings"][0]
+
+
 def test_a_handler_beside_a_model_s_files_stays_a_handler(unpolled, tmp_path):
     TextModel(tmp_path, file="onnx/model.onnx")
     code = handler(tmp_path / "model.py", "return inputs")
@@ -168,9 +185,12 @@ def test_configure_keeps_a_graph_of_another_kind(tmp_path):
     assert (result.returncode, "not replaced" in result.stderr, graph.read_text()) == (1, True, "# Mine.")
 
 
-def test_configure_needs_a_task_that_it_can_tell(tmp_path):
+@pytest.mark.parametrize(("below", "complaint"), [("", "give --task"), ("1", "configure the folder of each")])
+def test_configure_needs_a_model_whose_task_it_can_tell(tmp_path, below, complaint):
+    classifier = {"architectures": ["BertForSequenceClassification"], "id2label": {"0": "TOXIC"}}
+    write_json(TextModel(tmp_path / below, ranks=True).folder / "config.json", classifier)
     result = run_corkage("--configure", "--model_path", tmp_path)
-    assert (result.returncode, "give --task" in result.stderr, list(tmp_path.iterdir())) == (64, True, [])
+    assert (result.returncode, complaint in result.stderr, list(tmp_path.glob("*.pbtxt"))) == (64, True, [])
 
 
 def test_within_a_program_and_inspected(tmp_path):

@@ -43,6 +43,11 @@ def test_each_form_of_input(site):
     assert_close(embed(site.server, MODEL, list(map(ids_of, TEXTS))), expected)
 
 
+def test_ids_without_special_tokens_draw_one_warning(site):
+    assert embed(site.server, MODEL, [[4, 5], [6]]).shape == (2, 8)
+    assert site.server.log.count("token ids that may not be its own") == 1
+
+
 def test_fewer_dimensions_are_normalised_again(site):
     assert_close(embed(site.server, MODEL, TEXTS, dimensions=3), unit_length(site.embedder.means(TEXTS)[:, :3]))
 

@@ -68,6 +68,14 @@ def test_a_default_prompt_that_is_left_out_of_the_pooling(unpolled, tmp_path):
     assert_close(embed(server, "m", TEXTS, prompt_name="none"), model.means(TEXTS))
 
 
+def test_a_model_that_is_cut_at_the_start(unpolled, tmp_path):
+    model = TextModel(tmp_path).with_modules(max_seq_length=8)
+    write_json(tmp_path / "tokenizer_config.json", {"truncation_side": "left"})
+    server, expected = serve(unpolled, model, truncate=True), model.means(["a b a b a b"])
+    assert_close(embed(server, "m", "red red a b a b a b"), expected)
+    assert_close(embed(server, "m", [2, 25, 25, 4, 5, 4, 5, 4, 5, 3]), expected)
+
+
 def test_lower_case(unpolled, tmp_path):
     model = TextModel(tmp_path).with_modules()
     write_json(tmp_path / "sentence_bert_config.json", {"do_lower_case": True})

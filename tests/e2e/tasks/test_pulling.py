@@ -101,8 +101,15 @@ def test_it_is_served_and_then_served_without_the_hub(hub, target):
     hub.authorizations.clear()
     with Server(*flags_for(target), "--model_name", "m", "--task", "embeddings", env=hub.environment) as server:
         assert_close(embed(server, "m", TEXTS), model.means(TEXTS))
-        assert server.runtime("m")["task"]["truncate"] is False
+        assert server.runtime("m")["task"]["truncate"] is True
     assert not hub.authorizations
+
+
+def test_the_cache_keeps_no_flags(hub, tmp_path):
+    offer(hub)
+    with Server("--source_model", "org/repo", "--cache_dir", tmp_path, "--truncate", env=hub.environment) as server:
+        assert server.runtime("org/repo")["task"]["truncate"] is True
+    assert "truncate" not in (tmp_path / "models/org/repo/graph.pbtxt").read_text()
 
 
 def test_a_task_straight_from_hf_needs_no_trust_but_stays_in_its_folder(hub, tmp_path):
@@ -120,15 +127,16 @@ def test_a_task_straight_from_hf_needs_no_trust_but_stays_in_its_folder(hub, tmp
 
 def test_a_folder_is_replaced_only_on_request_and_only_by_a_whole_one(hub, target):
     offer(hub)
-    assert pull(hub, target).returncode == 0
+    assert pull(hub, target, "--pooling", "LAST").returncode == 0
     first, second = (target / "model.onnx").read_bytes(), (offer(hub, seed=1).folder / "model.onnx").read_bytes()
-    assert "--overwrite_models" in pull(hub, target).stderr
+    assert "--overwrite_models" in pull(hub, target, "--truncate").stderr
     hub.failing.add("model.onnx")
     assert pull(hub, target, "--overwrite_models").returncode == 1
     assert (target / "model.onnx").read_bytes() == first
     hub.failing.clear()
     assert pull(hub, target, "--overwrite_models").returncode == 0
     assert ((target / "model.onnx").read_bytes(), list(target.parent.iterdir())) == (second, [target])
+    assert "truncate: true pooling: LAST" in " ".join((target / "graph.pbtxt").read_text().split())
 
 
 @pytest.mark.slow
@@ -177,7 +185,10 @@ def test_a_model_s_own_code_needs_trust(hub, target, tmp_path):
 
 
 def test_a_converter_that_is_missing_or_fails(hub, target, tmp_path):
-    _, path, _ = offer_pytorch(hub, tmp_path, ending="sys.exit('No such architecture')")
+    model, path, _ = offer_pytorch(hub, tmp_path, ending="sys.exit('No such architecture')")
+    model.with_modules(after=["Dense"])
+    assert "the module 'Dense'" in pull(hub, target, PATH=path).stderr
+    model.with_modules()
     assert "pipx install optimum-intel" in pull(hub, target, PATH="").stderr
     assert "model.safetensors" not in hub.downloads
     result = pull(hub, target, PATH=path)

@@ -28,6 +28,9 @@ _MOST_PROCESSES = 8
 def placements(subject: Subject) -> Iterator[Candidate]:
     """Yields the engines, devices and stream counts to try, or for code the instances. What is given stays as it is."""
     given = subject.settings
+    if subject.is_task:
+        yield from ({"num_streams": count} for count in _stream_counts("CPU") if not given.num_streams)
+        return
     if not subject.model_file:
         if "instances" not in given.model_fields_set and not subject.server.config_path:
             yield from ({"instances": count} for count in _process_counts() if count > 1)

@@ -69,6 +69,8 @@ class Search:
         await self._try_precisions([trial.settings for trial in placed if trial.measured], int8_folder)
         if subject.server.config_path:
             found.why_not_batching = "the config file's settings stay as they are"
+        elif info.kind is ServableKind.TASK:
+            found.why_not_batching = "a task forms its own batches"
         elif info.kind is not ServableKind.MODEL:
             found.why_not_batching = "a graph's models and handlers have settings of their own; tune each of them"
         else:

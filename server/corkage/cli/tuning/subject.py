@@ -37,6 +37,7 @@ class Subject:
         self.entry, self.server, self.settings = entry, server, ModelSettings.model_validate(entry)
         self.onnx_info: OnnxModelInfo | None = None
         self._listed = read_config(JsonFile(server.config_path)).require_valid().entries if server.config_path else {}
+        self.is_task = False
         # Python code, graphs and tasks have no model file that could be run on their requests.
         self.model_file = None if server.config_path else self._fetch({})
 
@@ -62,7 +63,8 @@ class Subject:
         source = found.sources[max(found.entry.settings.model_version_policy.select(found.sources))]
         if source.error:
             raise LoadError(source.error)
-        if not is_model_file(source.main) or (source.task and not source.task.is_beside_tensors):
+        self.is_task = bool(source.task and not source.task.is_beside_tensors)
+        if self.is_task or not is_model_file(source.main):
             return None
         path = storage.fetch(source)
         self.onnx_info = read_onnx_info(path) if path.suffix.lower() == ".onnx" else None

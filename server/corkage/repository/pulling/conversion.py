@@ -11,11 +11,11 @@ from pathlib import Path
 
 from corkage.config.server_settings import ServerSettings
 from corkage.config.tasks import Task
-from corkage.errors import LoadError
+from corkage.errors import LoadError, short_repr
 from corkage.repository.storage.interface import Folder
 from corkage.runtime.process import describe_exit
 from corkage.runtime.threads import run_blocking
-from corkage.servables.tasks.model_folder import CONFIG, TOKENIZER_CONFIG, ModelConfig, read_json
+from corkage.servables.tasks.model_folder import CONFIG, TOKENIZER_CONFIG, ModelConfig, other_modules, read_json
 
 log = logging.getLogger(__name__)
 
@@ -45,6 +45,11 @@ def command_for(source: Path, task: Task, server: ServerSettings, *, trusts_code
     # Without its own code, such a model may load as a built-in one with the same name, and give other answers.
     if not trusts_code and any(config and config.auto_map for config in configs):
         raise LoadError(f"converting {server.source_model} runs its own code; to allow that, add --trust_remote_code")
+    if others := other_modules(source):
+        raise LoadError(
+            f"{server.source_model} has the module {short_repr(others[0])}, which this conversion would leave out. "
+            f"Export it with `{_CONVERTER} export openvino --library sentence_transformers`, and serve that folder"
+        )
     if not (program := shutil.which(_CONVERTER)):
         raise LoadError(
             f"{server.source_model} has to be converted from PyTorch weights, which needs {_CONVERTER} on the PATH. "

@@ -16,9 +16,9 @@ from corkage.repository.pulling.configuring import configure, task_of
 from corkage.repository.pulling.hub_repository import HubRepository
 from corkage.repository.pulling.staging import land, staging_for
 from corkage.repository.storage.interface import VersionFiles
-from corkage.repository.task_files import task_files, text_files
+from corkage.repository.task_files import find_task_files, text_fingerprints
 from corkage.runtime.threads import run_blocking
-from corkage.servables.tasks.graph_file import GRAPH_FILE, GRAPH_SETTINGS, generation_graph_text
+from corkage.servables.tasks.graph_file import GRAPH_FILE, generation_graph_text, read_task_graph
 from corkage.servables.tasks.model_folder import DIFFUSION_INDEX, TOKENIZER
 
 log = logging.getLogger(__name__)
@@ -36,21 +36,15 @@ async def pull(server: ServerSettings, settings: ModelSettings, *, to_serve: boo
             # Another server may have fetched it while this one waited.
             if server.overwrite_models or not _is_filled(target):
                 await _Pull(repository, server, settings, staging).fill(ready := staging / "ready", to_serve=to_serve)
-                await run_blocking(lambda: land(ready, target))
+                await land(ready, target)
                 log.info("%s is in %s", server.source_model, target)
                 return
     if server.gguf_filename and not (target / server.gguf_filename).is_file():
         raise LoadError(f"{target} exists without {server.gguf_filename}; to replace it, add --overwrite_models")
     log.info("Using %s as it was fetched and converted before; --overwrite_models does that again", target)
-    has_options = any(key in settings.model_fields_set for key in GRAPH_SETTINGS)
-    if not server.gguf_filename and (has_options or not (target / GRAPH_FILE).exists()):
-        try:
-            configure(target, settings)
-        except LoadError as error:
-            # The flags win over the file, so a read-only volume can still be served.
-            if not to_serve:
-                raise
-            log.warning("%s", error)
+    # A server's flags win over the graph, so it need not write to a folder that may be read-only or shared.
+    if not to_serve and not server.gguf_filename:
+        configure(target, settings)
 
 
 def _is_filled(folder: Path) -> bool:
@@ -65,16 +59,17 @@ class _Pull:
     ) -> None:
         self._repository, self._server, self._settings = repository, server, settings
         self._root, self._downloads = repository.root, staging / "downloads"
-        self._text_files = [path for path, commit in text_files(self._root, "").items() if commit]
+        self._text_files = [path for path, commit in text_fingerprints(self._root, "").items() if commit]
 
     async def fill(self, ready: Path, *, to_serve: bool) -> None:
         ready.mkdir()
-        exported = task_files(self._root, "", {})
+        exported = find_task_files(self._root, "", {})
         sources = conversion.source_files(self._root, with_code=self._settings.trust_remote_code)
-        if self._server.gguf_filename or not (exported or sources or DIFFUSION_INDEX in self._root.files()):
+        is_diffusion = DIFFUSION_INDEX in self._root.files()
+        if self._server.gguf_filename or not (exported or sources or is_diffusion):
             return await self._fill_with_gguf(ready, to_serve)
         # The small files come first, since they may show that the large ones would be of no use.
-        await self._download([*self._text_files, *{DIFFUSION_INDEX}.intersection(self._root.files())])
+        await self._download(self._text_files + [DIFFUSION_INDEX] * is_diffusion)
         task = task_of(self._downloads, self._settings)
         wants_conversion = self._server.weight_format or self._server.extra_quantization_params
         if sources and (wants_conversion or not exported or TOKENIZER not in self._text_files):
@@ -90,14 +85,22 @@ class _Pull:
             self._move(await self._download_export(exported), ready)
         else:
             raise LoadError(f"{self._repository.name} has no {TOKENIZER}, which the task {task} needs")
-        configure(ready, self._settings.model_copy(update={"task": task}))
+        configure(ready, self._settings_to_keep(task, to_serve))
         return None
+
+    def _settings_to_keep(self, task: Task, to_serve: bool) -> ModelSettings:
+        # Nobody looks into the cache, so flags that were kept there would come back unseen at the next start.
+        is_passing = to_serve and not self._server.model_repository_path
+        settings = ModelSettings(name=self._settings.name) if is_passing else self._settings
+        earlier = read_task_graph(Path(self._settings.base_path, GRAPH_FILE))
+        settings = settings.model_copy(update={"task": task})
+        return earlier.beneath(settings) if earlier and earlier.settings.task is task else settings
 
     async def _download_export(self, files: VersionFiles) -> list[str]:
         await self._download([path for path, _ in files.fingerprints])
         if files.main.lower().endswith(".onnx"):
             info = await run_blocking(lambda: read_onnx_info(self._downloads / files.main))
-            files = task_files(self._root, "", {files.main: info.external_files}) or files
+            files = find_task_files(self._root, "", {files.main: info.external_files}) or files
         await self._download(paths := [path for path, _ in files.fingerprints])
         return paths
 

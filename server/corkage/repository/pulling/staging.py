@@ -10,6 +10,7 @@ from contextlib import asynccontextmanager
 from pathlib import Path
 
 from corkage.errors import LoadError
+from corkage.runtime.threads import run_blocking
 
 log = logging.getLogger(__name__)
 
@@ -41,15 +42,24 @@ async def staging_for(target: Path) -> AsyncIterator[Path]:
             os.close(lock)
 
 
-def land(ready: Path, target: Path) -> None:
-    """Blocks. Puts a folder of the staging one in the target's place."""
-    for path in ready.rglob("*"):
+async def land(ready: Path, target: Path) -> None:
+    """Puts a folder of the staging one in the target's place."""
+    await run_blocking(lambda: _flush(ready))
+    # Nothing is awaited between the two renames, so being stopped cannot come between them.
+    replaced = target.rename(ready.with_name("replaced")) if target.exists() else None
+    try:
+        ready.rename(target)
+    except OSError:
+        if replaced:
+            replaced.rename(target)
+        raise
+
+
+def _flush(folder: Path) -> None:
+    for path in folder.rglob("*"):
         if path.is_file():
             with path.open("rb") as file:
                 os.fsync(file.fileno())
-    if target.exists():
-        target.rename(ready.with_name("replaced"))
-    ready.rename(target)
 
 
 def _try_lock(descriptor: int) -> bool:

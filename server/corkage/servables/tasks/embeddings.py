@@ -1,5 +1,6 @@
 """Text in, a vector for each text out."""
 
+import logging
 from collections.abc import Iterator, Sequence
 from functools import partial
 from typing import Any, NamedTuple, cast
@@ -19,6 +20,8 @@ from corkage.tensors.parameters import Parameters
 from corkage.tensors.ports import Port
 from corkage.tensors.tensor import Tensor
 from corkage_client.wire.datatypes import Array
+
+log = logging.getLogger(__name__)
 
 Inputs = Sequence[str] | Sequence[Sequence[int]]
 
@@ -44,6 +47,10 @@ class Embeddings(NamedTuple):
 
 
 class Embedder(TaskServable):
+    """An encoder whose tokens' vectors are pooled into one for each text."""
+
+    _has_doubted_ids = False
+
     def __init__(self, model: CompiledModel, reason: str, settings: ModelSettings, recipe: Recipe) -> None:
         super().__init__(model, reason, settings, recipe)
         output = self._choose_output()
@@ -114,7 +121,7 @@ class Embedder(TaskServable):
         room = self.recipe.max_length - template.special_tokens
         for index, ids in enumerate(self.tokenizer.encode([prompt + text for text in texts], options.field)):
             self._check_length(len(ids) + template.special_tokens, index, options)
-            row = template.row(ids[:room])
+            row = template.row(self.tokenizer.cut(ids, room))
             yield row._replace(unpooled=min(unpooled, len(row.ids) - 1))
 
     def _rows_of_ids(self, inputs: Sequence[Sequence[int]], options: EmbeddingOptions) -> Iterator[Row]:
@@ -128,14 +135,25 @@ class Embedder(TaskServable):
                 detail = f"Expected: ids from 0 to {size - 1}; Actual: {stray} in input[{index}]"
                 raise InvalidField(f"Invalid token id - {detail}; {_LANGCHAIN_ADVICE}", "input")
             is_framed = ids[: len(opening)] == opening and ids[max(0, len(ids) - len(closing)) :] == closing
-            # In so large a vocabulary, only the special tokens tell the model's own ids from OpenAI's.
-            if size > _OPENAI_VOCABULARY and not is_framed:
-                detail = f"Expected: {opening} at the start and {closing} at the end of input[{index}]"
-                raise InvalidField(f"Invalid token ids - {detail}; {_LANGCHAIN_ADVICE}", "input")
+            if not is_framed:
+                self._doubt_ids(f"{opening} at the start and {closing} at the end of input[{index}]")
             self._check_length(len(ids), index, options)
-            if len(ids) > limit:
-                ids = [*ids[: limit - len(closing)], *closing] if is_framed else ids[:limit]
-            yield Row(np.array(ids, np.int32), np.zeros(len(ids), np.int32))
+            row = np.array(ids, np.int32)
+            if len(row) > limit and is_framed:
+                text = row[len(opening) : len(row) - len(closing)]
+                yield template.row(self.tokenizer.cut(text, limit - template.special_tokens))
+            else:
+                yield Row(kept := self.tokenizer.cut(row, limit), np.zeros_like(kept))
+
+    def _doubt_ids(self, expected: str) -> None:
+        """OVMS takes ids without special tokens, but they may as well be from OpenAI's vocabulary."""
+        # In a smaller vocabulary, the first document of any length shows the mistake by an id that is out of range.
+        if self.tokenizer.vocabulary_size > _OPENAI_VOCABULARY:
+            raise InvalidField(f"Invalid token ids - Expected: {expected}; {_LANGCHAIN_ADVICE}", "input")
+        if not self._has_doubted_ids:
+            self._has_doubted_ids = True
+            text = "%r was sent token ids that may not be its own, since it expected %s; %s"
+            log.warning(text, self._settings.name, expected, _LANGCHAIN_ADVICE)
 
     def _check_length(self, length: int, index: int, options: EmbeddingOptions) -> None:
         where, limit = f"{options.field}[{index}]", self.recipe.max_length

@@ -13,7 +13,7 @@ CONFIG, TOKENIZER, TOKENIZER_CONFIG = "config.json", "tokenizer.json", "tokenize
 MODULES, SENTENCE_CONFIG, PROMPTS = "modules.json", "sentence_bert_config.json", "config_sentence_transformers.json"
 DIFFUSION_INDEX = "model_index.json"
 TEXT_FILES = (CONFIG, TOKENIZER, TOKENIZER_CONFIG, MODULES, SENTENCE_CONFIG, PROMPTS)
-UNKNOWN_TASK = f"the architectures in the model's {CONFIG} do not tell its task; give --task embeddings or rerank"
+UNKNOWN_TASK = f"the model's {CONFIG} does not tell its task; give --task embeddings or rerank"
 
 # The first that matches the end of an architecture's name decides.
 _TASKS_BY_ARCHITECTURE: dict[str | tuple[str, ...], Task] = {
@@ -39,6 +39,7 @@ class ModelConfig(JsonObject):
     max_position_embeddings: int | None = None
     n_positions: int | None = None
     pad_token_id: int | None = None
+    id2label: dict[str, Any] | None = None
     # This maps classes of transformers to code that comes with the model.
     auto_map: dict[str, Any] | None = None
 
@@ -65,6 +66,12 @@ def read_json(path: Path, schema: type[Content]) -> Content | None:
         raise UnreadableModel(str(error)) from None
 
 
+def other_modules(folder: Path) -> list[str]:
+    """The kinds of sentence-transformers' modules that the model has and Corkage cannot apply."""
+    kinds = [module.kind for module in read_json(folder / MODULES, list[Module]) or ()]
+    return [kind for kind in kinds if kind not in ("Transformer", "Pooling", "Normalize")]
+
+
 def is_module_folder(name: str) -> bool:
     """sentence-transformers names them as in `1_Pooling`."""
     number, _, kind = name.partition("_")
@@ -77,5 +84,9 @@ def infer_task(folder: Path) -> Task | None:
     # This comes first, since an embedding model that was made from a language model keeps that architecture's name.
     if any(module.kind == "Pooling" for module in read_json(folder / MODULES, list[Module]) or ()):
         return Task.EMBEDDINGS
-    names = (read_json(folder / CONFIG, ModelConfig) or ModelConfig()).architectures or ()
-    return next((task for ends, task in _TASKS_BY_ARCHITECTURE.items() for name in names if name.endswith(ends)), None)
+    config = read_json(folder / CONFIG, ModelConfig) or ModelConfig()
+    names = config.architectures or ()
+    task = next((task for ends, task in _TASKS_BY_ARCHITECTURE.items() for name in names if name.endswith(ends)), None)
+    # A classifier of sentiment has a reranker's architecture, and differs only in having named its classes.
+    is_classifier = any(label not in ("LABEL_0", "LABEL_1") for label in (config.id2label or {}).values())
+    return None if task is Task.RERANK and is_classifier else task

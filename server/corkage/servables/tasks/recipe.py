@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Literal
 
 from pydantic import ConfigDict, Field
 
@@ -31,6 +32,7 @@ _POOLINGS = {
 
 class _TokenizerConfig(JsonObject):
     model_max_length: float | None = None
+    truncation_side: Literal["left", "right"] | None = None
 
 
 class _SentenceConfig(JsonObject):
@@ -62,6 +64,7 @@ class Recipe:
     is_beside_tensors: bool
     max_length: int = 0
     lower_case: bool = False
+    truncation_side: str | None = None
     max_allowed_chunks: int = 10_000
     # The vectors of several poolings are joined end to end.
     poolings: tuple[str, ...] = ()
@@ -90,7 +93,7 @@ def read_recipe(folder: Path, task: Task, settings: ModelSettings, *, is_beside_
     sentence_config = read_json(folder / files.SENTENCE_CONFIG, _SentenceConfig) or _SentenceConfig()
     recipe.lower_case = sentence_config.do_lower_case
     recipe.max_allowed_chunks = settings.max_allowed_chunks or recipe.max_allowed_chunks
-    _read_max_length(recipe, folder, settings.max_length, sentence_config.max_seq_length)
+    _read_length_limit(recipe, folder, settings.max_length, sentence_config.max_seq_length)
     if task is Task.EMBEDDINGS:
         _read_modules(recipe, folder, settings)
         _read_prompts(recipe, folder)
@@ -104,14 +107,15 @@ def refuse_other_tasks_settings(task: Task, settings: ModelSettings) -> None:
             raise LoadError(f"{key} applies to the task {owner}, and this model's is {task}")
 
 
-def _read_max_length(recipe: Recipe, folder: Path, given: int | None, meant_for: int | None) -> None:
+def _read_length_limit(recipe: Recipe, folder: Path, given: int | None, meant_for: int | None) -> None:
     config = read_json(folder / files.CONFIG, ModelConfig) or ModelConfig()
     positions = max(0, config.max_position_embeddings or config.n_positions or 0)
     if positions and config.model_type in _OFFSET_POSITIONS:
         positions -= 1 + (1 if config.pad_token_id is None else config.pad_token_id)
     if given and 0 < positions < given:
         raise LoadError(f"max_length is {given}, but {files.CONFIG} gives the model only {positions} positions")
-    of_tokenizer = (read_json(folder / files.TOKENIZER_CONFIG, _TokenizerConfig) or _TokenizerConfig()).model_max_length
+    tokenizer_config = read_json(folder / files.TOKENIZER_CONFIG, _TokenizerConfig) or _TokenizerConfig()
+    of_tokenizer, recipe.truncation_side = tokenizer_config.model_max_length, tokenizer_config.truncation_side
     stated = [int(each) for each in (given or meant_for or of_tokenizer, positions) if each and 0 < each < _NO_LIMIT]
     recipe.max_length = min(stated, default=_ASSUMED_LENGTHS[recipe.task])
     # Newer releases of sentence-transformers, and cross-encoders, keep their limit with the tokenizer.
@@ -123,7 +127,7 @@ def _read_max_length(recipe: Recipe, folder: Path, given: int | None, meant_for:
 def _read_modules(recipe: Recipe, folder: Path, settings: ModelSettings) -> None:
     modules = read_json(folder / files.MODULES, list[Module])
     kinds = [module.kind for module in modules or ()]
-    recipe.other_modules = [kind for kind in kinds if kind not in ("Transformer", "Pooling", "Normalize")]
+    recipe.other_modules = files.other_modules(folder)
     recipe.normalize = (modules is None or "Normalize" in kinds) if settings.normalize is None else settings.normalize
     if modules is None and settings.normalize is None:
         recipe.assumed.append("normalize")

@@ -86,7 +86,8 @@ class Reranker(TaskServable):
             if not len(asked) + len(document) + template.special_tokens:
                 raise InvalidField(f"Invalid documents - the query and documents[{index}] have no tokens", "documents")
             if truncate or len(asked) + len(document) <= self._room:
-                yield index, template.row(*_cut_longest_first(asked, document, self._room))
+                shares = _shares(len(asked), len(document), self._room)
+                yield index, template.row(*map(self.tokenizer.cut, (asked, document), shares))
                 continue
             self._check_splittable(len(asked), len(document), index)
             size = self._room - len(asked)
@@ -111,7 +112,7 @@ class Reranker(TaskServable):
         return super().describe_task() | {"max_allowed_chunks": recipe.max_allowed_chunks, "assumed": recipe.assumed}
 
 
-def _cut_longest_first(first: Array, second: Array, room: int) -> tuple[Array, Array]:
-    """As transformers does: the shorter text keeps up to half the room, and the longer one gets the rest."""
-    kept = min(len(first), len(second), room // 2)
-    return (first[: room - kept], second[:kept]) if len(first) > len(second) else (first[:kept], second[: room - kept])
+def _shares(first: int, second: int, room: int) -> tuple[int, int]:
+    """As in transformers, the shorter text keeps up to half the room, and the longer one gets the rest."""
+    kept = min(first, second, room // 2)
+    return (room - kept, kept) if first > second else (kept, room - kept)

@@ -43,7 +43,9 @@ class TaskServable(Servable):
         self._model, self._reason, self._settings, self.recipe = model, reason, settings, recipe
         self.platform, self.rt_info, self.engine_streams = model.platform, model.rt_info, model.streams
         self.warnings = [*settings.plugin_config.warnings, *model.warnings]
-        self.tokenizer = Tokenizer(recipe.tokenizer_json, lower_case=recipe.lower_case)
+        self.tokenizer = Tokenizer(
+            recipe.tokenizer_json, lower_case=recipe.lower_case, truncation_side=recipe.truncation_side
+        )
         if recipe.max_length < self.tokenizer.pair.special_tokens + 4:
             raise LoadError(f"a limit of {recipe.max_length} tokens leaves no room for text; set max_length")
 
@@ -71,8 +73,8 @@ class TaskServable(Servable):
             tokens = self.tokenizer.encode(texts, "text")
             if add_special_tokens:
                 room = max_length and max(0, max_length - template.special_tokens)
-                tokens = (template.row(each[:room]).ids for each in tokens)
-            return [np.array(each[:max_length]) for each in tokens]
+                tokens = (template.row(self.tokenizer.cut(each, room)).ids for each in tokens)
+            return [np.array(self.tokenizer.cut(each, max_length)) for each in tokens]
 
         return await work_on_texts(texts, memory, tokenize_all)
 

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from corkage.errors import InvalidField, TooLarge, UnreadableModel
+from corkage.errors import InferenceFailed, InvalidField, TooLarge, UnreadableModel
 from corkage.servables.tasks.model_folder import TOKENIZER
 from corkage_client.wire.datatypes import Array
 
@@ -53,7 +53,7 @@ class Template:
 class Tokenizer:
     """A tokenizer.json without its padding and truncation, which often differ from what the model is meant for."""
 
-    def __init__(self, tokenizer_json: str, *, lower_case: bool) -> None:
+    def __init__(self, tokenizer_json: str, *, lower_case: bool, truncation_side: str | None) -> None:
         # Only a server with a task pays for this import.
         import tokenizers
 
@@ -68,9 +68,15 @@ class Tokenizer:
         except Exception as error:  # The library raises plain Exceptions.
             raise UnreadableModel(f"{TOKENIZER} cannot be read: {str(error)[:300]}") from None
         self.single, self.pair = Template(single, examples[:1]), Template(pair, examples)
+        own_side = (document.get("truncation") or {}).get("direction", "right")
+        self._cuts_start = str(truncation_side or own_side).lower() == "left"
         self.vocabulary_size: int = self._library.get_vocab_size()
         paddings = map(self._library.token_to_id, ("[PAD]", "<pad>", "<|endoftext|>"))
         self.padding_id = (document.get("padding") or {}).get("pad_id") or next(filter(None, paddings), 0)
+
+    def cut(self, ids: Array, most: int | None) -> Array:
+        """Drops tokens on the side that the model's files name."""
+        return ids[max(0, len(ids) - most) :] if self._cuts_start and most is not None else ids[:most]
 
     def encode(self, texts: Sequence[str], field: str) -> Iterator[Array]:
         """Each text's tokens, without special ones. `field` is what the request calls the texts."""
@@ -83,4 +89,6 @@ class Tokenizer:
             encodings = self._library.encode_batch(texts, add_special_tokens=False)
         except TypeError:
             raise InvalidField(f"Invalid {field} - a text is not valid Unicode", field) from None
+        except Exception as error:
+            raise InferenceFailed(f"Inference failed - {TOKENIZER} cannot split the text: {str(error)[:300]}") from None
         return (np.array(each.ids, np.int32) for each in encodings)

@@ -18,7 +18,7 @@ import uvloop
 
 from text.contenders import HOME, Limit, Server, running
 
-CONTENDERS = sys.argv[1:] or ["corkage", "corkage:--num_streams 1", "llama", "infinity:4", "infinity:32", "limit"]
+CONTENDERS = sys.argv[1:] or ["corkage", "corkage:--num_streams 1", "llama", "infinity:4", "limit"]
 SECONDS, ROUNDS = 4, 5
 # Each workload has its number of clients, and of texts in a request.
 WORKLOADS = {"embed": {"embed-16": (16, 1), "embed-batch": (2, 32)}, "rerank": {"rerank": (2, 16)}}
@@ -48,13 +48,13 @@ async def texts_a_second(call, clients, size, seed):
 
 
 async def query_milliseconds(server, batch_size):
-    """The median for a query of seven words. With a batch size, they are sent for as long as one such request runs."""
+    """The median for queries of 3 to 30 words. With a batch size, they are sent while one such request runs."""
     batch = batch_size and asyncio.create_task(server.embed(list(itertools.islice(endless_texts(0), batch_size))))
     times, chance = [], random.Random(0)
     while not batch.done() if batch else len(times) < 100:
         await asyncio.sleep(chance.uniform(0.01, 0.05))
         started = time.perf_counter()
-        await server.embed([" ".join(chance.choices(STORY.split(), k=7))])
+        await server.embed([" ".join(chance.choices(STORY.split(), k=chance.randint(3, 30)))])
         times.append(time.perf_counter() - started)
     await (batch or asyncio.sleep(0))
     return 1000 * statistics.median(times)

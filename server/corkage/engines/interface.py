@@ -30,6 +30,8 @@ class EngineOptions:
     fast_precision: bool = False
     # This is set for a reference, so that it has the same inputs as the model whose settings adapt them.
     is_adapted: bool = False
+    # This is set if nearly every run has a shape of its own, so that keeping kernels for each would only fill memory.
+    has_passing_shapes: bool = False
 
 
 class CompiledModel(Protocol):

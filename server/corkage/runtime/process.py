@@ -18,6 +18,9 @@ from typing import NoReturn
 _GLIBC = ctypes.CDLL(None) if sys.platform == "linux" and platform.libc_ver()[0] == "glibc" else None
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 _PR_SET_PDEATHSIG = 1
+_ONEDNN_CACHE = "ONEDNN_PRIMITIVE_CACHE_CAPACITY"
+
+_is_own_process = False
 
 
 def keep_freed_memory() -> None:
@@ -31,6 +34,8 @@ def tune_process() -> None:
     """Settings that affect the whole process, and so are made only in processes that are Corkage's own."""
     import cv2
 
+    global _is_own_process
+    _is_own_process = True
     keep_freed_memory()
     # Each connection and each block of shared memory takes a descriptor, and the usual soft limit is 1024.
     _, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
@@ -39,6 +44,13 @@ def tune_process() -> None:
     # Requests decode images side by side, so a thread pool within each would only fight the engines for cores.
     cv2.setNumThreads(1)
     cv2.utils.logging.setLogLevel(cv2.utils.logging.LOG_LEVEL_SILENT)
+
+
+def shrink_onednn_cache() -> None:
+    """OpenVINO's CPU kernels are also kept in a cache of the whole process, whose size is read at its first use."""
+    if _is_own_process and _ONEDNN_CACHE not in os.environ:
+        # This leaves `os.environ` alone, so a handler's PyTorch, which reads the same variable, does not inherit it.
+        os.putenv(_ONEDNN_CACHE, "32")
 
 
 def keep_scratch_files_in(cache_folder: Path) -> None:
@@ -71,6 +83,7 @@ def start_module(module: str) -> tuple[subprocess.Popen[bytes], socket.socket]:
         # asyncio's subprocesses fork under uvloop, which copies the page tables of every loaded model.
         process = subprocess.Popen(
             [sys.executable, "-P", "-u", "-m", module, str(theirs.fileno())],
+            env=os.environ,
             stdin=subprocess.DEVNULL,
             pass_fds=[theirs.fileno()],
             start_new_session=True,

@@ -1,5 +1,6 @@
 """Makes the right kind of servable from a model file."""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple, cast
 
@@ -48,6 +49,7 @@ def engine_options(server: ServerSettings, *, is_private: bool = False) -> Engin
 def load_model(spec: ModelLoadSpec, server: ServerSettings) -> Servable:
     """Compiles and warms up. Blocks."""
     options = engine_options(server, is_private=spec.is_private)
+    options = replace(options, has_passing_shapes=bool(spec.recipe and not spec.recipe.is_beside_tensors))
     return make_servable(compile_model(spec.path, spec.settings, spec.selection, options), spec, server)
 
 

@@ -35,8 +35,12 @@ from corkage.engines.openvino.string_ports import with_plain_string_ports
 from corkage.engines.operators import fixed_graph_cost_follows_shape, is_random
 from corkage.engines.port_names import publish, read_port_names
 from corkage.errors import Declined, LoadError
+from corkage.runtime.process import shrink_onednn_cache
 from corkage.tensors.ports import Ports
 from corkage.tensors.shapes import PartialShape
+
+# Each stream keeps this many kernels of each kind. The plugin's own 5,000 come to hundreds of MB for a small encoder.
+_KERNELS_KEPT = 16
 
 
 class OpenVinoModel:
@@ -90,6 +94,9 @@ class OpenVinoModel:
             model.set_rt_info("off", "generated_kernels")
         elif target == CPU:
             routed.per_device["CPU"] |= WITH_GENERATED_KERNELS
+        if options.has_passing_shapes and target == CPU:
+            routed.per_device["CPU"]["CPU_RUNTIME_CACHE_CAPACITY"] = _KERNELS_KEPT
+            shrink_onednn_cache()
         self._properties = self._plugin_properties(routed, settings, options)
         if self._target == CPU and _gains_from_streams(model, settings):
             self._properties["PERFORMANCE_HINT"] = "THROUGHPUT"

@@ -23,9 +23,17 @@ def pull(given: dict[str, Any]) -> None:
     _refuse_what_is_not_kept(given)
     configure_logging(server.log_level, server.log_path, server.log_format)
     keep_scratch_files_in(server.cache_folder)
-    # Being stopped then removes what is unfinished, as Ctrl-C does.
-    signal.signal(signal.SIGTERM, lambda *_: signal.raise_signal(signal.SIGINT))
-    asyncio.run(pulling.pull(server, settings, to_serve=False))
+
+    async def until_stopped() -> None:
+        task = asyncio.create_task(pulling.pull(server, settings, to_serve=False))
+        # Being stopped then removes what is unfinished, as Ctrl-C does.
+        asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, task.cancel)
+        await task
+
+    try:
+        asyncio.run(until_stopped())
+    except asyncio.CancelledError:
+        raise SystemExit(128 + signal.SIGTERM) from None
     print(settings.base_path)
 
 

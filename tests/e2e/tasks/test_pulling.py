@@ -199,11 +199,15 @@ def test_a_converter_that_is_missing_or_fails(hub, target, tmp_path):
 @pytest.mark.parametrize("mode", ["--pull", "--rest_bind_address=127.0.0.1"])
 def test_stopping_ends_the_converter_and_leaves_nothing(hub, target, tmp_path, mode):
     _, path, notes = offer_pytorch(hub, tmp_path, ending="signal.pause()")
-    command = [*CORKAGE, mode, *flags_for(target), "--rest_port=0"]
+    # A script's background jobs ignore SIGINT, so stopping must not depend on that signal.
+    command = ["/bin/sh", "-c", 'trap "" INT; exec "$@"', "sh", *CORKAGE, mode, *flags_for(target), "--rest_port=0"]
     with subprocess.Popen(command, env=hub.environment | {"PATH": path}) as process:
-        wait_until(notes.exists)
-        process.send_signal(signal.SIGTERM)
-        process.wait(30)
+        try:
+            wait_until(notes.exists)
+            process.send_signal(signal.SIGTERM)
+            assert process.wait(30) == (143 if mode == "--pull" else 0)
+        finally:
+            process.kill()
     assert not psutil.pid_exists(json.loads(notes.read_text())["pid"])
     assert list(target.parent.iterdir()) == []
 

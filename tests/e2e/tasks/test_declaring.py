@@ -8,10 +8,11 @@ import numpy as np
 import pytest
 
 import corkage
+from corkage.devices.cpu_budget import usable_cores
 from corkage_client import Client
 from harness.calls import grpc_raw, strings
 from harness.handlers import handler
-from harness.server import Server, run_corkage, wait_until
+from harness.server import EXTRA_FLAGS, Server, run_corkage, wait_until
 from harness.text_models import (
     TextModel,
     assert_close,
@@ -56,7 +57,9 @@ def test_a_graph_with_ovms_s_options(unpolled, tmp_path):
     server, long = unpolled.server, sentence(50)
     assert_close(embed(server, "m", long)[0], model.run(long, limit=32).mean(axis=0))
     assert_close(embed(server, "own", TEXTS), model.means(TEXTS))
-    assert [server.runtime(name)["slots"] for name in ("m", "own")] == [1, 2]
+    # OpenVINO gives a process no more streams than it has cores.
+    cores = max(1, usable_cores() // (2 if "--workers=2" in EXTRA_FLAGS else 1))
+    assert [server.runtime(name)["slots"] for name in ("m", "own")] == [1, min(2, cores)]
 
 
 @pytest.mark.parametrize("is_absolute", [False, True])

@@ -28,7 +28,7 @@ class _LoggedProgress(tqdm):  # type: ignore[type-arg]
 
     def display(self, msg: str | None = None, pos: int | None = None) -> None:
         if msg is None:
-            log.info("%s: %.0f of %.0f MB", self.desc, self.n / 1e6, (self.total or 0) / 1e6)
+            log.info("Fetched %.0f of %.0f MB", self.n / 1e6, (self.total or 0) / 1e6)
 
 
 class HubRepository:

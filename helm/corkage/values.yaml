@@ -11,6 +11,14 @@ imagePullSecrets: []
 config: {}
 # A volume source, mounted read-only at /models. For example: {persistentVolumeClaim: {claimName: models}}
 modelsVolume: {}
+# One model from the Hugging Face hub, in place of `config` and `modelsVolume`. It is kept in `cacheVolume`.
+hub:
+  # As in org/repo. The image converts nothing, so the repository has to hold OpenVINO IR, GGUF or ONNX.
+  model: ""
+  # The file to take, if the repository has several GGUF models.
+  ggufFilename: ""
+  # A Secret with the entry `token`, for a gated or private repository.
+  tokenSecretName: ""
 # A volume source for compiled and downloaded models. Default: an emptyDir.
 cacheVolume: {}
 # Further flags of the server, one word an item.

@@ -65,7 +65,7 @@ securityContext: {{ toJson . }}
   appProtocol: {{ if .Values.tls.secretName }}https{{ else }}http{{ end }}
 {{- end }}
 
-{{/* Empty, and so false, when the volume is served as a repository. */}}
+{{/* Empty, and so false, when the volume is served as a repository or the model comes from the hub. */}}
 {{- define "corkage.hasConfig" -}}
-{{ if or .Values.config (not .Values.modelsVolume) }}true{{ end }}
+{{ if or .Values.config (not (or .Values.modelsVolume (.Values.hub).model)) }}true{{ end }}
 {{- end }}

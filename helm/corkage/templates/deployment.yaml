@@ -1,6 +1,10 @@
 {{- if and .Values.tls.clientSecretName (not .Values.tls.secretName) }}
 {{- fail "tls.clientSecretName needs tls.secretName" }}
 {{- end }}
+{{- $hub := .Values.hub | default dict }}
+{{- if and $hub.model (or .Values.config .Values.modelsVolume) }}
+{{- fail "hub.model cannot be combined with config or modelsVolume; a config can name hf://org/repo as a base_path" }}
+{{- end }}
 apiVersion: apps/v1
 kind: Deployment
 metadata:
@@ -44,6 +48,11 @@ spec:
             - --cache_dir=/opt/cache
             {{- if include "corkage.hasConfig" . }}
             - --config_path=/etc/corkage/config/config.json
+            {{- else if $hub.model }}
+            - {{ printf "--source_model=%s" $hub.model | quote }}
+            {{- with $hub.ggufFilename }}
+            - {{ printf "--gguf_filename=%s" . | quote }}
+            {{- end }}
             {{- else }}
             - --model_repository_path=/models
             {{- end }}
@@ -64,7 +73,14 @@ spec:
             {{- range .Values.extraArgs }}
             - {{ quote . }}
             {{- end }}
-          {{- range $key := list "env" "envFrom" "resources" }}
+          {{- $env := .Values.env | default list }}
+          {{- with $hub.tokenSecretName }}
+          {{- $env = append $env (dict "name" "HF_TOKEN" "valueFrom" (dict "secretKeyRef" (dict "name" . "key" "token"))) }}
+          {{- end }}
+          {{- with $env }}
+          env: {{ toJson . }}
+          {{- end }}
+          {{- range $key := list "envFrom" "resources" }}
           {{- with get $.Values $key }}
           {{ $key }}: {{ toJson . }}
           {{- end }}

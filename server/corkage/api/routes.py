@@ -32,12 +32,11 @@ from corkage.api.transport.http.observation import with_observation
 from corkage.api.transport.http.router import Router
 from corkage.api.transport.http.statuses import HttpError
 from corkage.core.service import Service
-from corkage.errors import NotFound, UnknownMethod, short_repr
+from corkage.errors import UnknownMethod, short_repr
 from corkage_client.wire import inference, introspection
 from corkage_client.wire.error_codes import ERROR_CODE
 
 _NEED_NO_KEY = re.compile(r"/|/v2/health/(live|ready)|/console/.*", re.DOTALL)
-_GENERATIVE = re.compile(r"(/v3|/v1|/v3/v1)/(chat|completions|responses|images|audio)\b")
 
 
 def rest_app(service: Service, admission: Admission) -> ASGIApp:
@@ -95,8 +94,6 @@ def _fastapi(*routers: APIRouter) -> FastAPI:
 
     @app.exception_handler(HTTPException)
     async def routing_error(request: Request, error: HTTPException) -> None:
-        if _GENERATIVE.match(request.scope["path"]):
-            raise NotFound("Text, speech and image generation is not supported; a Python handler can stream its answer")
         problem = "Unsupported method" if error.status_code == 405 else "Invalid request URL"
         text = f"{problem} - {request.method} {short_repr(request.scope['path'])}; /openapi.json lists the routes"
         headers = {name: value.replace("GET", "GET, HEAD") for name, value in (error.headers or {}).items()}

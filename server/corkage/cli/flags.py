@@ -19,16 +19,10 @@ OVMS_INTERNALS = (
     "rest_workers",
     "custom_node_resources_cleaner_interval_seconds",
 )
-# These are OVMS's flags for the tasks that generate text, speech and images.
-_GENERATION_FLAGS = """verbose_response allowed_local_media_path allowed_media_domains source_loras max_num_seqs
-max_num_batched_tokens cache_size enable_prefix_caching dynamic_split_fuse pipeline_type draft_source_model tool_parser
-reasoning_parser enable_tool_guided_generation cache_interval_multiplier max_prompt_len kv_cache_precision
-model_distribution_policy model_type vocoder resolution default_resolution max_resolution num_images_per_prompt
-max_num_images_per_prompt default_num_inference_steps max_num_inference_steps guidance_scale"""
 _UNSUPPORTED_FLAGS = {
     **UNSUPPORTED_KEYS,
     "sequence_cleaner_poll_wait_minutes": UNSUPPORTED_KEYS["stateful"],
-    **dict.fromkeys(_GENERATION_FLAGS.split(), "generation is not supported, only the tasks embeddings and rerank"),
+    "verbose_response": "replies hold no debugging fields; the route tokenize shows a text's tokens",
     "trace_path": 'for the time per operation, set "PERF_COUNT": true in plugin_config',
 }
 

@@ -11,14 +11,9 @@ from importlib import import_module
 from corkage import __version__
 from corkage.cli.flags import OVMS_INTERNALS, Parser, with_environment, with_usual_ports
 from corkage.config.flags import UsageError, serving_settings
-from corkage.config.model_settings import (
-    CODE_SETTINGS,
-    IMAGE_SETTINGS,
-    RESHAPING_SETTINGS,
-    TASK_SETTINGS,
-    ModelSettings,
-)
+from corkage.config.model_settings import CODE_SETTINGS, IMAGE_SETTINGS, RESHAPING_SETTINGS, ModelSettings
 from corkage.config.server_settings import PULL_SETTINGS, ServerSettings
+from corkage.config.task_settings import SETTINGS_BY_TASK, TASK_SETTINGS
 from corkage.errors import CorkageError
 from corkage.telemetry.logs import configure_logging
 
@@ -28,6 +23,7 @@ log = logging.getLogger(__name__)
 _COMMANDS = {
     "status": "list a running server's models, devices and failures",
     "infer": "send files or text to a model",
+    "chat": "talk to a language model",
     "bench": "measure a model's throughput and latency",
     "tune": "find the fastest settings for a model",
     "check": "say what a config or a repository will serve, and what it will not",
@@ -40,6 +36,7 @@ examples:
   corkage --config_path config.json --rest_port 8000 --port 9000
   corkage --model_repository_path models/
   corkage --source_model Xenova/all-MiniLM-L6-v2 --task embeddings --pooling MEAN
+  corkage --source_model HuggingFaceTB/SmolLM2-135M-Instruct
 """
 # Each of these flags runs the function of its name in a module of this package, instead of a server.
 _MODES = {
@@ -60,6 +57,8 @@ _SECURITY_FLAGS = (
     "allowed_headers",
     "allow_credentials",
     "allow_shared_memory",
+    "allowed_media_domains",
+    "allowed_local_media_path",
 )
 _MONITORING_FLAGS = ("log_level", "log_path", "log_format", "access_log", "metrics_enable", "metrics_list")
 _SOURCE_FLAGS = ("config_path", "model_repository_path", "file_system_poll_wait_seconds", "allow_model_control")
@@ -100,7 +99,10 @@ def _parser() -> Parser:
     grouped |= {*PULL_SETTINGS, *_SOURCE_FLAGS, *_MONITORING_FLAGS, *_SECURITY_FLAGS}
     parser.add_settings("one model", ModelSettings, [k for k in ModelSettings.model_fields if k not in grouped])
     parser.add_settings("its shapes and preprocessing", ModelSettings, _PREPROCESSING_FLAGS)
-    parser.add_settings("embeddings and rerank", ModelSettings, TASK_SETTINGS)
+    listed = ["task", "num_streams", "max_length", "truncate"]
+    parser.add_settings("tasks of the OpenAI-style API", ModelSettings, listed)
+    for task, keys in SETTINGS_BY_TASK.items():
+        parser.add_settings(f"the task {task}", ModelSettings, [key for key in keys if key not in listed])
     parser.add_settings("from the hub", ServerSettings, PULL_SETTINGS)
     parser.add_settings("Python code and graphs", ModelSettings, CODE_SETTINGS)
     parser.add_settings("many models", ServerSettings, _SOURCE_FLAGS)
@@ -110,7 +112,8 @@ def _parser() -> Parser:
     editing = parser.add_argument_group("instead of serving").add_mutually_exclusive_group()
     for flag, (_, summary) in _MODES.items():
         editing.add_argument(f"--{flag}", dest="mode", action="store_const", const=flag, help=summary)
-    for flag in OVMS_INTERNALS:
+    # OVMS is told the type of a speech model, which Corkage reads from its files.
+    for flag in (*OVMS_INTERNALS, "model_type"):
         parser.add_argument(f"--{flag}", default=argparse.SUPPRESS, help=argparse.SUPPRESS)
     return parser
 

@@ -3,9 +3,11 @@
 import json
 import math
 import shlex
+from typing import Any
 from urllib.parse import quote
 
 from corkage.api.transport.sockets import reachable
+from corkage.config.tasks import Task
 from corkage.repository.records import Records
 from corkage.tensors.ports import Port
 from corkage_client.wire.datatypes import NUMPY_TYPES
@@ -14,6 +16,9 @@ _MOST_VALUES = 16
 _TASK_SAMPLES: dict[str, dict[str, object]] = {
     "embeddings": {"input": "some text"},
     "rerank": {"query": "Which wine is red?", "documents": ["Riesling is white.", "Merlot is red."]},
+    "text_generation": {"messages": [{"role": "user", "content": "Name a red wine."}], "max_tokens": 50},
+    "text2speech": {"input": "The wine is red."},
+    "image_generation": {"prompt": "a glass of red wine"},
 }
 
 
@@ -26,8 +31,7 @@ def welcome(records: Records, urls: list[str]) -> str:
         lines.append(f"Console: {url}/")
         for name, servable in served.items():
             if task := servable.description.get("task"):
-                body = json.dumps({"model": name, **_TASK_SAMPLES[task["name"]]})
-                command = shlex.join(["curl", f"{url}/v1/{task['name']}", "-d", body])
+                command = shlex.join(["curl", *_task_request(url, name, task)])
                 break
             entries = list(map(_sample, servable.inputs))
             if entries and all(entries):
@@ -35,6 +39,16 @@ def welcome(records: Records, urls: list[str]) -> str:
                 command = shlex.join(["curl", route, "-d", json.dumps({"inputs": entries})])
                 break
     return "\n  ".join([*lines, f"Try: {command}"])
+
+
+def _task_request(url: str, name: str, task: dict[str, Any]) -> list[str]:
+    if task.get("chat") is False:
+        return [f"{url}/v1/completions", "-d", json.dumps({"model": name, "prompt": "Red wine", "max_tokens": 50})]
+    route = url + (kind := Task(task["name"])).route
+    if kind is Task.SPEECH_TO_TEXT:
+        return [route, "--form-string", f"model={name}", "-F", "file=@speech.wav"]
+    saving = ["-o", "speech.wav"] if kind is Task.TEXT_TO_SPEECH else []
+    return [route, "-d", json.dumps({"model": name, **_TASK_SAMPLES[kind]}), *saving]
 
 
 def _sample(port: Port) -> dict[str, object] | None:

@@ -69,10 +69,7 @@ def serving_settings(given: dict[str, Any]) -> tuple[ServerSettings, ModelSettin
     if "name" not in model_flags or not (model_flags.get("base_path") or server.model_repository_path):
         raise UsageError("one model needs both --model_name and --model_path")
     path = model_flags.get("base_path") or f"{server.model_repository_path}/{model_flags['name']}"
-    model = validated(ModelSettings, model_flags | {"base_path": resolve_path(path, Path.cwd())})
-    if model.task and not model.task.is_served:
-        raise UsageError(f"--task: {model.task.refusal}")
-    return server, model
+    return server, validated(ModelSettings, model_flags | {"base_path": resolve_path(path, Path.cwd())})
 
 
 def source_model_settings(server: ServerSettings, given: dict[str, Any]) -> ModelSettings:

@@ -12,7 +12,7 @@ from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 from corkage.config import grammars
 from corkage.config.fields import Integer, Number, Section, decoded, grammar, json_types, per_port, quoting
 from corkage.config.grammars import AUTO, Auto, ColorChange, LayoutChange, PrecisionChange
-from corkage.config.tasks import Pooling, Task, parse_task
+from corkage.config.task_settings import UNSUPPORTED_TASK_KEYS, TaskSettings
 from corkage.config.version_policy import Latest, VersionPolicy
 from corkage.devices.properties import PluginConfig, parse_plugin_config
 from corkage.devices.targets import Target, parse_target
@@ -28,6 +28,7 @@ UNSUPPORTED_KEYS = {
     "low_latency_transformation": NO_SEQUENCES,
     "max_sequence_number": NO_SEQUENCES,
     "custom_loader_options": NO_CUSTOM_LOADERS,
+    **UNSUPPORTED_TASK_KEYS,
 }
 # These settings change the model's graph, which only OpenVINO can do.
 RESHAPING_SETTINGS = ("batch_size", "shape", "layout", "mean", "scale", "color_format", "precision")
@@ -35,7 +36,6 @@ ENGINE_SETTINGS = ("backend", "target_device", "nireq", "verify", "verify_inputs
 IMAGE_SETTINGS = ("exif_rotation", "resize", "fast_decode")
 PYTHON_SETTINGS = ("instances", "timeout_seconds")
 CODE_SETTINGS = (*PYTHON_SETTINGS, "trust_remote_code", "graph_path", "subconfig")
-TASK_SETTINGS = ("task", "pooling", "normalize", "truncate", "max_length", "max_allowed_chunks", "num_streams")
 LONGEST_QUEUE_DELAY_MICROSECONDS = 60_000_000
 
 
@@ -117,7 +117,7 @@ class DynamicBatching(Section):
 _NUMBERS = json_types("string", "number", "array")
 
 
-class ModelSettings(Section):
+class ModelSettings(TaskSettings):
     unsupported_keys = UNSUPPORTED_KEYS
 
     name: ModelName
@@ -182,21 +182,6 @@ class ModelSettings(Section):
     fast_decode: bool = False
     """Let a large JPEG be decoded at a reduced size, which is quicker and changes pixels a little."""
 
-    task: Annotated[Task | None, grammar(parse_task), json_types("string")] = None
-    """embeddings or rerank, to serve text on the OpenAI-style API. Default: what the model's files say."""
-    pooling: Annotated[Pooling, BeforeValidator(lambda x: str(x).upper())] | None = None
-    """How tokens' vectors become a text's: CLS, MEAN, LAST or MAX. Default: what the model's files say, else CLS."""
-    normalize: bool | None = None
-    """Scale each embedding to length 1. Default: what the model's files say, else true."""
-    truncate: bool | None = None
-    """Cut a text that is too long for the model, instead of refusing it. Default: false."""
-    max_length: Integer | None = Field(default=None, ge=8, lt=2**31)
-    """The most tokens in one text, or in a query with a document. Default: what the model's files say."""
-    max_allowed_chunks: Integer | None = Field(default=None, ge=1, lt=2**31)
-    """The most documents in one rerank request, once long ones are split. Default: 10000."""
-    num_streams: Integer | None = Field(default=None, ge=1, le=1024)
-    """Batches of a task that run at once. Default on a CPU: 2, or one for every four cores."""
-
     instances: Instances = 1
     """Processes for the code, or for each Python node of a graph."""
     timeout_seconds: TimeoutSeconds | None = None
@@ -232,10 +217,6 @@ class ModelSettings(Section):
         defaults = ModelSettings(name=self.name)
         if changed := [key for key in keys if getattr(self, key) != getattr(defaults, key)]:
             raise LoadError(f"{changed[0]} does not apply to {what}")
-
-    @property
-    def asks_for_task(self) -> bool:
-        return any(getattr(self, key) is not None for key in TASK_SETTINGS)
 
     @property
     def has_auto_shape(self) -> bool:

@@ -5,14 +5,17 @@ import re
 from pathlib import Path
 from typing import Annotated, Literal, Self
 
-from pydantic import AfterValidator, BeforeValidator, Field, FilePath, model_validator
+from pydantic import AfterValidator, BeforeValidator, DirectoryPath, Field, FilePath, model_validator
 
 from corkage.config.fields import Integer, Number, Section
 from corkage.config.monitoring import MetricName, Monitoring
 from corkage.devices.cpu_budget import usable_cores
 from corkage.errors import ConfigError, short_repr
 
-PULL_SETTINGS = ("source_model", "overwrite_models", "gguf_filename", "weight_format", "extra_quantization_params")
+PULL_SETTINGS = (
+    *("source_model", "overwrite_models", "gguf_filename"),
+    *("weight_format", "extra_quantization_params", "vocoder"),
+)
 
 
 def _words(text: object) -> object:
@@ -91,6 +94,10 @@ class ServerSettings(Section):
     """The headers that they may send. Default: *."""
     allow_credentials: bool = False
     """Let them send cookies and client certificates."""
+    allowed_media_domains: Words = ()
+    """Hosts that a chat's images may be fetched from, separated by commas, or all. Default: none."""
+    allowed_local_media_path: DirectoryPath | None = None
+    """A folder that a chat's images may be read from. Default: none."""
 
     max_request_bytes: Integer = Field(default=2**30, ge=1, lt=2**31)
     """The cap on a request after decompression, and on what it decodes into. Default: 1 GiB."""
@@ -119,9 +126,11 @@ class ServerSettings(Section):
     gguf_filename: str | None = None
     """The GGUF file to fetch from it."""
     weight_format: Annotated[WeightFormat, BeforeValidator(lambda x: str(x).lower())] | None = None
-    """What PyTorch weights are converted to: fp32, fp16, int8, int4 and so on. Default: fp32 for encoders."""
+    """What PyTorch weights become: fp32, fp16, int8, int4 and so on. Default: fp32 for encoders, else int8."""
     extra_quantization_params: str | None = None
     """More arguments for optimum-cli, such as "--sym --group-size 128"."""
+    vocoder: Annotated[str, AfterValidator(_hub_repository)] | None = None
+    """The vocoder on the hub that a SpeechT5 model is converted with. Default: microsoft/speecht5_hifigan."""
 
     cache_dir: Path | None = None
     """Where to keep compiled and downloaded models, and verdicts. Default: /opt/cache if it exists."""

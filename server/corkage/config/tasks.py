@@ -17,12 +17,22 @@ class Task(StrEnum):
     IMAGE_GENERATION = "image_generation"
 
     @property
-    def is_served(self) -> bool:
-        return self in (Task.EMBEDDINGS, Task.RERANK)
+    def is_generative(self) -> bool:
+        """A generative task runs on openvino-genai, in a process of its own."""
+        return self not in (Task.EMBEDDINGS, Task.RERANK)
 
     @property
-    def refusal(self) -> str:
-        return f"the task {self} is not supported, only embeddings and rerank; a Python handler can do its work"
+    def route(self) -> str:
+        """The route that a newcomer would try first."""
+        return f"/v1/{_ROUTES.get(self, self)}"
+
+
+_ROUTES = {
+    Task.TEXT_GENERATION: "chat/completions",
+    Task.SPEECH_TO_TEXT: "audio/transcriptions",
+    Task.TEXT_TO_SPEECH: "audio/speech",
+    Task.IMAGE_GENERATION: "images/generations",
+}
 
 
 def parse_task(name: object) -> Task:
@@ -30,4 +40,4 @@ def parse_task(name: object) -> Task:
         return Task(str(name).lower())
     except ValueError:
         hint = suggestion(str(name), Task)
-        raise ValueError(f"expected embeddings or rerank, not {short_repr(name)}{hint}") from None
+        raise ValueError(f"expected one of {', '.join(Task)}, not {short_repr(name)}{hint}") from None

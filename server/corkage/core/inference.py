@@ -92,10 +92,10 @@ class Call:
         if isinstance(servable, wanted):
             return servable
         if isinstance(servable, TaskServable):
-            raise InvalidField(f"Invalid model - {self.name!r} serves {servable.recipe.task}, not this route", "model")
+            raise InvalidField(f"Invalid model - {self.name!r} serves {servable.task_name}, not this route", "model")
         raise NotFound(
             f"Model with requested name is not found - {self.name!r} takes tensors, at /v2/models. Declare a task, "
-            "as in --task embeddings, and it either takes text or says why it cannot"
+            "as in --task embeddings, and it either serves that or says why it cannot"
         )
 
     async def stream(self, request: InferRequest) -> AsyncGenerator[InferResponse, None]:

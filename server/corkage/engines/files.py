@@ -13,11 +13,18 @@ MODEL_SUFFIXES = {".xml": ".bin", ".onnx": None, ".pdmodel": ".pdiparams", ".pb"
 MAPPING_FILE = "mapping_config.json"
 LABELS_FILE = "labels.txt"
 SAVED_MODEL = "saved_model.pb"
+# This is the main file of a language model that also takes images.
+VISION_MODEL = "openvino_language_model.xml"
 _USUAL_STEMS = ("model", "openvino_model", "saved_model")
 
 
 def is_model_file(name: str) -> bool:
     return name.lower().endswith(tuple(MODEL_SUFFIXES))
+
+
+def is_gguf(name: str) -> bool:
+    """Such a file holds a language model, which takes no tensors."""
+    return name.lower().endswith(".gguf")
 
 
 def pick_model_file(names: Collection[str]) -> str | None:

@@ -10,10 +10,11 @@ from typing import NamedTuple
 from corkage.config.config_file import ModelEntry
 from corkage.config.model_settings import ModelSettings
 from corkage.config.triton_config import TRITON_CONFIG, TritonConfig, read_triton_config
-from corkage.engines.files import SAVED_MODEL, is_model_file, pick_model_file
+from corkage.engines.files import SAVED_MODEL, is_gguf, is_model_file, pick_model_file
 from corkage.errors import LoadError, short_repr
 from corkage.repository import passed_over
 from corkage.repository.code_files import HANDLER_FILE, graph_files, handler_files, pipeline_files
+from corkage.repository.generative_files import gguf_files, main_generative_file
 from corkage.repository.model_files import NamedFiles, fingerprint_below, model_files
 from corkage.repository.storage.interface import Folder, Storage, StorageError, TaskSource, VersionFiles
 from corkage.repository.storage.local import LocalFolder
@@ -61,7 +62,7 @@ def find_versions(storage: Storage, entry: ModelEntry, named: NamedFiles, *, for
         return ModelScan(entry, {}, error=passed_over.ENSEMBLE)
     folders, search = _version_folders(root), search._replace(entry=entry)
     sources = {int(name): search.in_folder(root.child(name), f"{name}/") for name in folders}
-    if not sources and (any(map(_is_servable, root.files())) or is_text_model(root)):
+    if not sources and (any(map(_is_servable, root.files())) or is_text_model(root) or main_generative_file(root)):
         sources = {1: search.in_folder(root, "")}
     if not sources and "graph_path" in entry.settings.model_fields_set:
         raise StorageError(f"{os.path.join(entry.settings.base_path, entry.settings.graph_path)} does not exist")
@@ -83,7 +84,7 @@ def find_models(root: Folder, known: Container[str] = (), prefix: str = "") -> I
             if prefix + name in known:
                 yield prefix + name, prefix + name
             continue
-        if versions or has_own_file:
+        if versions or has_own_file or main_generative_file(folder):
             yield prefix + name, prefix + name
         # A folder such as 01/ may be a version or a model of its own, so it is offered as both.
         if not has_own_file and all(each[0] == "0" for each in versions) and prefix.count("/") + 1 < _DEEPEST_NAME:
@@ -95,6 +96,8 @@ def find_models(root: Folder, known: Container[str] = (), prefix: str = "") -> I
 def is_one_model(root: Folder) -> bool:
     """Whether the folder is a model's own, and not a repository."""
     if {TRITON_CONFIG, SAVED_MODEL, "graph.pbtxt"}.intersection(root.files()) or is_text_model(root):
+        return True
+    if main_generative_file(root):
         return True
     found, versions = [path for _, path in find_models(root)], _version_folders(root)
     if not found:
@@ -152,7 +155,7 @@ def _version_folders(root: Folder) -> list[str]:
 
 
 def _is_servable(name: str) -> bool:
-    return is_model_file(name) or name in (HANDLER_FILE, "graph.pbtxt")
+    return is_model_file(name) or is_gguf(name) or name in (HANDLER_FILE, "graph.pbtxt")
 
 
 class _Search(NamedTuple):
@@ -176,6 +179,8 @@ class _Search(NamedTuple):
             return handler_files(folder, prefix, name, owns_folder=bool(prefix))
         if name.endswith(".pbtxt") and (graph := self._graph(folder, prefix, name)):
             return graph
+        if is_gguf(name) and (gguf := gguf_files(folder, prefix, name)):
+            return gguf
         if name.endswith(".pdiparams"):
             name = name.removesuffix(".pdiparams") + ".pdmodel"
         if not is_model_file(name):
@@ -197,7 +202,8 @@ class _Search(NamedTuple):
         files = () if parents else folder.files()
         if wanted in files:
             return self.single_file(folder, prefix, wanted)
-        if not wanted and entry.settings.asks_for_task and (task := find_task_files(folder, prefix, named)):
+        is_task = entry.settings.asks_for_task or (main_generative_file(folder) and HANDLER_FILE not in files)
+        if not wanted and is_task and (task := find_task_files(folder, prefix, named)):
             return task
         if not wanted and (main := pick_model_file(files)):
             model, beside = model_files(folder, prefix, main, named), TaskSource(is_beside_tensors=True)
@@ -208,7 +214,11 @@ class _Search(NamedTuple):
         inner = [name for name in folder.folders() if name == wanted or (not wanted and name.startswith("model."))]
         if len(inner) == 1 and (main := pick_model_file(folder.child(inner[0]).files())):
             return model_files(folder.child(inner[0]), f"{prefix}{inner[0]}/", main, named)
-        if not wanted and is_text_model(folder) and (task := find_task_files(folder, prefix, named)):
+        if (
+            not wanted
+            and (is_text_model(folder) or any(map(is_gguf, files)))
+            and (task := find_task_files(folder, prefix, named))
+        ):
             return task
         expected = (
             f"{short_repr(entry.triton.model_file)}, the default_model_filename in {TRITON_CONFIG}"

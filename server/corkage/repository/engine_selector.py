@@ -16,8 +16,7 @@ from corkage.engines.selection import Engine, EngineSelection, rank_engines
 from corkage.errors import Declined, LoadError, UnreadableModel
 from corkage.repository.load_probe import LoadProbe, VerificationCutShort
 from corkage.runtime.threads import run_blocking
-from corkage.servables.loading import ModelLoadSpec, OutputLabels
-from corkage.servables.tasks.recipe import Recipe
+from corkage.servables.loading import ModelLoadSpec, OutputLabels, TaskRecipe
 from corkage.verification.reference import ONNX_RUNTIME, reference_name
 from corkage.verification.verdicts import VerdictFile, Verification, has_verdicts
 
@@ -60,7 +59,7 @@ class EngineSelector(Generic[Built]):
         path: Path,
         onnx_info: OnnxModelInfo | None,
         labels: OutputLabels,
-        recipe: Recipe | None,
+        recipe: TaskRecipe | None,
         settings: ModelSettings,
         *,
         probe_first: bool,

@@ -10,6 +10,11 @@ from corkage.tensors.element_types import BY_DATATYPE
 
 log = logging.getLogger(__name__)
 
+_SUMMARY_KEYS = (
+    *("dimensions", "pooling", "normalize", "max_length", "truncate", "default_prompt_name"),
+    *("tool_parser", "reasoning_parser", "default_resolution"),
+)
+
 
 def engine_summary(info: ServableInfo) -> str:
     """As in `OpenVINO on CPU in FP32`."""
@@ -21,11 +26,11 @@ def task_summary(task: dict[str, Any]) -> str:
     """As in `for embeddings: dimensions 384, pooling CLS (assumed)`."""
     settings = [
         f"{key} {str(task[key]).lower() if isinstance(task[key], bool) else task[key]}"
-        + " (assumed)" * (key in task["assumed"])
-        for key in ("dimensions", "pooling", "normalize", "max_length", "truncate", "default_prompt_name")
+        + " (assumed)" * (key in task.get("assumed", ()))
+        for key in _SUMMARY_KEYS
         if task.get(key) is not None
     ]
-    return f"for {task['name']}: {', '.join(settings)}"
+    return ": ".join(filter(None, [f"for {task['name']}", ", ".join(settings)]))
 
 
 def gives_up_quicker_precision(loaded: LoadedVersion) -> bool:

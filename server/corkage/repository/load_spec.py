@@ -5,6 +5,7 @@ from typing import NamedTuple, Protocol
 from corkage.config.model_settings import ModelSettings
 from corkage.repository.records import Records
 from corkage.servables.descriptions import ServableInfo
+from corkage.servables.generation.servable import GenerativeLoadSpec
 from corkage.servables.graphs.description import Graph
 from corkage.servables.loading import ModelLoadSpec
 from corkage.servables.python.instance import Code
@@ -22,7 +23,7 @@ class GraphLoadSpec(NamedTuple):
     journal: str | None
 
 
-LoadSpec = ModelLoadSpec | CodeLoadSpec | GraphLoadSpec
+LoadSpec = ModelLoadSpec | CodeLoadSpec | GraphLoadSpec | GenerativeLoadSpec
 
 
 class Placement(Protocol):

@@ -12,31 +12,32 @@ from typing import NamedTuple
 
 from corkage.config.config_file import Config, read_config
 from corkage.config.json_files import JsonFile
-from corkage.config.model_settings import ENGINE_SETTINGS, PYTHON_SETTINGS, TASK_SETTINGS, ModelSettings
+from corkage.config.model_settings import ENGINE_SETTINGS, PYTHON_SETTINGS, ModelSettings
 from corkage.config.server_settings import ServerSettings
+from corkage.config.task_settings import TASK_SETTINGS
 from corkage.config.triton_config import TRITON_CONFIG
 from corkage.devices.cpu_budget import usable_cores
 from corkage.engines.failures import plain_message
-from corkage.engines.files import is_model_file
 from corkage.errors import ConfigError, LoadError, UnreadableModel
 from corkage.repository.data_files import DataFiles
 from corkage.repository.dependencies import GraphDependencies
 from corkage.repository.engine_selector import STRICT_REFUSAL, EngineSelector
+from corkage.repository.generative_loading import start_generative_model
 from corkage.repository.load_log import LoadLog
 from corkage.repository.load_spec import CodeLoadSpec, GraphLoadSpec, LoadSpec, Placement
+from corkage.repository.model_process import ModelProcess
 from corkage.repository.plan import VersionSpec
 from corkage.repository.records import LoadedVersion
 from corkage.repository.storage.interface import Storage, VersionFiles
 from corkage.repository.storage.locations import is_remote
-from corkage.repository.task_loading import plan_task
+from corkage.repository.task_loading import TaskPlan, note_only_tensors, plan_task
 from corkage.runtime.threads import run_blocking
 from corkage.servables.descriptions import ServableInfo
 from corkage.servables.graphs.description import Graph
 from corkage.servables.graphs.from_pbtxt import translate_pbtxt
 from corkage.servables.graphs.from_pipeline import translate_pipeline
-from corkage.servables.loading import ModelLoadSpec, OutputLabels, read_labels
+from corkage.servables.loading import ModelLoadSpec, OutputLabels, TaskRecipe, read_labels
 from corkage.servables.python.instance import Code, handler_kwargs
-from corkage.servables.tasks.recipe import Recipe
 from corkage.verification.verdicts import Verification
 
 log = logging.getLogger(__name__)
@@ -75,6 +76,8 @@ class Loader:
         # Compiling takes cores and, for a while, twice a model's memory. At start nothing else needs them.
         self._one_at_a_time, self._a_few_at_a_time = asyncio.Lock(), asyncio.Semaphore(min(usable_cores(), 4))
         self._all_data_files: set[DataFiles] = set()
+        # These are by the id of their load.
+        self._processes: dict[int, ModelProcess] = {}
         self.log = LoadLog()
         # Until something is served, a crash costs no request, and a probe would double the time to start.
         self.is_serving = self.probe_before_load = False
@@ -89,7 +92,7 @@ class Loader:
         settings = entry.settings
         if problem := entry.error or source.error:
             raise LoadError(problem)
-        if is_model_file(source.main):
+        if source.is_model:
             settings.refuse(PYTHON_SETTINGS, "a model file; nireq sets how many inferences run at once")
             return None, None
         if is_remote(settings.base_path) and not settings.trust_remote_code:
@@ -112,14 +115,16 @@ class Loader:
     async def load(self, attempt: Attempt, graph: Graph | None) -> tuple[LoadedVersion, DataFiles | None]:
         """Raises NamesOtherFiles, or else LoadError, whatever went wrong."""
         entry, source = attempt.spec
-        settings, recipe, verification, data_files = entry.settings, None, None, None
+        settings, verification, data_files = entry.settings, None, None
         with as_load_error(entry.settings):
             path = await run_blocking(lambda: attempt.storage.fetch(source))
             if task := source.task:
-                cores = self._server.cores_per_worker
-                settings, recipe = await run_blocking(lambda: plan_task(task, path, entry.settings, cores))
-            if is_model_file(source.main):
-                placed, verification = await self._load_model(attempt, path, settings, recipe)
+                plan = await run_blocking(lambda: plan_task(task, path, entry.settings, self._server.cores_per_worker))
+                settings = plan.settings or plan.generation or settings
+                placed, verification = await self._load_task(attempt, path, plan)
+                placed.info.warnings.extend(task.graph.warnings if task.graph else ())
+            elif source.is_model:
+                placed, verification = await self._load_model(attempt, path, settings, None)
             else:
                 placed, data_files = await self._load_code(attempt, path, graph)
         return LoadedVersion(placed.id, attempt.version, settings, placed.info, verification), data_files
@@ -130,12 +135,42 @@ class Loader:
         finally:
             if data_files:
                 data_files.close()
+            if process := self._processes.get(loaded.id):
+                await process.close()
+                self._processes.pop(loaded.id, None)
 
     async def close(self) -> None:
-        await self._selector.probe.stop()
+        await asyncio.gather(self._selector.probe.stop(), *(each.close() for each in self._processes.values()))
+
+    async def _load_task(self, attempt: Attempt, path: Path, plan: TaskPlan) -> tuple[_Placed, Verification | None]:
+        if not plan.generation:
+            assert plan.settings
+            return await self._load_model(attempt, path, plan.settings, plan.recipe)
+        root = _root_of(path, attempt.spec.source)
+        process = ModelProcess(plan.generation.name, [root / name for name, _ in attempt.spec.source.fingerprints])
+        try:
+            try:
+                async with self._turn():
+                    spec = await start_generative_model(process, path, plan.generation, self._server)
+            except LoadError as error:
+                if not plan.settings:
+                    raise
+                note_only_tensors(plan.settings, error)
+                await process.close()
+                return await self._load_model(attempt, path, plan.settings, None)
+            loaded: tuple[_Placed, Verification | None] = (
+                await self._load_model(attempt, path, plan.settings, spec)
+                if plan.settings
+                else (await self._place(spec), None)
+            )
+        except BaseException:
+            await process.close()
+            raise
+        self._processes[loaded[0].id] = process
+        return loaded
 
     async def _load_model(
-        self, attempt: Attempt, path: Path, settings: ModelSettings, recipe: Recipe | None
+        self, attempt: Attempt, path: Path, settings: ModelSettings, recipe: TaskRecipe | None
     ) -> tuple[_Placed, Verification]:
         entry, source = attempt.spec
         onnx_info = await self._selector.onnx_info(path, settings)
@@ -143,7 +178,6 @@ class Loader:
             raise NamesOtherFiles(onnx_info.external_files)
         root = _root_of(path, source)
         labels, warnings = await run_blocking(lambda: _read_label_files(root, entry.triton.label_files))
-        warnings += source.task.graph.warnings if source.task and source.task.graph else []
         load = partial(self._selector.load, path, onnx_info, labels, recipe, probe_first=self.probe_before_load)
 
         loaded = None
@@ -187,8 +221,11 @@ class Loader:
         return placed, data_files
 
     async def _place_in_turn(self, spec: ModelLoadSpec) -> _Placed:
-        async with self._one_at_a_time if self.probe_before_load else self._a_few_at_a_time:
+        async with self._turn():
             return await self._place(spec)
+
+    def _turn(self) -> asyncio.Lock | asyncio.Semaphore:
+        return self._one_at_a_time if self.probe_before_load else self._a_few_at_a_time
 
     async def _place(self, spec: LoadSpec) -> _Placed:
         load_id = next(self._ids)

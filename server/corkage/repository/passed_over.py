@@ -6,7 +6,7 @@ from corkage.errors import short_repr
 from corkage.repository.storage.interface import Folder
 from corkage.servables.tasks.model_folder import is_module_folder
 
-FORMATS = ".onnx, .xml with .bin, .pdmodel with .pdiparams, .pb, .tflite, model.py or graph.pbtxt"
+FORMATS = ".onnx, .xml with .bin, .pdmodel with .pdiparams, .pb, .tflite, .gguf, model.py or graph.pbtxt"
 ENSEMBLE = "Triton's ensembles are not supported; write its steps as a pipeline in config.json"
 _MOST_NAMES = 8
 _ADVICE = {

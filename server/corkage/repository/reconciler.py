@@ -10,7 +10,6 @@ from pathlib import Path
 from typing import NamedTuple
 
 from corkage.config.config_file import ModelEntry
-from corkage.engines.files import is_model_file
 from corkage.errors import LoadError
 from corkage.repository.data_files import DataFiles
 from corkage.repository.dependencies import GraphDependencies, with_typed_ports
@@ -215,7 +214,7 @@ class ModelReconciler:
         if spec.source.changed_data and version not in self._failures:
             log.info("Starting %r again, since %r has changed", self._name, spec.source.changed_data[0][0])
         try:
-            may_hang = self._loader.is_serving and not is_model_file(spec.source.main)
+            may_hang = self._loader.is_serving and not spec.source.is_model
             attempt = self._attempt(step, entry)
             loaded, data_files = await (self._while_desired(step, entry, attempt) if may_hang else attempt)
         except NamesOtherFiles as news:
@@ -250,7 +249,7 @@ class ModelReconciler:
         try:
             # A model file that was written to meanwhile may have been read half old and half new. Code is exempt,
             # since it was read in one moment and may write files of its own as it starts.
-            if is_model_file(spec.source.main) and await self._files_have_changed(step, entry):
+            if spec.source.is_model and await self._files_have_changed(step, entry):
                 raise LoadError("its files changed while they were being read")
             return with_typed_ports(loaded, self._records), data_files
         except LoadError:

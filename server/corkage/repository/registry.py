@@ -10,9 +10,10 @@ from corkage.repository.records import LoadedVersion, ModelRecord, Records, find
 from corkage.runtime.process import return_freed_memory
 from corkage.runtime.threads import run_blocking
 from corkage.servables.descriptions import ServableInfo
+from corkage.servables.generation.servable import GenerativeLoadSpec
 from corkage.servables.graphs.servable import GraphServable
 from corkage.servables.interface import Servable
-from corkage.servables.loading import load_model
+from corkage.servables.loading import load_generative, load_model
 from corkage.servables.python.servable import PythonServable
 from corkage.telemetry.counters import Counters
 
@@ -96,6 +97,8 @@ class ModelRegistry:
             return await PythonServable.start(repr(spec.settings.name), spec.code, spec.settings, max_bytes)
         if isinstance(spec, GraphLoadSpec):
             return await GraphServable.start(*spec, self.acquire, max_bytes)
+        if isinstance(spec, GenerativeLoadSpec):
+            return await run_blocking(lambda: load_generative(spec))
         return await run_blocking(lambda: load_model(spec, self._settings))
 
     def publish(self, changes: Records) -> None:

@@ -5,14 +5,15 @@ from collections.abc import Hashable
 from functools import lru_cache, reduce
 from pathlib import Path
 
-from corkage.engines.files import is_model_file, pick_model_file
+from corkage.engines.files import is_gguf, is_model_file, pick_model_file
 from corkage.errors import LoadError, short_repr
 from corkage.repository import passed_over
+from corkage.repository.generative_files import find_generative_files, generative_fingerprints, gguf_files
 from corkage.repository.model_files import NamedFiles, model_files
 from corkage.repository.storage.interface import Folder, Storage, TaskSource, VersionFiles
 from corkage.repository.storage.local import LocalFolder
 from corkage.servables.tasks.graph_file import TaskGraph, read_task_graph
-from corkage.servables.tasks.model_folder import CONFIG, TEXT_FILES, TOKENIZER, is_module_folder
+from corkage.servables.tasks.model_folder import CONFIG, TEXT_FILES, TOKENIZER, VOICES, is_module_folder
 
 # Repositories on the hub keep their exports in these folders, and the tokenizer above them.
 _EXPORT_FOLDERS = ("openvino", "onnx")
@@ -21,8 +22,10 @@ _TOKENIZER_MODELS = ("openvino_tokenizer.", "openvino_detokenizer.")
 
 def is_text_model(folder: Folder) -> bool:
     """Whether transformers has left its files here, beside a model that can be served or above one."""
-    if TOKENIZER not in folder.files() or CONFIG not in folder.files():
-        return False
+    return TOKENIZER in folder.files() and CONFIG in folder.files() and has_export(folder)
+
+
+def has_export(folder: Folder) -> bool:
     return any(any(map(is_model_file, place.files())) for place, _ in _model_places(folder))
 
 
@@ -30,11 +33,13 @@ def find_task_files(
     folder: Folder, prefix: str, named: NamedFiles, graph: TaskGraph | None = None
 ) -> VersionFiles | None:
     """None if the folder holds no model. Raises LoadError if it holds several."""
+    if generative := find_generative_files(folder, prefix, graph):
+        return generative
     for place, below in _model_places(folder):
         if main := pick_model_file([name for name in place.files() if not name.startswith(_TOKENIZER_MODELS)]):
             model = model_files(place, prefix + below, main, named)
             return with_text_files(model, folder, prefix, TaskSource(len(below) > 0, graph))
-    return None
+    return gguf_files(folder, prefix, None, graph)
 
 
 def as_task_with_tokenizer_nearby(model: VersionFiles, folder: Folder, prefix: str) -> VersionFiles:
@@ -45,7 +50,8 @@ def as_task_with_tokenizer_nearby(model: VersionFiles, folder: Folder, prefix: s
 
 
 def with_text_files(model: VersionFiles, folder: Folder, prefix: str, task: TaskSource) -> VersionFiles:
-    return model.with_files(text_fingerprints(folder, prefix))._replace(task=task)
+    files = text_fingerprints(folder, prefix) | generative_fingerprints(folder, prefix)
+    return model.with_files(files)._replace(task=task)
 
 
 def text_fingerprints(folder: Folder, prefix: str) -> dict[str, Hashable | None]:
@@ -71,6 +77,8 @@ def task_graph_files(
         if not (graph := _task_graph(path, fingerprint)):
             return None
         location = posixpath.normpath(posixpath.join(posixpath.dirname(name), graph.models_path))
+        location, gguf = posixpath.split(location) if is_gguf(location) else (location, None)
+        location = location or "."
         if isinstance(folder, LocalFolder):
             place: Folder = LocalFolder(location := folder.path_of(location))
             below = f"{posixpath.abspath(location)}/"
@@ -79,7 +87,9 @@ def task_graph_files(
             parts = [] if location == "." else location.split("/")
             place, below = reduce(lambda above, part: above.child(part), parts, folder), "/".join([*parts, ""])
             below = prefix + below
-        if not (found := find_task_files(place, below, named, graph)):
+        if not (
+            found := gguf_files(place, below, gguf, graph) if gguf else find_task_files(place, below, named, graph)
+        ):
             raise LoadError(passed_over.no_model_in(place, f"models_path {short_repr(graph.models_path)}"))
         return found.with_files(own)
     except LoadError as error:
@@ -91,6 +101,8 @@ def _refuse_what_reaches_outside(graph: TaskGraph, location: str) -> None:
     config = graph.settings.plugin_config
     if location.startswith(("/", "..")):
         raise LoadError(f"models_path {short_repr(graph.models_path)} leads out of the remote folder")
+    if graph.settings.voices:
+        raise LoadError(f"a graph from remote storage may not name voices; keep them in {VOICES}/ beside the model")
     if any("CACHE_DIR" in properties for properties in (config.common, *config.per_device.values())):
         raise LoadError("a graph from remote storage may not set CACHE_DIR; use --cache_dir")
 

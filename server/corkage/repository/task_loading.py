@@ -2,9 +2,12 @@
 
 import logging
 from pathlib import Path
+from typing import NamedTuple
 
 from corkage.config.model_settings import ModelSettings
+from corkage.config.tasks import Task
 from corkage.devices.targets import CPU
+from corkage.engines.files import is_gguf, is_model_file
 from corkage.engines.inventory import find_target
 from corkage.errors import LoadError
 from corkage.repository.storage.interface import TaskSource
@@ -18,24 +21,35 @@ _FOR_TENSORS = ("layout", "mean", "scale", "color_format", "precision", "resize"
 _CORES_PER_STREAM = 4
 
 
-def plan_task(
-    source: TaskSource, model_file: Path, own: ModelSettings, cores: int
-) -> tuple[ModelSettings, Recipe | None]:
-    """The settings for the engine, and the recipe. Blocks, and raises LoadError."""
+class TaskPlan(NamedTuple):
+    # These are the settings for the engine that runs tensors. They are None if only openvino-genai is needed.
+    settings: ModelSettings | None
+    recipe: Recipe | None = None
+    # These are the settings for a generative task.
+    generation: ModelSettings | None = None
+
+
+def plan_task(source: TaskSource, model_file: Path, own: ModelSettings, cores: int) -> TaskPlan:
+    """Blocks, and raises LoadError."""
     folder = model_file.parent.parent if source.is_in_subfolder else model_file.parent
     if source.is_beside_tensors:
-        return own, _recipe_if_any(folder, own)
+        return _beside_tensors(folder, own)
     settings = source.graph.beneath(own) if source.graph else own
     settings.refuse(_FOR_TENSORS, "a task, which takes text")
     if settings.has_auto_shape:
         raise LoadError("an auto shape does not apply to a task; use -1")
-    if not (task := settings.task or infer_task(folder)):
+    if not (task := settings.task or (Task.TEXT_GENERATION if is_gguf(model_file.name) else infer_task(folder))):
         raise LoadError(UNKNOWN_TASK)
+    settings.refuse_other_tasks_settings(task)
+    if task.is_generative:
+        return TaskPlan(None, generation=with_streams(settings.model_copy(update={"task": task})))
+    if not is_model_file(model_file.name):
+        raise LoadError(f"the task {task} needs OpenVINO IR or ONNX, and not {model_file.name}")
     recipe = read_recipe(folder, task, settings, is_beside_tensors=False)
     streams = settings.num_streams or _default_streams(settings, cores)
     # The task forms the batches, so to the engine and to verification this is a model without any.
     settings = settings.model_copy(update={"task": task, "dynamic_batching": None, "num_streams": streams})
-    return with_streams(settings), recipe
+    return TaskPlan(with_streams(settings), recipe)
 
 
 def _default_streams(settings: ModelSettings, cores: int) -> int | None:
@@ -46,11 +60,19 @@ def _default_streams(settings: ModelSettings, cores: int) -> int | None:
     return min(cores, max(2, cores // _CORES_PER_STREAM))
 
 
-def _recipe_if_any(folder: Path, settings: ModelSettings) -> Recipe | None:
+def _beside_tensors(folder: Path, settings: ModelSettings) -> TaskPlan:
     """Nobody has asked for a task, so nothing that stands in its way may keep the tensors from being served."""
     try:
         task = None if settings.reshaping_settings else infer_task(folder)
-        return read_recipe(folder, task, settings, is_beside_tensors=True) if task else None
+        if task and task.is_generative:
+            # These settings are for the tensors.
+            generation = {"task": task, "nireq": 0, "dynamic_batching": None, "verify": "off", "verify_inputs": ()}
+            return TaskPlan(settings, generation=settings.model_copy(update=generation))
+        return TaskPlan(settings, read_recipe(folder, task, settings, is_beside_tensors=True) if task else None)
     except LoadError as error:
-        log.info("%r serves only tensors, and no task: %s", settings.name, error)
-        return None
+        note_only_tensors(settings, error)
+        return TaskPlan(settings)
+
+
+def note_only_tensors(settings: ModelSettings, error: LoadError) -> None:
+    log.info("%r serves only tensors, and no task: %s", settings.name, error)

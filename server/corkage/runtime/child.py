@@ -22,9 +22,10 @@ class NeverSent(ChildEnded):
 class Child:
     """A process that answers one call at a time over a socket, and is killed if it hangs or answers out of turn."""
 
-    def __init__(self, module: str) -> None:
+    def __init__(self, module: str, *descriptors: int) -> None:
+        """The process inherits the descriptors, under the same numbers."""
         self._loop = asyncio.get_running_loop()
-        self._process, ours = start_module(module)
+        self._process, ours = start_module(module, *descriptors)
         self._channel: Channel | None = Channel(ours)
         self._loop.add_reader(ours, self._read)
         self._turn = asyncio.Lock()

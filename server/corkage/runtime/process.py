@@ -37,13 +37,17 @@ def tune_process() -> None:
     global _is_own_process
     _is_own_process = True
     keep_freed_memory()
-    # Each connection and each block of shared memory takes a descriptor, and the usual soft limit is 1024.
-    _, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-    with suppress(ValueError, OSError):
-        resource.setrlimit(resource.RLIMIT_NOFILE, (hard, hard))
+    allow_many_open_files()
     # Requests decode images side by side, so a thread pool within each would only fight the engines for cores.
     cv2.setNumThreads(1)
     cv2.utils.logging.setLogLevel(cv2.utils.logging.LOG_LEVEL_SILENT)
+
+
+def allow_many_open_files() -> None:
+    """Each connection and each block of shared memory takes a descriptor, and the usual soft limit is 1024."""
+    _, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    with suppress(ValueError, OSError):
+        resource.setrlimit(resource.RLIMIT_NOFILE, (hard, hard))
 
 
 def shrink_onednn_cache() -> None:
@@ -76,7 +80,7 @@ def return_freed_memory() -> None:
         _GLIBC.malloc_trim(0)
 
 
-def start_module(module: str) -> tuple[subprocess.Popen[bytes], socket.socket]:
+def start_module(module: str, *descriptors: int) -> tuple[subprocess.Popen[bytes], socket.socket]:
     """A child process, and a socket to it. The child finds the descriptor of its end as its last argument."""
     ours, theirs = socket.socketpair()
     with theirs:
@@ -85,7 +89,7 @@ def start_module(module: str) -> tuple[subprocess.Popen[bytes], socket.socket]:
             [sys.executable, "-P", "-u", "-m", module, str(theirs.fileno())],
             env=os.environ,
             stdin=subprocess.DEVNULL,
-            pass_fds=[theirs.fileno()],
+            pass_fds=[theirs.fileno(), *descriptors],
             start_new_session=True,
         )
     ours.setblocking(False)

@@ -69,6 +69,10 @@ class ModelServable(Servable):
     def describe(self) -> dict[str, Any]:
         return (self.task or self._model).describe() | {"backend_reason": self._reason}
 
+    async def close(self) -> None:
+        if self.task:
+            await self.task.close()
+
     def _warm_up(self, slots: Sequence[Slot]) -> None:
         try:
             inputs = [_made_up(port) for port in self.inputs]

@@ -24,7 +24,9 @@ class CallLabels(NamedTuple):
     method: str
 
 
-OPENAI_CALL = CallLabels("V3", "REST", "Unary")
+OPENAI_CALL, OPENAI_STREAM = CallLabels("V3", "REST", "Unary"), CallLabels("V3", "REST", "Stream")
+# These describe a process that all workers share, so each worker's figure is already the whole.
+_SHARED_GAUGES = ("kv_cache_bytes", "kv_cache_used_bytes")
 
 
 class ServableKind(StrEnum):
@@ -77,6 +79,9 @@ class Counts:
     # These count requests too, and each request in a batch is charged the whole batch's time.
     queued: Histogram = field(default_factory=Histogram)
     computed: Histogram = field(default_factory=Histogram)
+    # A language model's first token is timed from when its request was queued, and each later one from the one before.
+    first_token: Histogram = field(default_factory=Histogram)
+    later_tokens: Histogram = field(default_factory=Histogram)
     # This times runs of the engine, by their number of rows.
     batches: defaultdict[int, Histogram] = field(default_factory=_timings)
     # This is how long each run of a graph lived.
@@ -92,10 +97,11 @@ class Counts:
             # It is copied, since an engine's thread may add a key meanwhile.
             for key, timing in getattr(other, name).copy().items():
                 getattr(self, name)[key].merge(timing)
-        self.queued.merge(other.queued)
-        self.computed.merge(other.computed)
+        for name in ("queued", "computed", "first_token", "later_tokens"):
+            getattr(self, name).merge(getattr(other, name))
         self.events.update(other.events)
-        self.gauges.update(other.gauges)
+        for name, level in other.gauges.items():
+            self.gauges[name] = max(self.gauges[name], level) if name in _SHARED_GAUGES else self.gauges[name] + level
         self.last_run_at = max(self.last_run_at, other.last_run_at)
 
 

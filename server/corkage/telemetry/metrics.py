@@ -9,6 +9,7 @@ from corkage.telemetry.counters import (
     BUCKETS_MICROSECONDS,
     NO_VERSION,
     OPENAI_CALL,
+    OPENAI_STREAM,
     CallLabels,
     Counts,
     Histogram,
@@ -74,8 +75,8 @@ def render_metrics(snapshot: MetricsSnapshot, series: Iterable[ModelSeries], cho
                 _add_version(page, snapshot.models[name, version], kind, name=name, version=version)
         if ServableKind.GRAPH in versions.values():
             _add_graph(page, of_graphs, name)
-        elif tasks := [snapshot.models[name, v] for v in versions if _has_task(snapshot.models[name, v], versions[v])]:
-            _add_task_as_graph(page, tasks, name)
+        elif calls := {call for v, kind in versions.items() for call in _task_calls(snapshot.models[name, v], kind)}:
+            _add_task_as_graph(page, [snapshot.models[name, version] for version in versions], sorted(calls), name)
     for reason in REFUSAL_REASONS.values():
         page.add("corkage_requests_refused_total", snapshot.refusals[reason], reason=reason)
     for metric, value in snapshot.process.items():
@@ -91,7 +92,7 @@ def _add_calls(page: "_Page", counts: Counts, calls: Iterable[CallLabels], **lab
 
 def _add_version(page: "_Page", counts: Counts, kind: ServableKind, **labels: object) -> None:
     _add_calls(page, counts, _METADATA, **labels)
-    for call in dict.fromkeys([*_INFER, *[OPENAI_CALL] * _has_task(counts, kind), *counts.succeeded, *counts.failed]):
+    for call in dict.fromkeys([*_INFER, *_task_calls(counts, kind), *counts.succeeded, *counts.failed]):
         page.add("ovms_requests_success", counts.succeeded[call].count, **call._asdict(), **labels)
         page.add("ovms_requests_fail", counts.failed[call].count, **call._asdict(), **labels)
     for interface in _INTERFACES:
@@ -103,10 +104,21 @@ def _add_version(page: "_Page", counts: Counts, kind: ServableKind, **labels: ob
     page.add_timing("ovms_wait_for_infer_req_time_us", counts.queued, **labels)
     for metric, level in _MODEL_GAUGES.items():
         page.add(metric, counts.gauges[level], **labels)
+    if "kv_cache_bytes" in counts.gauges or counts.first_token.count:
+        _add_language_model(page, counts, labels)
     runs = {rows: timing.count for rows, timing in counts.batches.items()}
     within = [sum(count for rows, count in runs.items() if rows <= bound) for bound in _BATCH_BUCKETS]
     total = sum(rows * count for rows, count in runs.items())
     page.add_histogram("corkage_batch_size", _BATCH_BUCKETS, [*within, sum(runs.values())], total, labels)
+
+
+def _add_language_model(page: "_Page", counts: Counts, labels: Mapping[str, object]) -> None:
+    page.add_timing("corkage_time_to_first_token_us", counts.first_token, **labels)
+    page.add_timing("corkage_time_per_token_us", counts.later_tokens, **labels)
+    for event in ("prompt_tokens", "generated_tokens"):
+        page.add(f"corkage_{event}_total", counts.events[event, None], **labels)
+    for gauge in ("kv_cache_bytes", "kv_cache_used_bytes"):
+        page.add(f"corkage_{gauge}", counts.gauges[gauge], **labels)
 
 
 def _add_graph(page: "_Page", counts: Counts, name: str) -> None:
@@ -121,19 +133,24 @@ def _add_graph(page: "_Page", counts: Counts, name: str) -> None:
         page.add_timing("ovms_graph_processing_time_us", times, method=method, name=name)
 
 
-def _has_task(counts: Counts, kind: ServableKind) -> bool:
-    return kind is ServableKind.TASK or OPENAI_CALL in counts.succeeded or OPENAI_CALL in counts.failed
+def _task_calls(counts: Counts, kind: ServableKind) -> list[CallLabels]:
+    """The kinds of call on the OpenAI-style routes that a version has had, or is sure to take."""
+    expected = {OPENAI_CALL: kind is ServableKind.TASK, OPENAI_STREAM: "kv_cache_bytes" in counts.gauges}
+    return [
+        call for call, is_expected in expected.items() if is_expected or call in {*counts.succeeded, *counts.failed}
+    ]
 
 
-def _add_task_as_graph(page: "_Page", versions: list[Counts], name: str) -> None:
+def _add_task_as_graph(page: "_Page", versions: list[Counts], calls: Iterable[CallLabels], name: str) -> None:
     """To OVMS a task is a graph, so that is where its users' dashboards look for these calls."""
-    answered = Histogram.total(counts.succeeded[OPENAI_CALL] for counts in versions)
-    rejected = sum(counts.events["requests_rejected", OPENAI_CALL] for counts in versions)
-    events = {"requests_accepted": answered.count, "responses": answered.count, "requests_rejected": rejected}
-    for event, count in events.items():
-        page.add(f"ovms_{event}", count, **OPENAI_CALL._asdict(), name=name)
     page.add("ovms_current_graphs", sum(counts.gauges["in_progress"] for counts in versions), name=name)
-    page.add_timing("ovms_graph_processing_time_us", answered, method=OPENAI_CALL.method, name=name)
+    for call in calls:
+        answered = Histogram.total(counts.succeeded[call] for counts in versions)
+        rejected = sum(counts.events["requests_rejected", call] for counts in versions)
+        events = {"requests_accepted": answered.count, "responses": answered.count, "requests_rejected": rejected}
+        for event, count in events.items():
+            page.add(f"ovms_{event}", count, **call._asdict(), name=name)
+        page.add_timing("ovms_graph_processing_time_us", answered, method=call.method, name=name)
 
 
 class _Page:

@@ -2,19 +2,16 @@
 
 import asyncio
 import logging
-import pickle
 import socket
-import struct
 from collections.abc import Awaitable, Callable
 from functools import partial
 from itertools import count
 from typing import Any, Generic, TypeVar, cast
 
 from corkage.errors import CorkageError, InferenceFailed, Overloaded
+from corkage.runtime.frames import frame, read_frame
 
 log = logging.getLogger(__name__)
-
-_LENGTH = struct.Struct("=Q")
 
 
 Peer = TypeVar("Peer")
@@ -64,21 +61,17 @@ class RpcChannel(Generic[Peer]):
             del self._awaited[number]
 
     def _send(self, kind: str, number: int, content: object) -> None:
-        writer, body = self._streams.result()[1], pickle.dumps((kind, number, content))
+        writer, message = self._streams.result()[1], frame((kind, number, content))
         if not writer.is_closing():
-            writer.write(_LENGTH.pack(len(body)) + body)
+            writer.write(message)
 
     async def _read(self, make_handler: Callable[[Any], object], greeting: object) -> None:
-        async def receive() -> Any:
-            (length,) = _LENGTH.unpack(await reader.readexactly(_LENGTH.size))
-            return pickle.loads(await reader.readexactly(length))
-
         reader, writer = await self._streams
         try:
             self._send("greeting", 0, greeting)
-            self._handler = make_handler((await receive())[2])
+            self._handler = make_handler((await read_frame(reader))[2])
             while True:
-                self._dispatch(*await receive())
+                self._dispatch(*await read_frame(reader))
         except (EOFError, OSError):
             pass
         finally:

@@ -9,7 +9,7 @@ from corkage.api.inference import receive_request, run_inference, stream_inferen
 from corkage.api.kserve import schemas
 from corkage.api.kserve.json_codec import HEADER_LENGTH, JsonCodec
 from corkage.api.transport.http.compression import compressed
-from corkage.api.transport.http.exchange import JSON, AsgiExchange, HttpExchange, HttpResponse
+from corkage.api.transport.http.exchange import EVENT_HEADERS, JSON, AsgiExchange, HttpExchange, HttpResponse
 from corkage.api.transport.http.model_paths import Model, per_model
 from corkage.api.transport.http.router import Route
 from corkage.api.transport.http.statuses import error_event
@@ -21,12 +21,6 @@ from corkage.telemetry.counters import CallLabels
 _MODEL = r"(?s)/v2/models/(.*?)(?:/versions/([^/]+))?"
 _INFER, _STREAM = CallLabels("KServe", "REST", "ModelInfer"), CallLabels("KServe", "REST", "ModelInferStream")
 _BINARY = (b"content-type", b"application/octet-stream")
-_EVENT_HEADERS = [
-    (b"content-type", b"text/event-stream"),
-    (b"cache-control", b"no-cache"),
-    # nginx would otherwise hold the events back until its buffer is full.
-    (b"x-accel-buffering", b"no"),
-]
 
 
 def inference_routes(service: Service) -> list[Route]:
@@ -45,7 +39,7 @@ def inference_routes(service: Service) -> list[Route]:
             nonlocal has_started
             if not has_started:
                 has_started = True
-                await exchange.start(200, _EVENT_HEADERS)
+                await exchange.start(200, EVENT_HEADERS)
             await exchange.write([b"data: ", *pieces, b"\n\n"])
 
         try:

@@ -17,12 +17,18 @@ def error_for_path(raised: Exception, path: str) -> HttpResponse:
     if not _OPENAI_PATH.match(path):
         return error_response(raised)
     error = errors.public_error(raised)
-    # OpenAI's clients try again after a 503, which suits a model that is still loading.
-    status = 503 if isinstance(error, errors.NotLoaded) else status_of(error)
-    described = {
+    return response_to(error, _status(error), orjson.dumps({"error": error_object(error)}))
+
+
+def error_object(error: errors.CorkageError) -> dict[str, str | None]:
+    return {
         "message": str(error),
-        "type": "invalid_request_error" if status < 500 else "server_error",
+        "type": "invalid_request_error" if _status(error) < 500 else "server_error",
         "param": error.field if isinstance(error, errors.InvalidField) else None,
         "code": _CODES.get(type(error), error.code),
     }
-    return response_to(error, status, orjson.dumps({"error": described}))
+
+
+def _status(error: errors.CorkageError) -> int:
+    # OpenAI's clients try again after a 503, which suits a model that is still loading.
+    return 503 if isinstance(error, errors.NotLoaded) else status_of(error)

@@ -1,6 +1,7 @@
-"""The bodies. They check each request, and describe requests and replies in the OpenAPI document."""
+"""What all bodies share, and those of embeddings and rerank. They check requests, and make the OpenAPI document."""
 
-from typing import Annotated, Any, Literal
+from collections.abc import Mapping
+from typing import Annotated, Any, ClassVar, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, PlainValidator, model_validator
 
@@ -19,7 +20,7 @@ def _texts(value: object) -> list[str] | str:
     raise ValueError("a string or an array of strings")
 
 
-def _inputs(value: Any) -> list[str] | list[list[int]]:
+def texts_or_ids(value: Any) -> list[str] | list[list[int]]:
     if type(value) is str or (value and _is_list_of(int, value)):
         return [value]
     if value and (_is_list_of(str, value) or (type(value) is list and all(_is_list_of(int, each) for each in value))):
@@ -33,19 +34,36 @@ class Schema(BaseModel):
     model_config = ConfigDict(strict=True, protected_namespaces=(), use_attribute_docstrings=True)
 
 
-class Request(Schema):
-    model: str
+class Fields(Schema):
+    """An object in a request."""
+
+    # Passing these over would change the answer, so each is refused with its advice unless it is empty.
+    refused: ClassVar[Mapping[str, str]] = {}
 
     @model_validator(mode="before")
     @classmethod
     def _null_is_unset(cls, given: object) -> object:
-        return {key: value for key, value in given.items() if value is not None} if isinstance(given, dict) else given
+        if not isinstance(given, dict):
+            return given
+        if field := next((key for key in cls.refused if given.get(key)), None):
+            raise InvalidField(f"Invalid {field} - it is not supported; {cls.refused[field]}", field)
+        return {key: value for key, value in given.items() if value is not None}
+
+
+class Request(Fields):
+    model: str
+
+
+class FormRequest(Request):
+    """It comes as a multipart form, where numbers too are text."""
+
+    model_config = ConfigDict(strict=False)
 
 
 class EmbeddingsRequest(Request):
     input: Annotated[
         list[str] | list[list[int]],
-        PlainValidator(_inputs, json_schema_input_type=str | list[str] | list[int] | list[list[int]]),
+        PlainValidator(texts_or_ids, json_schema_input_type=str | list[str] | list[int] | list[list[int]]),
     ]
     """Token ids are taken as they are, and so have to include the special tokens."""
     encoding_format: Literal["float", "base64"] = "float"

@@ -29,7 +29,7 @@ from corkage.engines.openvino.ports import (
 )
 from corkage.engines.openvino.precision import keep_fp32_on_cpu, precision_in_effect, weights_type
 from corkage.engines.openvino.reading import read_model, read_signature
-from corkage.engines.openvino.routing import RoutedProperties, as_plugin_strings, route_properties
+from corkage.engines.openvino.routing import RoutedProperties, compile_properties, route_properties
 from corkage.engines.openvino.slot import OpenVinoSlot, SlotPlan
 from corkage.engines.openvino.string_ports import with_plain_string_ports
 from corkage.engines.operators import fixed_graph_cost_follows_shape, is_random
@@ -117,11 +117,7 @@ class OpenVinoModel:
         if options.cache_dir and may_cache:
             routed.outer.setdefault("CACHE_DIR", str(options.cache_dir))
         self._profiles = any(own.get("PERF_COUNT") for own in (routed.outer, *routed.per_device.values()))
-        per_device = {device: as_plugin_strings(own) for device, own in routed.per_device.items()}
-        # BATCH hands every key on to its one device.
-        if self._target.virtual not in (None, "BATCH"):
-            return as_plugin_strings(routed.outer) | {"DEVICE_PROPERTIES": per_device}
-        return as_plugin_strings(routed.outer) | per_device[self._target.devices[0]]
+        return compile_properties(routed, self._target)
 
     def _read_ports(self, model: Any, warnings: list[str] | None = None) -> None:
         # OpenVINO merges the names of tensors that it finds to be equal. Prefer the file's names, as ONNX Runtime does.

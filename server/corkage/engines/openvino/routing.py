@@ -1,6 +1,7 @@
 """Hands each property to the plugins that take it. The installed plugin decides what it takes."""
 
 from dataclasses import dataclass, field
+from typing import Any
 
 from corkage.devices.cpu_budget import visible_cores
 from corkage.devices.properties import PluginConfig, Properties
@@ -50,6 +51,15 @@ def route_properties(config: PluginConfig, target: Target, cores: int) -> Routed
             if cores < visible_cores() and not properties.get("INFERENCE_NUM_THREADS"):
                 properties["INFERENCE_NUM_THREADS"] = cores
     return routed
+
+
+def compile_properties(routed: RoutedProperties, target: Target) -> dict[str, Any]:
+    """The properties in the form that compiling for the target takes."""
+    per_device = {device: as_plugin_strings(own) for device, own in routed.per_device.items()}
+    # BATCH hands every key on to its one device.
+    if target.virtual not in (None, "BATCH"):
+        return as_plugin_strings(routed.outer) | {"DEVICE_PROPERTIES": per_device}
+    return as_plugin_strings(routed.outer) | per_device[target.devices[0]]
 
 
 def as_plugin_strings(properties: Properties) -> dict[str, str]:

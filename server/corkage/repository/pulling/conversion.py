@@ -1,6 +1,7 @@
 """Converts PyTorch weights with optimum-cli, which runs as a command since it needs other releases of our libraries."""
 
 import asyncio
+import json
 import logging
 import os
 import shlex
@@ -12,36 +13,74 @@ from pathlib import Path
 from corkage.config.server_settings import ServerSettings
 from corkage.config.tasks import Task
 from corkage.errors import LoadError, short_repr
+from corkage.repository.generative_files import DIFFUSION_PARTS
 from corkage.repository.storage.interface import Folder
 from corkage.runtime.process import describe_exit
 from corkage.runtime.threads import run_blocking
-from corkage.servables.tasks.model_folder import CONFIG, TOKENIZER_CONFIG, ModelConfig, other_modules, read_json
+from corkage.servables.tasks.model_folder import (
+    CHAT_TEMPLATE,
+    CHAT_TEMPLATE_JSON,
+    CONFIG,
+    DIFFUSION_INDEX,
+    GENERATION_CONFIG,
+    TEXT_FILES,
+    TOKENIZER_CONFIG,
+    ModelConfig,
+    other_modules,
+    read_json,
+)
 
 log = logging.getLogger(__name__)
 
 _CONVERTER = "optimum-cli"
-_EXPORT_TASKS = {Task.EMBEDDINGS: "feature-extraction", Task.RERANK: "text-classification"}
+_EXPORT_TASKS = {
+    Task.EMBEDDINGS: "feature-extraction",
+    Task.RERANK: "text-classification",
+    Task.TEXT_GENERATION: "text-generation-with-past",
+    Task.SPEECH_TO_TEXT: "automatic-speech-recognition-with-past",
+    Task.TEXT_TO_SPEECH: "text-to-audio-with-past",
+    Task.IMAGE_GENERATION: "text-to-image",
+}
+_VOCODER = "microsoft/speecht5_hifigan"
 # The first kind of weights that a repository has is used. Each is given by how its files' names begin and end.
-_WEIGHTS = (("model", ".safetensors"), ("pytorch_model", ".bin"))
-_TOKENIZER_SOURCES = ("vocab.txt", "vocab.json", "merges.txt", "special_tokens_map.json", "added_tokens.json")
+_WEIGHTS = (
+    *(("model", ".safetensors"), ("diffusion_pytorch_model", ".safetensors")),
+    *(("pytorch_model", ".bin"), ("diffusion_pytorch_model", ".bin")),
+)
+_OTHER_SOURCES = (
+    *("vocab.txt", "vocab.json", "merges.txt", "special_tokens_map.json", "added_tokens.json", "normalizer.json"),
+    *("preprocessor_config.json", "processor_config.json", "scheduler_config.json"),
+    *(GENERATION_CONFIG, CHAT_TEMPLATE, CHAT_TEMPLATE_JSON),
+)
 _LAST_LINES = 8
 
 
 def source_files(root: Folder, *, with_code: bool) -> list[str]:
     """What the converter needs beside the files of the task. It is empty if there are no PyTorch weights."""
+    if DIFFUSION_INDEX in root.files():
+        parts = {name: root.child(name) for name in root.folders() if DIFFUSION_PARTS.fullmatch(name)}
+        if not any(map(_weights, parts.values())):
+            return []
+        return [f"{name}/{file}" for name, part in parts.items() for file in _sources(part, (".model", *TEXT_FILES))]
+    return _sources(root, (".model", ".py") if with_code else (".model",)) if _weights(root) else []
+
+
+def _sources(folder: Folder, endings: tuple[str, ...]) -> list[str]:
+    return _weights(folder) + [name for name in folder.files() if name in _OTHER_SOURCES or name.endswith(endings)]
+
+
+def _weights(folder: Folder) -> list[str]:
     for stem, suffix in _WEIGHTS:
         whole, index = f"{stem}{suffix}", f"{stem}{suffix}.index.json"
-        shards = [name for name in root.files() if name.startswith(f"{stem}-") and name.endswith(suffix)]
-        weights = [whole] if whole in root.files() else [index, *shards] if index in root.files() else []
-        if weights:
-            endings = (".model", ".py") if with_code else (".model",)
-            return weights + [name for name in root.files() if name in _TOKENIZER_SOURCES or name.endswith(endings)]
+        shards = [name for name in folder.files() if name.startswith(f"{stem}-") and name.endswith(suffix)]
+        if weights := [whole] if whole in folder.files() else [index, *shards] if index in folder.files() else []:
+            return weights
     return []
 
 
 def command_for(source: Path, task: Task, server: ServerSettings, *, trusts_code: bool) -> list[str]:
     """The command without its output folder. It needs only the JSON files, so it fails before any long download."""
-    configs = (read_json(source / name, ModelConfig) for name in (CONFIG, TOKENIZER_CONFIG))
+    configs = [read_json(source / name, ModelConfig) for name in (CONFIG, TOKENIZER_CONFIG)]
     # Without its own code, such a model may load as a built-in one with the same name, and give other answers.
     if not trusts_code and any(config and config.auto_map for config in configs):
         raise LoadError(f"converting {server.source_model} runs its own code; to allow that, add --trust_remote_code")
@@ -59,9 +98,14 @@ def command_for(source: Path, task: Task, server: ServerSettings, *, trusts_code
         extra = shlex.split(server.extra_quantization_params or "")
     except ValueError as error:
         raise LoadError(f"--extra_quantization_params: {error}") from None
+    if task is Task.TEXT_TO_SPEECH:
+        extra += "--model-kwargs", json.dumps({"vocoder": server.vocoder or _VOCODER})
+    takes_images = task is Task.TEXT_GENERATION and configs[0] and configs[0].vision_config
     return [
-        *(program, "export", "openvino", "--model", str(source), "--library", "transformers"),
-        *("--task", _EXPORT_TASKS[task], "--weight-format", server.weight_format or "fp32"),
+        *(program, "export", "openvino", "--model", str(source)),
+        *("--library", "diffusers" if task is Task.IMAGE_GENERATION else "transformers"),
+        *("--task", "image-text-to-text" if takes_images else _EXPORT_TASKS[task]),
+        *("--weight-format", server.weight_format or ("int8" if task.is_generative else "fp32")),
         *extra,
         *["--trust-remote-code"] * trusts_code,
     ]
@@ -87,7 +131,7 @@ async def convert(command: list[str], output: Path) -> None:
             process.kill()
             process.wait()
             raise
-        if code or not (output / "openvino_model.xml").is_file():
+        if code or not any(output.rglob("openvino_*model.xml")):
             said.seek(0)
             ending = "".join(f"\n  {line}" for line in said.read().splitlines()[-_LAST_LINES:])
             raise LoadError(f"{_CONVERTER} wrote no model, and ended with {describe_exit(code)}:{ending}")

@@ -1,7 +1,6 @@
 """Chooses which of a repository's files are needed, and makes a folder that can be served from them."""
 
 import logging
-import re
 import shutil
 from pathlib import Path
 
@@ -9,22 +8,22 @@ from corkage.config.flags import UsageError
 from corkage.config.model_settings import ModelSettings
 from corkage.config.server_settings import ServerSettings
 from corkage.config.tasks import Task
+from corkage.engines.files import is_gguf
 from corkage.engines.onnx.model_info import read_onnx_info
 from corkage.errors import LoadError, short_repr
+from corkage.repository.generative_files import gguf_parts, main_generative_file
+from corkage.repository.generative_loading import require_genai
 from corkage.repository.pulling import conversion
-from corkage.repository.pulling.configuring import configure, task_of
+from corkage.repository.pulling.configuring import configure, gguf_task, task_of
 from corkage.repository.pulling.hub_repository import HubRepository
 from corkage.repository.pulling.staging import land, staging_for
 from corkage.repository.storage.interface import VersionFiles
-from corkage.repository.task_files import find_task_files, text_fingerprints
+from corkage.repository.task_files import find_task_files, has_export, text_fingerprints
 from corkage.runtime.threads import run_blocking
-from corkage.servables.tasks.graph_file import GRAPH_FILE, generation_graph_text, read_task_graph
+from corkage.servables.tasks.graph_file import GRAPH_FILE, read_task_graph
 from corkage.servables.tasks.model_folder import DIFFUSION_INDEX, TOKENIZER
 
 log = logging.getLogger(__name__)
-
-# A large GGUF model is split into files that differ only in this number.
-_GGUF_PART = re.compile(r"-\d{5}(?=-of-\d{5}\.gguf$)")
 
 
 async def pull(server: ServerSettings, settings: ModelSettings, *, to_serve: bool) -> None:
@@ -43,7 +42,7 @@ async def pull(server: ServerSettings, settings: ModelSettings, *, to_serve: boo
         raise LoadError(f"{target} exists without {server.gguf_filename}; to replace it, add --overwrite_models")
     log.info("Using %s as it was fetched and converted before; --overwrite_models does that again", target)
     # A server's flags win over the graph, so it need not write to a folder that may be read-only or shared.
-    if not to_serve and not server.gguf_filename:
+    if not to_serve:
         configure(target, settings)
 
 
@@ -63,30 +62,43 @@ class _Pull:
 
     async def fill(self, ready: Path, *, to_serve: bool) -> None:
         ready.mkdir()
-        exported = find_task_files(self._root, "", {})
         sources = conversion.source_files(self._root, with_code=self._settings.trust_remote_code)
         is_diffusion = DIFFUSION_INDEX in self._root.files()
-        if self._server.gguf_filename or not (exported or sources or is_diffusion):
-            return await self._fill_with_gguf(ready, to_serve)
-        # The small files come first, since they may show that the large ones would be of no use.
-        await self._download(self._text_files + [DIFFUSION_INDEX] * is_diffusion)
-        task = task_of(self._downloads, self._settings)
+        if self._server.gguf_filename or not (has_export(self._root) or sources or is_diffusion):
+            task = await self._fill_with_gguf(ready, to_serve)
+        else:
+            # The small files come first, since they may show that the large ones would be of no use.
+            await self._download(self._text_files + [DIFFUSION_INDEX] * is_diffusion)
+            if (task := task_of(self._downloads, self._settings)).is_generative and to_serve:
+                require_genai(task)
+            await self._fill_with_model(ready, task, sources)
+        configure(ready, self._settings_to_keep(task, to_serve))
+
+    async def _fill_with_model(self, ready: Path, task: Task, sources: list[str]) -> None:
+        exported = self._usable_export(task)
         wants_conversion = self._server.weight_format or self._server.extra_quantization_params
-        if sources and (wants_conversion or not exported or TOKENIZER not in self._text_files):
+        if sources and (wants_conversion or not exported):
             trusts_code = self._settings.trust_remote_code
             command = conversion.command_for(self._downloads, task, self._server, trusts_code=trusts_code)
             await self._download(sources)
             await conversion.convert(command, ready)
             # The converter leaves some of these out, and its copy of a tokenizer does not always split text alike.
-            self._move(self._text_files, ready)
-        elif exported and TOKENIZER in self._text_files:
+            # To a generative model's other files it adds what openvino-genai needs.
+            self._move([path for path in self._text_files if path == TOKENIZER or not task.is_generative], ready)
+        elif exported:
             if wants_conversion:
                 log.warning("%s has no PyTorch weights to convert, so it is taken as it is", self._repository.name)
             self._move(await self._download_export(exported), ready)
         else:
-            raise LoadError(f"{self._repository.name} has no {TOKENIZER}, which the task {task} needs")
-        configure(ready, self._settings_to_keep(task, to_serve))
-        return None
+            lacking = "OpenVINO IR or PyTorch weights" if task.is_generative else TOKENIZER
+            raise LoadError(f"{self._repository.name} has no {lacking}, which the task {task} needs")
+
+    def _usable_export(self, task: Task) -> VersionFiles | None:
+        if task.is_generative:
+            is_usable = main_generative_file(self._root) or "openvino_model.xml" in self._root.files()
+        else:
+            is_usable = has_export(self._root) and TOKENIZER in self._text_files
+        return find_task_files(self._root, "", {}) if is_usable else None
 
     def _settings_to_keep(self, task: Task, to_serve: bool) -> ModelSettings:
         # Nobody looks into the cache, so flags that were kept there would come back unseen at the next start.
@@ -104,22 +116,21 @@ class _Pull:
         await self._download(paths := [path for path, _ in files.fingerprints])
         return paths
 
-    async def _fill_with_gguf(self, ready: Path, to_serve: bool) -> None:
-        offered = sorted(name for name in self._root.files() if name.endswith(".gguf"))
+    async def _fill_with_gguf(self, ready: Path, to_serve: bool) -> Task:
+        offered = sorted(filter(is_gguf, self._root.files()))
         name, wanted = self._repository.name, self._server.gguf_filename
         if not offered and not wanted:
             raise LoadError(f"{name} holds no model: no OpenVINO IR, ONNX, GGUF or PyTorch weights")
-        parts = [each for each in offered if _GGUF_PART.sub("", each) == _GGUF_PART.sub("", wanted or offered[0])]
+        parts = gguf_parts(offered, wanted or offered[0])
         if not parts or (not wanted and parts != offered):
             actual = f", not {short_repr(wanted)}" if wanted else ""
             raise UsageError(f"--gguf_filename must name a file of {name}{actual}: {', '.join(offered) or 'none'}")
-        if self._settings.task not in (None, Task.TEXT_GENERATION):
-            raise UsageError(f"the task {self._settings.task} needs OpenVINO IR, ONNX or PyTorch weights, and not GGUF")
+        self._settings.refuse_other_tasks_settings(task := gguf_task(self._settings))
         if to_serve:
-            raise UsageError(f"a GGUF file can be fetched with --pull, but {Task.TEXT_GENERATION.refusal}")
+            require_genai(task)
         await self._download(parts)
         self._move(parts, ready)
-        (ready / GRAPH_FILE).write_text(generation_graph_text(f"./{parts[0]}", self._settings))
+        return task
 
     async def _download(self, paths: list[str]) -> None:
         await run_blocking(lambda: self._repository.download(paths, self._downloads))

@@ -15,6 +15,7 @@ import huggingface_hub as hub
 from huggingface_hub.errors import HfHubHTTPError
 
 from corkage.engines.files import is_model_file
+from corkage.repository.generative_files import main_generative_file
 from corkage.repository.storage.interface import Folder, ListedFolder, StorageError, VersionFiles, names_a_file
 from corkage.repository.task_files import is_text_model
 
@@ -53,7 +54,8 @@ class HubStorage:
         fingerprints = {path.removeprefix(self._prefix): commit for path in paths if path.startswith(self._prefix)}
         root = ListedFolder(fingerprints)
         has_model = any(map(names_a_file, root.files())) or any(name.isdigit() for name in root.folders())
-        is_missing = self._file_name not in fingerprints if self._file_name else not (has_model or is_text_model(root))
+        has_model = has_model or is_text_model(root) or bool(main_generative_file(root))
+        is_missing = self._file_name not in fingerprints if self._file_name else not has_model
         if is_missing:
             models = ", ".join(list(filter(is_model_file, paths))[:20]) or _NONE
             raise StorageError(f"{self._location} is not a model. Those in {self._repository} are: {models}")

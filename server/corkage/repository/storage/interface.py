@@ -4,7 +4,7 @@ from collections.abc import Collection, Hashable, Mapping
 from pathlib import Path
 from typing import NamedTuple, Protocol
 
-from corkage.engines.files import is_model_file
+from corkage.engines.files import is_gguf, is_model_file
 from corkage.errors import LoadError
 from corkage.servables.tasks.graph_file import TaskGraph
 
@@ -40,6 +40,11 @@ class VersionFiles(NamedTuple):
             main,
             tuple(sorted((path, fingerprint) for path, fingerprint in fingerprints.items() if fingerprint is not None)),
         )
+
+    @property
+    def is_model(self) -> bool:
+        """Otherwise it is Python code or a graph."""
+        return bool(self.task) or is_model_file(self.main)
 
     def with_files(self, more: Mapping[str, Hashable | None]) -> "VersionFiles":
         return self._replace(fingerprints=self.of(self.main, {**dict(self.fingerprints), **more}).fingerprints)
@@ -80,7 +85,7 @@ class Storage(Protocol):
 
 def names_a_file(name: str) -> bool:
     """Remote storage has only paths, so a file is told from a folder by how its name ends."""
-    return is_model_file(name) or name.endswith((".pdiparams", ".py", ".pbtxt"))
+    return is_model_file(name) or is_gguf(name) or name.endswith((".pdiparams", ".py", ".pbtxt"))
 
 
 class Unlistable(NamedTuple):

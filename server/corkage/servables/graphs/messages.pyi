@@ -478,30 +478,245 @@ Global___RerankCalculatorOVOptions: _TypeAlias = RerankCalculatorOVOptions  # no
 
 @_typing.final
 class LLMCalculatorOptions(_message.Message):
-    """This is only written, for a GGUF file that has been fetched."""
-
     DESCRIPTOR: _descriptor.Descriptor
+
+    class _PipelineType:
+        ValueType = _typing.NewType("ValueType", _builtins.int)
+        V: _TypeAlias = ValueType  # noqa: Y015
+
+    class _PipelineTypeEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[LLMCalculatorOptions._PipelineType.ValueType], _builtins.type):
+        DESCRIPTOR: _descriptor.EnumDescriptor
+        AUTO: LLMCalculatorOptions._PipelineType.ValueType  # 0
+        LM: LLMCalculatorOptions._PipelineType.ValueType  # 1
+        LM_CB: LLMCalculatorOptions._PipelineType.ValueType  # 2
+        VLM: LLMCalculatorOptions._PipelineType.ValueType  # 3
+        VLM_CB: LLMCalculatorOptions._PipelineType.ValueType  # 4
+        OMNI: LLMCalculatorOptions._PipelineType.ValueType  # 5
+
+    class PipelineType(_PipelineType, metaclass=_PipelineTypeEnumTypeWrapper): ...
+    AUTO: LLMCalculatorOptions.PipelineType.ValueType  # 0
+    LM: LLMCalculatorOptions.PipelineType.ValueType  # 1
+    LM_CB: LLMCalculatorOptions.PipelineType.ValueType  # 2
+    VLM: LLMCalculatorOptions.PipelineType.ValueType  # 3
+    VLM_CB: LLMCalculatorOptions.PipelineType.ValueType  # 4
+    OMNI: LLMCalculatorOptions.PipelineType.ValueType  # 5
+
+    class _ChatTemplateMode:
+        ValueType = _typing.NewType("ValueType", _builtins.int)
+        V: _TypeAlias = ValueType  # noqa: Y015
+
+    class _ChatTemplateModeEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[LLMCalculatorOptions._ChatTemplateMode.ValueType], _builtins.type):
+        DESCRIPTOR: _descriptor.EnumDescriptor
+        MINJA: LLMCalculatorOptions._ChatTemplateMode.ValueType  # 0
+        JINJA: LLMCalculatorOptions._ChatTemplateMode.ValueType  # 1
+
+    class ChatTemplateMode(_ChatTemplateMode, metaclass=_ChatTemplateModeEnumTypeWrapper): ...
+    MINJA: LLMCalculatorOptions.ChatTemplateMode.ValueType  # 0
+    JINJA: LLMCalculatorOptions.ChatTemplateMode.ValueType  # 1
 
     MODELS_PATH_FIELD_NUMBER: _builtins.int
     DEVICE_FIELD_NUMBER: _builtins.int
     PLUGIN_CONFIG_FIELD_NUMBER: _builtins.int
+    MAX_LENGTH_FIELD_NUMBER: _builtins.int
+    MAX_NUM_SEQS_FIELD_NUMBER: _builtins.int
+    MAX_NUM_BATCHED_TOKENS_FIELD_NUMBER: _builtins.int
+    DYNAMIC_SPLIT_FUSE_FIELD_NUMBER: _builtins.int
+    CACHE_SIZE_FIELD_NUMBER: _builtins.int
+    ENABLE_PREFIX_CACHING_FIELD_NUMBER: _builtins.int
+    CACHE_INTERVAL_MULTIPLIER_FIELD_NUMBER: _builtins.int
+    MAX_TOKENS_LIMIT_FIELD_NUMBER: _builtins.int
+    BEST_OF_LIMIT_FIELD_NUMBER: _builtins.int
+    TOOL_PARSER_FIELD_NUMBER: _builtins.int
+    REASONING_PARSER_FIELD_NUMBER: _builtins.int
+    ENABLE_TOOL_GUIDED_GENERATION_FIELD_NUMBER: _builtins.int
+    PIPELINE_TYPE_FIELD_NUMBER: _builtins.int
+    CHAT_TEMPLATE_MODE_FIELD_NUMBER: _builtins.int
     models_path: _builtins.str
     device: _builtins.str
     plugin_config: _builtins.str
+    max_length: _builtins.int
+    max_num_seqs: _builtins.int
+    max_num_batched_tokens: _builtins.int
+    dynamic_split_fuse: _builtins.bool
+    cache_size: _builtins.int
+    enable_prefix_caching: _builtins.bool
+    cache_interval_multiplier: _builtins.int
+    max_tokens_limit: _builtins.int
+    best_of_limit: _builtins.int
+    tool_parser: _builtins.str
+    reasoning_parser: _builtins.str
+    enable_tool_guided_generation: _builtins.bool
+    pipeline_type: Global___LLMCalculatorOptions.PipelineType.ValueType
+    chat_template_mode: Global___LLMCalculatorOptions.ChatTemplateMode.ValueType
+    """Both modes mean Jinja itself here."""
+    EXT_FIELD_NUMBER: _builtins.int
+    ext: _extension_dict._ExtensionFieldDescriptor[Global___MediaPipeOptions, Global___LLMCalculatorOptions]
     def __init__(
         self,
         *,
         models_path: _builtins.str | None = ...,
         device: _builtins.str | None = ...,
         plugin_config: _builtins.str | None = ...,
+        max_length: _builtins.int | None = ...,
+        max_num_seqs: _builtins.int | None = ...,
+        max_num_batched_tokens: _builtins.int | None = ...,
+        dynamic_split_fuse: _builtins.bool | None = ...,
+        cache_size: _builtins.int | None = ...,
+        enable_prefix_caching: _builtins.bool | None = ...,
+        cache_interval_multiplier: _builtins.int | None = ...,
+        max_tokens_limit: _builtins.int | None = ...,
+        best_of_limit: _builtins.int | None = ...,
+        tool_parser: _builtins.str | None = ...,
+        reasoning_parser: _builtins.str | None = ...,
+        enable_tool_guided_generation: _builtins.bool | None = ...,
+        pipeline_type: Global___LLMCalculatorOptions.PipelineType.ValueType | None = ...,
+        chat_template_mode: Global___LLMCalculatorOptions.ChatTemplateMode.ValueType | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["device", b"device", "models_path", b"models_path", "plugin_config", b"plugin_config"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["best_of_limit", b"best_of_limit", "cache_interval_multiplier", b"cache_interval_multiplier", "cache_size", b"cache_size", "chat_template_mode", b"chat_template_mode", "device", b"device", "dynamic_split_fuse", b"dynamic_split_fuse", "enable_prefix_caching", b"enable_prefix_caching", "enable_tool_guided_generation", b"enable_tool_guided_generation", "max_length", b"max_length", "max_num_batched_tokens", b"max_num_batched_tokens", "max_num_seqs", b"max_num_seqs", "max_tokens_limit", b"max_tokens_limit", "models_path", b"models_path", "pipeline_type", b"pipeline_type", "plugin_config", b"plugin_config", "reasoning_parser", b"reasoning_parser", "tool_parser", b"tool_parser"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["device", b"device", "models_path", b"models_path", "plugin_config", b"plugin_config"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["best_of_limit", b"best_of_limit", "cache_interval_multiplier", b"cache_interval_multiplier", "cache_size", b"cache_size", "chat_template_mode", b"chat_template_mode", "device", b"device", "dynamic_split_fuse", b"dynamic_split_fuse", "enable_prefix_caching", b"enable_prefix_caching", "enable_tool_guided_generation", b"enable_tool_guided_generation", "max_length", b"max_length", "max_num_batched_tokens", b"max_num_batched_tokens", "max_num_seqs", b"max_num_seqs", "max_tokens_limit", b"max_tokens_limit", "models_path", b"models_path", "pipeline_type", b"pipeline_type", "plugin_config", b"plugin_config", "reasoning_parser", b"reasoning_parser", "tool_parser", b"tool_parser"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___LLMCalculatorOptions: _TypeAlias = LLMCalculatorOptions  # noqa: Y015
+
+@_typing.final
+class S2tCalculatorOptions(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    MODELS_PATH_FIELD_NUMBER: _builtins.int
+    TARGET_DEVICE_FIELD_NUMBER: _builtins.int
+    PLUGIN_CONFIG_FIELD_NUMBER: _builtins.int
+    ENABLE_WORD_TIMESTAMPS_FIELD_NUMBER: _builtins.int
+    models_path: _builtins.str
+    target_device: _builtins.str
+    plugin_config: _builtins.str
+    enable_word_timestamps: _builtins.bool
+    EXT_FIELD_NUMBER: _builtins.int
+    ext: _extension_dict._ExtensionFieldDescriptor[Global___MediaPipeOptions, Global___S2tCalculatorOptions]
+    def __init__(
+        self,
+        *,
+        models_path: _builtins.str | None = ...,
+        target_device: _builtins.str | None = ...,
+        plugin_config: _builtins.str | None = ...,
+        enable_word_timestamps: _builtins.bool | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["enable_word_timestamps", b"enable_word_timestamps", "models_path", b"models_path", "plugin_config", b"plugin_config", "target_device", b"target_device"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["enable_word_timestamps", b"enable_word_timestamps", "models_path", b"models_path", "plugin_config", b"plugin_config", "target_device", b"target_device"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___S2tCalculatorOptions: _TypeAlias = S2tCalculatorOptions  # noqa: Y015
+
+@_typing.final
+class T2sCalculatorOptions(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    @_typing.final
+    class Voice(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        NAME_FIELD_NUMBER: _builtins.int
+        PATH_FIELD_NUMBER: _builtins.int
+        name: _builtins.str
+        path: _builtins.str
+        def __init__(
+            self,
+            *,
+            name: _builtins.str | None = ...,
+            path: _builtins.str | None = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _typing.Literal["name", b"name", "path", b"path"]  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["name", b"name", "path", b"path"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+    MODELS_PATH_FIELD_NUMBER: _builtins.int
+    TARGET_DEVICE_FIELD_NUMBER: _builtins.int
+    PLUGIN_CONFIG_FIELD_NUMBER: _builtins.int
+    VOICES_FIELD_NUMBER: _builtins.int
+    SPEED_MIN_FIELD_NUMBER: _builtins.int
+    SPEED_MAX_FIELD_NUMBER: _builtins.int
+    models_path: _builtins.str
+    target_device: _builtins.str
+    plugin_config: _builtins.str
+    speed_min: _builtins.float
+    speed_max: _builtins.float
+    @_builtins.property
+    def voices(self) -> _containers.RepeatedCompositeFieldContainer[Global___T2sCalculatorOptions.Voice]: ...
+    EXT_FIELD_NUMBER: _builtins.int
+    ext: _extension_dict._ExtensionFieldDescriptor[Global___MediaPipeOptions, Global___T2sCalculatorOptions]
+    def __init__(
+        self,
+        *,
+        models_path: _builtins.str | None = ...,
+        target_device: _builtins.str | None = ...,
+        plugin_config: _builtins.str | None = ...,
+        voices: _abc.Iterable[Global___T2sCalculatorOptions.Voice] | None = ...,
+        speed_min: _builtins.float | None = ...,
+        speed_max: _builtins.float | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["models_path", b"models_path", "plugin_config", b"plugin_config", "speed_max", b"speed_max", "speed_min", b"speed_min", "target_device", b"target_device"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["models_path", b"models_path", "plugin_config", b"plugin_config", "speed_max", b"speed_max", "speed_min", b"speed_min", "target_device", b"target_device", "voices", b"voices"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___T2sCalculatorOptions: _TypeAlias = T2sCalculatorOptions  # noqa: Y015
+
+@_typing.final
+class ImageGenCalculatorOptions(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    MODELS_PATH_FIELD_NUMBER: _builtins.int
+    DEVICE_FIELD_NUMBER: _builtins.int
+    PLUGIN_CONFIG_FIELD_NUMBER: _builtins.int
+    RESOLUTION_FIELD_NUMBER: _builtins.int
+    DEFAULT_RESOLUTION_FIELD_NUMBER: _builtins.int
+    MAX_RESOLUTION_FIELD_NUMBER: _builtins.int
+    NUM_IMAGES_PER_PROMPT_FIELD_NUMBER: _builtins.int
+    MAX_NUM_IMAGES_PER_PROMPT_FIELD_NUMBER: _builtins.int
+    DEFAULT_NUM_INFERENCE_STEPS_FIELD_NUMBER: _builtins.int
+    MAX_NUM_INFERENCE_STEPS_FIELD_NUMBER: _builtins.int
+    GUIDANCE_SCALE_FIELD_NUMBER: _builtins.int
+    models_path: _builtins.str
+    device: _builtins.str
+    plugin_config: _builtins.str
+    resolution: _builtins.str
+    default_resolution: _builtins.str
+    max_resolution: _builtins.str
+    num_images_per_prompt: _builtins.int
+    max_num_images_per_prompt: _builtins.int
+    default_num_inference_steps: _builtins.int
+    max_num_inference_steps: _builtins.int
+    guidance_scale: _builtins.float
+    EXT_FIELD_NUMBER: _builtins.int
+    ext: _extension_dict._ExtensionFieldDescriptor[Global___MediaPipeOptions, Global___ImageGenCalculatorOptions]
+    def __init__(
+        self,
+        *,
+        models_path: _builtins.str | None = ...,
+        device: _builtins.str | None = ...,
+        plugin_config: _builtins.str | None = ...,
+        resolution: _builtins.str | None = ...,
+        default_resolution: _builtins.str | None = ...,
+        max_resolution: _builtins.str | None = ...,
+        num_images_per_prompt: _builtins.int | None = ...,
+        max_num_images_per_prompt: _builtins.int | None = ...,
+        default_num_inference_steps: _builtins.int | None = ...,
+        max_num_inference_steps: _builtins.int | None = ...,
+        guidance_scale: _builtins.float | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["default_num_inference_steps", b"default_num_inference_steps", "default_resolution", b"default_resolution", "device", b"device", "guidance_scale", b"guidance_scale", "max_num_images_per_prompt", b"max_num_images_per_prompt", "max_num_inference_steps", b"max_num_inference_steps", "max_resolution", b"max_resolution", "models_path", b"models_path", "num_images_per_prompt", b"num_images_per_prompt", "plugin_config", b"plugin_config", "resolution", b"resolution"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["default_num_inference_steps", b"default_num_inference_steps", "default_resolution", b"default_resolution", "device", b"device", "guidance_scale", b"guidance_scale", "max_num_images_per_prompt", b"max_num_images_per_prompt", "max_num_inference_steps", b"max_num_inference_steps", "max_resolution", b"max_resolution", "models_path", b"models_path", "num_images_per_prompt", b"num_images_per_prompt", "plugin_config", b"plugin_config", "resolution", b"resolution"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ImageGenCalculatorOptions: _TypeAlias = ImageGenCalculatorOptions  # noqa: Y015
 
 @_typing.final
 class CalculatorList(_message.Message):

@@ -7,14 +7,23 @@ from google.protobuf.message import DecodeError
 from google.protobuf.text_format import ParseError
 
 from corkage.config.pbtxt import parse_pbtxt
+from corkage.config.task_settings import UNSUPPORTED_TASK_KEYS
+from corkage.config.tasks import Task
 from corkage.config.text_files import read_text
 from corkage.errors import LoadError, UnreadableModel, suggestion
 from corkage.servables.graphs import messages
 
 PYTHON, SESSION = "PythonExecutorCalculator", "OpenVINOModelServerSessionCalculator"
 INFERENCE, CONVERTER = "OpenVINOInferenceCalculator", "PyTensorOvTensorConverterCalculator"
-EMBEDDINGS, RERANK = "EmbeddingsCalculatorOV", "RerankCalculatorOV"
-_CALCULATORS = (PYTHON, SESSION, INFERENCE, CONVERTER, EMBEDDINGS, RERANK)
+TASK_CALCULATORS = {
+    Task.EMBEDDINGS: "EmbeddingsCalculatorOV",
+    Task.RERANK: "RerankCalculatorOV",
+    Task.TEXT_GENERATION: "HttpLLMCalculator",
+    Task.SPEECH_TO_TEXT: "S2tCalculator",
+    Task.TEXT_TO_SPEECH: "T2sCalculator",
+    Task.IMAGE_GENERATION: "ImageGenCalculator",
+}
+_CALCULATORS = (PYTHON, SESSION, INFERENCE, CONVERTER, *TASK_CALCULATORS.values())
 
 # With those in graph.proto, these two sets hold every field of a graph and of a node in MediaPipe. The first only
 # name, schedule or profile a graph, so its answers are the same without them.
@@ -43,7 +52,7 @@ def read_graph_config(path: Path) -> tuple[messages.CalculatorGraphConfig, list[
             if node.calculator not in _CALCULATORS:
                 hint = suggestion(node.calculator, _CALCULATORS)
                 raise LoadError(f"{where} is not supported{hint}; use {PYTHON} to do its work in Python")
-            if node.calculator in (EMBEDDINGS, RERANK) and len(calculators.node) > 1:
+            if node.calculator in TASK_CALCULATORS.values() and len(calculators.node) > 1:
                 raise LoadError(f"{where} has to be a graph's only node; other graphs can call that graph as a model")
         unknown = parse_pbtxt(text, config := messages.CalculatorGraphConfig())
     except (ParseError, RecursionError) as error:
@@ -53,6 +62,8 @@ def read_graph_config(path: Path) -> tuple[messages.CalculatorGraphConfig, list[
         place, (block, _, name) = f"{path.name}:{key.line}", key.path.rpartition(".")
         if key.path in _UNSUPPORTED_FIELDS:
             raise LoadError(f"{place}: MediaPipe's {key.path} is not supported; give each node its own node_options")
+        if block.endswith("CalculatorOptions") and name in UNSUPPORTED_TASK_KEYS:
+            raise LoadError(f"{place}: {name}: {UNSUPPORTED_TASK_KEYS[name]}")
         if key.path not in _IGNORED_FIELDS:
             hint = suggestion(name, key.known_beside_it)
             raise UnreadableModel(f'{place}: {block or "a graph"} has no field named "{name[:200]}"{hint}')

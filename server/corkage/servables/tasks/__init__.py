@@ -1,1 +1,1 @@
-"""Models that take text: embeddings and rerank."""
+"""What the tasks of the OpenAI-style API share, and the two that run on an encoder: embeddings and rerank."""

@@ -12,9 +12,10 @@ from corkage.engines.interface import CompiledModel
 from corkage.errors import InvalidField, LoadError, TooLong, short_repr
 from corkage.runtime.byte_budget import ByteReservation
 from corkage.servables.interface import InferRequest
+from corkage.servables.tasks.encoder_servable import EXAMPLES, EncoderServable, parameter, ports
 from corkage.servables.tasks.pooling import normalized, pool
 from corkage.servables.tasks.recipe import Recipe
-from corkage.servables.tasks.servable import EXAMPLES, TaskServable, parameter, ports, work_on_texts
+from corkage.servables.tasks.servable import work_on_texts
 from corkage.servables.tasks.tokenization import Row
 from corkage.tensors.parameters import Parameters
 from corkage.tensors.ports import Port
@@ -46,7 +47,7 @@ class Embeddings(NamedTuple):
     tokens: int
 
 
-class Embedder(TaskServable):
+class Embedder(EncoderServable):
     """An encoder whose tokens' vectors are pooled into one for each text."""
 
     _has_doubted_ids = False

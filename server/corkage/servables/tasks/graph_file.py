@@ -1,6 +1,7 @@
 """The graph.pbtxt of one node with which OVMS declares a task, read as settings and written from them."""
 
 import json
+from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -8,75 +9,71 @@ from typing import Any, NamedTuple
 from google.protobuf import json_format, text_format
 from pydantic import ValidationError
 
-from corkage.config.model_settings import TASK_SETTINGS, ModelSettings
+from corkage.config.model_settings import ModelSettings
+from corkage.config.task_settings import TASK_SETTINGS
 from corkage.config.tasks import Task
 from corkage.errors import LoadError
 from corkage.servables.graphs import messages
-from corkage.servables.graphs.pbtxt_file import EMBEDDINGS, RERANK, node_options, read_graph_config
+from corkage.servables.graphs.pbtxt_file import TASK_CALCULATORS, node_options, read_graph_config
 
 GRAPH_FILE = "graph.pbtxt"
 GRAPH_SETTINGS = (*TASK_SETTINGS, "target_device", "plugin_config")
 
 
 class _Calculator(NamedTuple):
-    name: str
-    side_packet: str
     options: Any
+    side_packets: tuple[str, ...]
     # These options have another name as settings.
-    renamed: dict[str, str]
+    renamed: Mapping[str, str] = {}
+    streams: bool = False
 
 
 _CALCULATORS = {
     Task.EMBEDDINGS: _Calculator(
-        EMBEDDINGS,
-        "EMBEDDINGS_NODE_RESOURCES:embeddings_servable",
         messages.EmbeddingsCalculatorOVOptions,
+        ("EMBEDDINGS_NODE_RESOURCES:embeddings_servable",),
         {"normalize_embeddings": "normalize"},
     ),
     Task.RERANK: _Calculator(
-        RERANK,
-        "RERANK_NODE_RESOURCES:rerank_servable",
         messages.RerankCalculatorOVOptions,
+        ("RERANK_NODE_RESOURCES:rerank_servable",),
         {"max_position_embeddings": "max_length"},
+    ),
+    Task.TEXT_GENERATION: _Calculator(
+        messages.LLMCalculatorOptions,
+        ("LLM_NODE_RESOURCES:llm", "LLM_NODE_EXECUTION_CONTEXTS:llm_ctx"),
+        {"device": "target_device"},
+        streams=True,
+    ),
+    Task.SPEECH_TO_TEXT: _Calculator(messages.S2tCalculatorOptions, ("STT_NODE_RESOURCES:s2t_servable",), streams=True),
+    Task.TEXT_TO_SPEECH: _Calculator(messages.T2sCalculatorOptions, ("TTS_NODE_RESOURCES:t2s_servable",)),
+    Task.IMAGE_GENERATION: _Calculator(
+        messages.ImageGenCalculatorOptions, ("IMAGE_GEN_NODE_RESOURCES:pipes",), {"device": "target_device"}
     ),
 }
 _GRAPH = """\
-input_stream: "REQUEST_PAYLOAD:input"
-output_stream: "RESPONSE_PAYLOAD:output"
+input_stream: "{http}REQUEST_PAYLOAD:input"
+output_stream: "{http}RESPONSE_PAYLOAD:output"
 node {{
   name: "{task}"
-  calculator: "{calculator.name}"
-  input_side_packet: "{calculator.side_packet}"
-  input_stream: "REQUEST_PAYLOAD:input"
-  output_stream: "RESPONSE_PAYLOAD:output"
+  calculator: "{calculator}"
+{wiring}  input_stream: "{http}REQUEST_PAYLOAD:input"
+  output_stream: "{http}RESPONSE_PAYLOAD:output"
   node_options {{
-    [type.googleapis.com/{calculator.options.DESCRIPTOR.full_name}] {{
+    [type.googleapis.com/{options_type}] {{
 {options}    }}
   }}
 }}
 """
-_GENERATION_GRAPH = """\
-input_stream: "HTTP_REQUEST_PAYLOAD:input"
-output_stream: "HTTP_RESPONSE_PAYLOAD:output"
-node {{
-  name: "text_generation"
-  calculator: "HttpLLMCalculator"
-  input_side_packet: "LLM_NODE_RESOURCES:llm"
-  input_side_packet: "LLM_NODE_EXECUTION_CONTEXTS:llm_ctx"
+# Corkage has no use for the wiring of a task's graph, and writes it so that OVMS can serve the folder too.
+_LOOPBACK = """\
   input_stream: "LOOPBACK:loopback"
-  input_stream: "HTTP_REQUEST_PAYLOAD:input"
   output_stream: "LOOPBACK:loopback"
-  output_stream: "HTTP_RESPONSE_PAYLOAD:output"
-  input_stream_info {{ tag_index: "LOOPBACK:0" back_edge: true }}
-  input_stream_handler {{
+  input_stream_info { tag_index: "LOOPBACK:0" back_edge: true }
+  input_stream_handler {
     input_stream_handler: "SyncSetInputStreamHandler"
-    options {{ [mediapipe.SyncSetInputStreamHandlerOptions.ext] {{ sync_set {{ tag_index: "LOOPBACK:0" }} }} }}
-  }}
-  node_options {{
-    [type.googleapis.com/mediapipe.LLMCalculatorOptions] {{
-{options}    }}
-  }}
-}}
+    options { [mediapipe.SyncSetInputStreamHandlerOptions.ext] { sync_set { tag_index: "LOOPBACK:0" } } }
+  }
 """
 
 
@@ -103,12 +100,16 @@ def read_task_graph(path: Path) -> TaskGraph | None:
     except LoadError:
         return None
     for task, calculator in _CALCULATORS.items():
-        if [node.calculator for node in config.node] == [calculator.name]:
+        if [node.calculator for node in config.node] == [name := TASK_CALCULATORS[task]]:
             options = node_options(path.name, config.node[0], calculator.options)
             given = json_format.MessageToDict(options, preserving_proto_field_name=True)
             if not (models_path := given.pop("models_path", "")) or "\0" in models_path:
-                raise LoadError(f'{path.name}: {calculator.name} needs a models_path, such as "./"')
-            keys = {calculator.renamed.get(key, key): value for key, value in given.items()}
+                raise LoadError(f'{path.name}: {name} needs a models_path, such as "./"')
+            given.pop("chat_template_mode", None)
+            if voices := given.get("voices"):
+                folder = path.absolute().parent
+                given["voices"] = {each.get("name", ""): str(folder / each.get("path", "")) for each in voices}
+            keys = {calculator.renamed.get(key, key): value for key, value in given.items() if value != ""}
             try:
                 settings = ModelSettings.model_validate(keys | {"name": task, "task": task})
             except ValidationError as failure:
@@ -128,24 +129,30 @@ def with_streams(settings: ModelSettings) -> ModelSettings:
 
 def task_graph_text(task: Task, settings: ModelSettings, models_path: str) -> str:
     """Only what the settings give is written, so that the model's own files still decide the rest."""
-    calculator, given = _CALCULATORS[task], _engine_options(settings, models_path, "target_device")
-    for key in calculator.options.DESCRIPTOR.fields_by_name.keys() - given.keys():
-        given[key] = getattr(settings, calculator.renamed.get(key, key))
-    options = text_format.MessageToString(calculator.options(**given), indent=6)
-    return _GRAPH.format(task=task, calculator=calculator, options=options)
+    calculator = _CALCULATORS[task]
+    written = {
+        "models_path": models_path,
+        "target_device": settings.target_device and str(settings.target_device),
+        "plugin_config": _plugin_config_text(settings),
+        "voices": [{"name": name, "path": path} for name, path in (settings.voices or {}).items()],
+        "resolution": settings.resolution and " ".join(map(str, settings.resolution)),
+        **{key: (size := getattr(settings, key)) and str(size) for key in ("default_resolution", "max_resolution")},
+    }
+    keys = {option: calculator.renamed.get(option, option) for option in calculator.options.DESCRIPTOR.fields_by_name}
+    options = {option: written.get(key, getattr(settings, key, None)) for option, key in keys.items()}
+    side_packets = "".join(f'  input_side_packet: "{each}"\n' for each in calculator.side_packets)
+    return _GRAPH.format(
+        http="HTTP_" * task.is_generative,
+        task=task,
+        calculator=TASK_CALCULATORS[task],
+        wiring=side_packets + _LOOPBACK * calculator.streams,
+        options_type=calculator.options.DESCRIPTOR.full_name,
+        options=text_format.MessageToString(calculator.options(**options), indent=6),
+    )
 
 
-def generation_graph_text(models_path: str, settings: ModelSettings) -> str:
-    """For a language model that is only fetched."""
-    options = messages.LLMCalculatorOptions(**_engine_options(settings, models_path, "device"))
-    return _GENERATION_GRAPH.format(options=text_format.MessageToString(options, indent=6))
-
-
-def _engine_options(settings: ModelSettings, models_path: str, device_key: str) -> dict[str, Any]:
+def _plugin_config_text(settings: ModelSettings) -> str | None:
     config = with_streams(settings).plugin_config
     properties = config.common | ({"DEVICE_PROPERTIES": config.per_device} if config.per_device else {})
-    return {
-        "models_path": models_path,
-        device_key: settings.target_device and str(settings.target_device),
-        "plugin_config": json.dumps(properties) if properties else None,
-    }
+    properties |= {"KV_CACHE_PRECISION": settings.kv_cache_precision} if settings.kv_cache_precision else {}
+    return json.dumps(properties) if properties else None

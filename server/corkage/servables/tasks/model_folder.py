@@ -7,13 +7,19 @@ from pydantic import BaseModel, ConfigDict, TypeAdapter, ValidationError
 
 from corkage.config.json_files import JsonFile
 from corkage.config.tasks import Task
+from corkage.engines.files import VISION_MODEL
 from corkage.errors import ConfigError, UnreadableModel
 
 CONFIG, TOKENIZER, TOKENIZER_CONFIG = "config.json", "tokenizer.json", "tokenizer_config.json"
 MODULES, SENTENCE_CONFIG, PROMPTS = "modules.json", "sentence_bert_config.json", "config_sentence_transformers.json"
-DIFFUSION_INDEX = "model_index.json"
+GENERATION_CONFIG, CHAT_TEMPLATE, CHAT_TEMPLATE_JSON = (
+    "generation_config.json",
+    "chat_template.jinja",
+    "chat_template.json",
+)
+DIFFUSION_INDEX, DECODER_MODEL, VOICES = "model_index.json", "openvino_decoder_model.xml", "voices"
 TEXT_FILES = (CONFIG, TOKENIZER, TOKENIZER_CONFIG, MODULES, SENTENCE_CONFIG, PROMPTS)
-UNKNOWN_TASK = f"the model's {CONFIG} does not tell its task; give --task embeddings or rerank"
+UNKNOWN_TASK = f"the model's {CONFIG} does not tell its task; give --task, as one of {', '.join(Task)}"
 
 # The first that matches the end of an architecture's name decides.
 _TASKS_BY_ARCHITECTURE: dict[str | tuple[str, ...], Task] = {
@@ -38,7 +44,14 @@ class ModelConfig(JsonObject):
     model_type: str = ""
     max_position_embeddings: int | None = None
     n_positions: int | None = None
+    seq_length: int | None = None
+    max_text_positions: int | None = None
+    vocab_size: int | None = None
     pad_token_id: int | None = None
+    # A vision model keeps its language model's keys under one of the first two.
+    text_config: "ModelConfig | None" = None
+    llm_config: "ModelConfig | None" = None
+    vision_config: dict[str, Any] | None = None
     id2label: dict[str, Any] | None = None
     # This maps classes of transformers to code that comes with the model.
     auto_map: dict[str, Any] | None = None
@@ -81,6 +94,8 @@ def is_module_folder(name: str) -> bool:
 def infer_task(folder: Path) -> Task | None:
     if (folder / DIFFUSION_INDEX).is_file():
         return Task.IMAGE_GENERATION
+    if (folder / VISION_MODEL).is_file():
+        return Task.TEXT_GENERATION
     # This comes first, since an embedding model that was made from a language model keeps that architecture's name.
     if any(module.kind == "Pooling" for module in read_json(folder / MODULES, list[Module]) or ()):
         return Task.EMBEDDINGS

@@ -79,9 +79,6 @@ class Recipe:
 
 
 def read_recipe(folder: Path, task: Task, settings: ModelSettings, *, is_beside_tensors: bool) -> Recipe:
-    if not task.is_served:
-        raise LoadError(task.refusal)
-    refuse_other_tasks_settings(task, settings)
     if not (folder / files.TOKENIZER).is_file():
         raise UnreadableModel(
             f"the task {task} needs the model's {files.TOKENIZER} in {folder}; transformers' save_pretrained writes it"
@@ -98,13 +95,6 @@ def read_recipe(folder: Path, task: Task, settings: ModelSettings, *, is_beside_
         _read_modules(recipe, folder, settings)
         _read_prompts(recipe, folder)
     return recipe
-
-
-def refuse_other_tasks_settings(task: Task, settings: ModelSettings) -> None:
-    owners = {"pooling": Task.EMBEDDINGS, "normalize": Task.EMBEDDINGS, "max_allowed_chunks": Task.RERANK}
-    for key, owner in owners.items():
-        if getattr(settings, key) is not None and task is not owner:
-            raise LoadError(f"{key} applies to the task {owner}, and this model's is {task}")
 
 
 def _read_length_limit(recipe: Recipe, folder: Path, given: int | None, meant_for: int | None) -> None:

@@ -11,8 +11,9 @@ from corkage.errors import InvalidField, TooLong
 from corkage.runtime.byte_budget import ByteReservation
 from corkage.servables.interface import InferRequest
 from corkage.servables.tasks.encoder import Batches
+from corkage.servables.tasks.encoder_servable import EXAMPLES, EncoderServable, parameter, ports
 from corkage.servables.tasks.recipe import Recipe
-from corkage.servables.tasks.servable import EXAMPLES, TaskServable, parameter, ports, work_on_texts
+from corkage.servables.tasks.servable import work_on_texts
 from corkage.servables.tasks.tokenization import Row
 from corkage.tensors.parameters import Parameters
 from corkage.tensors.tensor import Tensor
@@ -33,7 +34,7 @@ class Scores(NamedTuple):
     tokens: int
 
 
-class Reranker(TaskServable):
+class Reranker(EncoderServable):
     """A cross-encoder. A document that does not fit beside the query is split, and scores as its best chunk does."""
 
     def __init__(self, model: CompiledModel, reason: str, settings: ModelSettings, recipe: Recipe) -> None:

@@ -74,6 +74,9 @@ class Tokenizer:
         paddings = map(self._library.token_to_id, ("[PAD]", "<pad>", "<|endoftext|>"))
         self.padding_id = (document.get("padding") or {}).get("pad_id") or next(filter(None, paddings), 0)
 
+    def decode(self, ids: list[int]) -> str:
+        return str(self._library.decode(ids, skip_special_tokens=False))
+
     def cut(self, ids: Array, most: int | None) -> Array:
         """Drops tokens on the side that the model's files name."""
         return ids[max(0, len(ids) - most) :] if self._cuts_start and most is not None else ids[:most]

@@ -16,6 +16,12 @@ from corkage.tensors.sizes import aligned_buffer
 Headers = list[tuple[bytes, bytes]]
 
 JSON = (b"content-type", b"application/json")
+EVENT_HEADERS = [
+    (b"content-type", b"text/event-stream"),
+    (b"cache-control", b"no-cache"),
+    # nginx would otherwise hold the events back until its buffer is full.
+    (b"x-accel-buffering", b"no"),
+]
 # The application puts its task into the ASGI scope under this key to have it cancelled when the client leaves.
 CANCEL_ON_DISCONNECT = "corkage.cancel_on_disconnect"
 

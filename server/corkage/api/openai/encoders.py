@@ -1,18 +1,17 @@
-"""What each route asks of a task, and how the answer is written."""
+"""Embeddings, rerank and tokenize."""
 
 import base64
 import uuid
-from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
+from corkage.api.openai.replies import Context, JsonReply, Reply
 from corkage.api.openai.schemas import EmbeddingsRequest, RerankRequest, TokenizeRequest
-from corkage.core.inference import Call
 from corkage.errors import TooLarge
 from corkage.servables.tasks.embeddings import Embedder, EmbeddingOptions
 from corkage.servables.tasks.rerank import Reranker, RerankOptions
-from corkage.servables.tasks.servable import TaskServable
+from corkage.servables.tasks.servable import TextServable
 from corkage.tensors.json_values import JSON_BYTES_PER_BYTE
 
 # An entry of a reply's list takes about this many bytes while it is written, apart from its values.
@@ -20,14 +19,8 @@ _ENTRY_BYTES = 256
 _MOST_PADDED_TOKENS = 2**24
 
 
-class Reply(NamedTuple):
-    """A reply that has yet to be made, which may happen on a thread and after the call has ended."""
-
-    document: Callable[[], dict[str, Any]]
-    about_bytes: int
-
-
-async def embeddings(call: Call, request: EmbeddingsRequest) -> Reply:
+async def embeddings(context: Context, request: EmbeddingsRequest) -> Reply:
+    call = context.call
     options = EmbeddingOptions(request.dimensions, request.prompt_name, request.truncate)
     vectors, tokens = await (await call.task(Embedder)).embed(request.input, options, call.memory, {})
     as_base64 = request.encoding_format == "base64"
@@ -37,10 +30,11 @@ async def embeddings(call: Call, request: EmbeddingsRequest) -> Reply:
         data = [{"object": "embedding", "index": index, "embedding": each} for index, each in enumerate(values)]
         return {"object": "list", "model": call.name, "data": data, "usage": _usage(tokens)}
 
-    return Reply(document, vectors.nbytes * (2 if as_base64 else JSON_BYTES_PER_BYTE) + _ENTRY_BYTES * len(vectors))
+    return JsonReply(document, vectors.nbytes * (2 if as_base64 else JSON_BYTES_PER_BYTE) + _ENTRY_BYTES * len(vectors))
 
 
-async def rerank(call: Call, request: RerankRequest) -> Reply:
+async def rerank(context: Context, request: RerankRequest) -> Reply:
+    call = context.call
     options = RerankOptions(request.truncate, request.max_tokens_per_doc, request.max_chunks_per_doc)
     scores, tokens = await (await call.task(Reranker)).score(request.query, request.documents, options, call.memory, {})
     best = np.argsort(-scores, kind="stable")[: request.top_n].tolist()
@@ -52,11 +46,12 @@ async def rerank(call: Call, request: RerankRequest) -> Reply:
         return {"id": str(uuid.uuid4()), "model": call.name, "results": results, "usage": _usage(tokens)}
 
     texts = sum(len(request.documents[index]) for index in best) if request.return_documents else 0
-    return Reply(document, texts + _ENTRY_BYTES * len(best))
+    return JsonReply(document, texts + _ENTRY_BYTES * len(best))
 
 
-async def tokenize(call: Call, request: TokenizeRequest) -> Reply:
-    task = await call.task(TaskServable)  # type: ignore[type-abstract]
+async def tokenize(context: Context, request: TokenizeRequest) -> Reply:
+    call = context.call
+    task = await call.task(TextServable)  # type: ignore[type-abstract]
     texts = [request.text] if isinstance(request.text, str) else request.text
     rows = await task.tokenize(
         texts, call.memory, add_special_tokens=request.add_special_tokens, max_length=request.max_length
@@ -73,7 +68,7 @@ async def tokenize(call: Call, request: TokenizeRequest) -> Reply:
             tokens = [np.pad(row, sides * (length - len(row)), constant_values=padding_id) for row in rows]
         return {"tokens": tokens[0] if isinstance(request.text, str) else tokens}
 
-    return Reply(document, 12 * (padded or sum(map(len, rows))) + _ENTRY_BYTES * len(rows))
+    return JsonReply(document, 12 * (padded or sum(map(len, rows))) + _ENTRY_BYTES * len(rows))
 
 
 def _usage(tokens: int) -> dict[str, int]:

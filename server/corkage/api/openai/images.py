@@ -1,0 +1,103 @@
+"""Making and editing images."""
+
+import asyncio
+import base64
+import time
+from typing import Annotated, Literal
+
+import numpy as np
+from pydantic import ConfigDict, Field, PlainValidator
+
+from corkage.api.openai.media import rgba_pixels
+from corkage.api.openai.replies import Context, Document, JsonReply, Reply
+from corkage.api.openai.schemas import Count, FormRequest, Request
+from corkage.config.task_settings import Resolution, parse_resolution
+from corkage.errors import InvalidField
+from corkage.servables.generation.images import ImageGenerator, ImageOptions
+from corkage.tensors.decoding import DecodeBudget
+from corkage_client.wire.datatypes import Array
+
+_Prompt = Annotated[str, Field(max_length=32_000)]
+_AS_THEY_ARE = {
+    *("prompt_2", "prompt_3", "negative_prompt", "negative_prompt_2", "negative_prompt_3"),
+    *("guidance_scale", "strength", "max_sequence_length"),
+}
+
+
+def _size(value: object) -> Resolution | None:
+    return None if value == "auto" else parse_resolution(value)
+
+
+class ImageRequest(Request):
+    """As in OVMS, any other field is an error."""
+
+    model_config = ConfigDict(extra="forbid")
+
+    prompt: _Prompt
+    prompt_2: _Prompt | None = None
+    prompt_3: _Prompt | None = None
+    negative_prompt: _Prompt | None = None
+    negative_prompt_2: _Prompt | None = None
+    negative_prompt_3: _Prompt | None = None
+    size: Annotated[Resolution | None, PlainValidator(_size, json_schema_input_type=str)] = None
+    """The width and the height, as in 512x512."""
+    width: Count | None = None
+    height: Count | None = None
+    n: Count | None = None
+    num_images_per_prompt: Count | None = None
+    num_inference_steps: Count | None = None
+    guidance_scale: Annotated[float, Field(ge=0, le=1000)] | None = None
+    strength: Annotated[float, Field(gt=0, le=1)] | None = None
+    """For an edit, how far the result may move from the image."""
+    rng_seed: Annotated[int, Field(ge=0, lt=2**32)] | None = None
+    """Default: a random one."""
+    max_sequence_length: Annotated[int, Field(ge=1, le=512)] | None = None
+    response_format: Literal["b64_json"] = "b64_json"
+    output_format: Literal["png"] = "png"
+    user: str | None = None
+
+
+class ImageEditRequest(ImageRequest, FormRequest):
+    model_config = ConfigDict(strict=False)
+
+    image: bytes
+    mask: bytes | None = None
+    """The image is painted anew where the mask is transparent or, if it is nowhere transparent, where it is white."""
+
+
+async def generations(context: Context, request: ImageRequest) -> Reply:
+    model, options, image, mask = await context.call.task(ImageGenerator), _options(request), None, None
+    if isinstance(request, ImageEditRequest):
+        image, mask = await asyncio.to_thread(_image_and_mask, request, context.budget)
+    files = await model.generate(request.prompt, options, image, mask)
+
+    def document() -> Document:
+        return {"created": int(time.time()), "data": [{"b64_json": base64.b64encode(each).decode()} for each in files]}
+
+    return JsonReply(document, 3 * sum(map(len, files)))
+
+
+def _options(request: ImageRequest) -> ImageOptions:
+    size = request.size
+    if request.width or request.height:
+        if size or not (request.width and request.height):
+            raise InvalidField("Invalid size - Expected: either size, or both width and height", "size")
+        size = Resolution(request.width, request.height)
+    if request.n and request.num_images_per_prompt:
+        raise InvalidField("Invalid n - Expected: either n or num_images_per_prompt", "n")
+    others = request.model_dump(include=_AS_THEY_ARE, exclude_none=True)
+    return ImageOptions(
+        size, request.n or request.num_images_per_prompt, request.num_inference_steps, request.rng_seed, others
+    )
+
+
+def _image_and_mask(request: ImageEditRequest, budget: DecodeBudget) -> tuple[Array, Array | None]:
+    image, _ = rgba_pixels(request.image, "the image", budget)
+    if request.mask is None:
+        return image, None
+    mask, alpha = rgba_pixels(request.mask, "the mask", budget)
+    if mask.shape != image.shape:
+        sizes = [Resolution(each.shape[1], each.shape[0]) for each in (image, mask)]
+        raise InvalidField(f"Invalid mask - Expected: {sizes[0]}, as the image is; Actual: {sizes[1]}", "mask")
+    # OpenAI's masks are transparent where OVMS's are white.
+    return image, mask if alpha is None or alpha.min() == 255 else np.dstack([255 - alpha] * 3)

@@ -1,0 +1,281 @@
+"""The bodies of the requests that generate text."""
+
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import BeforeValidator, Field, PlainValidator, model_validator
+
+from corkage.api.openai.schemas import Count, Fields, Request, texts_or_ids
+from corkage.errors import InvalidField
+
+_Penalty = Annotated[float, Field(ge=-2, le=2)]
+_Fraction = Annotated[float, Field(ge=0, le=1)]
+_TokenLimit = Annotated[int, Field(ge=1, lt=2**63)]
+# A name is written into the grammar of a call as it is.
+_ToolName = Annotated[str, Field(pattern=r'^[^\s"\\<\x00-\x1f]{1,256}$')]
+_Stops = Annotated[list[Annotated[str, Field(max_length=1024)]], Field(max_length=256)]
+MOST_TOOLS = 1024
+
+_USE_FORMAT = "use response_format"
+_NO_DRAFTS = "speculative decoding is not supported, and the answer is the same without it"
+_REFUSED = {
+    "logit_bias": "a response_format of the type regex can limit what the model writes",
+    "top_logprobs": "the engine gives only the chosen token's probability",
+    "stop_token_ids": "use stop",
+    "min_tokens": "use ignore_eos with max_tokens",
+    **dict.fromkeys(("functions", "function_call"), "use tools and tool_choice"),
+    **dict.fromkeys(("guided_json", "guided_regex", "guided_choice", "guided_grammar"), _USE_FORMAT),
+    **dict.fromkeys(("structured_outputs", "grammar"), _USE_FORMAT),
+    **dict.fromkeys(("num_assistant_tokens", "assistant_confidence_threshold", "max_ngram_size"), _NO_DRAFTS),
+    **dict.fromkeys(("audio", "chunk_frames"), "a chat answers only in text; use /v1/audio/speech"),
+    "web_search_options": "give the model a tool that searches",
+    "suffix": "write the model's own tokens for filling in into the prompt",
+    "prompt_logprobs": "use echo and logprobs on /v1/completions",
+    "continue_final_message": "send the whole prompt to /v1/completions",
+    "chat_template": "the model's own template is used; send a whole prompt to /v1/completions",
+    "truncate_prompt_tokens": "shorten the prompt",
+}
+
+
+def as_list(of_string: Any, input_type: Any) -> BeforeValidator:
+    """Lets a string stand for the list of what `of_string` makes of it."""
+    return BeforeValidator(lambda x: [of_string(x)] if type(x) is str else x, json_schema_input_type=str | input_type)
+
+
+class StreamOptions(Fields):
+    include_usage: bool = False
+
+
+class NamedSchema(Fields):
+    json_schema: dict[str, Any] = Field(alias="schema")
+
+
+class ResponseFormat(Fields):
+    type: Literal["text", "json_object", "json_schema", "regex"]
+    json_schema: NamedSchema | None = None
+    pattern: str | None = None
+    """For the type regex, what the whole answer has to match."""
+
+    @model_validator(mode="after")
+    def _is_complete(self) -> Self:
+        if (needed := {"json_schema": "json_schema", "regex": "pattern"}.get(self.type)) and not getattr(self, needed):
+            raise ValueError(f"a {needed} beside the type {self.type}")
+        return self
+
+
+class TextRequest(Request):
+    """What the three routes share. A sampling value that is not given comes from the model's files."""
+
+    refused = _REFUSED
+
+    stream: bool = False
+    temperature: Annotated[float, Field(ge=0, le=2)] | None = None
+    top_p: _Fraction | None = None
+    top_k: Annotated[int, Field(ge=-1, lt=2**32)] | None = None
+    """-1 or 0 for every token. Default: 40."""
+    min_p: Annotated[float, Field(ge=0, lt=1)] | None = None
+    repetition_penalty: Annotated[float, Field(ge=0.01, le=100)] | None = None
+    frequency_penalty: _Penalty | None = None
+    presence_penalty: _Penalty | None = None
+    seed: int | None = None
+    """Default: a random one."""
+    stop: Annotated[_Stops, as_list(str, _Stops)] = []
+    include_stop_str_in_output: bool = False
+    ignore_eos: bool = False
+    skip_special_tokens: bool = True
+
+
+class ChoicesRequest(TextRequest):
+    stream_options: StreamOptions = StreamOptions()
+    n: Count = 1
+    best_of: Count = 1
+    """More than 1 searches with that many beams."""
+    length_penalty: Annotated[float, Field(ge=-10, le=10)] | None = None
+    """For beam search."""
+    response_format: ResponseFormat | None = None
+
+    @model_validator(mode="after")
+    def _beams_come_at_the_end(self) -> Self:
+        if self.stream and self.best_of > 1:
+            raise InvalidField("Invalid best_of - beam search cannot be streamed", "best_of")
+        return self
+
+
+class CompletionRequest(ChoicesRequest):
+    prompt: Annotated[
+        list[str] | list[list[int]],
+        PlainValidator(texts_or_ids, json_schema_input_type=str | list[str] | list[int] | list[list[int]]),
+    ]
+    max_tokens: Annotated[int, Field(ge=0, lt=2**63)] | None = None
+    """It may be 0 with `echo`. Default: whatever the context has room for."""
+    logprobs: Annotated[int, Field(ge=0, le=1)] | None = None
+    echo: bool = False
+
+    @model_validator(mode="after")
+    def _asks_for_something(self) -> Self:
+        if self.max_tokens == 0 and not self.echo:
+            raise InvalidField("Invalid max_tokens - Expected: at least 1, or 0 with echo; Actual: 0", "max_tokens")
+        return self
+
+
+class ImageUrl(Fields):
+    url: str
+
+
+class ContentPart(Fields):
+    type: Literal["text", "image_url", "refusal"]
+    text: str | None = None
+    refusal: str | None = None
+    image_url: Annotated[ImageUrl, BeforeValidator(lambda x: {"url": x} if type(x) is str else x)] | None = None
+
+    @model_validator(mode="after")
+    def _is_complete(self) -> Self:
+        if getattr(self, self.type) is None:
+            raise ValueError(f"a part with the key {self.type}")
+        return self
+
+
+class CalledFunction(Fields):
+    name: str
+    arguments: str | dict[str, Any] = ""
+
+
+class PastToolCall(Fields):
+    id: str = ""
+    function: CalledFunction
+
+
+class ChatMessage(Fields):
+    role: str
+    content: Annotated[list[ContentPart], as_list(lambda text: {"type": "text", "text": text}, list[ContentPart])] = []
+    name: str | None = None
+    reasoning_content: str | None = None
+    tool_calls: list[PastToolCall] = []
+    tool_call_id: str | None = None
+
+
+class Function(Fields):
+    name: _ToolName
+    description: str | None = None
+    parameters: dict[str, Any] | None = None
+    strict: bool | None = None
+
+
+class FunctionTool(Fields):
+    type: Literal["function"] = "function"
+    function: Function
+
+
+class NamedFunction(Fields):
+    name: str
+
+
+class NamedToolChoice(Fields):
+    type: Literal["function"] = "function"
+    function: NamedFunction
+
+
+def _tool_choice(value: Any) -> "str | NamedFunction":
+    """The Responses API has the name at the top, and chat within `function`."""
+    if value in ("none", "auto", "required"):
+        return str(value)
+    if type(value) is dict and value.get("type", "function") == "function":
+        named = value.get("function", value)
+        if type(named) is dict and type(named.get("name")) is str:
+            return NamedFunction(name=named["name"])
+    raise ValueError("none, auto, required, or an object that names a function")
+
+
+ToolChoice = Annotated[
+    str | NamedFunction,
+    PlainValidator(
+        _tool_choice, json_schema_input_type=Literal["none", "auto", "required"] | NamedToolChoice | NamedFunction
+    ),
+]
+
+
+class ChatRequest(ChoicesRequest):
+    messages: Annotated[list[ChatMessage], Field(min_length=1)]
+    max_tokens: _TokenLimit | None = None
+    """Default: whatever the context has room for."""
+    max_completion_tokens: _TokenLimit | None = None
+    """The newer name of `max_tokens`."""
+    logprobs: bool = False
+    tools: Annotated[list[FunctionTool], Field(max_length=MOST_TOOLS)] = []
+    tool_choice: ToolChoice = "auto"
+    parallel_tool_calls: bool = True
+    chat_template_kwargs: dict[str, Any] = {}
+    """Further variables for the chat template, such as `enable_thinking`."""
+    reasoning_effort: str | None = None
+    """This goes to the chat template. `none` also sets `enable_thinking` to false."""
+    modalities: list[Literal["text"]] = []
+
+
+class InputPart(Fields):
+    type: Literal["input_text", "output_text", "summary_text", "reasoning_text", "input_image"]
+    text: str = ""
+    image_url: str | None = None
+
+    @model_validator(mode="after")
+    def _has_its_image(self) -> Self:
+        if self.type == "input_image" and not self.image_url:
+            raise ValueError("an image_url")
+        return self
+
+
+_InputParts = Annotated[list[InputPart], as_list(lambda text: {"type": "input_text", "text": text}, list[InputPart])]
+
+
+class InputItem(Fields):
+    type: Literal["message", "function_call", "function_call_output", "reasoning"] = "message"
+    role: str = "user"
+    content: _InputParts = []
+    summary: list[InputPart] = []
+    call_id: str = ""
+    name: str = ""
+    arguments: str = ""
+    output: _InputParts = []
+
+
+class FlatFunctionTool(Function):
+    type: Literal["function"]
+
+
+class TextFormat(Fields):
+    type: Literal["text", "json_object", "json_schema"]
+    json_schema: dict[str, Any] | None = Field(default=None, alias="schema")
+
+    @model_validator(mode="after")
+    def _has_its_schema(self) -> Self:
+        if self.type == "json_schema" and self.json_schema is None:
+            raise ValueError("a schema beside the type json_schema")
+        return self
+
+
+class TextOptions(Fields):
+    format: TextFormat = TextFormat(type="text")
+
+
+class ReasoningOptions(Fields):
+    effort: str | None = None
+
+
+class ResponsesRequest(TextRequest):
+    refused = _REFUSED | {
+        **dict.fromkeys(
+            ("previous_response_id", "conversation", "prompt"), "the server stores nothing, so send the whole input"
+        ),
+        "background": "the server stores nothing; use stream",
+        "max_tool_calls": "set parallel_tool_calls to false",
+    }
+
+    input: Annotated[list[InputItem], Field(min_length=1), as_list(lambda text: {"content": text}, list[InputItem])]
+    instructions: str | None = None
+    max_output_tokens: _TokenLimit | None = None
+    tools: Annotated[list[FlatFunctionTool], Field(max_length=MOST_TOOLS)] = []
+    tool_choice: ToolChoice = "auto"
+    parallel_tool_calls: bool = True
+    text: TextOptions = TextOptions()
+    reasoning: ReasoningOptions = ReasoningOptions()
+    chat_template_kwargs: dict[str, Any] = {}
+    truncation: Literal["disabled"] = "disabled"
+    metadata: dict[str, Any] = {}

@@ -1,0 +1,147 @@
+"""The settings of a model that serves a task. None means that nobody has given the setting."""
+
+import re
+from typing import Annotated, Literal, NamedTuple
+
+from pydantic import BeforeValidator, Field
+
+from corkage.config.fields import Integer, Number, Section, decoded, grammar, json_types, quoting
+from corkage.config.tasks import Pooling, Task, parse_task
+from corkage.errors import LoadError
+
+_NO_DRAFTS = "speculative decoding is not supported; the model gives the same answers without it"
+_NO_ADAPTERS = "LoRA adapters are not supported; merge them into the model before you export it"
+_WHOLE_CACHE = "it is not supported, since every token attends to the whole cache"
+# These are OVMS's flags and graph options for its generative tasks.
+UNSUPPORTED_TASK_KEYS = {
+    **dict.fromkeys(("draft_source_model", "draft_models_path", "draft_device"), _NO_DRAFTS),
+    **dict.fromkeys(("source_loras", "lora_adapters", "composite_lora_adapters"), _NO_ADAPTERS),
+    **dict.fromkeys(("cache_eviction_config", "sparse_attention_config"), _WHOLE_CACHE),
+    "max_prompt_len": "language models do not run on an NPU; max_length limits the prompt and the answer together",
+    "model_distribution_policy": "set MODEL_DISTRIBUTION_POLICY in plugin_config",
+}
+
+
+class Resolution(NamedTuple):
+    width: int
+    height: int
+
+    def __str__(self) -> str:
+        return f"{self.width}x{self.height}"
+
+
+def parse_resolution(text: object) -> Resolution:
+    if not (sides := re.fullmatch(r"\s*([1-9][0-9]{0,4})[xX]([1-9][0-9]{0,4})\s*", str(text))):
+        raise ValueError("expected a width and a height, such as 512x512")
+    return Resolution(int(sides[1]), int(sides[2]))
+
+
+def _resolutions(given: object) -> tuple[Resolution, ...]:
+    words = given if isinstance(given, list) else str(given).replace(",", " ").split()
+    return tuple(map(parse_resolution, words or [""]))
+
+
+_LOWER, _UPPER = BeforeValidator(lambda x: str(x).lower()), BeforeValidator(lambda x: str(x).upper())
+_Count = Annotated[Integer, Field(ge=1, lt=2**31)]
+_Speed = Annotated[Number, Field(gt=0, le=100)]
+_Size = Annotated[Resolution | None, grammar(quoting(parse_resolution)), json_types("string")]
+
+
+class TaskSettings(Section):
+    task: Annotated[Task | None, grammar(parse_task), json_types("string")] = None
+    """embeddings, rerank, text_generation, speech2text, text2speech or image_generation. Default: as its files say."""
+    num_streams: Integer | None = Field(default=None, ge=1, le=1024)
+    """The device's streams. Default for embeddings and rerank on a CPU: 2, or one for every four cores."""
+    max_length: Integer | None = Field(default=None, ge=8, lt=2**31)
+    """The most tokens in a text, a query with a document, or a prompt with its answer. Default: as its files say."""
+
+    pooling: Annotated[Pooling, _UPPER] | None = None
+    """How tokens' vectors become a text's: CLS, MEAN, LAST or MAX. Default: what the model's files say, else CLS."""
+    normalize: bool | None = None
+    """Scale each embedding to length 1. Default: what the model's files say, else true."""
+    truncate: bool | None = None
+    """Cut a text that is too long for the model, instead of refusing it. Default: false."""
+    max_allowed_chunks: _Count | None = None
+    """The most documents in one rerank request, once long ones are split. Default: 10000."""
+
+    max_num_seqs: _Count | None = None
+    """Answers that are generated at once. Default: 256."""
+    max_num_batched_tokens: _Count | None = None
+    """Tokens that one step computes. Default: 256."""
+    dynamic_split_fuse: bool | None = None
+    """Spread a long prompt over several steps, so that running answers go on. Default: true."""
+    cache_size: Integer | None = Field(default=None, ge=0, le=2**16)
+    """The KV cache in GB. Default: 0, which grows as needed."""
+    kv_cache_precision: Annotated[Literal["u4", "u8", "f16", "bf16", "f32"], _LOWER] | None = None
+    """u8, f16, f32 and so on. Default: f32 for FP32 weights on a CPU, else the device's choice."""
+    enable_prefix_caching: bool | None = None
+    """Compute the start that prompts share only once. Default: true."""
+    cache_interval_multiplier: _Count | None = None
+    """For models with linear attention: after how many blocks of a prompt their state is cached."""
+    max_tokens_limit: Integer | None = Field(default=None, ge=1, lt=2**32)
+    """The most tokens that a request may ask for. Default: no limit but the context."""
+    best_of_limit: _Count | None = None
+    """The most beams that a request may ask for. Default: 20."""
+    tool_parser: Annotated[Literal["hermes3", "llama3", "mistral", "gptoss", "none"], _LOWER] | None = None
+    """hermes3, llama3, mistral, gptoss or none. Default: the one that reads the chat template's tool calls."""
+    reasoning_parser: Annotated[Literal["qwen3", "gptoss", "none"], _LOWER] | None = None
+    """qwen3 for <think> tags, gptoss, or none. Default: as the chat template suggests."""
+    enable_tool_guided_generation: bool | None = None
+    """Hold a tool call to its schema also when the model has chosen to make it. Default: false."""
+    pipeline_type: Annotated[Literal["AUTO", "LM", "LM_CB", "VLM", "VLM_CB"], _UPPER] | None = None
+    """Accepted for OVMS's sake. Every language model runs with continuous batching."""
+
+    enable_word_timestamps: bool | None = None
+    """Let a transcription ask for the time of each word. Default: false."""
+    voices: Annotated[dict[str, str], BeforeValidator(decoded)] | None = None
+    """Speaker embeddings by name, as in {"amy": "amy.bin"}, from the model's folder. Default: those in voices/."""
+    speed_min: _Speed | None = None
+    """The lowest speed of speech that a request may ask for. Default: 0.25."""
+    speed_max: _Speed | None = None
+    """The highest. Default: 4."""
+
+    resolution: Annotated[
+        tuple[Resolution, ...] | None, grammar(quoting(_resolutions)), json_types("string", "array")
+    ] = None
+    """The only sizes of image that a request may ask for, as in "512x512 512x768". Default: any."""
+    default_resolution: _Size = None
+    """The size for a request that names none. Default: the first of those, else the model's own."""
+    max_resolution: _Size = None
+    """The largest width and height. Default: 4096x4096."""
+    num_images_per_prompt: _Count | None = None
+    """Images for a request that names no number. Default: 1."""
+    max_num_images_per_prompt: _Count | None = None
+    """The most images in one request. Default: 10."""
+    default_num_inference_steps: _Count | None = None
+    """Denoising steps for a request that names no number. Default: the model's own."""
+    max_num_inference_steps: _Count | None = None
+    """The most steps. Default: 100."""
+    guidance_scale: Number | None = Field(default=None, ge=0, le=1000)
+    """How closely an image follows its prompt, unless the request says. Default: the model's own."""
+
+    @property
+    def asks_for_task(self) -> bool:
+        return any(getattr(self, key) is not None for key in TASK_SETTINGS)
+
+    def refuse_other_tasks_settings(self, task: Task) -> None:
+        for key in TASK_SETTINGS:
+            owners = [owner for owner, keys in SETTINGS_BY_TASK.items() if key in keys]
+            if getattr(self, key) is not None and owners and task not in owners:
+                raise LoadError(f"{key} applies to the task {' or '.join(owners)}, and this model's is {task}")
+
+
+TASK_SETTINGS = tuple(TaskSettings.model_fields)
+
+
+def _settings_from(first: str, last: str) -> tuple[str, ...]:
+    return TASK_SETTINGS[TASK_SETTINGS.index(first) : TASK_SETTINGS.index(last) + 1]
+
+
+SETTINGS_BY_TASK = {
+    Task.EMBEDDINGS: ("max_length", "pooling", "normalize", "truncate"),
+    Task.RERANK: ("max_length", "truncate", "max_allowed_chunks"),
+    Task.TEXT_GENERATION: ("max_length", *_settings_from("max_num_seqs", "pipeline_type")),
+    Task.SPEECH_TO_TEXT: ("enable_word_timestamps",),
+    Task.TEXT_TO_SPEECH: ("voices", "speed_min", "speed_max"),
+    Task.IMAGE_GENERATION: _settings_from("resolution", "guidance_scale"),
+}

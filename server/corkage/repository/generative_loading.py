@@ -1,0 +1,91 @@
+"""Reads what a generative model's files say, and starts its process."""
+
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+
+from corkage.config.model_settings import RESHAPING_SETTINGS, ModelSettings
+from corkage.config.server_settings import ServerSettings
+from corkage.config.tasks import Task
+from corkage.devices.cpu_budget import usable_cores
+from corkage.engines.files import is_gguf
+from corkage.engines.genai.messages import Launch
+from corkage.engines.interface import EngineOptions
+from corkage.engines.inventory import find_target
+from corkage.errors import LoadError
+from corkage.repository.model_process import ModelProcess, result_of
+from corkage.runtime.child import Child
+from corkage.runtime.threads import run_blocking
+from corkage.servables.generation.language.recipe import LanguageRecipe, read_language_recipe
+from corkage.servables.generation.servable import GenerativeLoadSpec
+from corkage.servables.generation.text_to_speech import read_speaker_recipe
+from corkage.servables.tasks.model_folder import DECODER_MODEL, DIFFUSION_INDEX
+
+_FOR_OTHER_MODELS = ("nireq", "dynamic_batching", "verify_inputs", *RESHAPING_SETTINGS)
+_EXTRA = ("openvino_genai", "jinja2", "jsonschema", "soundfile", "soxr", "gguf")
+_DENOISERS = ("unet/openvino_model.xml", "transformer/openvino_model.xml")
+
+
+def require_genai(task: Task) -> None:
+    if not all(map(find_spec, _EXTRA)):
+        raise LoadError(f'the task {task} needs the extra genai: pip install ".[genai]"')
+
+
+async def start_generative_model(
+    process: ModelProcess, main_file: Path, settings: ModelSettings, server: ServerSettings
+) -> GenerativeLoadSpec:
+    """The settings name the task. Raises LoadError."""
+    task = settings.task
+    assert task
+    require_genai(task)
+    _refuse_what_does_not_apply(main_file, settings)
+    target = await run_blocking(lambda: find_target(settings.target_device))
+    if target.is_cuda:
+        raise LoadError(f"the task {task} runs on OpenVINO's devices, and not on CUDA")
+    folder, warnings = main_file.parent, []
+    recipe: Any = None
+    if task is Task.TEXT_GENERATION:
+        recipe = await _language_recipe(main_file, process.folder)
+        context = recipe.context_for(settings)
+        if not (settings.max_length or recipe.positions):
+            warnings.append(f"its files do not give its context, so {context} tokens are assumed; set max_length")
+        settings = settings.model_copy(update={"max_length": context})
+    elif task is Task.TEXT_TO_SPEECH:
+        recipe = await run_blocking(lambda: read_speaker_recipe(folder, settings))
+        settings = settings.model_copy(update={"max_length": recipe.most_tokens})
+    # The workers share the one process, so it has all the cores.
+    options = EngineOptions(server.cache_dir, cores=usable_cores(), fast_precision=server.fast_precision)
+    path = main_file if is_gguf(main_file.name) else folder
+    launched = await process.start(Launch(task, path, _weights_file(main_file), settings, target, options))
+    launched.warnings.extend(warnings)
+    return GenerativeLoadSpec(settings, process.address, launched, recipe)
+
+
+def _refuse_what_does_not_apply(main_file: Path, settings: ModelSettings) -> None:
+    settings.refuse(_FOR_OTHER_MODELS, f"the task {settings.task}")
+    if settings.backend == "onnxruntime" or settings.verify == "strict":
+        key = "verify" if settings.verify == "strict" else "backend"
+        raise LoadError(f"{key} does not apply to the task {settings.task}, which only OpenVINO can run")
+    if main_file.suffix not in (".xml", ".json") and not is_gguf(main_file.name):
+        raise LoadError(f"the task {settings.task} needs OpenVINO IR from optimum-cli, and not {main_file.name}")
+    if main_file.name == DECODER_MODEL and settings.task is Task.TEXT_GENERATION:
+        raise LoadError("text_generation takes no model with an encoder, such as T5; a Python handler can run it")
+    if is_gguf(main_file.name) and settings.task is not Task.TEXT_GENERATION:
+        raise LoadError(f"a GGUF file serves text_generation, and not {settings.task}")
+
+
+async def _language_recipe(main_file: Path, private: Path) -> LanguageRecipe:
+    if not is_gguf(main_file.name):
+        return await run_blocking(lambda: read_language_recipe(main_file.parent, private))
+    reader = Child("corkage.servables.generation.language.gguf_file")
+    try:
+        recipe: LanguageRecipe = await result_of(reader, (str(main_file), str(private)), main_file.name)
+    finally:
+        reader.kill("has done its work")
+    return recipe
+
+
+def _weights_file(main_file: Path) -> Path | None:
+    if main_file.name == DIFFUSION_INDEX:
+        return next(filter(Path.exists, (main_file.parent / name for name in _DENOISERS)), None)
+    return None if is_gguf(main_file.name) else main_file

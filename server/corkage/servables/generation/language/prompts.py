@@ -1,0 +1,70 @@
+"""Text into a prompt that the engine can be trusted with."""
+
+import re
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from corkage.errors import InvalidField, TooLong, short_repr
+from corkage.servables.generation.language.vocabulary import Vocabulary
+from corkage.servables.tasks.tokenization import Tokenizer
+from corkage_client.wire.datatypes import Array
+
+_VISION_TAG = "<ov_genai_"
+_IMAGE_TAG = re.compile(rf"{_VISION_TAG}image_\d+>")
+
+
+def image_tag(index: int) -> str:
+    """What stands for an image in a vision model's prompt."""
+    return f"{_VISION_TAG}image_{index}>"
+
+
+class Prompt(NamedTuple):
+    text: str
+    # A vision model has more tokens than these, since each image becomes many.
+    ids: Array
+    images: Sequence[Array] = ()
+
+
+class PromptMaker:
+    """The engine checks neither a prompt's length nor its ids. `field` is what the request calls its prompt."""
+
+    def __init__(self, tokenizer: Tokenizer, vocabulary: Vocabulary, context: int, rows: int | None) -> None:
+        self._tokenizer, self._vocabulary, self._context = tokenizer, vocabulary, context
+        self._known_ids = min(vocabulary.size, rows or vocabulary.size)
+        # A longer text cannot fit, whatever its tokens are.
+        self.most_characters = context * vocabulary.longest
+
+    def of_chat(self, text: str, images: Sequence[Array], field: str) -> Prompt:
+        """A chat template writes the special tokens itself."""
+        if images and text.count(_VISION_TAG) != len(images):
+            detail = f"its text holds {_VISION_TAG}, or the chat template leaves out a message with an image"
+            raise InvalidField(f"Invalid {field} - {detail}", field)
+        plain = _IMAGE_TAG.sub("", text) if images else text
+        return Prompt(text, self._checked(self._encode(plain, field), field), images)
+
+    def of_completion(self, given: str | Sequence[int], field: str) -> Prompt:
+        if isinstance(given, str):
+            return Prompt(given, self._checked(self._tokenizer.single.row(self._encode(given, field)).ids, field))
+        self.check_length(len(given), field)
+        return Prompt(self._vocabulary.text_of(list(given)), self._checked(np.array(given, object), field))
+
+    def check_length(self, tokens: int, field: str, *, is_exact: bool = True) -> None:
+        if tokens >= self._context:
+            actual = f"{'' if is_exact else 'at least '}{tokens}"
+            detail = f"Expected: fewer than {self._context} tokens, which is the model's context; Actual: {actual}"
+            raise TooLong(f"The prompt is too long - {detail}", field)
+
+    def _encode(self, text: str, field: str) -> Array:
+        self.check_length(len(text) // self._vocabulary.longest, field, is_exact=False)
+        return next(self._tokenizer.encode([text], field))
+
+    def _checked(self, ids: Array, field: str) -> Array:
+        if not len(ids):
+            raise InvalidField(f"Invalid {field} - it has no tokens", field)
+        self.check_length(len(ids), field)
+        if len(strays := ids[(ids < 0) | (ids >= self._known_ids)]):
+            detail = f"Expected: token ids from 0 to {self._known_ids - 1}; Actual: {short_repr(int(strays[0]))}"
+            raise InvalidField(f"Invalid {field} - {detail}", field)
+        return ids.astype(np.int32)

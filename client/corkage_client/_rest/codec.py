@@ -48,6 +48,9 @@ class RestCodec:
     def stream(self, inference: Inference, *, binary: bool) -> Exchange:
         return Exchange(self._inference("infer_stream", inference, binary), _event)
 
+    def chat(self, request: dict[str, Any]) -> Exchange:
+        return Exchange(self._post("/v1/chat/completions", json.dumps(request).encode()), _chat_chunk)
+
     def _inference(self, route: str, inference: Inference, binary: bool) -> Request:
         model, version, inputs, outputs, top_k, parameters, request_id, sharing = inference
         document: dict[str, Any] = {"inputs": [_entry(tensor, binary) for tensor in inputs]}
@@ -97,7 +100,8 @@ def _checked(response: Response) -> None:
         return
     text = str(response.body[:2000], "utf-8", "replace").strip()
     try:
-        text = str(json.loads(bytes(response.body))["error"])
+        error = json.loads(bytes(response.body))["error"]
+        text = str(error.get("message", error) if isinstance(error, dict) else error)
     except (ValueError, TypeError, KeyError):
         # A proxy's page, or no body at all.
         text = f"HTTP {response.status} {text[:300]}".strip()
@@ -147,3 +151,16 @@ def _event(event: bytes | Response) -> Outputs:
     if fields.get(b"event") == b"error":
         raise error_for(document["status"], document["error"], fields.get(b"code", b"").decode("latin-1") or None)
     return _read_outputs(document, memoryview(b""))
+
+
+def _chat_chunk(event: bytes | Response) -> dict[str, Any] | None:
+    """None for an event that holds no chunk, such as the one that ends the stream."""
+    if isinstance(event, Response):
+        _checked(event)
+        raise ValueError
+    if not event.startswith(b"data: {"):
+        return None
+    chunk: dict[str, Any] = json.loads(event.removeprefix(b"data: "))
+    if error := chunk.get("error"):
+        raise error_for(500, str(error["message"] if isinstance(error, dict) else error), None)
+    return chunk

@@ -3,7 +3,9 @@
 import asyncio
 import json
 import sys
-from collections.abc import Sequence
+import time
+from collections.abc import Awaitable, Sequence
+from contextlib import suppress
 from itertools import cycle
 from typing import Any
 
@@ -11,17 +13,29 @@ import uvloop
 from tqdm import tqdm
 
 from corkage.cli import load_generation
+from corkage.cli.chat_client import ChatClient
 from corkage.cli.flags import Parser
 from corkage.cli.latency_plot import Curve, Point, add_plot_argument, save_plot
 from corkage.cli.remote import add_connection_arguments, connect, positive, reporting_errors
 from corkage.cli.sample_inputs import add_shape_argument, made_up_inputs
 from corkage.cli.tables import print_table
+from corkage.cli.token_load import DEFAULT_TOKENS, TokenLoad
+from corkage.config.flags import UsageError
+from corkage.config.tasks import Task
 from corkage.request_files import FILES_HELP, read_requests
-from corkage_client import AsyncClient
+from corkage_client import Error
 
 _EXAMPLES = """examples:
   corkage bench grpc://localhost:9000 resnet --plot resnet.svg
-  corkage bench http://localhost:8000 minilm --shape "(1,16)" --rate 50,100,200"""
+  corkage bench http://localhost:8000 minilm --shape "(1,16)" --rate 50,100,200
+  corkage bench http://localhost:8000 qwen --max_tokens 128 --concurrency 1,8 --seconds 20"""
+_COLUMNS = {
+    "tokens_per_second": "Tokens/s",
+    "first_token_p50_ms": "First token p50 ms",
+    "first_token_p95_ms": "First token p95 ms",
+    "requests_per_second": "Requests/s",
+    **{f"p{percentile}_ms": f"p{percentile} ms" for percentile in (50, 95, 99)},
+}
 
 
 def run(arguments: Sequence[str]) -> int:
@@ -33,6 +47,8 @@ def run(arguments: Sequence[str]) -> int:
     parser.add_argument("--text", action="append", default=[], help="A request with this text. May be repeated.")
     parser.add_argument("--model_version", metavar="N", help="Default: the highest.")
     add_shape_argument(parser, "--shape")
+    of_tokens = f"Send chats, each for an answer of this length. Default for a language model: {DEFAULT_TOKENS}."
+    parser.add_argument("--max_tokens", type=positive(int), metavar="N", help=of_tokens)
     load = parser.add_mutually_exclusive_group()
     load.add_argument(
         "--concurrency", type=_list_of(int), default=[1, 2, 4, 8, 16], metavar="N,...", help="Default: 1,2,4,8,16."
@@ -74,18 +90,19 @@ def _list_of(kind: type[int] | type[float]) -> Any:
 
 async def _measure(given: dict[str, Any]) -> list[dict[str, Any]]:
     # Retries are off, because they would hide refusals as extra latency.
-    async with connect(AsyncClient, given, retries=0) as client:
-        model = await client.model_metadata(given["model"], version=given["model_version"])
-        requests = [inputs for _, inputs in read_requests(given["files"], given["text"], model)]
-        in_turn = cycle(requests or [made_up_inputs(model, given["shape"], "--shape")])
-
-        async def call() -> None:
-            await client.infer(given["model"], next(in_turn), version=given["model_version"])
-
-        # Inputs that the model refuses end the run here, with the reason.
-        for _ in range(max(1, len(requests))):
-            await call()
+    async with connect(ChatClient, given, retries=0) as client:
+        tokens = None
+        if given["max_tokens"] or await _only_generates_text(client, given):
+            if given["files"] or given["shape"] or given["model_version"]:
+                raise UsageError("a language model takes its prompts from --text, and no files, shape or version")
+            tokens = TokenLoad(
+                client, given["model"], given["text"], given["max_tokens"] or DEFAULT_TOKENS, given["timeout"]
+            )
+            await tokens.call()
+        call = tokens.call if tokens else await _tensor_call(client, given)
         await load_generation.with_concurrency(call, 1, min(given["seconds"] / 3, 1))
+        if tokens:
+            tokens.take_figures(1)
         measure: Any = load_generation.at_rate if given["rate"] else load_generation.with_concurrency
         steps, results = given["rate"] or given["concurrency"], []
         with tqdm(
@@ -93,25 +110,54 @@ async def _measure(given: dict[str, Any]) -> list[dict[str, Any]]:
         ) as bar:
             for step in steps:
                 bar.set_description_str(f"{step:g} {'per second' if given['rate'] else 'at once'}")
-                measuring = asyncio.create_task(measure(call, step, given["seconds"]))
+                measuring = asyncio.create_task(_timed(measure(call, step, given["seconds"])))
                 while not (await asyncio.wait([measuring], timeout=0.25))[0]:
                     bar.update(min(0.25, (bar.total or 0) - bar.n))
-                results.append(measuring.result())
+                result, seconds = measuring.result()
+                results.append(result | (tokens.take_figures(seconds) if tokens else {}))
         return results
+
+
+async def _only_generates_text(client: ChatClient, given: dict[str, Any]) -> bool:
+    if (await client.model_metadata(given["model"], version=given["model_version"])).inputs:
+        return False
+    # Only Corkage has this route.
+    with suppress(Error):
+        return bool((await client.runtime(given["model"])).get("task", {}).get("name") == Task.TEXT_GENERATION)
+    return False
+
+
+async def _tensor_call(client: ChatClient, given: dict[str, Any]) -> load_generation.Call:
+    model = await client.model_metadata(given["model"], version=given["model_version"])
+    requests = [inputs for _, inputs in read_requests(given["files"], given["text"], model)]
+    in_turn = cycle(requests or [made_up_inputs(model, given["shape"], "--shape")])
+
+    async def call() -> None:
+        await client.infer(given["model"], next(in_turn), version=given["model_version"])
+
+    # Inputs that the model refuses end the run here, with the reason.
+    for _ in range(max(1, len(requests))):
+        await call()
+    return call
+
+
+async def _timed(measuring: Awaitable[dict[str, Any]]) -> tuple[dict[str, Any], float]:
+    started = time.perf_counter()
+    return await measuring, time.perf_counter() - started
 
 
 def _show(title: str, results: list[dict[str, Any]]) -> None:
     load = "rate" if "rate" in results[0] else "concurrency"
+    columns = {key: header for key, header in _COLUMNS.items() if key in results[0]}
     rows = [
         [
             f"{result[load]:g}{'*' * result['client_is_bottleneck']}",
-            f"{result['requests_per_second']:.1f}",
-            *("" if result[key] is None else f"{result[key]:.2f}" for key in ("p50_ms", "p95_ms", "p99_ms")),
+            *("" if result[key] is None else f"{result[key]:.{1 + key.endswith('_ms')}f}" for key in columns),
             result["failed"],
         ]
         for result in results
     ]
-    print_table(title, rows, (load.capitalize(), "Requests/s", "p50 ms", "p95 ms", "p99 ms", "Failed"))
+    print_table(title, rows, (load.capitalize(), *columns.values(), "Failed"))
     if any(result["client_is_bottleneck"] for result in results):
         print("* This client was the bottleneck, so the server may do more. Run several, or use larger batches.")
     for text in dict.fromkeys(text for result in results for text in result["errors"]):

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 import corkage_client
 from corkage.cli.flags import Parser
@@ -11,14 +11,18 @@ from corkage.cli.tables import printable
 from corkage.config.flags import UsageError
 from corkage.errors import CorkageError
 
-Connected = TypeVar("Connected", corkage_client.Client, corkage_client.AsyncClient)
+Connected = TypeVar("Connected", bound=corkage_client.Client | corkage_client.AsyncClient)
 
 
-def add_connection_arguments(parser: Parser) -> None:
+def add_connection_arguments(parser: Parser, timeout: float = 60) -> None:
     parser.add_argument("url", metavar="URL", help="Such as http://localhost:8000 or grpc://localhost:9000.")
     group = parser.add_argument_group("connection", "An API key is read from CORKAGE_API_KEY.")
     group.add_argument(
-        "--timeout", type=positive(float), default=60, metavar="SECONDS", help="For each call. Default: 60."
+        "--timeout",
+        type=positive(float),
+        default=timeout,
+        metavar="SECONDS",
+        help=f"For each call. Default: {timeout}.",
     )
     group.add_argument("--tls_ca", metavar="FILE", help="The authority that signed the server's certificate.")
     group.add_argument("--tls_cert", metavar="FILE", help="This client's certificate, for mutual TLS.")
@@ -39,7 +43,8 @@ def connect(client_class: type[Connected], given: dict[str, Any], **options: Any
     files = {"ca_file": given["tls_ca"], "cert_file": given["tls_cert"], "key_file": given["tls_key"]}
     try:
         key = os.environ.get("CORKAGE_API_KEY", "").strip() or None
-        return client_class(given["url"], timeout=given["timeout"], api_key=key, **files, **options)
+        client: Any = client_class(given["url"], timeout=given["timeout"], api_key=key, **files, **options)
+        return cast(Connected, client)
     except (ValueError, OSError) as error:
         raise UsageError(f"cannot use {given['url']}: {error}") from None
 

@@ -10,11 +10,17 @@ import yaml
 import corkage
 from corkage_client import Client
 from harness.control_plane import CHART, NAMESPACE, ControlPlane, output_of, require
+from harness.generative import chat, tiny
+from harness.mock_hub import mock_hub
 from harness.server import ROOT, Server, free_ports
 
 SECURED = {"apiKey": {"secretName": "key"}, "tls": {"secretName": "server", "clientSecretName": "clients"}}
 MONITORED = {"serviceMonitor": {"enabled": True, "labels": {"release": "prometheus"}}}
 BUCKET = {"model_config_list": [{"config": {"name": "m", "base_path": "s3://models/m"}}]}
+FROM_THE_HUB = {
+    "hub": {"model": "org/chat", "ggufFilename": "chat.gguf", "tokenSecretName": "hub"},
+    "cacheVolume": {"persistentVolumeClaim": {"claimName": "cache"}},
+}
 ON_LINUX = {
     "nodeSelectorTerms": [{"matchExpressions": [{"key": "kubernetes.io/os", "operator": "In", "values": ["linux"]}]}]
 }
@@ -43,6 +49,10 @@ COMBINATIONS = {
             "imagePullSecrets": [{"name": "registry"}],
         },
         USUAL,
+    ),
+    "a model from the hub": (
+        FROM_THE_HUB | {"env": [{"name": "HF_XET_HIGH_PERFORMANCE", "value": "1"}]},
+        ["PodDisruptionBudget"],
     ),
     "TLS": ({"tls": {"secretName": "server"}} | MONITORED, [*USUAL, "ServiceMonitor"]),
     "a key and mutual TLS": (SECURED | MONITORED, [*USUAL, "ServiceMonitor"]),
@@ -155,6 +165,7 @@ def test_any_release_name_and_text_that_looks_like_something_else(cluster, relea
         ({"replicas": 2}, "replicas"),
         ({"tls": {"secret": "x"}}, "secret"),
         ({"image": {"repository": "corkage", "tag": 1.10}}, "tag"),
+        (FROM_THE_HUB | {"config": BUCKET}, "hub.model cannot be combined"),
         ({"drainSeconds": -1}, "drainSeconds"),
         ({"config": {"models": []}}, "model_config_list"),
         ({"tls": {"clientSecretName": "clients"}}, "needs tls.secretName"),
@@ -206,6 +217,20 @@ def test_a_server_runs_with_the_charts_flags_and_config(tmp_path, config):
     ) as server:
         assert list(server.get("/v1/config")) == ([] if config else ["iris"])
         assert server.http.get("/metrics").status_code == 200
+
+
+def test_a_model_from_the_hub_is_fetched_into_the_cache_volume_once(tmp_path):
+    (container,) = pod_of(render(FROM_THE_HUB | {"drainSeconds": 0}))["spec"]["containers"]
+    assert container["env"] == [{"name": "HF_TOKEN", "valueFrom": {"secretKeyRef": {"name": "hub", "key": "token"}}}]
+    flags = [each.replace("/opt", str(tmp_path)) for each in without_ports(container["args"])]
+    with mock_hub(tmp_path / "hub") as hub:
+        (hub.root / "org/chat").mkdir(parents=True)
+        shutil.copy(tiny("language.gguf"), hub.root / "org/chat/chat.gguf")
+        for _ in range(2):
+            with Server(*flags, env=hub.environment) as server:
+                assert chat(server, "org/chat", max_tokens=1).status_code == 200
+        assert hub.downloads == ["chat.gguf"]
+    assert (tmp_path / "cache/models/org/chat/chat.gguf").is_file()
 
 
 @pytest.mark.parametrize("transport", ["grpcio", "h2"])

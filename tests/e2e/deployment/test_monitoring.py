@@ -10,6 +10,7 @@ import yaml
 
 from harness.calls import grpc_raw
 from harness.control_plane import output_of, require
+from harness.generative import language
 from harness.handlers import graph, handler, python_node
 from harness.server import ROOT, Server, write_config
 
@@ -30,6 +31,7 @@ def exposed(tmp_path_factory):
     graph(folder / "echo", "OVMS_PY_TENSOR:x", "OVMS_PY_TENSOR:y", python_node("step", "X:x", "Y:y"))
     handler(folder / "echo/step.py", "return [Tensor('y', inputs[0])]")
     listed = {"iris": {"base_path": "iris.onnx"}, "echo": {"base_path": "echo"}, "absent": {"base_path": "absent"}}
+    listed["chat"] = language()
     with Server("--config_path", write_config(folder / "config.json", listed), "--metrics_enable") as server:
         grpc_raw(server, "iris", {"measurements": np.float32([[5.1, 3.5, 1.4, 0.2]])})
         grpc_raw(server, "echo", {"x": np.float32([1])})

@@ -53,6 +53,8 @@ class Search:
         self._report(f"Loading {subject.settings.name}")
         async with subject.loaded({}) as as_given:
             info, labels = as_given.loaded.info, as_given.servable.labels
+            if info.kind is ServableKind.TASK and not info.inputs:
+                raise CorkageError("a generative model cannot be tuned; corkage bench measures a language model")
             requests = read(metadata_of(subject.settings.name, info))
             samples = await prepare_samples(subject, as_given, requests, self._goal.tolerance)
         del as_given

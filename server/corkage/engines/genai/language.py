@@ -103,7 +103,7 @@ class LanguageEngine(Engine):
         config.update_generation_config(
             apply_chat_template=False, num_beams=1, num_return_sequences=1, min_new_tokens=0, stop_strings=set()
         )
-        config.max_new_tokens = request.max_tokens
+        config.max_length, config.max_new_tokens = _UNLIMITED, request.max_tokens
         for name, value in request.sampling.items():
             setattr(config, name, value)
         if request.grammar:

@@ -51,7 +51,7 @@ def grammar_for(reply: ReplyFormat, use: ToolUse, content: Constraint | None, *,
             return ("TriggeredTags", [reply.tools.trigger], tags) if guides_calls else None
         only_one = not (use.allows_several and reply.tools.separator)
         calls = ("TagsWithSeparator", tags, reply.tools.separator or " ", True, only_one)
-        choices.append(_in_sequence(reply.tools.opening, calls, reply.tools.closing))
+        choices.append(("Tag", reply.tools.opening, calls, reply.tools.closing) if reply.tools.closing else calls)
     return _after_reasoning(reply, ("Union", *choices) if choices[1:] else choices[0]) if choices else None
 
 

@@ -1,0 +1,214 @@
+"""The routes for speech and images, on models that make noise. test_pretrained_generation.py has a real Whisper."""
+
+import base64
+import io
+import re
+from concurrent.futures import ThreadPoolExecutor
+
+import httpx
+import numpy as np
+import pytest
+import soundfile
+from PIL import Image
+
+from harness.generative import client_of, model_processes, refusal, serving, tiny
+from harness.server import ROOT, wait_until
+
+RECORDING = (ROOT / "tests/data/spoken_sentence.ogg").read_bytes()
+
+
+@pytest.fixture(scope="module")
+def server(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("media")
+    (voices := tiny("speech", folder / "voiced") / "voices").mkdir()
+    for seed, path in enumerate((voices / "low.bin", folder / "high.bin")):
+        np.random.default_rng(seed).normal(size=512).astype("<f4").tofile(path)
+    limits = {"max_resolution": "64x48", "max_num_images_per_prompt": 3, "max_num_inference_steps": 900}
+    models = {
+        "whisper": {"base_path": tiny("whisper")},
+        "speech": {"base_path": tiny("speech")},
+        "voiced": {"base_path": "voiced", "voices": {"high": "../high.bin"}},
+        "painter": {"base_path": tiny("diffusion"), "default_num_inference_steps": 2, **limits},
+    }
+    with serving(folder, models) as started:
+        yield started
+
+
+def transcribe(server, file=RECORDING, route="transcriptions", **fields):
+    return server.http.post(f"/v1/audio/{route}", data={"model": "whisper"} | fields, files={"file": ("a", file)})
+
+
+def wav(samples, rate=16000, **options):
+    soundfile.write(file := io.BytesIO(), samples, rate, **{"format": "WAV"} | options)
+    return file.getvalue()
+
+
+def test_every_format_of_a_transcription_has_the_same_text(server):
+    create = client_of(server).audio.transcriptions.create
+    request = {"model": "whisper", "file": ("a.ogg", RECORDING)}
+    whole = create(**request, response_format="verbose_json")
+    assert whole.text
+    assert create(**request).text == create(**request, response_format="text").strip() == whole.text
+    *deltas, done = create(**request, stream=True)
+    assert (done.text, bool(deltas)) == (whole.text, True)
+    assert (whole.language, whole.duration) == (
+        "en",
+        pytest.approx(soundfile.info(io.BytesIO(RECORDING)).duration, abs=1e-3),
+    )
+    assert all(0 <= segment.start <= segment.end <= whole.duration for segment in whole.segments)
+    assert re.match(r"1\n00:00:\d\d,\d{3} --> 00:00:\d\d,\d{3}\n", create(**request, response_format="srt"))
+    assert re.match(r"WEBVTT\n\n00:00:\d\d\.\d{3} --> ", create(**request, response_format="vtt"))
+    assert transcribe(server, route="translations", response_format="verbose_json").json()["task"] == "translate"
+
+
+@pytest.mark.parametrize(
+    ("file", "fields", "complaint"),
+    [
+        (b"", {}, "WAV, MP3, FLAC or Ogg"),
+        (b"\0\0\0\x18ftypM4A " + bytes(100), {}, "WAV, MP3, FLAC or Ogg"),
+        (wav(np.zeros(0)), {}, "no sound"),
+        (wav(np.float32([0, np.nan]), subtype="FLOAT"), {}, "not finite"),
+        (RECORDING, {"language": "xx"}, "Expected: one of en"),
+        (RECORDING, {"prompt": "x" * 100}, "at most 23 tokens"),
+        (RECORDING, {"timestamp_granularities[]": "word"}, "enable_word_timestamps"),
+        (RECORDING, {"response_format": "diarized_json"}, "response_format"),
+        (RECORDING, {"stream": "true", "response_format": "srt"}, "stream"),
+        (RECORDING, {"temperature": "warm"}, "temperature"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_a_bad_transcription_is_refused_and_the_process_goes_on(server, file, fields, complaint):
+    processes = model_processes(server)
+    assert complaint in refusal(transcribe(server, file, **fields))["message"]
+    assert transcribe(server, wav(np.zeros(10))).status_code == 200
+    assert model_processes(server) == processes
+
+
+def test_a_recording_past_the_limit_is_refused_although_its_file_is_small(server):
+    silence = wav(np.zeros(8000 * 1801, np.int16), 8000, format="FLAC")
+    assert "at most 1800 s; Actual: 1801 s" in refusal(transcribe(server, silence), 413)["message"]
+
+
+def test_a_form_is_required(server):
+    assert (
+        "multipart/form-data"
+        in refusal(server.http.post("/v1/audio/transcriptions", json={"model": "whisper"}))["message"]
+    )
+    assert (
+        "file is required"
+        in refusal(server.http.post("/v1/audio/transcriptions", files={"model": (None, "whisper")}))["message"]
+    )
+
+
+def speak(server, model="speech", **fields):
+    return server.http.post("/v1/audio/speech", json={"model": model, "input": "The wine is red."} | fields)
+
+
+def test_speech_is_wav_unless_another_format_is_asked_for(server):
+    response = client_of(server).audio.speech.create(model="speech", input="The wine is red.", voice="alloy")
+    samples, rate = soundfile.read(io.BytesIO(response.content))
+    assert (response.response.headers["content-type"], rate, bool(samples.std())) == ("audio/wav", 16000, True)
+    for kind, container in (("flac", "FLAC"), ("mp3", "MP3"), ("opus", "OGG")):
+        assert soundfile.info(io.BytesIO(speak(server, response_format=kind).content)).format == container
+    assert len(speak(server, response_format="pcm").content) == 2 * len(samples) * 24000 // rate
+
+
+def test_each_voice_sounds_different(server):
+    assert (
+        len({speak(server, "voiced", voice=voice).raise_for_status().content for voice in ("low", "high", None)}) == 3
+    )
+    assert "one of low, high" in refusal(speak(server, "voiced", voice="alloy"))["message"]
+
+
+@pytest.mark.parametrize(
+    ("field", "value"),
+    [
+        ("input", " "),
+        ("input", "x" * 500),
+        ("speed", 2),
+        ("language", "de"),
+        ("stream_format", "sse"),
+        ("instructions", "Sing."),
+    ],
+)
+def test_what_speech_cannot_honour_is_refused_by_name(server, field, value):
+    assert refusal(speak(server, **{field: value}))["param"] == field
+
+
+def paint(server, **fields):
+    return server.http.post("/v1/images/generations", json={"model": "painter", "prompt": "a glass"} | fields)
+
+
+def pixels_of(data):
+    return np.asarray(Image.open(io.BytesIO(base64.b64decode(data))))
+
+
+def painted(server, **fields):
+    return [pixels_of(each["b64_json"]) for each in paint(server, **fields).raise_for_status().json()["data"]]
+
+
+def png(pixels):
+    Image.fromarray(pixels).save(file := io.BytesIO(), "PNG")
+    return file.getvalue()
+
+
+def test_images_have_their_size_and_count_and_follow_their_seed(server):
+    images = client_of(server).images.generate(model="painter", prompt="a glass", size="48x16", n=2).data
+    first, second = (pixels_of(each.b64_json) for each in images)
+    assert first.shape == second.shape == (16, 48, 3)
+    assert (first != second).any()
+    assert np.array_equal(painted(server, rng_seed=3, width=16, height=32), painted(server, rng_seed=3, size="16x32"))
+    assert not np.array_equal(painted(server), painted(server))
+    for change in (
+        {"num_inference_steps": 3},
+        {"guidance_scale": 1},
+        {"negative_prompt": "a cup"},
+        {"prompt": "a cup"},
+    ):
+        assert not np.array_equal(painted(server, rng_seed=3), painted(server, rng_seed=3, **change)), change
+
+
+def test_an_edit_takes_both_kinds_of_mask(server):
+    image, white = np.random.default_rng(0).integers(0, 256, (35, 50, 3), np.uint8), np.zeros((35, 50), np.uint8)
+    white[:, 25:] = 255
+
+    def edited(**fields):
+        request = {"model": "painter", "prompt": "a glass", "image": png(image), "extra_body": {"rng_seed": 1}}
+        return [pixels_of(each.b64_json) for each in client_of(server).images.edit(**request, **fields).data]
+
+    assert edited()[0].shape == (32, 48, 3)
+    assert np.array_equal(edited(mask=png(white), n=2), edited(mask=png(np.dstack([image, 255 - white])), n=2))
+    assert not np.array_equal(edited(mask=png(white)), edited(mask=png(255 - white)))
+
+
+@pytest.mark.parametrize(
+    ("fields", "complaint"),
+    [
+        ({"num_inference_steps": 0}, "num_inference_steps"),
+        ({"num_inference_steps": 901}, "at most 900"),
+        ({"size": "64x64"}, "at most 64x48"),
+        ({"size": "33x32"}, "divisible"),
+        ({"size": "large"}, "512x512"),
+        ({"width": 32}, "both width and height"),
+        ({"n": 4}, "at most 3"),
+        ({"strength": 0.1}, "strength"),
+        ({"prompt_2": "x"}, "Prompt 2"),
+        ({"quality": "hd"}, "quality"),
+        ({"response_format": "url"}, "b64_json"),
+    ],
+)
+def test_a_bad_image_request_is_refused_and_another_client_is_answered(server, fields, complaint):
+    processes = model_processes(server)
+    with ThreadPoolExecutor(1) as pool:
+        bystander = pool.submit(painted, server, num_inference_steps=10)
+        assert complaint in refusal(paint(server, **fields))["message"]
+        assert bystander.result()[0].shape == (32, 32, 3)
+    assert model_processes(server) == processes
+
+
+def test_an_image_that_nobody_waits_for_is_given_up(server):
+    request = {"model": "painter", "prompt": "a", "num_inference_steps": 900, "n": 3, "size": "64x48"}
+    with pytest.raises(httpx.ReadTimeout):
+        server.http.post("/v1/images/generations", json=request, timeout=0.3)
+    wait_until(lambda: server.metric("ovms_current_requests", name="painter") == 0, "the call to end")
+    assert len(painted(server)) == 1

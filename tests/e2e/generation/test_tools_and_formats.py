@@ -1,0 +1,225 @@
+"""Tool calls, reasoning, structured output, and the Responses API, which has all three."""
+
+import json
+from typing import Literal
+
+import openai
+import pytest
+from langchain_openai import ChatOpenAI
+from pydantic import BaseModel
+
+from harness.generative import (
+    CLOCK,
+    WEATHER,
+    asking,
+    chat,
+    client_of,
+    events,
+    exactly,
+    language,
+    refusal,
+    reply,
+    schema_format,
+    serving,
+)
+
+TWO_CALLS = (
+    'I will look.\n<tool_call>\n{"name": "weather", "arguments": {"city": "Köln"}}\n</tool_call>\n'
+    '<tool_call>\n{"name": "clock", "arguments": {}}\n</tool_call>'
+)
+THOUGHT = "<think>\nIs 1 < 2?\n</think>\n\nYes."
+
+
+class Glass(BaseModel):
+    colour: Literal["red", "white"]
+
+
+class Order(BaseModel):
+    glass: Glass
+    size: Literal[1, 2] | None
+
+
+@pytest.fixture(scope="module")
+def server(tmp_path_factory):
+    models = {name: language(tool_parser=name) for name in ("llama3", "mistral", "gptoss")}
+    models |= {"m": language(), "thinker": language(reasoning_parser="qwen3")}
+    with serving(tmp_path_factory.mktemp("tools"), models) as started:
+        yield started
+
+
+def both_ways(server, model, text=None, **fields):
+    """The choice as OpenAI's client has it, from a whole reply and from a stream."""
+    completions, request = client_of(server).chat.completions, {"model": model, "messages": asking(), "temperature": 0}
+    request |= {"max_tokens": 500, "extra_body": {"response_format": text and exactly(text)}} | fields
+    with completions.stream(**request) as stream:
+        return [completions.create(**request).choices[0], stream.get_final_completion().choices[0]]
+
+
+def calls_of(choice):
+    return [(call.function.name, json.loads(call.function.arguments)) for call in choice.message.tool_calls or ()]
+
+
+def test_two_calls_follow_the_content(server):
+    for choice in both_ways(server, "m", TWO_CALLS, tools=[WEATHER, CLOCK]):
+        assert (choice.message.content, choice.finish_reason) == ("I will look.", "tool_calls")
+        assert calls_of(choice) == [("weather", {"city": "Köln"}), ("clock", {})]
+        assert len({(call.id, call.type) for call in choice.message.tool_calls}) == 2
+
+
+def test_only_the_first_call_is_made_if_several_are_forbidden(server):
+    for choice in both_ways(server, "m", TWO_CALLS, tools=[WEATHER, CLOCK], parallel_tool_calls=False):
+        assert (calls_of(choice), choice.finish_reason) == ([("weather", {"city": "Köln"})], "tool_calls")
+
+
+def test_a_call_stays_text_unless_its_tool_may_be_called(server):
+    for fields in ({}, {"tools": [WEATHER, CLOCK], "tool_choice": "none"}):
+        for choice in both_ways(server, "m", TWO_CALLS, **fields):
+            assert (choice.message.content, choice.message.tool_calls, choice.finish_reason) == (
+                TWO_CALLS,
+                None,
+                "stop",
+            )
+
+
+@pytest.mark.parametrize(
+    ("model", "text"),
+    [
+        ("llama3", '{"name": "weather", "parameters": {"city": "Porto"}}'),
+        ("mistral", '[TOOL_CALLS] [{"name": "weather", "arguments": {"city": "Porto"}}]'),
+        ("gptoss", '<|channel|>commentary to=functions.weather <|constrain|>json<|message|>{"city": "Porto"}'),
+    ],
+)
+def test_each_parser_reads_its_own_calls(server, model, text):
+    for choice in both_ways(server, model, text, tools=[WEATHER]):
+        assert (choice.message.content, calls_of(choice)) == (None, [("weather", {"city": "Porto"})])
+
+
+@pytest.mark.parametrize("model", ["m", "llama3", "mistral"])
+@pytest.mark.parametrize("choice", ["required", {"type": "function", "function": {"name": "weather"}}])
+def test_a_model_that_writes_noise_can_be_made_to_call_a_tool(server, model, choice):
+    tools = [WEATHER] if choice == "required" else [CLOCK, WEATHER]
+    for made in both_ways(server, model, tools=tools, tool_choice=choice, parallel_tool_calls=False):
+        assert calls_of(made) in ([("weather", {"city": "Köln"})], [("weather", {"city": "Porto"})])
+        assert (made.message.content, made.finish_reason) == (None, "tool_calls")
+
+
+@pytest.mark.parametrize("model", ["gptoss", "thinker"])
+def test_a_model_that_reasons_either_does_so_first_or_obeys_at_once(server, model):
+    outcomes = set()
+    for fields in ({"tools": [CLOCK], "tool_choice": "required"}, {"response_format": schema_format({"const": 7})}):
+        sampling = {"temperature": 2, "n": 32, "seed": 1, "max_tokens": 120, "parallel_tool_calls": False}
+        for choice in reply(server, model, **sampling, **fields)["choices"]:
+            message = choice["message"]
+            outcomes.add(
+                "reasons" if "reasoning" in message else "calls" if "tool_calls" in message else message["content"]
+            )
+    assert outcomes == {"reasons", "calls", "7"}
+
+
+@pytest.mark.parametrize(
+    ("model", "text"),
+    [
+        ("thinker", THOUGHT),
+        ("gptoss", "<|channel|>analysis<|message|>Is 1 < 2?<|end|><|start|>assistant<|channel|>final<|message|>Yes."),
+    ],
+)
+def test_reasoning_is_kept_out_of_the_content(server, model, text):
+    for choice in both_ways(server, model, text):
+        message = choice.message
+        assert (message.content, message.reasoning_content, message.reasoning) == ("Yes.", "Is 1 < 2?", "Is 1 < 2?")
+
+
+def test_reasoning_that_is_cut_off_is_still_reasoning(server):
+    (choice,) = reply(server, "thinker", response_format=exactly(THOUGHT), max_tokens=12)["choices"]
+    assert (choice["message"]["content"], choice["message"]["reasoning"]) == ("", "Is 1")
+
+
+def test_both_clients_get_structured_output(server):
+    parsed = client_of(server).chat.completions.parse(model="m", messages=asking(), response_format=Order, seed=0)
+    assert isinstance(parsed.choices[0].message.parsed, Order)
+    model = ChatOpenAI(model="m", base_url=f"http://{server.rest_address}/v1", api_key="x", seed=0)
+    for method in ("json_schema", "function_calling"):
+        assert isinstance(model.with_structured_output(Order, method=method).invoke("A glass, please."), Order)
+
+
+def test_an_integer_comes_to_an_end(server):
+    sampling = {"temperature": 2, "n": 16, "seed": 0, "response_format": schema_format({"type": "integer"})}
+    assert (
+        max(len(str(abs(int(each["message"]["content"])))) for each in reply(server, "m", **sampling)["choices"]) <= 18
+    )
+
+
+def test_an_answer_that_the_grammar_could_not_hold_to_its_schema_is_an_error(server):
+    twice = {"type": "array", "items": {"const": 1}, "minItems": 2, "maxItems": 2, "uniqueItems": True}
+    assert "non-unique" in refusal(chat(server, "m", response_format=schema_format(twice)))["message"]
+    with pytest.raises(openai.APIError, match="non-unique"):
+        list(
+            client_of(server).chat.completions.create(
+                model="m", messages=asking(), response_format=schema_format(twice), stream=True
+            )
+        )
+    strict = {"name": "f", "strict": True, "parameters": {"properties": {"x": twice}, "required": ["x"]}}
+    error = refusal(chat(server, "m", tools=[{"function": strict}], tool_choice={"function": {"name": "f"}}))
+    assert (error["param"], "non-unique" in error["message"]) == ("tools", True)
+
+
+def test_responses_give_items_whole_and_streamed(server):
+    flat = [{"type": "function", **tool["function"]} for tool in (WEATHER, CLOCK)]
+    request = {"model": "thinker", "input": "Is it warm?", "instructions": "Be brief.", "tools": flat}
+    request |= {"tool_choice": {"type": "function", "name": "clock"}, "temperature": 2}
+    responses, kinds = client_of(server).responses, set()
+    for seed in range(12):
+        fields = request | {"max_output_tokens": 80, "extra_body": {"seed": seed}}
+        whole, streamed = responses.create(**fields), list(responses.create(**fields, stream=True))
+        last = streamed[-1].response
+        assert [event.sequence_number for event in streamed] == list(range(len(streamed)))
+        assert [streamed[0].type, streamed[-1].type] == ["response.created", f"response.{whole.status}"]
+        ids = {"id", "call_id"}
+        assert [item.model_dump(exclude=ids) for item in last.output] == [
+            item.model_dump(exclude=ids) for item in whole.output
+        ]
+        assert [event.item for event in streamed if event.type == "response.output_item.done"] == last.output
+        kinds |= {(item.type, whole.status) for item in whole.output}
+    assert kinds >= {("reasoning", "incomplete"), ("function_call", "completed")}
+
+
+def test_responses_stream_structured_output(server):
+    with client_of(server).responses.stream(model="m", input="A glass.", text_format=Order, temperature=0) as stream:
+        text = "".join(event.delta for event in stream if event.type == "response.output_text.delta")
+        final = stream.get_final_response()
+    assert final.output_parsed == Order.model_validate_json(text)
+    assert final.status == "completed"
+
+
+def test_responses_and_chat_make_the_same_prompt_of_a_history(server):
+    items = [
+        {"role": "user", "content": [{"type": "input_text", "text": "Time?"}]},
+        {"type": "reasoning", "summary": [{"type": "summary_text", "text": "Look."}]},
+        {"type": "message", "role": "assistant", "content": [{"type": "output_text", "text": "A moment."}]},
+        {"type": "function_call", "call_id": "c", "name": "clock", "arguments": "{}"},
+        {"type": "function_call_output", "call_id": "c", "output": "Noon"},
+    ]
+    messages = [
+        {"role": "system", "content": "Be brief."},
+        *asking("Time?"),
+        {"role": "assistant", "content": "A moment.", "tool_calls": [{"id": "c", "function": {"name": "clock"}}]},
+        {"role": "tool", "content": "Noon"},
+    ]
+    options = {"model": "m", "instructions": "Be brief.", "temperature": 0, "max_output_tokens": 9}
+    response, of_chat = (
+        client_of(server).responses.create(input=items, **options),
+        reply(server, "m", messages=messages, max_tokens=9),
+    )
+    assert response.output_text == of_chat["choices"][0]["message"]["content"]
+    assert response.usage.input_tokens == of_chat["usage"]["prompt_tokens"]
+    assert (response.status, response.incomplete_details.reason) == ("incomplete", "max_output_tokens")
+
+
+def test_responses_refuse_stored_state_and_report_a_late_failure(server):
+    stored = server.http.post("/v1/responses", json={"model": "m", "input": "x", "previous_response_id": "resp_1"})
+    assert refusal(stored)["param"] == "previous_response_id"
+    impossible = {"type": "json_schema", "schema": {"type": "array", "items": {"const": 1}, "maxItems": 1, "not": {}}}
+    request = {"model": "m", "input": "x", "stream": True, "text": {"format": impossible}}
+    with server.http.stream("POST", "/v1/responses", json=request) as response:
+        *_, last = events(response)
+    assert (last["type"], last["response"]["error"]["code"]) == ("response.failed", "invalid_request")

@@ -1,21 +1,22 @@
-"""What answers the calls to embed and to rerank: three servers, and openvino-genai in this process."""
+"""What answers the calls to embed, to rerank and to chat: three servers, and openvino-genai in this process."""
 
 import asyncio
 import base64
 import contextlib
 import os
 import subprocess
-import sys
 import tempfile
 import time
 
 import aiohttp
 import numpy as np
+import openvino_genai as genai
 import orjson
 import psutil
 
 from harness.server import free_ports
 from lab import LAB
+from text.in_process_chat import ANSWER_TOKENS, Answer, Batching
 
 HOME = LAB / "text"
 MODELS = HOME / "models"
@@ -30,8 +31,13 @@ def corkage(model, port, flags=""):
 
 def llama(model, port):
     # An input has to fit into one physical batch, and each slot gets an equal share of the context.
-    flags = f"""--{"embeddings" if model == "embed" else "reranking"} --alias {model} --host 127.0.0.1 --port {port}
-    --parallel 16 --ctx-size 8192 --batch-size 512 --ubatch-size 512 --threads {len(os.sched_getaffinity(0))}
+    encoder = "--parallel 16 --ctx-size 8192 --batch-size 512 --ubatch-size 512"
+    own = {
+        "chat": "--parallel 8 --ctx-size 4096",
+        "embed": f"--embeddings {encoder}",
+        "rerank": f"--reranking {encoder}",
+    }
+    flags = f"""{own[model]} --alias {model} --host 127.0.0.1 --port {port} --threads {len(os.sched_getaffinity(0))}
     --threads-http 20 --cache-ram 0 --offline --no-webui --log-verbosity 1"""
     return [HOME / "llama/bin/llama-server", "--model", MODELS / f"{model}.gguf", *flags.split()]
 
@@ -62,6 +68,24 @@ class Server:
         reply = await self._post("rerank", model="rerank", query=QUERY, documents=texts)
         return [each["relevance_score"] for each in sorted(reply["results"], key=lambda each: each["index"])]
 
+    async def chat(self, text):
+        body = {"model": "chat", "messages": [{"role": "user", "content": text}], "max_tokens": ANSWER_TOKENS}
+        body |= {"temperature": 0, "ignore_eos": True, "stream": True, "stream_options": {"include_usage": True}}
+        started, pieces, times = time.perf_counter(), [], []
+        async with self._session.post(f"{self._url}/chat/completions", json=body) as response:
+            async for line in response.content:
+                chunk = orjson.loads(line[6:]) if line.startswith(b"data: {") else {}
+                if chunk.get("choices") and (piece := chunk["choices"][0]["delta"].get("content")):
+                    pieces.append(piece)
+                    times.append(time.perf_counter() - started)
+                if chunk.get("usage"):
+                    tokens = chunk["usage"]["completion_tokens"]
+        return Answer("".join(pieces), tokens, times[0])
+
+    async def check_liveness(self):
+        async with self._session.get(self._url.replace("/v1", "/v2/health/live")) as response:
+            await response.read()
+
     def megabytes(self):
         return sum(each.memory_info().rss for each in (self._process, *self._process.children(recursive=True))) / 1e6
 
@@ -70,9 +94,6 @@ class Limit:
     """The same calls with no HTTP. Waiting texts are sorted by length and run in small batches, one at a time."""
 
     def __init__(self, model):
-        sys.path.append(str(HOME / "genai"))
-        import openvino_genai as genai
-
         self._waiting, self._done, fp32 = [], {}, {"INFERENCE_PRECISION_HINT": "f32"}
         if model == "embed":
             mean = genai.TextEmbeddingPipeline.PoolingType.MEAN
@@ -103,13 +124,16 @@ async def running(contender, model):
     """`contender` is a name, and after a colon perhaps Corkage's flags or Infinity's batch size."""
     name, *options = contender.split(":", 1)
     if name == "limit":
-        yield Limit(model)
+        yield Batching(MODELS / model, {}) if model == "chat" else Limit(model)
         return
     (port,) = free_ports(1)
     # Infinity may keep an optimised copy of the model under HF_HOME, and finds an ONNX file only in the current folder.
     environment = os.environ | dict.fromkeys(["HF_HOME", "INFINITY_HOME"], str(HOME / "infinity-home" / model))
     environment |= {"HF_HUB_OFFLINE": "1", "DO_NOT_TRACK": "1", "INFINITY_ANONYMOUS_USAGE_STATS": "0"}
-    command, folder = COMMANDS[name](model, str(port), *options), MODELS / f"{model}-onnx"
+    command, folder = (
+        COMMANDS[name](model, str(port), *options),
+        MODELS / f"{model}-onnx" if name == "infinity" else None,
+    )
     with tempfile.TemporaryFile() as log:
         process = subprocess.Popen(command, cwd=folder, env=environment, stdout=log, stderr=log)
         try:
@@ -130,5 +154,5 @@ async def running(contender, model):
 
 async def _answers(server, model):
     with contextlib.suppress(aiohttp.ClientError):
-        return await getattr(server, model)(["Is anyone there?"])
+        return await getattr(server, model)("Is anyone there?" if model == "chat" else ["Is anyone there?"])
     return None

@@ -9,6 +9,7 @@ import numpy as np
 import openvino as ov
 import openvino_genai as genai
 
+from corkage.devices.targets import CPU
 from corkage.engines.files import VISION_MODEL
 from corkage.engines.genai.answers import Answer
 from corkage.engines.genai.callers import Caller, Engine, generation_failure, library_message
@@ -17,6 +18,8 @@ from corkage.engines.genai.messages import CacheUse, Launch, TextRequest
 from corkage.errors import InvalidRequest, TooLong
 
 _DEFAULT_LIMIT = 256
+# A core is fully used by this many tokens. More prompts in a step would only make each wait for all the others.
+_TOKENS_A_CORE = 32
 _UNLIMITED = 2**64 - 1
 
 
@@ -36,6 +39,9 @@ class LanguageEngine(Engine):
         scheduler.cache_size = settings.cache_size or 0
         scheduler.cache_interval_multiplier = settings.cache_interval_multiplier
         self._pipeline = genai.ContinuousBatchingPipeline(launch.path, scheduler, str(launch.target), properties)
+        self._prompt_tokens_a_step = scheduler.max_num_batched_tokens
+        if launch.target == CPU:
+            self._prompt_tokens_a_step = min(self._prompt_tokens_a_step, _TOKENS_A_CORE * launch.options.cores)
         self._ids = count()
         self._selector = selectors.DefaultSelector()
         self._waiting: dict[Caller, Answer] = {}
@@ -54,8 +60,11 @@ class LanguageEngine(Engine):
         self._selector.register(listener, selectors.EVENT_READ)
         while True:
             self._listen(listener)
-            while self._waiting and len(self._running) < self._slots:
-                self._admit(next(iter(self._waiting)))
+            room = self._prompt_tokens_a_step
+            while self._waiting and len(self._running) < self._slots and room > 0:
+                caller, answer = next(iter(self._waiting.items()))
+                room -= len(answer.request.prompt)
+                self._admit(caller)
             if self._running:
                 try:
                     self._pipeline.step()

@@ -1,0 +1,81 @@
+"""Streamed chat on SmolLM2 with 8-bit weights, beside llama-server and openvino-genai: chat [CONTENDER...]
+
+All contenders are started and checked, and then loaded in turn. A cell is the median round.
+"""
+
+import asyncio
+import contextlib
+import itertools
+import random
+import statistics
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import uvloop
+
+from text.contenders import HOME, Server, running
+
+CONTENDERS = sys.argv[1:] or ["corkage", "llama", "limit"]
+SECONDS, ROUNDS = 4, 5
+WORDS = "the old ship left port at night with wine and salt for a small town where people wait by cold water"
+
+
+def story(chance):
+    """Each prompt is new, so that only the system message can come from a cache."""
+    return f"{' '.join(chance.choices(WORDS.split(), k=32))}. Go on with this story at length."
+
+
+async def one_round(contender, clients, seed):
+    """No request starts after the round's time, and the clock runs until the last has ended."""
+    chance, started, answers = random.Random(seed), time.perf_counter(), []
+
+    async def client():
+        while time.perf_counter() - started < SECONDS:
+            answers.append(await contender.chat(story(chance)))
+
+    await asyncio.gather(*(client() for _ in range(clients)))
+    rate = sum(answer.tokens for answer in answers) / (time.perf_counter() - started)
+    return rate, 1000 * statistics.median(answer.first_token_seconds for answer in answers)
+
+
+async def slowest_liveness(server):
+    """In milliseconds, while eight clients chat."""
+    load, times = asyncio.gather(*(one_round(server, 4, f"liveness {seed}") for seed in range(2))), []
+    while not load.done():
+        started = time.perf_counter()
+        await server.check_liveness()
+        times.append(time.perf_counter() - started)
+        await asyncio.sleep(0.02)
+    return 1000 * max(times)
+
+
+def show(label, cells):
+    row = " | ".join(f"{cells[name]:,.1f}" if name in cells else "" for name in CONTENDERS)
+    print(f"| {label} | {row} |", flush=True)
+
+
+async def compare():
+    async with contextlib.AsyncExitStack() as stack:
+        contenders = {name: await stack.enter_async_context(running(name, "chat")) for name in CONTENDERS}
+        for name, contender in contenders.items():
+            assert "Paris" in (await contender.chat("What is the capital of France?")).text, name
+        for clients in (1, 8):
+            rounds = {name: [] for name in contenders}
+            for turn, name in itertools.product(range(1 + ROUNDS), rounds):
+                rounds[name].append(await one_round(contenders[name], clients, f"{clients} {turn}"))
+            for index, unit in enumerate(("tokens/s", "first token, ms")):
+                # The first round only warms up.
+                medians = {name: statistics.median(each[index] for each in own[1:]) for name, own in rounds.items()}
+                show(f"{clients} at once, {unit}", medians)
+        servers = {name: each for name, each in contenders.items() if isinstance(each, Server)}
+        ours = {name: server for name, server in servers.items() if name.startswith("corkage")}
+        show("slowest liveness, ms", {name: await slowest_liveness(server) for name, server in ours.items()})
+        show("MB afterwards", {name: server.megabytes() for name, server in servers.items()})
+
+
+if __name__ == "__main__":
+    subprocess.run([Path(__file__).parent / "text/setup", HOME], check=True)
+    print("| |", " | ".join(CONTENDERS), "|")
+    uvloop.run(compare())

@@ -1,6 +1,7 @@
 """Pretrained models from the Hugging Face hub. A test that needs one is skipped where the hub is out of reach."""
 
 import json
+import shutil
 from pathlib import Path
 
 import numpy as np
@@ -13,6 +14,8 @@ from harness import models
 MINILM = "Xenova/all-MiniLM-L6-v2"
 RESNET = "microsoft/resnet-50"
 DETR = "facebook/detr-resnet-50"
+SMOLLM = "HuggingFaceTB/SmolLM2-135M-Instruct"
+WHISPER = "openai/whisper-tiny"
 
 
 def download(repository, name):
@@ -20,6 +23,14 @@ def download(repository, name):
         return Path(hf_hub_download(repository, name, etag_timeout=10))
     except Exception as error:
         pytest.skip(f"needs {repository} from the Hugging Face hub ({type(error).__name__})")
+
+
+def converters_python():
+    """The interpreter of optimum-cli's environment, which has transformers."""
+    download(SMOLLM, "config.json")
+    if not (converter := shutil.which("optimum-cli")):
+        pytest.skip("needs optimum-cli on the PATH")
+    return Path(converter).resolve().with_name("python")
 
 
 def labels(repository):

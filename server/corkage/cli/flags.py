@@ -12,13 +12,17 @@ from corkage.config.model_settings import UNSUPPORTED_KEYS
 from corkage.errors import suggestion
 
 # These tune machinery that Corkage does not have.
-OVMS_INTERNALS = (
+_OVMS_INTERNALS = (
     "grpc_workers",
     "grpc_max_threads",
     "grpc_memory_quota",
     "rest_workers",
     "custom_node_resources_cleaner_interval_seconds",
 )
+IGNORED_FLAGS = {
+    **dict.fromkeys(_OVMS_INTERNALS, "they tune OVMS's own threads and pools"),
+    "model_type": "a speech model's files tell its type",
+}
 _UNSUPPORTED_FLAGS = {
     **UNSUPPORTED_KEYS,
     "sequence_cleaner_poll_wait_minutes": UNSUPPORTED_KEYS["stateful"],

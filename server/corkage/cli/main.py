@@ -7,9 +7,10 @@ import os
 import sys
 from collections.abc import Sequence
 from importlib import import_module
+from itertools import groupby
 
 from corkage import __version__
-from corkage.cli.flags import OVMS_INTERNALS, Parser, with_environment, with_usual_ports
+from corkage.cli.flags import IGNORED_FLAGS, Parser, with_environment, with_usual_ports
 from corkage.config.flags import UsageError, serving_settings
 from corkage.config.model_settings import CODE_SETTINGS, IMAGE_SETTINGS, RESHAPING_SETTINGS, ModelSettings
 from corkage.config.server_settings import PULL_SETTINGS, ServerSettings
@@ -112,8 +113,7 @@ def _parser() -> Parser:
     editing = parser.add_argument_group("instead of serving").add_mutually_exclusive_group()
     for flag, (_, summary) in _MODES.items():
         editing.add_argument(f"--{flag}", dest="mode", action="store_const", const=flag, help=summary)
-    # OVMS is told the type of a speech model, which Corkage reads from its files.
-    for flag in (*OVMS_INTERNALS, "model_type"):
+    for flag in IGNORED_FLAGS:
         parser.add_argument(f"--{flag}", default=argparse.SUPPRESS, help=argparse.SUPPRESS)
     return parser
 
@@ -129,8 +129,8 @@ def _run_server(arguments: Sequence[str]) -> int:
         return 0
     server, model = serving_settings(with_usual_ports(given))
     configure_logging(server.log_level, server.log_path, server.log_format)
-    if ignored := [f"--{flag}" for flag in OVMS_INTERNALS if flag in given]:
-        log.warning("Ignoring %s: they tune OVMS's own threads and pools", ", ".join(ignored))
+    for reason, flags in groupby((flag for flag in IGNORED_FLAGS if flag in given), IGNORED_FLAGS.get):
+        log.warning("Ignoring %s: %s", ", ".join(f"--{flag}" for flag in flags), reason)
 
     from corkage.cli.serve import serve
 

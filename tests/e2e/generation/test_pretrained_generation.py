@@ -2,10 +2,8 @@
 
 import io
 import json
-import shutil
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -20,7 +18,7 @@ from harness.server import ROOT, Server
 
 pytestmark = [pytest.mark.slow, pytest.mark.timeout(900)]
 
-CHAT, WHISPER = "HuggingFaceTB/SmolLM2-135M-Instruct", "openai/whisper-tiny"
+CHAT, WHISPER = hub.SMOLLM, hub.WHISPER
 SENTENCE = "Please bring a bottle of red wine to the table."
 QUESTIONS = ["What is the capital of France?", "Write a haiku about wine 🍷.", "Zähle bis fünf.", "Add 12 and 30."]
 REFERENCE = """
@@ -45,22 +43,15 @@ class City(BaseModel):
 
 
 @pytest.fixture(scope="module")
-def converters_python():
-    hub.download(CHAT, "config.json")
-    if not (converter := shutil.which("optimum-cli")):
-        pytest.skip("needs optimum-cli on the PATH")
-    return Path(converter).resolve().with_name("python")
-
-
-@pytest.fixture(scope="module")
-def server(converters_python):
+def server():
+    hub.converters_python()
     with Server("--source_model", CHAT, "--weight-format", "fp32") as started:
         yield started
 
 
-def test_greedy_answers_equal_those_of_transformers_alone_and_among_eight_others(server, converters_python):
+def test_greedy_answers_equal_those_of_transformers_alone_and_among_eight_others(server):
     asked = json.dumps([CHAT, QUESTIONS])
-    result = subprocess.run([converters_python, "-c", REFERENCE], input=asked, capture_output=True, text=True)
+    result = subprocess.run([hub.converters_python(), "-c", REFERENCE], input=asked, capture_output=True, text=True)
     assert result.returncode == 0, result.stderr
     expected = json.loads(result.stdout.splitlines()[-1])
 
@@ -102,7 +93,8 @@ def test_langchain_streams_and_gets_a_structure_and_a_call(server):
     assert (call["name"], call["args"]) == ("weather", {"city": "Porto"})
 
 
-def test_whisper_writes_a_sentence_down_from_any_kind_of_file(converters_python):
+def test_whisper_writes_a_sentence_down_from_any_kind_of_file():
+    hub.converters_python()
     samples, rate = soundfile.read(ROOT / "tests/data/spoken_sentence.ogg")
 
     def recording(kind, new_rate, channels, samples=samples):

@@ -19,6 +19,7 @@ from corkage.engines.port_names import PortNames
 from harness import hub, models
 from harness.calls import flat_json
 from harness.example_server import example_server
+from harness.generative import language, serving
 from harness.replicas import POLICY
 from harness.server import ROOT, Server, require_curl, run_corkage, write_config
 from harness.text_models import TextModel
@@ -49,9 +50,16 @@ def embedding_server(tmp_path_factory):
         yield running
 
 
+@pytest.fixture(scope="module")
+def chat_server(tmp_path_factory):
+    with serving(tmp_path_factory.mktemp("chat"), dict.fromkeys(("smol", hub.SMOLLM), language())) as running:
+        yield running
+
+
 @pytest.fixture
 def server(request, text):
-    return request.getfixturevalue("embedding_server" if "embeddings" in text else "general_server")
+    kind = "embedding" if "embeddings" in text else "chat" if "chat" in text else "general"
+    return request.getfixturevalue(f"{kind}_server")
 
 
 @pytest.fixture
@@ -70,12 +78,15 @@ def test_every_block_is_of_a_known_kind():
 
 
 @pytest.mark.slow
+@pytest.mark.timeout(400)
 @pytest.mark.parametrize("text", blocks("sh"))
 def test_shell(server, clone, text):
     if "curl " in text:
         require_curl()
     if hub.MINILM in text:
         hub.download(hub.MINILM, "onnx/model.onnx")
+    if re.search(f"--source_model ({hub.SMOLLM}|{hub.WHISPER})", text):
+        hub.converters_python()
     for command in re.split(r"\n(?=\S)", text.strip()):
         if command == "scripts/test":
             # Running them all would run this one again.

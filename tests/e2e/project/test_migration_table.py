@@ -2,6 +2,8 @@
 
 import re
 
+import cv2
+import numpy as np
 import pytest
 
 from corkage.cli.main import main
@@ -9,6 +11,7 @@ from corkage.config.config_file import ConfigDocument
 from corkage.config.model_settings import ModelSettings
 from corkage.telemetry.metric_names import METRICS
 from harness import models
+from harness.generative import asking, language, tiny
 from harness.server import ROOT, Server, run_corkage, write_config
 from harness.text_models import TextModel
 
@@ -20,7 +23,11 @@ verbose_response config_path help version list_models add_to_config remove_from_
 configure task model_name model_path batch_size shape layout mean scale color_format precision model_version_policy
 nireq target_device plugin_config stateful idle_sequence_cleanup low_latency_transformation max_sequence_number
 sequence_cleaner_poll_wait_minutes source_model overwrite_models weight_format extra_quantization_params gguf_filename
-source_loras pooling normalize truncate max_allowed_chunks num_streams"""
+source_loras pooling normalize truncate max_allowed_chunks num_streams max_num_seqs max_num_batched_tokens cache_size
+enable_prefix_caching dynamic_split_fuse pipeline_type draft_source_model tool_parser reasoning_parser
+enable_tool_guided_generation cache_interval_multiplier max_prompt_len kv_cache_precision model_distribution_policy
+model_type vocoder resolution default_resolution max_resolution num_images_per_prompt max_num_images_per_prompt
+default_num_inference_steps max_num_inference_steps guidance_scale"""
 ROWS = [
     (name, verdict)
     for names, verdict in re.findall(
@@ -71,13 +78,27 @@ def test_routes(tmp_path):
         "/v3/embeddings": {"model": "e", "input": "a"},
         "/v3/rerank": {"model": "r", "query": "a", "documents": ["b"]},
         "/v3/tokenize": {"model": "e", "text": "a"},
+        "/v3/chat/completions": {"model": "language", "messages": asking(), "max_tokens": 1},
+        "/v3/completions": {"model": "language", "prompt": "a", "max_tokens": 1},
+        "/v3/responses": {"model": "language", "input": "a", "max_output_tokens": 1},
+        "/v3/audio/speech": {"model": "speech", "input": "a"},
+        "/v3/images/generations": {"model": "diffusion", "prompt": "a", "num_inference_steps": 2},
+    }
+    recording = {"model": (None, "whisper"), "file": (ROOT / "tests/data/spoken_sentence.ogg").read_bytes()}
+    picture = cv2.imencode(".png", np.zeros((16, 16), np.uint8))[1].tobytes()
+    forms = {
+        **dict.fromkeys(("/v3/audio/transcriptions", "/v3/audio/translations"), recording),
+        "/v3/images/edits": {"model": (None, "diffusion"), "prompt": (None, "a"), "image": picture},
     }
     entries = {name: {"base_path": TextModel(tmp_path / name, ranks=name == "r").folder} for name in "er"}
+    entries |= {name: {"base_path": tiny(name)} for name in ("whisper", "speech", "diffusion")} | {
+        "language": language()
+    }
     config = write_config(tmp_path / "config.json", entries | {"m": {"base_path": models.adder(tmp_path / "m.onnx")}})
     with Server("--config_path", config, "--metrics_enable") as server:
         for name, verdict in rows("(GET|POST) /.*"):
             method, path = name.replace("<name>", "m").split()
-            reply = server.http.request(method, path, json=bodies.get(path))
+            reply = server.http.request(method, path, json=bodies.get(path), files=forms.get(path))
             if verdict == "Works":
                 assert reply.status_code == 200, (name, reply.text)
             else:

@@ -17,6 +17,7 @@ from packaging.utils import canonicalize_name
 import corkage
 from harness import models
 from harness.calls import EVERY_TRANSPORT, grpc_raw, strings
+from harness.generative import content, schema_format, tiny
 from harness.handlers import graph, handler, python_node
 from harness.mock_hub import mock_hub
 from harness.server import ROOT, Server, require_curl, write_config
@@ -119,6 +120,8 @@ def test_the_lowest_versions_that_are_declared_work(request, tmp_path):
         "stored": {"base_path": "s3://b/m"},
         "hub": {"base_path": "hf://o/r/m.onnx"},
         "text": {"base_path": (encoder := TextModel(tmp_path / "text").with_modules()).folder, "task": "embeddings"},
+        "chat": {"base_path": tiny("language.gguf")},
+        "whisper": {"base_path": tiny("whisper")},
     }
     adder = models.adder(tmp_path / "m.onnx").read_bytes()
     flags = ["--config_path", write_config(tmp_path / "config.json", config), "--cache_dir", tmp_path / "cache"]
@@ -135,6 +138,9 @@ def test_the_lowest_versions_that_are_declared_work(request, tmp_path):
                     assert [call(server, name, ZEROS)["y"][0, 0] for name in ("graph", "stored", "hub")] == [0, 1, 1]
                 assert (grpc_raw(server, "image", {"x": picture})["y"] == 128).all()
                 assert_close(embed(server, "text", ["a red ship", "b"]), encoder.means(["a red ship", "b"]))
+                assert content(server, "chat", response_format=schema_format({"const": 7})) == "7"
+                form = {"model": (None, "whisper"), "file": (ROOT / "tests/data/spoken_sentence.ogg").read_bytes()}
+                assert server.http.post("/v1/audio/transcriptions", files=form).json()["text"]
                 url = f"http://{server.rest_address}"
                 curl = ["curl", "-sf", "--http2", f"{url}/v2/models/iris/infer", "-d", json.dumps(flower)]
                 assert b"setosa" in subprocess.check_output(curl)

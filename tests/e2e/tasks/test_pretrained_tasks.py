@@ -2,9 +2,7 @@
 
 import json
 import os
-import shutil
 import subprocess
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -42,10 +40,8 @@ print(json.dumps({name: values.tolist() for name, values in answers.items()}))
 
 @pytest.fixture(scope="module")
 def reference():
-    hub.download(SENTENCES, "config.json")
-    converter = shutil.which("optimum-cli")
-    python = converter and Path(converter).resolve().with_name("python")
-    if not python or not list(python.parents[1].glob("lib/*/site-packages/sentence_transformers")):
+    python = hub.converters_python()
+    if not list(python.parents[1].glob("lib/*/site-packages/sentence_transformers")):
         pytest.skip("needs optimum-cli on the PATH, with sentence-transformers in its environment")
     asked = json.dumps([[SENTENCES, E5, CROSS_ENCODER], QUERY, TEXTS])
     result = subprocess.run([python, "-c", REFERENCE], input=asked, capture_output=True, text=True)

@@ -122,6 +122,11 @@ FROM_OVMS = (
     ),
     Difference("Rerank", "It is given token types, so its scores differ and are right.", _has_task("rerank")),
     Difference(
+        "Language models",
+        "Its context ends an answer, streams leave their stop string out, and prefixes are cached.",
+        _has_task("text_generation"),
+    ),
+    Difference(
         "A graph's metadata",
         "Its metadata has real datatypes and shapes where they can be derived.",
         lambda model: model.loaded.info.kind is ServableKind.GRAPH,

@@ -245,13 +245,14 @@ if "corkage.engines.genai.host" in sys.orig_argv:
 def test_a_full_cache_fails_only_what_could_never_fit(tmp_path):
     (tmp_path / "sitecustomize.py").write_text(SMALL_CACHE)
     with serving(tmp_path, {"m": language()}, env={"PYTHONPATH": str(tmp_path)}) as server:
-        assert "cache_size" in refusal(chat(server, "m", messages=asking("x" * 600)))["message"]
         text = "0123456789" * 8
 
         def ask(number):
+            if number % 5 == 0:
+                assert "cache_size" in refusal(chat(server, "m", messages=asking("x" * 600)))["message"]
             # Each fills most of the cache, and every other one ends early, as if its client had left.
             fields = {
-                "messages": asking(f"{number} " * 130),
+                "messages": asking(f"{number:02} " * 130),
                 "response_format": exactly(text),
                 "stop": ["5"] * (number % 2),
             }

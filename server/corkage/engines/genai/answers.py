@@ -26,6 +26,11 @@ class Answer:
         self.is_stopped = True
 
     @property
+    def size(self) -> int:
+        """About how many tokens it needs in the cache."""
+        return (len(self.request.prompt) + len(self._sent)) * int(self.request.sampling.get("num_beams", 1))
+
+    @property
     def found_no_room(self) -> bool:
         return not self.is_stopped and self._handle.get_status() == genai.GenerationStatus.IGNORED
 

@@ -127,17 +127,21 @@ class LanguageEngine(Engine):
     def _deliver(self) -> None:
         metrics = self._pipeline.get_metrics()
         cache = CacheUse(round(metrics.cache_size_in_bytes * metrics.cache_usage / 100), metrics.cache_size_in_bytes)
-        # A step that can compute nothing gives up every request, even if only a stopped one was filling the cache.
-        has_made_room, again = any(answer.is_stopped for answer in self._running.values()), {}
+        self._requeue_bystanders()
         for caller, answer in list(self._running.items()):
-            if has_made_room and answer.found_no_room:
-                again[caller] = self._running.pop(caller)
-                continue
             for reply in answer.replies(cache):
                 caller.send(reply)
             if answer.has_ended:
                 self._drop(caller)
-        self._waiting = again | self._waiting if again else self._waiting
+
+    def _requeue_bystanders(self) -> None:
+        """A step that can compute nothing gives up every request, although only one was in the way."""
+        given_up = [caller for caller, answer in self._running.items() if answer.found_no_room]
+        # That one has either been stopped, or is too large for the whole cache.
+        if given_up and not any(answer.is_stopped for answer in self._running.values()):
+            given_up.remove(max(given_up, key=lambda caller: self._running[caller].size))
+        if given_up:
+            self._waiting = {caller: self._running.pop(caller) for caller in given_up} | self._waiting
 
     def _drop(self, caller: Caller) -> None:
         self._waiting.pop(caller, None)

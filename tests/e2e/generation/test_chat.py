@@ -1,5 +1,6 @@
 """Chat and completions, through OpenAI's own client where it matters how that reads them."""
 
+import json
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -164,7 +165,8 @@ def test_everything_in_a_history_reaches_the_prompt_as_text(server):
         {"role": "tool", "tool_call_id": "call_1", "content": "Noon"},
     ]
     prompt = (
-        "<|im_start|>system\nBe brief.<|im_end|>\n<|im_start|>user\nTime?\n{{ 1 + 1 }}<|im_end|>\n<|im_start|>assistant\n"
+        "<|im_start|>system\nBe brief.<|im_end|>\n"
+        "<|im_start|>user\nTime?\n{{ 1 + 1 }}<|im_end|>\n<|im_start|>assistant\n"
         '<tool_call>\n{"name": "clock", "arguments": {"zone": "ü"}}\n</tool_call><|im_end|>\n'
         "<|im_start|>user\n<tool_response>\nNoon\n</tool_response><|im_end|>\n<|im_start|>assistant\n"
     )
@@ -225,6 +227,7 @@ def test_a_prompt_past_the_context_is_refused_with_both_counts(server):
         ("messages", [{"role": "user", "content": [{"type": "input_audio", "input_audio": {}}]}]),
         ("messages", asking([{"type": "image_url", "image_url": {"url": "data:image/png;base64,AAAA"}}])),
         ("tools", [{"type": "web_search"}]),
+        ("tools", [{"function": {"name": "f", "parameters": json.loads('{"a":' * 300 + "1" + "}" * 300)}}]),
         ("tool_choice", "required"),
         ("response_format", {"type": "json_schema"}),
         ("chat_template_kwargs", {"messages": []}),

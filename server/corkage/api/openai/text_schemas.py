@@ -2,7 +2,7 @@
 
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BeforeValidator, Field, PlainValidator, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, PlainValidator, model_validator
 
 from corkage.api.openai.schemas import Count, Fields, Request, texts_or_ids
 from corkage.errors import InvalidField
@@ -14,6 +14,7 @@ _TokenLimit = Annotated[int, Field(ge=1, lt=2**63)]
 _ToolName = Annotated[str, Field(pattern=r'^[^\s"\\<\x00-\x1f]{1,256}$')]
 _Stops = Annotated[list[Annotated[str, Field(max_length=1024)]], Field(max_length=256)]
 MOST_TOOLS = 1024
+_DEEPEST = 64
 
 _USE_FORMAT = "use response_format"
 _NO_DRAFTS = "speculative decoding is not supported, and the answer is the same without it"
@@ -36,6 +37,19 @@ _REFUSED = {
 }
 
 
+def _within_depth(given: dict[str, Any]) -> dict[str, Any]:
+    """The libraries that copy, write or compile such an object all recurse."""
+    level: list[Any] = [given]
+    for _ in range(_DEEPEST):
+        inner = (each.values() if type(each) is dict else each for each in level)
+        if not (level := [value for values in inner for value in values if type(value) in (dict, list)]):
+            return given
+    raise ValueError(f"at most {_DEEPEST} levels of nesting")
+
+
+AnyObject = Annotated[dict[str, Any], AfterValidator(_within_depth)]
+
+
 def as_list(of_string: Any, input_type: Any) -> BeforeValidator:
     """Lets a string stand for the list of what `of_string` makes of it."""
     return BeforeValidator(lambda x: [of_string(x)] if type(x) is str else x, json_schema_input_type=str | input_type)
@@ -46,7 +60,7 @@ class StreamOptions(Fields):
 
 
 class NamedSchema(Fields):
-    json_schema: dict[str, Any] = Field(alias="schema")
+    json_schema: AnyObject = Field(alias="schema")
 
 
 class ResponseFormat(Fields):
@@ -136,7 +150,7 @@ class ContentPart(Fields):
 
 class CalledFunction(Fields):
     name: str
-    arguments: str | dict[str, Any] = ""
+    arguments: str | AnyObject = ""
 
 
 class PastToolCall(Fields):
@@ -156,7 +170,7 @@ class ChatMessage(Fields):
 class Function(Fields):
     name: _ToolName
     description: str | None = None
-    parameters: dict[str, Any] | None = None
+    parameters: AnyObject | None = None
     strict: bool | None = None
 
 
@@ -203,7 +217,7 @@ class ChatRequest(ChoicesRequest):
     tools: Annotated[list[FunctionTool], Field(max_length=MOST_TOOLS)] = []
     tool_choice: ToolChoice = "auto"
     parallel_tool_calls: bool = True
-    chat_template_kwargs: dict[str, Any] = {}
+    chat_template_kwargs: AnyObject = {}
     """Further variables for the chat template, such as `enable_thinking`."""
     reasoning_effort: str | None = None
     """This goes to the chat template. `none` also sets `enable_thinking` to false."""
@@ -242,7 +256,7 @@ class FlatFunctionTool(Function):
 
 class TextFormat(Fields):
     type: Literal["text", "json_object", "json_schema"]
-    json_schema: dict[str, Any] | None = Field(default=None, alias="schema")
+    json_schema: AnyObject | None = Field(default=None, alias="schema")
 
     @model_validator(mode="after")
     def _has_its_schema(self) -> Self:
@@ -276,6 +290,6 @@ class ResponsesRequest(TextRequest):
     parallel_tool_calls: bool = True
     text: TextOptions = TextOptions()
     reasoning: ReasoningOptions = ReasoningOptions()
-    chat_template_kwargs: dict[str, Any] = {}
+    chat_template_kwargs: AnyObject = {}
     truncation: Literal["disabled"] = "disabled"
-    metadata: dict[str, Any] = {}
+    metadata: AnyObject = {}

@@ -12,7 +12,6 @@ _ANY_TEXT = ("AnyText",)
 _GAP = ("Regex", r"\n{0,2}")
 
 _LARGEST_INTEGER = 10**18 - 1
-_DEEPEST = 64
 _BOUNDS = {"minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum", "enum", "const"}
 # The first keywords hold a schema or a list of them, and the second a schema under each name.
 _WITH_SCHEMAS = ("items", "prefixItems", "additionalProperties", "anyOf", "oneOf", "allOf")
@@ -76,16 +75,16 @@ def _in_sequence(*parts: str | Grammar) -> Grammar:
     return ("Concat", *grammars) if grammars[1:] else grammars[0]
 
 
-def _with_finite_integers(schema: Any, depth: int = 0) -> Any:
+def _with_finite_integers(schema: Any) -> Any:
     """A small model that has begun a number often adds digits for ever. So an integer without bounds gets 18."""
     if isinstance(schema, list):
-        return [_with_finite_integers(each, depth + 1) for each in schema] if depth < _DEEPEST else schema
-    if not isinstance(schema, dict) or depth >= _DEEPEST:
+        return [_with_finite_integers(each) for each in schema]
+    if not isinstance(schema, dict):
         return schema
-    bounded = schema | {key: _with_finite_integers(schema[key], depth + 1) for key in _WITH_SCHEMAS if key in schema}
+    bounded = schema | {key: _with_finite_integers(schema[key]) for key in _WITH_SCHEMAS if key in schema}
     for key in _WITH_NAMED_SCHEMAS:
         if isinstance(named := schema.get(key), dict):
-            bounded[key] = {name: _with_finite_integers(each, depth + 1) for name, each in named.items()}
+            bounded[key] = {name: _with_finite_integers(each) for name, each in named.items()}
     if schema.get("type") in ("integer", ["integer", "null"]) and _BOUNDS.isdisjoint(schema):
         bounded |= {"minimum": -_LARGEST_INTEGER, "maximum": _LARGEST_INTEGER}
     return bounded

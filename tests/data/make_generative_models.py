@@ -117,8 +117,9 @@ def write_gguf(model, path):
 
 
 def vision(folder):
-    """Each image becomes four tokens."""
-    tokenizer = byte_tokenizer("<|im_end|>", "<|im_start|>", "<image>", chat_template=TEMPLATE)
+    """Each image becomes four tokens. As in most such models, both the template and the tokenizer open a text."""
+    opening = {"bos_token": "<s>", "add_bos_token": True, "chat_template": "{{ bos_token }}" + TEMPLATE}
+    tokenizer = byte_tokenizer("<|im_end|>", "<|im_start|>", "<s>", "<image>", **opening)
     config = transformers.LlavaConfig(
         vision_config=transformers.CLIPVisionConfig(image_size=28, patch_size=14, **SMALL),
         text_config=llama_config(tokenizer, 1024),

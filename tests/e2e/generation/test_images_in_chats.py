@@ -69,6 +69,12 @@ def test_each_image_counts_and_its_tokens_are_in_the_usage(site):
     assert counts[0]["completion_tokens"] == 2
 
 
+def test_the_opening_token_comes_once(site):
+    assert reply(site.server, "m", max_tokens=1)["usage"]["prompt_tokens"] == 1 + 37
+    completion = site.server.http.post("/v1/completions", json={"model": "m", "prompt": "Red", "max_tokens": 1})
+    assert completion.json()["usage"]["prompt_tokens"] == 1 + 3
+
+
 def test_a_stop_string_leaves_the_usage_whole(site):
     messages = showing(data_url(encoded()))
     stopped = reply(site.server, "m", messages=messages, stop=list(map(chr, range(128))))

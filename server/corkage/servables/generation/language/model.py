@@ -155,9 +155,9 @@ class LanguageModel(GenerativeServable, TextServable):
             reading = self._reading(shape, options, grammar)._replace(echoed_tokens=len(prompt.ids) * echoes)
             limits = (options.max_tokens, self._settings.max_tokens_limit, self._context - len(prompt.ids))
             max_tokens = min(limit for limit in limits if limit is not None)
+            given = self._prompts.for_vision_model(prompt) if self.takes_images and max_tokens else prompt.ids
             for first in range(0, options.n, per_job):
                 config = sampling | {"rng_seed": (seed + first) % 2**32}
-                given = prompt.text if self.takes_images and max_tokens else prompt.ids
                 decoders = [Decoder(number * options.n + first + each, reading) for each in range(per_job)]
                 jobs.append(Job(TextRequest(given, prompt.images, max_tokens, config, grammar), decoders, not first))
         return Generation(self, jobs, lambda decoder: self._verify(decoder, shape), memory)

@@ -50,6 +50,10 @@ class PromptMaker:
         self.check_length(len(given), field)
         return Prompt(self._vocabulary.text_of(list(given)), self._checked(np.array(given, object), field))
 
+    def for_vision_model(self, prompt: Prompt) -> str:
+        """Its engine tokenises the text itself, and would add the opening token once more."""
+        return prompt.text.removeprefix(self._vocabulary.text_of(self._tokenizer.single.opening.tolist()))
+
     def check_length(self, tokens: int, field: str, *, is_exact: bool = True) -> None:
         if tokens >= self._context:
             actual = f"{'' if is_exact else 'at least '}{tokens}"

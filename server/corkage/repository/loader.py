@@ -33,6 +33,7 @@ from corkage.repository.storage.locations import is_remote
 from corkage.repository.task_loading import TaskPlan, note_only_tensors, plan_task
 from corkage.runtime.threads import run_blocking
 from corkage.servables.descriptions import ServableInfo
+from corkage.servables.generation.servable import GenerativeLoadSpec
 from corkage.servables.graphs.description import Graph
 from corkage.servables.graphs.from_pbtxt import translate_pbtxt
 from corkage.servables.graphs.from_pipeline import translate_pipeline
@@ -146,28 +147,35 @@ class Loader:
         if not plan.generation:
             assert plan.settings
             return await self._load_model(attempt, path, plan.settings, plan.recipe)
-        root = _root_of(path, attempt.spec.source)
-        process = ModelProcess(plan.generation.name, [root / name for name, _ in attempt.spec.source.fingerprints])
         try:
-            try:
-                async with self._turn():
-                    spec = await start_generative_model(process, path, plan.generation, self._server)
-            except LoadError as error:
-                if not plan.settings:
-                    raise
-                note_only_tensors(plan.settings, error)
-                await process.close()
-                return await self._load_model(attempt, path, plan.settings, None)
-            loaded: tuple[_Placed, Verification | None] = (
-                await self._load_model(attempt, path, plan.settings, spec)
-                if plan.settings
-                else (await self._place(spec), None)
-            )
+            process, spec = await self._start_process(attempt.spec.source, path, plan.generation)
+        except LoadError as error:
+            if not plan.settings:
+                raise
+            note_only_tensors(plan.settings, error)
+            return await self._load_model(attempt, path, plan.settings, None)
+        try:
+            if plan.settings:
+                placed, verification = await self._load_model(attempt, path, plan.settings, spec)
+            else:
+                placed, verification = await self._place(spec), None
         except BaseException:
             await process.close()
             raise
-        self._processes[loaded[0].id] = process
-        return loaded
+        self._processes[placed.id] = process
+        return placed, verification
+
+    async def _start_process(
+        self, source: VersionFiles, path: Path, settings: ModelSettings
+    ) -> tuple[ModelProcess, GenerativeLoadSpec]:
+        with as_load_error(settings):
+            process = ModelProcess(settings.name, [_root_of(path, source) / name for name, _ in source.fingerprints])
+            try:
+                async with self._turn():
+                    return process, await start_generative_model(process, path, settings, self._server)
+            except BaseException:
+                await process.close()
+                raise
 
     async def _load_model(
         self, attempt: Attempt, path: Path, settings: ModelSettings, recipe: TaskRecipe | None

@@ -50,8 +50,9 @@ def with_graph(folder, options):
 
 def test_a_graph_of_ovms_declares_a_language_model(unpolled, tmp_path):
     tiny("language", tmp_path / "weights")
-    options = """models_path: "../weights", device: "CPU", plugin_config: '{"KV_CACHE_PRECISION": "u8"}', max_num_seqs: 3,
-        enable_prefix_caching: true, cache_size: 0, tool_parser: "llama3", pipeline_type: LM_CB, chat_template_mode: JINJA"""
+    options = """models_path: "../weights", device: "CPU", plugin_config: '{"KV_CACHE_PRECISION": "u8"}',
+        max_num_seqs: 3, enable_prefix_caching: true, cache_size: 0, tool_parser: "llama3",
+        pipeline_type: LM_CB, chat_template_mode: JINJA"""
     assert unpolled.serve(m=with_graph(tmp_path / "m", options)).status_code == 201
     runtime = unpolled.server.runtime("m")
     assert (runtime["slots"], runtime["task"]["tool_parser"], runtime["warnings"]) == (3, "llama3", [])

@@ -80,7 +80,8 @@ def test_a_parser_reads_the_calls_that_its_grammar_writes(tool_format, many, dat
         ),
         (
             "gptoss",
-            "<|channel|>analysis<|message|>Hm.<|end|><|start|>assistant to=functions.g<|channel|>commentary<|message|>{}",
+            "<|channel|>analysis<|message|>Hm.<|end|>"
+            "<|start|>assistant to=functions.g<|channel|>commentary<|message|>{}",
             [("reasoning", "Hm."), ("g", {})],
         ),
         ("gptoss", "<|channel|>analysis<|message|>Hm.<|end|><|start|>assistant<|channel|>fin", [("reasoning", "Hm.")]),

@@ -22,7 +22,7 @@ from corkage.servables.generation.text_to_speech import read_speaker_recipe
 from corkage.servables.tasks.model_folder import DECODER_MODEL, DIFFUSION_INDEX
 
 _FOR_OTHER_MODELS = ("nireq", "dynamic_batching", "verify_inputs", *RESHAPING_SETTINGS)
-_EXTRA = ("openvino_genai", "jinja2", "jsonschema", "soundfile", "soxr", "gguf")
+_EXTRA = ("openvino_genai", "jinja2", "jsonschema", "av", "gguf")
 _DENOISERS = ("unet/openvino_model.xml", "transformer/openvino_model.xml")
 
 

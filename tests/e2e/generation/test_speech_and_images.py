@@ -64,10 +64,10 @@ def test_every_format_of_a_transcription_has_the_same_text(server):
 @pytest.mark.parametrize(
     ("file", "fields", "complaint"),
     [
-        (b"", {}, "WAV, MP3, FLAC or Ogg"),
-        (b"\0\0\0\x18ftypM4A " + bytes(100), {}, "WAV, MP3, FLAC or Ogg"),
+        (b"", {}, "WAV, MP3, FLAC, Ogg"),
+        (b"ffconcat version 1.0\nfile other.wav\n", {}, "WAV, MP3, FLAC, Ogg"),
         (wav(np.zeros(0)), {}, "no sound"),
-        (wav(np.float32([0, np.nan]), subtype="FLOAT"), {}, "not finite"),
+        (wav(np.float32([0, np.nan] * 50), subtype="FLOAT"), {}, "not finite"),
         (RECORDING, {"language": "xx"}, "Expected: one of en"),
         (RECORDING, {"prompt": "x" * 100}, "at most 23 tokens"),
         (RECORDING, {"timestamp_granularities[]": "word"}, "enable_word_timestamps"),
@@ -86,7 +86,7 @@ def test_a_bad_transcription_is_refused_and_the_process_goes_on(server, file, fi
 
 def test_a_recording_past_the_limit_is_refused_although_its_file_is_small(server):
     silence = wav(np.zeros(8000 * 1801, np.int16), 8000, format="FLAC")
-    assert "at most 1800 s; Actual: 1801 s" in refusal(transcribe(server, silence), 413)["message"]
+    assert "at most 1800 s" in refusal(transcribe(server, silence), 413)["message"]
 
 
 def test_a_form_is_required(server):

@@ -25,7 +25,7 @@ class TranscriptionRequest(FormRequest):
     refused = dict.fromkeys(("include", "known_speaker_names"), "Whisper gives only the text and its times")
 
     file: bytes
-    """WAV, MP3, FLAC or Ogg."""
+    """WAV, MP3, FLAC, Ogg, M4A or WebM."""
     language: str | None = None
     """The spoken language, such as en. Default: the one that the model hears."""
     prompt: str | None = None

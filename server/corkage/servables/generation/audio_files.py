@@ -1,7 +1,9 @@
-"""Audio files into samples, and samples into audio files."""
+"""Audio files into samples, and samples into audio files, with FFmpeg."""
 
 import io
-from typing import Literal
+from collections.abc import Iterator
+from itertools import chain, groupby
+from typing import Any, Literal
 
 import numpy as np
 
@@ -12,61 +14,89 @@ from corkage_client.wire.datatypes import Array
 AudioFormat = Literal["wav", "flac", "mp3", "opus", "pcm"]
 
 LONGEST_SECONDS = 1800
-_BLOCK_SAMPLES = 2**18
-# Each format has libsndfile's names for its container and its encoding, and the rate that it needs, if any.
+# FFmpeg also knows playlists, which would make it open whatever files and URLs they name.
+_READING = {"format_whitelist": "wav,w64,aiff,mp3,flac,ogg,aac,mov,matroska", "protocol_whitelist": "none"}
+# This bounds the work for a small file of silence. It is eight channels at 192 kHz.
+_MOST_SAMPLES_A_SECOND = 8 * 192_000
+# The end of a recording that was cut off, or a tag between two joined files, is a packet that cannot be decoded.
+_MOST_BAD_PACKETS = 8
+# Each format has FFmpeg's names for its container and its codec, and the rate that it needs, if any.
 _WRITERS: dict[AudioFormat, tuple[str, str, int | None]] = {
-    "wav": ("WAV", "PCM_16", None),
-    "flac": ("FLAC", "PCM_16", None),
-    "mp3": ("MP3", "MPEG_LAYER_III", None),
-    "opus": ("OGG", "OPUS", 24_000),
+    "wav": ("wav", "pcm_s16le", None),
+    "flac": ("flac", "flac", None),
+    "mp3": ("mp3", "libmp3lame", None),
+    "opus": ("ogg", "libopus", 48_000),
     # Raw samples do not tell their rate, and OpenAI's clients assume this one.
-    "pcm": ("RAW", "PCM_16", 24_000),
+    "pcm": ("s16le", "pcm_s16le", 24_000),
 }
-_LOWEST_RATE, _HIGHEST_RATE = 1_000, 768_000
 
 
 def read_audio(content: bytes, sample_rate: int, memory: ByteReservation) -> Array:
-    """The mean of the channels at the given rate. Blocks."""
-    import soundfile
-    import soxr
+    """The mean of the channels at the given rate, within -1 and 1. Blocks."""
+    # Only a server with a speech model has this library.
+    import av
 
-    pieces, frames = [], 0
+    pieces, length = [], 0
     try:
-        with soundfile.SoundFile(io.BytesIO(content)) as file:
-            if not _LOWEST_RATE <= file.samplerate <= _HIGHEST_RATE:
-                raise _invalid(f"Expected: {_LOWEST_RATE} to {_HIGHEST_RATE} Hz; Actual: {file.samplerate}")
-            # A file that was written as a stream states no length, which reads as a huge one.
-            if file.frames < 2**62:
-                _check_duration(file.frames / file.samplerate)
-            resampler = soxr.ResampleStream(file.samplerate, sample_rate, 1)
-            while len(block := file.read(max(1, _BLOCK_SAMPLES // file.channels), "float32", always_2d=True)):
-                _check_duration((frames := frames + len(block)) / file.samplerate)
-                if not np.isfinite(block).all():
-                    raise _invalid("some of its samples are not finite numbers")
-                pieces.append(resampler.resample_chunk(block.mean(axis=1)))
+        with av.open(io.BytesIO(content), "r", options=_READING, metadata_errors="replace") as file:
+            for frame in _resampled(_frames(file), sample_rate):
+                pieces.append(frame.to_ndarray().reshape(frame.samples, -1).mean(axis=1))
+                if (length := length + frame.samples) > LONGEST_SECONDS * sample_rate:
+                    raise TooLarge(f"The recording is too long - Expected: at most {LONGEST_SECONDS} s; Actual: more")
                 # The samples are copied once more here, and once as they are sent to the model.
                 memory.take(3 * pieces[-1].nbytes)
-    except soundfile.LibsndfileError as error:
-        raise _invalid(f"Expected: WAV, MP3, FLAC or Ogg; Actual: {error.error_string.rstrip('.')}") from None
-    if not frames:
+    except (av.FFmpegError, ValueError, OSError):
+        raise _invalid(
+            "Expected: WAV, MP3, FLAC, Ogg, M4A or WebM; Actual: another format, or a damaged file"
+        ) from None
+    if not length:
         raise _invalid("it holds no sound")
-    return np.concatenate([*pieces, resampler.resample_chunk(np.zeros(0, np.float32), last=True)])
+    samples = np.concatenate(pieces)
+    if not np.isfinite(peak := np.abs(samples).max()):
+        raise _invalid("some of its samples are not finite numbers")
+    # Some programs write floats on the scale of 16-bit integers.
+    return samples / peak if peak > 1 else samples
+
+
+def _frames(file: Any) -> Iterator[Any]:
+    import av
+
+    bad_packets = 0
+    for packet in file.demux(file.streams.audio[0]) if file.streams.audio else ():
+        try:
+            yield from packet.decode()
+        except av.InvalidDataError:
+            if (bad_packets := bad_packets + 1) > _MOST_BAD_PACKETS:
+                raise
+
+
+def _resampled(frames: Iterator[Any], sample_rate: int) -> Iterator[Any]:
+    import av
+
+    # The rate and the channels may change where one recording was appended to another.
+    for (rate, channels, *_), run in groupby(frames, _kind_of):
+        if not 1000 <= rate * channels <= _MOST_SAMPLES_A_SECOND:
+            detail = f"Expected: 1000 to {_MOST_SAMPLES_A_SECOND} samples a second; Actual: {channels} times {rate}"
+            raise _invalid(detail)
+        resampler = av.AudioResampler("flt", rate=sample_rate)
+        for frame in chain(run, [None]):
+            yield from resampler.resample(frame)
+
+
+def _kind_of(frame: Any) -> tuple[int, int, str, str]:
+    return frame.sample_rate, frame.layout.nb_channels, frame.layout.name, frame.format.name
 
 
 def write_audio(samples: Array, sample_rate: int, audio_format: AudioFormat) -> bytes:
-    import soundfile
-    import soxr
+    import av
 
-    container, encoding, needed_rate = _WRITERS[audio_format]
-    if needed_rate:
-        samples, sample_rate = soxr.resample(samples, sample_rate, needed_rate), needed_rate
-    soundfile.write(file := io.BytesIO(), samples.clip(-1, 1), sample_rate, encoding, format=container)
-    return file.getvalue()
-
-
-def _check_duration(seconds: float) -> None:
-    if seconds > LONGEST_SECONDS:
-        raise TooLarge(f"The recording is too long - Expected: at most {LONGEST_SECONDS} s; Actual: {seconds:.0f} s")
+    container, codec, needed_rate = _WRITERS[audio_format]
+    frame = av.AudioFrame.from_ndarray(samples.clip(-1, 1).astype(np.float32)[None], "flt", "mono")
+    frame.sample_rate, frame.pts = sample_rate, 0
+    with av.open(written := io.BytesIO(), "w", container) as file:
+        stream = file.add_stream(codec, needed_rate or sample_rate, layout="mono")
+        file.mux([*stream.encode(frame), *stream.encode(None)])
+    return written.getvalue()
 
 
 def _invalid(detail: str) -> InvalidField:

@@ -39,5 +39,5 @@ def parse_task(name: object) -> Task:
     try:
         return Task(str(name).lower())
     except ValueError:
-        hint = suggestion(str(name), Task)
+        hint = suggestion(str(name), map(str, Task))
         raise ValueError(f"expected one of {', '.join(Task)}, not {short_repr(name)}{hint}") from None

@@ -148,7 +148,7 @@ def test_several_answers_stream_side_by_side(server):
 
 def test_beam_search_gives_the_likeliest_answers_first(server):
     def scores(**fields):
-        choices = reply(server, "small", max_tokens=6, ignore_eos=True, logprobs=True, **fields)["choices"]
+        choices = reply(server, "small", max_tokens=6, logprobs=True, **fields)["choices"]
         return [sum(entry["logprob"] for entry in choice["logprobs"]["content"]) for choice in choices]
 
     best, second = scores(best_of=4, n=2)
@@ -257,6 +257,24 @@ def test_echo_scores_a_prompt_as_transformers_does(server):
         assert (first, table["text_offset"][:3]) == (None, [0, len("<|im_start|>"), len("<|im_start|>u")])
         assert [each is None for each in table["top_logprobs"]] == [True] * len(expected["prompt"]) + [False] * more
         assert choice["text"].startswith("<|im_start|>user\nWhich wine is red?")
+
+
+def test_a_prompt_gets_the_same_scores_beside_answers_that_are_being_generated(server):
+    expected = list(answers_of_transformers().values())
+
+    def scores(_):
+        fields = {"prompt": [each["prompt"] for each in expected], "echo": True, "logprobs": 1, "max_tokens": 3}
+        assert complete(server, max_tokens=80, ignore_eos=True).status_code == 200
+        return [choice["logprobs"]["token_logprobs"][1:-3] for choice in complete(server, **fields).json()["choices"]]
+
+    with ThreadPoolExecutor(4) as pool:
+        for actual in pool.map(scores, range(12)):
+            assert actual == [pytest.approx(each["of_prompt"], abs=1e-4) for each in expected]
+
+
+def test_a_token_that_a_grammar_has_chosen_does_not_pass_for_the_likeliest(server):
+    (choice,) = complete(server, logprobs=1, response_format=exactly("x")).json()["choices"]
+    assert (choice["logprobs"]["tokens"], choice["logprobs"]["top_logprobs"]) == (["x"], [None])
 
 
 def test_a_cached_prefix_cannot_be_scored_but_can_be_echoed(server):

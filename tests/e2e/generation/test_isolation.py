@@ -92,7 +92,9 @@ def tokens(server, model):
         ("unsplit", "completions", {"prompt": "x" * 701}, "fewer than 700 tokens"),
         ("vision", "completions", {"prompt": [5, 6]}, "not token ids"),
         ("vision", "completions", {"prompt": "x", "echo": True, "logprobs": 1}, "vision model"),
-        ("vision", "chat/completions", {"messages": asking("<ov_genai_image_0>")}, "image"),
+        ("vision", "chat/completions", {"messages": asking("<ov_genai_image_0>")}, "<ov_genai_"),
+        ("vision", "completions", {"prompt": f"<ov_genai_image_{10**30}>"}, "<ov_genai_"),
+        ("m", "chat/completions", {"best_of": 2, "ignore_eos": True}, "ignore_eos"),
     ],
 )
 def test_what_would_fail_the_others_or_kill_the_process_is_refused(server, model, route, fields, complaint):
@@ -117,11 +119,11 @@ def test_a_vision_model_echoes_without_its_engine(server):
 
 @pytest.mark.slow
 def test_a_grammar_that_takes_too_long_is_refused(server):
+    # The time to compile this grows with the square of its size.
+    optional = {"type": "object", "properties": {f"p{index}": {"type": "string"} for index in range(30_000)}}
     with bystanders(server, "m"):
-        response = chat(
-            server, "m", response_format={"type": "regex", "pattern": "(" * 12 + "a" + "{1,99})" * 12 + "x{9999999}"}
-        )
-    assert "the process that checks it" in refusal(response)["message"]
+        response = chat(server, "m", response_format=schema_format(optional))
+    assert "cannot be made into a grammar" in refusal(response)["message"]
     assert content(server, "m", response_format=exactly("It is back.")) == "It is back."
 
 

@@ -13,7 +13,7 @@ from langchain_openai import ChatOpenAI
 from pydantic import BaseModel
 
 from harness import hub
-from harness.generative import WEATHER, asking, client_of, reply
+from harness.generative import asking, chat, client_of, refusal, reply
 from harness.server import ROOT, Server
 
 pytestmark = [pytest.mark.slow, pytest.mark.timeout(900)]
@@ -21,6 +21,11 @@ pytestmark = [pytest.mark.slow, pytest.mark.timeout(900)]
 CHAT, WHISPER = hub.SMOLLM, hub.WHISPER
 SENTENCE = "Please bring a bottle of red wine to the table."
 QUESTIONS = ["What is the capital of France?", "Write a haiku about wine 🍷.", "Zähle bis fünf.", "Add 12 and 30."]
+IN_A_CITY = {"type": "object", "properties": {"city": {"type": "string"}}, "required": ["city"]}
+WEATHER = {
+    "type": "function",
+    "function": {"name": "weather", "description": "The weather in a city", "parameters": IN_A_CITY},
+}
 REFERENCE = """
 import json, sys, torch, transformers
 name, questions = json.load(sys.stdin)
@@ -78,9 +83,11 @@ def test_openais_client_streams_and_gets_a_structure_and_a_call(server):
     assert (city.name, city.country) == ("Paris", "France")
     forced = {"tools": [WEATHER], "tool_choice": {"type": "function", "function": {"name": "weather"}}}
     (call,) = (
-        completions.create(**request, **forced, messages=asking("Is it warm in Porto?")).choices[0].message.tool_calls
+        completions.create(**request, **forced, messages=asking("What is the weather in Paris?"))
+        .choices[0]
+        .message.tool_calls
     )
-    assert (call.function.name, json.loads(call.function.arguments)) == ("weather", {"city": "Porto"})
+    assert (call.function.name, json.loads(call.function.arguments)) == ("weather", {"city": "Paris"})
 
 
 def test_langchain_streams_and_gets_a_structure_and_a_call(server):
@@ -89,8 +96,17 @@ def test_langchain_streams_and_gets_a_structure_and_a_call(server):
     )
     assert "".join(chunk.content for chunk in model.stream(QUESTIONS[0])) == "The capital of France is Paris."
     assert model.with_structured_output(City).invoke("Describe Paris.").country == "France"
-    (call,) = model.bind_tools([WEATHER], tool_choice="weather").invoke("Is it warm in Porto?").tool_calls
-    assert (call["name"], call["args"]) == ("weather", {"city": "Porto"})
+    (call,) = model.bind_tools([WEATHER], tool_choice="weather").invoke("What is the weather in Paris?").tool_calls
+    assert (call["name"], call["args"]) == ("weather", {"city": "Paris"})
+
+
+def test_a_pattern_that_slows_every_step_is_ended_and_the_others_go_on(server):
+    ambiguous = {"type": "regex", "pattern": r"(\w+\s?){1,40}\."}
+    with ThreadPoolExecutor(1) as pool:
+        bystander = pool.submit(reply, server, CHAT, ignore_eos=True, max_tokens=60)
+        response = chat(server, CHAT, messages=asking("Write about wine."), response_format=ambiguous)
+        assert "each token takes too long" in refusal(response)["message"]
+        assert bystander.result()["usage"]["completion_tokens"] == 60
 
 
 def test_whisper_writes_a_sentence_down_from_any_kind_of_file():

@@ -158,9 +158,18 @@ def test_an_answer_that_the_grammar_could_not_hold_to_its_schema_is_an_error(ser
                 model="m", messages=asking(), response_format=schema_format(twice), stream=True
             )
         )
-    strict = {"name": "f", "strict": True, "parameters": {"properties": {"x": twice}, "required": ["x"]}}
-    error = refusal(chat(server, "m", tools=[{"function": strict}], tool_choice={"function": {"name": "f"}}))
+    forced = {"name": "f", "parameters": {"properties": {"x": twice}, "required": ["x"]}}
+    sampling = {"temperature": 2, "seed": 0, "max_tokens": 2000}
+    error = refusal(
+        chat(server, "m", tools=[{"function": forced}], tool_choice={"function": {"name": "f"}}, **sampling)
+    )
     assert (error["param"], "non-unique" in error["message"]) == ("tools", True)
+
+
+def test_a_long_bound_on_a_string_is_checked_afterwards(server):
+    fitting, unfit = ({"const": "x" * 40, "maxLength": most} for most in (40, 39))
+    assert chat(server, "m", response_format=schema_format(fitting)).status_code == 200
+    assert "is too long" in refusal(chat(server, "m", response_format=schema_format(unfit)))["message"]
 
 
 def test_responses_give_items_whole_and_streamed(server):
@@ -179,6 +188,7 @@ def test_responses_give_items_whole_and_streamed(server):
             item.model_dump(exclude=ids) for item in whole.output
         ]
         assert [event.item for event in streamed if event.type == "response.output_item.done"] == last.output
+        assert bool(whole.usage.output_tokens_details.reasoning_tokens) == (whole.output[0].type == "reasoning")
         kinds |= {(item.type, whole.status) for item in whole.output}
     assert kinds >= {("reasoning", "incomplete"), ("function_call", "completed")}
 

@@ -44,7 +44,7 @@ async def completions(context: Context, request: CompletionRequest) -> Reply:
     generation, prompts = await model.complete(request.prompt, content, options, context.call.memory)
     writer = _CompletionWriter(context.call.name, request, generation, options.wants_log_probabilities)
     writer.prompts = [prompt.text for prompt in prompts for _ in range(request.n)]
-    writer.echoes, writer.knows_the_likeliest = request.echo, model.picks_the_likeliest(options)
+    writer.echoes, writer.knows_the_likeliest = request.echo, not content and model.picks_the_likeliest(options)
     return await writer.reply()
 
 

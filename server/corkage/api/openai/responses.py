@@ -179,4 +179,11 @@ class _Response:
 
     def _usage(self) -> Document:
         prompt, completion = self._generation.prompt_tokens, self._generation.completion_tokens
-        return {"input_tokens": prompt, "output_tokens": completion, "total_tokens": prompt + completion}
+        return {
+            "input_tokens": prompt,
+            # Clients require this number, and the engine does not tell what it has found in its cache.
+            "input_tokens_details": {"cached_tokens": 0},
+            "output_tokens": completion,
+            "output_tokens_details": {"reasoning_tokens": self._generation.reasoning_tokens},
+            "total_tokens": prompt + completion,
+        }

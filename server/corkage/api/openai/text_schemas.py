@@ -291,5 +291,7 @@ class ResponsesRequest(TextRequest):
     text: TextOptions = TextOptions()
     reasoning: ReasoningOptions = ReasoningOptions()
     chat_template_kwargs: AnyObject = {}
+    include: list[Literal["reasoning.encrypted_content"]] = []
+    """Reasoning comes as plain text, so this changes nothing."""
     truncation: Literal["disabled"] = "disabled"
     metadata: AnyObject = {}

@@ -19,6 +19,8 @@ class Answer:
     def begin(self, handle: Any) -> None:
         """It may begin again, and with its seed it then repeats the tokens that were sent."""
         self._handle, self._generated = handle, 0
+        # This says whether the last step has added a token to an answer that had begun.
+        self.was_decoding = False
 
     def stop(self) -> None:
         """The next step frees its blocks of the cache, and ends it."""
@@ -29,6 +31,10 @@ class Answer:
     def size(self) -> int:
         """About how many tokens it needs in the cache."""
         return (len(self.request.prompt) + len(self._sent)) * int(self.request.sampling.get("num_beams", 1))
+
+    @property
+    def is_scoring_prompt(self) -> bool:
+        return self.request.scores_prompt and self._generated < len(self.request.prompt)
 
     @property
     def found_no_room(self) -> bool:
@@ -42,6 +48,7 @@ class Answer:
         # Reading when nothing is ready would hang the process.
         while self._handle.can_read():
             outputs += self._handle.read().values()
+        self.was_decoding = bool(outputs and self._generated) and not self.is_scoring_prompt
         if "num_beams" in self.request.sampling:
             # Beams come only at the end, and all of them.
             best = sorted(outputs, key=lambda beam: -beam.score)[: self.request.sampling["num_return_sequences"]]

@@ -2,6 +2,7 @@
 
 import selectors
 import socket
+import time
 from itertools import count
 from typing import Any
 
@@ -15,12 +16,14 @@ from corkage.engines.genai.answers import Answer
 from corkage.engines.genai.callers import Caller, Engine, generation_failure, library_message
 from corkage.engines.genai.grammars import structured_output
 from corkage.engines.genai.messages import CacheUse, Launch, TextRequest
+from corkage.engines.genai.slow_grammars import SlowGrammars
 from corkage.errors import InvalidRequest, TooLong
 
 _DEFAULT_LIMIT = 256
 # A core is fully used by this many tokens. More prompts in a step would only make each wait for all the others.
 _TOKENS_A_CORE = 32
 _UNLIMITED = 2**64 - 1
+_ENDLESS = {"ignore_eos": True}
 
 
 class LanguageEngine(Engine):
@@ -50,9 +53,8 @@ class LanguageEngine(Engine):
         stop_ids = self._pipeline.get_config().stop_token_ids
         self.traits = {"slots": self._slots, "takes_images": takes_images, "stop_ids": stop_ids}
         # The first steps build the kernels, and show whether the model runs at all.
-        handle = self._add(TextRequest("a" if takes_images else np.zeros(2, np.int64), (), 2, {}, None))
-        for _ in range(2):
-            self._pipeline.step()
+        handle = self._add(TextRequest("a" if takes_images else np.zeros(2, np.int64), (), 4, _ENDLESS, None))
+        self._slow_grammars = SlowGrammars([self._step() for _ in range(3)][-1])
         handle.cancel()
         self._pipeline.step()
 
@@ -60,19 +62,42 @@ class LanguageEngine(Engine):
         self._selector.register(listener, selectors.EVENT_READ)
         while True:
             self._listen(listener)
-            room = self._prompt_tokens_a_step
-            while self._waiting and len(self._running) < self._slots and room > 0:
-                caller, answer = next(iter(self._waiting.items()))
-                room -= len(answer.request.prompt)
-                self._admit(caller)
+            self._admit_some()
             if self._running:
                 try:
-                    self._pipeline.step()
+                    seconds = self._step()
                 except Exception as error:
                     for caller in self._running:
                         caller.send(generation_failure(error))
                     return
                 self._deliver()
+                self._end_slow_grammar(seconds)
+
+    def _step(self) -> float:
+        """Gives its time, without much of what other processes have taken from it."""
+        started, used = time.perf_counter(), time.process_time()
+        self._pipeline.step()
+        return min(time.perf_counter() - started, time.process_time() - used)
+
+    def _admit_some(self) -> None:
+        # The library scores a prompt from another answer's rows if the two share a step, so such a prompt runs alone.
+        if not self._waiting or any(answer.is_scoring_prompt for answer in self._running.values()):
+            return
+        room = self._prompt_tokens_a_step
+        for caller, answer in list(self._waiting.items()):
+            if room <= 0 or len(self._running) >= self._slots:
+                return
+            if not (answer.request.scores_prompt and self._running):
+                room = 0 if answer.request.scores_prompt else room - len(answer.request.prompt)
+                self._admit(caller)
+
+    def _end_slow_grammar(self, step_seconds: float) -> None:
+        culprit = self._slow_grammars.culprit(self._running.values(), step_seconds)
+        for caller, answer in self._running.items() if culprit else ():
+            if answer is culprit:
+                text = "Invalid pattern - it can match a text in so many ways that each token takes too long"
+                caller.send(InvalidRequest(f"{text}; avoid a repetition within a repetition"))
+                answer.stop()
 
     def _listen(self, listener: socket.socket) -> None:
         """Takes in the requests that have come, and drops those that were given up. It waits if there is no work."""
@@ -98,7 +123,7 @@ class LanguageEngine(Engine):
             answer.begin(self._add(answer.request))
             self._running[caller] = answer
             return
-        except RuntimeError as error:
+        except Exception as error:
             if "'max_length' must be greater" in str(error):
                 detail = f"Expected: fewer than {self._context} tokens; Actual: more, with its images"
                 caller.send(TooLong(f"The prompt is too long - {detail}", "messages"))

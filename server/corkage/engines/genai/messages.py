@@ -3,6 +3,7 @@
 A reply may also be a CorkageError. The server gives a request up by closing its side of the connection.
 """
 
+import re
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
@@ -18,6 +19,7 @@ Grammar = tuple[Any, ...]
 Finish = Literal["stop", "length"]
 # The parent makes these two calls. The second never returns.
 START, SERVE = "start", "serve"
+_PATTERN = re.compile("'Regex'|\"pattern")
 
 
 class Launch(NamedTuple):
@@ -50,6 +52,15 @@ class TextRequest(NamedTuple):
     # These are attributes of openvino-genai's GenerationConfig.
     sampling: dict[str, Any]
     grammar: Grammar | None
+
+    @property
+    def has_pattern(self) -> bool:
+        """Whether the client has written a regular expression, and perhaps one within a schema."""
+        return bool(self.grammar) and bool(_PATTERN.search(str(self.grammar)))
+
+    @property
+    def scores_prompt(self) -> bool:
+        return "echo" in self.sampling
 
 
 class CacheUse(NamedTuple):

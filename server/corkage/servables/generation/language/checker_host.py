@@ -10,7 +10,6 @@ from typing import Any
 import jsonschema
 from referencing import Registry
 
-from corkage.engines.genai.grammars import GrammarTrial
 from corkage.runtime.channel import Message
 from corkage.runtime.child_side import answer_parent
 from corkage.servables.generation.language.checker import OPEN, TRY_GRAMMAR
@@ -20,12 +19,14 @@ _MOST_BYTES = 2**32
 
 
 class _Host:
-    _trial: GrammarTrial
-
     def answer(self, message: Message) -> Message:
         call, *arguments = message.content
         if call == OPEN:
-            self._trial = GrammarTrial(Path(*arguments))
+            if tokenizer := arguments[0]:
+                # Importing this takes 100 MB, which a process that only compares has no need of.
+                from corkage.engines.genai.grammars import GrammarTrial
+
+                self._trial = GrammarTrial(Path(tokenizer))
             return Message(None)
         try:
             return Message(self._try(*arguments) if call == TRY_GRAMMAR else _compare(*arguments))

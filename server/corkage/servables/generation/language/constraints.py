@@ -9,9 +9,10 @@ from corkage.servables.generation.language.chat_style import Tool
 from corkage.servables.generation.language.reply_formats import HARMONY, THINK, THINK_END, ReplyFormat, ToolFormat
 
 _ANY_TEXT = ("AnyText",)
-_GAP = ("Regex", r"\n{0,2}")
+_GAP = ("EBNF", r'root ::= "\n"? "\n"?')
 
 _LARGEST_INTEGER = 10**18 - 1
+_LONGEST_BOUND = 32
 _BOUNDS = {"minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum", "enum", "const"}
 # The first keywords hold a schema or a list of them, and the second a schema under each name.
 _WITH_SCHEMAS = ("items", "prefixItems", "additionalProperties", "anyOf", "oneOf", "allOf")
@@ -26,7 +27,13 @@ class Constraint(NamedTuple):
 
     @classmethod
     def of_schema(cls, schema: dict[str, Any]) -> "Constraint":
-        return cls("JSONSchema", json.dumps(_with_finite_integers(schema), ensure_ascii=False))
+        return cls("JSONSchema", json.dumps(schema, ensure_ascii=False))
+
+    @property
+    def grammar(self) -> Grammar:
+        if self.kind == "Regex":
+            return self.kind, self.source
+        return self.kind, json.dumps(_for_grammar(json.loads(self.source)), ensure_ascii=False)
 
 
 class ToolUse(NamedTuple):
@@ -40,10 +47,10 @@ class ToolUse(NamedTuple):
 def grammar_for(reply: ReplyFormat, use: ToolUse, content: Constraint | None, *, guides_calls: bool) -> Grammar | None:
     if content and content.kind == "Regex" and not use.is_forced:
         # A pattern describes all that the model writes from here on, once any reasoning that has begun is over.
-        return _after_reasoning(reply, tuple(content)) if reply.is_thinking else tuple(content)
+        return _after_reasoning(reply, content.grammar) if reply.is_thinking else content.grammar
     choices = []
     if content and not use.is_forced:
-        choices.append(_in_sequence("<|channel|>final<|message|>" if reply.tools is HARMONY else "", tuple(content)))
+        choices.append(_in_sequence("<|channel|>final<|message|>" if reply.tools is HARMONY else "", content.grammar))
     if reply.tools and use.tools:
         tags = [_call(reply.tools, tool) for tool in use.tools]
         if not content and not use.is_forced:
@@ -55,7 +62,7 @@ def grammar_for(reply: ReplyFormat, use: ToolUse, content: Constraint | None, *,
 
 
 def _call(tool_format: ToolFormat, tool: Tool) -> Grammar:
-    return "Tag", tool_format.begin % tool.name, tuple(Constraint.of_schema(tool.parameters)), tool_format.end
+    return "Tag", tool_format.begin % tool.name, Constraint.of_schema(tool.parameters).grammar, tool_format.end
 
 
 def _after_reasoning(reply: ReplyFormat, answer: Grammar) -> Grammar:
@@ -75,16 +82,21 @@ def _in_sequence(*parts: str | Grammar) -> Grammar:
     return ("Concat", *grammars) if grammars[1:] else grammars[0]
 
 
-def _with_finite_integers(schema: Any) -> Any:
-    """A small model that has begun a number often adds digits for ever. So an integer without bounds gets 18."""
+def _for_grammar(schema: Any) -> Any:
+    """The schema as the grammar gets it. The finished answer is compared with the schema as it was given."""
     if isinstance(schema, list):
-        return [_with_finite_integers(each) for each in schema]
+        return [_for_grammar(each) for each in schema]
     if not isinstance(schema, dict):
         return schema
-    bounded = schema | {key: _with_finite_integers(schema[key]) for key in _WITH_SCHEMAS if key in schema}
+    bounded = schema | {key: _for_grammar(schema[key]) for key in _WITH_SCHEMAS if key in schema}
     for key in _WITH_NAMED_SCHEMAS:
         if isinstance(named := schema.get(key), dict):
-            bounded[key] = {name: _with_finite_integers(each) for name, each in named.items()}
+            bounded[key] = {name: _for_grammar(each) for name, each in named.items()}
+    for key in ("minLength", "maxLength"):
+        # Compiling such a bound takes seconds, for which every other answer would pause.
+        if isinstance(length := schema.get(key), int) and length > _LONGEST_BOUND:
+            del bounded[key]
+    # A small model that has begun a number often adds digits for ever.
     if schema.get("type") in ("integer", ["integer", "null"]) and _BOUNDS.isdisjoint(schema):
         bounded |= {"minimum": -_LARGEST_INTEGER, "maximum": _LARGEST_INTEGER}
     return bounded

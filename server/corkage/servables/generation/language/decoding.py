@@ -55,7 +55,7 @@ class Decoder:
         self._stops = StopStrings(reading.options.stop, keeps_stop=reading.options.include_stop_str_in_output)
         self._parser = ReplyParser(reading.reply) if reading.reply.markers else None
         self._echoed, self._drops_space = 0, reading.drops_first_space
-        self.tokens = 0
+        self.tokens = self.reasoning_tokens = 0
         self.finish: FinishReason | None = None
         # The text is all that the model wrote, and the parts are what the client has been given.
         self.text: list[str] = []
@@ -95,6 +95,9 @@ class Decoder:
             self.finish, is_last = "stop", True
         for part in self._parser.feed(text, is_last=is_last) if self._parser else [Text("content", text)] * bool(text):
             self.parts.append(part)
+            if isinstance(part, Text) and part.kind == "reasoning":
+                # Reasoning comes first.
+                self.reasoning_tokens = self.tokens
             if self._reading.ends_at_first_call and isinstance(part, ToolCall):
                 self.finish = "stop"
                 return

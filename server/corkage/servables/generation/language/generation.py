@@ -50,6 +50,10 @@ class Generation:
     def completion_tokens(self) -> int:
         return sum(decoder.tokens for job in self._jobs for decoder in job.decoders)
 
+    @property
+    def reasoning_tokens(self) -> int:
+        return sum(decoder.reasoning_tokens for job in self._jobs for decoder in job.decoders)
+
     async def deltas(self) -> AsyncGenerator[Delta, None]:
         """Closing the generator stops the work."""
         tasks, unfinished = [asyncio.create_task(self._run(job)) for job in self._jobs], self.choices
@@ -77,7 +81,7 @@ class Generation:
         """Passes on every delta but each answer's last, which it returns."""
         request, last_deltas = job.request, []
         prompt_tokens = None if isinstance(request.prompt, str) else len(request.prompt)
-        if not request.max_tokens and "echo" not in request.sampling:
+        if not request.max_tokens and not request.scores_prompt:
             # Only the prompt's text is wanted, so the engine has nothing to do.
             self.prompt_tokens += len(request.prompt) * job.counts_prompt
             return [decoder.add(Tokens(0, [], [], CacheUse(), "length")) for decoder in job.decoders]

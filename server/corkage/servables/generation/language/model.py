@@ -56,13 +56,18 @@ class _Shape(NamedTuple):
     reply: ReplyFormat
     use: ToolUse
     content: Constraint | None
-    is_chat: bool
+    # This is what the request calls its prompt.
+    field: str
 
     @property
-    def strict_tools(self) -> dict[str, Constraint]:
-        return {
-            each.name: Constraint.of_schema(each.parameters) for each in self.use.tools if each.function.get("strict")
-        }
+    def is_chat(self) -> bool:
+        return self.field != "prompt"
+
+    @property
+    def held_tools(self) -> dict[str, Constraint]:
+        """The tools whose calls have to fit their schemas."""
+        held = (tool for tool in self.use.tools if self.use.is_forced or tool.function.get("strict"))
+        return {tool.name: Constraint.of_schema(tool.parameters) for tool in held}
 
 
 class LanguageModel(GenerativeServable, TextServable):
@@ -96,7 +101,7 @@ class LanguageModel(GenerativeServable, TextServable):
         arguments = chat.messages, chat.tools, chat.template_variables, self._prompts.most_characters
         text = await offload_if_large(work, style.prompt, *arguments)
         prompt = await work_on_texts([text], memory, lambda: self._prompts.of_chat(text, chat.images, chat.field))
-        shape = _Shape(self._reply_format(style, chat.use, text), chat.use, content, is_chat=True)
+        shape = _Shape(self._reply_format(style, chat.use, text), chat.use, content, chat.field)
         return await self._generation([prompt], shape, options, memory)
 
     async def complete(
@@ -111,7 +116,7 @@ class LanguageModel(GenerativeServable, TextServable):
         if self.takes_images and not all(isinstance(each, str) for each in given):
             raise InvalidField("Invalid prompt - a vision model takes text, and not token ids", "prompt")
         prompts = await work_on_texts(given, memory, lambda: [self._prompts.of_completion(p, "prompt") for p in given])
-        shape = _Shape(ReplyFormat(), ToolUse(), content, is_chat=False)
+        shape = _Shape(ReplyFormat(), ToolUse(), content, "prompt")
         return await self._generation(prompts, shape, options, memory), prompts
 
     def picks_the_likeliest(self, options: Options) -> bool:
@@ -137,14 +142,14 @@ class LanguageModel(GenerativeServable, TextServable):
     async def _generation(
         self, prompts: list[Prompt], shape: _Shape, options: Options, memory: ByteReservation
     ) -> Generation:
-        guides_calls = bool(self._settings.enable_tool_guided_generation or shape.strict_tools)
+        guides_calls = bool(self._settings.enable_tool_guided_generation or shape.held_tools)
         grammar = grammar_for(shape.reply, shape.use, shape.content, guides_calls=guides_calls)
         self._check(options, grammar)
         sampling = sampling_config(options, self._sampling) | {"stop_token_ids": self._stop_ids}
         if echoes := options.echo and options.wants_log_probabilities:
             sampling["echo"] = True
         if grammar:
-            compared = [*filter(None, [shape.content]), *shape.strict_tools.values()]
+            compared = [*filter(None, [shape.content]), *shape.held_tools.values()]
             field = "response_format" if shape.content and not shape.use.is_forced else "tools"
             await self._checker.check_grammar(grammar, compared, field)
 
@@ -155,7 +160,9 @@ class LanguageModel(GenerativeServable, TextServable):
             reading = self._reading(shape, options, grammar)._replace(echoed_tokens=len(prompt.ids) * echoes)
             limits = (options.max_tokens, self._settings.max_tokens_limit, self._context - len(prompt.ids))
             max_tokens = min(limit for limit in limits if limit is not None)
-            given = self._prompts.for_vision_model(prompt) if self.takes_images and max_tokens else prompt.ids
+            given = (
+                self._prompts.for_vision_model(prompt, shape.field) if self.takes_images and max_tokens else prompt.ids
+            )
             for first in range(0, options.n, per_job):
                 config = sampling | {"rng_seed": (seed + first) % 2**32}
                 decoders = [Decoder(number * options.n + first + each, reading) for each in range(per_job)]
@@ -179,6 +186,7 @@ class LanguageModel(GenerativeServable, TextServable):
             ("best_of", searches_beams and options.best_of < options.n, "it is less than n"),
             ("best_of", searches_beams and grammar, "beam search cannot follow a format or be made to call a tool"),
             ("best_of", searches_beams and (self.takes_images or options.echo), "not for a vision model or with echo"),
+            ("best_of", searches_beams and options.ignore_eos, "beam search cannot ignore_eos"),
             ("ignore_eos", options.ignore_eos and grammar, "a format or a forced call has an end of its own"),
             ("echo", scores_prompt and self.takes_images, "a vision model gives no logprobs for its prompt"),
             ("echo", scores_prompt and caches_prefixes, "a prompt's logprobs need enable_prefix_caching to be false"),
@@ -208,7 +216,7 @@ class LanguageModel(GenerativeServable, TextServable):
     async def _verify(self, decoder: Decoder, shape: _Shape) -> None:
         calls = [part for part in decoder.parts if isinstance(part, ToolCall)]
         for call in calls:
-            if schema := shape.strict_tools.get(call.name):
+            if schema := shape.held_tools.get(call.name):
                 await self._checker.check_answer(schema, call.arguments, "tools")
         if calls or not decoder.has_ended_itself:
             return

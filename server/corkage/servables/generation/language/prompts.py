@@ -38,9 +38,6 @@ class PromptMaker:
 
     def of_chat(self, text: str, images: Sequence[Array], field: str) -> Prompt:
         """A chat template writes the special tokens itself."""
-        if images and text.count(_VISION_TAG) != len(images):
-            detail = f"its text holds {_VISION_TAG}, or the chat template leaves out a message with an image"
-            raise InvalidField(f"Invalid {field} - {detail}", field)
         plain = _IMAGE_TAG.sub("", text) if images else text
         return Prompt(text, self._checked(self._encode(plain, field), field), images)
 
@@ -50,8 +47,11 @@ class PromptMaker:
         self.check_length(len(given), field)
         return Prompt(self._vocabulary.text_of(list(given)), self._checked(np.array(given, object), field))
 
-    def for_vision_model(self, prompt: Prompt) -> str:
+    def for_vision_model(self, prompt: Prompt, field: str) -> str:
         """Its engine tokenises the text itself, and would add the opening token once more."""
+        if prompt.text.count(_VISION_TAG) != len(prompt.images):
+            detail = f"its text holds {_VISION_TAG}, or the chat template leaves out a message with an image"
+            raise InvalidField(f"Invalid {field} - {detail}", field)
         return prompt.text.removeprefix(self._vocabulary.text_of(self._tokenizer.single.opening.tolist()))
 
     def check_length(self, tokens: int, field: str, *, is_exact: bool = True) -> None:

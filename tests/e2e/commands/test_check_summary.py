@@ -43,8 +43,8 @@ def test_an_ovms_repository(tmp_path):
     shutil.copytree(ROOT / "tests/data/saved_model", tmp_path / "saved/1")
     handler(tmp_path / "python/h.py", "return [Tensor('y', inputs[0])]")
     graph(tmp_path / "python", "x", "y", python_node("h", "IN:x", "OUT:y"))
-    graph(tmp_path / "llm", "x", "y", 'node { calculator: "HttpLLMCalculator" }')
-    config = {name: {} for name in ("pair", "rolled", "picture", "saved", "python", "llm")}
+    graph(tmp_path / "faces", "x", "y", 'node { calculator: "ImageToTensorCalculator" }')
+    config = {name: {} for name in ("pair", "rolled", "picture", "saved", "python", "faces")}
     config |= {"ids": {"shape": "auto"}, "odd": {"base_path": "pair", "shape": "(1,x)"}}
     path = write_config(tmp_path / "config.json", config)
 
@@ -54,7 +54,7 @@ def test_an_ovms_repository(tmp_path):
     reasons = dict(item.split(": ", 1) for item in sections["Will not serve: 3"])
     assert "expected each size" in reasons["odd"]
     assert "model.onnx" in reasons["rolled, version 2"]
-    assert "'HttpLLMCalculator' is not supported" in reasons["llm"]
+    assert "'ImageToTensorCalculator' is not supported" in reasons["faces"]
     differences = by_area(sections["Differs from OVMS for these models:"], FROM_OVMS)
     assert bool(differences.pop("FP32 weights on a CPU with BF16", None)) == (default_precision("CPU") != "FP32")
     assert differences == {
@@ -69,7 +69,7 @@ def test_an_ovms_repository(tmp_path):
         **dict.fromkeys(["Python nodes", "A handler's exception", "A graph's metadata"], "python"),
     }
     with Server("--config_path", path) as server:
-        assert [name for name in config if "AVAILABLE" not in server.states(name).values()] == ["llm", "odd"]
+        assert [name for name in config if "AVAILABLE" not in server.states(name).values()] == ["faces", "odd"]
 
 
 def test_a_triton_repository(tmp_path):

@@ -52,8 +52,8 @@ def test_a_port_is_off_beside_one_that_is_given_and_picked_otherwise(given, port
         ([*MODEL, "--model_version_policy", "{}"], "expected exactly one of"),
         ([*MODEL, "--batch_size", "auto", "--dynamic_batching", "{}"], "use -1 instead"),
         ([*MODEL, "--stateful"], "--stateful: stateful sequences are not supported"),
-        ([*MODEL, "--task=text_generation"], "text_generation is not supported"),
-        ([*MODEL, "--max_num_seqs", "8"], "generation is not supported"),
+        ([*MODEL, "--task=text-generation"], "did you mean 'text_generation'"),
+        ([*MODEL, "--draft_source_model", "org/small"], "speculative decoding is not supported"),
         ([*MODEL, "--nireq"], "expected one argument"),
     ],
 )

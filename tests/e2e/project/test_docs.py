@@ -80,7 +80,7 @@ def test_every_block_is_of_a_known_kind():
 @pytest.mark.slow
 @pytest.mark.timeout(400)
 @pytest.mark.parametrize("text", blocks("sh"))
-def test_shell(server, clone, text):
+def test_shell(server, clone, text, tmp_path_factory):
     if "curl " in text:
         require_curl()
     if hub.MINILM in text:
@@ -96,7 +96,9 @@ def test_shell(server, clone, text):
         elif command == "scripts/serve" or re.match(r"corkage --(model|config|source)_", command):
             program, *flags = shlex.split(command)
             launcher = {"command": [ROOT / program]} if program != "corkage" else {}
-            with Server(*flags, cwd=clone, **launcher) as started:
+            # Two pages fetch the same model, which is then converted only once.
+            shared = {"XDG_CACHE_HOME": str(tmp_path_factory.getbasetemp() / "manual")} if hub.SMOLLM in flags else {}
+            with Server(*flags, cwd=clone, env=shared, **launcher) as started:
                 assert [started.failure(name) for name in started.get("/v1/config") if started.failure(name)] == []
         else:
             result = subprocess.run(

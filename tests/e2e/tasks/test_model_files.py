@@ -150,7 +150,7 @@ def test_nan_is_an_error(unpolled, tmp_path):
         (lambda at: TextModel(at, ranks=True), {}, "needs a vector for each token"),
         (TextModel, {"task": "rerank"}, "needs one or two logits"),
         (TextModel, {"task": "rerank", "pooling": "MEAN"}, "pooling applies to the task embeddings"),
-        (TextModel, {"task": "text_generation"}, "text_generation is not supported"),
+        (TextModel, {"task": "text_generation"}, "needs OpenVINO IR from optimum-cli"),
         (TextModel, {"max_length": 33}, "only 32 positions"),
         (TextModel, {"mean": 1}, "mean does not apply to a task"),
         (lambda at: TextModel(at).with_modules({"pooling_mode": "median"}), {}, "no known pooling"),

@@ -80,7 +80,7 @@ def test_padding_has_a_limit(site):
         ("GET", "/v1/embeddings", b"", 405, "POST"),
         ("GET", "/v3/models/nothing", b"", 404, "'nothing'"),
         ("POST", "/v3/embedding", b"{}", 404, "/openapi.json"),
-        ("POST", "/v1/chat/completions", b"{}", 404, "not supported"),
+        ("POST", "/v1/chat/completions", b"{}", 400, "model is required"),
     ],
 )
 def test_every_error_is_an_object(site, method, path, body, status, complaint):

@@ -230,7 +230,7 @@ def test_gguf_files_are_fetched_by_name(hub, target):
         (["--source_model", "org/nothing"], 1, "Cannot fetch org/nothing"),
         (["--source_model", "../up"], 64, "such as org/repo"),
         (["--source_model", "org/repo", "--model_path", "."], 64, "cannot be combined with --model_path"),
-        (["--source_model", "org/repo", "--task", "speech2text"], 64, "speech2text is not supported"),
+        (["--source_model", "org/repo", "--task", "speech2text"], 1, "no OpenVINO IR or PyTorch weights"),
         (["--source_model", "org/repo", "--model_repository_path", "/dev/null"], 1, "cannot write /dev/null/org/repo"),
         (["--overwrite_models"], 64, "needs --source_model"),
     ],

@@ -11,7 +11,7 @@ from corkage.servables.tasks.model_folder import CONFIG, DECODER_MODEL, DIFFUSIO
 
 # A vision model and a speech model are each made of several. These are their main files, each with one more.
 _MAIN_FILES = {VISION_MODEL: "openvino_text_embeddings_model.xml", DECODER_MODEL: "openvino_encoder_model.xml"}
-DIFFUSION_PARTS = re.compile(r"scheduler|unet|transformer|vae_(en|de)coder|(text_encoder|tokenizer)(_\d)?")
+_DIFFUSION_PARTS = re.compile(r"scheduler|unet|transformer|vae_(en|de)coder|(text_encoder|tokenizer)(_\d)?")
 _OWN_FILE = re.compile(r"openvino_\w+\.(xml|bin)|(\w*config|tokenizer|special_tokens_map)\.json|chat_template\.\w+")
 _OWN_FOLDERS = (VOICES, "data")
 # A large GGUF model is split into files that differ only in this number.
@@ -47,7 +47,7 @@ def generative_fingerprints(folder: Folder, prefix: str) -> dict[str, Hashable |
 def _own_fingerprints(folder: Folder, prefix: str) -> dict[str, Hashable | None]:
     found = {prefix + name: folder.fingerprint(name) for name in folder.files() if _OWN_FILE.fullmatch(name)}
     for name in folder.folders():
-        if (is_whole := name in _OWN_FOLDERS) or DIFFUSION_PARTS.fullmatch(name):
+        if (is_whole := name in _OWN_FOLDERS) or _DIFFUSION_PARTS.fullmatch(name):
             part = folder.child(name)
             files = (file for file in part.files() if is_whole or _OWN_FILE.fullmatch(file))
             found |= {f"{prefix}{name}/{file}": part.fingerprint(file) for file in files}

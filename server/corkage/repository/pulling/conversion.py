@@ -13,7 +13,6 @@ from pathlib import Path
 from corkage.config.server_settings import ServerSettings
 from corkage.config.tasks import Task
 from corkage.errors import LoadError, short_repr
-from corkage.repository.generative_files import DIFFUSION_PARTS
 from corkage.repository.storage.interface import Folder
 from corkage.runtime.process import describe_exit
 from corkage.runtime.threads import run_blocking
@@ -58,10 +57,10 @@ _LAST_LINES = 8
 def source_files(root: Folder, *, with_code: bool) -> list[str]:
     """What the converter needs beside the files of the task. It is empty if there are no PyTorch weights."""
     if DIFFUSION_INDEX in root.files():
-        parts = {name: root.child(name) for name in root.folders() if DIFFUSION_PARTS.fullmatch(name)}
-        if not any(map(_weights, parts.values())):
-            return []
-        return [f"{name}/{file}" for name, part in parts.items() for file in _sources(part, (".model", *TEXT_FILES))]
+        # Each part of the pipeline has a folder of its own.
+        parts = {name: root.child(name) for name in root.folders()}
+        files = [f"{name}/{file}" for name, part in parts.items() for file in _sources(part, (".model", *TEXT_FILES))]
+        return files if any(map(_weights, parts.values())) else []
     return _sources(root, (".model", ".py") if with_code else (".model",)) if _weights(root) else []
 
 

@@ -145,6 +145,7 @@ def test_a_wrong_key_is_a_401(tmp_path):
         assert server.http.post("/v3/audio/transcriptions").status_code == 401
 
 
+@pytest.mark.slow
 def test_pulled_models_of_every_kind_are_served_from_their_graphs(tmp_path):
     with mock_hub(tmp_path / "hub") as hub:
         for name in ("language", "whisper", "speech", "diffusion", "vision"):

@@ -32,7 +32,9 @@ def polled(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def unpolled(tmp_path_factory):
-    site = ConfigurableServer(tmp_path_factory.mktemp("unpolled"), "--file_system_poll_wait_seconds", 0)
+    site = ConfigurableServer(
+        tmp_path_factory.mktemp("unpolled"), "--file_system_poll_wait_seconds", 0, "--metrics_enable"
+    )
     with site.server:
         yield site
 

@@ -87,6 +87,7 @@ class Application:
                 raise self._load_error(self._model.name)
             async with asyncio.TaskGroup() as tasks:
                 tasks.create_task(self.repository.poll_forever())
+                tasks.create_task(self.repository.residency.free_unused_forever())
                 await become_ready()
         except Exception as error:
             self.stop(error.exceptions[0] if isinstance(error, ExceptionGroup) else error)
@@ -94,7 +95,7 @@ class Application:
     def _may_yet_serve(self, model: ModelSettings) -> bool:
         """As in OVMS, the one model of the flags has to load, unless its folder is still empty."""
         record = self.repository.records[model.name]
-        return bool(record.versions) or (not record.statuses and os.path.isdir(model.base_path))
+        return bool(record.offered) or (not record.statuses and os.path.isdir(model.base_path))
 
     def _load_error(self, name: str) -> LoadError:
         return LoadError(f"Cannot load {name!r} - {'; '.join(map(str, self.repository.records[name].failures()))}")
@@ -107,6 +108,7 @@ async def without_ports(
     """Tries every model in this process, as a server with these settings would, and frees them afterwards."""
     _prepare_engines(settings)
     repository = Repository(settings, entries, host := ServingProcess(settings))
+    host.answer_to(Admin(repository, host))
     try:
         await repository.start(probe_first=probe_first)
         yield host.service

@@ -22,14 +22,16 @@ class Traffic:
     def __init__(self, server, name, clients=4, inputs=ZEROS, output="y"):
         self._output = output
         self.answers, self._failures, self._done = Counter(), [], threading.Event()
+        self._recent = []
         calls = [(rest_binary, grpc_raw)[index % 2] for index in range(clients)]
         self._threads = [threading.Thread(target=self._call, args=(call, server, name, inputs)) for call in calls]
 
     def _call(self, call, *arguments):
         while not self._done.is_set():
             try:
-                answer = call(*arguments)
-                self.answers[int(answer.version), answer[self._output].flat[0].item()] += 1
+                recent, answer = self._recent, call(*arguments)
+                recent.append(key := (int(answer.version), answer[self._output].flat[0].item()))
+                self.answers[key] += 1
             except Exception as error:
                 self._failures.append(error)
                 return
@@ -38,6 +40,13 @@ class Traffic:
         seen = self.answers[version, value]
         wait_until(lambda: self._failures or self.answers[version, value] > seen, f"{value} from version {version}")
         assert not self._failures
+
+    def next_answers(self, count):
+        """Counts the answers to that many calls which begin from now on."""
+        self._recent = recent = []
+        wait_until(lambda: self._failures or len(recent) >= count, f"{count} answers")
+        assert not self._failures
+        return Counter(recent[:count])
 
     def __enter__(self):
         for thread in self._threads:

@@ -38,6 +38,10 @@ class Codec(ABC):
     def parse(self, body: Body, budget: DecodeBudget) -> Any:
         """The request as a document or a message, for `decode`."""
 
+    def timeout_of(self, parsed: Any) -> int:
+        """The microseconds that the request may wait, or 0. It is needed before the model's ports are known."""
+        return 0
+
     @abstractmethod
     def decode(self, parsed: Any, ports: Ports, budget: DecodeBudget) -> InferRequest: ...
 
@@ -75,7 +79,7 @@ async def receive_request(service: Service, call: Call, codec: Codec) -> InferRe
     parsed = codec.parse(body, budget) if size < LARGE_BYTES else await to_thread(codec.parse, body, budget)
     del body
     call.name, call.version = codec.model_name, codec.model_version
-    arguments = parsed, (await call.acquire()).loaded.info.inputs, budget
+    arguments = parsed, (await call.acquire(codec.timeout_of(parsed))).loaded.info.inputs, budget
     request = codec.decode(*arguments) if size < LARGE_BYTES else await to_thread(codec.decode, *arguments)
     # What is left is the tensors, which are either views of the body or were made from one that is now dropped.
     decoded_size = sum(map(bytes_of, request.inputs))

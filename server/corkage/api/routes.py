@@ -52,6 +52,7 @@ def rest_app(service: Service, admission: Admission) -> ASGIApp:
         openai_routes.model_routes(service),
         openai_routes.described_routes(),
     )
+    others.state.records = service.registry.records
     routes = [*kserve_rest.inference_routes(service), tfs_rest.predict_route(service)]
     routes += openai_routes.task_routes(service)
     app: ASGIApp = Router(routes, others, admission, _NEED_NO_KEY, error_for_path)

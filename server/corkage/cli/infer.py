@@ -30,7 +30,7 @@ def run(arguments: Sequence[str]) -> int:
     parser.add_argument("model", metavar="MODEL")
     parser.add_argument("files", metavar="FILE", nargs="*", help=FILES_HELP)
     parser.add_argument("--text", action="append", default=[], help="A request with this text. May be repeated.")
-    parser.add_argument("--model_version", metavar="N", help="Default: the highest.")
+    parser.add_argument("--model_version", metavar="N", help="A number or a label. Default: the server's choice.")
     parser.add_argument("--top", type=positive(int), metavar="K", help="Give the K best classes in place of scores.")
     form = parser.add_mutually_exclusive_group()
     form.add_argument("--json", action="store_true", help="Print a line of JSON for each answer.")

@@ -50,6 +50,7 @@ async def _load(server: ServerSettings, model: ModelSettings) -> dict[str, Any]:
     async with without_ports(server, [ModelEntry(model)]) as service:
         for _, failure in all_failures(service.registry.records):
             raise failure
+        await service.registry.describe(model.name)
         return await service.model_runtime(model.name, "")
 
 

@@ -24,7 +24,8 @@ _TASK_SAMPLES: dict[str, dict[str, object]] = {
 
 def welcome(records: Records, urls: list[str]) -> str:
     served = {name: record.default.info for name, record in records.items() if record.default}
-    lines = [f"Ready with {len(served)} of {len(records)} models at {' and '.join(urls)}"]
+    ready = sum(bool(record.offered) for record in records.values())
+    lines = [f"Ready with {ready} of {len(records)} models at {' and '.join(urls)}"]
     url = reachable(urls[0])
     command = f"corkage status {shlex.quote(url)}"
     if url.startswith("http"):

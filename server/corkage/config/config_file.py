@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +13,7 @@ from corkage.config.json_files import JsonFile, Location
 from corkage.config.model_settings import NO_CUSTOM_LOADERS, ModelSettings, check_name
 from corkage.config.monitoring import Monitoring
 from corkage.config.pipeline import Pipeline
+from corkage.config.routing_settings import LoadingSettings
 from corkage.config.triton_config import TritonConfig
 from corkage.errors import ConfigError
 
@@ -61,6 +62,10 @@ class ModelEntry:
     pipeline: Pipeline | None = None
     # This is added once the model's folder has been scanned.
     triton: TritonConfig = field(default_factory=TritonConfig)
+
+    def with_loading_of(self, outer: LoadingSettings) -> "ModelEntry":
+        settings = self.settings.with_loading_of(outer)
+        return self if settings is self.settings else replace(self, settings=settings)
 
 
 @dataclass

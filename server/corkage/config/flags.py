@@ -8,6 +8,7 @@ from pydantic import ValidationError
 from corkage.config.config_file import resolve_path
 from corkage.config.fields import Section
 from corkage.config.model_settings import UNSUPPORTED_KEYS, ModelSettings
+from corkage.config.routing_settings import LOADING_SETTINGS
 from corkage.config.server_settings import ServerSettings
 from corkage.errors import ConfigError, suggestion
 
@@ -56,7 +57,7 @@ def serving_settings(given: dict[str, Any]) -> tuple[ServerSettings, ModelSettin
     model_flags = only(ModelSettings, given)
     if server.source_model:
         return server, source_model_settings(server, given)
-    if not model_flags:
+    if model_flags.keys() <= set(LOADING_SETTINGS):
         if not server.config_path and not server.model_repository_path:
             raise UsageError(
                 "nothing to serve: give --model_name and --model_path, --source_model, --config_path, "
@@ -64,7 +65,7 @@ def serving_settings(given: dict[str, Any]) -> tuple[ServerSettings, ModelSettin
             )
         return server, None
     if server.config_path:
-        flags = ", ".join(map(flag_for, model_flags))
+        flags = ", ".join(flag_for(key) for key in model_flags if key not in LOADING_SETTINGS)
         raise UsageError(f"{flags} cannot be combined with --config_path; put each model's settings in the file")
     if "name" not in model_flags or not (model_flags.get("base_path") or server.model_repository_path):
         raise UsageError("one model needs both --model_name and --model_path")

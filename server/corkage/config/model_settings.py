@@ -12,6 +12,7 @@ from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 from corkage.config import grammars
 from corkage.config.fields import Integer, Number, Section, decoded, grammar, json_types, per_port, quoting
 from corkage.config.grammars import AUTO, Auto, ColorChange, LayoutChange, PrecisionChange
+from corkage.config.routing_settings import LOADING_SETTINGS, LoadingSettings, Routing, VersionLabels
 from corkage.config.task_settings import UNSUPPORTED_TASK_KEYS, TaskSettings
 from corkage.config.version_policy import Latest, VersionPolicy
 from corkage.devices.properties import PluginConfig, parse_plugin_config
@@ -117,7 +118,7 @@ class DynamicBatching(Section):
 _NUMBERS = json_types("string", "number", "array")
 
 
-class ModelSettings(TaskSettings):
+class ModelSettings(TaskSettings, LoadingSettings):
     unsupported_keys = UNSUPPORTED_KEYS
 
     name: ModelName
@@ -126,6 +127,10 @@ class ModelSettings(TaskSettings):
     """A model file, a Python file, or a folder of them or of numbered versions. Or s3://, gs://, az://, hf://."""
     model_version_policy: VersionPolicy = VersionPolicy(latest=Latest(num_versions=1))
     """{"latest": {"num_versions": 1}}, {"specific": {"versions": [1, 3]}} or {"all": {}}."""
+    version_labels: VersionLabels = Field(default_factory=dict)
+    """Names that clients may use in place of a version's number, as in {"stable": 1, "canary": 2}."""
+    routing: Routing = Routing()
+    """Who answers a request with no version, and who gets a copy: {"weights": {"1": 95, "2": 5}, "shadow": 3}."""
 
     backend: Annotated[Literal["auto", "openvino", "onnxruntime"], BeforeValidator(lambda x: str(x).lower())] = "auto"
     """The engine: auto, openvino or onnxruntime."""
@@ -211,6 +216,11 @@ class ModelSettings(TaskSettings):
             return self
         files = [split_named_file(each, folder.absolute()) for each in self.verify_inputs]
         return self.model_copy(update={"verify_inputs": tuple(f"{n}={path}" if n else str(path) for n, path in files)})
+
+    def with_loading_of(self, outer: LoadingSettings) -> Self:
+        """Takes over what the server or a graph says of when to load, unless the model says so itself."""
+        keys = outer.model_fields_set.intersection(LOADING_SETTINGS) - self.model_fields_set
+        return self.model_copy(update={key: getattr(outer, key) for key in keys}) if keys else self
 
     def refuse(self, keys: Iterable[str], what: str) -> None:
         """Raises LoadError if one of these settings is not at its default."""

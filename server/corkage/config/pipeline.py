@@ -6,6 +6,7 @@ from pydantic import Field, model_validator
 
 from corkage.config.fields import Integer, Section
 from corkage.config.model_settings import DynamicBatching, Instances, ModelName, QueueSize, TimeoutSeconds
+from corkage.config.routing_settings import VersionOrLabel
 
 DemultiplyCount = Annotated[Integer, Field(ge=-1, le=10_000)]
 
@@ -35,7 +36,8 @@ class PipelineNode(Section):
     """Stacks that node's branches before this one runs."""
 
     model_name: str = ""
-    version: Annotated[Integer, Field(ge=1)] | None = None
+    version: VersionOrLabel | None = None
+    """For `DL model`: a version's number or label. Default: as for a request that names none."""
 
     handler_path: str = ""
     """For `python`: the file, from the config file's folder."""

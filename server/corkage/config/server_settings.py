@@ -7,8 +7,9 @@ from typing import Annotated, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, DirectoryPath, Field, FilePath, model_validator
 
-from corkage.config.fields import Integer, Number, Section
+from corkage.config.fields import Integer, Number
 from corkage.config.monitoring import MetricName, Monitoring
+from corkage.config.routing_settings import LoadingSettings
 from corkage.devices.cpu_budget import usable_cores
 from corkage.errors import ConfigError, short_repr
 
@@ -51,7 +52,7 @@ def user_cache_folder() -> Path:
     return Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"), "corkage")
 
 
-class ServerSettings(Section):
+class ServerSettings(LoadingSettings):
     """The flags that concern the whole server. A port of None is off."""
 
     port: Port | None = None
@@ -114,6 +115,8 @@ class ServerSettings(Section):
     """A folder of models. Alone, it serves them all."""
     file_system_poll_wait_seconds: Number = Field(default=1, ge=0, le=10**9)
     """How often to look for changes to the config and the models; 0 for never. Default: 1."""
+    max_loaded_models: Integer | None = Field(default=None, ge=1)
+    """On-demand models beyond this many push out the least recently used. Default: no limit."""
     allow_model_control: bool = False
     """Let clients load and unload the models that the config or the repository names."""
     allow_shared_memory: bool = False

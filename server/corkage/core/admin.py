@@ -49,6 +49,10 @@ class Admin:
         finally:
             await self._host.flush()
 
+    async def wake(self, name: str, for_graph: bool) -> None:
+        await self._repository.residency.wake(name, for_graph=for_graph)
+        await self._host.flush()
+
     async def loadable_names(self) -> list[str]:
         return await self._repository.loadable_names()
 

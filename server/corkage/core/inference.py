@@ -2,12 +2,15 @@
 
 import asyncio
 import time
-from collections.abc import AsyncGenerator
+from collections.abc import AsyncGenerator, Awaitable, Callable
 from contextlib import aclosing, suppress
 from typing import Self, TypeVar
 
 from corkage.errors import CorkageError, Forbidden, InvalidField, InvalidRequest, NotFound, Overloaded, short_repr
-from corkage.repository.registry import ModelRegistry, Replica
+from corkage.repository.registry import Choices, GraphLeases, ModelRegistry
+from corkage.repository.replica import Replica
+from corkage.repository.resolution import resolve
+from corkage.repository.shadow import Question
 from corkage.runtime.byte_budget import ByteReservation
 from corkage.runtime.threads import offload_if_large
 from corkage.servables.interface import (
@@ -20,6 +23,8 @@ from corkage.servables.interface import (
     StreamItem,
 )
 from corkage.servables.outputs import check_wanted, select
+from corkage.servables.tasks.embeddings import Embeddings
+from corkage.servables.tasks.rerank import Scores
 from corkage.servables.tasks.servable import TaskServable
 from corkage.telemetry.calls import note_model
 from corkage.telemetry.counters import CallLabels, Counters, ServableKind
@@ -28,6 +33,7 @@ from corkage.tensors.shared_memory import Region, SharedMemoryRegistry
 from corkage.tensors.tensor import Tensor
 
 AnyTask = TypeVar("AnyTask", bound=TaskServable)
+Answer = TypeVar("Answer", Embeddings, Scores)
 
 
 class Call:
@@ -40,6 +46,7 @@ class Call:
     _request: InferRequest | None = None
     _claimed_regions: dict[str, Region]
     _started: float | None = None
+    _graph_leases: GraphLeases | None = None
     _is_in_session = _is_finished = False
 
     def __init__(
@@ -49,8 +56,10 @@ class Call:
         labels: CallLabels,
         memory: ByteReservation,
         tasks_are_guarded: bool,
+        choices: Choices,
     ) -> None:
-        self._tasks_are_guarded = tasks_are_guarded
+        """The calls of one stream share their `choices`, and so their versions."""
+        self._tasks_are_guarded, self._choices = tasks_are_guarded, choices
         self._registry, self._regions, self.labels, self.memory = registry, regions, labels, memory
         # These are as the client wrote them. Set early, they let a request that cannot be read count as a failure.
         self.name = self.version = ""
@@ -62,12 +71,14 @@ class Call:
     def __exit__(self, _: object, error: BaseException | None, __: object) -> None:
         self.finish(error)
 
-    async def acquire(self) -> Replica:
+    async def acquire(self, timeout: int = 0) -> Replica:
+        """`timeout` is how many microseconds the request may wait for its model to load, with 0 for no limit."""
         if not self.replica:
-            self.replica = await self._registry.acquire(self.name, self.version)
+            self.replica = await self._registry.acquire(self.name, self.version, self._choices, timeout)
             return self.replica
-        name, version = self.replica.loaded.settings.name, str(self.replica.loaded.version)
-        if self.name != name or self.version not in ("", "0", version):
+        name, version = self.replica.loaded.settings.name, self.replica.loaded.version
+        is_as_before = self._choices.get((name, self.version)) == version
+        if self.name != name or not (is_as_before or self.version in ("", "0", str(version))):
             raise InvalidRequest(
                 f"Invalid model name or version - Expected: {name!r} version {version}, as the stream began; "
                 f"Actual: {short_repr(self.name)} version {short_repr(self.version)}"
@@ -82,8 +93,9 @@ class Call:
 
     async def infer(self, request: InferRequest) -> InferResponse:
         servable = await self.prepare(request)
+        assert self.replica
         parameters = {TIMESTAMP: request.timestamp()} if servable.has_timestamps else None
-        return await self._response(request, await servable.infer(request), parameters, is_whole=True)
+        return await self._response(request, await self.replica.infer(request), parameters, is_whole=True)
 
     async def task(self, wanted: type[AnyTask]) -> AnyTask:
         """For the OpenAI-style routes, which ask a task directly and not with tensors."""
@@ -98,10 +110,26 @@ class Call:
             "as in --task embeddings, and it either serves that or says why it cannot"
         )
 
+    async def ask(self, method: Callable[..., Awaitable[Answer]], *arguments: object) -> Answer:
+        """Calls a method of this call's task, and gives the same arguments to its shadow."""
+        assert self.replica
+        started, answer = time.monotonic(), await method(*arguments, self.memory, {})
+        if shadow := self.replica.shadow:
+            question = Question({}, method.__name__, arguments)
+            shadow.offer(question, (), [answer.tensor], started, self.memory.request_size)
+        return answer
+
     async def stream(self, request: InferRequest) -> AsyncGenerator[InferResponse, None]:
         """Any number of responses to one request. The servable advances only as they are taken."""
         async with aclosing((await self.prepare(request)).stream(request)) as items:
+            assert self.replica
+            shadow, started, outputs = self.replica.shadow, time.monotonic(), []
             async for item in items:
+                # A servable with a shadow does not generate, so all its items together are one answer.
+                if shadow:
+                    outputs += item.outputs
+                    if item.is_final:
+                        shadow.offer(Question(request.parameters), request.inputs, outputs, started)
                 if response := await self.respond(item):
                     yield response
 
@@ -110,6 +138,8 @@ class Call:
         assert self.replica
         self._request, self._started, servable = request, time.monotonic(), self.replica.servable
         request.labels, request.memory = self.labels, self.memory
+        if self.replica.loaded.info.graph:
+            request.models = self._graph_leases = GraphLeases(self._registry, self._choices)
         if request.signature_name:
             servable.signature.require(request.signature_name)
         if servable.kind is ServableKind.TASK and self._tasks_are_guarded:
@@ -162,6 +192,8 @@ class Call:
         self.memory.add(-self.memory.size)
         if entered_graph and isinstance(error, Overloaded):
             error.may_have_run()
+        if self._graph_leases:
+            self._graph_leases.close()
         if self.replica:
             note_model(self.replica.loaded.settings.name, self.replica.loaded.version)
             self._count(self.replica.counters, error, entered_graph)
@@ -169,7 +201,7 @@ class Call:
                 self.replica.release()
         elif isinstance(error, CorkageError):
             with suppress(CorkageError):
-                note_model(self.name, version := self._registry.find(self.name, self.version).version)
+                note_model(self.name, version := resolve(self._registry.records, self.name, self.version))
                 self._count(self._registry.counters[self.name, version], error, entered_graph)
 
     def _count(self, counters: Counters, error: BaseException | None, entered_graph: bool) -> None:

@@ -1,11 +1,15 @@
-"""The records as OVMS's status route, KServe's repository index, statistics and metrics show them."""
+"""The records as OVMS's status route, KServe's repository index, the runtime, statistics and metrics show them."""
 
 from collections.abc import Iterable
 from typing import Any
 
-from corkage.repository.records import ModelRecord, Records, State, Status, find_version
+from corkage.repository.records import LoadedVersion, ModelRecord, Records, State, Status
+from corkage.repository.resolution import resolve
+from corkage.servables import descriptions
+from corkage.servables.descriptions import ServableInfo
 from corkage.telemetry.counters import MetricsSnapshot, ServableKind
 from corkage.telemetry.metrics import ModelSeries
+from corkage.telemetry.shadow_tally import ShadowTally
 from corkage.telemetry.statistics import as_statistics
 
 # A retired version's last requests have to be seen by a scrape, but its series need not stay for good.
@@ -46,14 +50,36 @@ def repository_index(records: Records, loadable: Iterable[str], *, only_ready: b
 
 def statistics(records: Records, snapshot: MetricsSnapshot, name: str, version: str) -> dict[str, Any]:
     """The statistics of one version, of all that a model serves, or with no name of every model."""
-    named = find_version(records, name, version) if name else None
+    named = resolve(records, name, version) if name else None
     rows = [
         {"name": each, "version": str(number), **as_statistics(snapshot.models[each, number])}
         for each in ([name] if name else sorted(records))
-        for number, loaded in sorted(records[each].versions.items())
-        if not version or loaded is named
+        for number in records[each].offered
+        if not version or number == named
     ]
     return {"model_stats": rows}
+
+
+def runtime(loaded: LoadedVersion | None, info: ServableInfo | None) -> dict[str, Any]:
+    """Next to nothing is known of a version that has never been loaded."""
+    if not (loaded and info):
+        return {"loaded": False, "warnings": []}
+    verification = {"verification": loaded.verification._asdict()} if loaded.verification else {}
+    return {**descriptions.runtime(info), "loaded": loaded.is_resident, "warnings": loaded.warnings, **verification}
+
+
+def routing(name: str, record: ModelRecord, snapshot: MetricsSnapshot) -> dict[str, Any]:
+    """The routes in force, and what the shadow has shown. Each key is left out where it does not apply."""
+    routes = record.routes
+    described: dict[str, Any] = {}
+    if routes.labels:
+        described["version_labels"] = dict(routes.labels)
+    if routes.weights:
+        described["routed_shares"] = {str(version): routes.share_of(version) for version in sorted(routes.weights)}
+    if routes.shadow:
+        tally = snapshot.models[name, routes.shadow].shadow or ShadowTally(0)
+        described["shadow"] = {"version": str(routes.shadow), **tally.describe()}
+    return described
 
 
 def model_series(records: Records) -> list[ModelSeries]:
@@ -63,8 +89,10 @@ def model_series(records: Records) -> list[ModelSeries]:
         # The versions of a graph or a task share series, so leaving one out would make a counter fall.
         graphs = [version for version in retired if record.kinds[version] in (ServableKind.GRAPH, ServableKind.TASK)]
         kinds = {v: record.kinds[v] for v in sorted({*record.versions, *retired[-_RETIRED_VERSIONS_SHOWN:], *graphs})}
-        is_ready = bool(record.default and not record.default.error) if record.is_desired else None
-        series.append(ModelSeries(name, kinds, is_ready, record.load_failures))
+        is_ready, routes = record.is_ready if record.is_desired else None, record.routes
+        shares = {version: routes.share_of(version) for version in routes.weights}
+        state = is_ready, bool(record.resident), record.may_sleep, record.events
+        series.append(ModelSeries(name, kinds, *state, shares, routes.shadow))
     return series
 
 

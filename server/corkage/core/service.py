@@ -1,8 +1,8 @@
 """The core that every protocol calls. It knows no transport: plain values go in, and come out or raise."""
 
 import asyncio
-from collections.abc import AsyncIterator, Collection, Iterator
-from contextlib import asynccontextmanager, contextmanager
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 from corkage import __version__
@@ -13,12 +13,14 @@ from corkage.core.inference import Call
 from corkage.engines.inventory import describe_devices
 from corkage.errors import InvalidRequest, NotFound, NotLoaded, short_repr
 from corkage.repository.records import LoadedVersion
-from corkage.repository.registry import ModelRegistry, Replica
+from corkage.repository.registry import Choices, ModelRegistry
+from corkage.repository.resolution import named_number, resolve
 from corkage.runtime.byte_budget import ByteReservation
 from corkage.runtime.threads import run_blocking
 from corkage.servables import descriptions
+from corkage.servables.descriptions import ServableInfo
 from corkage.telemetry.calls import note_model
-from corkage.telemetry.counters import NO_VERSION, CallLabels
+from corkage.telemetry.counters import NO_VERSION, CallLabels, MetricsSnapshot
 from corkage.telemetry.metric_names import DEFAULT_METRICS
 from corkage.telemetry.metrics import render_metrics
 from corkage.tensors.shared_memory import SharedMemoryRegistry
@@ -50,22 +52,27 @@ class Service:
     def ready(self) -> bool:
         return self.started.is_set() and not self.stopping.is_set()
 
-    def call(self, labels: CallLabels, memory: ByteReservation) -> Call:
-        return Call(self.registry, self.regions, labels, memory, self.tasks_are_guarded)
+    def call(self, labels: CallLabels, memory: ByteReservation, choices: Choices | None = None) -> Call:
+        choices = {} if choices is None else choices
+        return Call(self.registry, self.regions, labels, memory, self.tasks_are_guarded, choices)
 
-    def _find(self, name: str, version: str) -> LoadedVersion:
-        loaded = self.registry.find(name, version)
+    def _resolve(self, name: str, version: str) -> int:
+        note_model(name, number := resolve(self.registry.records, name, version))
+        return number
+
+    async def _describe(self, name: str, version: str) -> LoadedVersion:
+        loaded = await self.registry.describe(name, version)
         note_model(name, loaded.version)
         return loaded
 
-    @asynccontextmanager
-    async def _lease(self, name: str, version: str) -> AsyncIterator[Replica]:
-        replica = await self.registry.acquire(name, version)
+    async def _as_it_is_now(self, loaded: LoadedVersion) -> ServableInfo:
+        """Asks the engine again, if the version is in memory. That does not count as a use of the model."""
+        if not (replica := self.registry.replica_of(loaded)):
+            return loaded.info
         try:
-            note_model(name, replica.loaded.version)
-            yield replica
+            return loaded.info._replace(description=await run_blocking(replica.lease().servable.describe))
         finally:
-            replica.release()
+            replica.release(was_used=False)
 
     def server_metadata(self) -> dict[str, Any]:
         extensions = EXTENSIONS + ["system_shared_memory"] * self.settings.allow_shared_memory
@@ -73,17 +80,18 @@ class Service:
 
     def require_model_ready(self, name: str, version: str, labels: CallLabels) -> None:
         with self._counted_by_name(name, labels):
-            self._find(name, version)
+            self._resolve(name, version)
 
     def version_statuses(self, name: str, version: str, labels: CallLabels) -> list[dict[str, Any]]:
         """The status of one version, or of all that the model has had."""
         with self._counted_by_name(name, labels):
             record = self.registry.records.get(name)
+            number = named_number(record, name, version) if record else 0
             versions = reports.model_status(record)["model_version_status"] if record else []
-            chosen = [each for each in versions if version.lstrip("0") in ("", each["version"])]
-            if not chosen and (version.lstrip("0") or not record):
+            chosen = [each for each in versions if number in (0, int(each["version"]))]
+            if not chosen and (number or not record):
                 # No version matches, so this raises an error that says why.
-                self._find(name, version)
+                self._resolve(name, version)
             return chosen
 
     @contextmanager
@@ -104,31 +112,34 @@ class Service:
             return False
         except NotFound:
             record = self.registry.records.get(name)
-            if record and version and int(version) in record.statuses:
+            if record and version and named_number(record, name, version) in record.statuses:
                 return False
             raise
         return True
 
-    def model_metadata(self, name: str, version: str, labels: CallLabels) -> tuple[int, dict[str, Any]]:
+    async def model_metadata(self, name: str, version: str, labels: CallLabels) -> tuple[int, dict[str, Any]]:
         """The version that answers, and its metadata."""
-        loaded = self._find(name, version)
+        loaded = await self._describe(name, version)
         self.registry.counters[name, loaded.version].events["success", labels] += 1
-        versions = [str(number) for number in sorted(self.registry.records[name].versions)]
+        versions = list(map(str, self.registry.records[name].offered))
         return loaded.version, {"name": name, "versions": versions, **descriptions.metadata(loaded.info)}
 
     async def model_config(self, name: str, version: str) -> dict[str, Any]:
-        async with self._lease(name, version) as replica:
-            loaded = replica.loaded
-            return await run_blocking(
-                lambda: descriptions.triton_config(replica.servable, loaded.info, loaded.settings)
-            )
+        loaded = await self._describe(name, version)
+        return descriptions.triton_config(await self._as_it_is_now(loaded), loaded.settings)
 
     async def model_runtime(self, name: str, version: str) -> dict[str, Any]:
-        async with self._lease(name, version) as replica:
-            loaded = replica.loaded
-            runtime = await run_blocking(lambda: descriptions.runtime(replica.servable, loaded.info))
-        verification = {"verification": loaded.verification._asdict()} if loaded.verification else {}
-        return {"name": name, "version": str(loaded.version), **runtime, "warnings": loaded.warnings, **verification}
+        """Dashboards poll this, so it never loads a model."""
+        number, record = self._resolve(name, version), self.registry.records[name]
+        loaded = record.versions.get(number)
+        info = await self._as_it_is_now(loaded) if loaded else None
+        snapshot = await self.admin.snapshot(name) if record.routes.shadow else MetricsSnapshot()
+        return {
+            "name": name,
+            "version": str(number),
+            **reports.runtime(loaded, info),
+            **reports.routing(name, record, snapshot),
+        }
 
     async def devices(self) -> dict[str, Any]:
         return await run_blocking(describe_devices)

@@ -5,7 +5,7 @@ from collections.abc import AsyncGenerator
 from typing import Self
 
 from corkage.core.inference import Call
-from corkage.repository.registry import Replica
+from corkage.repository.replica import Replica
 from corkage.servables.interface import InferRequest, InferResponse, Session
 from corkage.telemetry.counters import CallLabels
 

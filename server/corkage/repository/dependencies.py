@@ -5,8 +5,9 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from corkage.config.config_file import ModelEntry
-from corkage.errors import CorkageError, LoadError
-from corkage.repository.records import LoadedVersion, ModelRecord, Records, State, Status, find_version
+from corkage.errors import CorkageError, LoadError, NotLoaded
+from corkage.repository.records import LoadedVersion, ModelRecord, Records, State, Status
+from corkage.repository.resolution import resolve
 from corkage.servables.graphs.description import ModelCall, Node
 from corkage.servables.graphs.port_types import NodePorts, derive_ports
 from corkage.tensors.ports import Ports
@@ -26,9 +27,14 @@ class GraphDependencies(NamedTuple):
 Graphs = Mapping[str, Sequence[GraphDependencies]]
 
 
-def subconfig_entries(graphs: Graphs) -> dict[str, ModelEntry]:
-    """The models that graphs bring along. Where versions of a graph disagree, the newest wins."""
-    return {name: entry for versions in graphs.values() for each in versions for name, entry in each.subconfig.items()}
+def subconfig_entries(graphs: Graphs, known: Mapping[str, ModelEntry]) -> dict[str, ModelEntry]:
+    """The models that graphs bring along, which load when their graph says. Of its versions, the newest wins."""
+    return {
+        name: entry.with_loading_of(known[graph].settings) if graph in known else entry
+        for graph, versions in graphs.items()
+        for each in versions
+        for name, entry in each.subconfig.items()
+    }
 
 
 def held_models(graphs: Graphs, desired: Mapping[str, ModelEntry]) -> set[str]:
@@ -65,16 +71,28 @@ def with_typed_ports(loaded: LoadedVersion, records: Records) -> LoadedVersion:
     """Raises LoadError if it is a graph, and one of its models is missing or does not fit."""
     if not (graph := loaded.info.graph):
         return loaded
-    of_models = {n: _model_ports(n, n.call, records) for n in graph.topology.nodes if isinstance(n.call, ModelCall)}
-    inputs, outputs = derive_ports(graph.topology, graph.handler_ports | of_models)
-    return loaded._replace(info=loaded.info._replace(inputs=inputs, outputs=outputs))
+    calls = {node: node.call for node in graph.topology.nodes if isinstance(node.call, ModelCall)}
+    models = {node: _model_of(node, call, records) for node, call in calls.items()}
+    inputs, outputs = derive_ports(graph.topology, graph.handler_ports | {n: _ports_of(m) for n, m in models.items()})
+    undescribed = {calls[node] for node, model in models.items() if not model or model.undescribed_models}
+    info = loaded.info._replace(inputs=inputs, outputs=outputs)
+    return loaded._replace(info=info, undescribed_models=tuple(sorted(undescribed)))
 
 
-def _model_ports(node: Node, call: ModelCall, records: Records) -> NodePorts:
+def _model_of(node: Node, call: ModelCall, records: Records) -> LoadedVersion | None:
+    """This gives None for a sleeping model that has not loaded yet, since a call to the graph will have it tried."""
     try:
-        model = find_version(records, *call)
+        number = resolve(records, *call)
     except CorkageError as error:
+        if isinstance(error, NotLoaded) and records[call.name].is_asleep:
+            return None
         raise LoadError(f"node {node.name!r} cannot use {call.name!r}: {error}") from None
+    return records[call.name].versions.get(number)
+
+
+def _ports_of(model: LoadedVersion | None) -> NodePorts:
+    if not model:
+        return NodePorts(Ports(), Ports())
     sides = model.info.inputs, model.info.outputs
     if model.settings.has_auto_shape:
         return NodePorts(*(Ports(replace(port, shape=ANY_SHAPE) for port in side) for side in sides))

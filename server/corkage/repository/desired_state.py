@@ -70,7 +70,7 @@ class DesiredState:
         config = read_config(file).require_valid()
         for warning in config.warnings:
             log.warning("%s", warning)
-        self._configured = config.entries
+        self._configured = {name: entry.with_loading_of(self._server) for name, entry in config.entries.items()}
         self._config_content = file.content
         return True
 
@@ -102,7 +102,8 @@ class DesiredState:
             else:
                 # A folder whose name no model may have is not a model.
                 with suppress(ValueError):
-                    found.setdefault(name, ModelEntry(ModelSettings(name=name, base_path=f"{location}/{path}")))
+                    settings = ModelSettings(name=name, base_path=f"{location}/{path}")
+                    found.setdefault(name, ModelEntry(settings.with_loading_of(self._server)))
         return found
 
 

@@ -45,8 +45,11 @@ class LoadLog:
     def __init__(self) -> None:
         self._has_advised = False
 
-    def loaded(self, loaded: LoadedVersion, seconds: float) -> None:
+    def loaded(self, loaded: LoadedVersion, seconds: float, *, is_again: bool) -> None:
         name, engine = loaded.settings.name, engine_summary(loaded.info)
+        if is_again:
+            log.info("Loaded %r version %s again (%.1f s)", name, loaded.version, seconds)
+            return
         task = f", {task_summary(described)}" if (described := loaded.info.description.get("task")) else ""
         log.info("Serving %r version %s with %s (%.1f s)%s", name, loaded.version, engine, seconds, task)
         # A difference is logged among the warnings, and nothing needs saying where no check was called for.

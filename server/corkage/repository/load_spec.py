@@ -3,12 +3,17 @@
 from typing import NamedTuple, Protocol
 
 from corkage.config.model_settings import ModelSettings
+from corkage.config.server_settings import ServerSettings
 from corkage.repository.records import Records
+from corkage.runtime.threads import run_blocking
 from corkage.servables.descriptions import ServableInfo
 from corkage.servables.generation.servable import GenerativeLoadSpec
 from corkage.servables.graphs.description import Graph
-from corkage.servables.loading import ModelLoadSpec
+from corkage.servables.graphs.servable import GraphServable
+from corkage.servables.interface import Servable
+from corkage.servables.loading import ModelLoadSpec, load_generative, load_model
 from corkage.servables.python.instance import Code
+from corkage.servables.python.servable import PythonServable
 
 
 class CodeLoadSpec(NamedTuple):
@@ -26,6 +31,27 @@ class GraphLoadSpec(NamedTuple):
 LoadSpec = ModelLoadSpec | CodeLoadSpec | GraphLoadSpec | GenerativeLoadSpec
 
 
+async def build_servable(spec: LoadSpec, server: ServerSettings) -> Servable:
+    if isinstance(spec, CodeLoadSpec):
+        return await PythonServable.start(repr(spec.settings.name), spec.code, spec.settings, server.max_request_bytes)
+    if isinstance(spec, GraphLoadSpec):
+        return await GraphServable.start(*spec, server.max_request_bytes)
+    if isinstance(spec, GenerativeLoadSpec):
+        return await run_blocking(lambda: load_generative(spec))
+    return await run_blocking(lambda: load_model(spec, server))
+
+
+class Usage(NamedTuple):
+    """Whether a model has a request running or waiting, and when it last had one."""
+
+    is_busy: bool = False
+    # This is by the monotonic clock, which all processes of a machine share.
+    last_used: float = 0
+
+    def merged(self, other: "Usage | None") -> "Usage":
+        return Usage(self.is_busy or other.is_busy, max(self.last_used, other.last_used)) if other else self
+
+
 class Placement(Protocol):
     """Where servables live: in this process or in every worker. The repository decides, and a placement applies."""
 
@@ -37,3 +63,6 @@ class Placement(Protocol):
 
     async def unload(self, load_id: int) -> None:
         """Waits for the servable's last request and frees it. It also cleans up after a load that did not finish."""
+
+    async def usage(self) -> dict[str, Usage]:
+        """The usage of each name that has a servable or a waiting caller."""

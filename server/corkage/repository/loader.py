@@ -54,6 +54,8 @@ class Attempt(NamedTuple):
     weight_files: Sequence[str]
     # These were read by the code that is to be replaced.
     data_files: DataFiles | None
+    # This server has loaded the very same spec before, so it is known not to crash the engine.
+    is_proven: bool
 
 
 class NamesOtherFiles(Exception):
@@ -186,7 +188,8 @@ class Loader:
             raise NamesOtherFiles(onnx_info.external_files)
         root = _root_of(path, source)
         labels, warnings = await run_blocking(lambda: _read_label_files(root, entry.triton.label_files))
-        load = partial(self._selector.load, path, onnx_info, labels, recipe, probe_first=self.probe_before_load)
+        probe_first = self.probe_before_load and not attempt.is_proven
+        load = partial(self._selector.load, path, onnx_info, labels, recipe, probe_first=probe_first)
 
         loaded = None
         if (batching := entry.triton.batching) and not settings.task:

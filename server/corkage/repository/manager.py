@@ -15,6 +15,7 @@ from corkage.repository.load_spec import Placement
 from corkage.repository.loader import Loader
 from corkage.repository.reconciler import ModelReconciler
 from corkage.repository.records import ModelRecord
+from corkage.repository.residency import Residency
 from corkage.repository.storage.locations import is_remote
 from corkage.runtime.threads import run_blocking
 
@@ -40,6 +41,8 @@ class Repository:
         self._tied_to_graphs: set[str] = set()
         self._follow_ups: set[asyncio.Task[None]] = set()
         self._reading = asyncio.Lock()
+        self._settle_seconds = min(server.file_system_poll_wait_seconds, _LONGEST_SETTLE_SECONDS)
+        self.residency = Residency(self._reconcilers, placement, server.max_loaded_models, self._settle_seconds)
         self._desired.read(force=True)
         self._assign_entries()
 
@@ -48,6 +51,8 @@ class Repository:
         self._loader.probe_before_load = probe_first
         await self._apply_now(self._reconcilers.values())
         await self._loader.end_start()
+        if self._server.max_loaded_models and self._reconcilers and not self.residency.has_on_demand_models:
+            log.warning('--max_loaded_models limits only models with "load": "on_demand", and none has that')
 
     async def poll_forever(self) -> None:
         interval, reported = self._server.file_system_poll_wait_seconds, None
@@ -62,14 +67,14 @@ class Repository:
                     is_expected = isinstance(error, CorkageError)
                     log.error("Keeping the current list of models: %s", error, exc_info=not is_expected)
                 reported = problem
-            await self._poll(min(interval, _LONGEST_SETTLE_SECONDS))
+            await self._poll()
 
     async def reload(self) -> bool:
         """Applies every change now, and tells whether there was one."""
-        before = self._loaded_ids()
+        before = self._revision()
         config_changed = await self._read_desired_state(force=True)
         await self._apply_now(self._reconcilers.values())
-        return config_changed or self._loaded_ids() != before
+        return config_changed or self._revision() != before
 
     async def set_loaded(self, name: str, loaded: bool) -> None:
         """The load API. The name is only looked up, and never becomes part of a path."""
@@ -83,6 +88,8 @@ class Repository:
         self._assign_entries()
         if reconciler := self._reconcilers.get(name):
             await self._apply_now([reconciler])
+            if loaded and self.records[name].is_asleep:
+                await self.residency.wake(name)
             if loaded and (failures := self.records[name].failures()):
                 raise LoadError(f"Cannot load {name!r} - {failures[-1]}")
 
@@ -93,14 +100,15 @@ class Repository:
     def unhealthy_models(self) -> list[str]:
         """The desired models that serve nothing, or that have a failure."""
         records = self.records.items()
-        return [name for name, each in records if each.is_desired and (each.failures() or not each.versions)]
+        return [name for name, each in records if each.is_desired and (each.failures() or not each.offered)]
 
     async def close(self) -> None:
+        await self.residency.close()
         await asyncio.gather(*(reconciler.close() for reconciler in self._reconcilers.values()))
         await self._loader.close()
 
-    def _loaded_ids(self) -> set[int]:
-        return {loaded.id for record in self.records.values() for loaded in record.versions.values()}
+    def _revision(self) -> int:
+        return sum(reconciler.revision for reconciler in self._reconcilers.values())
 
     async def _read_desired_state(self, *, force: bool) -> bool:
         async with self._reading:
@@ -118,7 +126,7 @@ class Repository:
         while self._follow_ups:
             await asyncio.wait(self._follow_ups)
 
-    async def _poll(self, settle_seconds: float) -> None:
+    async def _poll(self) -> None:
         idle = [each for each in self._reconcilers.values() if not each.is_running]
         # One hop to a thread scans every local model. A remote one is scanned in its own task, since it may hang.
         local = [each for each in idle if not (each.entry and is_remote(each.entry.settings.base_path))]
@@ -126,10 +134,10 @@ class Repository:
         for reconciler in idle:
             if not reconciler.is_running and (reconciler not in scans or reconciler.has_work(scans[reconciler])):
                 reconciler.is_changing = reconciler in scans
-                reconciler.request(settle_seconds=settle_seconds)
+                reconciler.request(settle_seconds=self._settle_seconds)
 
     def _assign_entries(self) -> None:
-        self._desired.from_subconfigs = dependencies.subconfig_entries(self._graphs)
+        self._desired.from_subconfigs = dependencies.subconfig_entries(self._graphs, self._desired.known)
         entries = self._desired.entries()
         held = dependencies.held_models(self._graphs, entries)
         for name in [name for name in entries if name not in self._reconcilers]:
@@ -138,7 +146,7 @@ class Repository:
             )
         for name, reconciler in self._reconcilers.items():
             if name not in held and not is_unchanged(entries.get(name), reconciler.entry):
-                reconciler.entry = entries.get(name)
+                reconciler.assign(entries.get(name))
                 self._publish(name)
 
         awaited = {model for name in self._graphs for model in self._reconcilers[name].awaited_models}
@@ -174,21 +182,28 @@ class Repository:
         return any(other.may_bring_models for other in self._reconcilers.values())
 
     def _publish(self, name: str) -> None:
-        before, record = self.records.get(name, ModelRecord()), self._reconcilers[name].record()
+        before, record = self.records.get(name, ModelRecord()), self._reconcilers[name].table.record()
         record = dependencies.with_graph_ports(record, self.records)
         if record == self.records.get(name):
             return
         self.records[name] = record
         self._placement.publish({name: record})
         for version, loaded in record.versions.items():
-            if loaded.error and not (version in before.versions and before.versions[version].error):
+            earlier = before.versions.get(version)
+            if loaded.error and not (earlier and earlier.error):
                 log.error("%r cannot serve: %s", name, loaded.error)
+            if loaded.routing_warning and not (earlier and earlier.routing_warning == loaded.routing_warning):
+                log.warning("%r version %d: %s", name, version, loaded.routing_warning)
         if _as_graphs_see_it(record) != _as_graphs_see_it(before):
             for graph, versions in self._graphs.items():
                 if graph != name and any(name in each.models for each in versions):
-                    self._reconcilers[graph].retry_soon()
+                    self._reconcilers[graph].table.retry_soon()
                     self._publish(graph)
 
 
 def _as_graphs_see_it(record: ModelRecord) -> list[object]:
-    return [(each.id, bool(each.error), *each.info.inputs, *each.info.outputs) for each in record.versions.values()]
+    known = [
+        (each.id, bool(each.error), each.undescribed_models, *each.info.inputs, *each.info.outputs)
+        for each in record.versions.values()
+    ]
+    return [*known, record.undescribed, record.routes.default, record.routes.labels, record.is_asleep]

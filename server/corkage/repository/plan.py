@@ -4,6 +4,7 @@ from collections.abc import Collection, Mapping
 from typing import NamedTuple
 
 from corkage.config.config_file import ModelEntry
+from corkage.config.routing_settings import LOADING_SETTINGS, ROUTING_SETTINGS
 from corkage.repository.storage.interface import VersionFiles
 
 
@@ -14,7 +15,7 @@ class VersionSpec(NamedTuple):
     source: VersionFiles
 
     def same_as(self, other: "VersionSpec | None") -> bool:
-        """Whether both specs give the same loaded version. The version policy is ignored: it only selects versions."""
+        """Whether both specs give the same loaded version. Settings that say only which or when are ignored."""
         if other is None or self.source != other.source or self.entry.error != other.entry.error:
             return False
         if self.entry.triton != other.entry.triton:
@@ -24,7 +25,8 @@ class VersionSpec(NamedTuple):
         ours, theirs = self.entry.settings, other.entry.settings
         if ours is theirs:
             return True
-        return theirs == ours.model_copy(update={"model_version_policy": theirs.model_version_policy})
+        ignored = {key: getattr(theirs, key) for key in (*ROUTING_SETTINGS, *LOADING_SETTINGS)}
+        return theirs == ours.model_copy(update=ignored)
 
 
 class Load(NamedTuple):
@@ -40,30 +42,47 @@ class Retire(NamedTuple):
     version: int
 
 
+# A version has None if it is offered to clients, and is yet to be loaded for one who has called.
+Serving = Mapping[int, VersionSpec | None]
+
+
+def selected_versions(
+    entry: ModelEntry, found: Mapping[int, VersionFiles], serving: Serving, failed: Mapping[int, VersionSpec]
+) -> list[int]:
+    """What the version policy selects. An older version stands in for one that failed and is not serving anyway."""
+    return entry.settings.model_version_policy.select(
+        version
+        for version, source in found.items()
+        if version != entry.settings.routing.shadow
+        and (version in serving or not VersionSpec(entry, source).same_as(failed.get(version)))
+    )
+
+
 def next_step(
     entry: ModelEntry | None,
     found: Mapping[int, VersionFiles],
-    serving: Mapping[int, VersionSpec],
+    serving: Serving,
     failed: Mapping[int, VersionSpec],
     still_changing: Collection[int] = (),
+    kept: Collection[int] = (),
 ) -> Load | Retire | None:
-    """The next step, or None if there is none for now.
+    """The next step, or None if there is none for now. The versions in `kept` are served whatever the policy says.
 
     Loads come before retirements, and a failed load never removes a version that is serving.
     """
     if entry is None:
         return Retire(min(serving)) if serving else None
-    policy = entry.settings.model_version_policy
     specs = {version: VersionSpec(entry, source) for version, source in found.items()}
-    broken = {version for version, spec in specs.items() if spec.same_as(failed.get(version))}
-    # An older version stands in for one that failed, unless an earlier load of the failed one is still serving.
-    chosen = policy.select(version for version in found if version not in broken or version in serving)
+    loadable = [version for version, spec in specs.items() if not spec.same_as(failed.get(version))]
+    selected = selected_versions(entry, found, serving, failed)
+    wanted = sorted({*selected, *kept}, reverse=True)
 
-    outdated = [v for v in chosen if v not in broken and not specs[v].same_as(serving.get(v))]
-    for version in outdated:
+    outdated = [v for v in wanted if v in loadable and not specs[v].same_as(serving.get(v))]
+    has_no_successor = outdated or entry.error or (not selected and entry.settings.model_version_policy.select(found))
+    # For as long as a version cannot retire, those who call it have to be answered.
+    awaited = [v for v, spec in serving.items() if spec is None and v in loadable] if has_no_successor else []
+    for version in (*outdated, *awaited):
         if version not in still_changing:
             return Load(version, specs[version])
-    if outdated or entry.error or (not chosen and policy.select(found)):
-        return None
-    unwanted = serving.keys() - chosen
-    return Retire(min(unwanted)) if unwanted else None
+    unwanted = serving.keys() - wanted
+    return Retire(min(unwanted)) if unwanted and not has_no_successor else None

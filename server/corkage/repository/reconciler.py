@@ -2,12 +2,10 @@
 
 import asyncio
 import logging
-import re
 import time
 from collections.abc import Awaitable, Callable, Collection
 from functools import partial
 from pathlib import Path
-from typing import NamedTuple
 
 from corkage.config.config_file import ModelEntry
 from corkage.errors import LoadError
@@ -15,66 +13,47 @@ from corkage.repository.data_files import DataFiles
 from corkage.repository.dependencies import GraphDependencies, with_typed_ports
 from corkage.repository.discovery import ModelScan
 from corkage.repository.loader import Attempt, Loader, NamesOtherFiles
-from corkage.repository.plan import Load, Retire, VersionSpec, next_step
-from corkage.repository.records import LoadedVersion, ModelRecord, Records, State, Status
+from corkage.repository.plan import Load, Retire, Serving, VersionSpec, next_step, selected_versions
+from corkage.repository.records import LoadedVersion, Records, State
 from corkage.repository.scanner import Scanner, ScanResult
 from corkage.repository.storage.interface import StorageError
+from corkage.repository.version_table import Served, VersionTable
 from corkage.runtime.threads import run_blocking
-from corkage.telemetry.counters import ServableKind
 
 log = logging.getLogger(__name__)
 
 _STILL_DESIRED_SECONDS = 2
-_FIRST_RETRY_SECONDS = 2
-_LONGEST_RETRY_SECONDS = 300
 # A reload waits this long for the requests of old versions, so that it can usually report them as gone.
 _DRAIN_WAIT_SECONDS = 2
 
-_Loading = tuple[LoadedVersion, DataFiles | None]
+_Loading = tuple[LoadedVersion | None, DataFiles | None]
 
 
 class _Superseded(Exception):
     """A load was given up, because its spec is out of date."""
 
 
-class _Failure(NamedTuple):
-    spec: VersionSpec
-    reason: LoadError
-    back_off: float
-    retry_at: float
-
-
-class _Serving(NamedTuple):
-    spec: VersionSpec
-    loaded: LoadedVersion
-    dependencies: GraphDependencies | None
-
-
 class ModelReconciler:
     """Brings one name to its `entry`, in a task of its own, so that a slow load or an outage delays no other model.
 
-    It calls `on_change` whenever its record, its dependencies or what it is doing have changed.
+    A model that sleeps takes the same steps, except that a load only offers the version to clients and builds nothing.
+    It calls `on_change` whenever its table, its dependencies or what it is doing have changed.
     """
 
     def __init__(
         self, name: str, loader: Loader, cache_dir: Path | None, records: Records, on_change: Callable[[str], None]
     ) -> None:
-        self._name, self._loader, self._records, self._changed = name, loader, records, partial(on_change, name)
+        self.name, self._loader, self._records, self._changed = name, loader, records, partial(on_change, name)
         self.entry: ModelEntry | None = None
-        self.scanner = Scanner(cache_dir)
-        self._serving: dict[int, _Serving] = {}
-        self._draining: dict[asyncio.Task[None], _Serving] = {}
-        self._failures: dict[int, _Failure] = {}
+        self.scanner, self.table = Scanner(cache_dir), VersionTable(name)
+        self.is_awake = True
+        # This counts the changes to what clients are offered, which waking and sleeping are not.
+        self.revision = 0
+        self._draining: dict[asyncio.Task[None], Served] = {}
         # These belong to the graphs that are being loaded or have failed to load.
         self._attempted: dict[int, GraphDependencies] = {}
         self._waiting: tuple[frozenset[str], asyncio.Future[None]] | None = None
         self._has_read_subconfig = False
-
-        self._statuses: dict[int, Status] = {}
-        self._kinds: dict[int, ServableKind] = {}
-        self._error: LoadError | None = None
-        self._warnings: tuple[str, ...] = ()
-        self._load_failures = 0
 
         self._task: asyncio.Task[None] | None = None
         self._next_pass: Callable[[], Awaitable[None]] | None = None
@@ -83,14 +62,32 @@ class ModelReconciler:
         self.is_changing = False
         # The last pass ended on these. While neither changes, a poll has nothing to do.
         self._settled: tuple[ModelEntry | None, ScanResult] | None = None
+        self._last_scan: tuple[ModelEntry | None, ModelScan] | None = None
 
-    def record(self) -> ModelRecord:
-        versions = {version: each.loaded for version, each in self._serving.items()}
-        statuses, kinds, is_desired = dict(self._statuses), dict(self._kinds), self.entry is not None
-        return ModelRecord(versions, statuses, kinds, self._error, self._warnings, is_desired, self._load_failures)
+    def assign(self, entry: ModelEntry | None) -> None:
+        if entry and not entry.error and not (self.table.settings and entry.settings.may_sleep):
+            self.is_awake = entry.settings.load == "at_start"
+        self.entry = entry
+        self.table.desire(entry)
+
+    def wake(self, settle_seconds: float) -> None:
+        self.is_awake = self.is_changing = True
+        self.request(settle_seconds=settle_seconds)
+
+    def sleep(self) -> None:
+        """Frees every version after its last request, and goes on offering it."""
+        self.is_awake = False
+        for version, each in list(self.table.served.items()):
+            if version in self.table.failures:
+                # Its files have been replaced by some that do not load, so there is nothing left to offer.
+                self._swap(version, None, None)
+                self.table.states[version], self._settled = State.LOADING, None
+            elif each.loaded:
+                self._swap(version, each._replace(loaded=each.loaded._replace(is_resident=False)), None)
+        self._changed()
 
     def graph_dependencies(self) -> list[GraphDependencies]:
-        loaded = [each.dependencies for each in (*self._draining.values(), *self._serving.values())]
+        loaded = [each.dependencies for each in (*self._draining.values(), *self.table.served.values())]
         return [*filter(None, loaded), *self._attempted.values()]
 
     @property
@@ -119,11 +116,7 @@ class ModelReconciler:
         return self.entry is not self._requested_entry
 
     def has_work(self, scan: ScanResult) -> bool:
-        return self._settled != (self.entry, scan) or bool(self._failures and self._due_for_retry())
-
-    def retry_soon(self) -> None:
-        """Lets the next poll try failed versions again, without their back-off."""
-        self._failures = {version: failure._replace(retry_at=0) for version, failure in self._failures.items()}
+        return self._settled != (self.entry, scan) or bool(self.table.failures and self._due_for_retry())
 
     def request(self, *, force: bool = False, settle_seconds: float = 0) -> None:
         """Asks for a pass through the plan, after the one that may be running.
@@ -137,10 +130,14 @@ class ModelReconciler:
         self._requested_entry = self.entry
         self._task = self._task or asyncio.create_task(self._run())
 
-    async def finished(self) -> None:
-        """Waits for the passes that have been requested, and briefly for the versions that they displaced."""
+    async def tried(self) -> None:
+        """Waits for the passes that have been requested."""
         if task := self._task:
             await asyncio.shield(task)
+
+    async def finished(self) -> None:
+        """Waits for those passes, and briefly for the versions that they displaced."""
+        await self.tried()
         if self._draining:
             await asyncio.wait(self._draining, timeout=_DRAIN_WAIT_SECONDS)
 
@@ -167,7 +164,8 @@ class ModelReconciler:
             self._changed()
 
     async def _take_steps(self, force: bool, settle_seconds: float) -> None:
-        entry, due = self.entry, set(self._failures) if force else self._due_for_retry()
+        entry, table = self.entry, self.table
+        due = set(table.failures) if force else self._due_for_retry()
         found = await run_blocking(lambda: self.scanner.scan(entry, force=force))
         changing: set[int] = set()
         if isinstance(found, ModelScan) and (step := self._plan(found, due)):
@@ -179,69 +177,112 @@ class ModelReconciler:
                     changing = {version for version, files in found.sources.items() if files != before.get(version)}
 
         self._report(entry, found)
-        if isinstance(found, StorageError):
-            self._settled = None
-            return
-        while step := self._plan(found, due, changing):
+        self._settled = None
+        if isinstance(found, ModelScan):
+            self._last_scan = entry, found
+            found = await self._follow_plan(entry, found, due, changing)
+            if not changing:
+                self._forget_abandoned_loads(found)
+                self._settled = entry, found
+        elif self._unloaded_versions() and self._last_scan:
+            # An earlier download may answer those who have called a sleeping model during an outage.
+            await self._follow_plan(*self._last_scan, due, changing)
+        # Callers wait for these, and no step will load them.
+        for version in self._unloaded_versions() - changing:
+            self._swap(version, None, None)
+
+    async def _follow_plan(
+        self, entry: ModelEntry | None, found: ModelScan, due: set[int], changing: Collection[int]
+    ) -> ModelScan:
+        """Gives the scan as it is now that changed data has been read."""
+        while True:
+            step = self._plan(found, due, changing)
+            # An entry that has been replaced meanwhile has no say in the routes.
+            if found.entry and not found.entry.error and entry is self.entry:
+                selected = selected_versions(found.entry, found.sources, *self._serving_and_failed(due))
+                self.table.select(selected, is_settled=not step and not changing)
+            if not step:
+                return found
             due.discard(step.version)
             if isinstance(step, Retire):
                 self._swap(step.version, None, None)
-                log.info("Retired %r version %d", self._name, step.version)
+                log.info("Retired %r version %d", self.name, step.version)
             elif await self._load(step, entry):
-                found = found._replace(sources=found.sources | {step.version: self._serving[step.version].spec.source})
-        if not changing:
-            self._forget_abandoned_loads(found)
-        self._settled = None if changing else (entry, found)
+                found = found._replace(
+                    sources=found.sources | {step.version: self.table.served[step.version].spec.source}
+                )
 
     def _due_for_retry(self) -> set[int]:
-        return {version for version, failure in self._failures.items() if failure.retry_at <= time.monotonic()}
+        """Only a call tells whether a sleeping model loads now."""
+        return self.table.due_for_retry() if self.is_awake else set()
+
+    def _unloaded_versions(self) -> set[int]:
+        """The versions that an awake model offers and does not have in memory."""
+        return {version for version, each in self.table.served.items() if self.is_awake and not each.is_resident}
+
+    def _serving_and_failed(self, due: Collection[int]) -> tuple[Serving, dict[int, VersionSpec]]:
+        serving = {version: each.spec for version, each in self.table.served.items()}
+        failed = {version: failure.spec for version, failure in self.table.failures.items() if version not in due}
+        return {**serving, **dict.fromkeys(self._unloaded_versions())}, failed
 
     def _plan(self, found: ModelScan, due: Collection[int], changing: Collection[int] = ()) -> Load | Retire | None:
-        serving = {version: each.spec for version, each in self._serving.items()}
-        failed = {version: failure.spec for version, failure in self._failures.items() if version not in due}
-        return next_step(found.entry, found.sources, serving, failed, changing)
+        return next_step(found.entry, found.sources, *self._serving_and_failed(due), changing, self.table.kept())
 
     def _must_settle(self, step: Load | Retire) -> bool:
         """New files may still be being copied, and a folder that is being replaced is missing for a moment."""
         if isinstance(step, Load):
-            return step.version not in self._serving or self._serving[step.version].spec.source != step.spec.source
+            served = self.table.served.get(step.version)
+            return not served or served.spec.source != step.spec.source
         return self.entry is not None
 
     async def _load(self, step: Load, entry: ModelEntry | None) -> bool:
         """Tells whether the version is now served. `entry` is the one that the step was planned from."""
-        (version, spec), started = step, time.monotonic()
-        self._set_status(version)
-        if spec.source.changed_data and version not in self._failures:
-            log.info("Starting %r again, since %r has changed", self._name, spec.source.changed_data[0][0])
+        (version, spec), table, started = step, self.table, time.monotonic()
+        if version not in table.served:
+            table.states[version] = State.LOADING
+        self._changed()
+        if spec.source.changed_data and version not in table.failures:
+            log.info("Starting %r again, since %r has changed", self.name, spec.source.changed_data[0][0])
+        before = table.served.get(version)
+        is_proven = bool(before and before.loaded and spec.same_as(before.spec))
         try:
             may_hang = self._loader.is_serving and not spec.source.is_model
-            attempt = self._attempt(step, entry)
+            attempt = self._attempt(step, entry, is_proven)
             loaded, data_files = await (self._while_desired(step, entry, attempt) if may_hang else attempt)
         except NamesOtherFiles as news:
             self.scanner.note_weight_files(spec.source.main, news.names)
             raise _Superseded from None
         except LoadError as error:
-            self._record_failure(version, spec, error.detached())
+            table.fail(version, spec, error.detached())
+            self._changed()
             return False
-        self._failures.pop(version, None)
+        table.failures.pop(version, None)
         if dependencies := self._attempted.pop(version, None):
             dependencies = dependencies._replace(loaded_from=spec.entry)
+        table.events["loads"] += bool(loaded)
+        self.revision += not (before and spec.same_as(before.spec))
         spec = spec._replace(source=spec.source._replace(changed_data=()))
-        self._swap(version, _Serving(spec, loaded, dependencies), data_files)
-        self._loader.log.loaded(loaded, time.monotonic() - started)
+        self._swap(version, Served(spec, loaded, dependencies), data_files)
+        if loaded:
+            self._loader.log.loaded(loaded, time.monotonic() - started, is_again=is_proven)
+        else:
+            log.info("Offering %r version %d, which loads when it is called", self.name, version)
         return True
 
-    async def _attempt(self, step: Load, entry: ModelEntry | None) -> _Loading:
+    async def _attempt(self, step: Load, entry: ModelEntry | None, is_proven: bool) -> _Loading:
         (version, spec), scanner = step, self.scanner
-        weight_files = scanner.weight_files.get(spec.source.main, [])
-        attempt = Attempt(scanner.storage(spec.entry), version, spec, weight_files, scanner.data_files.get(version))
+        files = scanner.weight_files.get(spec.source.main, []), scanner.data_files.get(version)
+        attempt = Attempt(scanner.storage(spec.entry), version, spec, *files, is_proven)
         graph, dependencies = await self._loader.read_graph(attempt)
         self._has_read_subconfig = True
         if dependencies:
             self._attempted[version] = dependencies
-            self._waiting = dependencies.models, asyncio.get_running_loop().create_future()
         else:
             self._attempted.pop(version, None)
+        if not self.is_awake:
+            return None, None
+        if dependencies:
+            self._waiting = dependencies.models, asyncio.get_running_loop().create_future()
         self._changed()
         if self._waiting and dependencies and dependencies.models:
             await self._waiting[1]
@@ -274,67 +315,55 @@ class ModelReconciler:
         found = await run_blocking(lambda: self.scanner.scan(entry))
         return isinstance(found, ModelScan) and not step.spec.source.has_files_of(found.sources.get(step.version))
 
-    def _swap(self, version: int, new: _Serving | None, data_files: DataFiles | None) -> None:
-        if old := self._serving.pop(version, None):
+    def _swap(self, version: int, new: Served | None, data_files: DataFiles | None) -> None:
+        old = self.table.served.get(version)
+        if old and old.is_resident:
             freeing = self._free(old, self.scanner.data_files.pop(version, None))
             self._draining[asyncio.create_task(freeing)] = old
         if new:
-            self._serving[version] = new
-            self._kinds.pop(version, None)
-            self._kinds[version] = new.loaded.info.kind
+            self.table.put(version, new)
+        else:
+            self.revision += 1
+            self.table.remove(version, State.UNLOADING if old and old.is_resident else State.END)
         if data_files:
             self.scanner.data_files[version] = data_files
-        self._set_status(version, State.UNLOADING)
+        self._changed()
 
-    async def _free(self, old: _Serving, data_files: DataFiles | None) -> None:
+    async def _free(self, old: Served, data_files: DataFiles | None) -> None:
+        assert old.loaded
         await self._loader.unload(old.loaded, data_files)
         self._draining = {task: each for task, each in self._draining.items() if each is not old}
-        if self._statuses[old.loaded.version].state is State.UNLOADING:
-            self._statuses[old.loaded.version] = Status(State.END)
+        if self.table.states.get(old.loaded.version) is State.UNLOADING:
+            self.table.states[old.loaded.version] = State.END
         self._changed()
-
-    def _set_status(self, version: int, unless_serving: State = State.LOADING) -> None:
-        reason = self._failures[version].reason if version in self._failures else None
-        if serving := self._serving.get(version):
-            verification = serving.loaded.verification
-            self._statuses[version] = Status(State.AVAILABLE, reason, verification.warning if verification else None)
-        else:
-            self._statuses[version] = Status(unless_serving, reason if unless_serving is State.LOADING else None)
-        self._changed()
-
-    def _record_failure(self, version: int, spec: VersionSpec, reason: LoadError) -> None:
-        self._load_failures += 1
-        last = self._failures.get(version)
-        again = last is not None and spec.same_as(last.spec)
-        back_off = min(2 * last.back_off, _LONGEST_RETRY_SECONDS) if last and again else _FIRST_RETRY_SECONDS
-        self._failures[version] = _Failure(spec, reason, back_off, time.monotonic() + back_off)
-        self._set_status(version)
-        # A file that is still being copied fails in the same words each time, with other sizes.
-        if last is None or re.sub(r"\d+", "", str(last.reason)) != re.sub(r"\d+", "", str(reason)):
-            keeps = "; what was loaded before keeps serving" if self._serving else ""
-            text = f"{reason}\n{reason.details}".rstrip()
-            log.error("Cannot load %r version %d%s: %s", self._name, version, keeps, text)
 
     def _forget_abandoned_loads(self, found: ModelScan) -> None:
         """A load is not tried again once its version is gone or superseded, or its change has been taken back."""
-        for version, status in list(self._statuses.items()):
-            if version in self._failures or status.state is State.LOADING:
-                step = self._plan(found, due=[version])
-                if not isinstance(step, Load) or step.version != version:
-                    self._failures.pop(version, None)
-                    self._attempted.pop(version, None)
-                    self._set_status(version, State.END)
+        table = self.table
+        for version in {*table.failures, *(each for each, state in table.states.items() if state is State.LOADING)}:
+            step = self._plan(found, due=[version])
+            if not isinstance(step, Load) or step.version != version:
+                table.failures.pop(version, None)
+                self._attempted.pop(version, None)
+                if version not in table.served:
+                    table.states[version] = State.END
+                self._changed()
 
     def _report(self, entry: ModelEntry | None, found: ScanResult) -> None:
-        problem, warnings = (
-            (found.error, found.warnings) if isinstance(found, ModelScan) else (str(found), self._warnings)
-        )
+        table = self.table
+        problem, warnings = str(found) if isinstance(found, StorageError) else found.error, table.warnings
+        if isinstance(found, ModelScan):
+            gone = sorted((table.kept() & table.served.keys()) - found.sources.keys())
+            warnings = (
+                *found.warnings,
+                *(f"the files of version {each} are gone, but it is routed to" for each in gone),
+            )
         # Each attempt to reach a bucket fails with its own times and ids in the text, so only the first is logged.
-        if problem and not self._error:
-            keeps = "; what is loaded keeps serving" if self._serving else ""
-            log.error("Cannot find the files of %r%s: %s", self._name, keeps, problem)
+        if problem and not table.storage_error:
+            keeps = "; what is loaded keeps serving" if table.is_resident else ""
+            log.error("Cannot find the files of %r%s: %s", self.name, keeps, problem)
         for warning in warnings:
-            if warning not in self._warnings:
-                log.warning("%r: %s", self._name, warning)
+            if warning not in table.warnings:
+                log.warning("%r: %s", self.name, warning)
         text = "\n".join(filter(None, [entry.error if entry else None, problem]))
-        self._error, self._warnings = StorageError(text) if problem else None, warnings
+        table.storage_error, table.warnings = StorageError(text) if problem else None, warnings

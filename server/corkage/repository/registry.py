@@ -1,64 +1,32 @@
 """The servables of one process, and leases on them. It is used only from the event loop."""
 
 import asyncio
-from collections import defaultdict
-from typing import Self
+import time
+from collections import Counter, defaultdict
+from collections.abc import Awaitable, Callable, Iterator
 
 from corkage.config.server_settings import ServerSettings
-from corkage.repository.load_spec import CodeLoadSpec, GraphLoadSpec, LoadSpec
-from corkage.repository.records import LoadedVersion, ModelRecord, Records, find_version
-from corkage.runtime.process import return_freed_memory
+from corkage.errors import NotFound, NotLoaded, QueueFull, QueueTimeout
+from corkage.repository.load_spec import LoadSpec, Usage, build_servable
+from corkage.repository.records import LoadedVersion, ModelRecord, Records
+from corkage.repository.replica import Replica
+from corkage.repository.resolution import resolve
+from corkage.repository.shadow import Shadow, ShadowPart
 from corkage.runtime.threads import run_blocking
-from corkage.servables.descriptions import ServableInfo
-from corkage.servables.generation.servable import GenerativeLoadSpec
-from corkage.servables.graphs.servable import GraphServable
-from corkage.servables.interface import Servable
-from corkage.servables.loading import load_generative, load_model
-from corkage.servables.python.servable import PythonServable
-from corkage.telemetry.counters import Counters
+from corkage.servables.descriptions import ServableInfo, describe_servable
+from corkage.servables.graphs.description import ModelCall
+from corkage.telemetry.counters import NO_VERSION, Counters
+from corkage.telemetry.shadow_tally import ShadowTally
 
-
-class Replica:
-    """This process's copy of a loaded version. It is not freed while anyone holds a lease on it."""
-
-    # Both are set when a record first names it.
-    loaded: LoadedVersion
-    counters: Counters
-
-    def __init__(self, servable: Servable) -> None:
-        self.servable, self.leases, self.is_published = servable, 0, False
-        self._unused: asyncio.Event | None = None
-
-    def gauges(self) -> dict[str, int]:
-        capacity = {"slots": self.servable.slots, "streams": self.servable.engine_streams} if self.is_published else {}
-        return {"in_progress": self.leases, **capacity}
-
-    def lease(self) -> Self:
-        self.leases += 1
-        return self
-
-    def release(self) -> None:
-        self.leases -= 1
-        if self._unused and not self.leases:
-            self._unused.set()
-
-    async def free(self) -> None:
-        """Waits for the last lease to end."""
-
-        def drop() -> None:
-            # Dropping the last reference runs the engine's destructors, which take too long for the event loop.
-            del self.servable
-            return_freed_memory()
-
-        if self.leases:
-            self._unused = asyncio.Event()
-            await self._unused.wait()
-        await self.servable.close()
-        await run_blocking(drop)
+# This holds the version that a stream has got, for each name and version that it has written.
+Choices = dict[tuple[str, str], int]
 
 
 class ModelRegistry:
     """The placement within one process. It builds what it is told to, and finds the replica for each request."""
+
+    # This has a sleeping model tried, by its name and whether a graph calls it. The records then show the outcome.
+    wake: Callable[[str, bool], Awaitable[None]]
 
     def __init__(self, settings: ServerSettings) -> None:
         self._settings = settings
@@ -67,52 +35,130 @@ class ModelRegistry:
         self.counters: defaultdict[tuple[str, int], Counters] = defaultdict(Counters)
         self._replicas: dict[int, Replica] = {}
         self._freeing: set[Replica] = set()
+        self._shadows: dict[str, Shadow] = {}
+        self._closing_shadows: set[asyncio.Task[None]] = set()
+        # This counts the callers that wait for each name to wake.
+        self._waiting: Counter[str] = Counter()
 
-    def find(self, name: str, version: str = "") -> LoadedVersion:
-        """Looks a version up without keeping it from being unloaded."""
-        return find_version(self.records, name, version)
+    async def acquire(
+        self, name: str, version: str = "", choices: Choices | None = None, timeout: int = 0, for_graph: bool = False
+    ) -> Replica:
+        """Leases a version, which is not unloaded until the lease ends.
 
-    async def acquire(self, name: str, version: str = "") -> Replica:
-        """Leases a version, which is not unloaded until the lease ends. Callers must allow for this to wait."""
-        return self._replicas[find_version(self.records, name, version).id].lease()
+        It waits for a model that sleeps, for at most `timeout` microseconds unless that is 0.
+        """
+        choices = {} if choices is None else choices
+        loaded = self._look_up(name, version, choices, may_wake=True)
+        if not (loaded and loaded.is_resident) or loaded.undescribed_models:
+            started = time.monotonic()
+            try:
+                async with asyncio.timeout(timeout / 1e6 or None):
+                    loaded = await self._wait_for(name, version, choices, for_graph)
+            except TimeoutError:
+                text = f"Request timeout expired - it waited {timeout} microseconds for {name!r} to load"
+                raise QueueTimeout(text) from None
+            finally:
+                self.counters[name, NO_VERSION].awaited_load.add(time.monotonic() - started)
+        return self._replicas[loaded.id].lease()
+
+    async def describe(self, name: str, version: str = "") -> LoadedVersion:
+        """Looks a version up without keeping it from being unloaded. One that has never been loaded is loaded."""
+        return await self._wait_for(name, version, None, for_graph=False)
+
+    def replica_of(self, loaded: LoadedVersion) -> Replica | None:
+        return self._replicas[loaded.id] if loaded.is_resident else None
+
+    def _look_up(self, name: str, version: str, choices: Choices | None, *, may_wake: bool) -> LoadedVersion | None:
+        """Only an inference has `choices`. This gives None if just a load can tell what the version is."""
+        try:
+            if choices and (chosen := choices.get((name, version))) and chosen in self.records[name].offered:
+                number = resolve(self.records, name, str(chosen))
+            else:
+                number = resolve(self.records, name, version, by_weight=choices is not None)
+        except NotLoaded:
+            # When a sleeping model has failed to load, only a call has it tried again.
+            if may_wake and self.records[name].is_asleep:
+                return None
+            raise
+        if choices is not None:
+            choices[name, version] = number
+        return self.records[name].versions.get(number)
+
+    async def _wait_for(self, name: str, version: str, choices: Choices | None, for_graph: bool) -> LoadedVersion:
+        """Returns once the version's ports are known, and for an inference, once it is in memory."""
+        has_woken, described = False, set[tuple[str, str]]()
+        while True:
+            loaded = self._look_up(name, version, choices, may_wake=not has_woken)
+            if loaded and (models := set(loaded.undescribed_models) - described):
+                described.add(model := min(models))
+                await self._describe_for(name, *model)
+            elif loaded and (loaded.is_resident or choices is None):
+                return loaded
+            else:
+                await self._wait_for_wake(name, for_graph)
+                has_woken = True
+
+    async def _describe_for(self, graph: str, name: str, version: str) -> None:
+        try:
+            await self._wait_for(name, version, None, for_graph=True)
+        except (NotFound, NotLoaded) as error:
+            raise NotLoaded(f"Pipeline is not loaded yet - {graph!r} has lost a model: {error}") from None
+
+    async def _wait_for_wake(self, name: str, for_graph: bool) -> None:
+        if self._waiting[name] >= (most := max(1, self.records[name].most_waiting)):
+            raise QueueFull(f"Exceeds maximum queue size - {most} requests wait for {name!r} to load (max_queue_size)")
+        self._waiting[name] += 1
+        try:
+            await self.wake(name, for_graph)
+        finally:
+            self._waiting[name] -= 1
 
     async def load(self, load_id: int, spec: LoadSpec) -> ServableInfo:
-        servable = await self._build(spec)
-        self._replicas[load_id] = Replica(servable)
-        return ServableInfo(
-            kind=servable.kind,
-            platform=servable.platform,
-            inputs=servable.inputs,
-            outputs=servable.outputs,
-            rt_info=servable.rt_info,
-            is_streaming=servable.is_streaming,
-            warnings=servable.warnings,
-            description=await run_blocking(servable.describe),
-            graph=servable.untyped if isinstance(servable, GraphServable) else None,
-        )
-
-    async def _build(self, spec: LoadSpec) -> Servable:
-        max_bytes = self._settings.max_request_bytes
-        if isinstance(spec, CodeLoadSpec):
-            return await PythonServable.start(repr(spec.settings.name), spec.code, spec.settings, max_bytes)
-        if isinstance(spec, GraphLoadSpec):
-            return await GraphServable.start(*spec, self.acquire, max_bytes)
-        if isinstance(spec, GenerativeLoadSpec):
-            return await run_blocking(lambda: load_generative(spec))
-        return await run_blocking(lambda: load_model(spec, self._settings))
+        servable = await build_servable(spec, self._settings)
+        self._replicas[load_id] = Replica(servable, spec)
+        return await run_blocking(lambda: describe_servable(servable))
 
     def publish(self, changes: Records) -> None:
         for name, record in changes.items():
-            for loaded in self.records.get(name, record).versions.values():
+            for loaded in self.records.get(name, record).resident:
                 if replica := self._replicas.get(loaded.id):
                     replica.is_published = False
             self.records[name] = record
-            for loaded in record.versions.values():
+            for loaded in record.resident:
                 replica = self._replicas[loaded.id]
                 replica.loaded, replica.is_published = loaded, True
                 replica.counters = self.counters[name, loaded.version]
                 replica.counters.sources.add(replica)
                 replica.servable.count_into(replica.counters)
+            self._place_shadow(name, record)
+
+    def _place_shadow(self, name: str, record: ModelRecord) -> None:
+        wanted = record.versions.get(record.routes.shadow or NO_VERSION)
+        if wanted and not (wanted.is_resident and wanted.can_be_shadow):
+            wanted = None
+        if name in self._shadows and not (wanted and wanted.id == self._shadows[name].load_id):
+            self._closing_shadows.add(closing := asyncio.create_task(self._shadows.pop(name).close()))
+            closing.add_done_callback(self._closing_shadows.discard)
+        if wanted and name not in self._shadows:
+            call = ModelCall(name, str(wanted.version))
+            counters = self.counters[name, wanted.version]
+            if not counters.shadow or counters.shadow.load_id != wanted.id:
+                counters.shadow = ShadowTally(wanted.id)
+            self._shadows[name] = Shadow(wanted, counters.shadow, lambda: list(self._parts_of(call)), self._settings)
+        for loaded in record.resident:
+            is_copied = loaded.version != record.routes.shadow and loaded.can_be_shadow
+            self._replicas[loaded.id].shadow = self._shadows.get(name) if is_copied else None
+
+    def _parts_of(self, call: ModelCall) -> Iterator[ShadowPart]:
+        """A version, and after it the models that it uses if it is a graph. Raises CorkageError."""
+        number = resolve(self.records, *call)
+        loaded = self.records[call.name].versions.get(number)
+        if not loaded or not loaded.is_resident:
+            raise NotLoaded(f"{call.name!r} is not in memory, and a copy loads no model")
+        yield ShadowPart(call, loaded.id, self._replicas[loaded.id].spec)
+        for node in loaded.info.graph.topology.nodes if loaded.info.graph else ():
+            if isinstance(node.call, ModelCall):
+                yield from self._parts_of(node.call)
 
     async def unload(self, load_id: int) -> None:
         if replica := self._replicas.pop(load_id, None):
@@ -121,9 +167,41 @@ class ModelRegistry:
             await replica.free()
             self._freeing.discard(replica)
 
+    async def usage(self) -> dict[str, Usage]:
+        usage = {name: Usage(is_busy=True) for name, count in self._waiting.items() if count}
+        for replica in (*self._replicas.values(), *self._freeing):
+            name = replica.spec.settings.name
+            usage[name] = Usage(bool(replica.leases), replica.last_used).merged(usage.get(name))
+        return usage
+
     async def close(self) -> None:
         """Frees every servable and ends the processes of Python code, without waiting for leases."""
         replicas = [*self._replicas.values(), *(each for each in self._freeing if each.leases)]
-        await asyncio.gather(*(replica.servable.close() for replica in replicas))
+        shadows = [*(shadow.close() for shadow in self._shadows.values()), *self._closing_shadows]
+        await asyncio.gather(*(replica.servable.close() for replica in replicas), *shadows)
         # FastAPI caches its routes for good, and with them this registry, which must not keep the models.
-        self._replicas, self._freeing = {}, set()
+        self._replicas, self._freeing, self._shadows = {}, set(), {}
+
+
+class GraphLeases:
+    """The models that one request to a graph has called. Each stays on its version until the request ends."""
+
+    def __init__(self, registry: ModelRegistry, choices: Choices) -> None:
+        self._registry, self._choices = registry, choices
+        self._held: dict[tuple[str, str], Replica] | None = {}
+
+    async def acquire(self, name: str, version: str) -> Replica:
+        if self._held and (held := self._held.get((name, version))):
+            return held.lease()
+        replica = await self._registry.acquire(name, version, self._choices, for_graph=True)
+        if self._held is None:
+            return replica
+        # Another step may have waited for the same load.
+        if (name, version) in self._held:
+            replica.release()
+        return self._held.setdefault((name, version), replica).lease()
+
+    def close(self) -> None:
+        held, self._held = self._held, None
+        for replica in held.values() if held else ():
+            replica.release()

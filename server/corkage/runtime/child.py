@@ -7,7 +7,7 @@ from contextlib import suppress
 
 from corkage.errors import CorkageError
 from corkage.runtime.channel import Channel, Message, Origin
-from corkage.runtime.process import describe_exit, start_module
+from corkage.runtime.process import describe_exit, start_module, use_only_spare_time
 from corkage.runtime.threads import offload_if_large, run_blocking
 
 
@@ -72,6 +72,9 @@ class Child:
     def lower_priority(self) -> None:
         with suppress(OSError):
             os.setpriority(os.PRIO_PROCESS, self._process.pid, 10)
+
+    def use_only_spare_time(self) -> None:
+        use_only_spare_time(self._process.pid)
 
     def kill(self, because: str) -> None:
         if self.is_alive:

@@ -93,7 +93,18 @@ def start_module(module: str, *descriptors: int) -> tuple[subprocess.Popen[bytes
             start_new_session=True,
         )
     ours.setblocking(False)
+    if _GLIBC and os.sched_getscheduler(0) == os.SCHED_IDLE:
+        use_only_spare_time(process.pid)
     return process, ours
+
+
+def use_only_spare_time(process_id: int) -> None:
+    """A process that has just been started, and all that it starts, will give way to every other at once."""
+    if _GLIBC:
+        with suppress(OSError):
+            os.sched_setscheduler(process_id, os.SCHED_IDLE, os.sched_param(0))
+            # Outside a container, the kernel first shares time out among sessions, and each child has its own.
+            Path(f"/proc/{process_id}/autogroup").write_text("19")
 
 
 def exit_at_once(code: int) -> NoReturn:

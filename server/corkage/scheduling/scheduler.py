@@ -17,6 +17,7 @@ from corkage.scheduling.queue import LEAST_URGENT, Job, enqueue, take
 from corkage.scheduling.rows import split_rows
 from corkage.telemetry import traces
 from corkage.telemetry.counters import Counters
+from corkage.telemetry.node_timer import note_wait
 from corkage.tensors.parameters import SCHEDULING_KEYS, Parameters, is_whole_number
 from corkage.tensors.tensor import Tensor, bytes_of
 
@@ -140,6 +141,8 @@ class Scheduler(ABC, Generic[Slot]):
         finally:
             if expiry:
                 expiry.cancel()
+            if job.run and not part:
+                note_wait(job.run[0] - now)
             if tracer := traces.CURRENT_TRACER.get():
                 _trace(tracer, job)
 

@@ -1,9 +1,11 @@
 """A servable as the metadata, config and runtime calls show it."""
 
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from corkage.config.model_settings import ModelSettings
+from corkage.config.model_settings import DynamicBatching, ModelSettings
 from corkage.servables.graphs.port_types import UntypedGraph
+from corkage.servables.graphs.servable import GraphServable
 from corkage.servables.interface import Servable
 from corkage.telemetry.counters import ServableKind
 from corkage.tensors.element_types import ANY_TYPE
@@ -25,6 +27,27 @@ class ServableInfo(NamedTuple):
     description: dict[str, Any]
     # A graph's ports get their types from this and from the models that it uses.
     graph: UntypedGraph | None
+    slots: int = 1
+    batching: DynamicBatching | None = None
+    labels: Sequence[str] = ()
+
+
+def describe_servable(servable: Servable) -> ServableInfo:
+    """This blocks, since it asks the engine."""
+    return ServableInfo(
+        kind=servable.kind,
+        platform=servable.platform,
+        inputs=servable.inputs,
+        outputs=servable.outputs,
+        rt_info=servable.rt_info,
+        is_streaming=servable.is_streaming,
+        warnings=servable.warnings,
+        description=servable.describe(),
+        graph=servable.untyped if isinstance(servable, GraphServable) else None,
+        slots=servable.slots,
+        batching=servable.batching,
+        labels=servable.labels,
+    )
 
 
 def metadata(servable: Servable | ServableInfo) -> dict[str, Any]:
@@ -34,20 +57,18 @@ def metadata(servable: Servable | ServableInfo) -> dict[str, Any]:
     return described | ({"rt_info": servable.rt_info} if servable.rt_info else {})
 
 
-def runtime(servable: Servable, info: ServableInfo) -> dict[str, Any]:
-    """This blocks, since it asks the engine."""
-    return servable.describe() | {
-        "slots": servable.slots,
-        "dynamic_batching": servable.batching and servable.batching.model_dump(exclude_none=True),
+def runtime(info: ServableInfo) -> dict[str, Any]:
+    return info.description | {
+        "slots": info.slots,
+        "dynamic_batching": info.batching and info.batching.model_dump(exclude_none=True),
         "inputs": list(map(_full_port, info.inputs)),
         "outputs": list(map(_full_port, info.outputs)),
-        "labels": list(servable.labels),
+        "labels": list(info.labels),
     }
 
 
-def triton_config(servable: Servable, info: ServableInfo, settings: ModelSettings) -> dict[str, Any]:
-    """This blocks, since it asks the engine."""
-    description, batching = servable.describe(), servable.batching
+def triton_config(info: ServableInfo, settings: ModelSettings) -> dict[str, Any]:
+    description, batching = info.description, info.batching
     on_gpu = any(device.startswith(("GPU", "CUDA")) for device in description["execution_devices"])
 
     def port_config(port: Port) -> dict[str, Any]:
@@ -62,17 +83,15 @@ def triton_config(servable: Servable, info: ServableInfo, settings: ModelSetting
 
     config = {
         "name": settings.name,
-        "platform": servable.platform,
+        "platform": info.platform,
         "backend": description["backend"],
         "version_policy": settings.model_version_policy.model_dump(mode="json", exclude_none=True),
         "max_batch_size": batching.max_batch_size if batching else 0,
         "input": [port_config(port) | {"format": image_format(port)} for port in _by_name(info.inputs)],
         "output": [port_config(port) for port in _by_name(info.outputs)],
-        "instance_group": [
-            {"name": settings.name, "count": servable.slots, "kind": "KIND_GPU" if on_gpu else "KIND_CPU"}
-        ],
+        "instance_group": [{"name": settings.name, "count": info.slots, "kind": "KIND_GPU" if on_gpu else "KIND_CPU"}],
     }
-    if servable.is_streaming:
+    if info.is_streaming:
         config["model_transaction_policy"] = {"decoupled": True}
     if batching:
         config["dynamic_batching"] = {

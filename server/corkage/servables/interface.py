@@ -3,9 +3,9 @@
 import time
 from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import AsyncGenerator, Hashable, Mapping, Sequence
+from collections.abc import AsyncGenerator, Awaitable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 from corkage.config.model_settings import DynamicBatching
 from corkage.engines.signatures.signature import Signature
@@ -30,6 +30,23 @@ class WantedOutput(NamedTuple):
     classes: int = 0
 
 
+class Leased(Protocol):
+    """A model that stays loaded until it is released."""
+
+    @property
+    def servable(self) -> "Servable": ...
+
+    def infer(self, request: "InferRequest") -> Awaitable[list[Tensor]]: ...
+
+    def release(self) -> None: ...
+
+
+class Models(Protocol):
+    """This is all that a graph knows of the registry."""
+
+    async def acquire(self, name: str, version: str) -> Leased: ...
+
+
 @dataclass(slots=True)
 class InferRequest:
     """A decoded request, whichever protocol it came by."""
@@ -44,9 +61,11 @@ class InferRequest:
     # Only TensorFlow Serving's API can name a signature.
     signature_name: str = ""
 
-    # The call sets these two. Whatever a servable allocates for the request is charged to `memory`.
+    # The call sets these three. Whatever a servable allocates for the request is charged to `memory`.
     labels: CallLabels = _FROM_A_GRAPH
     memory: ByteReservation = UNCOUNTED
+    # A graph gets its models from here.
+    models: Models | None = None
     # A graph sets these two. The second counts the branches that each demultiplexer has made for the request.
     entered_graph: bool = False
     branches: Counter[Hashable] | None = None

@@ -9,6 +9,8 @@ from enum import StrEnum
 from typing import NamedTuple, Protocol, Self
 from weakref import WeakSet
 
+from corkage.telemetry.shadow_tally import ShadowTally
+
 # These are OVMS's buckets, on which its users' dashboards and alerts depend.
 BUCKETS_MICROSECONDS = [int(10 * 1.8**index) for index in range(33)]
 _BUCKETS_SECONDS = [bound / 1e6 for bound in BUCKETS_MICROSECONDS]
@@ -70,6 +72,18 @@ def _timings() -> defaultdict:  # type: ignore[type-arg]
 
 
 @dataclass(slots=True)
+class NodeCounts:
+    """How long the calls of one node of a graph waited, and how long they ran."""
+
+    queued: Histogram = field(default_factory=Histogram)
+    ran: Histogram = field(default_factory=Histogram)
+
+    def merge(self, other: "NodeCounts") -> None:
+        self.queued.merge(other.queued)
+        self.ran.merge(other.ran)
+
+
+@dataclass(slots=True)
 class Counts:
     """What has been counted for one version of a model."""
 
@@ -86,6 +100,10 @@ class Counts:
     batches: defaultdict[int, Histogram] = field(default_factory=_timings)
     # This is how long each run of a graph lived.
     graph_runs: defaultdict[CallLabels, Histogram] = field(default_factory=_timings)
+    nodes: defaultdict[str, NodeCounts] = field(default_factory=lambda: defaultdict(NodeCounts))
+    # This times the requests that found their model asleep, until it was loaded.
+    awaited_load: Histogram = field(default_factory=Histogram)
+    shadow: ShadowTally | None = None
     # Events are counted and not timed.
     events: Counter[tuple[str, CallLabels | None]] = field(default_factory=Counter)
     # Gauges hold the state at the moment of the copy.
@@ -93,12 +111,16 @@ class Counts:
     last_run_at: float = 0
 
     def merge(self, other: "Counts") -> None:
-        for name in ("succeeded", "failed", "batches", "graph_runs"):
+        for name in ("succeeded", "failed", "batches", "graph_runs", "nodes"):
             # It is copied, since an engine's thread may add a key meanwhile.
             for key, timing in getattr(other, name).copy().items():
                 getattr(self, name)[key].merge(timing)
-        for name in ("queued", "computed", "first_token", "later_tokens"):
+        for name in ("queued", "computed", "first_token", "later_tokens", "awaited_load"):
             getattr(self, name).merge(getattr(other, name))
+        if other.shadow and (not self.shadow or self.shadow.load_id < other.shadow.load_id):
+            self.shadow = ShadowTally(other.shadow.load_id)
+        if other.shadow and self.shadow and self.shadow.load_id == other.shadow.load_id:
+            self.shadow.merge(other.shadow)
         self.events.update(other.events)
         for name, level in other.gauges.items():
             self.gauges[name] = max(self.gauges[name], level) if name in _SHARED_GAUGES else self.gauges[name] + level

@@ -17,6 +17,7 @@ from corkage.telemetry.counters import (
     ServableKind,
 )
 from corkage.telemetry.metric_names import METRICS
+from corkage.telemetry.shadow_tally import OUTCOMES, ShadowTally
 
 _INTERFACES = ("REST", "gRPC")
 _BATCH_BUCKETS = [2**index for index in range(11)]
@@ -48,7 +49,12 @@ class ModelSeries(NamedTuple):
     versions: Mapping[int, ServableKind]
     # This is None if the model has been removed.
     is_ready: bool | None
-    load_failures: int
+    is_loaded: bool
+    may_sleep: bool
+    events: Mapping[str, int]
+    # Only a model with weights has these.
+    shares: Mapping[int, float]
+    shadow: int | None
 
 
 def process_figures() -> dict[str, float]:
@@ -61,14 +67,17 @@ def process_figures() -> dict[str, float]:
 
 def render_metrics(snapshot: MetricsSnapshot, series: Iterable[ModelSeries], chosen: Collection[str]) -> str:
     page = _Page(chosen)
-    for name, versions, is_ready, load_failures in series:
-        whole = snapshot.models[name, NO_VERSION]
-        page.add("corkage_load_failures_total", load_failures, name=name)
-        if is_ready is not None:
-            page.add("corkage_model_ready", int(is_ready), name=name)
-        _add_calls(page, whole, _READY, name=name)
+    for model in series:
+        name, versions = model.name, model.versions
+        _add_model(page, model, snapshot.models[name, NO_VERSION])
+        if model.shadow:
+            tally = snapshot.models[name, model.shadow].shadow or ShadowTally(0)
+            _add_shadow(page, tally, name=name, version=model.shadow)
         of_graphs = Counts()
         for version, kind in versions.items():
+            for node, counts in snapshot.models[name, version].nodes.items():
+                page.add_timing("corkage_node_queue_time_us", counts.queued, name=name, version=version, node=node)
+                page.add_timing("corkage_node_run_time_us", counts.ran, name=name, version=version, node=node)
             if kind is ServableKind.GRAPH:
                 of_graphs.merge(snapshot.models[name, version])
             else:
@@ -82,6 +91,32 @@ def render_metrics(snapshot: MetricsSnapshot, series: Iterable[ModelSeries], cho
     for metric, value in snapshot.process.items():
         page.add(metric, value)
     return page.text()
+
+
+def _add_model(page: "_Page", model: ModelSeries, counts: Counts) -> None:
+    name, events = model.name, model.events
+    page.add("corkage_loads_total", events["loads"], name=name)
+    page.add("corkage_load_failures_total", events["load_failures"], name=name)
+    if model.is_ready is not None:
+        page.add("corkage_model_ready", int(model.is_ready), name=name)
+        page.add("corkage_model_loaded", int(model.is_loaded), name=name)
+    if model.may_sleep:
+        for reason in ("idle", "limit"):
+            page.add("corkage_evictions_total", events[f"evictions_{reason}"], name=name, reason=reason)
+        page.add_timing("corkage_load_wait_time_us", counts.awaited_load, name=name)
+    for version, share in model.shares.items():
+        page.add("corkage_routed_share", share, name=name, version=version)
+    _add_calls(page, counts, _READY, name=name)
+
+
+def _add_shadow(page: "_Page", tally: ShadowTally, **labels: object) -> None:
+    for outcome in OUTCOMES:
+        page.add("corkage_shadow_copies_total", tally.outcomes[outcome], outcome=outcome, **labels)
+    page.add("corkage_shadow_largest_difference", tally.largest_difference, **labels)
+    page.add("corkage_shadow_rows_total", tally.rows, **labels)
+    page.add("corkage_shadow_same_top_class_total", tally.same_top_class, **labels)
+    for side, seconds in tally.median_seconds.items():
+        page.add("corkage_shadow_median_time_us", round(seconds * 1e6), side=side, **labels)
 
 
 def _add_calls(page: "_Page", counts: Counts, calls: Iterable[CallLabels], **labels: object) -> None:

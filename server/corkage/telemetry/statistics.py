@@ -15,6 +15,11 @@ def as_statistics(counts: Counts) -> dict[str, Any]:
         "execution_count": sum(timing.count for _, timing in batches),
         "inference_stats": {name: _duration(timing) for name, timing in timings.items()} | _stages(counts.computed),
         "batch_stats": [{"batch_size": rows, **_stages(timing)} for rows, timing in batches],
+        # Triton has no such field.
+        "node_stats": [
+            {"name": name, "queue": _duration(node.queued), "compute_infer": _duration(node.ran)}
+            for name, node in counts.nodes.items()
+        ],
     }
 
 

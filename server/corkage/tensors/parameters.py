@@ -19,5 +19,10 @@ def whole_number(parameters: Parameters, key: str) -> int:
     return value
 
 
+def timeout_in(parameters: Parameters) -> int:
+    """The microseconds that a request may wait, or 0 if it does not say."""
+    return value if is_whole_number(value := parameters.get("timeout")) else 0
+
+
 def is_whole_number(value: object) -> TypeGuard[int]:
     return type(value) is int and 0 <= value < 2**64

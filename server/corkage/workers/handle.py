@@ -10,7 +10,7 @@ from itertools import count
 from corkage.config.server_settings import ServerSettings
 from corkage.core.admin import Admin
 from corkage.errors import CorkageError
-from corkage.repository.load_spec import LoadSpec
+from corkage.repository.load_spec import LoadSpec, Usage
 from corkage.repository.records import ModelRecord, Records
 from corkage.runtime.process import describe_exit, start_module
 from corkage.runtime.threads import run_blocking
@@ -92,7 +92,7 @@ class WorkerHandle:
         async with self._syncing:
             while True:
                 changes = {name: each for name, each in records.items() if each is not self._published.get(name)}
-                ids = (loaded.id for record in changes.values() for loaded in record.versions.values())
+                ids = (loaded.id for record in changes.values() for loaded in record.resident)
                 if self._regions != regions.by_name:
                     # Keeping the regions keeps their descriptors open until the worker has its own.
                     self._regions, folder = dict(regions.by_name), f"/proc/{os.getpid()}/fd"
@@ -108,6 +108,12 @@ class WorkerHandle:
                     await self.call_or_kill(self.remote.update(changes))
                 else:
                     return
+
+    async def usage(self) -> dict[str, Usage]:
+        """Nothing is lost if a stuck worker's requests are overlooked, since a replica outlasts its leases."""
+        with suppress(ChannelClosed, TimeoutError):
+            return await asyncio.wait_for(self.remote.usage(), _SNAPSHOT_SECONDS)
+        return {}
 
     async def snapshot(self, name: str | None) -> MetricsSnapshot:
         """A worker that has ended or is stuck counts with what it last said, so that no counter ever falls."""

@@ -16,7 +16,7 @@ from corkage.config.server_settings import ServerSettings
 from corkage.core.admin import Admin
 from corkage.engines.files import own_files, private_copy
 from corkage.errors import ConfigError, CorkageError, LoadError
-from corkage.repository.load_spec import LoadSpec
+from corkage.repository.load_spec import LoadSpec, Usage
 from corkage.repository.records import ModelRecord, Records
 from corkage.runtime.threads import run_blocking
 from corkage.servables.descriptions import ServableInfo
@@ -114,6 +114,12 @@ class WorkerPool:
         self._specs.pop(load_id, None)
         if copies := self._file_copies.pop(load_id, None):
             await run_blocking(copies.close)
+
+    async def usage(self) -> dict[str, Usage]:
+        total: dict[str, Usage] = {}
+        for usage in await asyncio.gather(*(worker.usage() for worker in self._serving)):
+            total |= {name: each.merged(total.get(name)) for name, each in usage.items()}
+        return total
 
     async def flush(self) -> None:
         async def sync(worker: WorkerHandle) -> None:

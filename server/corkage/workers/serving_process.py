@@ -28,6 +28,9 @@ class ServingProcess(ModelRegistry):
         self._listeners: list[Listener] = []
         self._watching: asyncio.Task[None] | None = None
 
+    def answer_to(self, admin: Admin) -> None:
+        self.service.admin, self.wake = admin, admin.wake
+
     async def listen(self, admin: Admin) -> list[str]:
         key, sockets = ApiKey.of(self._settings), Sockets.of(self._settings)
         urls = sockets.urls(secure=bool(self._settings.tls_cert))
@@ -35,7 +38,7 @@ class ServingProcess(ModelRegistry):
         return urls
 
     async def listen_on(self, sockets: Sockets, admin: Admin, key: ApiKey | None) -> None:
-        self.service.admin = admin
+        self.answer_to(admin)
         self._admission.tracer = tracer_from_environment(__version__)
         if key and not key.guards_all:
             self._admission.openai_key, self.service.tasks_are_guarded = key, True

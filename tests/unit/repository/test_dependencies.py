@@ -3,6 +3,7 @@ from corkage.config.model_settings import ModelSettings
 from corkage.repository import dependencies
 from corkage.repository.dependencies import GraphDependencies
 from corkage.repository.records import LoadedVersion, ModelRecord, State
+from corkage.repository.routes import Routes
 from corkage.servables.descriptions import ServableInfo
 from corkage.servables.graphs.description import Binding, Graph, ModelCall, Node
 from corkage.servables.graphs.port_types import UntypedGraph
@@ -22,7 +23,7 @@ def uses(*models, subconfig=(), loaded_from=None):
 
 def record(inputs=(), outputs=(), graph=None):
     info = ServableInfo(None, "", Ports(inputs), Ports(outputs), {}, False, [], {}, graph)
-    return ModelRecord({1: LoadedVersion(0, 1, ModelSettings(name="m"), info, None)})
+    return ModelRecord({1: LoadedVersion(0, 1, ModelSettings(name="m"), info, None)}, routes=Routes(1))
 
 
 def model(datatype, input_name="x"):
@@ -32,7 +33,7 @@ def model(datatype, input_name="x"):
 
 def test_the_newest_subconfig_wins_and_an_older_one_keeps_its_own_models():
     graphs = {"g": [uses(subconfig=[entry("a"), entry("b")]), uses(subconfig=[entry("a", "new")])]}
-    assert dependencies.subconfig_entries(graphs) == {"a": entry("a", "new"), "b": entry("b")}
+    assert dependencies.subconfig_entries(graphs, {}) == {"a": entry("a", "new"), "b": entry("b")}
 
 
 def test_a_removed_model_is_held_only_for_a_graph_that_is_going_too():

@@ -33,7 +33,7 @@ def kserve_methods(service: Service) -> Methods:
         return wire.ModelReadyResponse(ready=service.is_model_ready(request.name, request.version, _READY))
 
     async def model_metadata(request: wire.ModelMetadataRequest) -> wire.ModelMetadataResponse:
-        _, metadata = service.model_metadata(request.name, request.version, _METADATA)
+        _, metadata = await service.model_metadata(request.name, request.version, _METADATA)
         properties = dict(leaves(metadata.pop("rt_info", {})))
         return wire.ModelMetadataResponse(**metadata, properties=properties)
 

@@ -12,6 +12,7 @@ from corkage.api.transport.messages import Body, Pieces
 from corkage.core.inference import Call
 from corkage.core.service import Service
 from corkage.core.sessions import StreamSession
+from corkage.repository.registry import Choices
 from corkage.runtime.byte_budget import ByteReservation
 from corkage.servables.interface import FINAL_RESPONSE, InferRequest
 from corkage.telemetry.counters import CallLabels
@@ -35,13 +36,13 @@ class _Received(NamedTuple):
 
 
 class InferStream:
-    """If the first message names a graph, one run of it lives for the stream. Otherwise each request stands alone."""
+    """If the first message names a graph, one run of it lives for the stream. Others share only their versions."""
 
     def __init__(self, service: Service, exchange: GrpcExchange) -> None:
         self._service, self._exchange = service, exchange
         self._errors_end_it = exchange.metadata().get("triton_grpc_error") == "true"
         self._open_calls: dict[Call, ProtoCodec] = {}
-        self._writing = asyncio.Lock()
+        self._writing, self._choices = asyncio.Lock(), Choices()
 
     async def run(self) -> None:
         try:
@@ -64,7 +65,7 @@ class InferStream:
             """Nothing here keeps the message once it has been decoded."""
             return unread.pop() or b""
 
-        call = self._service.call(_LABELS, ByteReservation(self._exchange.admission.budget))
+        call = self._service.call(_LABELS, ByteReservation(self._exchange.admission.budget), self._choices)
         self._open_calls[call] = codec = ProtoCodec(hand_over)
         if (unread := [await self._exchange.read(call.memory)]) == [None]:
             return None

@@ -17,7 +17,7 @@ from corkage.servables.interface import InferRequest, InferResponse
 from corkage.tensors.decoding import DecodeBudget, check_tensor_count, invalid_input, raw_size, tensor_from_raw
 from corkage.tensors.json_parsing import parse_inference_request, tensor_from_data
 from corkage.tensors.json_values import JSON_BYTES_PER_BYTE, json_data, json_field, json_shape
-from corkage.tensors.parameters import Parameters
+from corkage.tensors.parameters import Parameters, timeout_in
 from corkage.tensors.ports import Ports
 from corkage.tensors.shared_memory import SharedInput, SharedTensors
 from corkage.tensors.tensor import Tensor
@@ -85,6 +85,10 @@ class JsonCodec(Codec):
             detail = f'Expected: {{"inputs": [...]}}; Actual: {short_repr(document)}'
             raise InvalidRequest(f"Invalid JSON structure - {detail}")
         return document, tail
+
+    def timeout_of(self, parsed: tuple[dict[str, Any] | None, _Tail]) -> int:
+        parameters = parsed[0] and parsed[0].get("parameters")
+        return timeout_in(parameters) if type(parameters) is dict else 0
 
     def decode(self, parsed: tuple[dict[str, Any] | None, _Tail], ports: Ports, budget: DecodeBudget) -> InferRequest:
         (document, tail), request = parsed, InferRequest(self.model_name, [])

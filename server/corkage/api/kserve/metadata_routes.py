@@ -50,6 +50,6 @@ def model_routes(service: Service) -> APIRouter:
 
     @route("GET", "", response_model=schemas.ModelMetadata, response_model_exclude_none=True)
     async def model_metadata(model: Model) -> Any:
-        return service.model_metadata(*model, CallLabels("KServe", "REST", "ModelMetadata"))[1]
+        return (await service.model_metadata(*model, CallLabels("KServe", "REST", "ModelMetadata")))[1]
 
     return router

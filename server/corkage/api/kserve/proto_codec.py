@@ -13,7 +13,7 @@ from corkage.errors import InvalidRequest, short_repr
 from corkage.servables.interface import InferRequest, InferResponse
 from corkage.tensors import decoding
 from corkage.tensors.decoding import DecodeBudget
-from corkage.tensors.parameters import Parameters
+from corkage.tensors.parameters import Parameters, timeout_in
 from corkage.tensors.ports import Ports
 from corkage.tensors.shared_memory import SharedInput, SharedTensors
 from corkage.tensors.tensor import Tensor
@@ -36,6 +36,9 @@ class ProtoCodec(Codec):
         )
         self.model_name, self.model_version, self.request_id = message.model_name, message.model_version, message.id
         return message, raw
+
+    def timeout_of(self, parsed: _Parsed) -> int:
+        return timeout_in(read_parameters(parsed[0].parameters)) if parsed[0].parameters else 0
 
     def decode(self, parsed: _Parsed, ports: Ports, budget: DecodeBudget) -> InferRequest:
         (message, raw), request = parsed, InferRequest(self.model_name, [], id=self.request_id)

@@ -10,7 +10,7 @@ from corkage.api.kserve import schemas
 from corkage.api.kserve.json_codec import HEADER_LENGTH, JsonCodec
 from corkage.api.transport.http.compression import compressed
 from corkage.api.transport.http.exchange import EVENT_HEADERS, JSON, AsgiExchange, HttpExchange, HttpResponse
-from corkage.api.transport.http.model_paths import Model, per_model
+from corkage.api.transport.http.model_paths import Model, labelled, per_model
 from corkage.api.transport.http.router import Route
 from corkage.api.transport.http.statuses import error_event
 from corkage.api.transport.messages import Pieces
@@ -24,7 +24,11 @@ _BINARY = (b"content-type", b"application/octet-stream")
 
 
 def inference_routes(service: Service) -> list[Route]:
+    records = service.registry.records
+
     async def infer(exchange: HttpExchange, name: str, version: str) -> None:
+        if name not in records:
+            name, version = labelled(records, name, version)
         body = await run_inference(service, _INFER, JsonCodec(exchange, name, version), exchange.memory)
         headers = [JSON] if len(body) == 1 else [_BINARY, (HEADER_LENGTH.lower().encode(), b"%d" % len(body[0]))]
         response = HttpResponse(200, headers, body)
@@ -33,7 +37,7 @@ def inference_routes(service: Service) -> list[Route]:
         await exchange.respond(response)
 
     async def infer_stream(exchange: AsgiExchange, name: str, version: str) -> None:
-        codec, has_started = JsonCodec(exchange, name, version, allows_binary_outputs=False), False
+        codec, has_started = JsonCodec(exchange, *labelled(records, name, version), allows_binary_outputs=False), False
 
         async def send_event(pieces: Pieces) -> None:
             nonlocal has_started

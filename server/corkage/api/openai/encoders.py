@@ -22,7 +22,7 @@ _MOST_PADDED_TOKENS = 2**24
 async def embeddings(context: Context, request: EmbeddingsRequest) -> Reply:
     call = context.call
     options = EmbeddingOptions(request.dimensions, request.prompt_name, request.truncate)
-    vectors, tokens = await (await call.task(Embedder)).embed(request.input, options, call.memory, {})
+    vectors, tokens = await call.ask((await call.task(Embedder)).embed, request.input, options)
     as_base64 = request.encoding_format == "base64"
 
     def document() -> dict[str, Any]:
@@ -36,7 +36,7 @@ async def embeddings(context: Context, request: EmbeddingsRequest) -> Reply:
 async def rerank(context: Context, request: RerankRequest) -> Reply:
     call = context.call
     options = RerankOptions(request.truncate, request.max_tokens_per_doc, request.max_chunks_per_doc)
-    scores, tokens = await (await call.task(Reranker)).score(request.query, request.documents, options, call.memory, {})
+    scores, tokens = await call.ask((await call.task(Reranker)).score, request.query, request.documents, options)
     best = np.argsort(-scores, kind="stable")[: request.top_n].tolist()
 
     def document() -> dict[str, Any]:

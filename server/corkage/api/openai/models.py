@@ -13,5 +13,5 @@ def model_object(name: str) -> dict[str, Any]:
 
 
 def model_list(service: Service) -> dict[str, Any]:
-    names = sorted(name for name, record in service.registry.records.items() if record.versions)
+    names = sorted(name for name, record in service.registry.records.items() if record.offered)
     return {"object": "list", "data": list(map(model_object, names))}

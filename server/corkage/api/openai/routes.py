@@ -23,6 +23,8 @@ from corkage.api.transport.http.router import Route
 from corkage.api.transport.messages import Body, Pieces
 from corkage.core.service import Service
 from corkage.errors import InvalidField, public_error, short_repr
+from corkage.repository.records import Records
+from corkage.repository.resolution import resolve, split_label
 from corkage.runtime.threads import offload_if_large
 from corkage.telemetry.counters import OPENAI_CALL, OPENAI_STREAM
 from corkage.tensors.decoding import DecodeBudget
@@ -90,7 +92,8 @@ async def _handle(service: Service, endpoint: _Endpoint, exchange: HttpExchange)
         context = Context(call, service.settings, DecodeBudget(service.settings.max_request_bytes, memory.take))
         body = await exchange.read(admission.tensor_limit if endpoint.takes_form else admission.json_limit)
         content_type = exchange.headers.get(b"content-type", b"")
-        request = await offload_if_large(_CHECKING_WORK * len(body), _parse, endpoint, content_type, body, context)
+        work, records = _CHECKING_WORK * len(body), service.registry.records
+        request = await offload_if_large(work, _parse, endpoint, content_type, body, context, records)
         del body
         if isinstance(reply := await endpoint.answer(context, request), EventStream):
             assert isinstance(exchange, AsgiExchange)
@@ -119,13 +122,13 @@ async def _stream(exchange: AsgiExchange, stream: EventStream, context: Context)
     await exchange.end()
 
 
-def _parse(endpoint: _Endpoint, content_type: bytes, body: Body, context: Context) -> schemas.Request:
+def _parse(endpoint: _Endpoint, content_type: bytes, body: Body, context: Context, records: Records) -> schemas.Request:
     """Tells the call its model first, so that a request with a bad field counts as that model's failure."""
     call, budget = context.call, context.budget
     document = parse_form(content_type, body, budget) if endpoint.takes_form else parse_json(body, budget)
     if isinstance(document, dict) and isinstance(name := document.get("model"), str):
         # As in OVMS, an empty name stands for the model that is named after the route.
-        call.name = name or endpoint.name
+        call.name, call.version = split_label(records, name or endpoint.name, ":")
     try:
         request = endpoint.request.model_validate(document)
     except ValidationError as failure:
@@ -164,7 +167,9 @@ def model_routes(service: Service) -> APIRouter:
     @router.get("/v3/models/{name:path}")
     @router.get("/v3/v1/models/{name:path}", include_in_schema=False)
     async def openai_model(name: str) -> dict[str, Any]:
-        return model_object(service.registry.find(unquote(name)).settings.name)
+        records = service.registry.records
+        resolve(records, *split_label(records, unquote(name), ":"))
+        return model_object(unquote(name))
 
     return router
 

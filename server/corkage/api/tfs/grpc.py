@@ -22,7 +22,7 @@ def prediction_methods(service: Service) -> Methods:
     async def metadata(request: messages.GetModelMetadataRequest) -> messages.GetModelMetadataResponse:
         if (fields := list(request.metadata_field)) != ["signature_def"]:
             raise InvalidRequest(f"Invalid metadata_field - Expected: ['signature_def']; Actual: {short_repr(fields)}")
-        version, described = signatures(service, request.model_spec.name, version_of(request.model_spec), "gRPC")
+        version, described = await signatures(service, request.model_spec.name, version_of(request.model_spec), "gRPC")
         response = messages.GetModelMetadataResponse()
         response.model_spec.name, response.model_spec.version.value = request.model_spec.name, int(version)
         packed = response.metadata["signature_def"]

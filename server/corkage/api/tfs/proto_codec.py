@@ -6,6 +6,7 @@ from corkage.api.tfs.signatures import DTYPES
 from corkage.api.transport.grpc.parsing_cost import parse_within
 from corkage.api.transport.messages import Body, Pieces
 from corkage.errors import InvalidRequest
+from corkage.repository.routes import OptionalLabel
 from corkage.servables.interface import InferRequest, InferResponse, WantedOutput
 from corkage.tensors import decoding
 from corkage.tensors.ports import Ports
@@ -32,7 +33,7 @@ _MOST_VALUES_IN_BOTH_FORMS = 2**17
 
 
 def version_of(spec: messages.ModelSpec) -> str:
-    return str(spec.version.value) if spec.version.value else ""
+    return str(spec.version.value) if spec.version.value else spec.version_label and OptionalLabel(spec.version_label)
 
 
 class PredictCodec(Codec):

@@ -14,15 +14,17 @@ from corkage.api.transport.http.model_paths import Model, per_model
 from corkage.api.transport.http.router import Route
 from corkage.core.service import Service
 from corkage.errors import NotFound
+from corkage.repository.routes import OptionalLabel
 from corkage.telemetry.counters import CallLabels
 
 _PREDICT, _STATUS = CallLabels(API, "REST", "Predict"), CallLabels(API, "REST", "GetModelStatus")
 _BODY = {"type": "object", "properties": {"instances": {"type": "array", "items": {}}, "inputs": {}}}
-_PREDICT_PATH = re.compile(r"(?s)/v1/models/(.*?)(?:/versions/([^/]+)|/labels/[^/]+)?:predict")
+_PREDICT_PATH = re.compile(r"(?s)/v1/models/(.*?)(?:/versions/([^/]+)|/labels/([^/]+))?:predict")
 
 
 def predict_route(service: Service) -> Route:
-    async def predict(exchange: HttpExchange, name: str, version: str) -> None:
+    async def predict(exchange: HttpExchange, name: str, version: str, label: str) -> None:
+        version = version or (label and OptionalLabel(label))
         codec = PredictJsonCodec(lambda _: exchange.read(exchange.admission.json_limit), name, version)
         body = await run_inference(service, _PREDICT, codec, exchange.memory)
         await exchange.respond(HttpResponse(200, [JSON], body))
@@ -31,7 +33,7 @@ def predict_route(service: Service) -> Route:
 
 
 def tfs_routes(service: Service) -> APIRouter:
-    route = per_model(router := APIRouter(), "/v1/models", with_labels=True)
+    route = per_model(router := APIRouter(), "/v1/models", takes_any_label=True)
 
     @router.get("/v1/models")
     async def list_models() -> dict[str, Any]:
@@ -52,7 +54,7 @@ def tfs_routes(service: Service) -> APIRouter:
 
     @route("GET", "/metadata")
     async def signature_metadata(model: Model) -> dict[str, Any]:
-        version, described = signatures(service, *model, "REST")
+        version, described = await signatures(service, *model, "REST")
         return {
             "modelSpec": {"name": model.name, "signatureName": "", "version": version},
             "metadata": {"signature_def": {"@type": SIGNATURES_TYPE, **described}},

@@ -18,9 +18,9 @@ DTYPES = {
 }
 
 
-def signatures(service: Service, name: str, version: str, interface: str) -> tuple[str, dict[str, Any]]:
+async def signatures(service: Service, name: str, version: str, interface: str) -> tuple[str, dict[str, Any]]:
     """The version that answers, and its SignatureDefMap as protobuf's JSON."""
-    answering, metadata = service.model_metadata(name, version, CallLabels(API, interface, "GetModelMetadata"))
+    answering, metadata = await service.model_metadata(name, version, CallLabels(API, interface, "GetModelMetadata"))
     sides = {side: {port["name"]: _tensor_info(port) for port in metadata[side]} for side in ("inputs", "outputs")}
     return str(answering), {"signatureDef": {"serving_default": {**sides, "methodName": ""}}}
 

@@ -13,8 +13,6 @@ from corkage_client.wire.datatypes import FLOATS
 
 # Among many samples a few are nearly ties, which any rounding may decide the other way.
 _LOWEST_SHARE_KEPT, _LOWEST_COSINE = 0.95, 0.99
-# No format says what an output means, so its name and shape have to.
-_VECTORS = re.compile("embed|hidden|pool|feature", re.IGNORECASE)
 _CLASSES = re.compile("logit|prob|class|softmax", re.IGNORECASE)
 # Rows of this many values may be the scores of classes, or as well a forecast.
 _MANY_COLUMNS = 10
@@ -64,7 +62,7 @@ def agreement_of(answers: Sequence[tuple[Tensor, Tensor]], labels: int) -> Agree
         for wanted, given in answers
         if wanted.nbytes
     ]
-    if _VECTORS.search(name):
+    if comparison.VECTOR_NAMES.search(name):
         # Each token has a vector of its own, while an image's features make one.
         start = -1 if len(shape) <= 3 else 1
         vectors = [[each.reshape(-1, math.prod(each.shape[start:])) for each in pair] for pair in pairs]

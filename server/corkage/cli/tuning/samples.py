@@ -4,12 +4,11 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 
-from corkage.cli.tuning.subject import Subject
+from corkage.cli.tuning.subject import Loaded, Subject
 from corkage.errors import CorkageError, InvalidRequest
-from corkage.repository.registry import Replica
 from corkage.request_files import Inputs, as_sent
 from corkage.servables.inputs import InputPreparer, in_port_order
-from corkage.servables.interface import InferRequest, Servable
+from corkage.servables.interface import InferRequest, Models, Servable
 from corkage.servables.loading import engine_options
 from corkage.servables.model import as_served
 from corkage.telemetry.counters import ServableKind
@@ -30,9 +29,9 @@ class Sample:
     expected: Tensors | None
 
 
-async def answer(servable: Servable, inputs: Tensors) -> Tensors:
+async def answer(servable: Servable, inputs: Tensors, models: Models | None = None) -> Tensors:
     """The outputs by name. Those of a stream's replies follow each other."""
-    request = InferRequest("", inputs)
+    request = InferRequest("", inputs, models=models)
     if servable.is_streaming:
         return [tensor async for item in servable.stream(request) for tensor in sorted(item.outputs, key=name_of)]
     return sorted(await servable.infer(request), key=name_of)
@@ -60,13 +59,13 @@ def reference_of(subject: Subject) -> Reference | None:
 
 
 async def prepare_samples(
-    subject: Subject, as_given: Replica, requests: Sequence[tuple[str, Inputs]], tolerance: float
+    subject: Subject, as_given: Loaded, requests: Sequence[tuple[str, Inputs]], tolerance: float
 ) -> list[Sample]:
     """Each request comes with what to call it if it is refused."""
     reference, samples = reference_of(subject), []
     for label, inputs in requests:
         try:
-            sent = as_sent(inputs, as_given.loaded.info.inputs)
+            sent = as_sent(inputs, as_given.replica.loaded.info.inputs)
             samples.append(await _sample(sent, as_given, reference, subject.server.max_request_bytes, tolerance))
         except CorkageError as error:
             raise CorkageError(f"{label}: {error}") from None
@@ -74,18 +73,18 @@ async def prepare_samples(
 
 
 async def _sample(
-    sent: Tensors, as_given: Replica, reference: Reference | None, max_bytes: int, tolerance: float
+    sent: Tensors, as_given: Loaded, reference: Reference | None, max_bytes: int, tolerance: float
 ) -> Sample:
     """Expects the reference's answer. Where there is none, it expects that of the settings as given."""
-    servable, decoded = as_given.servable, sent
-    expected, letterboxes = await answer(servable, sent), list[Tensor]()
+    servable, decoded = as_given.replica.servable, sent
+    expected, letterboxes = await answer(servable, sent, as_given.models), list[Tensor]()
     if servable.inputs and servable.kind is ServableKind.MODEL:
         decoded = in_port_order(sent, servable.inputs)
         # The servable has taken the request, which with an auto shape or in parts need not fit its ports.
         with suppress(InvalidRequest):
-            preparer = InputPreparer(servable.inputs, as_given.loaded.settings, max_bytes)
+            preparer = InputPreparer(servable.inputs, as_given.replica.loaded.settings, max_bytes)
             decoded, letterboxes = await preparer.accept(sent)
-    if difference(expected, await answer(servable, sent), tolerance):
+    if difference(expected, await answer(servable, sent, as_given.models), tolerance):
         return Sample(sent, decoded, None)
     if reference:
         ports = Ports(port for port in servable.outputs if port.name not in map(name_of, letterboxes))

@@ -16,7 +16,7 @@ from corkage.cli.tuning.trials import Bench, Goal, Trial
 from corkage.devices.cpu_budget import usable_cores
 from corkage.engines.openvino.precision import is_left_open
 from corkage.errors import CorkageError
-from corkage.repository.registry import Replica
+from corkage.repository.replica import Replica
 from corkage.request_files import Inputs, metadata_of
 from corkage.telemetry.counters import ServableKind
 from corkage.verification.comparison import TOLERANCES
@@ -52,7 +52,7 @@ class Search:
         subject, found = self._subject, self._found
         self._report(f"Loading {subject.settings.name}")
         async with subject.loaded({}) as as_given:
-            info, labels = as_given.loaded.info, as_given.servable.labels
+            info, labels = as_given.replica.loaded.info, as_given.replica.servable.labels
             if info.kind is ServableKind.TASK and not info.inputs:
                 raise CorkageError("a generative model cannot be tuned; corkage bench measures a language model")
             requests = read(metadata_of(subject.settings.name, info))
@@ -130,7 +130,7 @@ class Search:
                 raise CorkageError("the batch is fixed by a flag")
             if any(sample.expected is None for sample in samples):
                 raise CorkageError("answers that change from call to call cannot show that rows are independent")
-            async with self._subject.loaded(opening | next(candidates.batchings(decoded, None))) as replica:
+            async with self._subject.loaded(opening | next(candidates.batchings(decoded, None))) as (replica, _):
                 found.why_not_batching = await why_not_batch(replica.servable, decoded, tolerance)
                 if not found.why_not_batching:
                     padding, found.why_not_padding = await find_padding(replica.servable, decoded, tolerance)
@@ -158,10 +158,10 @@ class Search:
     async def _in_process(self, candidate: Candidate) -> Trial:
         trial, is_rounded = Trial(candidate), False
         try:
-            async with self._subject.loaded(candidate) as replica:
+            async with self._subject.loaded(candidate) as (replica, models):
                 verification, description = replica.loaded.verification, replica.loaded.info.description
                 is_rounded = description.get("precision", "FP32") not in ("FP32", "FP64")
-                await self._bench.run(trial, InProcess(replica.servable), self._saturating_clients(replica))
+                await self._bench.run(trial, InProcess(replica.servable, models), self._saturating_clients(replica))
                 if verification and verification.status == "differs":
                     trial.objection = trial.objection or f"other answers: {verification.reason}"
         except CorkageError as error:

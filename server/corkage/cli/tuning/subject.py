@@ -3,7 +3,7 @@
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from corkage.app import without_ports
 from corkage.config.config_file import ModelEntry, read_config
@@ -15,8 +15,9 @@ from corkage.engines.onnx.model_info import OnnxModelInfo, read_onnx_info
 from corkage.errors import LoadError
 from corkage.repository.discovery import find_versions
 from corkage.repository.model_files import NamedFiles
-from corkage.repository.registry import Replica
+from corkage.repository.replica import Replica
 from corkage.repository.storage.locations import open_storage
+from corkage.servables.interface import Models
 
 # A candidate holds the keys of a config entry that one trial sets.
 Candidate = dict[str, Any]
@@ -25,6 +26,12 @@ Candidate = dict[str, Any]
 def merged(entry: Candidate, candidate: Candidate) -> Candidate:
     properties = entry.get("plugin_config", {}) | candidate.get("plugin_config", {})
     return entry | candidate | ({"plugin_config": properties} if properties else {})
+
+
+class Loaded(NamedTuple):
+    replica: Replica
+    # A graph calls these.
+    models: Models
 
 
 class Subject:
@@ -42,7 +49,7 @@ class Subject:
         self.model_file = None if server.config_path else self._fetch({})
 
     @asynccontextmanager
-    async def loaded(self, candidate: Candidate) -> AsyncIterator[Replica]:
+    async def loaded(self, candidate: Candidate) -> AsyncIterator[Loaded]:
         """Loads it in this process, in the way that a server would. Raises CorkageError."""
         settings = ModelSettings.model_validate(merged(self.entry, candidate))
         entries = [*self._listed.values()] if self.server.config_path else [ModelEntry(settings)]
@@ -51,7 +58,7 @@ class Subject:
                 raise record.failures()[0]
             replica = await service.registry.acquire(settings.name)
             try:
-                yield replica
+                yield Loaded(replica, service.registry)
             finally:
                 replica.release()
 

@@ -15,7 +15,7 @@ from corkage.config.flags import flag_for
 from corkage.errors import CorkageError
 from corkage.runtime.channel import Message
 from corkage.runtime.child import Child, ChildEnded
-from corkage.servables.interface import Servable
+from corkage.servables.interface import Models, Servable
 from corkage.tensors.decoding import tensor_from_raw
 from corkage.tensors.tensor import name_of
 from corkage_client.wire import inference
@@ -30,11 +30,11 @@ _CHANNEL_OPTIONS = {
 
 
 class InProcess:
-    def __init__(self, servable: Servable) -> None:
-        self._servable = servable
+    def __init__(self, servable: Servable, models: Models) -> None:
+        self._servable, self._models = servable, models
 
     async def answer(self, sample: Sample) -> Tensors:
-        return await answer(self._servable, sample.sent)
+        return await answer(self._servable, sample.sent, self._models)
 
     def caller(self, samples: Sequence[Sample]) -> Callable[[], Awaitable[object]]:
         in_turn = cycle(samples)

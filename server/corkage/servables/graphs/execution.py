@@ -23,6 +23,7 @@ from corkage.servables.inputs import by_port
 from corkage.servables.interface import TIMESTAMP, InferRequest, Session, StreamItem
 from corkage.telemetry import traces
 from corkage.telemetry.counters import Counters
+from corkage.telemetry.node_timer import NodeTimer
 from corkage.tensors.ports import Ports
 from corkage.tensors.tensor import Tensor
 
@@ -48,6 +49,7 @@ class Packet(NamedTuple):
     origin: Origin
     # This many bytes are charged to its request until the packet is used up.
     size: int = 0
+    written_at: float = 0
 
 
 class GraphExecution(Session):
@@ -106,7 +108,7 @@ class GraphExecution(Session):
                     raise self._failure
                 await self._change()
                 continue
-            timestamp, tensor, origin, size = self._outbox.popleft()
+            timestamp, tensor, origin, size, _ = self._outbox.popleft()
             origin.request.memory.add(-size)
             self._changed.set()
             # Whether a generator has ended by now is a matter of timing, so its end always gets a reply of its own.
@@ -141,7 +143,7 @@ class GraphExecution(Session):
             for queue, content in [*packets, *((self._outbox, whole.renamed(name)) for name in names)]:
                 if size:
                     origin.request.memory.take(size)
-                queue.append(Packet(timestamp, content, origin, size))
+                queue.append(Packet(timestamp, content, origin, size, time.monotonic()))
                 origin.pending += 1
         self._changed.set()
         for stream in values:
@@ -207,17 +209,19 @@ class GraphExecution(Session):
             self._changed.set()
 
     async def _fire(self, node: Node, names: list[str], packets: list[Packet]) -> None:
-        timestamp, _, origin, _ = packets[-1]
+        timestamp, origin = packets[-1].timestamp, packets[-1].origin
+        waited = time.monotonic() - max([packet.written_at for packet in packets])
         request, levels = origin.request, len(self._topology.node_levels[node])
         values = [await branches.gather(packet.value, levels) for packet in packets]
 
         async def results(tensors: list[Tensor]) -> AsyncGenerator[Results, None]:
             inputs = [tensor.renamed(name) for tensor, name in zip(tensors, names, strict=True)]
             with request.memory.part() as memory:
-                own = InferRequest(node.name, inputs, (), request.parameters, memory=memory)
+                own = InferRequest(node.name, inputs, (), request.parameters, memory=memory, models=request.models)
                 # A pipeline holds all its branches at once, while a graph's packets follow one another.
                 own.branches = request.branches if self._topology.graph.is_pipeline else None
-                async with aclosing(self._steps[node].run(own)) as outputs:
+                timed = NodeTimer(self._counters.nodes[node.name], waited).over(self._steps[node].run(own))
+                async with aclosing(timed) as outputs:
                     async for each in outputs:
                         yield each
 

@@ -11,20 +11,20 @@ from corkage.errors import InferenceFailed, LoadError
 from corkage.servables.graphs.description import Graph, ModelCall, Node, PythonCall
 from corkage.servables.graphs.execution import GraphExecution
 from corkage.servables.graphs.port_types import NodePorts, UntypedGraph, untyped_ports
-from corkage.servables.graphs.steps import Acquire, ModelStep, PythonStep, Step
+from corkage.servables.graphs.steps import ModelStep, PythonStep, Step
 from corkage.servables.graphs.topology import Topology
 from corkage.servables.inputs import in_port_order
 from corkage.servables.interface import InferRequest, Servable, Session, StreamItem
 from corkage.servables.python.instance import Code
 from corkage.servables.python.servable import PythonServable
-from corkage.telemetry.counters import Counters, ServableKind
+from corkage.telemetry.counters import Counters, NodeCounts, ServableKind
 from corkage.tensors.tensor import Tensor
 
 
 class GraphServable(Servable):
     """Its own ports are only names, and each node checks what reaches it. The repository works out their types."""
 
-    def __init__(self, topology: Topology, handlers: dict[Node, PythonServable], acquire: Acquire) -> None:
+    def __init__(self, topology: Topology, handlers: dict[Node, PythonServable]) -> None:
         self._topology, self._graph, self._handlers = topology, topology.graph, handlers
         self.platform, self.rt_info = "Pipeline" if self._graph.is_pipeline else "Graph", {}
         self.warnings = [f"node {node.name!r}: {text}" for node, each in handlers.items() for text in each.warnings]
@@ -35,7 +35,7 @@ class GraphServable(Servable):
         self._steps: dict[Node, Step] = {}
         for node in topology.nodes:
             if isinstance(node.call, ModelCall):
-                self._steps[node] = ModelStep(node, node.call, acquire)
+                self._steps[node] = ModelStep(node, node.call)
                 continue
             if handlers[node].is_streaming and not node.call.may_yield:
                 raise LoadError(
@@ -55,7 +55,6 @@ class GraphServable(Servable):
         graph: Graph,
         sources: dict[str, bytes],
         journal: str | None,
-        acquire: Acquire,
         max_request_bytes: int,
     ) -> "GraphServable":
         topology = Topology(graph)
@@ -76,7 +75,7 @@ class GraphServable(Servable):
             for failure in await asyncio.gather(*starts, return_exceptions=True):
                 if failure:
                     raise failure
-            return cls(topology, handlers, acquire)
+            return cls(topology, handlers)
         except BaseException:
             await asyncio.gather(*(handler.close() for handler in handlers.values()))
             raise
@@ -133,6 +132,8 @@ class GraphServable(Servable):
 
     def count_into(self, counters: Counters) -> None:
         self._counters = counters
+        for node in self._topology.nodes:
+            counters.nodes.setdefault(node.name, NodeCounts())
 
     def describe(self) -> dict[str, Any]:
         def described(node: Node) -> dict[str, Any]:

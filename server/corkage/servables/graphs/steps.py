@@ -1,25 +1,18 @@
 """What a node does with one set of inputs."""
 
-from collections.abc import AsyncGenerator, Awaitable, Callable
+import time
+from collections.abc import AsyncGenerator
 from contextlib import aclosing
 from dataclasses import replace
 from typing import Protocol
 
 from corkage.errors import InferenceFailed, NotFound, NotLoaded
 from corkage.servables.graphs.description import ModelCall, Node
-from corkage.servables.interface import InferRequest, Servable
+from corkage.servables.interface import InferRequest
 from corkage.servables.python.servable import PythonServable
+from corkage.telemetry.node_timer import note_wait
 from corkage.tensors.tensor import Tensor
 
-
-class Leased(Protocol):
-    servable: Servable
-
-    def release(self) -> None: ...
-
-
-# It takes a name and a version. A graph is handed this, and knows nothing else of the registry.
-Acquire = Callable[[str, str], Awaitable[Leased]]
 # There is one place for each of the node's outputs, with None where it gave nothing.
 Results = list[Tensor | None]
 
@@ -31,20 +24,23 @@ class Step(Protocol):
 
 
 class ModelStep:
-    """Leases its model anew for each call, so it shares batches with other callers and follows reloads."""
+    """Leases its model for each request, so it shares batches with other callers and follows reloads."""
 
-    def __init__(self, node: Node, call: ModelCall, acquire: Acquire) -> None:
-        self._node, self._call, self._acquire = node, call, acquire
+    def __init__(self, node: Node, call: ModelCall) -> None:
+        self._node, self._call = node, call
 
     async def run(self, request: InferRequest) -> AsyncGenerator[Results, None]:
+        assert request.models
+        started = time.monotonic()
         try:
-            leased = await self._acquire(*self._call)
+            leased = await request.models.acquire(*self._call)
         except NotFound as error:
             # The client named a graph that exists, so it is not told that its model is unknown.
             raise NotLoaded(str(error)) from None
         try:
+            note_wait(time.monotonic() - started)
             ports = leased.servable.outputs
-            outputs = await leased.servable.infer(replace(request, model_name=self._call.name))
+            outputs = await leased.infer(replace(request, model_name=self._call.name))
         finally:
             leased.release()
         by_name = {tensor.name: tensor for tensor in outputs}

@@ -3,6 +3,7 @@
 import asyncio
 import logging
 import platform
+import time
 from collections.abc import AsyncGenerator, Sequence
 from contextlib import aclosing
 from typing import Any
@@ -48,6 +49,7 @@ class PythonServable(Servable):
             raise LoadError("resize: letterbox adds an output, so it needs declared_outputs and a handler that returns")
         self._declared_outputs, self.outputs = self.outputs, preparer.with_letterboxes(self.outputs)
         self._scheduler = TaskScheduler([self._execute] * len(instances), settings.max_queue_size, policy)
+        self._counters = Counters()
 
     def _batch_policy(self, settings: ModelSettings) -> BatchPolicy | None:
         if not settings.dynamic_batching:
@@ -101,10 +103,18 @@ class PythonServable(Servable):
             yield result, False
             return
         try:
-            while (outputs := await result.next()) is not None:
+            while (outputs := await self._next_of(result)) is not None:
                 yield self._checked(outputs), True
         finally:
             result.close()
+
+    async def _next_of(self, generation: Generation) -> list[Tensor] | None:
+        """The scheduler has counted the call that made the generator, in which none of its code ran."""
+        started = time.monotonic()
+        try:
+            return await generation.next()
+        finally:
+            self._counters.computed.seconds += time.monotonic() - started
 
     async def _start(self, inputs: list[Tensor], request: InferRequest) -> list[Tensor] | Generation:
         letterboxes: list[Tensor] = []
@@ -136,6 +146,7 @@ class PythonServable(Servable):
         return outputs
 
     def count_into(self, counters: Counters) -> None:
+        self._counters = counters
         self._scheduler.count_into(counters)
 
     def describe(self) -> dict[str, Any]:

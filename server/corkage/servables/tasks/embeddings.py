@@ -46,6 +46,10 @@ class Embeddings(NamedTuple):
     vectors: Array
     tokens: int
 
+    @property
+    def tensor(self) -> Tensor:
+        return Tensor.wrap("embeddings", "FP32", self.vectors)
+
 
 class Embedder(EncoderServable):
     """An encoder whose tokens' vectors are pooled into one for each text."""
@@ -113,7 +117,7 @@ class Embedder(EncoderServable):
         )
         (texts,) = await self._texts_of(request)
         answer = await self.embed(texts, options, request.memory, request.parameters)
-        return [Tensor.wrap("embeddings", "FP32", answer.vectors)]
+        return [answer.tensor]
 
     def _rows_of_texts(self, texts: Sequence[str], options: EmbeddingOptions) -> Iterator[Row]:
         template, prompt, unpooled = self.tokenizer.single, self._prompt(options.prompt_name), 0

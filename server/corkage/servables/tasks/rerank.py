@@ -33,6 +33,10 @@ class Scores(NamedTuple):
     scores: Array
     tokens: int
 
+    @property
+    def tensor(self) -> Tensor:
+        return Tensor.wrap("scores", "FP32", self.scores.astype(np.float32))
+
 
 class Reranker(EncoderServable):
     """A cross-encoder. A document that does not fit beside the query is split, and scores as its best chunk does."""
@@ -76,7 +80,7 @@ class Reranker(EncoderServable):
         options = RerankOptions(parameter(request, "truncate", bool))
         (query,), documents = await self._texts_of(request)
         answer = await self.score(query, documents, options, request.memory, request.parameters)
-        return [Tensor.wrap("scores", "FP32", answer.scores.astype(np.float32))]
+        return [answer.tensor]
 
     def _rows(self, query: str, documents: Sequence[str], options: RerankOptions) -> Iterator[tuple[int, Row]]:
         """Each row with the position of its document."""

@@ -27,12 +27,13 @@ export class ModelPage {
   async update(status, state) {
     const path = modelPath(this.name);
     // It may have been unloaded since the status was read, which the next poll will show.
-    const loaded = state === "ready" && await Promise.all(["runtime", "config", "stats"].map((part) => get(`${path}/${part}`))).catch(() => null);
-    const [runtime, config, statistics] = loaded || [];
-    this.#charts.element.hidden = !loaded;
-    if (loaded) this.#charts.add(statistics.model_stats);
+    const known = state === "ready" && await describe(path).catch(() => null);
+    const [runtime, config, statistics] = known || [];
+    this.#charts.element.hidden = !runtime;
+    if (runtime) this.#charts.add(statistics.model_stats);
+    const sleeps = Boolean(known) && !runtime?.loaded;
 
-    this.#fill(this.#summary, [status, runtime?.backend, runtime?.execution_devices, runtime?.warnings], () => summary(status, runtime));
+    this.#fill(this.#summary, [status, runtime?.backend, runtime?.execution_devices, runtime?.warnings, sleeps], () => summary(status, runtime, sleeps));
     this.#fill(this.#graph, runtime?.nodes, () => runtime?.nodes && section("Graph", drawGraph(runtime)));
     this.#fill(this.#details, runtime && { ...runtime, operations: null }, () => runtime && details(runtime));
     const streams = Boolean(config?.model_transaction_policy?.decoupled);
@@ -52,7 +53,13 @@ export class ModelPage {
   }
 }
 
-function summary({ model_version_status: versions, error }, runtime) {
+// A model that has never been loaded has nothing to show, and asking for its config would load it.
+async function describe(path) {
+  const runtime = await get(`${path}/runtime`);
+  return runtime.inputs ? [runtime, ...await Promise.all([get(`${path}/config`), get(`${path}/stats`)])] : [];
+}
+
+function summary({ model_version_status: versions, error }, runtime, sleeps) {
   const current = versions.filter((each) => each.state !== "END");
   const states = (current.length ? current : versions.slice(-1)).map((each) => {
     const state = each.status.error_code !== "OK" ? "failed" : each.state === "END" ? "unloaded" : each.state.toLowerCase();
@@ -61,7 +68,7 @@ function summary({ model_version_status: versions, error }, runtime) {
   const place = runtime && [runtime.backend, runtime.execution_devices.join(", ")].filter(Boolean).join(" on ");
   const failures = current.filter((each) => each.status.error_message !== "OK").map((each) => `Version ${each.version}: ${each.status.error_message}`);
   return [
-    html("p", { class: "note" }, [...states, place].filter(Boolean).join(" · ")),
+    html("p", { class: "note" }, [...states, sleeps ? "loads when it is called" : place].filter(Boolean).join(" · ")),
     ...[error, ...failures].filter(Boolean).map((text) => html("p", { class: "failure" }, text)),
     ...(runtime?.warnings ?? []).map((text) => html("p", { class: "note" }, `Warning: ${text}`)),
   ];

@@ -1,0 +1,174 @@
+"""Gives a shadow version its copies of requests.
+
+They run in a process of their own, which gets only the processor time that nothing else wants. A shadow that is slow
+or that crashes its engine therefore cannot touch a reply.
+"""
+
+import asyncio
+import logging
+import pickle
+import time
+from collections import deque
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+from corkage.config.server_settings import ServerSettings
+from corkage.errors import CorkageError, InferenceFailed, LoadError, NotLoaded, public_error
+from corkage.repository.load_spec import LoadSpec
+from corkage.repository.records import LoadedVersion
+from corkage.runtime.channel import Message
+from corkage.runtime.child import Child, ChildEnded
+from corkage.runtime.threads import offload_if_large
+from corkage.servables.graphs.description import ModelCall
+from corkage.servables.interface import InferRequest, Servable
+from corkage.telemetry.shadow_tally import ShadowTally
+from corkage.tensors.parameters import Parameters
+from corkage.tensors.tensor import Tensor, bytes_of
+
+log = logging.getLogger(__name__)
+
+# Copies have limits of their own, since charging them to the byte budget could get a real request refused.
+_MOST_WAITING, _MOST_BYTES = 256, 2**26
+_RUN_SECONDS = 60
+_FIRST_PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS = 0.5, 30
+# While the event loop works for more than this share of its time, it hands over only one copy in each interval.
+_BUSY_LOOP, _INTERVAL_SECONDS = 0.5, 0.02
+
+
+class ShadowPart(NamedTuple):
+    """The shadow itself, or a model that it calls."""
+
+    call: ModelCall
+    load_id: int
+    spec: LoadSpec
+
+
+class Question(NamedTuple):
+    """What a request asks besides its tensors."""
+
+    parameters: Parameters
+    # On the OpenAI-style routes, this method of the task is called with these arguments instead.
+    method: str = ""
+    arguments: Sequence[object] = ()
+
+
+class _Copy(NamedTuple):
+    question: Question
+    inputs: Sequence[Tensor]
+    served: Sequence[Tensor]
+    served_seconds: float
+    size: int
+
+
+class Shadow:
+    """Runs one copy at a time, and drops those that would have to wait behind too many."""
+
+    def __init__(
+        self, loaded: LoadedVersion, tally: ShadowTally, parts: Callable[[], list[ShadowPart]], server: ServerSettings
+    ) -> None:
+        self.load_id, self.tally = loaded.id, tally
+        self._label = f"The shadow of {loaded.settings.name!r}, version {loaded.version},"
+        self._parts, self._server = parts, server
+        self._waiting: deque[_Copy] = deque()
+        self._bytes, self._has_copies = 0, asyncio.Event()
+        self._child: Child | None = None
+        self._loaded_ids: list[int] = []
+        self._pause = 0.0
+        self._measured_from = time.monotonic(), time.thread_time()
+        self._task = asyncio.create_task(self._work())
+
+    async def beside(self, servable: Servable, request: InferRequest) -> list[Tensor]:
+        """The servable's answer, which is then copied along with the request."""
+        started = time.monotonic()
+        outputs = await servable.infer(request)
+        self.offer(Question(request.parameters), request.inputs, outputs, started)
+        return outputs
+
+    def offer(
+        self, question: Question, inputs: Sequence[Tensor], served: Sequence[Tensor], started: float, size: int = 0
+    ) -> None:
+        """`started` is when the served version got the request, and `size` is about the bytes of the question."""
+        size += sum(map(bytes_of, inputs)) + sum(map(bytes_of, served))
+        if len(self._waiting) >= _MOST_WAITING or self._bytes + size > _MOST_BYTES:
+            self.tally.outcomes["dropped"] += 1
+            return
+        self._bytes += size
+        self._waiting.append(_Copy(question, inputs, tuple(served), time.monotonic() - started, size))
+        self._has_copies.set()
+
+    async def close(self) -> None:
+        self._task.cancel()
+        self.tally.outcomes["dropped"] += len(self._waiting)
+        self._waiting.clear()
+        await self._stop_process()
+
+    async def _work(self) -> None:
+        # The process starts ahead of the first copy.
+        copy: _Copy | None = None
+        while True:
+            try:
+                await self._start_process()
+                if copy:
+                    self.tally.merge(await self._run(copy))
+            except Exception as error:
+                self._note_failure(public_error(error), had_copy=bool(copy))
+            if copy:
+                self._bytes, copy = self._bytes - copy.size, None
+            while not self._waiting:
+                self._has_copies.clear()
+                await self._has_copies.wait()
+            await self._let_requests_go_first()
+            copy = self._waiting.popleft()
+
+    async def _let_requests_go_first(self) -> None:
+        since, worked = self._measured_from
+        is_busy = False
+        if (seconds := time.monotonic() - since) >= _INTERVAL_SECONDS:
+            self._measured_from = time.monotonic(), time.thread_time()
+            is_busy = self._measured_from[1] - worked > _BUSY_LOOP * seconds
+        await asyncio.sleep(_INTERVAL_SECONDS if is_busy else 0)
+
+    async def _start_process(self) -> None:
+        """A new process takes over if the last has ended, or if a model that the shadow calls has been replaced."""
+        parts = self._parts()
+        if self._child and self._child.is_alive and self._loaded_ids == [part.load_id for part in parts]:
+            return
+        await self._stop_process()
+        await asyncio.sleep(self._pause)
+        self._pause = min(2 * self._pause or _FIRST_PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS)
+        self._child, self._loaded_ids = Child("corkage.repository.shadow_host"), []
+        self._child.use_only_spare_time()
+        await self._call(None, "load", (parts, self._server))
+        self._loaded_ids = [part.load_id for part in parts]
+
+    async def _stop_process(self) -> None:
+        if child := self._child:
+            child.kill("is no longer needed")
+            await asyncio.shield(child.ended)
+
+    async def _run(self, copy: _Copy) -> ShadowTally:
+        arguments = copy.question, len(copy.inputs), copy.served_seconds
+        tally: ShadowTally = await self._call(_RUN_SECONDS, "compare", arguments, copy)
+        self._pause = 0
+        return tally
+
+    async def _call(self, timeout: float | None, step: str, arguments: object, copy: _Copy | None = None) -> Any:
+        assert self._child
+        size = copy.size if copy and copy.question.arguments else 0
+        content = await offload_if_large(size, pickle.dumps, (step, arguments))
+        try:
+            reply = await self._child.call(Message(content, [*copy.inputs, *copy.served] if copy else ()), timeout)
+        except ChildEnded as ending:
+            raise InferenceFailed(f"its process {ending}") from None
+        if isinstance(outcome := pickle.loads(reply.content), str):
+            raise (InferenceFailed if copy else LoadError)(outcome)
+        return outcome
+
+    def _note_failure(self, error: CorkageError, *, had_copy: bool) -> None:
+        if isinstance(error, NotLoaded):
+            self.tally.outcomes["dropped"] += had_copy
+            return
+        if not self.tally.last_failure:
+            log.warning("%s has failed, and its runtime will show later failures: %s", self._label, error)
+        self.tally.last_failure = str(error)
+        self.tally.outcomes["failed"] += had_copy

@@ -1,0 +1,58 @@
+from hypothesis import given
+from hypothesis import strategies as st
+
+from corkage.config.config_file import ModelEntry
+from corkage.config.model_settings import ModelSettings
+from corkage.repository.plan import Retire, next_step, selected_versions
+from corkage.repository.records import State
+from corkage.repository.routes import named_versions
+from corkage.repository.storage.interface import VersionFiles
+from corkage.repository.version_table import Served, VersionTable
+
+VERSIONS = st.integers(1, 5)
+WEIGHTS = st.dictionaries(VERSIONS.map(str), st.integers(0, 3)).filter(lambda w: not w or any(w.values()))
+SETTINGS = st.builds(
+    ModelSettings,
+    name=st.just("m"),
+    version_labels=st.dictionaries(st.sampled_from(["stable", "canary"]), VERSIONS),
+    routing=st.fixed_dictionaries({"weights": WEIGHTS, "shadow": st.none() | VERSIONS}),
+)
+FILES = VersionFiles("model.onnx", ())
+
+
+def records_on_the_way_to(settings, found, table):
+    """Takes the reconciler's steps, and yields what clients would see after each."""
+    table.desire(entry := ModelEntry(settings))
+    yield table.record()
+    for _ in range(20):
+        serving = {version: each.spec for version, each in table.served.items()}
+        step = next_step(entry, found, serving, {}, kept=table.kept())
+        table.select(selected_versions(entry, found, serving, {}), is_settled=not step)
+        yield table.record()
+        if not step:
+            return
+        if isinstance(step, Retire):
+            table.remove(step.version, State.END)
+        else:
+            table.put(step.version, Served(step.spec, None, None))
+        yield table.record()
+    raise AssertionError("no end in sight")
+
+
+@given(st.lists(SETTINGS, max_size=6))
+def test_no_change_of_routing_ever_sends_a_request_to_a_version_that_is_not_there(changes):
+    """Version 5 is missing."""
+    table, found = VersionTable("m"), dict.fromkeys(range(1, 5), FILES)
+    *_, before = records_on_the_way_to(ModelSettings(name="m"), found, table)
+    for settings in changes:
+        for record in records_on_the_way_to(settings, found, table):
+            assert record.routes.default
+            assert record.routes.versions <= set(record.offered)
+        if 5 in named_versions(settings):
+            assert (record.routes.labels, record.routes.weights) == (before.routes.labels, before.routes.weights)
+            assert "names version 5" in str(record.error)
+        else:
+            assert (record.routes.labels, record.routes.weights) == (settings.version_labels, settings.routing.weights)
+            latest = 3 if settings.routing.shadow == 4 else 4
+            assert (set(record.offered), record.error) == ({latest, *named_versions(settings)}, None)
+        before = record

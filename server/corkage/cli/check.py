@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from corkage.app import without_ports
+from corkage.cli.checking.loading import interface_changes, load_each
 from corkage.cli.checking.subject import Subject, config_subject, folder_subject
 from corkage.cli.checking.summary import summary
 from corkage.cli.flags import Parser
@@ -21,9 +21,16 @@ from corkage.repository.load_log import engine_summary
 from corkage.repository.records import Records, all_failures
 from corkage.repository.storage.interface import names_a_file
 from corkage.repository.storage.locations import is_remote
-from corkage.runtime.process import keep_scratch_files_in
 
-_SERVER_FLAGS = ["config_path", "model_repository_path", "cache_dir", "cpu_extension", "fast_precision", "workers"]
+_SERVER_FLAGS = [
+    "config_path",
+    "model_repository_path",
+    "load",
+    "cache_dir",
+    "cpu_extension",
+    "fast_precision",
+    "workers",
+]
 
 
 def run(arguments: Sequence[str]) -> int:
@@ -52,11 +59,14 @@ def run(arguments: Sequence[str]) -> int:
     # Repeats are dropped, since an error in an entry's structure is listed both for the file and for the entry.
     faults = (line for entry in config.entries.values() for line in (entry.error or "").splitlines())
     problems, warnings = list(dict.fromkeys([*config.problems, *faults])), list(config.warnings)
-    records = {} if given["no_load"] else asyncio.run(_load(server, subject))
+    records = {} if given["no_load"] else asyncio.run(load_each(server, subject))
     problems += [f"{subject.place(name)}: {error}" for name, error in all_failures(records)]
     for name, record in records.items():
         notes = dict.fromkeys(note for each in record.versions.values() for note in each.warnings)
         warnings += [f"{subject.place(name)}: {note}" for note in (*record.warnings, *notes)]
+    warnings += [
+        f"{subject.place(name)}: {text}" for name, text in asyncio.run(interface_changes(server, subject, records))
+    ]
 
     lines = [*_engines(records), *(f"warning: {each}" for each in warnings), *(f"error: {each}" for each in problems)]
     lines += [] if given["no_load"] else summary(subject, records, server)
@@ -78,14 +88,6 @@ def _subject(given: dict[str, Any], server: ServerSettings) -> Subject:
     if is_remote(location) or Path(location).is_dir() or names_a_file(location):
         return folder_subject(location, server.cache_dir, may_be_one_model=True)
     return config_subject(Path(location))
-
-
-async def _load(server: ServerSettings, subject: Subject) -> Records:
-    entries = [entry for entry in subject.config.entries.values() if not entry.error]
-    server = server.model_copy(update={"config_path": subject.file.path if subject.file else None})
-    keep_scratch_files_in(server.cache_folder)
-    async with without_ports(server, entries, probe_first=True) as service:
-        return dict(service.registry.records)
 
 
 def _engines(records: Records) -> list[str]:

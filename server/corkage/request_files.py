@@ -30,12 +30,12 @@ FILES_HELP = (
 )
 
 
-def _print_note(note: str) -> None:
+def print_note(note: str) -> None:
     print(f"corkage: {note}", file=sys.stderr)
 
 
 def read_requests(
-    files: Sequence[str], texts: Sequence[str], model: ModelMetadata, note: Callable[[str], None] = _print_note
+    files: Sequence[str], texts: Sequence[str], model: ModelMetadata, note: Callable[[str], None] = print_note
 ) -> list[tuple[str, Inputs]]:
     """Each request, with what to call it. `note` hears of each array whose type had to be changed."""
     requests = [(repr(text), {_only_input(model): text}) for text in texts]

@@ -13,6 +13,7 @@ from corkage import __version__
 from corkage.cli.flags import IGNORED_FLAGS, Parser, with_environment, with_usual_ports
 from corkage.config.flags import UsageError, serving_settings
 from corkage.config.model_settings import CODE_SETTINGS, IMAGE_SETTINGS, RESHAPING_SETTINGS, ModelSettings
+from corkage.config.routing_settings import LOADING_SETTINGS
 from corkage.config.server_settings import PULL_SETTINGS, ServerSettings
 from corkage.config.task_settings import SETTINGS_BY_TASK, TASK_SETTINGS
 from corkage.errors import CorkageError
@@ -22,10 +23,11 @@ log = logging.getLogger(__name__)
 
 # Each is a module of this package with a `run(arguments)`. They load engines, so only the one in use is imported.
 _COMMANDS = {
-    "status": "list a running server's models, devices and failures",
+    "status": "list a running server's models and failures, or show where one model spends its time",
     "infer": "send files or text to a model",
     "chat": "talk to a language model",
     "bench": "measure a model's throughput and latency",
+    "compare": "send the same files to two versions, models or servers, and show how they differ",
     "tune": "find the fastest settings for a model",
     "check": "say what a config or a repository will serve, and what it will not",
     "devices": "list this machine's devices",
@@ -63,6 +65,7 @@ _SECURITY_FLAGS = (
 )
 _MONITORING_FLAGS = ("log_level", "log_path", "log_format", "access_log", "metrics_enable", "metrics_list")
 _SOURCE_FLAGS = ("config_path", "model_repository_path", "file_system_poll_wait_seconds", "allow_model_control")
+_MEMORY_FLAGS = (*LOADING_SETTINGS, "max_loaded_models")
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -97,7 +100,7 @@ def _parser() -> Parser:
     )
     parser.add_argument("--version", action="version", version=f"Corkage {__version__}")
     grouped = {*_PREPROCESSING_FLAGS, *TASK_SETTINGS, *CODE_SETTINGS}
-    grouped |= {*PULL_SETTINGS, *_SOURCE_FLAGS, *_MONITORING_FLAGS, *_SECURITY_FLAGS}
+    grouped |= {*PULL_SETTINGS, *_SOURCE_FLAGS, *_MEMORY_FLAGS, *_MONITORING_FLAGS, *_SECURITY_FLAGS}
     parser.add_settings("one model", ModelSettings, [k for k in ModelSettings.model_fields if k not in grouped])
     parser.add_settings("its shapes and preprocessing", ModelSettings, _PREPROCESSING_FLAGS)
     listed = ["task", "num_streams", "max_length", "truncate"]
@@ -107,6 +110,7 @@ def _parser() -> Parser:
     parser.add_settings("from the hub", ServerSettings, PULL_SETTINGS)
     parser.add_settings("Python code and graphs", ModelSettings, CODE_SETTINGS)
     parser.add_settings("many models", ServerSettings, _SOURCE_FLAGS)
+    parser.add_settings("when models are in memory, unless a config says otherwise", ServerSettings, _MEMORY_FLAGS)
     parser.add_settings("the server", ServerSettings, [k for k in ServerSettings.model_fields if k not in grouped])
     parser.add_settings("logs and metrics", ServerSettings, _MONITORING_FLAGS)
     parser.add_settings("security", ServerSettings, _SECURITY_FLAGS)

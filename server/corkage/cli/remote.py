@@ -14,8 +14,9 @@ from corkage.errors import CorkageError
 Connected = TypeVar("Connected", bound=corkage_client.Client | corkage_client.AsyncClient)
 
 
-def add_connection_arguments(parser: Parser, timeout: float = 60) -> None:
-    parser.add_argument("url", metavar="URL", help="Such as http://localhost:8000 or grpc://localhost:9000.")
+def add_connection_arguments(parser: Parser, timeout: float = 60, *, is_url_optional: bool = False) -> None:
+    example = "Such as http://localhost:8000 or grpc://localhost:9000."
+    parser.add_argument("url", metavar="URL", nargs="?" if is_url_optional else None, help=example)
     group = parser.add_argument_group("connection", "An API key is read from CORKAGE_API_KEY.")
     group.add_argument(
         "--timeout",
@@ -39,10 +40,12 @@ def positive(kind: type[int] | type[float]) -> Any:
     return positive_number
 
 
-def connect(client_class: type[Connected], given: dict[str, Any], **options: Any) -> Connected:
+def connect(
+    client_class: type[Connected], given: dict[str, Any], key_variable: str = "CORKAGE_API_KEY", **options: Any
+) -> Connected:
     files = {"ca_file": given["tls_ca"], "cert_file": given["tls_cert"], "key_file": given["tls_key"]}
     try:
-        key = os.environ.get("CORKAGE_API_KEY", "").strip() or None
+        key = os.environ.get(key_variable, "").strip() or None
         client: Any = client_class(given["url"], timeout=given["timeout"], api_key=key, **files, **options)
         return cast(Connected, client)
     except (ValueError, OSError) as error:

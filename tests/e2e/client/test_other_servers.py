@@ -1,45 +1,16 @@
 """The client speaks plain KServe v2, so it works with Triton and MLServer."""
 
-import os
-import signal
-import subprocess
-from contextlib import suppress
-from pathlib import Path
-
 import numpy as np
 import pytest
 
 import corkage_client as sdk
-from harness import models
-from harness.server import ROOT, free_ports
-
-LAB = Path(os.environ.get("CORKAGE_LAB", Path.home() / ".cache/corkage-lab"))
+from harness.peers import PEERS, peer_server
 
 
-@pytest.fixture(
-    scope="module", params=[("triton-py", "pt", "triton"), ("mlserver", "mls", "mlserver")], ids=lambda p: p[2]
-)
+@pytest.fixture(scope="module", params=PEERS)
 def peer(request, tmp_path_factory):
-    launcher, environment, name = request.param
-    if not (LAB / environment).exists():
-        pytest.skip(f"needs {name}; run: bench/run lab {launcher}")
-    folder = models.adder(tmp_path_factory.mktemp(name) / "tiny.onnx", shape=[None, 10]).parent
-    ports = dict(zip(("http", "grpc"), free_ports(2), strict=True))
-    command = [ROOT / f"bench/servers/{launcher}.sh", folder, *map(str, ports.values())]
-    process = subprocess.Popen(
-        command, env=os.environ | {"NAMES": "tiny", "TMPDIR": str(folder)}, start_new_session=True
-    )
-    try:
-        for scheme, port in ports.items():
-            with sdk.Client(f"{scheme}://127.0.0.1:{port}") as client:
-                client.wait_until_ready("tiny", timeout=120)
-        yield name, ports
-    finally:
-        process.terminate()
-        with suppress(subprocess.TimeoutExpired):
-            process.wait(10)
-        with suppress(ProcessLookupError):
-            os.killpg(process.pid, signal.SIGKILL)
+    with peer_server(request.param, tmp_path_factory.mktemp(request.param)) as ports:
+        yield request.param, ports
 
 
 def test_calls(peer, kind, scheme):

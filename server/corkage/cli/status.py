@@ -1,37 +1,60 @@
-"""`corkage status URL`"""
+"""`corkage status [URL] [MODEL]`"""
 
 import json
+import re
 from collections.abc import Sequence
 from dataclasses import asdict
 from typing import Any
 
 from corkage.cli.flags import Parser
+from corkage.cli.model_report import model_report, show_model
 from corkage.cli.remote import add_connection_arguments, connect, reporting_errors
 from corkage.cli.tables import print_table
 from corkage_client import Client, Error, ModelStatus
+
+_LOCAL_SERVER = "http://localhost:8000"
 
 
 def run(arguments: Sequence[str]) -> int:
     parser = Parser(
         "corkage status",
-        "Lists a server's models, with their versions, devices and failures. Exits with 1 if any has failed.",
-        "example:\n  corkage status http://localhost:8000",
-        usage="corkage status URL [FLAG ...]",
+        "Lists a server's models, with their versions, devices and failures. Exits with 1 if any has failed.\n"
+        f"Given a model, it shows its routing and where its time goes. Without a URL, it asks {_LOCAL_SERVER}.",
+        "examples:\n  corkage status grpc://localhost:9000\n  corkage status resnet",
+        usage="corkage status [URL] [MODEL] [FLAG ...]",
     )
-    add_connection_arguments(parser)
+    add_connection_arguments(parser, is_url_optional=True)
+    parser.add_argument("model", metavar="MODEL", nargs="?")
     parser.add_argument("--json", action="store_true", help="Print JSON.")
     given = parser.read(arguments)
+    # An address without its scheme is still taken for a URL, so that the mistake is named.
+    if not given["model"] and not re.search(r"://|:\d+/?$", given["url"] or ""):
+        given["url"], given["model"] = _LOCAL_SERVER, given["url"]
     with reporting_errors(), connect(Client, given, retries=0) as client:
-        server, is_ready = client.server_metadata(), client.is_ready()
-        rows = [asdict(status) | _placement(client, status) for status in client.status()]
+        reasons = _show_one(client, given) if given["model"] else _show_all(client, given)
+    return int(any(reason not in ("", "unloaded") and not reason.startswith("Warning: ") for reason in reasons))
+
+
+def _show_one(client: Client, given: dict[str, Any]) -> list[str]:
+    report = model_report(client, given["model"])
+    if given["json"]:
+        print(json.dumps(report, indent=2))
+    else:
+        show_model(report)
+    return [version["reason"] for version in report["versions"]]
+
+
+def _show_all(client: Client, given: dict[str, Any]) -> list[str]:
+    server, is_ready = client.server_metadata(), client.is_ready()
+    rows = [asdict(status) | _placement(client, status) for status in client.status()]
     if given["json"]:
         print(json.dumps({"server": server, "ready": is_ready, "models": rows}, indent=2))
     else:
         title = f"{server['name']} {server['version']} at {given['url']} is {'ready' if is_ready else 'not ready'}"
         columns = ("name", "version", "state", "backend", "devices", "reason")
-        print_table(title, [[row[key] for key in columns] for row in rows], [key.capitalize() for key in columns])
-    reasons = [row["reason"] for row in rows if row["reason"] not in ("", "unloaded")]
-    return int(any(not reason.startswith("Warning: ") for reason in reasons))
+        shown = [row | {"devices": "not loaded"} if row["loaded"] is False else row for row in rows]
+        print_table(title, [[row[key] for key in columns] for row in shown], [key.capitalize() for key in columns])
+    return [row["reason"] for row in rows]
 
 
 def _placement(client: Client, status: ModelStatus) -> dict[str, Any]:
@@ -40,4 +63,5 @@ def _placement(client: Client, status: ModelStatus) -> dict[str, Any]:
     except Error:
         # The model was unloaded a moment ago, or the server is not Corkage.
         runtime = {}
-    return {"backend": runtime.get("backend", ""), "devices": runtime.get("execution_devices", [])}
+    devices = runtime.get("execution_devices", [])
+    return {"backend": runtime.get("backend", ""), "devices": devices, "loaded": runtime.get("loaded")}

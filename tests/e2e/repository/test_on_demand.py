@@ -149,7 +149,7 @@ def test_a_graph_may_need_more_models_than_the_limit_and_a_task_wakes_too(site, 
 
 
 @pytest.mark.parametrize("workers", [1, 2])
-def test_many_clients_of_more_models_than_fit_all_get_the_right_answer(tmp_path, workers):
+def test_many_clients_share_more_models_than_fit_alone_and_with_workers(tmp_path, workers):
     names = list(adders(tmp_path, *(f"m{index}" for index in range(8))))
     flags = ("--load", "on_demand", "--max_loaded_models", 3, "--workers", workers, "--metrics_enable")
 

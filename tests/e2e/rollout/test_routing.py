@@ -94,7 +94,7 @@ def test_labels_in_the_openai_style_api(unpolled, tmp_path):
 
 
 @pytest.mark.parametrize("workers", [1, 2])
-def test_traffic_moves_to_a_canary_and_back_without_a_failure_or_a_load(folder, tmp_path, workers):
+def test_traffic_moves_to_a_canary_and_back_alone_and_with_workers(folder, tmp_path, workers):
     site = ConfigurableServer(tmp_path, "--metrics_enable", f"--workers={workers}")
 
     def send_to_canary(percent):

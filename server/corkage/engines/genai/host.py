@@ -70,7 +70,9 @@ def _route(launch: Launch) -> RoutedProperties:
         routed.outer.setdefault("CACHE_DIR", str(options.cache_dir))
     # The mapping ends with this line, and saves reading all the weights only to learn their type.
     has_fp32 = launch.weights and weights_type(read_model(launch.weights, [], mapped=True, is_private=True)) == "FP32"
-    if is_exact := has_fp32 and not options.fast_precision:
+    is_exact = has_fp32 and not options.fast_precision
+    # A CPU that computes in BF16 refuses a cache of any other floating-point type.
+    if is_exact or settings.kv_cache_precision in ("f32", "f16"):
         keep_fp32_on_cpu(routed, settings.plugin_config)
     for device, properties in routed.per_device.items() if launch.task is Task.TEXT_GENERATION else ():
         if settings.kv_cache_precision:

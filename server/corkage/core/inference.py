@@ -28,7 +28,7 @@ from corkage.servables.tasks.rerank import Scores
 from corkage.servables.tasks.servable import TaskServable
 from corkage.telemetry.calls import note_model
 from corkage.telemetry.counters import CallLabels, Counters, ServableKind
-from corkage.tensors.parameters import SCHEDULING_KEYS, Parameters, whole_number
+from corkage.tensors.parameters import SCHEDULING_KEYS, Parameters, timeout_in, whole_number
 from corkage.tensors.shared_memory import Region, SharedMemoryRegistry
 from corkage.tensors.tensor import Tensor
 
@@ -76,6 +76,7 @@ class Call:
         if not self.replica:
             self.replica = await self._registry.acquire(self.name, self.version, self._choices, timeout)
             return self.replica
+        # A later request of a graph's stream may name the version as the first one did, by its number, or not at all.
         name, version = self.replica.loaded.settings.name, self.replica.loaded.version
         is_as_before = self._choices.get((name, self.version)) == version
         if self.name != name or not (is_as_before or self.version in ("", "0", str(version))):
@@ -139,7 +140,8 @@ class Call:
         self._request, self._started, servable = request, time.monotonic(), self.replica.servable
         request.labels, request.memory = self.labels, self.memory
         if self.replica.loaded.info.graph:
-            request.models = self._graph_leases = GraphLeases(self._registry, self._choices)
+            self._graph_leases = GraphLeases(self._registry, self._choices, timeout_in(request.parameters))
+            request.models = self._graph_leases
         if request.signature_name:
             servable.signature.require(request.signature_name)
         if servable.kind is ServableKind.TASK and self._tasks_are_guarded:

@@ -42,7 +42,7 @@ class Retire(NamedTuple):
     version: int
 
 
-# A version has None if it is offered to clients, and is yet to be loaded for one who has called.
+# A version has None in place of its spec if its model has been woken and it is not in memory yet.
 Serving = Mapping[int, VersionSpec | None]
 
 
@@ -75,7 +75,9 @@ def next_step(
     specs = {version: VersionSpec(entry, source) for version, source in found.items()}
     loadable = [version for version, spec in specs.items() if not spec.same_as(failed.get(version))]
     selected = selected_versions(entry, found, serving, failed)
-    wanted = sorted({*selected, *kept}, reverse=True)
+    # The version that most callers wait for loads first, and the shadow last.
+    routing = entry.settings.routing
+    wanted = sorted({*selected, *kept}, key=lambda v: (v == routing.shadow, -routing.weights.get(v, 0), -v))
 
     outdated = [v for v in wanted if v in loadable and not specs[v].same_as(serving.get(v))]
     has_no_successor = outdated or entry.error or (not selected and entry.settings.model_version_policy.select(found))

@@ -65,14 +65,16 @@ class ModelReconciler:
         self._last_scan: tuple[ModelEntry | None, ModelScan] | None = None
 
     def assign(self, entry: ModelEntry | None) -> None:
-        if entry and not entry.error and not (self.table.settings and entry.settings.may_sleep):
-            self.is_awake = entry.settings.load == "at_start"
+        if entry and not entry.error:
+            before, is_at_start = self.table.settings, entry.settings.load == "at_start"
+            if not before or not entry.settings.may_sleep or (is_at_start and before.load != "at_start"):
+                self.is_awake = is_at_start
         self.entry = entry
         self.table.desire(entry)
 
     def wake(self, settle_seconds: float) -> None:
         self.is_awake = self.is_changing = True
-        self.request(settle_seconds=settle_seconds)
+        self.request(settle_seconds=settle_seconds, is_wake=True)
 
     def sleep(self) -> None:
         """Frees every version after its last request, and goes on offering it."""
@@ -118,14 +120,14 @@ class ModelReconciler:
     def has_work(self, scan: ScanResult) -> bool:
         return self._settled != (self.entry, scan) or bool(self.table.failures and self._due_for_retry())
 
-    def request(self, *, force: bool = False, settle_seconds: float = 0) -> None:
+    def request(self, *, force: bool = False, settle_seconds: float = 0, is_wake: bool = False) -> None:
         """Asks for a pass through the plan, after the one that may be running.
 
         With `force`, storage is listed afresh and failed versions are tried at once. A poll gives `settle_seconds`,
-        for which files must stay unchanged before they are loaded.
+        for which files must stay unchanged before they are loaded. A wake leaves new versions to polls and reloads.
         """
         if force or not self._next_pass:
-            self._next_pass = partial(self._take_steps, force, settle_seconds)
+            self._next_pass = partial(self._take_steps, force, settle_seconds, is_wake)
         self.is_changing |= not settle_seconds or self.has_new_entry
         self._requested_entry = self.entry
         self._task = self._task or asyncio.create_task(self._run())
@@ -163,16 +165,16 @@ class ModelReconciler:
             self._task, self.is_changing = None, False
             self._changed()
 
-    async def _take_steps(self, force: bool, settle_seconds: float) -> None:
+    async def _take_steps(self, force: bool, settle_seconds: float, is_wake: bool) -> None:
         entry, table = self.entry, self.table
         due = set(table.failures) if force else self._due_for_retry()
-        found = await run_blocking(lambda: self.scanner.scan(entry, force=force))
+        found = await self._scan(entry, force=force, only_known=is_wake)
         changing: set[int] = set()
         if isinstance(found, ModelScan) and (step := self._plan(found, due)):
             self.is_changing = True
             if settle_seconds and self._must_settle(step):
                 await asyncio.sleep(settle_seconds)
-                before, found = found.sources, await run_blocking(lambda: self.scanner.scan(entry))
+                before, found = found.sources, await self._scan(entry, force=False, only_known=is_wake)
                 if isinstance(found, ModelScan):
                     changing = {version for version, files in found.sources.items() if files != before.get(version)}
 
@@ -187,9 +189,16 @@ class ModelReconciler:
         elif self._unloaded_versions() and self._last_scan:
             # An earlier download may answer those who have called a sleeping model during an outage.
             await self._follow_plan(*self._last_scan, due, changing)
-        # Callers wait for these, and no step will load them.
+        # No step will load these, so they are withdrawn, and their callers get an error instead of waiting.
         for version in self._unloaded_versions() - changing:
             self._swap(version, None, None)
+
+    async def _scan(self, entry: ModelEntry | None, *, force: bool, only_known: bool) -> ScanResult:
+        found = await run_blocking(lambda: self.scanner.scan(entry, force=force))
+        if not (only_known and isinstance(found, ModelScan) and self._last_scan and self._last_scan[0] is entry):
+            return found
+        known = {version: files for version, files in found.sources.items() if version in self._last_scan[1].sources}
+        return found._replace(sources=known or found.sources)
 
     async def _follow_plan(
         self, entry: ModelEntry | None, found: ModelScan, due: set[int], changing: Collection[int]
@@ -259,6 +268,8 @@ class ModelReconciler:
         table.failures.pop(version, None)
         if dependencies := self._attempted.pop(version, None):
             dependencies = dependencies._replace(loaded_from=spec.entry)
+        if loaded and is_proven and before and before.loaded:
+            loaded = loaded._replace(earlier_id=before.loaded.first_id)
         table.events["loads"] += bool(loaded)
         self.revision += not (before and spec.same_as(before.spec))
         spec = spec._replace(source=spec.source._replace(changed_data=()))

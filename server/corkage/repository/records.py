@@ -1,4 +1,8 @@
-"""What is served under each name, as plain values that the repository publishes and serving processes read."""
+"""What is served under each name, as plain values that the repository publishes and serving processes read.
+
+A version is *offered* if clients may call it, and *resident* if it is also in memory. A model that may be freed and
+has no resident version is *asleep*. An offered version that has never been loaded is *undescribed*.
+"""
 
 from collections import Counter
 from collections.abc import Mapping
@@ -31,6 +35,12 @@ class LoadedVersion(NamedTuple):
     # A version of a sleeping model has no replica, and is kept for its metadata.
     is_resident: bool = True
     routing_warning: str | None = None
+    # If it was freed and has been loaded again unchanged, this is the id that it had at first.
+    earlier_id: int | None = None
+
+    @property
+    def first_id(self) -> int:
+        return self.id if self.earlier_id is None else self.earlier_id
 
     @property
     def status_warning(self) -> str | None:

@@ -18,14 +18,14 @@ from corkage.servables.graphs.description import ModelCall
 from corkage.telemetry.counters import NO_VERSION, Counters
 from corkage.telemetry.shadow_tally import ShadowTally
 
-# This holds the version that a stream has got, for each name and version that it has written.
+# This holds the version that a stream has got, for each name and version as the client spelled them.
 Choices = dict[tuple[str, str], int]
 
 
 class ModelRegistry:
     """The placement within one process. It builds what it is told to, and finds the replica for each request."""
 
-    # This has a sleeping model tried, by its name and whether a graph calls it. The records then show the outcome.
+    # It takes a name and whether a graph is the caller, and returns once the records show how the load went.
     wake: Callable[[str, bool], Awaitable[None]]
 
     def __init__(self, settings: ServerSettings) -> None:
@@ -39,6 +39,8 @@ class ModelRegistry:
         self._closing_shadows: set[asyncio.Task[None]] = set()
         # This counts the callers that wait for each name to wake.
         self._waiting: Counter[str] = Counter()
+        # Each is resolved when another of that name's versions is in memory.
+        self._arrivals: dict[str, asyncio.Future[None]] = {}
 
     async def acquire(
         self, name: str, version: str = "", choices: Choices | None = None, timeout: int = 0, for_graph: bool = False
@@ -71,7 +73,7 @@ class ModelRegistry:
     def _look_up(self, name: str, version: str, choices: Choices | None, *, may_wake: bool) -> LoadedVersion | None:
         """Only an inference has `choices`. This gives None if just a load can tell what the version is."""
         try:
-            if choices and (chosen := choices.get((name, version))) and chosen in self.records[name].offered:
+            if choices and (chosen := choices.get((name, version))) and self._may_stay_on(name, chosen):
                 number = resolve(self.records, name, str(chosen))
             else:
                 number = resolve(self.records, name, version, by_weight=choices is not None)
@@ -84,6 +86,10 @@ class ModelRegistry:
             choices[name, version] = number
         return self.records[name].versions.get(number)
 
+    def _may_stay_on(self, name: str, version: int) -> bool:
+        """A version that has become the shadow answers only those who ask for it anew."""
+        return version in self.records[name].offered and version != self.records[name].routes.shadow
+
     async def _wait_for(self, name: str, version: str, choices: Choices | None, for_graph: bool) -> LoadedVersion:
         """Returns once the version's ports are known, and for an inference, once it is in memory."""
         has_woken, described = False, set[tuple[str, str]]()
@@ -95,8 +101,7 @@ class ModelRegistry:
             elif loaded and (loaded.is_resident or choices is None):
                 return loaded
             else:
-                await self._wait_for_wake(name, for_graph)
-                has_woken = True
+                has_woken = await self._wait_for_wake(name, for_graph)
 
     async def _describe_for(self, graph: str, name: str, version: str) -> None:
         try:
@@ -104,13 +109,20 @@ class ModelRegistry:
         except (NotFound, NotLoaded) as error:
             raise NotLoaded(f"Pipeline is not loaded yet - {graph!r} has lost a model: {error}") from None
 
-    async def _wait_for_wake(self, name: str, for_graph: bool) -> None:
+    async def _wait_for_wake(self, name: str, for_graph: bool) -> bool:
+        """Gives False if it ends early because one version is there, so that a slow shadow or canary delays nobody."""
         if self._waiting[name] >= (most := max(1, self.records[name].most_waiting)):
             raise QueueFull(f"Exceeds maximum queue size - {most} requests wait for {name!r} to load (max_queue_size)")
         self._waiting[name] += 1
+        arrival = self._arrivals.setdefault(name, asyncio.get_running_loop().create_future())
+        waking = asyncio.ensure_future(self.wake(name, for_graph))
         try:
-            await self.wake(name, for_graph)
+            await asyncio.wait([waking, arrival], return_when=asyncio.FIRST_COMPLETED)
+            if waking.done():
+                waking.result()
+            return waking.done()
         finally:
+            waking.cancel()
             self._waiting[name] -= 1
 
     async def load(self, load_id: int, spec: LoadSpec) -> ServableInfo:
@@ -120,7 +132,10 @@ class ModelRegistry:
 
     def publish(self, changes: Records) -> None:
         for name, record in changes.items():
-            for loaded in self.records.get(name, record).resident:
+            before = self.records.get(name, record).resident
+            if len(record.resident) > len(before) and (arrival := self._arrivals.pop(name, None)):
+                arrival.set_result(None)
+            for loaded in before:
                 if replica := self._replicas.get(loaded.id):
                     replica.is_published = False
             self.records[name] = record
@@ -142,8 +157,8 @@ class ModelRegistry:
         if wanted and name not in self._shadows:
             call = ModelCall(name, str(wanted.version))
             counters = self.counters[name, wanted.version]
-            if not counters.shadow or counters.shadow.load_id != wanted.id:
-                counters.shadow = ShadowTally(wanted.id)
+            if not counters.shadow or counters.shadow.load_id != wanted.first_id:
+                counters.shadow = ShadowTally(wanted.first_id)
             self._shadows[name] = Shadow(wanted, counters.shadow, lambda: list(self._parts_of(call)), self._settings)
         for loaded in record.resident:
             is_copied = loaded.version != record.routes.shadow and loaded.can_be_shadow
@@ -186,14 +201,14 @@ class ModelRegistry:
 class GraphLeases:
     """The models that one request to a graph has called. Each stays on its version until the request ends."""
 
-    def __init__(self, registry: ModelRegistry, choices: Choices) -> None:
-        self._registry, self._choices = registry, choices
+    def __init__(self, registry: ModelRegistry, choices: Choices, timeout: int) -> None:
+        self._registry, self._choices, self._timeout = registry, choices, timeout
         self._held: dict[tuple[str, str], Replica] | None = {}
 
     async def acquire(self, name: str, version: str) -> Replica:
         if self._held and (held := self._held.get((name, version))):
             return held.lease()
-        replica = await self._registry.acquire(name, version, self._choices, for_graph=True)
+        replica = await self._registry.acquire(name, version, self._choices, self._timeout, for_graph=True)
         if self._held is None:
             return replica
         # Another step may have waited for the same load.

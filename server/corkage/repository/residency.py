@@ -16,6 +16,8 @@ _CHECK_SECONDS = 0.25
 _LONGEST_TURN_SECONDS = 2
 # If every loaded model is busy for this long, the limit gives way. Waiting on could starve a caller for good.
 _ROOM_WAIT_SECONDS, _ROOM_CHECK_SECONDS = 10, 0.02
+# A model beyond the limit stays for this long after a call, or its next caller would have to wait all over again.
+_SURPLUS_SECONDS = 10
 
 
 class Residency:
@@ -29,7 +31,7 @@ class Residency:
         self._models, self._placement, self._settle_seconds = models, placement, settle_seconds
         self._most_loaded = most_loaded
         self._waking: dict[str, asyncio.Task[None]] = {}
-        # A graph holds its place while it calls its models, so they must not wait for one.
+        # A running graph counts against the limit and cannot be freed, so its models must not wait for room.
         self._called_by_graphs: set[str] = set()
         self._turn = asyncio.Lock()
         self._usage: Mapping[str, Usage] = {}
@@ -53,7 +55,9 @@ class Residency:
                 for model in await self._unused():
                     if self._has_been_idle(model):
                         self._put_to_sleep(model, "idle")
-                    elif _is_on_demand(model) and self._surplus() > 0:
+                    elif (
+                        self._surplus() > 0 and self._may_make_room(model) and self._idle_for(model) > _SURPLUS_SECONDS
+                    ):
                         self._put_to_sleep(model, "limit")
 
     async def close(self) -> None:
@@ -92,18 +96,25 @@ class Residency:
 
     async def _make_room(self) -> bool:
         while self._surplus() >= 0:
-            if not (model := next(filter(_is_on_demand, await self._unused()), None)):
+            if not (model := next(filter(self._may_make_room, await self._unused()), None)):
                 return self._surplus() < 0
             if self._surplus() >= 0:
                 self._put_to_sleep(model, "limit")
                 await model.finished()
         return True
 
+    def _may_make_room(self, model: ModelReconciler) -> bool:
+        """One that could not be loaded again goes only if all the others are like it."""
+        if not _is_on_demand(model):
+            return False
+        return not model.table.is_irreplaceable or all(each.table.is_irreplaceable for each in self._counted())
+
+    def _counted(self) -> list[ModelReconciler]:
+        return [model for model in self._models.values() if model.is_awake and _is_on_demand(model)]
+
     def _surplus(self) -> int:
         """How many more on-demand models are in memory than may be."""
-        if not self._most_loaded:
-            return -1
-        return sum(model.is_awake and _is_on_demand(model) for model in self._models.values()) - self._most_loaded
+        return len(self._counted()) - self._most_loaded if self._most_loaded else -1
 
     async def _unused(self) -> list[ModelReconciler]:
         """The models that could sleep now, the least recently used first."""
@@ -116,11 +127,14 @@ class Residency:
         return sorted(unused, key=lambda model: usage.get(model.name, Usage()).last_used)
 
     def _has_been_idle(self, model: ModelReconciler) -> bool:
-        """By the usage that was last asked for, which can only be too old."""
-        settings = model.table.settings
-        if not (settings and settings.idle_unload_seconds and model.table.is_resident):
+        table = model.table
+        if not (table.settings and table.settings.idle_unload_seconds and table.is_resident) or table.is_irreplaceable:
             return False
-        return time.monotonic() - self._usage.get(model.name, Usage()).last_used >= settings.idle_unload_seconds
+        return self._idle_for(model) >= table.settings.idle_unload_seconds
+
+    def _idle_for(self, model: ModelReconciler) -> float:
+        """This overstates the time if the model has been called since its usage was last asked for."""
+        return time.monotonic() - self._usage.get(model.name, Usage()).last_used
 
     def _put_to_sleep(self, model: ModelReconciler, reason: str) -> None:
         if model.table.is_resident:

@@ -165,10 +165,8 @@ class Shadow:
         return outcome
 
     def _note_failure(self, error: CorkageError, *, had_copy: bool) -> None:
-        if isinstance(error, NotLoaded):
-            self.tally.outcomes["dropped"] += had_copy
-            return
         if not self.tally.last_failure:
             log.warning("%s has failed, and its runtime will show later failures: %s", self._label, error)
         self.tally.last_failure = str(error)
-        self.tally.outcomes["failed"] += had_copy
+        # It is not the shadow's fault if a model that it calls is asleep.
+        self.tally.outcomes["dropped" if isinstance(error, NotLoaded) else "failed"] += had_copy

@@ -59,6 +59,8 @@ class VersionTable:
         # These are the last settings that had no error.
         self.settings: ModelSettings | None = None
         self._routes, self._interfaces = Routes(), InterfaceWatch()
+        # A sleeping model accepts new routes without loading their versions. It goes back to these if one fails.
+        self._fallback: Routes | None = None
         self._selected: Collection[int] = ()
         self._is_settled = False
         self._routing_error: LoadError | None = None
@@ -94,9 +96,15 @@ class VersionTable:
         self._reroute()
 
     def kept(self) -> set[int]:
-        """The versions that the settings name, and until those are all there, the ones that the old routes use."""
+        """The versions that the settings name, and those of older routes that are or may again be in force."""
         named = named_versions(self.settings) if self.settings else set()
-        return named if named.issubset(self.served) else named | self._routes.versions
+        older = self._fallback.versions if self._fallback else set()
+        return named | older | (set() if named.issubset(self.served) else self._routes.versions)
+
+    @property
+    def is_irreplaceable(self) -> bool:
+        """Whether a version that is in memory would fail to load again, as its files and settings are now."""
+        return any(each.is_resident and version in self.failures for version, each in self.served.items())
 
     def due_for_retry(self) -> set[int]:
         return {version for version, failure in self.failures.items() if failure.retry_at <= time.monotonic()}
@@ -120,11 +128,16 @@ class VersionTable:
 
     def _reroute(self) -> None:
         if not self.settings:
-            self._routes, self._routing_error = self._routes if self.served else Routes(), None
+            self._routes, self._routing_error, self._fallback = self._routes if self.served else Routes(), None, None
             return
-        self._routes = next_routes(
-            self.settings, self.served, self._selected, self._routes, is_settled=self._is_settled
-        )
+        if self._fallback and not self._routes.versions.issubset(self.served):
+            self._routes, self._fallback = self._fallback, None
+        before = self._routes
+        self._routes = next_routes(self.settings, self.served, self._selected, before, is_settled=self._is_settled)
+        if all(each in self.served and self.served[each].loaded for each in named_versions(self.settings)):
+            self._fallback = None
+        elif before.default and before.source != self._routes.source:
+            self._fallback = self._fallback or before
         problem = self._routing_problem(self.settings)
         if not problem:
             self._routing_error = None

@@ -12,7 +12,7 @@ _TIMED_COPIES = 256
 
 @dataclass
 class ShadowTally:
-    """It starts afresh with each load of the shadow, whose files may have been corrected."""
+    """It starts afresh when the shadow's files or settings change, since they may have been corrected."""
 
     load_id: int
     outcomes: Counter[str] = field(default_factory=Counter)

@@ -171,8 +171,8 @@ def test_config_json_turns_them_on_and_a_list_replaces_the_default(tmp_path):
     assert "did you mean 'ovms_streams'" in run_corkage("--config_path", path).stderr
 
 
-def test_they_are_off_unless_asked_for(unpolled):
-    response = unpolled.server.http.get("/metrics")
+def test_they_are_off_unless_asked_for(polled):
+    response = polled.server.http.get("/metrics")
     assert response.status_code == 400, response.text
     assert "--metrics_enable" in response.text
 

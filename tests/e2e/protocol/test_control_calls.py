@@ -48,10 +48,14 @@ def test_reflection_describes_every_listed_service(server):
 
 
 def test_our_messages_number_their_fields_as_tritons_do():
+    ours_alone = {"inference.ModelMetadataResponse.properties", "inference.ModelStatistics.node_stats"}
+
     def check(ours):
         theirs = service_pb2.DESCRIPTOR.pool.FindMessageTypeByName(ours.full_name)
         for field in ours.fields:
-            if field.full_name != "inference.ModelMetadataResponse.properties":
+            if field.full_name in ours_alone:
+                assert field.number not in theirs.fields_by_number
+            else:
                 twin = theirs.fields_by_name[field.name]
                 assert (field.number, field.type, field.is_repeated) == (twin.number, twin.type, twin.is_repeated)
         for nested in ours.nested_types:
@@ -59,7 +63,8 @@ def test_our_messages_number_their_fields_as_tritons_do():
                 check(nested)
 
     for message in inference.DESCRIPTOR.message_types_by_name.values():
-        check(message)
+        if message.name != "NodeStatistics":
+            check(message)
 
 
 def test_model_metadata(server):

@@ -75,7 +75,8 @@ def test_the_least_recently_used_goes_and_metadata_needs_no_second_load(site, tm
 def test_callers_share_one_load_and_wait_within_their_deadlines(site, tmp_path):
     server = site.server
     handler(tmp_path / "1/model.py", ADDS_ONE, 'def initialize(self, kwargs):\n    meet("loading", "go")')
-    site.serve(slow={"base_path": tmp_path}, **adders(tmp_path, "quick"))
+    outer = pipelines.pipeline("outer", pipelines.node("n", "slow", x="request.x"), y="n.y")
+    site.serve({"pipeline_config_list": [outer]}, slow={"base_path": tmp_path}, **adders(tmp_path, "quick"))
     with ThreadPoolExecutor(8) as pool:
         waiting = [pool.submit(BOTH_PROTOCOLS[index % 2], server, "slow", ZEROS) for index in range(8)]
         wait_until((tmp_path / "1/loading").exists)
@@ -86,7 +87,13 @@ def test_callers_share_one_load_and_wait_within_their_deadlines(site, tmp_path):
         assert amount(server, "quick") == 1
         (tmp_path / "1/go").touch()
         assert [each.result()["y"][0, 0] for each in waiting] == [1] * 8
-    assert loads(server, "slow") == 1
+    assert (loads(server, "slow"), amount(server, "outer")) == (1, 1)
+
+    (tmp_path / "1/go").unlink()
+    amount(server, "quick")
+    assert "for 'slow' to load" in refusal(grpc_raw, server, "outer", ZEROS, parameters={"timeout": 1000}).text
+    (tmp_path / "1/go").touch()
+    assert amount(server, "outer") == 1
 
 
 def test_a_failed_load_answers_with_its_reason_until_the_files_are_mended(site, tmp_path):
@@ -130,6 +137,55 @@ def test_a_sleeping_model_follows_its_files_and_its_routing(site, tmp_path):
     assert (amount(server, "moving"), amount(server, "moving", version="old")) == (7, 1)
 
 
+def test_a_shadow_that_hangs_as_it_loads_delays_no_caller(site, tmp_path):
+    handler(tmp_path / "1/model.py", ADDS_ONE)
+    handler(tmp_path / "2/model.py", ADDS_ONE, 'def initialize(self, kwargs):\n    meet("loading", "go")')
+    site.serve(held={"base_path": tmp_path, "routing": {"shadow": 2}})
+    assert grpc_raw(site.server, "held", ZEROS).version == "1"
+    (tmp_path / "2/go").touch()
+    assert grpc_raw(site.server, "held", ZEROS, version=2).version == "2"
+
+
+def test_a_shadows_counts_last_while_it_sleeps(site, tmp_path):
+    server, entries = site.server, adders(tmp_path, "copied", "s", "t")
+    models.adder(tmp_path / "copied/2/model.onnx")
+    site.serve(**entries | {"copied": entries["copied"] | {"routing": {"shadow": 2}}})
+    wait_until(lambda: amount(server, "copied") and server.runtime("copied")["shadow"]["same"])
+    for name in ("s", "t"):
+        amount(server, name)
+    before = server.runtime("copied")["shadow"]
+    assert amount(server, "copied", version=2) == 1
+    assert (loads(server, "copied"), server.runtime("copied")["shadow"]) == (4, before)
+
+
+def test_routing_to_a_version_that_turns_out_to_be_broken_gives_way_to_the_old_routing(site, tmp_path):
+    server, entry = site.server, adders(tmp_path, "routed")["routed"]
+    site.serve(routed=entry | {"routing": {"weights": {"1": 1}}, "version_labels": {"stable": 1}})
+    (tmp_path / "routed/2").mkdir()
+    (tmp_path / "routed/2/model.onnx").write_text("not a model")
+    site.serve(routed=entry | {"routing": {"weights": {"2": 1}}, "version_labels": {"stable": 2}})
+    assert (amount(server, "routed"), amount(server, "routed", version="stable")) == (1, 1)
+    assert "names version 2, which failed to load; the earlier" in server.failure("routed")
+
+
+def test_a_model_that_could_not_be_loaded_again_is_the_last_to_go(site, tmp_path):
+    server, entries = site.server, adders(tmp_path, "edited", "u", "v")
+    site.serve(**entries)
+    amount(server, "edited")
+    mistake = {"shape": {"nope": "(1,4)"}, "idle_unload_seconds": 0.01}
+    assert site.serve(**entries | {"edited": entries["edited"] | mistake}).status_code == 412
+    assert [amount(server, name) for name in ("u", "v", "u", "edited")] == [2, 3, 2, 1]
+
+
+def test_without_polling_a_call_deploys_nothing_and_at_start_loads_at_once(unpolled, tmp_path):
+    server, entry = unpolled.server, adders(tmp_path, "m", idle_unload_seconds=600)["m"]
+    unpolled.serve(m=entry | {"load": "on_demand"}, other=entry | {"load": "on_demand"})
+    models.adder(tmp_path / "m/2/model.onnx", 2)
+    assert (amount(server, "m"), in_memory(server)) == (1, {"m"})
+    unpolled.serve(m=entry, other=entry)
+    assert (amount(server, "m"), in_memory(server)) == (2, {"m", "other"})
+
+
 def test_a_graph_may_need_more_models_than_the_limit_and_a_task_wakes_too(site, tmp_path):
     server, names = site.server, ["g1", "g2", "g3"]
     sources = ["request.x", "g1.y", "g2.y"]
@@ -144,7 +200,7 @@ def test_a_graph_may_need_more_models_than_the_limit_and_a_task_wakes_too(site, 
     for _ in range(2):
         assert amount(server, "sum") == 6
         assert_close(embed(server, "e", ["wine"]), embedder.means(["wine"]))
-        wait_until(lambda: len(in_memory(server)) <= 2, "the limit to hold again")
+        assert len(in_memory(server)) <= 2
     assert server.get("/v2/models/sum")["inputs"][0]["datatype"] == "FP32"
 
 

@@ -91,6 +91,9 @@ def test_labels_in_the_openai_style_api(unpolled, tmp_path):
     assert_close(embed(unpolled.server, "e:stable", ["wine"]), versions[0].means(["wine"]))
     assert_close(embed(unpolled.server, "e", ["wine"]), versions[1].means(["wine"]))
     assert "no label" in refused(unpolled.server, "/v1/embeddings", 404, model="e:nonsense", input="wine")["message"]
+    unpolled.serve(e={"base_path": tmp_path, "task": "embeddings"})
+    assert_close(embed(unpolled.server, "e:2", ["wine"]), versions[1].means(["wine"]))
+    refused(unpolled.server, "/v1/embeddings", 404, model="e:latest", input="wine")
 
 
 @pytest.mark.parametrize("workers", [1, 2])
@@ -130,6 +133,14 @@ def test_a_stream_stays_on_one_version(unpolled, serve):
             assert stream.next()[0]["y"][0][0] == 1
             serve(version_labels={"live": 2, "other": 1})
             assert amount(unpolled.server, "m", version="live") == 2, moved
+
+
+def test_a_stream_leaves_a_version_that_becomes_the_shadow(unpolled, serve):
+    with Stream(unpolled.server) as stream:
+        for settings, version in (({}, 3), ({"routing": {"shadow": 3}}, 2)):
+            serve(**settings)
+            stream.send(grpc_request("m", ZEROS))
+            assert stream.next()[0]["y"][0][0] == version
 
 
 def test_the_steps_of_one_graph_request_stay_on_one_version(unpolled, serve):

@@ -25,6 +25,7 @@ from corkage.core.service import Service
 from corkage.errors import InvalidField, public_error, short_repr
 from corkage.repository.records import Records
 from corkage.repository.resolution import resolve, split_label
+from corkage.repository.routes import VersionLabel
 from corkage.runtime.threads import offload_if_large
 from corkage.telemetry.counters import OPENAI_CALL, OPENAI_STREAM
 from corkage.tensors.decoding import DecodeBudget
@@ -128,7 +129,7 @@ def _parse(endpoint: _Endpoint, content_type: bytes, body: Body, context: Contex
     document = parse_form(content_type, body, budget) if endpoint.takes_form else parse_json(body, budget)
     if isinstance(document, dict) and isinstance(name := document.get("model"), str):
         # As in OVMS, an empty name stands for the model that is named after the route.
-        call.name, call.version = split_label(records, name or endpoint.name, ":")
+        call.name, call.version = _name_and_version(records, name or endpoint.name)
     try:
         request = endpoint.request.model_validate(document)
     except ValidationError as failure:
@@ -168,10 +169,15 @@ def model_routes(service: Service) -> APIRouter:
     @router.get("/v3/v1/models/{name:path}", include_in_schema=False)
     async def openai_model(name: str) -> dict[str, Any]:
         records = service.registry.records
-        resolve(records, *split_label(records, unquote(name), ":"))
+        resolve(records, *_name_and_version(records, unquote(name)))
         return model_object(unquote(name))
 
     return router
+
+
+def _name_and_version(records: Records, model: str) -> tuple[str, str]:
+    name, tag = split_label(records, model, ":")
+    return name, tag if tag.isascii() and tag.isdigit() else VersionLabel(tag)
 
 
 def described_routes() -> APIRouter:

@@ -8,11 +8,13 @@ import numpy as np
 import pytest
 import yaml
 
+from harness import models
 from harness.calls import grpc_raw
 from harness.control_plane import output_of, require
 from harness.generative import language
 from harness.handlers import graph, handler, python_node
 from harness.server import ROOT, Server, write_config
+from harness.traffic import amount
 
 FOLDER = ROOT / "monitoring"
 RULES = [rule for group in yaml.safe_load((FOLDER / "alerts.yaml").read_text())["groups"] for rule in group["rules"]]
@@ -31,10 +33,13 @@ def exposed(tmp_path_factory):
     graph(folder / "echo", "OVMS_PY_TENSOR:x", "OVMS_PY_TENSOR:y", python_node("step", "X:x", "Y:y"))
     handler(folder / "echo/step.py", "return [Tensor('y', inputs[0])]")
     listed = {"iris": {"base_path": "iris.onnx"}, "echo": {"base_path": "echo"}, "absent": {"base_path": "absent"}}
-    listed["chat"] = language()
+    for version in (1, 2):
+        models.adder(folder / f"shadowed/{version}/model.onnx")
+    listed |= {"chat": language(), "shadowed": {"routing": {"shadow": 2}, "load": "on_demand"}}
     with Server("--config_path", write_config(folder / "config.json", listed), "--metrics_enable") as server:
         grpc_raw(server, "iris", {"measurements": np.float32([[5.1, 3.5, 1.4, 0.2]])})
         grpc_raw(server, "echo", {"x": np.float32([1])})
+        amount(server, "shadowed")
         text = server.http.get("/metrics").text
     series = {}
     for name, labels in re.findall(r"^(\w+)(\S*) ", text, re.MULTILINE):

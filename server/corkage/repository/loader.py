@@ -18,6 +18,7 @@ from corkage.config.task_settings import TASK_SETTINGS
 from corkage.config.triton_config import TRITON_CONFIG
 from corkage.devices.cpu_budget import usable_cores
 from corkage.engines.failures import plain_message
+from corkage.engines.onnx.model_info import OnnxModelInfo
 from corkage.errors import ConfigError, LoadError, UnreadableModel
 from corkage.repository.data_files import DataFiles
 from corkage.repository.dependencies import GraphDependencies
@@ -81,6 +82,7 @@ class Loader:
         self._all_data_files: set[DataFiles] = set()
         # These are by the id of their load.
         self._processes: dict[int, ModelProcess] = {}
+        self._onnx_infos: dict[tuple[str, int], tuple[VersionFiles, OnnxModelInfo]] = {}
         self.log = LoadLog()
         # Until something is served, a crash costs no request, and a probe would double the time to start.
         self.is_serving = self.probe_before_load = False
@@ -183,7 +185,7 @@ class Loader:
         self, attempt: Attempt, path: Path, settings: ModelSettings, recipe: TaskRecipe | None
     ) -> tuple[_Placed, Verification]:
         entry, source = attempt.spec
-        onnx_info = await self._selector.onnx_info(path, settings)
+        onnx_info = await self._onnx_info(attempt, path, settings)
         if onnx_info and onnx_info.external_files != list(attempt.weight_files):
             raise NamesOtherFiles(onnx_info.external_files)
         root = _root_of(path, source)
@@ -206,6 +208,17 @@ class Loader:
         loaded = loaded or await load(settings)
         loaded[0].info.warnings.extend(warnings)
         return loaded
+
+    async def _onnx_info(self, attempt: Attempt, path: Path, settings: ModelSettings) -> OnnxModelInfo | None:
+        """Reading it takes a third of a load, so it is kept for a model that will be loaded again and again."""
+        key, source = (settings.name, attempt.version), attempt.spec.source
+        if attempt.is_proven and (known := self._onnx_infos.get(key)) and known[0] == source:
+            return known[1]
+        onnx_info = await self._selector.onnx_info(path, settings)
+        # A rewritten model would keep all its weights in memory.
+        if onnx_info and settings.may_sleep and not onnx_info.rewritten:
+            self._onnx_infos[key] = source, onnx_info
+        return onnx_info
 
     async def _load_code(self, attempt: Attempt, path: Path, graph: Graph | None) -> tuple[_Placed, DataFiles | None]:
         (entry, source), settings = attempt.spec, attempt.spec.entry.settings

@@ -31,8 +31,11 @@ log = logging.getLogger(__name__)
 _MOST_WAITING, _MOST_BYTES = 256, 2**26
 _RUN_SECONDS = 60
 _FIRST_PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS = 0.5, 30
-# While the event loop works for more than this share of its time, it hands over only one copy in each interval.
-_BUSY_LOOP, _INTERVAL_SECONDS = 0.5, 0.02
+# Even at the lowest priority a shadow competes for caches and memory. So while the server uses more than this share of
+# its event loop or its cores, it hands over only one copy in each interval.
+_BUSY_SHARE, _INTERVAL_SECONDS = 0.5, 0.02
+# A copy waits this long, so that the reply to its request is sent first.
+_REPLY_SECONDS = 0.005
 
 
 class ShadowPart(NamedTuple):
@@ -68,13 +71,13 @@ class Shadow:
     ) -> None:
         self.load_id, self.tally = loaded.id, tally
         self._label = f"The shadow of {loaded.settings.name!r}, version {loaded.version},"
-        self._parts, self._server = parts, server
+        self._parts, self._server, self._cores = parts, server, server.cores_per_worker
         self._waiting: deque[_Copy] = deque()
         self._bytes, self._has_copies = 0, asyncio.Event()
         self._child: Child | None = None
         self._loaded_ids: list[int] = []
         self._pause = 0.0
-        self._measured_from = time.monotonic(), time.thread_time()
+        self._measured_from = self._clocks()
         self._task = asyncio.create_task(self._work())
 
     async def beside(self, servable: Servable, request: InferRequest) -> list[Tensor]:
@@ -117,16 +120,20 @@ class Shadow:
             while not self._waiting:
                 self._has_copies.clear()
                 await self._has_copies.wait()
+                await asyncio.sleep(_REPLY_SECONDS)
             await self._let_requests_go_first()
             copy = self._waiting.popleft()
 
     async def _let_requests_go_first(self) -> None:
-        since, worked = self._measured_from
+        seconds, *worked = (now - then for now, then in zip(self._clocks(), self._measured_from, strict=True))
         is_busy = False
-        if (seconds := time.monotonic() - since) >= _INTERVAL_SECONDS:
-            self._measured_from = time.monotonic(), time.thread_time()
-            is_busy = self._measured_from[1] - worked > _BUSY_LOOP * seconds
+        if seconds >= _INTERVAL_SECONDS:
+            self._measured_from, is_busy = self._clocks(), max(worked) > _BUSY_SHARE * seconds
         await asyncio.sleep(_INTERVAL_SECONDS if is_busy else 0)
+
+    def _clocks(self) -> tuple[float, float, float]:
+        """The time, how long the event loop has worked, and how long each core has."""
+        return time.monotonic(), time.thread_time(), time.process_time() / self._cores
 
     async def _start_process(self) -> None:
         """A new process takes over if the last has ended, or if a model that the shadow calls has been replaced."""

@@ -31,6 +31,7 @@ def example_server(folder, with_markup=True):
         "pair": {"base_path": models.sum_and_difference(folder / "pair.onnx")},
         "text": {"base_path": models.identity(folder / "text.onnx", "BYTES", [None])},
         "wide": {"base_path": models.adder(folder / "wide.onnx", 1, "INT64", [None])},
+        "lazy": {"base_path": models.adder(folder / "lazy.onnx"), "load": "on_demand"},
         "echo": {"base_path": handler(folder / "echo/h.py", "return inputs")},
     }
     if with_markup:

@@ -49,11 +49,6 @@ def server(folder):
         yield running
 
 
-@pytest.fixture(params=["http", "grpc"])
-def url(request, server):
-    return f"http://{server.rest_address}" if request.param == "http" else f"grpc://{server.grpc_address}"
-
-
 @pytest.fixture
 def corkage(capsys, folder, monkeypatch):
     monkeypatch.chdir(folder)

@@ -168,3 +168,11 @@ def test_it_asks_for_the_key_and_never_shows_it(browser, folder, monkeypatch):
         expect(send(page)).to_contain_text("species")
         assert "open-sesame" not in page.content()
         assert all("species" in printed for printed in run_snippets(page, folder))
+
+
+def test_looking_at_a_model_that_loads_on_demand_does_not_load_it(visit, server):
+    page = visit("lazy")
+    expect(page.locator("main")).to_contain_text("loads when it is called")
+    assert server.runtime("lazy")["loaded"] is False
+    grpc_raw(server, "lazy", {"x": np.zeros((1, 4), "f")})
+    expect(page.get_by_role("button", name="Send")).to_be_visible()

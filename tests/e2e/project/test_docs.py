@@ -135,6 +135,10 @@ def test_json(server, clone, text):
         ports = dict.fromkeys(padding["inputs"], tokens), dict.fromkeys(padding["trim"], tokens)
         models.save_onnx(clone / document["base_path"], nodes, *ports)
         assert run_corkage("check", write_config(clone / "config.json", {document["name"]: document})).returncode == 0
+    elif "routing" in document:
+        for version in (1, 2, 3):
+            models.adder(clone / document["base_path"] / f"{version}/model.onnx")
+        assert run_corkage("check", write_config(clone / "config.json", {document["name"]: document})).returncode == 0
     elif "base_path" in document:
         models.identity(clone / document["base_path"], shape=[1, 3, 224, 224])
         assert run_corkage("check", write_config(clone / "config.json", {document["name"]: document})).returncode == 0

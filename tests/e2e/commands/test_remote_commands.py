@@ -136,7 +136,7 @@ def test_bench_holds_a_rate_and_knows_when_it_cannot(url, folder):
 def test_start_up_suggests_a_request_that_works(server):
     require_curl()
     command = server.log.partition("Try: ")[2].splitlines()[0]
-    assert "Ready with 10 of 11 models" in server.log
+    assert "Ready with 11 of 12 models" in server.log
     assert json.loads(subprocess.check_output(command, shell=True))["model_name"] == "iris"
 
 

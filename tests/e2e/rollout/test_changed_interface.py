@@ -2,9 +2,8 @@
 
 import pytest
 
-from corkage.cli.main import main
 from harness import models
-from harness.server import write_config
+from harness.server import run_corkage, write_config
 
 CHANGES = {
     "names": (models.sum_and_difference, "the input 'x' is gone; the input 'a' is new"),
@@ -36,14 +35,12 @@ def test_a_canary_is_announced_before_it_has_traffic_and_other_sizes_are_no_chan
 
 
 @pytest.mark.parametrize("load", ["at_start", "on_demand"])
-def test_check_compares_with_the_version_before(tmp_path, capsys, monkeypatch, load):
-    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+def test_check_compares_with_the_version_before(tmp_path, load):
     for version in ("changed/1", "same/1", "same/2"):
         models.adder(tmp_path / version / "model.onnx")
     models.sum_and_difference(tmp_path / "changed/3/model.onnx")
     config = write_config(tmp_path / "config.json", {n: {"base_path": n, "load": load} for n in ("changed", "same")})
-    assert main(["check", str(config)]) == 0
-    printed = capsys.readouterr().out
+    printed = run_corkage("check", config, check=True).stdout
     (warning,) = [line for line in printed.splitlines() if line.startswith("warning")]
     assert "(changed): version 3: its interface differs from that of version 1: the input 'x' is gone" in warning
     assert "Will serve: 2" in printed

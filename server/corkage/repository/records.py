@@ -104,7 +104,7 @@ class ModelRecord:
     def default(self) -> LoadedVersion | None:
         return self.versions.get(self.routes.default or 0)
 
-    @property
+    @cached_property
     def offered(self) -> list[int]:
         """The versions that clients may call."""
         return sorted({*self.versions, *self.undescribed})

@@ -5,7 +5,6 @@ import json
 import numpy as np
 import pytest
 
-from corkage.cli.main import main
 from harness import models, pipelines
 from harness.calls import grpc_raw
 from harness.handlers import handler
@@ -50,12 +49,9 @@ def server(folder):
 
 
 @pytest.fixture
-def corkage(capsys, folder, monkeypatch):
-    monkeypatch.chdir(folder)
-
+def corkage(printed_by):
     def run(*arguments, code=0):
-        actual, (out, err) = main(list(map(str, arguments))), capsys.readouterr()
-        assert actual == code, out + err
+        out, err = printed_by(arguments, code)
         return json.loads(out) if "--json" in arguments else " ".join((out + err).split())
 
     return run
@@ -99,6 +95,15 @@ def test_what_cannot_be_compared(corkage, url):
     assert "gone.npy" in corkage("compare", url, "m", "gone.npy", "--other_version", 1, code=2)
     nobody = f"http://127.0.0.1:{free_ports(1)[0]}"
     assert "Cannot connect" in corkage("compare", url, "m", *FILES, "--other_url", nobody, code=2)
+
+
+def test_the_other_server_gets_only_its_own_key(corkage, server, folder, monkeypatch):
+    with Server("--model_name", "m", "--model_path", folder / "m/1", env={"CORKAGE_API_KEY": "secret"}) as guarded:
+        sides = f"http://{server.rest_address}", "m", *FILES, "--other_url", f"grpc://{guarded.grpc_address}"
+        monkeypatch.setenv("CORKAGE_API_KEY", "secret")
+        assert "API key" in corkage("compare", *sides, code=2)
+        monkeypatch.setenv("CORKAGE_OTHER_API_KEY", "secret")
+        assert "They agree" in corkage("compare", *sides)
 
 
 def test_against_triton(corkage, server, folder, tmp_path):

@@ -7,7 +7,6 @@ from xml.etree import ElementTree
 import numpy as np
 import pytest
 
-from corkage.cli.main import main
 from harness.example_server import MARKUP, example_server
 from harness.server import free_ports, require_curl, run_corkage
 
@@ -24,12 +23,9 @@ def server(folder):
 
 
 @pytest.fixture
-def corkage(capsys, folder, monkeypatch):
-    monkeypatch.chdir(folder)
-
+def corkage(printed_by):
     def run(*arguments, code=0):
-        actual, (out, err) = main(list(map(str, arguments))), capsys.readouterr()
-        assert actual == code, err
+        out, err = printed_by(arguments, code)
         return out if code == 0 or (arguments[0] == "status" and out) else err
 
     return run

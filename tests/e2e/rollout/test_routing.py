@@ -9,7 +9,7 @@ import corkage_client as sdk
 from harness import models, pipelines, tfs
 from harness.calls import EVERY_TRANSPORT, grpc_raw, grpc_request, read_grpc, refusal
 from harness.configurable_server import ConfigurableServer
-from harness.handlers import Stream
+from harness.handlers import Stream, graph, model_node
 from harness.text_models import TextModel, assert_close, embed, refused
 from harness.traffic import ZEROS, Traffic, amount
 
@@ -62,6 +62,16 @@ def test_labels_work_on_every_transport_and_keep_their_versions_loaded(unpolled,
             assert client.statistics("m", version="canary")[0]["version"] == "2"
             with pytest.raises(sdk.NotFound):
                 client.model_metadata("m", version="nonsense")
+
+
+def test_labels_in_kserves_paths_and_in_a_graphs_file(unpolled, folder, tmp_path):
+    server, node = unpolled.server, model_node("n", "m", "x:x", "y:y", version="stable")
+    labelled = graph(tmp_path, "OVTENSOR:x", "OVTENSOR:y", node)
+    assert unpolled.serve(m={"base_path": folder, "version_labels": LABELS}, g={"base_path": labelled}).is_success
+    assert amount(server, "g") == 1
+    request = {"inputs": [{"name": "x", "datatype": "FP32", "shape": [1, 4], "data": [0] * 4}]}
+    assert server.http.post("/v2/models/m/labels/canary/infer", json=request).json()["model_version"] == "2"
+    assert server.http.post("/v2/models/m/labels/nonsense/infer", json=request).status_code == 404
 
 
 def test_labels_in_tensorflow_servings_api(unpolled, serve):

@@ -1,9 +1,10 @@
-"""Messages of plain values and tensors between the server and a child process. The two sides take turns."""
+"""Messages of plain values and tensors between the server and a child process."""
 
 import marshal
 import os
 import socket
 import struct
+from collections import deque
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -18,6 +19,8 @@ _LENGTH = struct.Struct("=Q")
 # If a message's tensors total less than this, they go through the socket instead of shared memory.
 _SHARED_FROM_BYTES = 2**15
 _READ_BYTES = 2**16
+# The two sides may run different versions of Python, which all read this one.
+_MARSHAL_VERSION = 4
 
 
 class Message(NamedTuple):
@@ -36,34 +39,54 @@ class Origin(NamedTuple):
 
 
 class Channel:
-    """One end of the socket between the server and a child. It frames messages and shares large tensors' memory."""
+    """One end of the socket between the server and a child. It frames messages and shares large tensors' memory.
+
+    One thread may send while another receives. A message has to be sent whole before the next is started.
+    """
 
     def __init__(self, connection: socket.socket) -> None:
         self.connection = connection
         self._own, self._borrowed = segments.OwnSegments(), segments.BorrowedSegments()
-        self._unread = bytearray()
-        self._descriptor: int | None = None
+        self._unread, self._unsent = bytearray(), memoryview(b"")
+        self._received_descriptors: deque[int] = deque()
+        self._unsent_descriptor: int | None = None
 
-    def start_sending(self, call: int, message: Message) -> memoryview:
-        """Sends what the socket takes at once, and returns the rest."""
+    def send(self, call: int, message: Message) -> None:
+        """This is for a socket that blocks."""
+        is_sent = self.start_sending(call, message)
+        while not is_sent:
+            is_sent = self.send_more()
+
+    def start_sending(self, call: int, message: Message) -> bool:
+        """Sends what the socket takes at once, and says whether that was all."""
         contents = [tensor.row_major_bytes() for tensor in message.tensors]
         # Each place is a tensor's bytes or, with shared memory, its span in the segment.
         places: list[Any] = contents
-        segment_id = descriptor = None
+        lent, dropped = None, self._own.take_back()
         if sum(map(len, contents)) >= _SHARED_FROM_BYTES and self._own.can_lend:
-            places, segment_id, descriptor = self._share(contents)
+            places, segment_id, self._unsent_descriptor = self._share(contents)
+            lent = segment_id, self._unsent_descriptor is not None
         signatures = [(tensor.name, tensor.datatype, tensor.shape) for tensor in message.tensors]
         released = self._borrowed.released
-        news = [released.popleft() for _ in range(len(released))], self._own.dropped
-        body = marshal.dumps(((call, os.getpid()), message.content, signatures, places, segment_id, news))
-        self._own.dropped = []
-        frame = _LENGTH.pack(len(body)) + body
-        if descriptor is None:
-            return memoryview(frame)[self.connection.send(frame) :]
+        news = [released.popleft() for _ in range(len(released))], dropped
+        body = marshal.dumps(((call, os.getpid()), message.content, signatures, places, lent, news), _MARSHAL_VERSION)
+        self._unsent = memoryview(_LENGTH.pack(len(body)) + body)
+        return self.send_more()
+
+    def send_more(self) -> bool:
+        """Says whether the message that was started has now been sent whole."""
         try:
-            return memoryview(frame)[socket.send_fds(self.connection, [frame], [descriptor]) :]
-        finally:
-            os.close(descriptor)
+            if self._unsent_descriptor is None:
+                sent = self.connection.send(self._unsent)
+            else:
+                sent = socket.send_fds(self.connection, [self._unsent], [self._unsent_descriptor])
+                os.close(self._unsent_descriptor)
+                self._unsent_descriptor = None
+        except BlockingIOError:
+            return False
+        # An empty slice would keep the whole message in memory.
+        self._unsent = self._unsent[sent:] or memoryview(b"")
+        return not self._unsent
 
     def _share(self, contents: list[memoryview]) -> tuple[list[tuple[int, int]], int, int | None]:
         spans, end = [], 0
@@ -77,34 +100,42 @@ class Channel:
             memory[begin:end] = content
         return spans, segment.id, segment.descriptor
 
-    def receive_some(self) -> tuple[Origin, Message] | None:
-        """Reads once, and gives the message if that completes it. Raises EOFError when the other side has gone."""
+    def receive_some(self) -> list[tuple[Origin, Message]]:
+        """Reads once, and gives the messages that this completes. Raises EOFError when the other side has gone."""
         data, descriptors, _, _ = socket.recv_fds(self.connection, _READ_BYTES, 1)
         if not data:
             raise EOFError
-        if descriptors:
-            self._descriptor = descriptors[0]
-        unread = self._unread
+        self._received_descriptors += descriptors
+        unread, received = self._unread, []
         unread += data
-        if len(unread) < _LENGTH.size or len(unread) < _LENGTH.size + _LENGTH.unpack_from(unread)[0]:
-            return None
-        self._unread = bytearray()
-        if len(unread) > _LENGTH.size + _LENGTH.unpack_from(unread)[0]:
-            raise ValueError("a second message came before the first was answered")
-        origin, content, signatures, places, segment_id, news = marshal.loads(memoryview(unread)[_LENGTH.size :])
+        while len(unread) >= _LENGTH.size and len(unread) >= (end := _LENGTH.size + _LENGTH.unpack_from(unread)[0]):
+            received.append(self._unpack(*marshal.loads(memoryview(unread)[_LENGTH.size : end])))
+            del unread[:end]
+        return received
+
+    def _unpack(
+        self, origin: Any, content: Any, signatures: Any, places: Any, lent: Any, news: Any
+    ) -> tuple[Origin, Message]:
         released, dropped = news
-        for each in released:
-            self._own.take_back(each)
+        self._own.returned += released
         for each in dropped:
             self._borrowed.drop(each)
-        if segment_id is not None:
-            shared, self._descriptor = self._borrowed.view(segment_id, self._descriptor), None
+        if lent:
+            segment_id, is_new = lent
+            shared = self._borrowed.view(segment_id, self._received_descriptors.popleft() if is_new else None)
             places = [shared[begin:end] for begin, end in places]
-        tensors = [_tensor(place, *signature) for signature, place in zip(signatures, places, strict=True)]
+        tensors = [tensor_over(place, *signature) for signature, place in zip(signatures, places, strict=True)]
         return Origin(*origin), Message(content, tensors)
 
+    def close(self) -> None:
+        self.connection.close()
+        for descriptor in filter(None, [self._unsent_descriptor, *self._received_descriptors]):
+            os.close(descriptor)
+        self._unsent_descriptor, self._received_descriptors = None, deque()
 
-def _tensor(memory: Any, name: str, datatype: str, shape: tuple[int, ...]) -> Tensor:
+
+def tensor_over(memory: Any, name: str, datatype: str, shape: tuple[int, ...]) -> Tensor:
+    """Views row-major bytes, which are known to be right, as a tensor."""
     dtype = NUMPY_TYPES.get(datatype)
     array = np.frombuffer(memory, np.uint8) if dtype is None else np.ndarray(shape, dtype, memory)
     return Tensor.wrap(name, datatype, array, shape)

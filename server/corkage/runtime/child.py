@@ -3,12 +3,14 @@
 import asyncio
 import os
 import signal
-from contextlib import suppress
+from contextlib import AbstractAsyncContextManager, nullcontext, suppress
+from itertools import count
 
 from corkage.errors import CorkageError
+from corkage.runtime.async_channel import AsyncChannel
 from corkage.runtime.channel import Channel, Message, Origin
-from corkage.runtime.process import describe_exit, start_module, use_only_spare_time
-from corkage.runtime.threads import offload_if_large, run_blocking
+from corkage.runtime.process import Program, describe_exit, start_program, use_only_spare_time
+from corkage.runtime.threads import run_blocking
 
 
 class ChildEnded(CorkageError):
@@ -20,17 +22,16 @@ class NeverSent(ChildEnded):
 
 
 class Child:
-    """A process that answers one call at a time over a socket, and is killed if it hangs or answers out of turn."""
+    """A process that answers calls over a socket, and is killed if it hangs or answers what nobody asked."""
 
-    def __init__(self, module: str, *descriptors: int) -> None:
+    def __init__(self, program: str | Program, *descriptors: int) -> None:
         """The process inherits the descriptors, under the same numbers."""
         self._loop = asyncio.get_running_loop()
-        self._process, ours = start_module(module, *descriptors)
-        self._channel: Channel | None = Channel(ours)
-        self._loop.add_reader(ours, self._read)
-        self._turn = asyncio.Lock()
-        self._call_number = 0
-        self._reply: asyncio.Future[Message | None] | None = None
+        self._process, ours = start_program(program, *descriptors)
+        self._channel = AsyncChannel(Channel(ours), self._deliver, self.note_disconnection)
+        self._turn: AbstractAsyncContextManager[None] = asyncio.Lock()
+        self._call_numbers = count(1)
+        self._replies: dict[int, asyncio.Future[Message | None]] = {}
         self._ended_because: str | None = None
         self.ended = asyncio.create_task(self._wait_for_exit())
 
@@ -38,26 +39,27 @@ class Child:
     def is_alive(self) -> bool:
         return self._ended_because is None and not self.ended.done()
 
+    def allow_concurrent_calls(self) -> None:
+        """Otherwise each call is sent only once the last has been answered."""
+        self._turn = nullcontext()
+
     async def call(self, message: Message, timeout: float | None = None) -> Message:
         """Raises ChildEnded. Do not cancel it: a child that is left in mid-call has to be killed."""
         async with self._turn:
-            channel = self._channel if self.is_alive else None
-            reply = await self._exchange(channel, message, timeout) if channel else None
+            was_sent = self.is_alive
+            reply = await self._exchange(message, timeout) if was_sent else None
         if reply is None:
-            raise (ChildEnded if channel else NeverSent)(await asyncio.shield(self.ended))
+            raise (ChildEnded if was_sent else NeverSent)(await asyncio.shield(self.ended))
         return reply
 
-    async def _exchange(self, channel: Channel, message: Message, timeout: float | None) -> Message | None:
-        self._reply = self._loop.create_future()
-        self._call_number += 1
+    async def _exchange(self, message: Message, timeout: float | None) -> Message | None:
+        number = next(self._call_numbers)
+        reply: asyncio.Future[Message | None] = self._loop.create_future()
+        self._replies[number] = reply
         limit = timeout and self._loop.call_later(timeout, self.kill, f"did not answer within {timeout:g} s")
         try:
-            with suppress(ConnectionError):
-                size = sum([tensor.nbytes for tensor in message.tensors])
-                rest = await offload_if_large(size, channel.start_sending, self._call_number, message)
-                if rest:
-                    await self._loop.sock_sendall(channel.connection, rest)
-            return await self._reply
+            await self._channel.send(number, message)
+            return await reply
         except OSError as error:
             self.kill(f"could not be reached: {error.strerror}")
             return None
@@ -65,7 +67,7 @@ class Child:
             self.kill("was stopped in mid-call")
             raise
         finally:
-            self._reply = None
+            del self._replies[number]
             if limit:
                 limit.cancel()
 
@@ -86,36 +88,26 @@ class Child:
         with suppress(OSError):
             os.killpg(self._process.pid, signal.SIGKILL)
 
-    def _read(self) -> None:
-        assert self._channel
-        try:
-            received = self._channel.receive_some()
-        except BlockingIOError:
-            return
-        except Exception:  # It has exited, or is writing something else to the socket.
-            self._loop.remove_reader(self._channel.connection)
-            # One that is exiting gets a moment to do so, which keeps its exit code.
-            self._loop.call_later(1, self.kill, "closed its connection to the server")
-            return
-        if received is None:
-            return
-        origin, message = received
-        if origin == Origin(self._call_number, self._process.pid) and self._reply and not self._reply.done():
-            self._reply.set_result(message)
-        else:
+    def _deliver(self, origin: Origin, message: Message) -> None:
+        reply = self._replies.get(origin.call) if origin.process == self._process.pid else None
+        if not reply or reply.done():
             # It may hold another caller's data, and nothing that follows it can be trusted.
-            self._loop.remove_reader(self._channel.connection)
             self.kill("sent a reply that belongs to no call")
+        elif self.is_alive:
+            reply.set_result(message)
+
+    def note_disconnection(self) -> None:
+        # One that is exiting gets a moment to do so, which keeps its exit code.
+        self._loop.call_later(1, self.kill, "closed its connection to the server")
 
     async def _wait_for_exit(self) -> str:
         code = await run_blocking(self._process.wait)
         self._ended_because = self._ended_because or f"ended with {describe_exit(code)}"
         self._kill_group()
-        channel, self._channel = self._channel, None
-        assert channel
-        self._loop.remove_reader(channel.connection)
-        if self._reply and not self._reply.done():
-            self._reply.set_result(None)
-        async with self._turn:
-            channel.connection.close()
+        for reply in self._replies.values():
+            if not reply.done():
+                reply.set_result(None)
+        await self._channel.close()
+        # The channel refers back to this object, and that cycle would keep its shared memory until a collection.
+        del self._channel
         return self._ended_because

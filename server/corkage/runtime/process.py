@@ -11,9 +11,10 @@ import socket
 import subprocess
 import sys
 import tempfile
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import NoReturn
+from typing import NamedTuple, NoReturn
 
 _GLIBC = ctypes.CDLL(None) if sys.platform == "linux" and platform.libc_ver()[0] == "glibc" else None
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
@@ -80,14 +81,27 @@ def return_freed_memory() -> None:
         _GLIBC.malloc_trim(0)
 
 
-def start_module(module: str, *descriptors: int) -> tuple[subprocess.Popen[bytes], socket.socket]:
-    """A child process, and a socket to it. The child finds the descriptor of its end as its last argument."""
+class Program(NamedTuple):
+    """What a child process runs."""
+
+    arguments: Sequence[str]
+    python: str = sys.executable
+    # These are added to the environment.
+    variables: Mapping[str, str] = {}
+
+
+def start_program(program: str | Program, *descriptors: int) -> tuple[subprocess.Popen[bytes], socket.socket]:
+    """A child process, and a socket to it. The child finds the descriptor of its end as its last argument.
+
+    A string names one of the server's modules.
+    """
+    arguments, python, variables = Program(["-m", program]) if isinstance(program, str) else program
     ours, theirs = socket.socketpair()
     with theirs:
         # asyncio's subprocesses fork under uvloop, which copies the page tables of every loaded model.
         process = subprocess.Popen(
-            [sys.executable, "-P", "-u", "-m", module, str(theirs.fileno())],
-            env=os.environ,
+            [python, "-P", "-u", *arguments, str(theirs.fileno())],
+            env={**os.environ, **variables},
             stdin=subprocess.DEVNULL,
             pass_fds=[theirs.fileno(), *descriptors],
             start_new_session=True,

@@ -41,8 +41,8 @@ class OwnSegments:
         self._ids = count(1)
         self._lent: dict[int, mmap.mmap] = {}
         self._free: dict[int, mmap.mmap] = {}
-        # These segments have been dropped, and the next message tells the other side to unmap them.
-        self.dropped: list[int] = []
+        # The other side has released these. Any thread may append, and only the one that sends takes them back.
+        self.returned: deque[int] = deque()
 
     @property
     def can_lend(self) -> bool:
@@ -65,12 +65,16 @@ class OwnSegments:
             self._lent[segment_id] = memory
         return Segment(segment_id, memory, descriptor)
 
-    def take_back(self, segment_id: int) -> None:
-        self._free[segment_id] = self._lent.pop(segment_id)
-        if len(self._free) > _MOST_KEPT:
-            smallest = min(self._free, key=lambda each: len(self._free[each]))
-            del self._free[smallest]
-            self.dropped.append(smallest)
+    def take_back(self) -> list[int]:
+        """Frees the returned segments for another use. Gives those that it drops, for the other side to unmap."""
+        dropped = []
+        while self.returned:
+            segment_id = self.returned.popleft()
+            self._free[segment_id] = self._lent.pop(segment_id)
+            if len(self._free) > _MOST_KEPT:
+                dropped.append(smallest := min(self._free, key=lambda each: len(self._free[each])))
+                del self._free[smallest]
+        return dropped
 
 
 class BorrowedSegments:

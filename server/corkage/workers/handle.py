@@ -12,7 +12,7 @@ from corkage.core.admin import Admin
 from corkage.errors import CorkageError
 from corkage.repository.load_spec import LoadSpec, Usage
 from corkage.repository.records import ModelRecord, Records
-from corkage.runtime.process import describe_exit, start_module
+from corkage.runtime.process import describe_exit, start_program
 from corkage.runtime.threads import run_blocking
 from corkage.servables.descriptions import ServableInfo
 from corkage.telemetry.counters import MetricsSnapshot
@@ -32,7 +32,7 @@ class WorkerHandle:
     """A worker's process, and what it has been told so far."""
 
     def __init__(self, admin: Admin, settings: ServerSettings) -> None:
-        self.process, connection = start_module("corkage.workers.worker")
+        self.process, connection = start_program("corkage.workers.worker")
         self._channel: RpcChannel[Worker] = RpcChannel(connection, lambda _: admin, settings)
         self.remote = self._channel.peer
         self.last_snapshot = MetricsSnapshot()

@@ -13,7 +13,7 @@ from corkage_client._errors import (
     Timeout,
     Unavailable,
 )
-from corkage_client._results import ModelMetadata, ModelStatus, Outputs, TensorMetadata
+from corkage_client._results import ModelMetadata, ModelStatus, Outputs, ScoredClass, TensorMetadata
 
 __all__ = [
     "AsyncClient",
@@ -27,6 +27,7 @@ __all__ = [
     "NoContent",
     "NotFound",
     "Outputs",
+    "ScoredClass",
     "ServerFailure",
     "TensorMetadata",
     "Timeout",

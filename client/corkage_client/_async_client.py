@@ -29,6 +29,8 @@ class AsyncClient(BaseClient):
     """`Client` for asyncio. Use it on one event loop."""
 
     infer = _awaitable(BaseClient._infer)
+    infer_table = _awaitable(BaseClient._infer_table)
+    classify = _awaitable(BaseClient._classify)
     is_live = _awaitable(BaseClient._is_live)
     is_ready = _awaitable(BaseClient._is_ready)
     wait_until_ready = _awaitable(BaseClient._wait_until_ready)

@@ -2,7 +2,7 @@
 
 import random
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from corkage_client._errors import (
@@ -15,10 +15,16 @@ from corkage_client._errors import (
     Unavailable,
     code_of,
 )
-from corkage_client._protocol import Codec, Endpoint, Exchange, FilePath, Inference, ModelCall, Plan, ServerCall
-from corkage_client._results import ModelMetadata, ModelStatus, Outputs, Parameter
+from corkage_client._protocol import Codec, Endpoint, Exchange, FilePath, Inference, ModelCall, Plan, Result, ServerCall
+from corkage_client._results import ModelMetadata, ModelStatus, Outputs, Parameter, ScoredClass, TensorMetadata
 from corkage_client._segment_pool import SegmentPool
+from corkage_client._tables.answers import answer_columns, batch_of, check_empty_cells, fixed_rows, joined, rows_of
+from corkage_client._tables.cells import input_arrays
+from corkage_client._tables.classes import class_names_in, rank, ranking_of
+from corkage_client._tables.frames import Records, Table, as_table
+from corkage_client._tables.matching import check_width, match_columns
 from corkage_client._values import as_tensor, is_untyped
+from corkage_client.wire.parameters import CLASS_NAMES
 
 Version = int | str | None
 
@@ -77,27 +83,104 @@ class BaseClient:
         request_id: str = "",
         timeout: float | None = None,
     ) -> Plan[Outputs]:
-        """Runs a model on a mapping of names to values, or on a bare value if it has one input.
+        """Runs a model on a mapping of names to values, on a table, or on a bare value if it has one input.
 
         `outputs` picks outputs. With `top_k`, each comes as its best classes: `b"score:index:label"`.
         """
         deadline, key = self._deadline(timeout), (model, str(version or ""))
+
+        def attempt() -> Plan[Outputs]:
+            inference = yield from self._prepare(key, inputs, outputs, parameters, top_k, request_id, deadline)
+            if self._segments:
+                named = inference.outputs or (yield from self._outputs_of(key, deadline))
+                return (yield from self._segments.infer(inference._replace(outputs=named), deadline))
+            exchange = self._codec.infer(inference, binary=bool(self._takes_binary))
+            result: Outputs = yield from self._send(exchange, deadline, is_repeatable=False)
+            return result
+
+        return self._following_reloads(key, deadline, attempt)
+
+    def _infer_table(
+        self,
+        model: str,
+        table: Any,
+        *,
+        columns: Sequence[Any] | None = None,
+        top_k: int | None = None,
+        softmax: bool = False,
+        outputs: Sequence[str] = (),
+        batch_size: int | None = None,
+        version: Version = None,
+        parameters: Mapping[str, Parameter] | None = None,
+        timeout: float | None = None,
+    ) -> Plan[Any]:
+        """Runs a model on a pandas, Polars or Arrow table, or on a list of records. The answer is of the same kind.
+
+        `columns` chooses the columns to send, and their order. With `top_k`, the answer holds the best classes.
+        `timeout` is for each request, and a request has `batch_size` rows if that is given.
+        """
+        key, ranking = (model, str(version or "")), ranking_of(top_k, softmax, None)
+        if not (view := Records(table) if isinstance(table, list) else as_table(table)):
+            raise InvalidRequest(f"Expected: a DataFrame, an Arrow table or a list of dicts; Actual: {type(table)}")
+        if batch_size is not None and batch_size < 1:
+            raise InvalidRequest(f"Invalid batch_size - Expected: 1 or more; Actual: {batch_size}")
+        options: Any = {"outputs": outputs, "parameters": {**(parameters or {}), CLASS_NAMES: True}, "timeout": timeout}
+
+        def attempt() -> Plan[Any]:
+            ports = (self._metadata.get(key) or (yield from self._fetch_metadata(key, self._deadline(timeout)))).inputs
+            matches = match_columns(view, ports, [columns] if isinstance(columns, str) else columns)
+            check_width(view.names, matches, ports, "columns=")
+            inputs, parts, answering = input_arrays(view, matches, ports), [], version
+            for start in range(0, view.rows, step := fixed_rows(ports) or batch_size or view.rows):
+                stop = min(start + step, view.rows)
+                answer = yield from self._infer(
+                    model, batch_of(inputs, start, stop, ports), version=answering, **options
+                )
+                # Weights may send each request to another version, and one table is answered by one.
+                answering, rows = answer.model_version or answering, rows_of(answer, stop - start, ports)
+                check_empty_cells(view, matches, inputs, rows, start)
+                parts.append(answer_columns(rows, class_names_in(answer.parameters), ranking))
+            return view.with_columns(joined(parts))
+
+        if not view.rows:
+            return view.with_columns({})
+        return (yield from self._following_reloads(key, None, attempt))
+
+    def _classify(
+        self,
+        model: str,
+        inputs: Any,
+        *,
+        top_k: int = 5,
+        softmax: bool = False,
+        output: str | None = None,
+        version: Version = None,
+        parameters: Mapping[str, Parameter] | None = None,
+        timeout: float | None = None,
+    ) -> Plan[list[list[ScoredClass]]]:
+        """The best classes for each row of the inputs, which are as for `infer`. `softmax` makes logits probabilities.
+
+        `output` is needed only if several outputs could hold the scores.
+        """
+        if not (ranking := ranking_of(top_k, softmax, output)):
+            raise InvalidRequest("Invalid top_k - Expected: a whole number, 1 or more; Actual: None")
+        asked = {**(parameters or {}), CLASS_NAMES: True}
+        answer = yield from self._infer(model, inputs, version=version, parameters=asked, timeout=timeout)
+        ranked = rank(answer, class_names_in(answer.parameters), ranking)
+        return [list(map(ScoredClass, *row)) for row in zip(*(each.tolist() for each in ranked), strict=True)]
+
+    def _following_reloads(
+        self, key: tuple[str, str], deadline: float | None, attempt: Callable[[], Plan[Result]]
+    ) -> Plan[Result]:
+        """Tries once more if the model has been replaced by one with other inputs or outputs."""
         remembered = self._metadata.get(key)
-        while True:
-            try:
-                inference = yield from self._prepare(key, inputs, outputs, parameters, top_k, request_id, deadline)
-                if self._segments:
-                    named = inference.outputs or (yield from self._outputs_of(key, deadline))
-                    return (yield from self._segments.infer(inference._replace(outputs=named), deadline))
-                exchange = self._codec.infer(inference, binary=bool(self._takes_binary))
-                result: Outputs = yield from self._send(exchange, deadline, is_repeatable=False)
-                return result
-            except InvalidRequest:
-                # The model may have been replaced by one with other inputs.
-                now = remembered and (yield from self._fetch_metadata(key, deadline))
-                if not now or not remembered or (now.inputs, now.outputs) == (remembered.inputs, remembered.outputs):
-                    raise
-                remembered = None
+        try:
+            return (yield from attempt())
+        except InvalidRequest:
+            now = remembered and (yield from self._fetch_metadata(key, deadline or self._deadline()))
+            if not now or not remembered or (now.inputs, now.outputs) == (remembered.inputs, remembered.outputs):
+                raise
+        return (yield from attempt())
 
     def _outputs_of(self, key: tuple[str, str], deadline: float | None) -> Plan[list[str]]:
         return list((self._metadata.get(key) or (yield from self._fetch_metadata(key, deadline))).outputs)
@@ -122,8 +205,14 @@ class BaseClient:
         ports = {}
         if not is_named or any(map(is_untyped, inputs.values())) or (top_k and not outputs):
             metadata = self._metadata.get(key) or (yield from self._fetch_metadata(key, deadline))
-            ports, outputs = metadata.inputs, outputs or (list(metadata.outputs) if top_k else ())
-        if not is_named:
+            ports = metadata.inputs
+            if top_k and not outputs:
+                # A classifier may also give its best class as text, which cannot be ranked.
+                every = metadata.outputs
+                outputs = [name for name, port in every.items() if port.datatype != "BYTES"] or list(every)
+        if not is_named and (table := as_table(inputs)) and not _is_bare_matrix(table, ports):
+            inputs = input_arrays(table, match_columns(table, ports), ports)
+        elif not is_named:
             if len(ports) != 1:
                 names = ", ".join(ports) or "no declared names"
                 raise InvalidRequest(f"Pass a mapping of names to values: the inputs of {key[0]!r} have {names}")
@@ -255,6 +344,11 @@ class BaseClient:
     def _deadline(self, timeout: float | None = None) -> float | None:
         seconds = self._timeout if timeout is None else timeout
         return None if seconds is None else time.monotonic() + seconds
+
+
+def _is_bare_matrix(table: Table, ports: Mapping[str, TensorMetadata]) -> bool:
+    """For one input of which nothing is known, a frame is an array like any other."""
+    return [port.datatype for port in ports.values()] == ["INVALID"] and not isinstance(table, Records)
 
 
 def read_reply(exchange: Exchange, reply: Any) -> Any:

@@ -30,6 +30,8 @@ class Client(BaseClient):
     """Talks to one server. Threads may share it."""
 
     infer = _blocking(BaseClient._infer)
+    infer_table = _blocking(BaseClient._infer_table)
+    classify = _blocking(BaseClient._classify)
     is_live = _blocking(BaseClient._is_live)
     is_ready = _blocking(BaseClient._is_ready)
     wait_until_ready = _blocking(BaseClient._wait_until_ready)

@@ -20,6 +20,15 @@ class Outputs(dict[str, Array]):
 
 
 @dataclass(frozen=True)
+class ScoredClass:
+    """One of a classifier's best classes. Where the model has no labels, the label is the index as text."""
+
+    label: str
+    score: float
+    index: int
+
+
+@dataclass(frozen=True)
 class TensorMetadata:
     """The name, datatype and shape of one input or output of a model."""
 

@@ -2,9 +2,14 @@
 
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 from numpy.typing import NDArray
+
+try:
+    from ml_dtypes import bfloat16
+except ImportError:
+    # A handler's own environment needs only NumPy. There BF16 is two bytes that can be passed on, and no number.
+    bfloat16 = np.dtype("V2")
 
 Array = NDArray[Any]
 
@@ -19,7 +24,7 @@ NUMPY_TYPES: dict[str, np.dtype[Any]] = {
     "INT32": np.dtype(np.int32),
     "INT64": np.dtype(np.int64),
     "FP16": np.dtype(np.float16),
-    "BF16": np.dtype(ml_dtypes.bfloat16),
+    "BF16": np.dtype(bfloat16),
     "FP32": np.dtype(np.float32),
     "FP64": np.dtype(np.float64),
 }

@@ -1,7 +1,10 @@
-"""Request and response parameters in gRPC messages."""
+"""Request and response parameters, and their form in gRPC messages."""
 
 from collections.abc import Mapping
 from typing import Any
+
+# A request that has this parameter gets it back, with the names of each output's classes as JSON.
+CLASS_NAMES = "corkage_class_names"
 
 _FIELDS = {bool: "bool_param", int: "int64_param", float: "double_param", str: "string_param"}
 

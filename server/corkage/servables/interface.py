@@ -133,6 +133,8 @@ class Servable(ABC):
     labels: Sequence[str] = ()
     # These class labels take the place of `labels` for single outputs.
     output_labels: Mapping[str, Sequence[str]] = {}
+    # These are by the output's index, for a model that has no other labels. Triton's `classification` leaves them out.
+    trained_labels: Mapping[int, Sequence[str]] = {}
     kind: ServableKind = ServableKind.MODEL
     slots: int = 1
     engine_streams: int = 1

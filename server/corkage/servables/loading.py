@@ -86,6 +86,7 @@ def make_servable(model: CompiledModel, spec: ModelLoadSpec, server: ServerSetti
     labels_file = spec.path.with_name(LABELS_FILE)
     own_labels = (selection.onnx_info.class_labels if selection.onnx_info else []) or _labels_in(servable.rt_info)
     servable.labels = read_labels(labels_file) if labels_file.exists() else own_labels
+    servable.trained_labels = selection.onnx_info.trained_labels if selection.onnx_info else {}
     for name, labels in spec.output_labels.items():
         if not (port := servable.outputs.find(name)):
             servable.warnings.append(f"a label file is given for the output {short_repr(name)}, which the model lacks")

@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from operator import attrgetter
 
+import orjson
+
 from corkage.errors import InvalidRequest, short_repr, suggestion
 from corkage.servables.interface import Servable, WantedOutput
 from corkage.tensors.classification import top_classes
@@ -34,6 +36,17 @@ def select(outputs: list[Tensor], wanted: Sequence[WantedOutput], servable: Serv
         elif is_whole:
             raise _unknown(name, list(by_name))
     return selected
+
+
+def class_names(outputs: list[Tensor], servable: Servable) -> str:
+    """As JSON, the labels for each of these outputs that could hold scores."""
+    names: dict[str, Sequence[str]] = {}
+    for tensor in outputs:
+        # A vector of any length has one value for each row, and not for each class.
+        if (port := servable.outputs.find(tensor.name)) and tensor.datatype != "BYTES" and port.shape.sizes != [-1]:
+            labels = servable.output_labels.get(port.name, servable.labels) or servable.trained_labels.get(port.index)
+            names |= {tensor.name: labels} if labels else {}
+    return orjson.dumps(names).decode()
 
 
 def _unknown(name: str, known: list[str]) -> InvalidRequest:

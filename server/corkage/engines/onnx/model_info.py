@@ -10,7 +10,7 @@ from typing import Any
 from google.protobuf.message import DecodeError
 
 from corkage.engines.onnx import messages
-from corkage.engines.onnx.class_maps import flatten_class_maps
+from corkage.engines.onnx.class_maps import flatten_class_maps, trained_labels
 from corkage.engines.operators import cost_follows_shape
 from corkage.errors import LoadError, UnreadableModel
 from corkage.tensors.element_types import ANY_TYPE, ELEMENT_TYPES
@@ -57,8 +57,10 @@ class OnnxModelInfo:
     total_bytes: int
     sha256: str
     rt_info: dict[str, Any]
-    # These are the class names that a scikit-learn classifier was trained with.
+    # These are the class names in a scikit-learn classifier's ZipMap.
     class_labels: list[str]
+    # One that was exported without it still has these, by the index of the output with their scores.
+    trained_labels: dict[int, list[str]]
     # This is FP32, unless the model holds something coarser: FP16, BF16, or INT8 for any kind of quantisation.
     weights_type: str
     # If the model had to be changed, these bytes are loaded instead of the file.
@@ -108,6 +110,7 @@ def read_onnx_info(path: Path) -> OnnxModelInfo:
         sha256=digest.result().hexdigest(),
         rt_info=_model_info(model, labels),
         class_labels=labels,
+        trained_labels=trained_labels(graph),
         weights_type=_weights_type(nodes, types),
         rewritten=model.SerializeToString() if labels else None,
     )

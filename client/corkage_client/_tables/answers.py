@@ -1,0 +1,112 @@
+"""A model's answer as the columns of a table."""
+
+import math
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+
+import numpy as np
+
+from corkage_client._errors import InvalidRequest
+from corkage_client._tables.classes import ClassNames, Ranking, rank
+from corkage_client._tables.frames import Columns, Table, objects
+from corkage_client._tables.matching import Matches, Ports
+from corkage_client.wire.datatypes import DATATYPES, FLOATS, Array
+
+# A spreadsheet holds no more columns than this.
+_MOST_COLUMNS = 2**14
+
+
+def fixed_rows(ports: Ports) -> int | None:
+    """The number of rows that every request must have, if the model fixes it."""
+    return next((port.shape[0] for port in ports.values() if port.shape and port.shape[0] > 0), None)
+
+
+def batch_of(inputs: Mapping[str, Array], start: int, stop: int, ports: Ports) -> dict[str, Array]:
+    """Some rows of each input. The last of them is repeated, if the model needs more."""
+    if (needed := fixed_rows(ports) or 0) <= stop - start:
+        return {name: array[start:stop] for name, array in inputs.items()}
+    rows = np.minimum(np.arange(start, start + needed), stop - 1)
+    return {name: array[rows] for name, array in inputs.items()}
+
+
+def rows_of(outputs: Mapping[str, Array], rows: int, ports: Ports) -> dict[str, Array]:
+    """Each output with one row for each of the table's, and none for those that `batch_of` has added."""
+    sent, shaped = max(rows, fixed_rows(ports) or 0), {}
+    for name, array in outputs.items():
+        if array.shape[:1] != (sent,):
+            shape = list(array.shape)
+            raise InvalidRequest(f"The answer is no table - for {sent} rows, the output {name!r} has the shape {shape}")
+        shaped[name] = array[:rows]
+    return shaped
+
+
+def check_empty_cells(
+    table: Table, matches: Matches, inputs: Mapping[str, Array], outputs: Mapping[str, Array], start: int
+) -> None:
+    """An empty cell is sent as NaN, which some models expect. One that then answers NaN does not."""
+    spoilt = [np.flatnonzero(np.isnan(_flat_rows(array)).any(1)) for array in outputs.values() if _is_float(array)]
+    for row in sorted({start + int(row) for rows in spoilt for row in rows}):
+        for name, positions in matches.items():
+            if _is_float(inputs[name]) and (empty := np.isnan(inputs[name][row])).any():
+                position = positions[int(empty.argmax()) if len(positions) > 1 else 0]
+                raise table.bad_cell(row, position, "it is empty, and the model answers that with NaN")
+
+
+def answer_columns(outputs: Mapping[str, Array], class_names: ClassNames, ranking: Ranking | None) -> Columns:
+    """An output with one value in a row is a column, and a wider one has a column for each class or position."""
+    if ranking:
+        labels, scores, _ = rank(outputs, class_names, ranking)
+        sides = ("class", labels), ("score", scores)
+        return {f"{side}_{place + 1}": each[:, place] for place in range(labels.shape[1]) for side, each in sides}
+    if (width := sum(math.prod(array.shape[1:]) for array in outputs.values())) > _MOST_COLUMNS:
+        raise InvalidRequest(
+            f"The answer is no table - it would have {width} columns, and the limit is {_MOST_COLUMNS}"
+        )
+    columns: Columns = {}
+    for name, array in sorted(outputs.items(), key=lambda output: math.prod(output[1].shape[1:]) != 1):
+        values = _flat_rows(_readable(array))
+        for position, title in enumerate(_titles(name, array.shape[1:], class_names.get(name, ()))):
+            while title in columns:
+                title += "_"
+            columns[title] = values[:, position]
+    return columns
+
+
+def joined(parts: Sequence[Columns]) -> Columns:
+    for part in parts:
+        check_same_columns(list(parts[0]), part)
+    return parts[0] if len(parts) == 1 else {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
+
+
+def check_same_columns(names: list[str], columns: Columns) -> None:
+    if list(columns) != names:
+        raise InvalidRequest(
+            f"The answer is no table - its columns change from batch to batch, from {len(names)} to {len(columns)}"
+        )
+
+
+def _titles(name: str, shape: tuple[int, ...], labels: Sequence[str]) -> Iterator[str]:
+    if math.prod(shape) == 1:
+        yield name
+    elif len(labels) == math.prod(shape) == max(shape):
+        counts = Counter(labels)
+        yield from (f"{name}_{label}" + f"_{index}" * (counts[label] > 1) for index, label in enumerate(labels))
+    else:
+        yield from ("_".join([name, *map(str, index)]) for index in np.ndindex(*(size for size in shape if size != 1)))
+
+
+def _readable(array: Array) -> Array:
+    """Text as `str`, and floats in a width that every library for tables has."""
+    if array.dtype == object:
+        with suppress(UnicodeDecodeError):
+            return objects(list(map(bytes.decode, array.ravel().tolist()))).reshape(array.shape)
+    return array.astype(np.float32) if _is_float(array) and array.itemsize < 4 else array
+
+
+def _flat_rows(array: Array) -> Array:
+    return array.reshape(len(array), math.prod(array.shape[1:]))
+
+
+def _is_float(array: Array) -> bool:
+    return DATATYPES.get(array.dtype) in FLOATS

@@ -147,7 +147,7 @@ class Soak:
             return
         self.killed_at, kind = time.monotonic(), "workers" if turn % 12 else "handlers"
         younger = [worker for worker in self.workers() if worker != self.elder]
-        random.choice(younger if kind == "workers" else self.processes(self.elder, "python.host")).kill()
+        random.choice(younger if kind == "workers" else self.processes(self.elder, "python/launcher.py")).kill()
         self.counts[f"{kind} killed"] += 1
 
     def levels(self):

@@ -7,14 +7,17 @@ from corkage.errors import ConfigError, InvalidRequest, LoadError
 from corkage.tensors.tensor import Tensor
 
 if TYPE_CHECKING:
+    from corkage.servables.python.local_handler import LocalHandler
     from corkage.server import Server
 
 __version__ = "0.1.0"
-__all__ = ["ConfigError", "InvalidRequest", "LoadError", "Server", "Tensor"]
+__all__ = ["ConfigError", "InvalidRequest", "LoadError", "LocalHandler", "Server", "Tensor"]
+
+# Handlers import this package for `Tensor`, and must not need what these modules import.
+_IMPORTED_ON_USE = {"LocalHandler": "corkage.servables.python.local_handler", "Server": "corkage.server"}
 
 
 def __getattr__(name: str) -> Any:
-    """Handlers import this package for `Tensor`, and must not pay for the engines that `Server` needs."""
-    if name == "Server":
-        return import_module("corkage.server").Server
+    if name in _IMPORTED_ON_USE:
+        return getattr(import_module(_IMPORTED_ON_USE[name]), name)
     raise AttributeError(f"module 'corkage' has no attribute {name!r}")

@@ -13,7 +13,7 @@ from corkage.repository.discovery import find_models
 from corkage.repository.storage.locations import is_remote, open_storage
 
 # These keys stay strings. Other flags are written as JSON values if they parse as JSON.
-_TEXT_KEYS = ("name", "base_path", "mean", "scale", "graph_path", "subconfig")
+_TEXT_KEYS = ("name", "base_path", "mean", "scale", "graph_path", "subconfig", "python")
 
 
 def list_models(given: dict[str, Any]) -> None:
@@ -33,6 +33,8 @@ def add_to_config(given: dict[str, Any]) -> None:
     validated(ModelSettings, settings)
     path = settings.pop("base_path", None) or f"{str(repository).rstrip('/')}/{settings['name']}"
     entry = {"name": settings["name"], "base_path": _as_seen_from(config_path, path)}
+    if os.path.exists(settings.get("python", "")):
+        settings["python"] = _as_seen_from(config_path, settings["python"])
     add_entry(config_path, entry | {key: _as_json(key, value) for key, value in settings.items()})
     print(f"Added {settings['name']!r} to {config_path}")
 

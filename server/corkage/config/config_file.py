@@ -1,6 +1,7 @@
 """config.json: the list of what to serve."""
 
 import os
+import shutil
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -89,6 +90,12 @@ def resolve_path(path: str, folder: Path) -> str:
     return path if "://" in path else str(folder.absolute() / path)
 
 
+def resolve_python(python: str, folder: Path) -> str:
+    """A bare name that is nothing in the folder, such as `python3.12`, is left for the PATH to find."""
+    is_path = "/" in python or not shutil.which(python) or os.path.exists(folder / python)
+    return str(folder.absolute() / os.path.expanduser(python)) if is_path else python
+
+
 def read_config(file: JsonFile) -> Config:
     """Raises ConfigError only if the file is not JSON."""
     document = file.parse()
@@ -151,4 +158,7 @@ def _entry(kind: str | int, given: Any, error: str | None, folder: Path) -> Mode
         given = {key: given[key] for key in ("name", "base_path", "graph_path") if isinstance(given.get(key), str)}
     settings = ModelSettings.model_validate(given).with_verify_inputs_from(folder)
     path = settings.base_path or (settings.name if kind == _GRAPHS or os.path.isdir(folder / settings.name) else ".")
-    return ModelEntry(settings.model_copy(update={"base_path": resolve_path(path, folder)}), error)
+    paths = {"base_path": resolve_path(path, folder)}
+    if settings.python:
+        paths["python"] = resolve_python(settings.python, folder)
+    return ModelEntry(settings.model_copy(update=paths), error)

@@ -5,7 +5,7 @@ from typing import Any, TypeVar
 
 from pydantic import ValidationError
 
-from corkage.config.config_file import resolve_path
+from corkage.config.config_file import resolve_path, resolve_python
 from corkage.config.fields import Section
 from corkage.config.model_settings import UNSUPPORTED_KEYS, ModelSettings
 from corkage.config.routing_settings import LOADING_SETTINGS
@@ -70,6 +70,8 @@ def serving_settings(given: dict[str, Any]) -> tuple[ServerSettings, ModelSettin
     if "name" not in model_flags or not (model_flags.get("base_path") or server.model_repository_path):
         raise UsageError("one model needs both --model_name and --model_path")
     path = model_flags.get("base_path") or f"{server.model_repository_path}/{model_flags['name']}"
+    if python := model_flags.get("python"):
+        model_flags["python"] = resolve_python(str(python), Path.cwd())
     return server, validated(ModelSettings, model_flags | {"base_path": resolve_path(path, Path.cwd())})
 
 

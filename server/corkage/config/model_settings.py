@@ -33,9 +33,9 @@ UNSUPPORTED_KEYS = {
 }
 # These settings change the model's graph, which only OpenVINO can do.
 RESHAPING_SETTINGS = ("batch_size", "shape", "layout", "mean", "scale", "color_format", "precision")
-ENGINE_SETTINGS = ("backend", "target_device", "nireq", "verify", "verify_inputs", *RESHAPING_SETTINGS)
+ENGINE_SETTINGS = ("backend", "target_device", "verify", "verify_inputs", *RESHAPING_SETTINGS)
 IMAGE_SETTINGS = ("exif_rotation", "resize", "fast_decode")
-PYTHON_SETTINGS = ("instances", "timeout_seconds")
+PYTHON_SETTINGS = ("instances", "timeout_seconds", "python")
 CODE_SETTINGS = (*PYTHON_SETTINGS, "trust_remote_code", "graph_path", "subconfig")
 LONGEST_QUEUE_DELAY_MICROSECONDS = 60_000_000
 
@@ -148,7 +148,7 @@ class ModelSettings(TaskSettings, LoadingSettings):
     """Files of real requests to verify with, as corkage infer takes them: a list, or separated by commas."""
 
     nireq: Integer = Field(default=0, ge=0, le=100_000)
-    """Inferences in flight at once. Default: what the device finds best."""
+    """Inferences in flight at once, or calls in each process of an async handler. Default: what suits the model."""
     dynamic_batching: DynamicBatching | None = None
     """Merge waiting requests, as in {"max_batch_size": 32}. Only for models whose rows are independent."""
     max_queue_size: QueueSize = 1024
@@ -191,6 +191,8 @@ class ModelSettings(TaskSettings, LoadingSettings):
     """Processes for the code, or for each Python node of a graph."""
     timeout_seconds: TimeoutSeconds | None = None
     """How long one call or one yield may take before its process is replaced. Default: no limit."""
+    python: str = ""
+    """A virtual environment for the code, or its interpreter. It needs only NumPy. Default: the server's own."""
     trust_remote_code: bool = False
     """Run Python code or a graph from a bucket or the hub, and a model's own code while it is converted."""
     graph_path: str = "graph.pbtxt"

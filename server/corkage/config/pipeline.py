@@ -43,6 +43,8 @@ class PipelineNode(Section):
     """For `python`: the file, from the config file's folder."""
     params: dict[str, str | bool | int | float] = Field(default_factory=dict)
     """For `python`: given to `initialize` as `kwargs["params"]`."""
+    python: str = ""
+    """For `python`: a virtual environment or its interpreter, from the config file's folder."""
     instances: Instances = 1
     timeout_seconds: TimeoutSeconds | None = None
     dynamic_batching: DynamicBatching | None = None
@@ -64,7 +66,15 @@ class PipelineNode(Section):
 # The first key of each node type is required.
 _KEYS_BY_TYPE = {
     "DL model": ("model_name", "version"),
-    "python": ("handler_path", "params", "instances", "timeout_seconds", "dynamic_batching", "max_queue_size"),
+    "python": (
+        "handler_path",
+        "params",
+        "python",
+        "instances",
+        "timeout_seconds",
+        "dynamic_batching",
+        "max_queue_size",
+    ),
     "custom": ("library_name", "params"),
 }
 

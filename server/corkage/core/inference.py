@@ -1,12 +1,22 @@
 """The scope that every inference request passes through, whichever protocol it came by."""
 
 import asyncio
+import logging
 import time
 from collections.abc import AsyncGenerator, Awaitable, Callable
 from contextlib import aclosing, suppress
 from typing import Self, TypeVar
 
-from corkage.errors import CorkageError, Forbidden, InvalidField, InvalidRequest, NotFound, Overloaded, short_repr
+from corkage.errors import (
+    CorkageError,
+    Forbidden,
+    InferenceFailed,
+    InvalidField,
+    InvalidRequest,
+    NotFound,
+    Overloaded,
+    short_repr,
+)
 from corkage.repository.registry import Choices, GraphLeases, ModelRegistry
 from corkage.repository.replica import Replica
 from corkage.repository.resolution import resolve
@@ -22,7 +32,7 @@ from corkage.servables.interface import (
     Servable,
     StreamItem,
 )
-from corkage.servables.outputs import check_wanted, select
+from corkage.servables.outputs import check_wanted, class_names, select
 from corkage.servables.tasks.embeddings import Embeddings
 from corkage.servables.tasks.rerank import Scores
 from corkage.servables.tasks.servable import TaskServable
@@ -31,9 +41,17 @@ from corkage.telemetry.counters import CallLabels, Counters, ServableKind
 from corkage.tensors.parameters import SCHEDULING_KEYS, Parameters, timeout_in, whole_number
 from corkage.tensors.shared_memory import Region, SharedMemoryRegistry
 from corkage.tensors.tensor import Tensor
+from corkage_client.wire.parameters import CLASS_NAMES
+
+log = logging.getLogger(__name__)
 
 AnyTask = TypeVar("AnyTask", bound=TaskServable)
 Answer = TypeVar("Answer", Embeddings, Scores)
+
+
+def log_failure(name: str, error: InferenceFailed) -> None:
+    """With `public_error`, which logs what nobody expected, this gives every 500 a line in the log."""
+    log.error("A request to %r failed: %s", name, " ".join(str(error).split()))
 
 
 class Call:
@@ -71,10 +89,10 @@ class Call:
     def __exit__(self, _: object, error: BaseException | None, __: object) -> None:
         self.finish(error)
 
-    async def acquire(self, timeout: int = 0) -> Replica:
+    async def acquire(self, timeout: int = 0, *, for_handler: bool = False) -> Replica:
         """`timeout` is how many microseconds the request may wait for its model to load, with 0 for no limit."""
         if not self.replica:
-            self.replica = await self._registry.acquire(self.name, self.version, self._choices, timeout)
+            self.replica = await self._registry.acquire(self.name, self.version, self._choices, timeout, for_handler)
             return self.replica
         # A later request of a graph's stream may name the version as the first one did, by its number, or not at all.
         name, version = self.replica.loaded.settings.name, self.replica.loaded.version
@@ -93,10 +111,15 @@ class Call:
         self.replica, self._is_in_session = replica, True
 
     async def infer(self, request: InferRequest) -> InferResponse:
+        if wants_class_names := CLASS_NAMES in request.parameters:
+            request.parameters = {key: value for key, value in request.parameters.items() if key != CLASS_NAMES}
         servable = await self.prepare(request)
         assert self.replica
         parameters = {TIMESTAMP: request.timestamp()} if servable.has_timestamps else None
-        return await self._response(request, await self.replica.infer(request), parameters, is_whole=True)
+        response = await self._response(request, await self.replica.infer(request), parameters, is_whole=True)
+        if wants_class_names:
+            response.parameters = {**(parameters or {}), CLASS_NAMES: class_names(response.outputs, servable)}
+        return response
 
     async def task(self, wanted: type[AnyTask]) -> AnyTask:
         """For the OpenAI-style routes, which ask a task directly and not with tensors."""
@@ -194,6 +217,8 @@ class Call:
         self.memory.add(-self.memory.size)
         if entered_graph and isinstance(error, Overloaded):
             error.may_have_run()
+        if isinstance(error, InferenceFailed):
+            log_failure(self.name, error)
         if self._graph_leases:
             self._graph_leases.close()
         if self.replica:

@@ -15,7 +15,7 @@ from corkage.errors import InvalidRequest, NotFound, NotLoaded, short_repr
 from corkage.repository.records import LoadedVersion
 from corkage.repository.registry import Choices, ModelRegistry
 from corkage.repository.resolution import named_number, resolve
-from corkage.runtime.byte_budget import ByteReservation
+from corkage.runtime.byte_budget import UNCOUNTED, ByteReservation
 from corkage.runtime.threads import run_blocking
 from corkage.servables import descriptions
 from corkage.servables.descriptions import ServableInfo
@@ -56,12 +56,16 @@ class Service:
         choices = {} if choices is None else choices
         return Call(self.registry, self.regions, labels, memory, self.tasks_are_guarded, choices)
 
+    def call_from_handler(self, labels: CallLabels) -> Call:
+        """The operator's own code needs no key, and the request that it works on has been charged already."""
+        return Call(self.registry, self.regions, labels, UNCOUNTED, tasks_are_guarded=False, choices={})
+
     def _resolve(self, name: str, version: str) -> int:
         note_model(name, number := resolve(self.registry.records, name, version))
         return number
 
-    async def _describe(self, name: str, version: str) -> LoadedVersion:
-        loaded = await self.registry.describe(name, version)
+    async def _describe(self, name: str, version: str, for_handler: bool = False) -> LoadedVersion:
+        loaded = await self.registry.describe(name, version, for_handler)
         note_model(name, loaded.version)
         return loaded
 
@@ -117,9 +121,11 @@ class Service:
             raise
         return True
 
-    async def model_metadata(self, name: str, version: str, labels: CallLabels) -> tuple[int, dict[str, Any]]:
+    async def model_metadata(
+        self, name: str, version: str, labels: CallLabels, *, for_handler: bool = False
+    ) -> tuple[int, dict[str, Any]]:
         """The version that answers, and its metadata."""
-        loaded = await self._describe(name, version)
+        loaded = await self._describe(name, version, for_handler)
         self.registry.counters[name, loaded.version].events["success", labels] += 1
         versions = list(map(str, self.registry.records[name].offered))
         return loaded.version, {"name": name, "versions": versions, **descriptions.metadata(loaded.info)}

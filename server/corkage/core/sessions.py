@@ -4,7 +4,8 @@ import time
 from collections.abc import AsyncGenerator
 from typing import Self
 
-from corkage.core.inference import Call
+from corkage.core.inference import Call, log_failure
+from corkage.errors import InferenceFailed
 from corkage.repository.replica import Replica
 from corkage.servables.interface import InferRequest, InferResponse, Session
 from corkage.telemetry.counters import CallLabels
@@ -51,6 +52,8 @@ class StreamSession:
             async for item in self._session.items():
                 call = self._calls.pop(id(item.request)) if item.is_final else self._calls[id(item.request)]
                 yield call, await call.respond(item), item.is_final
-        except Exception:
+        except Exception as error:
+            if isinstance(error, InferenceFailed):
+                log_failure(self.replica.loaded.settings.name, error)
             self.replica.counters.events["graph_error", self._labels] += 1
             raise

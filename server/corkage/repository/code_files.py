@@ -13,6 +13,7 @@ from corkage.errors import LoadError
 from corkage.repository.storage.interface import Folder, StorageError, VersionFiles
 from corkage.repository.storage.local import LocalFolder
 from corkage.servables.graphs.from_pbtxt import translate_pbtxt
+from corkage.servables.python.environment import REQUIREMENTS_FILE
 
 HANDLER_FILE = "model.py"
 _DEEPEST_PACKAGE = 6
@@ -88,7 +89,7 @@ def _digest(path: str, fingerprint: Hashable) -> Hashable:
 
 
 def _walk(folder: Folder, prefix: str, *, everything: bool, depth: int = 0) -> Iterator[tuple[str, Hashable | None]]:
-    names = [name for name in folder.files() if everything or name.endswith(".py")]
+    names = [name for name in folder.files() if everything or name.endswith(".py") or name == REQUIREMENTS_FILE]
     yield from ((prefix + name, _code_fingerprint(folder, name)) for name in names)
     # Descend only from folders that hold code, which keeps the scan out of data sets and virtual environments.
     for name in folder.folders() if everything or (names and depth < _DEEPEST_PACKAGE) else ():

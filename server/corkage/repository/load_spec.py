@@ -1,5 +1,6 @@
 """What a servable is built from once everything has been fetched and decided, and where it is then built."""
 
+from functools import partial
 from typing import NamedTuple, Protocol
 
 from corkage.config.model_settings import ModelSettings
@@ -13,7 +14,8 @@ from corkage.servables.graphs.servable import GraphServable
 from corkage.servables.interface import Servable
 from corkage.servables.loading import ModelLoadSpec, load_generative, load_model
 from corkage.servables.python.instance import Code
-from corkage.servables.python.servable import PythonServable
+from corkage.servables.python.protocol import AnswerHandler
+from corkage.servables.python.servable import PythonServable, Surroundings
 
 
 class CodeLoadSpec(NamedTuple):
@@ -31,11 +33,12 @@ class GraphLoadSpec(NamedTuple):
 LoadSpec = ModelLoadSpec | CodeLoadSpec | GraphLoadSpec | GenerativeLoadSpec
 
 
-async def build_servable(spec: LoadSpec, server: ServerSettings) -> Servable:
+async def build_servable(spec: LoadSpec, server: ServerSettings, answer_handler: AnswerHandler) -> Servable:
+    surroundings = Surroundings(server.max_request_bytes, partial(answer_handler, spec.settings.name))
     if isinstance(spec, CodeLoadSpec):
-        return await PythonServable.start(repr(spec.settings.name), spec.code, spec.settings, server.max_request_bytes)
+        return await PythonServable.start(repr(spec.settings.name), spec.code, spec.settings, surroundings)
     if isinstance(spec, GraphLoadSpec):
-        return await GraphServable.start(*spec, server.max_request_bytes)
+        return await GraphServable.start(*spec, surroundings)
     if isinstance(spec, GenerativeLoadSpec):
         return await run_blocking(lambda: load_generative(spec))
     return await run_blocking(lambda: load_model(spec, server))

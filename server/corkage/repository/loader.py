@@ -106,7 +106,7 @@ class Loader:
         settings.refuse(TASK_SETTINGS, "Python code or a graph, but to the folder of a model and its tokenizer")
         if source.main.endswith(".py"):
             return None, None
-        settings.refuse(("resize", "fast_decode"), "a graph; set it on the models that it uses")
+        settings.refuse(("nireq", "resize", "fast_decode"), "a graph; set it on the models that it uses")
         subconfig = Config()
         with as_load_error(settings):
             if entry.pipeline:

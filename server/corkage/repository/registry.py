@@ -15,6 +15,7 @@ from corkage.repository.shadow import Shadow, ShadowPart
 from corkage.runtime.threads import run_blocking
 from corkage.servables.descriptions import ServableInfo, describe_servable
 from corkage.servables.graphs.description import ModelCall
+from corkage.servables.python.protocol import AnswerHandler
 from corkage.telemetry.counters import NO_VERSION, Counters
 from corkage.telemetry.shadow_tally import ShadowTally
 
@@ -25,8 +26,9 @@ Choices = dict[tuple[str, str], int]
 class ModelRegistry:
     """The placement within one process. It builds what it is told to, and finds the replica for each request."""
 
-    # It takes a name and whether a graph is the caller, and returns once the records show how the load went.
+    # It takes a name and whether a graph or a handler calls, and returns once the records show how the load went.
     wake: Callable[[str, bool], Awaitable[None]]
+    answer_handler: AnswerHandler
 
     def __init__(self, settings: ServerSettings) -> None:
         self._settings = settings
@@ -63,9 +65,9 @@ class ModelRegistry:
                 self.counters[name, NO_VERSION].awaited_load.add(time.monotonic() - started)
         return self._replicas[loaded.id].lease()
 
-    async def describe(self, name: str, version: str = "") -> LoadedVersion:
+    async def describe(self, name: str, version: str = "", for_graph: bool = False) -> LoadedVersion:
         """Looks a version up without keeping it from being unloaded. One that has never been loaded is loaded."""
-        return await self._wait_for(name, version, None, for_graph=False)
+        return await self._wait_for(name, version, None, for_graph)
 
     def replica_of(self, loaded: LoadedVersion) -> Replica | None:
         return self._replicas[loaded.id] if loaded.is_resident else None
@@ -126,7 +128,7 @@ class ModelRegistry:
             self._waiting[name] -= 1
 
     async def load(self, load_id: int, spec: LoadSpec) -> ServableInfo:
-        servable = await build_servable(spec, self._settings)
+        servable = await build_servable(spec, self._settings, self.answer_handler)
         self._replicas[load_id] = Replica(servable, spec)
         return await run_blocking(lambda: describe_servable(servable))
 

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 from corkage.config.server_settings import ServerSettings
 from corkage.engines.failures import plain_message
+from corkage.errors import Forbidden
 from corkage.repository.load_spec import build_servable
 from corkage.repository.shadow import Question, ShadowPart
 from corkage.runtime.byte_budget import UNCOUNTED
@@ -18,6 +19,7 @@ from corkage.runtime.child_side import answer_parent
 from corkage.runtime.process import tune_process
 from corkage.servables.graphs.description import ModelCall
 from corkage.servables.interface import InferRequest, Servable
+from corkage.servables.python import protocol
 from corkage.telemetry.shadow_tally import ShadowTally
 from corkage.tensors.tensor import Tensor
 from corkage.verification.comparison import TOLERANCES, compare_answers
@@ -34,10 +36,15 @@ class _Unleased(NamedTuple):
     def release(self) -> None: ...
 
 
+async def _refuse_handler(caller: str, question: Message) -> Message:
+    """A copy that waited in a real model's queue would delay replies."""
+    return Message((protocol.REFUSED, 403, "A handler cannot call models while it is a shadow", Forbidden.code))
+
+
 class ShadowHost:
     async def load(self, _: Sequence[Tensor], parts: list[ShadowPart], server: ServerSettings) -> None:
         specs = {part.load_id: part.spec for part in parts}
-        built = {load_id: await build_servable(spec, server) for load_id, spec in specs.items()}
+        built = {load_id: await build_servable(spec, server, _refuse_handler) for load_id, spec in specs.items()}
         self._shadow, self._servables = parts[0], {part.call: built[part.load_id] for part in parts}
 
     async def acquire(self, name: str, version: str) -> _Unleased:

@@ -72,6 +72,17 @@ class InputPreparer:
             letterboxes.append(Tensor.wrap(name, "FP32", mappings[port.index]))
         return inputs, letterboxes
 
+    def accept_now(self, tensors: Sequence[Tensor]) -> list[Tensor]:
+        """The same inputs, for a caller that has no event loop to keep free."""
+        budget, pairs = (
+            DecodeBudget(self._max_request_bytes),
+            zip(in_port_order(tensors, self._ports), self._ports, strict=True),
+        )
+        inputs = [self._decode(*pair, budget, {}) for pair in pairs]
+        for port in self._ports:
+            check_fit(inputs[port.index], port)
+        return inputs
+
     async def _decode_off_loop(
         self, inputs: list[Tensor], memory: ByteReservation, mappings: dict[int, Array]
     ) -> list[Tensor]:

@@ -7,6 +7,7 @@ from typing import Any, NoReturn, Self
 
 import numpy as np
 
+from corkage.errors import InvalidRequest
 from corkage.tensors.element_types import BY_DATATYPE, STRING
 from corkage.tensors.shapes import format_shape
 from corkage.tensors.sizes import byte_size
@@ -88,6 +89,13 @@ class Tensor(np.ndarray[Any, Any]):
     def elements(self) -> list[bytes]:
         """The elements of a BYTES tensor in row-major order, without their length prefixes."""
         return [bytes(element) for element in split_elements(self.row_major_bytes(), math.prod(self.shape))]
+
+    def texts(self) -> list[str]:
+        """The same elements as strings. Raises InvalidRequest unless they are UTF-8."""
+        try:
+            return [element.decode() for element in self.elements()]
+        except ValueError as error:
+            raise InvalidRequest(f"Invalid input value - Expected: UTF-8 text in {self._name!r}; {error}") from None
 
     @property
     def size(self) -> int:

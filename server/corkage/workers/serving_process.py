@@ -3,6 +3,7 @@
 import asyncio
 
 from corkage import __version__
+from corkage.api.handler_calls import HandlerCalls
 from corkage.api.listeners import Listener, Sockets, listeners
 from corkage.api.transport.admission import Admission
 from corkage.api.transport.auth import ApiKey
@@ -25,6 +26,7 @@ class ServingProcess(ModelRegistry):
         self.regions = SharedMemoryRegistry(allowed=settings.allow_shared_memory)
         self._admission = Admission(settings)
         self.service = Service(settings, self, self.regions)
+        self.answer_handler = HandlerCalls(self.service).answer
         self._listeners: list[Listener] = []
         self._watching: asyncio.Task[None] | None = None
 

@@ -263,4 +263,4 @@ def test_an_output_that_breaks_its_declaration_is_logged(unpolled, tmp_path):
     path = handler(tmp_path / "h.py", "return [Tensor('y', np.zeros(2))]", "declared_outputs = {'y': ('BYTES', [-1])}")
     unpolled.serve(untrue={"base_path": path})
     assert refusal(grpc_raw, unpolled.server, "untrue", {"x": np.zeros(1)}).status == 500
-    assert "'untrue' failed: it gave <Tensor 'y' FP64 (2)>, but declares BYTES" in unpolled.server.log
+    assert "'untrue' failed: Python code failed - it gave <Tensor 'y' FP64 (2)>" in unpolled.server.log

@@ -3,6 +3,7 @@
 import os
 from pathlib import Path
 
+from corkage.config.config_file import resolve_python
 from corkage.config.pipeline import Link, Pipeline, PipelineNode
 from corkage.errors import LoadError
 from corkage.servables.graphs.description import DYNAMIC, REQUEST, Binding, Graph, ModelCall, Node, PythonCall
@@ -39,6 +40,8 @@ def _node(node: PipelineNode, folder: Path) -> Node:
         path = Path(os.path.abspath(folder / node.handler_path))
         kwargs = handler_kwargs(node.name, path, [name for name, _ in inputs], [name for name, _ in outputs])
         settings = {key: getattr(node, key) for key in _PYTHON_SETTINGS & node.model_fields_set}
+        if node.python:
+            settings["python"] = resolve_python(node.python, folder)
         call = PythonCall(path, kwargs | {"params": node.params}, settings)
     else:
         call = ModelCall(node.model_name, str(node.version or ""))

@@ -16,7 +16,7 @@ from corkage.servables.graphs.topology import Topology
 from corkage.servables.inputs import in_port_order
 from corkage.servables.interface import InferRequest, Servable, Session, StreamItem
 from corkage.servables.python.instance import Code
-from corkage.servables.python.servable import PythonServable
+from corkage.servables.python.servable import PythonServable, Surroundings
 from corkage.telemetry.counters import Counters, NodeCounts, ServableKind
 from corkage.tensors.tensor import Tensor
 
@@ -55,7 +55,7 @@ class GraphServable(Servable):
         graph: Graph,
         sources: dict[str, bytes],
         journal: str | None,
-        max_request_bytes: int,
+        surroundings: Surroundings,
     ) -> "GraphServable":
         topology = Topology(graph)
         handlers: dict[Node, PythonServable] = {}
@@ -66,7 +66,7 @@ class GraphServable(Servable):
                 if str(call.path) not in sources:
                     raise LoadError(f"{call.path} does not exist")
                 own = settings.model_copy(update=call.settings)
-                handlers[node] = await PythonServable.start(label, code, own, max_request_bytes)
+                handlers[node] = await PythonServable.start(label, code, own, surroundings)
             except LoadError as error:
                 raise type(error)(f"node {node.name!r}: {error}", details=error.details) from None
 

@@ -39,10 +39,15 @@ class FileJournal:
         self._is_starting = False
         libraries = (sysconfig.get_path("stdlib"), *site.getsitepackages(), site.getusersitepackages())
         elsewhere = tuple(os.path.expanduser(f"{folder}/") for folder in (*_SYSTEM_FOLDERS, *libraries))
+        # The handler's own environment may lie within its folder.
+        within = tuple(
+            folder for folder in elsewhere if folder.startswith(f"{self._folder}/") and folder[:-1] in libraries
+        )
         read = self._uses[READ] = {
             path: moment
             for path, moment in (dict.fromkeys(read_natively, began) | self._uses[HELD] | self._uses[READ]).items()
             if (path.startswith(f"{self._folder}/") or not path.startswith(elsewhere))
+            and not path.startswith(within)
             and not path.endswith((".py", ".pyc"))
             and not os.path.isdir(path)
         }

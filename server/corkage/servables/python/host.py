@@ -1,146 +1,163 @@
 """The program of a handler's process."""
 
+import asyncio
 import inspect
 import os
+import socket
 import traceback
-from collections.abc import Iterator
+from collections.abc import AsyncIterator, Iterator
 from contextlib import nullcontext
 from itertools import count
-from operator import index
 from typing import Any
 
-from corkage.errors import InvalidRequest
-from corkage.runtime.channel import Message
-from corkage.runtime.child_side import answer_parent
-from corkage.runtime.process import keep_freed_memory
+from corkage.errors import InferenceFailed, InvalidRequest, Overloaded
+from corkage.runtime.async_channel import answer_concurrently
+from corkage.runtime.channel import Channel, Message
+from corkage.runtime.child_side import answer_next, exit_if_forked
+from corkage.runtime.process import connect_to_parent, keep_freed_memory
 from corkage.servables.python import protocol
 from corkage.servables.python.file_journal import FileJournal
-from corkage.servables.python.importing import import_handler
+from corkage.servables.python.handler import ContractError, Handler, find_handler_class
+from corkage.servables.python.models import AsyncModels, Models
 from corkage.tensors.tensor import Tensor
+from corkage_client import Unavailable
 
-
-class ContractError(Exception):
-    """The handler breaks its contract. No traceback is sent, since it would show only the server's own code."""
+_FINISHED = Message((protocol.FINISHED,))
 
 
 class Host:
-    """Holds the user's handler inside its process, and runs the server's commands on it."""
+    """Starts the user's handler. Unless that is async, it goes on to run the server's commands, one at a time.
+
+    Each command of the protocol is the method of its name.
+    """
+
+    handler: Handler
+    models: Models | AsyncModels | None = None
+    is_async = False
 
     def __init__(self) -> None:
-        self._handler: Any = None
-        self._takes_parameters = False
         self._generators: dict[int, Iterator[Any]] = {}
         self._generator_ids = count()
-        self._commands: dict[str, Any] = {
-            protocol.START: self._start,
-            protocol.EXECUTE: self._execute,
-            protocol.NEXT: self._next,
-            protocol.ABANDON: self._abandon,
-            protocol.FINALIZE: self._finalize,
-        }
 
     def answer(self, message: Message) -> Message:
         command, *arguments = message.content
         try:
-            reply: Message = self._commands[command](message.tensors, *arguments)
+            reply: Message = getattr(self, command)(message.tensors, *arguments)
             return reply
-        except (InvalidRequest, ContractError) as error:
-            return Message((protocol.FAILED, isinstance(error, InvalidRequest), str(error), ""))
         except Exception as error:
-            text = f"{type(error).__name__}: {error}".removesuffix(": ")
-            return Message((protocol.FAILED, False, text, traceback.format_exc()))
+            return _failure(error, self.models)
 
-    def _start(
-        self, _: object, path: str, sources: dict[str, bytes], kwargs: dict[str, Any], journal: str | None
+    def start(
+        self,
+        _: object,
+        descriptor: int,
+        path: str,
+        sources: dict[str, bytes],
+        kwargs: dict[str, Any],
+        journal: str | None,
     ) -> Message:
+        to_models = socket.socket(fileno=descriptor)
+        to_models.set_inheritable(False)
         # By the time a process is replaced, a cleaner of old temporary files may have removed the journal.
         is_watched = journal and os.path.exists(journal)
         with FileJournal(str(journal), os.path.dirname(path)).starting() if is_watched else nullcontext():
-            handler_class = _handler_class(path, sources)
-            self._handler = handler = handler_class()
-            if hasattr(handler, "initialize"):
-                handler.initialize(kwargs)
-        self._takes_parameters = "parameters" in list(inspect.signature(handler.execute).parameters)[1:]
-        traits = {
-            "inputs": _declared(handler, "declared_inputs"),
-            "outputs": _declared(handler, "declared_outputs"),
-            "takes_parameters": self._takes_parameters,
-            "yields": inspect.isgeneratorfunction(handler.execute),
-        }
-        return Message((protocol.STARTED, traits))
+            self.handler = Handler(find_handler_class(path, sources), kwargs)
+        self.is_async = self.handler.is_async
+        if self.handler.traits["takes_models"]:
+            self.models = AsyncModels(to_models) if self.is_async else Models(to_models)
+        else:
+            to_models.close()
+        return Message((protocol.STARTED, self.handler.traits))
 
-    def _execute(self, inputs: list[Tensor], parameters: dict[str, Any]) -> Message:
-        execute = self._handler.execute
-        result = execute(inputs, parameters=parameters) if self._takes_parameters else execute(inputs)
+    def execute(self, inputs: list[Tensor], parameters: dict[str, Any]) -> Message:
+        result = self.handler.settled(self.handler.execute(inputs, parameters, self.models))
         if not isinstance(result, Iterator):
-            return _outputs(result)
+            return Message((protocol.OUTPUTS,), self.handler.outputs_of(result))
         self._generators[generator_id := next(self._generator_ids)] = result
         return Message((protocol.GENERATOR, generator_id))
 
-    def _next(self, _: object, generator_id: int) -> Message:
+    def next(self, _: object, generator_id: int) -> Message:
         try:
-            return _outputs(next(self._generators[generator_id]))
+            return Message((protocol.OUTPUTS,), self.handler.outputs_of(next(self._generators[generator_id])))
         except StopIteration:
             del self._generators[generator_id]
-            return Message((protocol.FINISHED,))
+            return _FINISHED
 
-    def _abandon(self, _: object, generator_id: int) -> Message:
+    def abandon(self, _: object, generator_id: int) -> Message:
         if close := getattr(self._generators.pop(generator_id, None), "close", None):
             close()
-        return Message((protocol.FINISHED,))
+        return _FINISHED
 
-    def _finalize(self, _: object) -> Message:
-        if hasattr(self._handler, "finalize"):
-            self._handler.finalize()
-        return Message((protocol.FINISHED,))
-
-
-def _handler_class(path: str, sources: dict[str, bytes]) -> Any:
-    needs = "it needs a class OvmsPythonModel with a method execute(self, inputs)"
-    try:
-        handler_class = getattr(import_handler(path, sources), "OvmsPythonModel", None)
-    except ImportError:
-        if b"class TritonPythonModel" not in sources.get(path, b""):
-            raise
-        raise ContractError(f"it is written for Triton's Python backend; here {needs}") from None
-    if not callable(getattr(handler_class, "execute", None)):
-        raise ContractError(needs)
-    return handler_class
+    def finalize(self, _: object) -> Message:
+        self.handler.settled(self.handler.finalize())
+        return _FINISHED
 
 
-def _outputs(result: object) -> Message:
-    if not isinstance(result, list) or not all(isinstance(item, Tensor) for item in result):
-        kind = (
-            f"a list of {', '.join(sorted({type(item).__name__ for item in result}))}"
-            if isinstance(result, list)
-            else type(result).__name__
-        )
-        raise ContractError(f"execute must return or yield a list of Tensor, not {kind}")
-    outputs: dict[str, Tensor] = {}
-    for tensor in result:
-        if tensor.name in outputs:
-            raise ContractError(f"execute gave two outputs called {tensor.name!r}")
+class AsyncHost:
+    """Runs the same commands on an async handler, many at once."""
+
+    def __init__(self, handler: Handler, models: object) -> None:
+        self._handler, self._models = handler, models
+        # Each has a lock, since a generator cannot be closed in the middle of a step.
+        self._generators: dict[int, tuple[AsyncIterator[Any], asyncio.Lock]] = {}
+        self._generator_ids = count()
+
+    async def answer(self, message: Message) -> Message:
+        command, *arguments = message.content
         try:
-            # The round trip through UTF-8 refuses lone surrogates and turns a subclass of str into a plain str.
-            name, datatype = (text.encode().decode() for text in (tensor.name, tensor.datatype))
-            outputs[name] = Tensor.wrap(name, datatype, tensor.array, tensor.shape).conformed()
-        except ValueError as error:
-            raise ContractError(f"the output {tensor.name!r} is mislabelled: {error}") from None
-    return Message((protocol.OUTPUTS,), list(outputs.values()))
+            reply: Message = await getattr(self, command)(message.tensors, *arguments)
+        # A task that the handler awaits may have been cancelled, and the caller needs a reply all the same.
+        except (Exception, asyncio.CancelledError) as error:
+            reply = _failure(error, self._models)
+        exit_if_forked()
+        return reply
+
+    async def execute(self, inputs: list[Tensor], parameters: dict[str, Any]) -> Message:
+        result = await _awaited(self._handler.execute(inputs, parameters, self._models))
+        if not isinstance(result, AsyncIterator):
+            return Message((protocol.OUTPUTS,), self._handler.outputs_of(result))
+        self._generators[generator_id := next(self._generator_ids)] = result, asyncio.Lock()
+        return Message((protocol.GENERATOR, generator_id))
+
+    async def next(self, _: object, generator_id: int) -> Message:
+        generator, stepping = self._generators[generator_id]
+        try:
+            async with stepping:
+                return Message((protocol.OUTPUTS,), self._handler.outputs_of(await anext(generator)))
+        except StopAsyncIteration:
+            return _FINISHED
+
+    async def abandon(self, _: object, generator_id: int) -> Message:
+        generator, stepping = self._generators.pop(generator_id)
+        if close := getattr(generator, "aclose", None):
+            async with stepping:
+                await close()
+        return _FINISHED
+
+    async def finalize(self, _: object) -> Message:
+        await _awaited(self._handler.finalize())
+        return _FINISHED
 
 
-def _declared(handler: object, attribute: str) -> list[tuple[str, str, list[int]]] | None:
-    declared = getattr(handler, attribute, None)
-    try:
-        if declared is None:
-            return None
-        return [
-            (str(name), str.__str__(datatype), list(map(index, shape))) for name, (datatype, shape) in declared.items()
-        ]
-    except (TypeError, ValueError, AttributeError):
-        raise ContractError(f'{attribute} must look like {{"x": ("FP32", [-1, 4])}}, not {declared!r}') from None
+async def _awaited(result: Any) -> Any:
+    return await result if inspect.iscoroutine(result) else result
 
 
-if __name__ == "__main__":
+def _failure(error: BaseException, models: object) -> Message:
+    if isinstance(error, InvalidRequest):
+        return Message((protocol.FAILED, InvalidRequest.code, str(error), ""))
+    if isinstance(error, ContractError):
+        return Message((protocol.FAILED, InferenceFailed.code, str(error), ""))
+    if models and isinstance(error, Unavailable):
+        return Message((protocol.FAILED, Overloaded.code, str(error), ""))
+    text = f"{type(error).__name__}: {error}".removesuffix(": ")
+    return Message((protocol.FAILED, InferenceFailed.code, text, traceback.format_exc()))
+
+
+def main() -> None:
     keep_freed_memory()
-    answer_parent(Host().answer)
+    channel, host = Channel(connect_to_parent()), Host()
+    while answer_next(channel, host.answer):
+        if host.is_async:
+            host.handler.runner.run(answer_concurrently(channel, AsyncHost(host.handler, host.models).answer))
+            return

@@ -2,17 +2,22 @@
 
 import asyncio
 import logging
+import socket
 import time
 import weakref
-from collections.abc import Awaitable, Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
+from contextvars import Context
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from corkage.errors import CorkageError, InferenceFailed, InvalidRequest, LoadError, UnreadableModel
-from corkage.runtime.channel import Message
+from corkage.config.model_settings import ModelSettings
+from corkage.errors import CorkageError, InferenceFailed, InvalidRequest, LoadError, Overloaded, UnreadableModel
+from corkage.runtime.async_channel import answer_concurrently
+from corkage.runtime.channel import Channel, Message
 from corkage.runtime.child import Child, ChildEnded, NeverSent
 from corkage.servables.python import protocol
+from corkage.servables.python.environment import host_program
 from corkage.tensors.parameters import Parameters
 from corkage.tensors.tensor import Tensor
 
@@ -22,6 +27,9 @@ START_TIMEOUT_SECONDS = 900
 _FINALIZE_TIMEOUT_SECONDS = 10
 # A process that keeps dying is started no more often than this.
 _RESTART_SECONDS = 1
+
+# This answers what a handler asks of other models.
+AnswerQuestion = Callable[[Message], Awaitable[Message]]
 
 
 class Code(NamedTuple):
@@ -43,13 +51,14 @@ def handler_kwargs(name: str, path: Path, input_names: list[str], output_names: 
 class HandlerInstance:
     """Runs calls in one handler process, and starts a replacement when that process ends."""
 
-    def __init__(self, label: str, code: Code, timeout: float | None) -> None:
-        self.label, self._code, self._timeout = label, code, timeout
+    def __init__(self, label: str, code: Code, settings: ModelSettings, answer_question: AnswerQuestion) -> None:
+        self.label, self._code, self._timeout = label, code, settings.timeout_seconds
+        self._program, self._answer_question = host_program(settings.python), answer_question
         self._child: Child | None = None
         self._restart: asyncio.Task[Child | LoadError] | None = None
         self._started_at, self._closed = 0.0, False
         self._chores: set[asyncio.Task[Any]] = set()
-        self.is_executing, self.generations, self.restarts = False, 0, 0
+        self.executions = self.generations = self.restarts = 0
 
     async def start(self) -> dict[str, Any]:
         """Starts the process and returns the handler's traits, such as its declared ports.
@@ -57,18 +66,34 @@ class HandlerInstance:
         Raises LoadError, whose `details` are the traceback.
         """
         self._started_at = time.monotonic()
-        child, (path, *arguments) = Child("corkage.servables.python.host"), self._code
+        path, *arguments = self._code
+        for_questions, theirs = socket.socketpair()
+        with theirs:
+            start = Message((protocol.START, theirs.fileno(), str(path), *arguments))
+            try:
+                child = Child(self._program, theirs.fileno())
+            except OSError as error:
+                for_questions.close()
+                raise LoadError(f"cannot run {self._program.python}: {error.strerror}") from None
+        # The questions belong to no request's trace, whichever request has caused this start.
+        questions = answer_concurrently(Channel(for_questions), self._answer_question)
+        answering = asyncio.create_task(questions, context=Context())
+        child.ended.add_done_callback(lambda _: answering.cancel())
         try:
-            reply = await child.call(Message((protocol.START, str(path), *arguments)), START_TIMEOUT_SECONDS)
+            reply = await child.call(start, START_TIMEOUT_SECONDS)
         except ChildEnded as ending:
             raise UnreadableModel(f"{path.name}: the process {ending} while it started") from None
         if reply.content[0] == protocol.FAILED:
             child.kill("failed to start")
             _, _, text, trace = reply.content
             raise UnreadableModel(f"{path.name}: {text}", details=trace)
+        traits: dict[str, Any] = reply.content[1]
+        if traits["is_async"]:
+            child.allow_concurrent_calls()
+        if traits["takes_models"]:
+            answering.add_done_callback(lambda _: child.note_disconnection())
         self._child = child
         child.ended.add_done_callback(self._replace)
-        traits: dict[str, Any] = reply.content[1]
         return traits
 
     @property
@@ -76,7 +101,7 @@ class HandlerInstance:
         return bool(self._child and self._child.is_alive)
 
     async def execute(self, inputs: Sequence[Tensor], parameters: Parameters) -> "list[Tensor] | Generation":
-        self.is_executing = True
+        self.executions += 1
         try:
             reply = None
             while reply is None:
@@ -88,7 +113,7 @@ class HandlerInstance:
                     if not isinstance(failure.__context__, NeverSent):
                         raise
         finally:
-            self.is_executing = False
+            self.executions -= 1
         if reply.content[0] == protocol.GENERATOR:
             return Generation(self, child, reply.content[1])
         return list(reply.tensors)
@@ -100,10 +125,13 @@ class HandlerInstance:
             raise InferenceFailed(f"Python code failed - the process {ending}, and is being replaced") from None
         if reply.content[0] != protocol.FAILED:
             return reply
-        _, is_invalid_request, text, trace = reply.content
-        if is_invalid_request:
+        _, code, text, trace = reply.content
+        if code == InvalidRequest.code:
             raise InvalidRequest(text or "The request was refused")
-        log.error("%s failed: %s", self.label, trace.rstrip() or text)
+        if code == Overloaded.code:
+            raise Overloaded(f"A model that the Python code calls is unavailable - {text}")
+        if trace:
+            log.error("%s failed: %s", self.label, trace.rstrip())
         raise InferenceFailed(f"Python code failed - {text}")
 
     def in_background(self, work: Awaitable[Any]) -> "asyncio.Task[Any]":

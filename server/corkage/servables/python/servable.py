@@ -1,28 +1,35 @@
 """Users' Python code as a servable."""
 
 import asyncio
-import logging
-import platform
 import time
 from collections.abc import AsyncGenerator, Sequence
 from contextlib import aclosing
-from typing import Any
+from typing import Any, NamedTuple
 
 from corkage.config.model_settings import ModelSettings
-from corkage.errors import InferenceFailed, InvalidRequest, LoadError, QueueFull, suggestion
+from corkage.errors import InvalidRequest, LoadError, QueueFull
+from corkage.runtime.threads import run_blocking
 from corkage.scheduling.asynchronous import TaskScheduler
 from corkage.scheduling.batching import BatchPolicy
 from corkage.servables.inputs import InputPreparer, in_name_order
 from corkage.servables.interface import InferRequest, Servable, StreamItem
-from corkage.servables.python.instance import Code, Generation, HandlerInstance
+from corkage.servables.python.environment import check_environment
+from corkage.servables.python.instance import AnswerQuestion, Code, Generation, HandlerInstance
+from corkage.servables.python.ports import checked_outputs, declared_ports
 from corkage.telemetry.counters import Counters
-from corkage.tensors.element_types import BY_DATATYPE, ElementType
 from corkage.tensors.parameters import Parameters
-from corkage.tensors.ports import Port, Ports
-from corkage.tensors.shapes import PartialShape
 from corkage.tensors.tensor import Tensor
 
-log = logging.getLogger(__name__)
+# An async handler has this many calls under way in each process, unless `nireq` says otherwise.
+_ASYNC_CALLS = 32
+_MOST_ASYNC_CALLS = 1024
+
+
+class Surroundings(NamedTuple):
+    """What Python code needs of the server that runs it."""
+
+    max_request_bytes: int
+    answer_question: AnswerQuestion
 
 
 class PythonServable(Servable):
@@ -34,10 +41,12 @@ class PythonServable(Servable):
         self, instances: list[HandlerInstance], traits: dict[str, Any], settings: ModelSettings, max_request_bytes: int
     ) -> None:
         self._instances, self._max_queue_size = instances, settings.max_queue_size
+        self._python, self._python_version = settings.python, traits["python_version"]
         self._takes_parameters, self.is_streaming = traits["takes_parameters"], traits["yields"]
         self.rt_info, self.warnings = {}, []
-        self.slots = self.engine_streams = len(instances)
-        self.inputs, self.outputs = _ports(traits["inputs"], self.warnings), _ports(traits["outputs"], self.warnings)
+        self.engine_streams = len(instances)
+        self.slots = len(instances) * _calls_at_once(settings, is_async=traits["is_async"])
+        self.inputs, self.outputs = (declared_ports(traits[side], self.warnings) for side in ("inputs", "outputs"))
         policy = self._batch_policy(settings)
         if policy:
             self.batching = policy.settings
@@ -48,7 +57,7 @@ class PythonServable(Servable):
         if settings.resize.mode == "letterbox" and (self.is_streaming or not self.outputs):
             raise LoadError("resize: letterbox adds an output, so it needs declared_outputs and a handler that returns")
         self._declared_outputs, self.outputs = self.outputs, preparer.with_letterboxes(self.outputs)
-        self._scheduler = TaskScheduler([self._execute] * len(instances), settings.max_queue_size, policy)
+        self._scheduler = TaskScheduler([self._execute] * self.slots, settings.max_queue_size, policy)
         self._counters = Counters()
 
     def _batch_policy(self, settings: ModelSettings) -> BatchPolicy | None:
@@ -61,18 +70,27 @@ class PythonServable(Servable):
         return BatchPolicy(settings.dynamic_batching, self.inputs, self.outputs, "declare it with -1 there")
 
     @classmethod
-    async def start(cls, label: str, code: Code, settings: ModelSettings, max_request_bytes: int) -> "PythonServable":
-        instances = [HandlerInstance(label, code, settings.timeout_seconds) for _ in range(settings.instances)]
+    async def start(
+        cls, label: str, code: Code, settings: ModelSettings, surroundings: Surroundings
+    ) -> "PythonServable":
+        lacks = await run_blocking(lambda: check_environment(settings.python, code.path))
+        instances = [
+            HandlerInstance(label, code, settings, surroundings.answer_question) for _ in range(settings.instances)
+        ]
         try:
             started = await asyncio.gather(*(instance.start() for instance in instances), return_exceptions=True)
             for outcome in started:
+                if isinstance(outcome, LoadError):
+                    raise type(outcome)("; ".join([str(outcome), *lacks]), details=outcome.details)
                 if isinstance(outcome, BaseException):
                     raise outcome
             assert isinstance(started[0], dict)
-            return cls(instances, started[0], settings, max_request_bytes)
+            servable = cls(instances, started[0], settings, surroundings.max_request_bytes)
         except BaseException:
             await asyncio.gather(*(instance.close() for instance in instances))
             raise
+        servable.warnings += lacks
+        return servable
 
     async def infer(self, request: InferRequest) -> list[Tensor]:
         result = await self._start(in_name_order(request.inputs), request)
@@ -104,7 +122,7 @@ class PythonServable(Servable):
             return
         try:
             while (outputs := await self._next_of(result)) is not None:
-                yield self._checked(outputs), True
+                yield checked_outputs(outputs, self._declared_outputs), True
         finally:
             result.close()
 
@@ -128,22 +146,13 @@ class PythonServable(Servable):
         return result if isinstance(result, Generation) else result + letterboxes
 
     async def _execute(self, inputs: Sequence[Tensor], parameters: Parameters) -> list[Tensor] | Generation:
-        """There are as many slots as instances, so one is free of other requests, though maybe not of generators."""
+        """Each instance has its share of the slots, so one has room for the request, though it may have generators."""
         instances = self._instances
         if sum([each.generations for each in instances]) >= self._max_queue_size:
             raise QueueFull(f"Exceeds maximum queue size - {self._max_queue_size} answers are being streamed")
-        instance = min(instances, key=lambda each: (each.is_executing, not each.is_ready, each.generations))
+        instance = min(instances, key=lambda each: (each.executions, not each.is_ready, each.generations))
         result = await instance.execute(inputs, parameters if self._takes_parameters else {})
-        return result if isinstance(result, Generation) else self._checked(result)
-
-    def _checked(self, outputs: list[Tensor]) -> list[Tensor]:
-        for tensor in outputs if self.outputs else ():
-            port = self._declared_outputs.find(tensor.name)
-            if port is None or port.datatype != tensor.datatype or not port.shape.accepts(tensor.shape):
-                declared = f"{port.datatype} {port.shape}" if port else f"only {self._declared_outputs}"
-                log.error("%s failed: it gave %s, but declares %s", self._instances[0].label, tensor, declared)
-                raise InferenceFailed(f"Python code failed - it gave {tensor}, but declares {declared}")
-        return outputs
+        return result if isinstance(result, Generation) else checked_outputs(result, self._declared_outputs)
 
     def count_into(self, counters: Counters) -> None:
         self._counters = counters
@@ -152,23 +161,23 @@ class PythonServable(Servable):
     def describe(self) -> dict[str, Any]:
         return {
             "backend": "python",
-            "backend_version": platform.python_version(),
+            "backend_version": self._python_version,
             "backend_reason": "it is Python code",
             "execution_devices": ["CPU"],
-            "properties": {"instances": self.slots, "restarts": sum(each.restarts for each in self._instances)},
+            "properties": {
+                "instances": len(self._instances),
+                "restarts": sum(each.restarts for each in self._instances),
+                **({"python": self._python} if self._python else {}),
+            },
         }
 
     async def close(self) -> None:
         await asyncio.gather(*(instance.close() for instance in self._instances))
 
 
-def _ports(declared: list[tuple[str, str, list[int]]] | None, warnings: list[str]) -> Ports:
-    ports = []
-    for index, (name, datatype, sizes) in enumerate(declared or ()):
-        if datatype not in BY_DATATYPE:
-            hint = suggestion(datatype.replace("float", "fp"), BY_DATATYPE)
-            warnings.append(f"{name!r} is declared with the custom datatype {datatype!r}{hint}")
-        ports.append(
-            Port(index, name, BY_DATATYPE.get(datatype) or ElementType(datatype, 0, datatype), PartialShape.of(sizes))
-        )
-    return Ports(ports)
+def _calls_at_once(settings: ModelSettings, *, is_async: bool) -> int:
+    if not is_async:
+        settings.refuse(["nireq"], "Python code that is not async; instances sets how many processes it has")
+        return 1
+    # A batch forms only while requests wait, which they hardly would with many free slots.
+    return min(settings.nireq, _MOST_ASYNC_CALLS) or (1 if settings.dynamic_batching else _ASYNC_CALLS)

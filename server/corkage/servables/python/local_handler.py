@@ -1,0 +1,90 @@
+"""Runs a handler in the calling process, for its unit tests."""
+
+import os
+from collections.abc import AsyncIterator, Iterator, Mapping
+from pathlib import Path
+from typing import Any, Self
+
+from corkage.config.model_settings import ModelSettings
+from corkage.errors import InvalidRequest
+from corkage.servables.descriptions import port_metadata
+from corkage.servables.inputs import InputPreparer, in_name_order
+from corkage.servables.python.handler import Handler, find_handler_class, tensor_from_value
+from corkage.servables.python.instance import handler_kwargs
+from corkage.servables.python.ports import checked_outputs, declared_ports
+from corkage.tensors.tensor import Tensor
+from corkage_client import Error, TensorMetadata
+from corkage_client._values import array_from_raw
+from corkage_client.wire.datatypes import Array
+
+_MOST_BYTES = 2**40
+
+
+class LocalHandler:
+    """Calls a handler as the server does, with the same conversions and checks. Its exceptions reach the caller."""
+
+    def __init__(
+        self, path: str | os.PathLike[str], *, models: object = None, params: Mapping[str, Any] | None = None
+    ) -> None:
+        """`models` is passed to `execute` as it is, so it may be a mock or a client. `params` are a pipeline node's."""
+        file, self._models = Path(os.path.abspath(path)), models
+        kwargs = handler_kwargs(file.stem, file, [], []) | ({} if params is None else {"params": dict(params)})
+        self._handler = Handler(find_handler_class(str(file), {str(file): file.read_bytes()}), kwargs)
+        self._inputs, self._outputs = (declared_ports(self._handler.traits[side], []) for side in ("inputs", "outputs"))
+
+    def infer(self, inputs: Any, *, parameters: Mapping[str, Any] | None = None) -> dict[str, Array]:
+        """Takes and gives what `Client.infer` does."""
+        result = self._execute(inputs, parameters)
+        if isinstance(result, Iterator | AsyncIterator):
+            raise InvalidRequest("The handler streams its answer - call stream")
+        return self._arrays(result)
+
+    def stream(self, inputs: Any, *, parameters: Mapping[str, Any] | None = None) -> Iterator[dict[str, Array]]:
+        """Each answer of a handler that yields."""
+        result = self._execute(inputs, parameters)
+        if isinstance(result, AsyncIterator):
+            result = self._steps(result)
+        return map(self._arrays, result if isinstance(result, Iterator) else [result])
+
+    def close(self) -> None:
+        """Calls the handler's `finalize`."""
+        self._handler.settled(self._handler.finalize())
+        self._handler.runner.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def _execute(self, inputs: Any, parameters: Mapping[str, Any] | None) -> Any:
+        if self._handler.traits["takes_models"] and self._models is None:
+            raise TypeError("execute takes models, so give LocalHandler a mock or a client as models=")
+        return self._handler.settled(self._handler.execute(self._tensors(inputs), dict(parameters or {}), self._models))
+
+    def _tensors(self, inputs: Any) -> list[Tensor]:
+        if not isinstance(inputs, Mapping):
+            if len(self._inputs) != 1:
+                raise InvalidRequest(f"Pass a mapping of names to values: the declared inputs are {self._inputs}")
+            inputs = {self._inputs[0].name: inputs}
+        ports = {port.name: TensorMetadata(**port_metadata(port)) for port in self._inputs}
+        try:
+            tensors = [tensor_from_value(name, value, ports.get(name)) for name, value in inputs.items()]
+        except Error as error:
+            raise InvalidRequest(str(error)) from None
+        if self._handler.traits["inputs"] is None:
+            return in_name_order(tensors)
+        preparer = InputPreparer(self._inputs, ModelSettings(name="local"), _MOST_BYTES)
+        return preparer.accept_now(tensors)
+
+    def _steps(self, generator: AsyncIterator[Any]) -> Iterator[Any]:
+        async def step() -> Any:
+            return await anext(generator, generator)
+
+        while (result := self._handler.settled(step())) is not generator:
+            yield result
+
+    def _arrays(self, result: object) -> dict[str, Array]:
+        outputs = in_name_order(checked_outputs(self._handler.outputs_of(result), self._outputs))
+        # A copy, since a client's answer does not change when the handler uses its buffer again.
+        return {each.name: array_from_raw(each.datatype, each.shape, bytes(each.row_major_bytes())) for each in outputs}

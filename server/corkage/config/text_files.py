@@ -7,11 +7,14 @@ from pathlib import Path
 from corkage.errors import UnreadableModel
 
 
+def decode_text(content: bytes) -> str:
+    """Decodes UTF-8, or what a byte-order mark says, and turns all line ends into `\\n`."""
+    return io.TextIOWrapper(io.BytesIO(content), json.detect_encoding(content)).read()
+
+
 def read_text(path: Path) -> str:
-    """Decodes the file as UTF-8, or as its byte-order mark says, and turns all line ends into `\\n`."""
     try:
-        content = path.read_bytes()
-        return io.TextIOWrapper(io.BytesIO(content), json.detect_encoding(content)).read()
+        return decode_text(path.read_bytes())
     except OSError as error:
         raise UnreadableModel(f"{path}: {error.strerror}") from None
     except UnicodeDecodeError as error:

@@ -1,6 +1,7 @@
 """Builds tensors from what a client declared and sent, for every protocol. Nothing here trusts the client."""
 
 import math
+import re
 from collections.abc import Callable, Sequence
 
 import numpy as np
@@ -16,6 +17,16 @@ from corkage_client.wire.datatypes import NUMPY_TYPES, Array, narrow
 MAX_RANK = 32
 MAX_TENSORS = 4096
 _LEAST_WORKING_BYTES = 2**26
+NO_BASE64 = (
+    "KServe's requests have no base64; post the file itself, as in curl --data-binary @cat.jpg -H 'Content-Type: "
+    """image/jpeg', or send {"INPUT": {"b64": "..."}} as the whole body, or send binary data"""
+)
+_BASE64 = re.compile(r"data:[\w/+.-]*;base64,|(b')?[\w+/\r\n-]{16,}={0,2}'?\s*$", re.ASCII)
+
+
+def looks_like_base64(value: object) -> bool:
+    """Whether a value that has been refused was meant as base64."""
+    return "b64" in value if isinstance(value, dict) else isinstance(value, str) and bool(_BASE64.match(value[:200]))
 
 
 def invalid_input(name: str, problem: str, detail: str) -> InvalidRequest:

@@ -13,7 +13,7 @@ from PIL.TiffImagePlugin import BITSPERSAMPLE, TiffImageFile
 from PIL.WebPImagePlugin import WebPImageFile
 
 from corkage.errors import InvalidRequest, TooLarge
-from corkage.tensors.decoding import DecodeBudget
+from corkage.tensors.decoding import NO_BASE64, DecodeBudget, looks_like_base64
 from corkage.tensors.image_placement import Size
 from corkage_client.wire.datatypes import Array
 
@@ -90,6 +90,8 @@ def _header(encoded: memoryview, what: str) -> Image.Image:
         with suppress(Exception):
             file.seek(0)
             return read(file)
+    if looks_like_base64(bytes(encoded[:200]).decode("latin-1")):
+        raise InvalidRequest(f"Image parsing failed - {what} is base64. {NO_BASE64}")
     raise InvalidRequest(f"Image parsing failed - {what} is not a JPEG, PNG, WebP, TIFF or BMP file")
 
 

@@ -10,7 +10,7 @@ import numpy as np
 import orjson
 
 from corkage.errors import InvalidRequest, short_repr
-from corkage.tensors.decoding import check_value_count, invalid_input, tensor_from_numbers
+from corkage.tensors.decoding import NO_BASE64, check_value_count, invalid_input, looks_like_base64, tensor_from_numbers
 from corkage.tensors.element_types import BY_DATATYPE
 from corkage.tensors.shapes import format_shape
 from corkage.tensors.tensor import Tensor
@@ -66,14 +66,13 @@ def tensor_from_json(name: str, datatype: str, shape: tuple[int, ...], data: Any
             name, "Invalid input precision", f"Expected: {allowed}; Actual: JSON of {short_repr(datatype)}"
         )
     if type(data) is not list:
-        raise invalid_input(name, "Invalid input value", f"Expected: data as an array; Actual: {short_repr(data)}")
+        raise invalid_input(name, "Invalid input value", f"Expected: data as an array; Actual: {_shown(data)}")
 
     values, kinds = flattened(name, shape, data)
     allowed_kinds, allowed = _JSON_TYPES.get(datatype, (_NUMBER, "numbers"))
     if not kinds <= allowed_kinds:
         stray = next(value for value in values if type(value) not in allowed_kinds)
-        actual = json.dumps(stray) if stray is None or type(stray) is bool else short_repr(stray)
-        raise invalid_input(name, "Invalid input value", f"Expected: {allowed} for {datatype}; Actual: {actual}")
+        raise invalid_input(name, "Invalid input value", f"Expected: {allowed} for {datatype}; Actual: {_shown(stray)}")
     check_value_count(name, shape, len(values))
     try:
         if datatype == "BYTES":
@@ -88,6 +87,12 @@ def tensor_from_json(name: str, datatype: str, shape: tuple[int, ...], data: Any
         return Tensor.wrap(name, datatype, array)
     except (OverflowError, ValueError, struct.error) as error:
         raise invalid_input(name, "Invalid input value", _misfit(values, datatype) or str(error)) from None
+
+
+def _shown(refused: object) -> str:
+    if refused is None or type(refused) is bool:
+        return json.dumps(refused)
+    return short_repr(refused) + f". {NO_BASE64}" * looks_like_base64(refused)
 
 
 def flattened(name: str, shape: tuple[int, ...], values: list[Any]) -> tuple[list[Any], set[type]]:

@@ -143,5 +143,5 @@ def test_openapi_describes_infer(server):
     for path, parameters in (("", ["name"]), ("/versions/{version}", ["name", "version"])):
         infer = document["paths"][f"/v2/models/{{name}}{path}/infer"]["post"]
         assert sorted(each["name"] for each in infer["parameters"] if each["in"] == "path") == parameters
-        assert set(infer["requestBody"]["content"]) == {"application/json", "application/octet-stream"}
+        assert set(infer["requestBody"]["content"]) > {"application/json", "application/octet-stream", "image/*"}
     assert document["components"]["schemas"]["InferenceRequest"]["required"] == ["inputs"]

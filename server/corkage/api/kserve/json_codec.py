@@ -46,10 +46,10 @@ _NO_TAIL = _Tail(memoryview(b""))
 class JsonCodec(Codec):
     """One REST request and its responses. The request says which outputs are to be binary."""
 
-    def __init__(self, exchange: HttpExchange, name: str, version: str, allows_binary_outputs: bool = True) -> None:
+    def __init__(self, exchange: HttpExchange, name: str, version: str, *, is_streaming: bool = False) -> None:
         self._exchange, self.model_name, self.model_version = exchange, name, version
         self._json_length: int | None = None
-        self._allows_binary_outputs, self._binary_by_default = allows_binary_outputs, False
+        self._is_streaming, self._binary_by_default = is_streaming, False
         self._binary_outputs: dict[str, bool] = {}
 
     def read(self, memory: ByteReservation) -> Awaitable[Body]:
@@ -62,7 +62,7 @@ class JsonCodec(Codec):
         self._json_length = int(given)
         return exchange.read(admission.tensor_limit, self._json_length)
 
-    def parse(self, body: Body, budget: DecodeBudget) -> tuple[dict[str, Any] | None, _Tail]:
+    def parse(self, body: Body, budget: DecodeBudget) -> tuple[Any, _Tail]:
         end = len(body) if self._json_length is None else self._json_length
         tail = _NO_TAIL
         if self._json_length is not None:
@@ -81,13 +81,14 @@ class JsonCodec(Codec):
             actual = "no such header" if self._json_length is None else self._json_length
             detail = f"Expected: {true_length}, the JSON's length; Actual: {actual}"
             raise InvalidRequest(f"Invalid {HEADER_LENGTH} - {detail}") from None
-        if type(document) is not dict:
+        # Without that header, a list is left for a subclass to read.
+        if type(document) is not dict and (self._json_length or type(document) is not list):
             detail = f'Expected: {{"inputs": [...]}}; Actual: {short_repr(document)}'
             raise InvalidRequest(f"Invalid JSON structure - {detail}")
         return document, tail
 
     def timeout_of(self, parsed: tuple[dict[str, Any] | None, _Tail]) -> int:
-        parameters = parsed[0] and parsed[0].get("parameters")
+        parameters = parsed[0].get("parameters") if type(parsed[0]) is dict else None
         return timeout_in(parameters) if type(parameters) is dict else 0
 
     def decode(self, parsed: tuple[dict[str, Any] | None, _Tail], ports: Ports, budget: DecodeBudget) -> InferRequest:
@@ -126,7 +127,7 @@ class JsonCodec(Codec):
                 request.shared.outputs[name] = place
 
     def _is_binary(self, name: str) -> bool:
-        return self._allows_binary_outputs and self._binary_outputs.get(name, self._binary_by_default)
+        return not self._is_streaming and self._binary_outputs.get(name, self._binary_by_default)
 
     def encoding_bytes(self, response: InferResponse) -> int:
         size = 0

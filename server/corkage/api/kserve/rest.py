@@ -3,11 +3,12 @@
 import re
 from typing import Annotated, Any
 
-from fastapi import APIRouter, Header, Response
+from fastapi import APIRouter, Header, Query, Response
 
 from corkage.api.inference import receive_request, run_inference, stream_inference
 from corkage.api.kserve import schemas
-from corkage.api.kserve.json_codec import HEADER_LENGTH, JsonCodec
+from corkage.api.kserve.json_codec import HEADER_LENGTH
+from corkage.api.plain.codec import InferCodec
 from corkage.api.transport.http.compression import compressed
 from corkage.api.transport.http.exchange import EVENT_HEADERS, JSON, AsgiExchange, HttpExchange, HttpResponse
 from corkage.api.transport.http.model_paths import Model, labelled, per_model
@@ -29,7 +30,7 @@ def inference_routes(service: Service) -> list[Route]:
     async def infer(exchange: HttpExchange, name: str, version: str) -> None:
         if name not in records:
             name, version = labelled(records, name, version)
-        body = await run_inference(service, _INFER, JsonCodec(exchange, name, version), exchange.memory)
+        body = await run_inference(service, _INFER, InferCodec(exchange, name, version), exchange.memory)
         headers = [JSON] if len(body) == 1 else [_BINARY, (HEADER_LENGTH.lower().encode(), b"%d" % len(body[0]))]
         response = HttpResponse(200, headers, body)
         if b"accept-encoding" in exchange.headers:
@@ -37,7 +38,7 @@ def inference_routes(service: Service) -> list[Route]:
         await exchange.respond(response)
 
     async def infer_stream(exchange: AsgiExchange, name: str, version: str) -> None:
-        codec, has_started = JsonCodec(exchange, *labelled(records, name, version), allows_binary_outputs=False), False
+        codec, has_started = InferCodec(exchange, *labelled(records, name, version), is_streaming=True), False
 
         async def send_event(pieces: Pieces) -> None:
             nonlocal has_started
@@ -69,15 +70,24 @@ def described_routes() -> APIRouter:
     """The two routes above once more, only so that FastAPI puts them into the OpenAPI document."""
     route = per_model(router := APIRouter(), "/v2/models")
     binary = {"content": {"application/octet-stream": {"schema": {"type": "string", "format": "binary"}}}}
-    extra = {"requestBody": binary}
+    files = dict.fromkeys(["image/*", "text/plain"], binary["content"]["application/octet-stream"])
+    form = {"multipart/form-data": {"schema": {"type": "object"}}}
+    extra = {"requestBody": {"content": binary["content"] | files | form}}
+    answer = schemas.InferenceResponse | schemas.PlainResponse
 
-    @route("POST", "/infer", response_model=schemas.InferenceResponse, responses={200: binary}, openapi_extra=extra)
+    @route("POST", "/infer", response_model=answer, responses={200: binary}, openapi_extra=extra)
     async def infer(
         model: Model,
-        body: schemas.InferenceRequest,
+        body: schemas.InferenceRequest | dict[str, Any] | list[Any],
         json_length: Annotated[int | None, Header(alias=HEADER_LENGTH, ge=0)] = None,
+        top_k: Annotated[int | None, Query(ge=1, description="Gives this many of the best classes.")] = None,
+        softmax: Annotated[bool | None, Query(description="Turns the scores into probabilities.")] = None,
+        output: Annotated[str | None, Query(description="The output with the scores, if several could be.")] = None,
     ) -> Any:
-        """Runs the model. With binary tensors after the JSON, the header gives the length of the JSON."""
+        """Runs the model. With binary tensors after the JSON, the header gives the length of the JSON.
+
+        A file, a form, values by input name, and a list of records get a plain response.
+        """
 
     @route("POST", "/infer_stream", response_class=Response, responses={200: {"content": {"text/event-stream": {}}}})
     async def infer_stream(model: Model, body: schemas.InferenceRequest) -> None:

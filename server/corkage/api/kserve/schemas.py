@@ -70,6 +70,24 @@ class InferenceResponse(Schema):
     outputs: list[Tensor]
 
 
+class ScoredClass(Schema):
+    label: str
+    score: float
+    index: int
+
+
+class PlainResponse(Schema):
+    model_name: str
+    model_version: str
+    id: str | None = None
+    outputs: dict[str, Any] | None = None
+    """Nested values by the output's name."""
+    rows: list[dict[str, Any]] | None = None
+    """These take the place of `outputs` for a list of records."""
+    classes: list[list[ScoredClass]] | None = None
+    """These take the place of both with `top_k`."""
+
+
 class IndexRequest(Schema):
     ready: bool = False
 

@@ -1,11 +1,11 @@
 """PredictRequest to tensors, and tensors to PredictResponse."""
 
 from corkage.api.inference import Codec
+from corkage.api.nested_json import elements_of, needs_kserve
 from corkage.api.tfs import messages
 from corkage.api.tfs.signatures import DTYPES
 from corkage.api.transport.grpc.parsing_cost import parse_within
 from corkage.api.transport.messages import Body, Pieces
-from corkage.errors import InvalidRequest
 from corkage.repository.routes import OptionalLabel
 from corkage.servables.interface import InferRequest, InferResponse, WantedOutput
 from corkage.tensors import decoding
@@ -80,7 +80,7 @@ def _response(response: InferResponse) -> bytes:
     has_both_forms = sum([tensor.array.size for tensor in response.outputs]) <= _MOST_VALUES_IN_BOTH_FORMS
     for tensor in response.outputs:
         if tensor.datatype not in _NUMBERS:
-            raise beyond_tensorflow(tensor)
+            raise needs_kserve(tensor)
         proto = message.outputs[tensor.name]
         proto.dtype = _NUMBERS[tensor.datatype]
         proto.tensor_shape.SetInParent()
@@ -104,17 +104,3 @@ def _add_values(proto: messages.TensorProto, tensor: Tensor) -> None:
         )
     else:
         getattr(proto, field).extend((values.view("uint16") if field == "half_val" else values).tolist())
-
-
-def elements_of(tensor: Tensor) -> list[bytes]:
-    try:
-        return tensor.elements()
-    except ValueError:
-        # Python code may give BYTES without their lengths.
-        raise beyond_tensorflow(tensor) from None
-
-
-def beyond_tensorflow(tensor: Tensor) -> InvalidRequest:
-    return InvalidRequest(
-        f"Output {tensor.name!r} is {tensor.datatype} in a form that this API cannot carry - use KServe v2"
-    )

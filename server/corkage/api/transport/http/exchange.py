@@ -40,6 +40,9 @@ class HttpResponse(NamedTuple):
 class HttpExchange(ABC):
     """Reads a request's body within its limits, and sends the reply. `memory` is held until the reply has been sent."""
 
+    # No URL with a query takes the fast path.
+    query = b""
+
     def __init__(self, method: str, raw_path: bytes, headers: dict[bytes, bytes], admission: Admission) -> None:
         # Paths are matched before they are decoded, so that a name may hold `%2F` followed by any word.
         self.method, self.path = method, raw_path.decode("latin-1").removesuffix("/") or "/"
@@ -62,7 +65,7 @@ class AsgiExchange(HttpExchange):
 
     def __init__(self, scope: Scope, receive: Receive, send: Send, admission: Admission) -> None:
         super().__init__(scope["method"], scope["raw_path"], dict(scope["headers"]), admission)
-        self.scope, self.receive, self.send = scope, receive, send
+        self.scope, self.receive, self.send, self.query = scope, receive, send, scope["query_string"]
 
     def cancel_on_disconnect(self) -> None:
         self.scope[CANCEL_ON_DISCONNECT] = asyncio.current_task()

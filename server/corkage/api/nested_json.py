@@ -1,0 +1,103 @@
+"""Tensors as nested JSON lists, whose nesting gives the shape. Bytes that are not text are `{"b64": ...}`."""
+
+import base64
+import math
+from collections.abc import Callable, Iterable
+from itertools import takewhile
+from typing import Any
+
+import numpy as np
+import orjson
+
+from corkage.errors import InvalidRequest, short_repr
+from corkage.tensors.decoding import MAX_RANK, DecodeBudget, invalid_input
+from corkage.tensors.json_values import JSON_BYTES_PER_BYTE, flattened, numbers_json, tensor_from_json
+from corkage.tensors.ports import Port
+from corkage.tensors.tensor import Tensor
+from corkage_client.wire.datatypes import NUMPY_TYPES, Array
+
+
+def is_base64(value: object) -> bool:
+    return type(value) is dict and value.keys() == {"b64"} and type(value["b64"]) is str
+
+
+def tensor_from_nested(
+    name: str, nested: Any, port: Port | None, budget: DecodeBudget, reshape: Callable[[list[int]], list[int]] = list
+) -> Tensor:
+    """`reshape` may add axes of one element to the sizes that the nesting gives."""
+    sizes: list[int] = []
+    first = nested
+    while type(first) is list and len(sizes) <= MAX_RANK:
+        sizes.append(len(first))
+        first = first[0] if first else None
+    values, kinds = flattened(name, tuple(sizes), nested if sizes else [nested])
+    sizes = reshape(sizes)
+    if kinds & {str, dict} or (port and port.datatype == "BYTES"):
+        if port and port.datatype != "BYTES" and sizes[1:] == [1]:
+            # Each image or string is in a row of its own.
+            sizes.pop()
+        shape = budget.declare(name, "BYTES", sizes)
+        return Tensor.from_elements(name, [element_from_json(name, value) for value in values], shape)
+    # Only Python code that declares no inputs leaves the type open.
+    guess = "BOOL" if bool in kinds else "INT64" if kinds == {int} else "FP32"
+    datatype = port.datatype if port and port.datatype in NUMPY_TYPES else guess
+    return tensor_from_json(name, datatype, budget.declare(name, datatype, sizes), values)
+
+
+def element_from_json(name: str, value: Any) -> bytes:
+    try:
+        if type(value) is str:
+            return value.encode()
+        if is_base64(value):
+            # TensorFlow Serving takes either alphabet, with or without padding and line breaks.
+            letters = "".join(value["b64"].split()).rstrip("=")
+            return base64.b64decode(letters + "=" * (-len(letters) % 4), b"-_", validate=True)
+    except ValueError:
+        pass
+    detail = f'Expected: a string, or {{"b64": ...}} with valid base64; Actual: {short_repr(value)}'
+    raise invalid_input(name, "Invalid input value", detail)
+
+
+def nested_bytes(outputs: Iterable[Tensor]) -> int:
+    """About how long their JSON is. Even a tensor with no values has a pair of brackets for each of its rows."""
+    return JSON_BYTES_PER_BYTE * sum(each.nbytes or math.prod(takewhile(bool, each.shape)) for each in outputs)
+
+
+def elements_of(tensor: Tensor) -> list[bytes]:
+    try:
+        return tensor.elements()
+    except ValueError:
+        # Python code may give BYTES without their lengths.
+        raise needs_kserve(tensor) from None
+
+
+def needs_kserve(tensor: Tensor) -> InvalidRequest:
+    return InvalidRequest(
+        f"Output {tensor.name!r} is {tensor.datatype} in a form that this API cannot carry - use KServe v2"
+    )
+
+
+def array_of_output(tensor: Tensor) -> Array:
+    """Strings are `bytes` in an array of objects."""
+    if tensor.datatype in NUMPY_TYPES:
+        return tensor.array
+    if tensor.datatype != "BYTES":
+        raise needs_kserve(tensor)
+    return np.array(elements_of(tensor), object).reshape(tensor.shape)
+
+
+def nested_json(values: Any, *, always_encoded: bool = False) -> Any:
+    """An array or one of its elements, in a form that orjson writes."""
+    if isinstance(values, str):
+        return values
+    if isinstance(values, bytes):
+        try:
+            if not always_encoded:
+                return values.decode()
+        except UnicodeDecodeError:
+            pass
+        return {"b64": base64.b64encode(values).decode()}
+    if values.dtype != object:
+        return orjson.Fragment(numbers_json(values))
+    texts = [nested_json(element, always_encoded=always_encoded) for element in values.flat]
+    return np.array(texts, object).reshape(values.shape).tolist()

@@ -1,0 +1,162 @@
+"""Whatever is posted to `.../infer`. A body that is KServe's goes on to that codec, whichever type it claims."""
+
+import re
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import contextmanager
+from typing import Any, NamedTuple
+
+import orjson
+
+import corkage_client
+from corkage.api.kserve.json_codec import HEADER_LENGTH, JsonCodec
+from corkage.api.nested_json import array_of_output, nested_bytes
+from corkage.api.plain import answers, inputs
+from corkage.api.plain.options import ranking_in
+from corkage.api.transport.http.multipart import MULTIPART, form_parts
+from corkage.api.transport.messages import Body, Pieces
+from corkage.core.inference import log_failure
+from corkage.errors import InferenceFailed, InvalidRequest, short_repr
+from corkage.runtime.byte_budget import ByteReservation
+from corkage.servables.interface import InferRequest, InferResponse
+from corkage.tensors.decoding import DecodeBudget
+from corkage.tensors.ports import Ports
+from corkage.tensors.tensor import Tensor
+from corkage_client._tables.answers import check_empty_cells, rows_of
+from corkage_client._tables.classes import Ranking, class_names_in
+from corkage_client.wire.parameters import CLASS_NAMES
+
+# curl calls whatever it posts a form, unless it is told otherwise.
+_MEANS_JSON = re.compile(rb"\s*(application/(\S*\+)?json|application/x-www-form-urlencoded)?\s*(;|$)", re.IGNORECASE)
+# Before the brace there may be a byte-order mark, and UTF-16 has zeros between the letters.
+_OBJECT_START = re.compile(rb"[\s\0\xef\xbb\xbf\xfe\xff]*\{")
+_INPUTS_KEY = re.compile(b"\0{0,3}".join(bytes([letter]) for letter in b'"inputs"'))
+_JSON_START = re.compile(rb'[\s\0\xef\xbb\xbf]*([{\["\-0-9]|\xff\xfe|\xfe\xff|$)')
+_HEADER_LENGTH = HEADER_LENGTH.lower().encode()
+# A record repeats the name of each column, and is made of Python objects.
+_RECORD_BYTES_PER_BYTE = 8
+
+
+class _File(NamedTuple):
+    """A body that is not JSON."""
+
+    to_inputs: Callable[[Ports, DecodeBudget], list[Tensor]]
+
+
+class InferCodec(JsonCodec):
+    """A plain request gets a plain answer, and so does any request that asks for the best classes."""
+
+    _is_json = True
+    _is_plain = False
+    _ranking: Ranking | None = None
+    _records: Any = None
+
+    def read(self, memory: ByteReservation) -> Awaitable[Body]:
+        headers = self._exchange.headers
+        if _HEADER_LENGTH in headers or _MEANS_JSON.match(headers.get(b"content-type", b"")):
+            return super().read(memory)
+        self._is_json = False
+        return self._exchange.read(self._exchange.admission.tensor_limit)
+
+    def parse(self, body: Body, budget: DecodeBudget) -> Any:
+        if not self._is_json:
+            if not (_OBJECT_START.match(body) and _INPUTS_KEY.search(body)):
+                return self._as_file(body, budget)
+            self._exchange.admission.json_limit.check(len(body))
+        try:
+            return super().parse(body, budget)
+        except InvalidRequest as error:
+            if _JSON_START.match(body) or _HEADER_LENGTH in self._exchange.headers:
+                raise
+            advice = "To send a file or text, give its type, as in -H 'Content-Type: image/jpeg' or text/plain"
+            raise InvalidRequest(f"{error}. {advice}") from None
+
+    def _as_file(self, body: Body, budget: DecodeBudget) -> _File:
+        content_type = self._exchange.headers[b"content-type"]
+        if (media_type := content_type.partition(b";")[0].strip().lower()) == MULTIPART:
+            parts = form_parts(content_type, body, budget)
+            return _File(lambda *rest: inputs.from_form(parts, *rest))
+        budget.reserve(len(body))
+        return _File(lambda *rest: inputs.from_file(media_type.decode("latin-1"), bytes(body), *rest))
+
+    def decode(self, parsed: Any, ports: Ports, budget: DecodeBudget) -> InferRequest:
+        is_kserve = not isinstance(parsed, _File) and self._is_kserve(parsed[0], ports)
+        if is_kserve and not self._exchange.query:
+            return super().decode(parsed, ports, budget)
+        with _as_own_errors():
+            self._ranking = ranking_in(self._exchange.query, allows_others=is_kserve)
+            if is_kserve:
+                request = super().decode(parsed, ports, budget)
+            else:
+                request = InferRequest(self.model_name, self._plain_inputs(parsed, ports, budget))
+        if self._ranking and (self._is_streaming or request.shared):
+            raise InvalidRequest("Invalid option - top_k works with neither a stream nor shared memory")
+        self._is_plain = bool(self._ranking) or not (is_kserve or self._is_streaming)
+        if self._is_plain and (self._ranking or self._records):
+            request.parameters = {**request.parameters, CLASS_NAMES: True}
+        return request
+
+    def _is_kserve(self, document: Any, ports: Ports) -> bool:
+        """An object that names none of the inputs is taken for KServe's too, and refused in its words."""
+        if _HEADER_LENGTH in self._exchange.headers:
+            return True
+        if type(document) is not dict:
+            return False
+        if "inputs" in document:
+            # A model's own input may have that name.
+            given = document["inputs"]
+            is_listing = type(given) is list and bool(given) and type(given[0]) is dict and "b64" not in given[0]
+            return is_listing or not ports.find("inputs")
+        if document and (not ports or "b64" in document or any(map(ports.find, document))):
+            return False
+        raise InvalidRequest(
+            f"Invalid JSON structure - Expected: 'inputs' of the request as an array, or values by the names of the "
+            f"inputs ({ports}); Actual: the keys {short_repr(list(document))}"
+        )
+
+    def _plain_inputs(self, parsed: Any, ports: Ports, budget: DecodeBudget) -> list[Tensor]:
+        if isinstance(parsed, _File):
+            return parsed.to_inputs(ports, budget)
+        if not (records := inputs.as_records(parsed[0])):
+            return inputs.from_json(parsed[0], ports, budget)
+        tensors, *rest = inputs.from_records(records, ports, budget)
+        self._records = records, *rest
+        return tensors
+
+    def timeout_of(self, parsed: Any) -> int:
+        return 0 if isinstance(parsed, _File) else super().timeout_of(parsed)
+
+    def encoding_bytes(self, response: InferResponse) -> int:
+        if not self._is_plain:
+            return super().encoding_bytes(response)
+        return nested_bytes(response.outputs) * (_RECORD_BYTES_PER_BYTE if self._records or self._ranking else 1)
+
+    def encode(self, response: InferResponse) -> Pieces:
+        if not self._is_plain:
+            return super().encode(response)
+        outputs = {tensor.name: array_of_output(tensor) for tensor in response.outputs}
+        document: dict[str, Any] = {"model_name": response.model_name, "model_version": response.model_version}
+        names = class_names_in(response.parameters)
+        with _as_own_errors(response.model_name):
+            if self._records:
+                table, matches, arrays = self._records
+                outputs = rows_of(outputs, table.rows, {})
+                check_empty_cells(table, matches, arrays, outputs, 0)
+            if self._ranking:
+                document["classes"] = answers.as_classes(outputs, names, self._ranking)
+            elif self._records:
+                document["rows"] = answers.as_rows(outputs, names)
+            else:
+                document["outputs"] = answers.by_name(outputs)
+        return [orjson.dumps(document | ({"id": response.id} if response.id else {}))]
+
+
+@contextmanager
+def _as_own_errors(model: str = "") -> Iterator[None]:
+    """The code for tables is the SDK's, and raises its errors."""
+    try:
+        yield
+    except corkage_client.InvalidRequest as error:
+        raise InvalidRequest(str(error)) from None
+    except corkage_client.Error as error:
+        log_failure(model, failure := InferenceFailed(str(error)))
+        raise failure from None

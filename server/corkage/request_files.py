@@ -24,11 +24,6 @@ from corkage_client.wire.datatypes import DATATYPES, FLOATS, NUMPY_TYPES, narrow
 
 Inputs = dict[str, Any]
 
-FILES_HELP = (
-    "A .npy, .npz, .json, .txt or image file. Each is one request. "
-    "Those written as NAME=FILE together make one request, with an input from each."
-)
-
 
 def print_note(note: str) -> None:
     print(f"corkage: {note}", file=sys.stderr)
@@ -77,8 +72,10 @@ def _read(path: Path) -> Any:
                 return _from_json(JsonFile(path).parse())
             case ".txt":
                 return read_text(path).removesuffix("\n")
-            case ".csv" | ".tsv" | ".xlsx":
-                raise CorkageError(f"{path}: tables are not read; save the numbers as .npy or .json")
+            case ".csv" | ".tsv" | ".parquet":
+                raise CorkageError(f"{path}: only `corkage infer` reads tables; save the numbers as .npy or .json")
+            case ".xlsx" | ".xls" | ".ods":
+                raise CorkageError(f"{path}: workbooks are not read; save the sheet as CSV")
             case _:
                 return [path.read_bytes()]
     except InvalidRequest as error:

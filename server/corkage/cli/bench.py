@@ -16,13 +16,13 @@ from corkage.cli import load_generation
 from corkage.cli.chat_client import ChatClient
 from corkage.cli.flags import Parser
 from corkage.cli.latency_plot import Curve, Point, add_plot_argument, save_plot
-from corkage.cli.remote import add_connection_arguments, connect, positive, reporting_errors
+from corkage.cli.remote import FILES_HELP, add_connection_arguments, connect, positive, reporting_errors
 from corkage.cli.sample_inputs import add_shape_argument, made_up_inputs
 from corkage.cli.tables import print_table
 from corkage.cli.token_load import DEFAULT_TOKENS, TokenLoad
 from corkage.config.flags import UsageError
 from corkage.config.tasks import Task
-from corkage.request_files import FILES_HELP, read_requests
+from corkage.request_files import read_requests
 from corkage_client import Error
 
 _EXAMPLES = """examples:

@@ -9,10 +9,9 @@ from typing import Any
 from corkage.cli.comparing.report import Limits, show, summarize
 from corkage.cli.comparing.sides import Side, ask_both
 from corkage.cli.flags import Parser
-from corkage.cli.remote import add_connection_arguments, connect, positive
+from corkage.cli.remote import FILES_HELP, add_connection_arguments, connect, positive
 from corkage.config.flags import UsageError
 from corkage.errors import CorkageError
-from corkage.request_files import FILES_HELP
 from corkage.verification.comparison import TOLERANCES
 from corkage_client import Client
 

@@ -1,61 +1,129 @@
 """`corkage infer URL MODEL FILE...`"""
 
+import csv
 import json
+import os
 from collections.abc import Iterable, Sequence
+from dataclasses import asdict
+from importlib.util import find_spec
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from corkage.cli.flags import Parser
-from corkage.cli.remote import add_connection_arguments, connect, positive, reporting_errors
+from corkage.cli.remote import FILES_HELP, add_connection_arguments, connect, positive, reporting_errors
 from corkage.cli.tables import print_table
 from corkage.config.flags import UsageError
 from corkage.errors import CorkageError
-from corkage.request_files import FILES_HELP, read_requests
 from corkage_client import Client, InvalidRequest, NotFound, Outputs
 from corkage_client.wire.datatypes import DATATYPES, FLOATS, NUMPY_TYPES, Array
 
 _EXAMPLES = """examples:
   corkage infer http://localhost:8000 resnet cat.jpg dog.jpg --top 3
+  corkage infer http://localhost:8000 churn customers.csv --output scored.csv
+  corkage infer http://localhost:8000 resnet photos/ --top 5 --softmax --output classes.csv
   corkage infer grpc://localhost:9000 minilm input_ids=ids.npy attention_mask=mask.npy --output answer.npz
   corkage infer http://localhost:8000 embed --text "A glass of wine" --json"""
 _SHOWN_VALUES = 8
+_TABLE_SUFFIXES = (".csv", ".tsv", ".parquet")
 
 
 def run(arguments: Sequence[str]) -> int:
+    given = _parser().read(arguments)
+    if not given["files"] and not given["text"]:
+        raise UsageError("give a FILE or --text; see corkage infer --help")
+    if given["softmax"] and not given["top"]:
+        raise UsageError("--softmax needs --top")
+    paths = [
+        path for path in map(Path, given["files"]) if path.suffix.lower() in _TABLE_SUFFIXES or os.path.isdir(path)
+    ]
+    if paths:
+        _score(paths[0], given)
+    else:
+        _send_each(given)
+    return 0
+
+
+def _parser() -> Parser:
+    usage = "corkage infer URL MODEL FILE... [FLAG ...]"
     parser = Parser(
-        "corkage infer", "Sends files to a model.", _EXAMPLES, usage="corkage infer URL MODEL FILE... [FLAG ...]"
+        "corkage infer", "Sends files to a model, or scores a table or a folder of images.", _EXAMPLES, usage
     )
     add_connection_arguments(parser)
     parser.add_argument("model", metavar="MODEL")
-    parser.add_argument("files", metavar="FILE", nargs="*", help=FILES_HELP)
+    tables = "A .csv, .tsv or .parquet file, or a folder of images, is scored row by row."
+    parser.add_argument("files", metavar="FILE", nargs="*", help=f"{FILES_HELP} {tables}")
     parser.add_argument("--text", action="append", default=[], help="A request with this text. May be repeated.")
     parser.add_argument("--model_version", metavar="N", help="A number or a label. Default: the server's choice.")
+    parser.add_argument("--outputs", type=_names, metavar="A,B", help="Only these of the model's outputs.")
     parser.add_argument("--top", type=positive(int), metavar="K", help="Give the K best classes in place of scores.")
+    parser.add_argument("--softmax", action="store_true", help="Make probabilities of those classes' logits.")
     form = parser.add_mutually_exclusive_group()
-    form.add_argument("--json", action="store_true", help="Print a line of JSON for each answer.")
-    form.add_argument(
-        "--output", metavar="FILE.npz", help="Save the outputs. Several answers are saved as 0/NAME, 1/NAME."
+    form.add_argument("--json", action="store_true", help="Print a line of JSON for each answer or row.")
+    saved = "A .csv or .parquet file for rows. Otherwise a .npz file, with several answers as 0/NAME, 1/NAME."
+    form.add_argument("--output", metavar="FILE", help=saved)
+    rows = parser.add_argument_group("tables")
+    rows.add_argument("--columns", type=_names, metavar="A,B", help="The columns to send, in order.")
+    rows.add_argument(
+        "--decimal", choices=[".", ","], metavar="MARK", help="A point or a comma, if a CSV file leaves it open."
     )
-    given = parser.read(arguments)
-    if not given["files"] and not given["text"]:
-        raise UsageError("give a FILE or --text; see corkage infer --help")
-    if given["output"] and not given["output"].endswith(".npz"):
-        raise UsageError("--output takes a name that ends in .npz; for JSON, use --json")
+    rows.add_argument(
+        "--batch_size", type=positive(int), metavar="N", help="The most rows in a request. Default: what is quick."
+    )
+    return parser
 
+
+def _names(text: str) -> list[str]:
+    """A name with a comma goes in quotes, as in a CSV file."""
+    return next(csv.reader([text], skipinitialspace=True), [])
+
+
+def _score(path: Path, given: dict[str, Any]) -> None:
+    if len(given["files"]) + len(given["text"]) > 1:
+        raise UsageError(f"{path} is scored row by row, so give it alone")
+    if output := given["output"]:
+        if not output.lower().endswith((".csv", ".parquet")):
+            raise UsageError("for rows, --output takes a name that ends in .csv or .parquet; for JSON, use --json")
+        if Path(output).resolve() == path.resolve():
+            raise UsageError(f"--output would replace {path}; choose another name")
+    if not find_spec("pyarrow"):
+        raise UsageError('a table or a folder needs the extra tables: pip install ".[tables]"')
+    from corkage.cli.scoring.command import score
+
+    with reporting_errors(), connect(Client, given) as client:
+        score(client, path, given)
+
+
+def _send_each(given: dict[str, Any]) -> None:
+    # This imports much of the server, which a table does not have to wait for.
+    from corkage.request_files import read_requests
+
+    if flag := next((flag for flag in ("columns", "decimal", "batch_size") if given[flag]), None):
+        raise UsageError(f"--{flag} is for a table")
+    if given["output"] and not given["output"].endswith(".npz"):
+        raise UsageError(
+            "--output takes a name that ends in .npz, unless a table or a folder is scored; for JSON, use --json"
+        )
+    if given["output"] and given["softmax"]:
+        raise UsageError("a .npz file cannot hold what --softmax gives; use --json")
     saved: dict[str, Any] = {}
     with reporting_errors(), connect(Client, given) as client:
         model = client.model_metadata(given["model"], version=given["model_version"])
         requests = read_requests(given["files"], given["text"], model)
-        options = {"version": given["model_version"], "top_k": given["top"]}
-        if given["top"]:
+        if given["softmax"]:
+            return _show_probabilities(client, requests, given)
+        options = {"version": given["model_version"], "top_k": given["top"], "outputs": given["outputs"] or ()}
+        if given["top"] and not given["outputs"]:
             numeric = [name for name, port in model.outputs.items() if port.datatype in NUMPY_TYPES]
             options["outputs"] = [name for name in numeric if model.outputs[name].datatype in FLOATS] or numeric
         streams = not given["top"] and _streams(client, given)
         for index, (label, inputs) in enumerate(requests):
             answers: Iterable[Outputs]
             if streams:
-                answers = client.stream(given["model"], inputs, version=given["model_version"])
+                answers = client.stream(
+                    given["model"], inputs, version=given["model_version"], outputs=options["outputs"]
+                )
             else:
                 answers = [client.infer(given["model"], inputs, **options)]
             for count, outputs in enumerate(answers):
@@ -71,7 +139,22 @@ def run(arguments: Sequence[str]) -> int:
             np.savez(given["output"], **saved)
         except OSError as error:
             raise CorkageError(f"{given['output']}: {error.strerror}") from None
-    return 0
+    return None
+
+
+def _show_probabilities(client: Client, requests: list[tuple[str, Any]], given: dict[str, Any]) -> None:
+    output, *others = given["outputs"] or [None]
+    if others:
+        raise UsageError("--softmax works on one output")
+    options = {"version": given["model_version"], "top_k": given["top"], "output": output}
+    for label, inputs in requests:
+        rows = client.classify(given["model"], inputs, softmax=True, **options)
+        if given["json"]:
+            print(json.dumps({"classes": [list(map(asdict, row)) for row in rows]}), flush=True)
+            continue
+        for number, row in enumerate(rows):
+            cells = [(f"{each.score:.6f}", each.index, each.label) for each in row]
+            print_table(label + f", row {number}" * (len(rows) > 1), cells, ("Score", "Class", "Label"))
 
 
 def _streams(client: Client, given: dict[str, Any]) -> bool:

@@ -24,7 +24,7 @@ log = logging.getLogger(__name__)
 # Each is a module of this package with a `run(arguments)`. They load engines, so only the one in use is imported.
 _COMMANDS = {
     "status": "list a running server's models and failures, or show where one model spends its time",
-    "infer": "send files or text to a model",
+    "infer": "send files or text to a model, or score a table or a folder of images",
     "chat": "talk to a language model",
     "bench": "measure a model's throughput and latency",
     "compare": "send the same files to two versions, models or servers, and show how they differ",

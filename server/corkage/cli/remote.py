@@ -13,6 +13,11 @@ from corkage.errors import CorkageError
 
 Connected = TypeVar("Connected", bound=corkage_client.Client | corkage_client.AsyncClient)
 
+FILES_HELP = (
+    "A .npy, .npz, .json, .txt or image file. Each is one request. "
+    "Those written as NAME=FILE together make one request, with an input from each."
+)
+
 
 def add_connection_arguments(parser: Parser, timeout: float = 60, *, is_url_optional: bool = False) -> None:
     example = "Such as http://localhost:8000 or grpc://localhost:9000."

@@ -13,7 +13,7 @@ import uvloop
 
 from corkage.cli.flags import Parser
 from corkage.cli.latency_plot import add_plot_argument, save_plot
-from corkage.cli.remote import positive
+from corkage.cli.remote import FILES_HELP, positive
 from corkage.cli.sample_inputs import add_shape_argument, made_up_inputs
 from corkage.cli.tuning import report
 from corkage.cli.tuning.candidates import coarser_precision
@@ -21,7 +21,7 @@ from corkage.cli.tuning.quantization import new_folder, require_quantizable
 from corkage.cli.tuning.search import Findings, Search
 from corkage.cli.tuning.subject import Subject, merged
 from corkage.cli.tuning.trials import Goal
-from corkage.config.config_file import resolve_path
+from corkage.config.config_file import resolve_path, resolve_python
 from corkage.config.editing import add_entry, require_unlisted
 from corkage.config.fields import decoded
 from corkage.config.flags import UsageError, only, validated
@@ -29,7 +29,7 @@ from corkage.config.model_settings import CODE_SETTINGS, IMAGE_SETTINGS, RESHAPI
 from corkage.config.server_settings import ServerSettings
 from corkage.errors import CorkageError
 from corkage.repository.storage.locations import is_remote
-from corkage.request_files import FILES_HELP, Inputs, read_requests
+from corkage.request_files import Inputs, read_requests
 from corkage.runtime.process import tune_process
 from corkage_client import ModelMetadata
 
@@ -76,6 +76,8 @@ def run(arguments: Sequence[str]) -> int:
 
 def _entry(given: dict[str, Any]) -> dict[str, Any]:
     kept = only(ModelSettings, given)
+    if kept.get("python"):
+        kept["python"] = resolve_python(kept["python"], Path.cwd())
     if "config_path" not in given:
         location = resolve_path(given["model"], Path.cwd())
         entry = {"name": Path(location).stem.strip(". ") or "model", "base_path": location} | kept

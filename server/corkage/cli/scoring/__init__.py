@@ -1,0 +1,1 @@
+"""Scores a table, or a folder of images, of any length."""

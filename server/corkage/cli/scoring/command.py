@@ -1,0 +1,79 @@
+"""`corkage infer` with a table or a folder."""
+
+import csv
+import sys
+import time
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from tqdm import tqdm
+
+from corkage.cli.scoring.blocks import Block, Source
+from corkage.cli.scoring.csv_layout import SAVE_AS_UTF8
+from corkage.cli.scoring.csv_source import CsvSource
+from corkage.cli.scoring.other_sources import ImageSource, ParquetSource
+from corkage.cli.scoring.scorer import Question, Scorer
+from corkage.cli.scoring.writers import writing
+from corkage.cli.tables import printable
+from corkage.errors import CorkageError
+from corkage_client import Client, InvalidRequest
+from corkage_client._tables.classes import ranking_of
+from corkage_client._tables.matching import Ports
+
+
+def score(client: Client, path: Path, given: dict[str, Any]) -> None:
+    ports = client.model_metadata(given["model"], version=given["model_version"]).inputs
+    ranking = ranking_of(given["top"], given["softmax"], None)
+    question = Question(given["model"], given["model_version"], ports, given["outputs"] or (), ranking)
+    try:
+        source = _source(path, ports, given)
+        for note in source.notes:
+            _tell(f"{path}: {note}")
+        _write_scores(source, Scorer(client, question, given["batch_size"]), given)
+    except UnicodeDecodeError:
+        raise CorkageError(f"{path}: {SAVE_AS_UTF8}") from None
+    except BrokenPipeError:
+        raise
+    except OSError as error:
+        raise CorkageError(f"{error.filename or path}: {error.strerror or error}") from None
+    except (CorkageError, InvalidRequest, pa.ArrowException, csv.Error) as error:
+        raise CorkageError(printable(f"{path}: {' '.join(str(error).split())}")) from None
+
+
+def _source(path: Path, ports: Ports, given: dict[str, Any]) -> Source:
+    if path.is_dir():
+        return ImageSource(path, ports)
+    if path.suffix.lower() == ".parquet":
+        return ParquetSource(path, ports, given["columns"])
+    return CsvSource(path, ports, given["columns"], given["decimal"])
+
+
+def _write_scores(source: Source, scorer: Scorer, given: dict[str, Any]) -> None:
+    started, rows, empty_cells = time.monotonic(), 0, 0
+
+    def counted(block: Block) -> Block:
+        nonlocal empty_cells
+        empty_cells += sum(int(np.isnan(array).sum()) for array in block.inputs.values() if array.dtype.kind == "f")
+        return block
+
+    output = Path(given["output"]) if given["output"] else None
+    # The bar shows only on a terminal, and there only if the rows themselves go elsewhere.
+    hidden = None if output or not sys.stdout.isatty() else True
+    bar = tqdm(total=source.rows, unit=" rows", unit_scale=True, leave=False, disable=hidden)
+    with bar, writing(output, as_json=given["json"]) as writer:
+        for kept, answer in scorer.scored(map(counted, source.blocks())):
+            writer.add(kept, answer)
+            rows += len(kept)
+            bar.total = max(source.rows, rows)
+            bar.update(len(kept))
+    if empty_cells:
+        _tell(f"{empty_cells:,} empty cell{'s were' if empty_cells > 1 else ' was'} sent as NaN")
+    if output:
+        version = f" with version {scorer.version}" if scorer.version else ""
+        _tell(f"scored {rows:,} row{'s' * (rows > 1)}{version} into {output}, in {time.monotonic() - started:.1f} s")
+
+
+def _tell(note: str) -> None:
+    print(f"corkage: {printable(note)}", file=sys.stderr)

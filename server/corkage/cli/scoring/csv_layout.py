@@ -1,0 +1,132 @@
+"""Where the table lies in a CSV file as a spreadsheet saved it: its delimiter, its header and its first row."""
+
+import csv
+import json
+import re
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from contextlib import closing, suppress
+from itertools import islice
+from pathlib import Path
+from typing import NamedTuple
+
+from corkage.errors import CorkageError
+from corkage_client import InvalidRequest
+from corkage_client._tables.matching import find_column
+
+# A row may be this long, and the file is read in pieces of this size.
+BLOCK_BYTES = 2**21
+SAVE_AS_UTF8 = "the file is not UTF-8; in a spreadsheet, save it as CSV UTF-8"
+
+# Of two that fit equally well the first wins, since commas are also found within numbers.
+_DELIMITERS = ";\t|,"
+# A file of one column is split by this, which no text holds, so that its commas need no quotes.
+_NO_DELIMITER = "\x1f"
+_SAMPLE_ROWS, _MOST_TITLE_ROWS = 200, 20
+_NUMBER = re.compile(r"\s*[-+]?[.,]?\d[\d.,]*([eE][-+]?\d+)?\s*")
+
+
+class Row(NamedTuple):
+    """A row that is not empty."""
+
+    # Rows are numbered as a spreadsheet shows them. A row with a line break in a cell takes several lines.
+    number: int
+    lines_before: int
+    cells: list[str]
+
+
+class Layout(NamedTuple):
+    path: Path
+    encoding: str
+    delimiter: str
+    names: list[str]
+    # These are the first rows of data.
+    sample: list[Row]
+    notes: list[str]
+
+    def data_rows(self) -> Iterator[Row]:
+        """Reads the file once more, and slowly. That is worth it only to say where a fault lies."""
+        return (row for row in _rows(self.path, self.encoding, self.delimiter) if row.number >= self.sample[0].number)
+
+
+def find_layout(path: Path, wanted: Sequence[str]) -> Layout:
+    """A row that has the `wanted` names is the header. Otherwise it is the first row that is as wide as the table."""
+    with path.open("rb") as file:
+        start = file.read(4)
+    if start.startswith((b"PK\3\4", b"\xd0\xcf\x11\xe0", b"PAR1")):
+        raise CorkageError("it is a workbook or a Parquet file, despite its name; save it as CSV")
+    encoding = json.detect_encoding(start)
+    samples = {delimiter: _sample(path, encoding, delimiter) for delimiter in _DELIMITERS}
+    delimiter = max(samples, key=lambda each: _fit(samples[each], wanted))
+    if not (rows := samples[delimiter]):
+        raise CorkageError("it has no rows")
+    if len((_named_row(rows, wanted) or _first_full_row(rows)).cells) == 1:
+        rows = _sample(path, encoding, delimiter := _NO_DELIMITER) or rows
+    first = _named_row(rows, wanted) or _first_full_row(rows)
+    notes = [f"the table starts at row {first.number}, and what is above is left out"] * (first is not rows[0])
+    positions = [str(position) for position in range(len(first.cells))]
+    # pandas numbers the columns from 0 if they have no names.
+    if (
+        _is_numbers(first)
+        and not _named_row([first], wanted)
+        and [c for c in first.cells if c] != positions[: sum(map(bool, first.cells))]
+    ):
+        names, sample = [str(int(each) + 1) for each in positions], rows[rows.index(first) :]
+        notes.append(f"row {first.number} holds only numbers, so it is taken as data and not as a header")
+    else:
+        names, sample = first.cells, rows[rows.index(first) + 1 :]
+    if not sample:
+        raise CorkageError("it has no rows below its header")
+    return Layout(path, encoding, delimiter, names, sample, notes)
+
+
+def _rows(path: Path, encoding: str, delimiter: str) -> Iterator[Row]:
+    csv.field_size_limit(BLOCK_BYTES)
+    with path.open(encoding=encoding, newline="") as file:
+        reader, lines_before = csv.reader(file, delimiter=delimiter), 0
+        for number, cells in enumerate(reader, 1):
+            if "".join(cells).strip():
+                yield Row(number, lines_before, cells)
+            lines_before = reader.line_num
+
+
+def _sample(path: Path, encoding: str, delimiter: str) -> list[Row]:
+    sample: list[Row] = []
+    # With the wrong delimiter, a quote may seem never to close.
+    with closing(_rows(path, encoding, delimiter)) as rows, suppress(csv.Error):  # type: ignore[type-var]
+        sample += islice(rows, _SAMPLE_ROWS)
+    return sample
+
+
+def _fit(rows: list[Row], wanted: Sequence[str]) -> tuple[int, int]:
+    """The width of the header that has the names, and then how many rows are split alike."""
+    width, count = _usual_width(rows)
+    return len(named.cells) if (named := _named_row(rows, wanted)) else 0, count * (width > 1)
+
+
+def _usual_width(rows: list[Row]) -> tuple[int, int]:
+    """The commonest number of cells, and how many rows have it. In a short file, titles may be as many."""
+    widths = Counter(len(row.cells) for row in rows)
+    return max(widths.items(), key=lambda each: each[::-1], default=(0, 0))
+
+
+def _named_row(rows: list[Row], wanted: Sequence[str]) -> Row | None:
+    for row in rows[:_MOST_TITLE_ROWS] if wanted else ():
+        try:
+            if all(find_column(row.cells, name) is not None for name in wanted):
+                return row
+        except InvalidRequest:
+            # It has a name twice, which is refused once the columns are matched.
+            return row
+    return None
+
+
+def _first_full_row(rows: list[Row]) -> Row:
+    """A spreadsheet fills a title's row up with empty cells, and pandas leaves the first name of a header empty."""
+    width, _ = _usual_width(rows)
+    wide = [row for row in rows if len(row.cells) == width]
+    return next((row for row in wide if _is_numbers(row) or 1 + sum(map(bool, row.cells[1:])) > width / 2), wide[0])
+
+
+def _is_numbers(row: Row) -> bool:
+    return all(_NUMBER.fullmatch(cell) for cell in row.cells if cell.strip())

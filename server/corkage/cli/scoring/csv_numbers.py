@@ -1,0 +1,78 @@
+"""Reads numbers as spreadsheets write them, with a decimal point or a decimal comma, and never guesses between them."""
+
+import re
+from collections.abc import Iterable
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.csv
+
+# The mark in such a number may as well separate the thousands.
+_AMBIGUOUS = r"^[-+]?[1-9]\d{0,2}[MARKS]\d{3}$"
+_GROUPED = r"^[-+]?[1-9]\d{0,2}([GROUP]\d{3})+([DECIMAL]\d*)?$"
+_SPACES = " \t\u00a0\u202f"
+_EMPTY = pyarrow.csv.ConvertOptions().null_values
+
+
+class AmbiguousNumber(ValueError):
+    """Nothing in the file tells whether its mark is the decimal one."""
+
+
+def decimal_mark_in(cells: Iterable[str]) -> str | None:
+    """The mark that these numbers show to be the decimal one, if they agree on it."""
+    numbers = [cell.strip() for cell in cells]
+    clear = [each for each in numbers if not re.match(_AMBIGUOUS.replace("MARKS", ".,"), each)]
+    marks = {
+        match[2]
+        for each in clear
+        if (match := re.fullmatch(r"[-+]?(\d*|[\d.]+|[\d,]+)([.,])\d+([eE].*)?", each)) and match[2] not in match[1]
+    }
+    return marks.pop() if len(marks) == 1 else None
+
+
+class NumberReader:
+    """`mark` is None if it is not known, and `is_usual_csv` says that commas separate the file's cells."""
+
+    def __init__(self, mark: str | None, *, is_usual_csv: bool) -> None:
+        self._mark = mark
+        self.style = {".": ", with a decimal point", ",": ", with a decimal comma", None: ""}[mark]
+        self._reads_points = mark == "." or (mark is None and is_usual_csv)
+
+    def read(self, cells: Any, datatype: str) -> tuple[Any, Any]:
+        """The numbers, and their text with decimal points. Raises ValueError."""
+        kind = pa.uint64() if datatype == "UINT64" else pa.int64() if "INT" in datatype else pa.float64()
+        if self._reads_points:
+            # Most files need no cleaning, which takes several times as long as reading does.
+            try:
+                return pc.cast(cells, kind), cells
+            except pa.ArrowInvalid:
+                pass
+        cells = self._cleaned(cells)
+        if kind != pa.float64():
+            # A column with empty cells is often saved as floats.
+            cells = pc.replace_substring_regex(cells, r"^\+|\.0*$", "")
+        return pc.cast(cells, kind), cells
+
+    def _cleaned(self, cells: Any) -> Any:
+        cells = pc.replace_substring(pc.utf8_trim(cells, _SPACES), "\N{MINUS SIGN}", "-")
+        cells = pc.if_else(pc.is_in(cells, pa.array(_EMPTY)), None, cells)
+        # A column of true and false is as good as one of 1 and 0.
+        for word, number in ("true", "1"), ("false", "0"):
+            cells = pc.if_else(pc.equal(pc.ascii_lower(cells), word), number, cells)
+        group = {".": ",", ",": ".", None: ""}[self._mark] + _SPACES + "'"
+        is_grouped = pc.match_substring_regex(
+            cells, _GROUPED.replace("GROUP", group).replace("DECIMAL", self._mark or ".,")
+        )
+        if pc.any(is_grouped).as_py():
+            cells = pc.if_else(is_grouped, pc.replace_substring_regex(cells, f"[{group}]", ""), cells)
+        if self._mark == ".":
+            return cells
+        if self._mark == ",":
+            if pc.any(pc.match_substring(cells, ".")).as_py():
+                raise ValueError
+        elif pc.any(
+            pc.match_substring_regex(cells, _AMBIGUOUS.replace("MARKS", "," if self._reads_points else ".,"))
+        ).as_py():
+            raise AmbiguousNumber
+        return pc.replace_substring(cells, ",", ".")

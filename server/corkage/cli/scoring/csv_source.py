@@ -1,0 +1,142 @@
+"""Reads a CSV file a block at a time."""
+
+import csv
+import reprlib
+from collections.abc import Iterator, Sequence
+from functools import partial
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.csv
+
+from corkage.cli.scoring.blocks import Block, Cells, order_note
+from corkage.cli.scoring.csv_layout import BLOCK_BYTES, SAVE_AS_UTF8, find_layout
+from corkage.cli.scoring.csv_numbers import AmbiguousNumber, NumberReader, decimal_mark_in
+from corkage.errors import CorkageError
+from corkage_client._tables.cells import expected, first_misfit, input_arrays, takes_strings
+from corkage_client._tables.frames import Arrow
+from corkage_client._tables.matching import Ports, check_width, match_columns
+from corkage_client.wire.datatypes import NUMPY_TYPES
+
+# The output needs no guard against formulas in a column that has this, since its text was read as numbers.
+HOLDS_NUMBERS = {b"holds": b"numbers"}
+
+
+class CsvSource:
+    """Every cell is read as text, so that the columns which the model does not take come out as they went in."""
+
+    def __init__(self, path: Path, ports: Ports, chosen: Sequence[str] | None, decimal_mark: str | None) -> None:
+        if not ports or any(port.datatype not in (*NUMPY_TYPES, "BYTES") for port in ports.values()):
+            raise CorkageError("a CSV file does not say which cells are text, and the model declares no datatypes")
+        self._ports, self._layout = ports, (layout := find_layout(path, chosen or list(ports)))
+        # A column without a name is pandas's index, or what a delimiter at the end of each line makes.
+        named = [position for position, name in enumerate(layout.names) if name.strip()]
+        header = Arrow(pa.table([[]] * len(named), [layout.names[position] for position in named]))
+        matches = match_columns(header, ports, chosen)
+        check_width(header.names, matches, ports, "--columns")
+        self.notes = layout.notes + order_note(header, matches)
+        self._matches = {name: [named[each] for each in positions] for name, positions in matches.items()}
+        self._datatypes = {
+            position: "BYTES" if len(positions) == 1 and takes_strings(ports[name]) else ports[name].datatype
+            for name, positions in self._matches.items()
+            for position in positions
+        }
+        sample = [row.cells for row in layout.sample if len(row.cells) == len(layout.names)]
+        numbers = (cells[each] for cells in sample for each, datatype in self._datatypes.items() if datatype != "BYTES")
+        self._numbers = NumberReader(decimal_mark or decimal_mark_in(numbers), is_usual_csv=layout.delimiter == ",")
+        sample_bytes = sum(len(layout.delimiter.join(row.cells).encode()) + 1 for row in layout.sample)
+        self.rows = path.stat().st_size * len(layout.sample) // sample_bytes
+
+    def blocks(self) -> Iterator[Block]:
+        first_row = 0
+        for batch in self._batches():
+            if len(batch := _without_empty_rows(batch)):
+                yield self._block(batch.rename_columns(self._layout.names), first_row)
+                first_row += len(batch)
+
+    def _batches(self) -> Iterator[Any]:
+        layout = self._layout
+        # The header's own names may be empty, or come twice.
+        names = list(map(str, range(len(layout.names))))
+        reading = pyarrow.csv.ReadOptions(
+            use_threads=False,
+            block_size=BLOCK_BYTES,
+            skip_rows=layout.sample[0].lines_before,
+            column_names=names,
+            encoding=layout.encoding.removesuffix("-sig"),
+        )
+        parsing = pyarrow.csv.ParseOptions(
+            delimiter=layout.delimiter,
+            newlines_in_values=True,
+            invalid_row_handler=lambda row: "error" if row.text.strip(f'{layout.delimiter}" \t') else "skip",
+        )
+        converting = pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(names, pa.string()))
+        try:
+            with pyarrow.csv.open_csv(layout.path, reading, parsing, converting) as reader:
+                yield from reader
+        except pa.ArrowInvalid as error:
+            raise CorkageError(self._fault() or str(error)) from None
+
+    def _fault(self) -> str | None:
+        """The library names neither the row nor the likely cause."""
+        width, number = len(self._layout.names), 0
+        try:
+            for number, _, cells in self._layout.data_rows():
+                if len(cells) != width:
+                    return (
+                        f"row {number} has {len(cells)} cells, and the header {width}: {reprlib.repr(cells)}. A cell "
+                        f"with {self._layout.delimiter!r} in it needs quotes, and a quote has to be closed"
+                    )
+        except UnicodeError:
+            return SAVE_AS_UTF8
+        except csv.Error:
+            return f"the row after row {number} is longer than {BLOCK_BYTES} bytes, or has a quote that is not closed"
+        return None
+
+    def _block(self, batch: Any, first_row: int) -> Block:
+        kept = sent = batch
+        for position, datatype in self._datatypes.items():
+            column, field = batch.column(position), batch.field(position)
+            if datatype == "BYTES":
+                # Spaces around the name show that the file has them after each delimiter.
+                values = text = column if field.name == field.name.strip() else pc.utf8_trim_whitespace(column)
+            else:
+                values, text = self._read_numbers(Cells(batch, first_row, self._name_row), position, column, datatype)
+                field = field.with_metadata(HOLDS_NUMBERS)
+            kept, sent = kept.set_column(position, field, text), sent.set_column(position, field.name, values)
+        cells = Cells(sent, first_row, self._name_row)
+        return Block(kept, cells, self._matches, input_arrays(cells, self._matches, self._ports))
+
+    def _read_numbers(self, cells: Cells, position: int, column: Any, datatype: str) -> tuple[Any, Any]:
+        read = partial(self._numbers.read, datatype=datatype)
+        try:
+            return read(column)
+        except ValueError:
+            row = first_misfit(column, read)
+        cell = reprlib.repr(column[row].as_py())
+        try:
+            read(column[row : row + 1])
+        except AmbiguousNumber:
+            problem = (
+                f"{cell} may have a decimal mark or a thousands separator; say which with --decimal . or --decimal ,"
+            )
+            raise cells.bad_cell(row, position, problem) from None
+        except ValueError:
+            pass
+        raise cells.bad_cell(row, position, f"Expected: {expected(datatype)}{self._numbers.style}; Actual: {cell}")
+
+    def _name_row(self, row: int) -> str:
+        return f"row {next(islice(self._layout.data_rows(), row, None)).number}"
+
+
+def _without_empty_rows(batch: Any) -> Any:
+    is_empty = None
+    for column in batch.columns:
+        is_blank = pc.equal(pc.utf8_trim_whitespace(column), "")
+        is_empty = is_blank if is_empty is None else pc.and_(is_empty, is_blank)
+        if not pc.any(is_empty).as_py():
+            return batch
+    return batch.filter(pc.invert(is_empty))

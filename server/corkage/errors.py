@@ -142,6 +142,10 @@ class ConfigError(CorkageError):
     code = "config_error"
 
 
+class UsageError(ConfigError):
+    """The flags are wrong."""
+
+
 class LoadError(CorkageError):
     """One model cannot be found, read or compiled."""
 

@@ -20,8 +20,8 @@ from corkage.cli.remote import FILES_HELP, add_connection_arguments, connect, po
 from corkage.cli.sample_inputs import add_shape_argument, made_up_inputs
 from corkage.cli.tables import print_table
 from corkage.cli.token_load import DEFAULT_TOKENS, TokenLoad
-from corkage.config.flags import UsageError
 from corkage.config.tasks import Task
+from corkage.errors import UsageError
 from corkage.request_files import read_requests
 from corkage_client import Error
 

@@ -4,7 +4,7 @@ from collections.abc import AsyncGenerator
 from contextlib import aclosing
 from typing import Any
 
-from corkage.config.flags import UsageError
+from corkage.errors import UsageError
 from corkage_client import AsyncClient, ServerFailure
 from corkage_client._rest.codec import RestCodec
 

@@ -10,8 +10,7 @@ from corkage.cli.comparing.report import Limits, show, summarize
 from corkage.cli.comparing.sides import Side, ask_both
 from corkage.cli.flags import Parser
 from corkage.cli.remote import FILES_HELP, add_connection_arguments, connect, positive
-from corkage.config.flags import UsageError
-from corkage.errors import CorkageError
+from corkage.errors import CorkageError, UsageError
 from corkage.verification.comparison import TOLERANCES
 from corkage_client import Client
 

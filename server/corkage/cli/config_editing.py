@@ -7,8 +7,9 @@ from pathlib import Path
 from typing import Any
 
 from corkage.config.editing import add_entry, remove_entry
-from corkage.config.flags import UsageError, only, validated
+from corkage.config.flags import only, validated
 from corkage.config.model_settings import ModelSettings
+from corkage.errors import UsageError
 from corkage.repository.discovery import find_models
 from corkage.repository.storage.locations import is_remote, open_storage
 

@@ -4,12 +4,13 @@ import argparse
 import os
 import re
 from collections.abc import Iterable, Sequence
-from typing import Any, NoReturn
+from typing import TYPE_CHECKING, Any, NoReturn
 
-from corkage.config.fields import Section
-from corkage.config.flags import UsageError, flag_for
-from corkage.config.model_settings import UNSUPPORTED_KEYS
-from corkage.errors import suggestion
+from corkage.config.unsupported import UNSUPPORTED_KEYS
+from corkage.errors import UsageError, suggestion
+
+if TYPE_CHECKING:
+    from corkage.config.fields import Section
 
 # These tune machinery that Corkage does not have.
 _OVMS_INTERNALS = (
@@ -41,7 +42,10 @@ class Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
         raise UsageError(f"{message}; see {self.prog} --help")
 
-    def add_settings(self, title: str, settings: type[Section], keys: Iterable[str]) -> None:
+    def add_settings(self, title: str, settings: "type[Section]", keys: Iterable[str]) -> None:
+        # The settings take a quarter of a second to import, and a command that only talks to a server has none.
+        from corkage.config.flags import flag_for
+
         group = self.add_argument_group(title)
         for key in keys:
             field = settings.model_fields[key]

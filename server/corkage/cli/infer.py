@@ -14,8 +14,7 @@ import numpy as np
 from corkage.cli.flags import Parser
 from corkage.cli.remote import FILES_HELP, add_connection_arguments, connect, positive, reporting_errors
 from corkage.cli.tables import print_table
-from corkage.config.flags import UsageError
-from corkage.errors import CorkageError
+from corkage.errors import CorkageError, UsageError
 from corkage_client import Client, InvalidRequest, NotFound, Outputs
 from corkage_client.wire.datatypes import DATATYPES, FLOATS, NUMPY_TYPES, Array
 

@@ -9,8 +9,7 @@ from typing import NamedTuple
 
 from corkage.cli.flags import Parser
 from corkage.cli.tables import printable
-from corkage.config.flags import UsageError
-from corkage.errors import CorkageError
+from corkage.errors import CorkageError, UsageError
 
 _WIDTH, _LEFT, _RIGHT, _TOP, _BOTTOM, _LEGEND, _LINE = 720, 70, 690, 50, 380, 450, 18
 _COLOURS = ("#a4243b", "#d98324", "#2a6f97", "#3c8d5a", "#7b4f9d", "#5c677d")

@@ -5,9 +5,10 @@ import signal
 from pathlib import Path
 from typing import Any
 
-from corkage.config.flags import UsageError, flag_for, only, source_model_settings, validated
+from corkage.config.flags import flag_for, only, source_model_settings, validated
 from corkage.config.model_settings import ModelSettings
 from corkage.config.server_settings import ServerSettings
+from corkage.errors import UsageError
 from corkage.repository.pulling import configuring
 from corkage.repository.pulling import pull as pulling
 from corkage.runtime.process import keep_scratch_files_in

@@ -8,8 +8,7 @@ from typing import Any, TypeVar, cast
 import corkage_client
 from corkage.cli.flags import Parser
 from corkage.cli.tables import printable
-from corkage.config.flags import UsageError
-from corkage.errors import CorkageError
+from corkage.errors import CorkageError, UsageError
 
 Connected = TypeVar("Connected", bound=corkage_client.Client | corkage_client.AsyncClient)
 

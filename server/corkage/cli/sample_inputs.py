@@ -3,9 +3,8 @@
 import numpy as np
 
 from corkage.cli.flags import Parser
-from corkage.config.flags import UsageError
 from corkage.config.grammars import parse_shape
-from corkage.errors import CorkageError
+from corkage.errors import CorkageError, UsageError
 from corkage.request_files import Inputs
 from corkage.tensors.shapes import PartialShape
 from corkage_client import ModelMetadata

@@ -10,10 +10,9 @@ import uvloop
 
 from corkage.app import Application
 from corkage.cli.welcome import welcome
-from corkage.config.flags import UsageError
 from corkage.config.model_settings import ModelSettings
 from corkage.config.server_settings import ServerSettings
-from corkage.errors import CorkageError
+from corkage.errors import CorkageError, UsageError
 from corkage.runtime.process import exit_at_once, freeze_heap, keep_scratch_files_in, tune_process
 
 log = logging.getLogger(__name__)

@@ -24,10 +24,10 @@ from corkage.cli.tuning.trials import Goal
 from corkage.config.config_file import resolve_path, resolve_python
 from corkage.config.editing import add_entry, require_unlisted
 from corkage.config.fields import decoded
-from corkage.config.flags import UsageError, only, validated
+from corkage.config.flags import only, validated
 from corkage.config.model_settings import CODE_SETTINGS, IMAGE_SETTINGS, RESHAPING_SETTINGS, ModelSettings
 from corkage.config.server_settings import ServerSettings
-from corkage.errors import CorkageError
+from corkage.errors import CorkageError, UsageError
 from corkage.repository.storage.locations import is_remote
 from corkage.request_files import Inputs, read_requests
 from corkage.runtime.process import tune_process

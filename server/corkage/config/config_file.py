@@ -11,11 +11,12 @@ from pydantic import Field, ValidationError
 
 from corkage.config.fields import Section
 from corkage.config.json_files import JsonFile, Location
-from corkage.config.model_settings import NO_CUSTOM_LOADERS, ModelSettings, check_name
+from corkage.config.model_settings import ModelSettings, check_name
 from corkage.config.monitoring import Monitoring
 from corkage.config.pipeline import Pipeline
 from corkage.config.routing_settings import LoadingSettings
 from corkage.config.triton_config import TritonConfig
+from corkage.config.unsupported import NO_CUSTOM_LOADERS
 from corkage.errors import ConfigError
 
 _MODELS, _GRAPHS, _PIPELINES = "model_config_list", "mediapipe_config_list", "pipeline_config_list"

@@ -7,10 +7,11 @@ from pydantic import ValidationError
 
 from corkage.config.config_file import resolve_path, resolve_python
 from corkage.config.fields import Section
-from corkage.config.model_settings import UNSUPPORTED_KEYS, ModelSettings
+from corkage.config.model_settings import ModelSettings
 from corkage.config.routing_settings import LOADING_SETTINGS
 from corkage.config.server_settings import ServerSettings
-from corkage.errors import ConfigError, suggestion
+from corkage.config.unsupported import UNSUPPORTED_KEYS
+from corkage.errors import UsageError, suggestion
 
 Settings = TypeVar("Settings", bound=Section)
 
@@ -18,10 +19,6 @@ _MODEL_FLAG_NAMES = {"name": "model_name", "base_path": "model_path"}
 _OF_THE_PROCESS = dict.fromkeys(
     ["log_level", "log_path", "log_format"], 'logging belongs to your program; configure the logger "corkage"'
 )
-
-
-class UsageError(ConfigError):
-    """The flags are wrong."""
 
 
 def flag_for(key: str) -> str:

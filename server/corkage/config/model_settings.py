@@ -13,7 +13,8 @@ from corkage.config import grammars
 from corkage.config.fields import Integer, Number, Section, decoded, grammar, json_types, per_port, quoting
 from corkage.config.grammars import AUTO, Auto, ColorChange, LayoutChange, PrecisionChange
 from corkage.config.routing_settings import LOADING_SETTINGS, LoadingSettings, Routing, VersionLabels
-from corkage.config.task_settings import UNSUPPORTED_TASK_KEYS, TaskSettings
+from corkage.config.task_settings import TaskSettings
+from corkage.config.unsupported import UNSUPPORTED_KEYS
 from corkage.config.version_policy import Latest, VersionPolicy
 from corkage.devices.properties import PluginConfig, parse_plugin_config
 from corkage.devices.targets import Target, parse_target
@@ -21,16 +22,6 @@ from corkage.errors import LoadError, short_repr
 from corkage.tensors.image_placement import Resize
 from corkage.tensors.shapes import Dimension, PartialShape
 
-NO_SEQUENCES = "stateful sequences are not supported; pass the state as an input and an output of the model"
-NO_CUSTOM_LOADERS = "custom loaders are not supported; put the model's files in a folder or a bucket"
-UNSUPPORTED_KEYS = {
-    "stateful": NO_SEQUENCES,
-    "idle_sequence_cleanup": NO_SEQUENCES,
-    "low_latency_transformation": NO_SEQUENCES,
-    "max_sequence_number": NO_SEQUENCES,
-    "custom_loader_options": NO_CUSTOM_LOADERS,
-    **UNSUPPORTED_TASK_KEYS,
-}
 # These settings change the model's graph, which only OpenVINO can do.
 RESHAPING_SETTINGS = ("batch_size", "shape", "layout", "mean", "scale", "color_format", "precision")
 ENGINE_SETTINGS = ("backend", "target_device", "verify", "verify_inputs", *RESHAPING_SETTINGS)

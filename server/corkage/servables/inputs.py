@@ -6,7 +6,8 @@ from itertools import pairwise
 
 import numpy as np
 
-from corkage.config.model_settings import NO_SEQUENCES, ModelSettings
+from corkage.config.model_settings import ModelSettings
+from corkage.config.unsupported import NO_SEQUENCES
 from corkage.errors import InvalidRequest, LoadError, QueueFull, short_repr, suggestion
 from corkage.runtime.byte_budget import UNCOUNTED, ByteReservation
 from corkage.tensors.decoding import DecodeBudget, invalid_input

@@ -1,6 +1,6 @@
 """The parameters of a request and of its tensors that the server itself acts on."""
 
-from corkage.config.model_settings import NO_SEQUENCES
+from corkage.config.unsupported import NO_SEQUENCES
 from corkage.errors import InvalidRequest
 from corkage.servables.interface import WantedOutput
 from corkage.tensors.parameters import Parameters, whole_number

@@ -7,10 +7,9 @@ from pathlib import Path
 
 from corkage.cli.tuning.samples import Sample, reference_of
 from corkage.cli.tuning.subject import Subject
-from corkage.config.flags import UsageError
 from corkage.engines.files import LABELS_FILE, MAPPING_FILE
 from corkage.engines.openvino.quantization import write_quantized
-from corkage.errors import CorkageError
+from corkage.errors import CorkageError, UsageError
 
 _FEWEST_SAMPLES = 4
 

@@ -4,11 +4,10 @@ import posixpath
 from pathlib import Path
 
 from corkage.config.editing import replace_file
-from corkage.config.flags import UsageError
 from corkage.config.model_settings import ModelSettings
 from corkage.config.tasks import Task
 from corkage.engines.files import is_gguf
-from corkage.errors import LoadError
+from corkage.errors import LoadError, UsageError
 from corkage.repository import passed_over
 from corkage.repository.storage.local import LocalFolder
 from corkage.repository.task_files import find_task_files

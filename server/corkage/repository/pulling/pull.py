@@ -4,13 +4,12 @@ import logging
 import shutil
 from pathlib import Path
 
-from corkage.config.flags import UsageError
 from corkage.config.model_settings import ModelSettings
 from corkage.config.server_settings import ServerSettings
 from corkage.config.tasks import Task
 from corkage.engines.files import is_gguf
 from corkage.engines.onnx.model_info import read_onnx_info
-from corkage.errors import LoadError, short_repr
+from corkage.errors import LoadError, UsageError, short_repr
 from corkage.repository.generative_files import gguf_parts, main_generative_file
 from corkage.repository.generative_loading import require_genai
 from corkage.repository.pulling import conversion

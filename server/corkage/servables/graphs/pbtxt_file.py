@@ -7,9 +7,9 @@ from google.protobuf.message import DecodeError
 from google.protobuf.text_format import ParseError
 
 from corkage.config.pbtxt import parse_pbtxt
-from corkage.config.task_settings import UNSUPPORTED_TASK_KEYS
 from corkage.config.tasks import Task
 from corkage.config.text_files import read_text
+from corkage.config.unsupported import UNSUPPORTED_TASK_KEYS
 from corkage.errors import LoadError, UnreadableModel, suggestion
 from corkage.servables.graphs import messages
 

@@ -48,9 +48,10 @@ def check_empty_cells(
     spoilt = [np.flatnonzero(np.isnan(_flat_rows(array)).any(1)) for array in outputs.values() if _is_float(array)]
     for row in sorted({start + int(row) for rows in spoilt for row in rows}):
         for name, positions in matches.items():
-            if _is_float(inputs[name]) and (empty := np.isnan(inputs[name][row])).any():
-                position = positions[int(empty.argmax()) if len(positions) > 1 else 0]
-                raise table.bad_cell(row, position, "it is empty, and the model answers that with NaN")
+            if _is_float(inputs[name]) and not (is_finite := np.isfinite(cells := inputs[name][row].ravel())).all():
+                state = "empty" if np.isnan(cells[index := int(is_finite.argmin())]) else "infinite"
+                position = positions[index if len(positions) > 1 else 0]
+                raise table.bad_cell(row, position, f"it is {state}, and the model answers that with NaN")
 
 
 def answer_columns(outputs: Mapping[str, Array], class_names: ClassNames, ranking: Ranking | None) -> Columns:

@@ -23,7 +23,16 @@ from corkage_client._tables.classes import ranking_of
 from corkage_client._tables.matching import Ports
 
 
+class _WithoutPandas:
+    """Hides pandas. pyarrow would import it wherever it is installed, which takes a quarter of a second for nothing."""
+
+    def find_spec(self, name: str, *_: object) -> None:
+        if name == "pandas":
+            raise ModuleNotFoundError(name=name)
+
+
 def score(client: Client, path: Path, given: dict[str, Any]) -> None:
+    sys.meta_path.insert(0, _WithoutPandas())
     ports = client.model_metadata(given["model"], version=given["model_version"]).inputs
     ranking = ranking_of(given["top"], given["softmax"], None)
     question = Question(given["model"], given["model_version"], ports, given["outputs"] or (), ranking)

@@ -93,7 +93,9 @@ class ParquetWriter(Writer):
 
     def _write_group(self) -> None:
         table, self._batches, self._size = pa.Table.from_batches(self._batches), [], 0
-        self._writer = self._writer or pyarrow.parquet.ParquetWriter(self._file, table.schema)
+        # Floats hardly ever repeat, and finding that out would take half of the time.
+        repeating = [field.name for field in table.schema if not pa.types.is_floating(field.type)]
+        self._writer = self._writer or pyarrow.parquet.ParquetWriter(self._file, table.schema, use_dictionary=repeating)
         self._writer.write_table(table)
 
     def finish(self) -> None:

@@ -1,3 +1,5 @@
+import re
+
 import grpc
 import numpy as np
 import pytest
@@ -37,7 +39,12 @@ def test_errors_end_the_stream_on_request(server):
 
 def test_abandoned_streams_leave_no_trace(server):
     def log_without_access_lines():
-        return [line for line in server.log.splitlines() if " INFO 127.0.0.1 " not in line]
+        # h2corn's compiled code prints the second if a cancellation overtakes a reply, and nothing turns that off.
+        return [
+            line
+            for line in server.log.splitlines()
+            if not re.search(r" INFO 127\.0\.0\.1 |request failed: (stream channel|connection writer) was closed$", line)
+        ]
 
     before = log_without_access_lines()
     for _ in range(20):

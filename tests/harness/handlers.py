@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from harness.calls import head, infer_path, read_grpc
 
 PRELUDE = """\
-import os, sys, time
+import asyncio, os, sys, time
 from pathlib import Path
 import numpy as np
 from corkage import InvalidRequest
@@ -23,9 +23,9 @@ def meet(here, there):
 """
 
 
-def handler(path, execute, members="", signature="inputs"):
+def handler(path, execute, members="", signature="inputs", keyword="def"):
     """Writes OvmsPythonModel with this body for `execute`, and these further members."""
-    body = f"{members}\ndef execute(self, {signature}):\n{textwrap.indent(execute, '    ')}"
+    body = f"{members}\n{keyword} execute(self, {signature}):\n{textwrap.indent(execute, '    ')}"
     path.parent.mkdir(parents=True, exist_ok=True)
     draft = path.with_name(".draft")
     draft.write_text(f"{PRELUDE}class OvmsPythonModel:\n{textwrap.indent(body, '    ')}\n")

@@ -5,6 +5,7 @@ import struct
 from concurrent.futures import ThreadPoolExecutor
 
 import cv2
+import grpc
 import numpy as np
 import pytest
 
@@ -21,7 +22,7 @@ from harness.calls import (
     refusal,
     strings,
 )
-from harness.handlers import handler
+from harness.handlers import graph, handler, python_node
 from harness.server import Server, write_config
 
 X = {"x": np.float32([[1, 2]])}
@@ -45,6 +46,9 @@ FAILURES = {
     "none": ("pass", 500, "not NoneType"),
     "bare": ("return inputs[0]", 500, "not Tensor"),
     "arrays": ("return [np.zeros(1)]", 500, "not a list of ndarray"),
+    "unnamed": ("return {0: [1]}", 500, "the name of an output is a str, not 0"),
+    "mixed": ("return {'y': [1, 'a']}", 500, "the output 'y' cannot be sent: expected only numbers"),
+    "empty": ("return {'y': None}", 500, "the output 'y' cannot be sent"),
     "twice": ("return inputs * 2", 500, "two outputs called 'x'"),
     "mislabelled": ("return [Tensor('y', np.zeros(3), [4])]", 500, "24 bytes are not FP64 of shape (4)"),
     "surrogate": ("return [Tensor('\\udc80', b'')]", 500, "surrogates not allowed"),
@@ -57,6 +61,15 @@ BROKEN = {
     "exits": ({"members": "os._exit(3)"}, {}, "ended with exit code 3 while it started"),
     "declaration": ({"members": "declared_inputs = ['x']"}, {}, "declared_inputs must look like"),
     "undeclared": ({}, {"dynamic_batching": {}}, "give the handler declared_inputs"),
+    "arguments": ({"signature": "inputs, context"}, {}, "cannot be called (missing a required argument: 'context')"),
+    "inputless": ({"signature": ""}, {}, "execute cannot be called (too many positional arguments)"),
+    "nireq": ({}, {"nireq": 2}, "nireq does not apply to Python code that is not async"),
+    "awaited": ({"members": "async def initialize(self, kwargs): [][1]"}, {}, "IndexError"),
+    "streams": (
+        {"execute": "yield inputs", "members": DECLARED, "keyword": "async def"},
+        {"dynamic_batching": {}},
+        "dynamic_batching cannot be used with a handler that yields",
+    ),
     "device": ({}, {"target_device": "CPU"}, "target_device does not apply to Python code"),
 }
 
@@ -189,6 +202,7 @@ def test_failures_reach_the_client_and_cost_no_restart(server, call, case):
     assert refused.status == FAILURES[case][1], refused
     assert FAILURES[case][2] in refused.text
     assert "Traceback" not in refused.text
+    assert (f"A request to 'failing' failed: {refused.text}" in server.log) == (refused.status == 500)
     assert server.runtime("failing")["properties"]["restarts"] == 0
 
 
@@ -257,6 +271,46 @@ def test_an_array_of_strings_is_a_tensor_of_strings(unpolled, tmp_path, dtype, m
     unpolled.serve(words={"base_path": path})
     for call in (flat_json, grpc_raw):
         assert call(unpolled.server, "words", {"x": np.zeros(1)})["y"].tolist() == [b"NO", b"YES"]
+
+
+def test_a_dict_of_arrays_strings_and_lists(unpolled, tmp_path):
+    values = """return {
+    "array": np.int8([[1, 2]]), "word": "żółć", "words": [["a", ""]], "objects": np.array(["b"], object),
+    "numbers": [1, 2], "number": 0.5, "flags": [True], "passed": inputs[0], "texts": inputs[0].texts(),
+}"""
+    declared = "declared_outputs = {'y': ('FP16', [-1]), 'label': ('BYTES', [-1, 1])}"
+    unpolled.serve(
+        free={"base_path": handler(tmp_path / "free/h.py", values)},
+        typed={"base_path": handler(tmp_path / "typed/h.py", "return {'y': [1, 2], 'label': 'a'}", declared)},
+    )
+    answer = grpc_raw(unpolled.server, "free", {"x": strings("é")})
+    assert {name: (array.dtype.name, array.tolist()) for name, array in answer.items()} == {
+        "array": ("int8", [[1, 2]]),
+        "word": ("object", ["żółć".encode()]),
+        "words": ("object", [[b"a", b""]]),
+        "objects": ("object", [b"b"]),
+        "numbers": ("int64", [1, 2]),
+        "number": ("float64", 0.5),
+        "flags": ("bool", [True]),
+        "passed": ("object", ["é".encode()]),
+        "texts": ("object", ["é".encode()]),
+    }
+    refused = refusal(grpc_raw, unpolled.server, "free", {"x": strings(b"\xff")})
+    assert (refused.status, "Expected: UTF-8 text in 'x'" in refused.text) == (400, True)
+    answer = grpc_raw(unpolled.server, "typed", X)
+    assert_same_bits(answer["y"], np.float16([1, 2]))
+    assert answer["label"].tolist() == [[b"a"]]
+
+
+def test_a_failure_that_only_the_server_sees_is_logged_too(unpolled, tmp_path):
+    handler(tmp_path / "node.py", "return {'stray': [1]}")
+    unpolled.serve(straying={"base_path": graph(tmp_path, "x", "y", python_node("node", "IN:x", "OUT:y"))})
+    line = "A request to 'straying' failed: Python code failed - it gave 'stray'"
+    assert refusal(grpc_raw, unpolled.server, "straying", X).status == 500
+    assert unpolled.server.log.count(line) == 1
+    with pytest.raises(grpc.RpcError):
+        list(unpolled.server.stub.ModelStreamInfer(iter([grpc_request("straying", X)])))
+    assert unpolled.server.log.count(line) == 2
 
 
 def test_an_output_that_breaks_its_declaration_is_logged(unpolled, tmp_path):

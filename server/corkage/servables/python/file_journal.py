@@ -40,9 +40,7 @@ class FileJournal:
         libraries = (sysconfig.get_path("stdlib"), *site.getsitepackages(), site.getusersitepackages())
         elsewhere = tuple(os.path.expanduser(f"{folder}/") for folder in (*_SYSTEM_FOLDERS, *libraries))
         # The handler's own environment may lie within its folder.
-        within = tuple(
-            folder for folder in elsewhere if folder.startswith(f"{self._folder}/") and folder[:-1] in libraries
-        )
+        within = (f"{sys.prefix}/",) if sys.prefix.startswith(f"{self._folder}/") else ()
         read = self._uses[READ] = {
             path: moment
             for path, moment in (dict.fromkeys(read_natively, began) | self._uses[HELD] | self._uses[READ]).items()

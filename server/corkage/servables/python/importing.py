@@ -10,6 +10,8 @@ from importlib.machinery import EXTENSION_SUFFIXES, ExtensionFileLoader, FileFin
 from types import ModuleType
 from typing import Any, NoReturn
 
+ON_HANDLERS_PATH = os.path.join(os.path.dirname(__file__), "on_handlers_path")
+
 
 def import_handler(path: str, sources: dict[str, bytes]) -> ModuleType:
     class SnapshotLoader(SourceFileLoader):
@@ -30,7 +32,7 @@ def import_handler(path: str, sources: dict[str, bytes]) -> ModuleType:
     sys.path_hooks.insert(0, finder_for)
     # The handler's folder goes last, as in OVMS, so that a `tokenize.py` in it does not hide the standard library's.
     sys.path.append(os.path.dirname(path))
-    sys.path.insert(0, os.path.join(os.path.dirname(__file__), "on_handlers_path"))
+    sys.path.insert(0, ON_HANDLERS_PATH)
 
     name = os.path.basename(path).removesuffix(".py")
     if (

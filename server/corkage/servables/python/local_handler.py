@@ -1,6 +1,7 @@
 """Runs a handler in the calling process, for its unit tests."""
 
 import os
+import sys
 from collections.abc import AsyncIterator, Iterator, Mapping
 from pathlib import Path
 from typing import Any, Self
@@ -10,6 +11,7 @@ from corkage.errors import InvalidRequest
 from corkage.servables.descriptions import port_metadata
 from corkage.servables.inputs import InputPreparer, in_name_order
 from corkage.servables.python.handler import Handler, find_handler_class, tensor_from_value
+from corkage.servables.python.importing import ON_HANDLERS_PATH
 from corkage.servables.python.instance import handler_kwargs
 from corkage.servables.python.ports import checked_outputs, declared_ports
 from corkage.tensors.tensor import Tensor
@@ -29,7 +31,12 @@ class LocalHandler:
         """`models` is passed to `execute` as it is, so it may be a mock or a client. `params` are a pipeline node's."""
         file, self._models = Path(os.path.abspath(path)), models
         kwargs = handler_kwargs(file.stem, file, [], []) | ({} if params is None else {"params": dict(params)})
-        self._handler = Handler(find_handler_class(str(file), {str(file): file.read_bytes()}), kwargs)
+        self._folder, self._imports = file.parent, (list(sys.path), list(sys.path_hooks), set(sys.modules))
+        try:
+            self._handler = Handler(find_handler_class(str(file), {str(file): file.read_bytes()}), kwargs)
+        except BaseException:
+            self._forget_imports()
+            raise
         self._inputs, self._outputs = (declared_ports(self._handler.traits[side], []) for side in ("inputs", "outputs"))
 
     def infer(self, inputs: Any, *, parameters: Mapping[str, Any] | None = None) -> dict[str, Array]:
@@ -48,8 +55,23 @@ class LocalHandler:
 
     def close(self) -> None:
         """Calls the handler's `finalize`."""
-        self._handler.settled(self._handler.finalize())
-        self._handler.runner.close()
+        try:
+            self._handler.settled(self._handler.finalize())
+        finally:
+            self._handler.runner.close()
+            self._forget_imports()
+
+    def _forget_imports(self) -> None:
+        """The next handler may have modules of the same names beside it."""
+        path, hooks, modules = self._imports
+        folder, is_new = str(self._folder), str(self._folder) not in path
+        sys.path[:] = [each for each in sys.path if each in path or each not in (folder, ON_HANDLERS_PATH)]
+        sys.path_hooks[:] = [each for each in sys.path_hooks if each in hooks]
+        sys.path_importer_cache.pop(folder, None)
+        for name in sys.modules.keys() - modules if is_new else ():
+            own = self._folder / name.partition(".")[0]
+            if str(getattr(sys.modules[name], "__file__", "")).startswith((f"{own}.py", f"{own}/")):
+                del sys.modules[name]
 
     def __enter__(self) -> Self:
         return self

@@ -144,7 +144,10 @@ def numbers_json(values: Array) -> bytes:
     """The JSON is nested as the array is."""
     if values.dtype in _HALVES:
         values = values.astype(np.float32)
-    text = orjson.dumps(values if values.ndim else values[()], option=orjson.OPT_SERIALIZE_NUMPY)
+    if not values.ndim:
+        # orjson takes an array of any integer type, but not every type of scalar.
+        return numbers_json(values.reshape(1))[1:-1]
+    text = orjson.dumps(values, option=orjson.OPT_SERIALIZE_NUMPY)
     # orjson writes NaN and the infinities as null, and no number holds an `n`.
     return json.dumps(values.tolist(), separators=(",", ":")).encode() if b"n" in text else text
 

@@ -31,7 +31,10 @@ def test_calls(peer, kind, scheme):
             client.infer("unknown", {"x": x})
         with pytest.raises(sdk.NotFound):
             client.devices()
+        assert [best.label for (best,) in client.classify("tiny", {"x": x}, top_k=1)] == list(map(str, x.argmax(1)))
         if name == "triton":
+            table = client.infer_table("tiny", [{"x": row} for row in x.tolist()])
+            assert [row["y_9"] for row in table] == (x[:, 9] + 1).tolist()
             assert client.infer("tiny", [list(range(10))], top_k=1)["y"].tolist() == [[b"10.000000:9"]]
             assert client.statistics("tiny")[0]["inference_count"] >= 9
             assert client.model_config("tiny")["max_batch_size"] == 64

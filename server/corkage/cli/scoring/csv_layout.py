@@ -6,7 +6,7 @@ import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import closing, suppress
-from itertools import islice
+from itertools import count, islice
 from pathlib import Path
 from typing import NamedTuple
 
@@ -47,6 +47,19 @@ class Layout(NamedTuple):
     def data_rows(self) -> Iterator[Row]:
         """Reads the file once more, and slowly. That is worth it only to say where a fault lies."""
         return (row for row in _rows(self.path, self.encoding, self.delimiter) if row.number >= self.sample[0].number)
+
+    def check_quotes(self) -> None:
+        """A quote that is left open makes one cell of many rows, and the library lets that pass. This is slow too."""
+        with self.path.open(encoding=self.encoding, newline="") as file:
+            reader = csv.reader(file, delimiter=self.delimiter, strict=True)
+            for number in count(1):
+                lines_before = reader.line_num
+                try:
+                    if next(reader, None) is None:
+                        return
+                except csv.Error:
+                    if reader.line_num > lines_before + 1:
+                        raise CorkageError(f"row {number} has a quote that is not closed") from None
 
 
 def find_layout(path: Path, wanted: Sequence[str]) -> Layout:
@@ -100,8 +113,8 @@ def _sample(path: Path, encoding: str, delimiter: str) -> list[Row]:
 
 def _fit(rows: list[Row], wanted: Sequence[str]) -> tuple[int, int]:
     """The width of the header that has the names, and then how many rows are split alike."""
-    width, count = _usual_width(rows)
-    return len(named.cells) if (named := _named_row(rows, wanted)) else 0, count * (width > 1)
+    width, alike = _usual_width(rows)
+    return len(named.cells) if (named := _named_row(rows, wanted)) else 0, alike * (width > 1)
 
 
 def _usual_width(rows: list[Row]) -> tuple[int, int]:

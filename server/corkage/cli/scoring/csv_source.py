@@ -51,8 +51,11 @@ class CsvSource:
         self.rows = path.stat().st_size * len(layout.sample) // sample_bytes
 
     def blocks(self) -> Iterator[Block]:
-        first_row = 0
+        first_row, has_line_breaks = 0, False
+        texts = [each for each in range(len(self._layout.names)) if self._datatypes.get(each, "BYTES") == "BYTES"]
         for batch in self._batches():
+            if not has_line_breaks and (has_line_breaks := any(_has_line_break(batch[each]) for each in texts)):
+                self._layout.check_quotes()
             if len(batch := _without_empty_rows(batch)):
                 yield self._block(batch.rename_columns(self._layout.names), first_row)
                 first_row += len(batch)
@@ -130,6 +133,11 @@ class CsvSource:
 
     def _name_row(self, row: int) -> str:
         return f"row {next(islice(self._layout.data_rows(), row, None)).number}"
+
+
+def _has_line_break(column: Any) -> bool:
+    text = bytes(column.buffers()[2] or b"")
+    return b"\n" in text or b"\r" in text
 
 
 def _without_empty_rows(batch: Any) -> Any:

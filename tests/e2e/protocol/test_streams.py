@@ -43,7 +43,9 @@ def test_abandoned_streams_leave_no_trace(server):
         return [
             line
             for line in server.log.splitlines()
-            if not re.search(r" INFO 127\.0\.0\.1 |request failed: (stream channel|connection writer) was closed$", line)
+            if not re.search(
+                r" INFO 127\.0\.0\.1 |request failed: (stream channel|connection writer) was closed$", line
+            )
         ]
 
     before = log_without_access_lines()

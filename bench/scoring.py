@@ -19,9 +19,10 @@ from sklearn.ensemble import GradientBoostingClassifier, RandomForestClassifier
 
 from harness.server import CORKAGE, Server, write_config
 
-ROWS, FEATURES, ROUNDS = 1_000_000, 20, 2
+ROWS, FEATURES, ROUNDS = 1_000_000, 20, 5
 MODELS = {
     "boosted": GradientBoostingClassifier(n_estimators=100, max_depth=None, max_leaf_nodes=31, random_state=0),
+    "shallow": GradientBoostingClassifier(n_estimators=100, max_depth=3, random_state=0),
     "forest": RandomForestClassifier(100, max_depth=12, random_state=0),
 }
 

@@ -4,12 +4,13 @@ from collections import Counter
 from collections.abc import Iterator
 from typing import Any
 
+from corkage.api.kserve.parameters import wanted_output
 from corkage.api.transport.http.statuses import status_of
 from corkage.core.service import Service
 from corkage.errors import InferenceFailed, public_error
 from corkage.runtime.channel import Message
 from corkage.servables.graphs.description import ModelCall
-from corkage.servables.interface import InferRequest, WantedOutput
+from corkage.servables.interface import InferRequest
 from corkage.servables.python import protocol
 from corkage.telemetry.counters import CallLabels
 from corkage.tensors.parameters import Parameters, timeout_in
@@ -55,7 +56,8 @@ class HandlerCalls:
         parameters: Parameters,
         request_id: str,
     ) -> Message:
-        request = InferRequest(name, inputs, [WantedOutput(*each) for each in wanted], parameters, request_id)
+        outputs = [wanted_output(output, {"classification": top_k}) for output, top_k in wanted]
+        request = InferRequest(name, inputs, outputs, parameters, request_id)
         with self._service.call_from_handler(_INFER) as call:
             call.name, call.version = name, version
             await call.acquire(timeout_in(parameters), for_handler=True)

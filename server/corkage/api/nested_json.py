@@ -22,9 +22,14 @@ def is_base64(value: object) -> bool:
 
 
 def tensor_from_nested(
-    name: str, nested: Any, port: Port | None, budget: DecodeBudget, reshape: Callable[[list[int]], list[int]] = list
+    name: str,
+    nested: Any,
+    port: Port | None,
+    budget: DecodeBudget,
+    reshape: Callable[[list[int]], list[int]] = list,
+    floats: str = "FP32",
 ) -> Tensor:
-    """`reshape` may add axes of one element to the sizes that the nesting gives."""
+    """`reshape` may add axes of one element to the sizes that the nesting gives. `floats` is for an untyped port."""
     sizes: list[int] = []
     first = nested
     while type(first) is list and len(sizes) <= MAX_RANK:
@@ -39,7 +44,7 @@ def tensor_from_nested(
         shape = budget.declare(name, "BYTES", sizes)
         return Tensor.from_elements(name, [element_from_json(name, value) for value in values], shape)
     # Only Python code that declares no inputs leaves the type open.
-    guess = "BOOL" if bool in kinds else "INT64" if kinds == {int} else "FP32"
+    guess = "BOOL" if bool in kinds else "INT64" if kinds == {int} else floats
     datatype = port.datatype if port and port.datatype in NUMPY_TYPES else guess
     return tensor_from_json(name, datatype, budget.declare(name, datatype, sizes), values)
 

@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 from harness.tabular import FLOWERS, SPECIES, png
 
 BASE64 = base64.b64encode(png("green")).decode()
+CUT_FORM = b'--B\r\nContent-Disposition: form-data; name="x"\r\n\r\na\r\n' * 2
 ORDER = {"note": "żółć", "unit_price": 2.5, "count": 2}
 TOTAL = {"echo": ["żółć"], "same_count": [[2]], "total": [[5]]}
 
@@ -41,7 +42,7 @@ def kserve(datatype, data, name="x"):
         ("colour", {"json": {"x": {"b64": BASE64}}}, {"y": [[0, 255, 0]]}),
         ("text", typed("żółć".encode(), "Text/Plain; charset=utf-8"), {"y": ["żółć"]}),
         ("text", typed("a\r\nb\r\n".encode("utf-16"), "text/plain"), {"y": ["a\nb"]}),
-        ("text", typed(b'{"a": 1}', "text/plain"), {"y": ['{"a": 1}']}),
+        ("text", typed(b'{"a": "inputs"}', "text/plain"), {"y": ['{"a": "inputs"}']}),
         ("text", typed(b"", "text/plain"), {"y": [""]}),
         ("text", {"files": {"file": ("review.txt", "é\r\n".encode("utf-8-sig"))}}, {"y": ["é"]}),
         ("text", form(x="12"), {"y": ["12"]}),
@@ -53,7 +54,7 @@ def kserve(datatype, data, name="x"):
         ("add", {"json": {"x": [1, 2]}}, {"y": [[2, 3]]}),
         ("add", {"json": [[1, 2], [3, 4]]}, {"y": [[2, 3], [4, 5]]}),
         ("add", form(x=[1, 2]), {"y": [[2, 3]]}),
-        ("echo", {"json": {"a": [1], "b": "c"}}, {"a": [1], "b": ["c"]}),
+        ("echo", {"json": {"a": [1 / 3], "b": "c"}}, {"a": [1 / 3], "b": ["c"]}),
         ("echo", {"files": {"a": b"\xff"}}, {"a": [{"b64": "/w=="}]}),
     ],
 )
@@ -85,7 +86,7 @@ def test_best_classes_for_any_body(server):
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
 def test_a_kserve_body_stays_one_whatever_its_type_and_query(server, media_type, encoding):
     body = json.dumps(kserve("BYTES", ["a"])).encode(encoding)
-    for target in ("text", "text?trace=1&output=json"):
+    for target in ("text", "text?trace=1&output=json&output=xml"):
         assert post(server, target, **typed(body, media_type)).json()["outputs"][0]["data"] == ["a"]
     assert "Invalid JSON" in post(server, "text", **typed(body[:-4], media_type)).json()["error"]
 
@@ -104,6 +105,10 @@ def test_a_kserve_body_stays_one_whatever_its_type_and_query(server, media_type,
         ("text", typed(b"x\na", "text/csv"), "send a table as a JSON list of records"),
         ("text", typed(b'{"x": "a"}', "text/plain"), "send it as application/json"),
         ("text", {"json": json.dumps(kserve("BYTES", ["a"]))}, "Invalid JSON structure"),
+        ("text", typed(CUT_FORM, "multipart/form-data; boundary=B"), "lacks the closing boundary"),
+        ("add", {"files": [("x", (None, "1")), ("x", (None, "2"))]}, "Expected: (-1,2); Actual: (2,1)"),
+        ("echo", {"json": [{"k" * 201: 1}]}, "Invalid input name"),
+        ("echo", {"content": b'{"\\ud800": [NaN]}'}, "Invalid input name"),
         ("text", form(top_k=5), "there is no input 'top_k'"),
         ("text", {"json": {"x": 5}}, "Expected: a string"),
         ("text", {"json": {"instances": ["a"]}}, "or values by the names of the inputs (x)"),

@@ -29,7 +29,7 @@ from corkage_client.wire.parameters import CLASS_NAMES
 _MEANS_JSON = re.compile(rb"\s*(application/(\S*\+)?json|application/x-www-form-urlencoded)?\s*(;|$)", re.IGNORECASE)
 # Before the brace there may be a byte-order mark, and UTF-16 has zeros between the letters.
 _OBJECT_START = re.compile(rb"[\s\0\xef\xbb\xbf\xfe\xff]*\{")
-_INPUTS_KEY = re.compile(b"\0{0,3}".join(bytes([letter]) for letter in b'"inputs"'))
+_INPUTS_KEY = re.compile(b"\0{0,3}".join(bytes([letter]) for letter in b'"inputs"') + rb"[\s\0]*:")
 _JSON_START = re.compile(rb'[\s\0\xef\xbb\xbf]*([{\["\-0-9]|\xff\xfe|\xfe\xff|$)')
 _HEADER_LENGTH = HEADER_LENGTH.lower().encode()
 # A record repeats the name of each column, and is made of Python objects.

@@ -20,6 +20,8 @@ from corkage_client._tables.cells import input_arrays, takes_strings
 from corkage_client._tables.frames import Records
 from corkage_client._tables.matching import find_column
 
+# An answer may repeat an input's name in the title of each of its columns.
+_LONGEST_NAME = 200
 _TABLE_TYPES = ("text/csv", "text/tab-separated-values")
 
 
@@ -60,7 +62,7 @@ def from_records(records: Records, ports: Ports, budget: DecodeBudget) -> tuple[
     The keys of a JSON object have no order that could be relied on, so they are matched only by name.
     """
     check_tensor_count(len(records.names))
-    matches = {} if ports else {name: [position] for position, name in enumerate(records.names)}
+    matches = {} if ports else {_checked_name(name): [position] for position, name in enumerate(records.names)}
     for port in ports:
         if (position := find_column(records.names, port.name)) is not None:
             matches[port.name] = [position]
@@ -105,7 +107,9 @@ def _from_parts(name: str, parts: list[Part], port: Port | None, budget: DecodeB
     except InvalidRequest:
         detail = f"Expected: a number, or numbers as JSON; Actual: {short_repr([part.content[:99] for part in parts])}"
         raise invalid_input(name, "Invalid input value", detail) from None
-    return _from_values(name, values if len(values) > 1 else values[0], port, budget)
+    if len(values) == 1:
+        return _from_values(name, values[0], port, budget)
+    return tensor_from_nested(name, values, port, budget, partial(_as_rows, port=port))
 
 
 def _from_files(name: str, contents: list[bytes], port: Port | None, budget: DecodeBudget) -> Tensor:
@@ -114,7 +118,7 @@ def _from_files(name: str, contents: list[bytes], port: Port | None, budget: Dec
     if port and not _takes_strings(port):
         detail = f'Expected: {port.datatype} {port.shape}, as in {{"{name}": [1, 2]}}; Actual: a file or text'
         raise invalid_input(name, "Invalid input value", detail)
-    sizes = _fitted([len(contents)], port) if port and port.datatype == "BYTES" else [len(contents)]
+    sizes = _as_rows([len(contents)], port) if port and port.datatype == "BYTES" else [len(contents)]
     if port and port.datatype == "BYTES" and port.shape.rank == 0 and len(contents) == 1:
         sizes = []
     budget.reserve(sum(map(len, contents)))
@@ -131,7 +135,7 @@ def _from_values(name: str, values: Any, port: Port | None, budget: DecodeBudget
             raise invalid_input(name, "Invalid input value", detail)
         # Images, and strings for rows of bytes, come as a plain list.
         return tensor_from_nested(name, values, port, budget, lambda sizes: sizes or [1])
-    return tensor_from_nested(name, values, port, budget, partial(_fitted, port=port))
+    return tensor_from_nested(name, values, port, budget, partial(_fitted, port=port), floats="FP64")
 
 
 def _fitted(sizes: list[int], port: Port | None) -> list[int]:
@@ -142,6 +146,10 @@ def _fitted(sizes: list[int], port: Port | None) -> list[int]:
     if all(size == 1 for size in declared[max(len(sizes), 1) :]):
         return sizes + [1] * (len(declared) - len(sizes))
     return [1] * (len(declared) - len(sizes)) + sizes if len(sizes) + 1 == len(declared) or not sizes else sizes
+
+
+def _as_rows(sizes: list[int], port: Port) -> list[int]:
+    return sizes + [1] * ((port.shape.rank or 0) - len(sizes))
 
 
 def _text_in(content: bytes) -> bytes:
@@ -176,7 +184,14 @@ def _port(name: str, ports: Ports) -> Port | None:
         raise InvalidRequest(
             f"Missing input with specific name - Expected: {ports}; there is no input {short_repr(name)}{hint}"
         )
-    return ports.find(name)
+    return ports.find(name if ports else _checked_name(name))
+
+
+def _checked_name(name: str) -> str:
+    if len(name) > _LONGEST_NAME or not name.isprintable():
+        expected = f"at most {_LONGEST_NAME} printable characters"
+        raise InvalidRequest(f"Invalid input name - Expected: {expected}; Actual: {short_repr(name)}")
+    return name
 
 
 def _name_them(ports: Ports) -> str:

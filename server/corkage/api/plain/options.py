@@ -11,8 +11,11 @@ _SWITCH = {"": True, "true": True, "1": True, "false": False, "0": False}
 
 def ranking_in(query: bytes, *, allows_others: bool) -> Ranking | None:
     """KServe's requests have always been free to carry other keys, which mean nothing."""
+    pairs = parse_qsl(query.decode("latin-1"), keep_blank_values=True)
+    if allows_others and "top_k" not in dict(pairs):
+        return None
     options: dict[str, str] = {}
-    for key, value in parse_qsl(query.decode("latin-1"), keep_blank_values=True):
+    for key, value in pairs:
         if key in options:
             raise InvalidRequest(f"Invalid option - {key} is given twice")
         if key in _OPTIONS:
@@ -20,8 +23,6 @@ def ranking_in(query: bytes, *, allows_others: bool) -> Ranking | None:
         elif not allows_others:
             hint = suggestion(key, _OPTIONS)
             raise InvalidRequest(f"Invalid option - Expected: {', '.join(_OPTIONS)}; Actual: {short_repr(key)}{hint}")
-    if allows_others and "top_k" not in options:
-        return None
     if (softmax := _SWITCH.get(options.get("softmax", "false").lower())) is None:
         raise InvalidRequest(f"Invalid softmax - Expected: true or false; Actual: {short_repr(options['softmax'])}")
     top_k = options.get("top_k")

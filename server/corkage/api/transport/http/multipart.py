@@ -27,6 +27,7 @@ def form_parts(content_type: bytes, body: Body, budget: DecodeBudget) -> list[Pa
         raise InvalidRequest(f"Invalid Content-Type - Expected: multipart/form-data with a boundary; Actual: {actual}")
     budget.reserve(2 * len(body))
     parts: list[Part] = []
+    ends: list[None] = []
 
     def add(name: bytes, value: bytes | None, file_name: bytes | None) -> None:
         if len(parts) >= _MOST_PARTS:
@@ -42,9 +43,13 @@ def form_parts(content_type: bytes, body: Body, budget: DecodeBudget) -> list[Pa
     # The body is in memory already, so no file needs to go to the disk.
     config: Any = {"MAX_MEMORY_FILE_SIZE": len(body)}
     try:
-        parser = FormParser("multipart/form-data", on_field, on_file, boundary=options[b"boundary"], config=config)
+        parser = FormParser(
+            "multipart/form-data", on_field, on_file, lambda: ends.append(None), options[b"boundary"], config=config
+        )
         parser.write(bytes(body))
         parser.finalize()
     except ValueError as error:
         raise InvalidRequest(f"Invalid form - {str(error)[:200]}") from None
+    if not ends:
+        raise InvalidRequest("Invalid form - it lacks the closing boundary, so its last part may be cut off")
     return parts

@@ -29,10 +29,11 @@ def as_tensor(name: str, value: Any, port: TensorMetadata | None) -> WireTensor:
     if type(value) is np.ndarray and (datatype := DATATYPES.get(value.dtype)):
         # `ravel` copies only what is not already in row-major order.
         return WireTensor(name, datatype, value.shape, value.ravel().view(np.uint8).data)
-    if hasattr(value, "row_major_bytes"):
-        # A handler passes on a Tensor, which NumPy would see as flat bytes if it holds strings.
-        return WireTensor(name, value.datatype, value.shape, value.row_major_bytes())
     try:
+        if hasattr(value, "conformed"):
+            # A handler passes on a Tensor, which NumPy would see as flat bytes if it holds strings.
+            tensor = value.conformed()
+            return WireTensor(name, tensor.datatype, tensor.shape, tensor.row_major_bytes())
         array = _from_python(value, port) if is_untyped(value) else _from_typed(value)
         if array.dtype.kind in "OSUT":
             framed = frame_elements(_element(item, port) for item in array.flat)

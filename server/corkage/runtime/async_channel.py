@@ -25,6 +25,8 @@ class AsyncChannel:
     async def send(self, call: int, message: Message) -> None:
         """If this is cancelled, half a message may have gone, and the channel is of no further use."""
         async with self._sending:
+            if self._socket.fileno() < 0:
+                return
             # The reader learns that the other side has gone, too, and it knows what to do about that.
             with suppress(ConnectionError):
                 size = sum([tensor.nbytes for tensor in message.tensors])

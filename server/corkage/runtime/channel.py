@@ -6,6 +6,7 @@ import socket
 import struct
 from collections import deque
 from collections.abc import Sequence
+from io import FileIO
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -49,7 +50,8 @@ class Channel:
         self._own, self._borrowed = segments.OwnSegments(), segments.BorrowedSegments()
         self._unread, self._unsent = bytearray(), memoryview(b"")
         self._received_descriptors: deque[int] = deque()
-        self._unsent_descriptor: int | None = None
+        # As a file, a descriptor is closed once, whichever way its message ends.
+        self._unsent_segment: FileIO | None = None
 
     def send(self, call: int, message: Message) -> None:
         """This is for a socket that blocks."""
@@ -64,8 +66,8 @@ class Channel:
         places: list[Any] = contents
         lent, dropped = None, self._own.take_back()
         if sum(map(len, contents)) >= _SHARED_FROM_BYTES and self._own.can_lend:
-            places, segment_id, self._unsent_descriptor = self._share(contents)
-            lent = segment_id, self._unsent_descriptor is not None
+            places, segment_id, descriptor = self._share(contents)
+            lent, self._unsent_segment = (segment_id, bool(descriptor)), FileIO(descriptor) if descriptor else None
         signatures = [(tensor.name, tensor.datatype, tensor.shape) for tensor in message.tensors]
         released = self._borrowed.released
         news = [released.popleft() for _ in range(len(released))], dropped
@@ -76,14 +78,16 @@ class Channel:
     def send_more(self) -> bool:
         """Says whether the message that was started has now been sent whole."""
         try:
-            if self._unsent_descriptor is None:
-                sent = self.connection.send(self._unsent)
+            if segment := self._unsent_segment:
+                sent = socket.send_fds(self.connection, [self._unsent], [segment.fileno()])
             else:
-                sent = socket.send_fds(self.connection, [self._unsent], [self._unsent_descriptor])
-                os.close(self._unsent_descriptor)
-                self._unsent_descriptor = None
+                sent = self.connection.send(self._unsent)
         except BlockingIOError:
             return False
+        except OSError:
+            self._drop_unsent_segment()
+            raise
+        self._drop_unsent_segment()
         # An empty slice would keep the whole message in memory.
         self._unsent = self._unsent[sent:] or memoryview(b"")
         return not self._unsent
@@ -129,9 +133,16 @@ class Channel:
 
     def close(self) -> None:
         self.connection.close()
-        for descriptor in filter(None, [self._unsent_descriptor, *self._received_descriptors]):
-            os.close(descriptor)
-        self._unsent_descriptor, self._received_descriptors = None, deque()
+        self._drop_unsent_segment()
+        while self._received_descriptors:
+            os.close(self._received_descriptors.pop())
+        # Whoever still refers to this channel must not keep its shared memory.
+        self._own, self._borrowed = segments.OwnSegments(), segments.BorrowedSegments()
+
+    def _drop_unsent_segment(self) -> None:
+        if segment := self._unsent_segment:
+            self._unsent_segment = None
+            segment.close()
 
 
 def tensor_over(memory: Any, name: str, datatype: str, shape: tuple[int, ...]) -> Tensor:

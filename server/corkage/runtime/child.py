@@ -108,6 +108,4 @@ class Child:
             if not reply.done():
                 reply.set_result(None)
         await self._channel.close()
-        # The channel refers back to this object, and that cycle would keep its shared memory until a collection.
-        del self._channel
         return self._ended_because

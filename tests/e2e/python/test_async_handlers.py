@@ -1,6 +1,9 @@
 """Handlers whose `execute` is async have many calls under way in one process."""
 
+import os
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -23,12 +26,17 @@ if x[0] == -1: raise InvalidRequest("refused")
 if x[0] == -2: raise asyncio.CancelledError
 if x[0] == -3: os._exit(3)
 if x[0] == -4: await asyncio.Event().wait()
-return {"y": x + 1}
+if x[0] == -5: raise type("Panic", (BaseException,), {})
+# The buffer is used again by the next call, as an engine's would be.
+return {"y": np.add(x, 1, out=self.buffer[: len(x)])}
 """
+BUFFER = "buffer = np.empty(2**20, np.int64)"
 COUNTING = """
+task = asyncio.current_task()
 try:
     for number in range(inputs[0].item()):
-        await asyncio.sleep(0.001)
+        assert asyncio.current_task() is task
+        await asyncio.sleep(0.001 if number < 3 else 1000)
         yield {"y": [number]}
 finally:
     await asyncio.sleep(0)
@@ -56,8 +64,8 @@ def server(folder):
     counters = "running = most = 0\ndeclared_inputs = {'x': ('INT64', [-1])}"
     config = [
         entry("gathering", "await self.all_here.wait()\nreturn inputs", GATHERING),
-        entry("any_order", ANY_ORDER),
-        entry("limited", ANY_ORDER, timeout_seconds=0.2),
+        entry("any_order", ANY_ORDER, BUFFER),
+        entry("limited", ANY_ORDER, BUFFER, timeout_seconds=0.2),
         entry("counting", COUNTING),
         entry("two", MOST_AT_ONCE, counters, nireq=2),
         entry("batched", MOST_AT_ONCE, counters, dynamic_batching={}),
@@ -97,6 +105,7 @@ def test_nireq_and_batching_limit_the_calls_at_once(server, name, most):
     [
         ("any_order", -1, 400, "refused"),
         ("any_order", -2, 500, "CancelledError"),
+        ("any_order", -5, 500, "Panic"),
         ("any_order", -3, 500, "exit code 3"),
         ("limited", -4, 500, "did not answer within 0.2 s"),
     ],
@@ -116,15 +125,34 @@ def test_a_failure_is_answered_and_the_next_call_works(server, name, number, sta
     wait_until(works)
 
 
+def test_a_process_that_ends_amid_large_calls_leaves_no_shared_memory(unpolled, tmp_path):
+    path = handler(tmp_path / "h.py", "os._exit(3)", keyword="async def")
+    unpolled.serve(dying={"base_path": path})
+    with ThreadPoolExecutor(8) as pool:
+        refused = pool.map(lambda x: refusal(grpc_raw, unpolled.server, "dying", {"x": x}), np.zeros((8, 2**19)))
+        assert {each.status for each in refused} == {500}
+    unpolled.serve()
+
+    def segments():
+        with suppress(FileNotFoundError):
+            return [
+                each
+                for each in Path(f"/proc/{unpolled.server.process.pid}/fd").iterdir()
+                if "memfd" in os.readlink(each)
+            ]
+
+    wait_until(lambda: segments() == [], "the segments to be closed", 10)
+
+
 def test_an_async_generator_streams_and_is_closed_when_its_client_leaves(server, folder):
     with Stream(server) as stream:
         stream.send(grpc_request("counting", {"x": np.array([3])}))
         assert [outputs["y"] for outputs, *_ in stream.rest()] == [[0], [1], [2]]
     with Stream(server) as stream:
         stream.send(grpc_request("counting", {"x": np.array([10**9])}))
-        assert stream.next()[0] == {"y": [0]}
+        assert [stream.next()[0]["y"] for _ in range(3)] == [[0], [1], [2]]
     wait_until((folder / f"counting/closed-{10**9}").exists)
-    assert "already running" not in server.log
+    assert "'counting' failed" not in server.log
 
 
 def test_a_plain_handler_runs_outside_any_loop(server):

@@ -104,7 +104,8 @@ def test_calls_from_different_callers_share_a_batch(server):
 def test_graphs_and_other_handlers_call_and_are_called(server):
     assert relayed(server, to="graph").tolist() == [[2, 3, 4, 5]]
     assert relayed(server, to="other_relay", then="add").tolist() == [[2, 3, 4, 5]]
-    events = server.http.post("/v2/models/steps/infer_stream", json={"x": [[1.0, 2, 3, 4]]}).text
+    document = {"inputs": [{"name": "x", "datatype": "FP32", "shape": [1, 4], "data": [1, 2, 3, 4]}]}
+    events = server.http.post("/v2/models/steps/infer_stream", json=document).text
     assert events.count('"data":[2.0,3.0,4.0,5.0]') == 2
 
 
@@ -128,6 +129,21 @@ def test_what_the_handler_does_not_catch(server, parameters, status, text):
     refused = refusal(relayed, server, **parameters)
     assert (refused.status, text in refused.text) == (status, True), refused
     assert relayed(server, to="add").tolist() == [[2, 3, 4, 5]]
+
+
+@pytest.mark.parametrize(
+    ("wrapper", "execute", "keyword"),
+    [
+        ("lambda *given, **named: inner(*given, **named)", "return await models.infer('add', inputs[0])", "async def"),
+        ("lambda self, inputs: inner(self, inputs, models=1)", "return {'y': inputs[0] + np.float32(models)}", "def"),
+    ],
+    ids=["around async code", "with its own models"],
+)
+def test_a_decorated_execute(unpolled, tmp_path, wrapper, execute, keyword):
+    decorator = f"@lambda inner: __import__('functools').wraps(inner)({wrapper})"
+    path = handler(tmp_path / "h.py", execute, decorator, "inputs, models", keyword)
+    unpolled.serve(decorated={"base_path": path}, add={"base_path": models.adder(tmp_path / "add.onnx")})
+    assert grpc_raw(unpolled.server, "decorated", X)["y"].tolist() == [[2, 3, 4, 5]]
 
 
 def test_a_shadow_cannot_call_models_and_says_so(server):

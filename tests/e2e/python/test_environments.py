@@ -101,6 +101,9 @@ def test_requirements_that_are_not_met_are_named_with_the_command(unpolled, tmp_
     listing.write_text("clash=1.0")
     unpolled.server.reload()
     assert "requirements.txt was not checked: 'clash=1.0' in requirements.txt is not a" in unpolled.server.log
+    listing.write_text("numpy; 'a' in extras")
+    unpolled.server.reload()
+    assert unpolled.server.failure("lenient") == ""
 
 
 def test_an_environment_within_the_handlers_folder_is_not_watched(unpolled, tmp_path):

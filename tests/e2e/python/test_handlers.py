@@ -48,6 +48,7 @@ FAILURES = {
     "arrays": ("return [np.zeros(1)]", 500, "not a list of ndarray"),
     "unnamed": ("return {0: [1]}", 500, "the name of an output is a str, not 0"),
     "mixed": ("return {'y': [1, 'a']}", 500, "the output 'y' cannot be sent: expected only numbers"),
+    "relabelled": ("return {'y': Tensor('z', np.zeros(2), datatype='FP32')}", 500, "16 bytes are not FP32"),
     "empty": ("return {'y': None}", 500, "the output 'y' cannot be sent"),
     "twice": ("return inputs * 2", 500, "two outputs called 'x'"),
     "mislabelled": ("return [Tensor('y', np.zeros(3), [4])]", 500, "24 bytes are not FP64 of shape (4)"),

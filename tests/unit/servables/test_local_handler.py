@@ -1,3 +1,4 @@
+import asyncio
 import sys
 from unittest.mock import AsyncMock
 
@@ -59,3 +60,15 @@ def test_handlers_in_two_folders_each_import_their_own_neighbour(tmp_path):
         path.with_name("neighbour.py").write_text(f"NAME = {name!r}")
         with LocalHandler(path) as local:
             assert local.infer({})["y"].item() == name.encode()
+    with LocalHandler(tmp_path / "one/model.py"), pytest.raises(RuntimeError, match="has a module 'neighbour' too"):
+        LocalHandler(tmp_path / "other/model.py")
+
+
+def test_within_a_running_loop_as_in_a_notebook(tmp_path):
+    async def cell():
+        with LocalHandler(
+            handler(tmp_path / "h.py", "return inputs", "async def initialize(*_): pass", keyword="async def")
+        ) as local:
+            return local.infer({"x": [1]})["x"].tolist()
+
+    assert asyncio.run(cell()) == [1]

@@ -58,7 +58,8 @@ def check_environment(python: str, handler: Path) -> list[str]:
         raise LoadError(f"python: {python} lacks NumPy; run: {environment.install_command('numpy', *listed)}")
     try:
         lacks = [lack for each in _requirements(listing, set()) for lack in environment.lacks(each)]
-    except LoadError as error:
+    # A marker that makes no sense raises one of the other two.
+    except (LoadError, ValueError, KeyError) as error:
         return [f"{REQUIREMENTS_FILE} was not checked: {error}"] if listing.is_file() else []
     command = environment.install_command("-r", str(listing))
     return [f"{REQUIREMENTS_FILE} asks for {', '.join(lacks)}; run: {command}"] if lacks else []

@@ -35,10 +35,9 @@ class Handler:
             self.settled(instance.initialize(kwargs))
         execute = instance.execute
         self.is_async = _is_async(execute)
-        self._arguments = [
-            name for name in list(inspect.signature(execute).parameters)[1:] if name in _OPTIONAL_ARGUMENTS
-        ]
-        _check_signature(execute, self._arguments)
+        # Behind a plain decorator, async code takes one call at a time, and still awaits its models.
+        self.awaits = self.is_async or _is_async(inspect.unwrap(execute))
+        self._arguments = _optional_arguments(execute)
         outputs = _declared(instance, "declared_outputs")
         self._output_ports = {
             name: TensorMetadata(name, datatype, tuple(shape)) for name, datatype, shape in outputs or ()
@@ -120,14 +119,19 @@ def _is_async(method: object) -> bool:
     return inspect.iscoroutinefunction(method) or inspect.isasyncgenfunction(method)
 
 
-def _check_signature(execute: Any, arguments: list[str]) -> None:
+def _optional_arguments(execute: Any) -> list[str]:
+    """Those that `execute` takes. A decorator may supply any of them itself, so its own signature has to agree."""
+    outermost = inspect.signature(execute, follow_wrapped=False)
+    passes_any = any(each.kind is each.VAR_KEYWORD for each in outermost.parameters.values())
+    named = list(inspect.signature(execute).parameters)[1:]
+    taken = [name for name in _OPTIONAL_ARGUMENTS if name in named and (passes_any or name in outermost.parameters)]
     try:
-        # A decorator may supply arguments of its own, so the outermost signature is the one to fit.
-        inspect.signature(execute, follow_wrapped=False).bind([], **dict.fromkeys(arguments))
+        outermost.bind([], **dict.fromkeys(taken))
     except TypeError as error:
         raise ContractError(
             f"execute cannot be called ({error}); it takes self and inputs, and may take parameters and models"
         ) from None
+    return taken
 
 
 def _declared(handler: object, attribute: str) -> Declared | None:

@@ -5,8 +5,9 @@ import inspect
 import os
 import socket
 import traceback
-from collections.abc import AsyncIterator, Iterator
-from contextlib import nullcontext
+from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Iterator
+from contextlib import aclosing, nullcontext
+from copy import deepcopy
 from itertools import count
 from typing import Any
 
@@ -64,7 +65,7 @@ class Host:
             self.handler = Handler(find_handler_class(path, sources), kwargs)
         self.is_async = self.handler.is_async
         if self.handler.traits["takes_models"]:
-            self.models = AsyncModels(to_models) if self.is_async else Models(to_models)
+            self.models = AsyncModels(to_models) if self.handler.awaits else Models(to_models)
         else:
             to_models.close()
         return Message((protocol.STARTED, self.handler.traits))
@@ -98,45 +99,78 @@ class AsyncHost:
 
     def __init__(self, handler: Handler, models: object) -> None:
         self._handler, self._models = handler, models
-        # Each has a lock, since a generator cannot be closed in the middle of a step.
-        self._generators: dict[int, tuple[AsyncIterator[Any], asyncio.Lock]] = {}
+        self._generations: dict[int, _AsyncGeneration] = {}
         self._generator_ids = count()
 
     async def answer(self, message: Message) -> Message:
         command, *arguments = message.content
-        try:
-            reply: Message = await getattr(self, command)(message.tensors, *arguments)
-        # A task that the handler awaits may have been cancelled, and the caller needs a reply all the same.
-        except (Exception, asyncio.CancelledError) as error:
-            reply = _failure(error, self._models)
+        reply = await self._guarded(getattr(self, command)(message.tensors, *arguments))
         exit_if_forked()
         return reply
+
+    async def _guarded(self, work: Awaitable[Message]) -> Message:
+        try:
+            return await work
+        except (SystemExit, KeyboardInterrupt):
+            raise
+        # A cancellation, or a panic in a Rust library, would end only this task and leave its caller waiting.
+        except BaseException as error:
+            return _failure(error, self._models)
+
+    def _reply_with(self, result: object) -> Message:
+        # Other calls run while a reply is being sent, and may fill the same buffer again.
+        return Message((protocol.OUTPUTS,), deepcopy(self._handler.outputs_of(result)))
 
     async def execute(self, inputs: list[Tensor], parameters: dict[str, Any]) -> Message:
         result = await _awaited(self._handler.execute(inputs, parameters, self._models))
         if not isinstance(result, AsyncIterator):
-            return Message((protocol.OUTPUTS,), self._handler.outputs_of(result))
-        self._generators[generator_id := next(self._generator_ids)] = result, asyncio.Lock()
+            return self._reply_with(result)
+        self._generations[generator_id := next(self._generator_ids)] = generation = _AsyncGeneration()
+        generation.task = asyncio.create_task(self._guarded(generation.run(result, self._reply_with)))
         return Message((protocol.GENERATOR, generator_id))
 
     async def next(self, _: object, generator_id: int) -> Message:
-        generator, stepping = self._generators[generator_id]
-        try:
-            async with stepping:
-                return Message((protocol.OUTPUTS,), self._handler.outputs_of(await anext(generator)))
-        except StopAsyncIteration:
-            return _FINISHED
+        return await self._generations[generator_id].next()
 
     async def abandon(self, _: object, generator_id: int) -> Message:
-        generator, stepping = self._generators.pop(generator_id)
-        if close := getattr(generator, "aclose", None):
-            async with stepping:
-                await close()
-        return _FINISHED
+        return await self._generations.pop(generator_id).abandon()
 
     async def finalize(self, _: object) -> Message:
         await _awaited(self._handler.finalize())
         return _FINISHED
+
+
+class _AsyncGeneration:
+    """Runs all steps of a generator in one task, as its context variables and its timeouts need, each when asked."""
+
+    # It ends with the last reply.
+    task: asyncio.Task[Message]
+
+    def __init__(self) -> None:
+        self._wanted: asyncio.Queue[asyncio.Future[Message]] = asyncio.Queue()
+        self._is_abandoned = False
+
+    async def run(self, generator: AsyncIterator[Any], reply_with: Callable[[object], Message]) -> Message:
+        try:
+            async with aclosing(generator) if isinstance(generator, AsyncGenerator) else nullcontext():
+                step = await self._wanted.get()
+                async for result in generator:
+                    step.set_result(reply_with(result))
+                    step = await self._wanted.get()
+        except asyncio.CancelledError:
+            if not self._is_abandoned:
+                raise
+        return _FINISHED
+
+    async def next(self) -> Message:
+        step: asyncio.Future[Message] = self.task.get_loop().create_future()
+        self._wanted.put_nowait(step)
+        await asyncio.wait([step, self.task], return_when=asyncio.FIRST_COMPLETED)
+        return (step if step.done() else self.task).result()
+
+    async def abandon(self) -> Message:
+        self._is_abandoned = True
+        return await self.task if self.task.cancel() else _FINISHED
 
 
 async def _awaited(result: Any) -> Any:

@@ -1,8 +1,10 @@
 """Runs a handler in the calling process, for its unit tests."""
 
+import asyncio
 import os
 import sys
-from collections.abc import AsyncIterator, Iterator, Mapping
+from collections.abc import AsyncIterator, Callable, Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any, Self
 
@@ -20,6 +22,8 @@ from corkage_client._values import array_from_raw
 from corkage_client.wire.datatypes import Array
 
 _MOST_BYTES = 2**40
+# This has the file of each handler that has not been closed.
+_OPEN: dict["LocalHandler", Path] = {}
 
 
 class LocalHandler:
@@ -32,15 +36,19 @@ class LocalHandler:
         file, self._models = Path(os.path.abspath(path)), models
         kwargs = handler_kwargs(file.stem, file, [], []) | ({} if params is None else {"params": dict(params)})
         self._folder, self._imports = file.parent, (list(sys.path), list(sys.path_hooks), set(sys.modules))
+        _refuse_clashing_modules(file)
+        _OPEN[self] = file
         try:
-            self._handler = Handler(find_handler_class(str(file), {str(file): file.read_bytes()}), kwargs)
+            self._handler = _outside_any_loop(
+                Handler, find_handler_class(str(file), {str(file): file.read_bytes()}), kwargs
+            )
         except BaseException:
             self._forget_imports()
             raise
         self._inputs, self._outputs = (declared_ports(self._handler.traits[side], []) for side in ("inputs", "outputs"))
 
     def infer(self, inputs: Any, *, parameters: Mapping[str, Any] | None = None) -> dict[str, Array]:
-        """Takes and gives what `Client.infer` does."""
+        """Takes values by name, or one bare value, and gives each output as an array."""
         result = self._execute(inputs, parameters)
         if isinstance(result, Iterator | AsyncIterator):
             raise InvalidRequest("The handler streams its answer - call stream")
@@ -56,13 +64,14 @@ class LocalHandler:
     def close(self) -> None:
         """Calls the handler's `finalize`."""
         try:
-            self._handler.settled(self._handler.finalize())
+            self._run(self._handler.finalize)
         finally:
-            self._handler.runner.close()
+            _outside_any_loop(self._handler.runner.close)
             self._forget_imports()
 
     def _forget_imports(self) -> None:
         """The next handler may have modules of the same names beside it."""
+        _OPEN.pop(self, None)
         path, hooks, modules = self._imports
         folder, is_new = str(self._folder), str(self._folder) not in path
         sys.path[:] = [each for each in sys.path if each in path or each not in (folder, ON_HANDLERS_PATH)]
@@ -82,7 +91,10 @@ class LocalHandler:
     def _execute(self, inputs: Any, parameters: Mapping[str, Any] | None) -> Any:
         if self._handler.traits["takes_models"] and self._models is None:
             raise TypeError("execute takes models, so give LocalHandler a mock or a client as models=")
-        return self._handler.settled(self._handler.execute(self._tensors(inputs), dict(parameters or {}), self._models))
+        return self._run(self._handler.execute, self._tensors(inputs), dict(parameters or {}), self._models)
+
+    def _run(self, method: Callable[..., Any], *arguments: object) -> Any:
+        return _outside_any_loop(lambda: self._handler.settled(method(*arguments)))
 
     def _tensors(self, inputs: Any) -> list[Tensor]:
         if not isinstance(inputs, Mapping):
@@ -103,10 +115,31 @@ class LocalHandler:
         async def step() -> Any:
             return await anext(generator, generator)
 
-        while (result := self._handler.settled(step())) is not generator:
+        while (result := self._run(step)) is not generator:
             yield result
 
     def _arrays(self, result: object) -> dict[str, Array]:
         outputs = in_name_order(checked_outputs(self._handler.outputs_of(result), self._outputs))
         # A copy, since a client's answer does not change when the handler uses its buffer again.
         return {each.name: array_from_raw(each.datatype, each.shape, bytes(each.row_major_bytes())) for each in outputs}
+
+
+def _refuse_clashing_modules(file: Path) -> None:
+    """In one process, the second handler would get the first one's module of that name."""
+    for other in _OPEN.values():
+        for path in file.parent.iterdir() if other.parent != file.parent else ():
+            origin = getattr(sys.modules.get(path.stem), "__file__", None) or ""
+            if path != file and origin.startswith((f"{other.parent / path.stem}.py", f"{other.parent / path.stem}/")):
+                raise RuntimeError(f"{other} has a module {path.stem!r} too; close its LocalHandler first")
+
+
+def _outside_any_loop(work: Callable[..., Any], *arguments: object) -> Any:
+    """A notebook and an async test have a loop running, and the handler has one of its own."""
+    try:
+        asyncio.get_running_loop()
+    except RuntimeError:
+        pass
+    else:
+        with ThreadPoolExecutor(1) as pool:
+            return pool.submit(work, *arguments).result()
+    return work(*arguments)

@@ -12,7 +12,7 @@ from corkage_client._tables.frames import objects
 from corkage_client.wire.datatypes import DATATYPES, FLOATS, Array
 from corkage_client.wire.parameters import CLASS_NAMES
 
-# This gives the names of the classes, for each output that has them.
+# This gives the names of the classes, for each output that has them. No names mean that an output must not be ranked.
 ClassNames = Mapping[str, Sequence[str]]
 
 _BLOCK_SCORES = 2**18
@@ -54,6 +54,11 @@ def ranking_of(top_k: int | None, softmax: bool, output: str | None) -> Ranking 
 def rank(outputs: Mapping[str, Array], class_names: ClassNames, ranking: Ranking) -> Ranked:
     name = scores_output(outputs, class_names, ranking.output)
     scores, labels = score_rows(outputs[name]), class_names.get(name)
+    if labels is not None and not labels:
+        raise InvalidRequest(
+            f"The classes cannot be ranked - {name!r} holds a support vector machine's margins; use the model's own "
+            "label, or train it to give probabilities"
+        )
     if labels and len(labels) != scores.shape[1]:
         raise InvalidRequest(
             f"The classes cannot be named - the model has {len(labels)} labels, but {name!r} has {scores.shape[1]} "

@@ -134,6 +134,7 @@ class Servable(ABC):
     # These class labels take the place of `labels` for single outputs.
     output_labels: Mapping[str, Sequence[str]] = {}
     # These are by the output's index, for a model that has no other labels. Triton's `classification` leaves them out.
+    # An empty list marks an output that must not be ranked.
     trained_labels: Mapping[int, Sequence[str]] = {}
     kind: ServableKind = ServableKind.MODEL
     slots: int = 1

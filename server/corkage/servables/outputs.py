@@ -44,8 +44,10 @@ def class_names(outputs: list[Tensor], servable: Servable) -> str:
     for tensor in outputs:
         # A vector of any length has one value for each row, and not for each class.
         if (port := servable.outputs.find(tensor.name)) and tensor.datatype != "BYTES" and port.shape.sizes != [-1]:
-            labels = servable.output_labels.get(port.name, servable.labels) or servable.trained_labels.get(port.index)
-            names |= {tensor.name: labels} if labels else {}
+            trained = servable.trained_labels.get(port.index)
+            given = None if trained == [] else servable.output_labels.get(port.name, servable.labels)
+            if (labels := given or trained) is not None:
+                names[tensor.name] = labels
     return orjson.dumps(names).decode()
 
 

@@ -2,26 +2,51 @@
 
 from collections.abc import Iterable
 
+import numpy as np
+
 from corkage.engines.onnx import messages
 
-_FP32 = 1
+_FP32, _INT32, _INT64, _FP64 = 1, 6, 7, 11
 # The second output of each has a score for each of its classes, in their order.
-_CLASSIFIERS = ("LinearClassifier", "TreeEnsembleClassifier")
+_CLASSIFIERS = ("LinearClassifier", "TreeEnsembleClassifier", "SVMClassifier")
 _KEEPS_COLUMNS = ("Identity", "Cast", "Normalizer", "Softmax", "Mul")
 
 
 def trained_labels(graph: messages.Graph) -> dict[int, list[str]]:
-    """The classes of each output that holds a classifier's scores, by the output's index."""
+    """The classes of each output that holds a classifier's scores, by the output's index.
+
+    An empty list marks an output that only looks like such scores.
+    """
+    floats = [index for index, each in enumerate(graph.outputs) if each.type.tensor.element_type in (_FP32, _FP64)]
+    # Most exports pick the best class from a constant list, and in an ensemble the last to do so has the say.
+    if labels := _picked_from(graph):
+        return dict.fromkeys(floats, labels) if len(floats) == 1 else {}
     classifiers = [node for node in graph.nodes if node.operator.endswith("Classifier")]
-    # One of several, as in an ensemble, may know its classes only by their positions.
-    if len(classifiers) != 1 or classifiers[0].operator not in _CLASSIFIERS:
+    if len(classifiers) != 1 or (classifier := classifiers[0]).operator not in _CLASSIFIERS:
         return {}
-    labels = _labels_in(each for each in classifiers[0].attributes if each.name.startswith("classlabels_"))
-    scores = set(classifiers[0].outputs[1:])
+    if classifier.operator == "SVMClassifier" and not any(each.name == "prob_a" for each in classifier.attributes):
+        # These are margins between pairs of classes, and for two classes they come in reverse order.
+        return {index: [] for index in floats}
+    labels = _labels_in(each for each in classifier.attributes if each.name.startswith("classlabels_"))
+    scores = set(classifier.outputs[1:])
     for node in graph.nodes:
         if node.operator in _KEEPS_COLUMNS and scores.intersection(node.inputs):
             scores.update(node.outputs)
     return {index: labels for index, output in enumerate(graph.outputs) if output.name in scores}
+
+
+def _picked_from(graph: messages.Graph) -> list[str]:
+    best = {name for node in graph.nodes if node.operator == "ArgMax" for name in node.outputs}
+    lists = [
+        node.inputs[0] for node in graph.nodes if node.operator == "ArrayFeatureExtractor" and best & {*node.inputs[1:]}
+    ]
+    for constant in (each for each in graph.initializers if [each.name] == lists[-1:]):
+        values = messages.ConstantValues.FromString(constant.SerializeToString())
+        raw_type = {_INT32: "<i4", _INT64: "<i8"}.get(constant.element_type)
+        raw = np.frombuffer(values.raw, raw_type).tolist() if raw_type else []
+        numbers = [*values.small_integers, *values.integers, *raw] if raw_type else []
+        return [*map(str, numbers), *(label.decode(errors="replace") for label in values.strings)]
+    return []
 
 
 def _labels_in(attributes: Iterable[messages.Attribute]) -> list[str]:

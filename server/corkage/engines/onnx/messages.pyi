@@ -235,6 +235,39 @@ class Constant(_message.Message):
 Global___Constant: _TypeAlias = Constant  # noqa: Y015
 
 @_typing.final
+class ConstantValues(_message.Message):
+    """A Constant's bytes are read once more as this where its values matter, which for weights they do not."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    SMALL_INTEGERS_FIELD_NUMBER: _builtins.int
+    STRINGS_FIELD_NUMBER: _builtins.int
+    INTEGERS_FIELD_NUMBER: _builtins.int
+    RAW_FIELD_NUMBER: _builtins.int
+    raw: _builtins.bytes
+    @_builtins.property
+    def small_integers(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]: ...
+    @_builtins.property
+    def strings(self) -> _containers.RepeatedScalarFieldContainer[_builtins.bytes]: ...
+    @_builtins.property
+    def integers(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]: ...
+    def __init__(
+        self,
+        *,
+        small_integers: _abc.Iterable[_builtins.int] | None = ...,
+        strings: _abc.Iterable[_builtins.bytes] | None = ...,
+        integers: _abc.Iterable[_builtins.int] | None = ...,
+        raw: _builtins.bytes | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["raw", b"raw"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["integers", b"integers", "raw", b"raw", "small_integers", b"small_integers", "strings", b"strings"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ConstantValues: _TypeAlias = ConstantValues  # noqa: Y015
+
+@_typing.final
 class Value(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 

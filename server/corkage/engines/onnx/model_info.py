@@ -59,7 +59,7 @@ class OnnxModelInfo:
     rt_info: dict[str, Any]
     # These are the class names in a scikit-learn classifier's ZipMap.
     class_labels: list[str]
-    # One that was exported without it still has these, by the index of the output with their scores.
+    # One that was exported without it still has these. See `trained_labels`.
     trained_labels: dict[int, list[str]]
     # This is FP32, unless the model holds something coarser: FP16, BF16, or INT8 for any kind of quantisation.
     weights_type: str

@@ -74,6 +74,8 @@ def _read(path: Path) -> Any:
                 return read_text(path).removesuffix("\n")
             case ".csv" | ".tsv" | ".parquet":
                 raise CorkageError(f"{path}: only `corkage infer` reads tables; save the numbers as .npy or .json")
+            case ".gz" | ".zip" if ".csv" in path.suffixes:
+                raise CorkageError(f"{path}: a compressed table is not read; unpack it first")
             case ".xlsx" | ".xls" | ".ods":
                 raise CorkageError(f"{path}: workbooks are not read; save the sheet as CSV")
             case _:

@@ -24,7 +24,7 @@ def fixed_rows(ports: Ports) -> int | None:
 
 def batch_of(inputs: Mapping[str, Array], start: int, stop: int, ports: Ports) -> dict[str, Array]:
     """Some rows of each input. The last of them is repeated, if the model needs more."""
-    if (needed := fixed_rows(ports) or 0) <= stop - start:
+    if (needed := fixed_rows(ports) or 0) <= stop - start or start == stop:
         return {name: array[start:stop] for name, array in inputs.items()}
     rows = np.minimum(np.arange(start, start + needed), stop - 1)
     return {name: array[rows] for name, array in inputs.items()}
@@ -41,12 +41,20 @@ def rows_of(outputs: Mapping[str, Array], rows: int, ports: Ports) -> dict[str, 
     return shaped
 
 
+def has_empty_cells(inputs: Mapping[str, Array]) -> bool:
+    return any(_is_float(array) and not np.isfinite(array).all() for array in inputs.values())
+
+
 def check_empty_cells(
-    table: Table, matches: Matches, inputs: Mapping[str, Array], outputs: Mapping[str, Array], start: int
+    table: Table, matches: Matches, inputs: Mapping[str, Array], outputs: Mapping[str, Array], rows: range
 ) -> None:
-    """An empty cell is sent as NaN, which some models expect. One that then answers NaN does not."""
-    spoilt = [np.flatnonzero(np.isnan(_flat_rows(array)).any(1)) for array in outputs.values() if _is_float(array)]
-    for row in sorted({start + int(row) for rows in spoilt for row in rows}):
+    """An empty cell is sent as NaN, which some models expect. One that then answers NaN does not.
+
+    The outputs are for these rows of the table. They have to be all of the model's, since a label alone shows nothing.
+    """
+    floats = [array[: len(rows)] for array in outputs.values() if _is_float(array) and array.ndim]
+    spoilt = [np.flatnonzero(np.isnan(_flat_rows(array)).any(1)) for array in floats]
+    for row in sorted({rows[int(index)] for indices in spoilt for index in indices}):
         for name, positions in matches.items():
             if _is_float(inputs[name]) and not (is_finite := np.isfinite(cells := inputs[name][row].ravel())).all():
                 state = "empty" if np.isnan(cells[index := int(is_finite.argmin())]) else "infinite"

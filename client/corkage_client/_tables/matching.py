@@ -34,7 +34,7 @@ def match_columns(table: Table, ports: Ports, chosen: Sequence[Any] | None = Non
         return {port.name: list(positions)}
     if not others and len(port.shape) <= 2:
         # A matrix may well be called `x`, and have the columns `x` and `y`.
-        named = find_column(offered, port.name)
+        named = find_column(offered, port.name) if _width(port) == 1 or port.name in map(str, offered) else None
         if named is None or not (_width(port) == 1 or table.holds_lists(positions[named])):
             return {port.name: list(positions)}
     return {name: [positions[_require(offered, name, "is an input of the model")]] for name in ports}
@@ -56,7 +56,7 @@ def find_column(names: Sequence[Any], wanted: Any) -> int | None:
 
     skl2onnx writes an underscore for each character that cannot be in an identifier, so that fits too.
     """
-    found = [position for position, name in enumerate(names) if name == wanted]
+    found = [position for position, name in enumerate(names) if (name == wanted) is True]
     if not found:
         key, folded = _folded(wanted), map(_folded, names)
         found = [position for position, name in enumerate(folded) if key in (name, re.sub(r"\W", "_", name))]

@@ -63,6 +63,9 @@ def _parser() -> Parser:
     saved = "A .csv or .parquet file for rows. Otherwise a .npz file, with several answers as 0/NAME, 1/NAME."
     form.add_argument("--output", metavar="FILE", help=saved)
     rows = parser.add_argument_group("tables")
+    rows.add_argument(
+        "--header", type=int, metavar="ROW", help="The header's row in a CSV file, or 0 for none. Default: found."
+    )
     rows.add_argument("--columns", type=_names, metavar="A,B", help="The columns to send, in order.")
     rows.add_argument(
         "--decimal", choices=[".", ","], metavar="MARK", help="A point or a comma, if a CSV file leaves it open."
@@ -98,7 +101,7 @@ def _send_each(given: dict[str, Any]) -> None:
     # This imports much of the server, which a table does not have to wait for.
     from corkage.request_files import read_requests
 
-    if flag := next((flag for flag in ("columns", "decimal", "batch_size") if given[flag]), None):
+    if flag := next((flag for flag in ("header", "columns", "decimal", "batch_size") if given[flag] is not None), None):
         raise UsageError(f"--{flag} is for a table")
     if given["output"] and not given["output"].endswith(".npz"):
         raise UsageError(

@@ -25,6 +25,7 @@ AS_SAVED = {
     "grouped": 'note,unit_price,count\n"żółć, ""dry""","1,234.50",2.0\nplain,-2.5e-1,"1,000"\n',
     "spaces": 'note\tunit_price\tcount\n"żółć, ""dry"""\t1\xa0234,5\t +2\nplain\t-0,25\t1 000',
     "quoted commas": 'note,unit_price,count\r"żółć, ""dry""","1234,5",2\rplain,"-0,25",1000\r',
+    "padded": 'count;note;unit_price\n2; "żółć, ""dry"""; 1234.5\n1000; plain; -0.25\n',
     "header": 'Count,ID,NOTE,Unit Price,\n2,7,"żółć, ""dry""",1234.5,\n1000,8,plain,-0.25,\n',
     "empty rows": '\nnote,unit_price,count\n,,\n"żółć, ""dry""",1234.5,2\n\n  \nplain,-0.25,1000\n,,\n\n',
     "title": f'sep=,\n"Orders,\nof 2026",,\nExported,today\n,,\n{CLEAN}',
@@ -50,7 +51,7 @@ def test_a_file_as_a_spreadsheet_saves_it(infer, text, encoding):
     ("text", "note"),
     [
         ("a,b\n1.5,2\n3,4\n", "the input 'x' takes the columns, in this order, a, b"),
-        ("1,5;2\n3;4\n", "row 1 holds only numbers, so it is taken as data"),
+        ("1,5;2\n3;4\n", "row 1 holds numbers, so it is taken as data"),
         (",0,1\n0,1.5,2\n1,3,4\n", "in this order, 0, 1"),
         ("Measured;\n;\nx;y\n1,5;2\n3;4\n", "the table starts at row 3"),
         ("a, b\n1.5, 2\n3, 4\n", "in this order"),
@@ -60,6 +61,55 @@ def test_a_matrix_with_or_without_a_header(infer, text, note):
     out, err = infer("add", saved(text), "--json")
     assert [(row["y_0"], row["y_1"]) for row in map(json.loads, out.splitlines())] == [(2.5, 3), (4, 5)]
     assert note in err
+
+
+@pytest.mark.parametrize(
+    ("model", "text", "flags", "expected"),
+    [
+        ("add", "5,6\n9,8\n2,1\n3,4\n", ["--columns", "1,2"], [6, 10, 3, 4]),
+        ("add", "5,6,a\n9,8,b\n", ["--columns", "2,1"], [7, 9]),
+        ("add", "1 200,6\n9,8\n", [], [1201, 10]),
+        ("nan_safe", "NA\n2\n", [], [0, 2]),
+        (
+            "add",
+            "0,1\n9,8\n",
+            [],
+            "row 1 counts from 0, and may be a header or data; give the header's row with --header",
+        ),
+        ("add", "0,1\n9,8\n", ["--header", 0], [1, 10]),
+        ("add", "0,1\n9,8\n", ["--header", 1], [10]),
+        (
+            "text",
+            "id,comment\n1,good\ntwo,x\n3,bad\n",
+            [],
+            "row 3 has the names of a header, but comes after other rows",
+        ),
+        ("text", "Reviews\n\nreview\ngood\n", [], "row 1 stands apart, and may be a title or the header"),
+        ("text", "Reviews\n\nreview\ngood\n", ["--header", 3], ["good"]),
+        ("text", "Reviews\n\nx\ngood\n", [], ["good"]),
+        ("text", "good\nbad\n", ["--header", 0], ["good", "bad"]),
+    ],
+)
+def test_no_row_is_lost_to_a_guess_at_the_header(infer, model, text, flags, expected):
+    out, err = infer(model, saved(text), "--json", *flags, code=int(isinstance(expected, str)))
+    rows = map(json.loads, out.splitlines())
+    assert expected in err if isinstance(expected, str) else [row.get("y", row.get("y_0")) for row in rows] == expected
+
+
+def test_an_empty_cell_is_found_though_only_the_label_is_asked_for(infer):
+    _, err = infer("iris", saved("a,b,c,d\n1,1,1,1\n7,3,,2.5\n"), "--outputs", "species", code=1)
+    assert "row 3, column 'c': it is empty" in err
+
+
+def test_other_formats_get_numbers_and_each_name_once(infer):
+    infer("nan_safe", saved("x;n;n;;\n1,5;a;b;;\n;;;;\n"), "--output", "o.parquet")
+    out, err = infer("nan_safe", "rows.csv", "--json")
+    expected = {"x": 1.5, "n": "a", "n_": "b", "": "", "_": "", "y": 1.5}
+    assert [json.loads(out), *pd.read_parquet("o.parquet").to_dict("records")] == [expected] * 2
+    assert "rows with only empty cells were left out: 1" in err
+    pd.DataFrame({"x": [1], "at": pd.Timestamp(1), "month": pd.Period("2020-01")}).to_parquet("times.parquet")
+    assert json.loads(infer("nan_safe", "times.parquet", "--json")[0])["at"] == "1970-01-01 00:00:00.000000001"
+    assert "CSV cannot hold the column 'month'" in infer("nan_safe", "times.parquet", code=1)[1]
 
 
 def test_one_column_needs_no_quotes(infer):
@@ -84,6 +134,7 @@ def test_one_column_needs_no_quotes(infer):
             "note,price,count\na,1,1\n",
             "no column is called 'unit_price', which is an input of the model; it has 'note'",
         ),
+        ("note,unit_price,count\n" + "a,1,1\n" * 300 + 'a,1.234,1\na,"12,5",1\n', "'12,5' may have a decimal mark"),
         ("note,unit_price,count,count\na,1,1,2\n", "several columns could be 'count'"),
         ("note,unit_price,count\n", "it has no rows below its header"),
         ("", "it has no rows"),
@@ -159,7 +210,10 @@ def test_batches_suit_the_model_and_a_refused_row_is_found(infer):
 def test_a_folder_of_images(infer):
     names = [f"{'more/' * (n % 2)}{n:02}.PNG" for n in range(40)] + ["=1+1.png"]
     colours = dict(zip(names, list(COLOURS) * 20, strict=False))
-    Path("photos/more").mkdir(parents=True)
+    Path("photos").mkdir()
+    Path("elsewhere").mkdir()
+    Path("photos/more").symlink_to("../elsewhere")
+    Path("elsewhere/back").symlink_to("../photos")
     for name, content in [*((name, png(each)) for name, each in colours.items()), ("notes.txt", b""), ("._0.png", b"")]:
         Path("photos", name).write_bytes(content)
     out, err = infer("colour", "photos", "--top", 1, "--softmax")

@@ -91,7 +91,11 @@ def test_pandas_keeps_its_index_and_names_rows_by_it(client):
         client.infer("add", frame.assign(y=[1, 1e99]))
     with pytest.raises(InvalidRequest, match=r"row 'first', column 'y': .* Actual: '2026-01-01"):
         client.infer("add", frame.assign(y=pd.Timestamp("2026-01-01")))
-    assert client.infer_table("add", frame[:0]).empty
+    assert list(client.infer_table("add", frame[:0])) == ["y_0", "y_1"]
+    for names in (["X", "x "], [pd.NA, 1]):
+        assert client.infer("add", pd.DataFrame([[1, 2]], columns=names))["y"].tolist() == [[2, 3]]
+    with pytest.raises(InvalidRequest, match="row 0, column 2: it is empty"):
+        client.infer_table("iris", pd.DataFrame([[7, 3, np.nan, 2]]), outputs=["species"])
 
 
 def test_records_may_hold_lists_files_and_decimals(client, tmp_path):

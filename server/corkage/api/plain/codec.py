@@ -140,7 +140,7 @@ class InferCodec(JsonCodec):
             if self._records:
                 table, matches, arrays = self._records
                 outputs = rows_of(outputs, table.rows, {})
-                check_empty_cells(table, matches, arrays, outputs, 0)
+                check_empty_cells(table, matches, arrays, outputs, range(table.rows))
             if self._ranking:
                 document["classes"] = answers.as_classes(outputs, names, self._ranking)
             elif self._records:

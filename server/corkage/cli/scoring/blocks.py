@@ -32,7 +32,7 @@ class Source(Protocol):
 
     # This may be an estimate.
     rows: int
-    # The user should know these things about how it is read.
+    # The user should know these things about how it is read. More may be added as it is read.
     notes: list[str]
 
     def blocks(self) -> Iterator[Block]: ...

@@ -38,9 +38,9 @@ def score(client: Client, path: Path, given: dict[str, Any]) -> None:
     question = Question(given["model"], given["model_version"], ports, given["outputs"] or (), ranking)
     try:
         source = _source(path, ports, given)
-        for note in source.notes:
-            _tell(f"{path}: {note}")
+        _tell_notes(path, source)
         _write_scores(source, Scorer(client, question, given["batch_size"]), given)
+        _tell_notes(path, source)
     except UnicodeDecodeError:
         raise CorkageError(f"{path}: {SAVE_AS_UTF8}") from None
     except BrokenPipeError:
@@ -53,10 +53,12 @@ def score(client: Client, path: Path, given: dict[str, Any]) -> None:
 
 def _source(path: Path, ports: Ports, given: dict[str, Any]) -> Source:
     if path.is_dir():
+        if path.suffix.lower() == ".parquet":
+            raise CorkageError("it is a folder of Parquet files; score each of them")
         return ImageSource(path, ports)
     if path.suffix.lower() == ".parquet":
         return ParquetSource(path, ports, given["columns"])
-    return CsvSource(path, ports, given["columns"], given["decimal"])
+    return CsvSource(path, ports, given["columns"], given["decimal"], given["header"])
 
 
 def _write_scores(source: Source, scorer: Scorer, given: dict[str, Any]) -> None:
@@ -82,6 +84,11 @@ def _write_scores(source: Source, scorer: Scorer, given: dict[str, Any]) -> None
     if output:
         version = f" with version {scorer.version}" if scorer.version else ""
         _tell(f"scored {rows:,} row{'s' * (rows > 1)}{version} into {output}, in {time.monotonic() - started:.1f} s")
+
+
+def _tell_notes(path: Path, source: Source) -> None:
+    while source.notes:
+        _tell(f"{path}: {source.notes.pop(0)}")
 
 
 def _tell(note: str) -> None:

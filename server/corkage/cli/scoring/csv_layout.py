@@ -16,6 +16,7 @@ from corkage_client._tables.matching import find_column
 
 # A row may be this long, and the file is read in pieces of this size.
 BLOCK_BYTES = 2**21
+SAY_HEADER = "give the header's row with --header, or 0 if there is none"
 SAVE_AS_UTF8 = "the file is not UTF-8; in a spreadsheet, save it as CSV UTF-8"
 
 # Of two that fit equally well the first wins, since commas are also found within numbers.
@@ -23,7 +24,9 @@ _DELIMITERS = ";\t|,"
 # A file of one column is split by this, which no text holds, so that its commas need no quotes.
 _NO_DELIMITER = "\x1f"
 _SAMPLE_ROWS, _MOST_TITLE_ROWS = 200, 20
-_NUMBER = re.compile(r"\s*[-+]?[.,]?\d[\d.,]*([eE][-+]?\d+)?\s*")
+_NUMBER = re.compile(
+    r"\s*([-+\N{MINUS SIGN}]?[.,]?\d[\d.,'\s]*(e[-+]?\d+)?|#?n/?a|nan|null|true|false)\s*", re.IGNORECASE
+)
 
 
 class Row(NamedTuple):
@@ -62,8 +65,8 @@ class Layout(NamedTuple):
                         raise CorkageError(f"row {number} has a quote that is not closed") from None
 
 
-def find_layout(path: Path, wanted: Sequence[str]) -> Layout:
-    """A row that has the `wanted` names is the header. Otherwise it is the first row that is as wide as the table."""
+def find_layout(path: Path, wanted: Sequence[str], header_number: int | None) -> Layout:
+    """`wanted` are names that the header is likely to have. `header_number` is its row, if given, or 0 for none."""
     with path.open("rb") as file:
         start = file.read(4)
     if start.startswith((b"PK\3\4", b"\xd0\xcf\x11\xe0", b"PAR1")):
@@ -75,22 +78,39 @@ def find_layout(path: Path, wanted: Sequence[str]) -> Layout:
         raise CorkageError("it has no rows")
     if len((_named_row(rows, wanted) or _first_full_row(rows)).cells) == 1:
         rows = _sample(path, encoding, delimiter := _NO_DELIMITER) or rows
-    first = _named_row(rows, wanted) or _first_full_row(rows)
-    notes = [f"the table starts at row {first.number}, and what is above is left out"] * (first is not rows[0])
-    positions = [str(position) for position in range(len(first.cells))]
-    # pandas numbers the columns from 0 if they have no names.
-    if (
-        _is_numbers(first)
-        and not _named_row([first], wanted)
-        and [c for c in first.cells if c] != positions[: sum(map(bool, first.cells))]
-    ):
-        names, sample = [str(int(each) + 1) for each in positions], rows[rows.index(first) :]
-        notes.append(f"row {first.number} holds only numbers, so it is taken as data and not as a header")
+    if header_number is None:
+        first, is_header = _first_row(rows, wanted)
     else:
-        names, sample = first.cells, rows[rows.index(first) + 1 :]
-    if not sample:
+        first, is_header = next((row for row in rows if row.number == header_number), rows[0]), bool(header_number)
+        if is_header and first.number != header_number:
+            raise CorkageError(f"row {header_number} is empty, or too far down to be the header")
+    notes = [f"the table starts at row {first.number}, and what is above is left out"] * (first is not rows[0])
+    if header_number is None and not is_header:
+        notes.append(f"row {first.number} holds numbers, so it is taken as data and not as a header")
+    if not (sample := rows[rows.index(first) + is_header :]):
         raise CorkageError("it has no rows below its header")
+    names = first.cells if is_header else [str(position + 1) for position in range(len(first.cells))]
     return Layout(path, encoding, delimiter, names, sample, notes)
+
+
+def _first_row(rows: list[Row], wanted: Sequence[str]) -> tuple[Row, bool]:
+    """Where the table starts, and whether that row is a header. Raises CorkageError rather than lose a row."""
+    first, named = _first_full_row(rows), _named_row(rows, wanted)
+    if named and not _is_data(named):
+        above = rows[: rows.index(named)]
+        is_apart = bool(above) and above[-1].number + 1 < named.number and len(above) < _MOST_TITLE_ROWS // 4
+        if is_apart or all(_filled(row) < _filled(named) for row in above):
+            return named, True
+        raise CorkageError(f"row {named.number} has the names of a header, but comes after other rows; {SAY_HEADER}")
+    cells = [cell for cell in first.cells if cell]
+    # pandas numbers the columns from 0 if they have no names, and leaves the index's name empty.
+    if cells == [str(position) for position in range(len(cells))]:
+        if first.cells[0]:
+            raise CorkageError(f"row {first.number} counts from 0, and may be a header or data; {SAY_HEADER}")
+        return first, True
+    if len(first.cells) == 1 and not _is_data(first) and rows[1:] and rows[1].number > first.number + 1:
+        raise CorkageError(f"row {first.number} stands apart, and may be a title or the header; {SAY_HEADER}")
+    return first, not _is_data(first)
 
 
 def _rows(path: Path, encoding: str, delimiter: str) -> Iterator[Row]:
@@ -138,8 +158,13 @@ def _first_full_row(rows: list[Row]) -> Row:
     """A spreadsheet fills a title's row up with empty cells, and pandas leaves the first name of a header empty."""
     width, _ = _usual_width(rows)
     wide = [row for row in rows if len(row.cells) == width]
-    return next((row for row in wide if _is_numbers(row) or 1 + sum(map(bool, row.cells[1:])) > width / 2), wide[0])
+    return next((row for row in wide if _is_data(row) or _filled(row) + (not row.cells[0]) > width / 2), wide[0])
 
 
-def _is_numbers(row: Row) -> bool:
-    return all(_NUMBER.fullmatch(cell) for cell in row.cells if cell.strip())
+def _filled(row: Row) -> int:
+    return sum(bool(cell.strip()) for cell in row.cells)
+
+
+def _is_data(row: Row) -> bool:
+    """Whether most of its cells are numbers, or stand for missing ones."""
+    return sum(bool(_NUMBER.fullmatch(cell)) for cell in row.cells) > _filled(row) / 2

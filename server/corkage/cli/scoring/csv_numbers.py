@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 import pyarrow.csv
 
 # The mark in such a number may as well separate the thousands.
-_AMBIGUOUS = r"^[-+]?[1-9]\d{0,2}[MARKS]\d{3}$"
+_AMBIGUOUS = r"^[-+]?[1-9]\d{0,2}[.,]\d{3}$"
 _GROUPED = r"^[-+]?[1-9]\d{0,2}([GROUP]\d{3})+([DECIMAL]\d*)?$"
 _SPACES = " \t\u00a0\u202f"
 _EMPTY = pyarrow.csv.ConvertOptions().null_values
@@ -22,7 +22,7 @@ class AmbiguousNumber(ValueError):
 def decimal_mark_in(cells: Iterable[str]) -> str | None:
     """The mark that these numbers show to be the decimal one, if they agree on it."""
     numbers = [cell.strip() for cell in cells]
-    clear = [each for each in numbers if not re.match(_AMBIGUOUS.replace("MARKS", ".,"), each)]
+    clear = [each for each in numbers if not re.match(_AMBIGUOUS, each)]
     marks = {
         match[2]
         for each in clear
@@ -71,8 +71,7 @@ class NumberReader:
         if self._mark == ",":
             if pc.any(pc.match_substring(cells, ".")).as_py():
                 raise ValueError
-        elif pc.any(
-            pc.match_substring_regex(cells, _AMBIGUOUS.replace("MARKS", "," if self._reads_points else ".,"))
-        ).as_py():
+        # Where points are read as decimal marks unasked, a comma cannot be one too.
+        elif pc.any(pc.match_substring_regex(cells, "," if self._reads_points else _AMBIGUOUS)).as_py():
             raise AmbiguousNumber
         return pc.replace_substring(cells, ",", ".")

@@ -13,30 +13,41 @@ import pyarrow.compute as pc
 import pyarrow.csv
 
 from corkage.cli.scoring.blocks import Block, Cells, order_note
-from corkage.cli.scoring.csv_layout import BLOCK_BYTES, SAVE_AS_UTF8, find_layout
+from corkage.cli.scoring.csv_layout import BLOCK_BYTES, SAVE_AS_UTF8, SAY_HEADER, find_layout
 from corkage.cli.scoring.csv_numbers import AmbiguousNumber, NumberReader, decimal_mark_in
 from corkage.errors import CorkageError
+from corkage_client import InvalidRequest
 from corkage_client._tables.cells import expected, first_misfit, input_arrays, takes_strings
 from corkage_client._tables.frames import Arrow
 from corkage_client._tables.matching import Ports, check_width, match_columns
 from corkage_client.wire.datatypes import NUMPY_TYPES
 
-# The output needs no guard against formulas in a column that has this, since its text was read as numbers.
-HOLDS_NUMBERS = {b"holds": b"numbers"}
+# A column whose text was read as numbers has their type under this key of its metadata.
+NUMBER_TYPE = b"corkage.number_type"
 
 
 class CsvSource:
     """Every cell is read as text, so that the columns which the model does not take come out as they went in."""
 
-    def __init__(self, path: Path, ports: Ports, chosen: Sequence[str] | None, decimal_mark: str | None) -> None:
+    def __init__(
+        self,
+        path: Path,
+        ports: Ports,
+        chosen: Sequence[str] | None,
+        decimal_mark: str | None,
+        header_number: int | None,
+    ) -> None:
         if not ports or any(port.datatype not in (*NUMPY_TYPES, "BYTES") for port in ports.values()):
             raise CorkageError("a CSV file does not say which cells are text, and the model declares no datatypes")
-        self._ports, self._layout = ports, (layout := find_layout(path, chosen or list(ports)))
+        self._ports, self._layout = ports, (layout := find_layout(path, chosen or list(ports), header_number))
         # A column without a name is pandas's index, or what a delimiter at the end of each line makes.
         named = [position for position, name in enumerate(layout.names) if name.strip()]
         header = Arrow(pa.table([[]] * len(named), [layout.names[position] for position in named]))
-        matches = match_columns(header, ports, chosen)
-        check_width(header.names, matches, ports, "--columns")
+        try:
+            matches = match_columns(header, ports, chosen)
+            check_width(header.names, matches, ports, "--columns")
+        except InvalidRequest as error:
+            raise CorkageError(f"{error}. If those are not the header's names, {SAY_HEADER}") from None
         self.notes = layout.notes + order_note(header, matches)
         self._matches = {name: [named[each] for each in positions] for name, positions in matches.items()}
         self._datatypes = {
@@ -45,20 +56,35 @@ class CsvSource:
             for position in positions
         }
         sample = [row.cells for row in layout.sample if len(row.cells) == len(layout.names)]
+        # A space that begins each of a column's cells belongs to the delimiter.
+        self._padded = [
+            position
+            for position, datatype in self._datatypes.items()
+            if datatype == "BYTES"
+            and position
+            and all(cells[position][:1] in (" ", "") for cells in sample)
+            and any(cells[position] for cells in sample)
+        ]
+        self.notes += [
+            f"spaces around the cells of {layout.names[each].strip()!r} are left out" for each in self._padded
+        ]
         numbers = (cells[each] for cells in sample for each, datatype in self._datatypes.items() if datatype != "BYTES")
         self._numbers = NumberReader(decimal_mark or decimal_mark_in(numbers), is_usual_csv=layout.delimiter == ",")
         sample_bytes = sum(len(layout.delimiter.join(row.cells).encode()) + 1 for row in layout.sample)
         self.rows = path.stat().st_size * len(layout.sample) // sample_bytes
 
     def blocks(self) -> Iterator[Block]:
-        first_row, has_line_breaks = 0, False
+        first_row, all_rows, has_line_breaks = 0, 0, False
         texts = [each for each in range(len(self._layout.names)) if self._datatypes.get(each, "BYTES") == "BYTES"]
         for batch in self._batches():
             if not has_line_breaks and (has_line_breaks := any(_has_line_break(batch[each]) for each in texts)):
                 self._layout.check_quotes()
+            all_rows += len(batch)
             if len(batch := _without_empty_rows(batch)):
                 yield self._block(batch.rename_columns(self._layout.names), first_row)
                 first_row += len(batch)
+        if all_rows > first_row:
+            self.notes.append(f"rows with only empty cells were left out: {all_rows - first_row:,}")
 
     def _batches(self) -> Iterator[Any]:
         layout = self._layout
@@ -104,11 +130,10 @@ class CsvSource:
         for position, datatype in self._datatypes.items():
             column, field = batch.column(position), batch.field(position)
             if datatype == "BYTES":
-                # Spaces around the name show that the file has them after each delimiter.
-                values = text = column if field.name == field.name.strip() else pc.utf8_trim_whitespace(column)
+                values = text = _unpadded(column) if position in self._padded else column
             else:
                 values, text = self._read_numbers(Cells(batch, first_row, self._name_row), position, column, datatype)
-                field = field.with_metadata(HOLDS_NUMBERS)
+                field = field.with_metadata({NUMBER_TYPE: str(values.type)})
             kept, sent = kept.set_column(position, field, text), sent.set_column(position, field.name, values)
         cells = Cells(sent, first_row, self._name_row)
         return Block(kept, cells, self._matches, input_arrays(cells, self._matches, self._ports))
@@ -133,6 +158,13 @@ class CsvSource:
 
     def _name_row(self, row: int) -> str:
         return f"row {next(islice(self._layout.data_rows(), row, None)).number}"
+
+
+def _unpadded(column: Any) -> Any:
+    """After a space, the library takes quotes for part of the text."""
+    column = pc.utf8_trim_whitespace(column)
+    unquoted = pc.replace_substring(pc.utf8_slice_codeunits(column, 1, -1), '""', '"')
+    return pc.if_else(pc.match_substring_regex(column, r'^"([^"]|"")*"$'), unquoted, column)
 
 
 def _has_line_break(column: Any) -> bool:

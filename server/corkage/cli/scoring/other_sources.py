@@ -14,7 +14,7 @@ from corkage_client._tables.cells import input_arrays, takes_strings
 from corkage_client._tables.frames import Arrow, objects
 from corkage_client._tables.matching import Ports, check_width, match_columns
 
-_BLOCK_BYTES, _MOST_BLOCK_ROWS = 2**22, 2**15
+_BLOCK_BYTES, _MOST_BLOCK_ROWS, _SAMPLE_ROWS = 2**22, 2**15, 32
 _IMAGE_SUFFIXES = (".jpg", ".jpeg", ".jfif", ".png", ".webp", ".tif", ".tiff", ".bmp")
 # A request holds its files in memory, however quickly the model answers.
 _FILES_IN_A_BLOCK = 32
@@ -27,7 +27,9 @@ class ParquetSource:
         self._ports, self.rows = ports, self._file.metadata.num_rows
         if not self.rows:
             raise CorkageError("it has no rows")
-        first = Arrow(next(self._file.iter_batches(1)))
+        first = Arrow(sample := next(self._file.iter_batches(_SAMPLE_ROWS)))
+        # The file's own sizes count a value that is repeated only once.
+        self._row_bytes = sample.nbytes // len(sample)
         index = (self._file.schema_arrow.pandas_metadata or {}).get("index_columns", ())
         if not chosen and len(ports) == 1 and any(name in index for name in first.names if name not in ports):
             chosen = [name for name in first.names if name not in index]
@@ -38,7 +40,7 @@ class ParquetSource:
     def blocks(self) -> Iterator[Block]:
         metadata, first_row = self._file.metadata, 0
         size = sum(metadata.row_group(group).total_byte_size for group in range(metadata.num_row_groups))
-        rows = min(1 + _BLOCK_BYTES * self.rows // max(size, 1), _MOST_BLOCK_ROWS)
+        rows = min(1 + _BLOCK_BYTES * self.rows // max(size, self._row_bytes * self.rows, 1), _MOST_BLOCK_ROWS)
         for group in range(metadata.num_row_groups):
             for batch in self._file.iter_batches(rows, [group], use_threads=False):
                 cells = Cells(batch, first_row, lambda row: f"row {row} (counting from 0)")
@@ -77,6 +79,8 @@ def _visible_files(folder: Path) -> Iterator[str]:
     def refuse(error: OSError) -> NoReturn:
         raise error
 
-    for parent, folders, files in os.walk(folder, onerror=refuse):
-        folders[:] = [name for name in folders if not name.startswith(".")]
+    for parent, folders, files in os.walk(folder, onerror=refuse, followlinks=True):
+        # A link to a folder on the way here would lead round in a circle.
+        above = {each.resolve() for each in (Path(parent), *Path(parent).parents)}
+        folders[:] = [name for name in folders if name[0] != "." and Path(parent, name).resolve() not in above]
         yield from (os.path.relpath(os.path.join(parent, name), folder) for name in files if not name.startswith("."))

@@ -9,7 +9,15 @@ from typing import Any, NamedTuple
 from corkage.cli.scoring.blocks import Block
 from corkage.errors import CorkageError
 from corkage_client import Client, InvalidRequest, ServerFailure
-from corkage_client._tables.answers import answer_columns, batch_of, check_empty_cells, fixed_rows, joined, rows_of
+from corkage_client._tables.answers import (
+    answer_columns,
+    batch_of,
+    check_empty_cells,
+    fixed_rows,
+    has_empty_cells,
+    joined,
+    rows_of,
+)
 from corkage_client._tables.classes import Ranking, class_names_in
 from corkage_client._tables.frames import Columns
 from corkage_client._tables.matching import Ports
@@ -74,7 +82,8 @@ class Scorer:
             return halves
         self._adapt(stop - start, time.monotonic() - started)
         self.version, rows = answer.model_version or self.version, rows_of(answer, stop - start, ports)
-        check_empty_cells(block.cells, block.matches, block.inputs, rows, start)
+        whole = self._client.infer(model, batch, version=self.version) if outputs and has_empty_cells(batch) else answer
+        check_empty_cells(block.cells, block.matches, block.inputs, whole, range(start, stop))
         return answer_columns(rows, class_names_in(answer.parameters), ranking)
 
     def _adapt(self, rows: int, seconds: float) -> None:

@@ -14,7 +14,7 @@ import pyarrow.compute as pc
 import pyarrow.csv
 import pyarrow.parquet
 
-from corkage.cli.scoring.csv_source import HOLDS_NUMBERS
+from corkage.cli.scoring.csv_source import NUMBER_TYPE
 from corkage.errors import CorkageError
 from corkage_client._tables.answers import check_same_columns
 from corkage_client._tables.frames import Columns
@@ -34,16 +34,20 @@ class Writer:
     def add(self, kept: Any, answer: Columns) -> None:
         self._answer_names = self._answer_names or list(answer)
         check_same_columns(self._answer_names, answer)
-        fields, taken = list(kept.schema), {*kept.schema.names, *answer}
+        fields: dict[str, Any] = {}
+        for field in kept.schema:
+            name = field.name
+            # Neither Parquet nor JSON can hold a name twice.
+            while name in fields:
+                name += "_"
+            fields[name] = field.with_name(name)
         columns = [pa.array(column) for column in answer.values()]
         for name, column in zip(answer, columns, strict=True):
             # A table that is scored often has the true label, under the very name of the model's output.
-            if name in kept.schema.names:
-                while name in taken:
-                    name = f"predicted_{name}"
-                taken.add(name)
-            fields.append(pa.field(name, column.type))
-        self._write(pa.record_batch([*kept.columns, *columns], schema=pa.schema(fields)))
+            while name in fields:
+                name = f"predicted_{name}"
+            fields[name] = pa.field(name, column.type)
+        self._write(pa.record_batch([*kept.columns, *columns], schema=pa.schema(fields.values())))
 
     def _write(self, batch: Any) -> None:
         raise NotImplementedError
@@ -64,16 +68,29 @@ class CsvWriter(Writer):
 
 
 def _for_spreadsheets(field: Any, column: Any) -> Any:
-    if field.metadata == HOLDS_NUMBERS or pa.types.is_primitive(field.type):
+    refusal = CorkageError(f"CSV cannot hold the column {field.name!r}; write Parquet")
+    # A duration, or a period of pandas's, would come out as a count of units that the file does not name.
+    is_extension = isinstance(field.type, pa.ExtensionType) or b"ARROW:extension:name" in (field.metadata or {})
+    if is_extension or pa.types.is_duration(field.type):
+        raise refusal
+    if NUMBER_TYPE in (field.metadata or {}) or pa.types.is_primitive(field.type):
         return column
     try:
         column = pc.cast(column, pa.string())
     except pa.ArrowException:
-        raise CorkageError(f"CSV cannot hold the column {field.name!r}, which is {field.type}; write Parquet") from None
+        raise refusal from None
     if pc.any(is_formula := pc.match_substring_regex(column, _FORMULA)).as_py():
         is_formula = pc.and_not(is_formula, pc.match_substring_regex(column, _NUMBER))
         return pc.if_else(is_formula, pc.binary_join_element_wise("'", column, ""), column)
     return column
+
+
+def _with_numbers(batch: Any) -> Any:
+    """CSV keeps the text that numbers were read from, and other formats get the numbers."""
+    for position, field in enumerate(batch.schema):
+        if number_type := (field.metadata or {}).get(NUMBER_TYPE):
+            batch = batch.set_column(position, field.name, batch[position].cast(number_type.decode()))
+    return batch
 
 
 class ParquetWriter(Writer):
@@ -86,7 +103,7 @@ class ParquetWriter(Writer):
         self._writer: Any = None
 
     def _write(self, batch: Any) -> None:
-        self._batches.append(batch)
+        self._batches.append(_with_numbers(batch))
         self._size += batch.nbytes
         if self._size >= _ROW_GROUP_BYTES:
             self._write_group()
@@ -106,7 +123,15 @@ class ParquetWriter(Writer):
 
 class JsonWriter(Writer):
     def _write(self, batch: Any) -> None:
-        self._file.write("".join(f"{json.dumps(row, default=str)}\n" for row in batch.to_pylist()).encode())
+        # Python's own times have no nanoseconds.
+        columns = [
+            each.cast(pa.string()) if pa.types.is_temporal(each.type) else each for each in _with_numbers(batch).columns
+        ]
+        try:
+            rows = pa.record_batch(columns, batch.schema.names).to_pylist()
+        except ValueError:
+            raise CorkageError("JSON cannot hold one of its nested columns; write Parquet") from None
+        self._file.write("".join(f"{json.dumps(row, default=str)}\n" for row in rows).encode())
 
 
 @contextmanager

@@ -28,6 +28,8 @@ _TABLE_TYPES = ("text/csv", "text/tab-separated-values")
 def from_file(media_type: str, content: bytes, ports: Ports, budget: DecodeBudget) -> list[Tensor]:
     if media_type in _TABLE_TYPES:
         raise InvalidRequest("Invalid Content-Type - send a table as a JSON list of records, or with `corkage infer`")
+    if not content:
+        raise InvalidRequest("Invalid request - the body is empty, as when curl cannot read the file that it is given")
     if not (port := _only_input(ports)):
         raise InvalidRequest(f"A bare file suits only a model with one input - {_name_them(ports)}")
     is_text = media_type.startswith("text/")

@@ -3,13 +3,14 @@
 import sys
 from collections.abc import Iterable, Sequence
 
-from rich import box
-from rich.console import Console
-from rich.table import Table
-from rich.text import Text
-
 
 def print_table(title: str, rows: Iterable[Sequence[object]], headers: Sequence[str] = ()) -> None:
+    # Scoring a file prints no table, and its time is counted from the start of the command.
+    from rich import box
+    from rich.console import Console
+    from rich.table import Table
+    from rich.text import Text
+
     table = Table(box=box.SIMPLE_HEAD, show_header=bool(headers), show_edge=False)
     rows = list(rows)
     for header in headers or [""] * max(map(len, rows), default=0):

@@ -37,7 +37,7 @@ _RECORD_BYTES_PER_BYTE = 8
 
 
 class _File(NamedTuple):
-    """A body that is not JSON."""
+    """A body that is not JSON. It stands where the parsed document and its binary tail would."""
 
     to_inputs: Callable[[Ports, DecodeBudget], list[Tensor]]
 
@@ -52,7 +52,8 @@ class InferCodec(JsonCodec):
 
     def read(self, memory: ByteReservation) -> Awaitable[Body]:
         headers = self._exchange.headers
-        if _HEADER_LENGTH in headers or _MEANS_JSON.match(headers.get(b"content-type", b"")):
+        content_type = headers.get(b"content-type", b"application/json")
+        if content_type == b"application/json" or _HEADER_LENGTH in headers or _MEANS_JSON.match(content_type):
             return super().read(memory)
         self._is_json = False
         return self._exchange.read(self._exchange.admission.tensor_limit)
@@ -121,9 +122,6 @@ class InferCodec(JsonCodec):
         tensors, *rest = inputs.from_records(records, ports, budget)
         self._records = records, *rest
         return tensors
-
-    def timeout_of(self, parsed: Any) -> int:
-        return 0 if isinstance(parsed, _File) else super().timeout_of(parsed)
 
     def encoding_bytes(self, response: InferResponse) -> int:
         if not self._is_plain:

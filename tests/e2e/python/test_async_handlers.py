@@ -73,7 +73,7 @@ def server(folder):
     # A plain handler has always been free to run a loop of its own.
     own_loop = "return asyncio.run(asyncio.sleep(0, inputs))"
     config.append(("own_loop", {"base_path": handler(folder / "own_loop/h.py", own_loop)}))
-    with Server("--config_path", write_config(folder / "config.json", dict(config)), "--workers=1") as running:
+    with Server("--config_path", write_config(folder / "config.json", dict(config))) as running:
         yield running
     assert (folder / "gathering/finalized").read_text() == "True"
 

@@ -67,7 +67,7 @@ def server(tmp_path_factory):
         "asleep_relay": {"base_path": relay, "load": "on_demand"},
         "broken": {"base_path": "broken.onnx"},
     }
-    flags = ["--metrics_enable", "--max_loaded_models", 1, "--workers=1"]
+    flags = ["--metrics_enable", "--max_loaded_models", 1]
     with Server("--config_path", write_config(folder / "config.json", config), *flags) as running:
         yield running
 

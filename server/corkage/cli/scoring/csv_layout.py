@@ -15,7 +15,7 @@ from corkage_client import InvalidRequest
 from corkage_client._tables.matching import find_column
 
 # A row may be this long, and the file is read in pieces of this size.
-BLOCK_BYTES = 2**21
+BLOCK_BYTES = 2**22
 SAY_HEADER = "give the header's row with --header, or 0 if there is none"
 SAVE_AS_UTF8 = "the file is not UTF-8; in a spreadsheet, save it as CSV UTF-8"
 

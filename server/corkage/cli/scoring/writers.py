@@ -62,7 +62,7 @@ class CsvWriter(Writer):
     def _write(self, batch: Any) -> None:
         names = [f"'{name}" if re.match(_FORMULA, name) else name for name in batch.schema.names]
         columns = list(map(_for_spreadsheets, batch.schema, batch.columns))
-        options = pyarrow.csv.WriteOptions(include_header=not self._has_header, batch_size=len(batch))
+        options = pyarrow.csv.WriteOptions(include_header=not self._has_header)
         pyarrow.csv.write_csv(pa.record_batch(columns, names), self._file, options)
         self._has_header = True
 

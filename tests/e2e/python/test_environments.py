@@ -106,6 +106,14 @@ def test_requirements_that_are_not_met_are_named_with_the_command(unpolled, tmp_
     assert unpolled.server.failure("lenient") == ""
 
 
+def test_a_handler_may_read_many_files_in_its_folder_as_it_starts(unpolled, tmp_path):
+    for number in range(900):
+        (tmp_path / f"{number:0{number % 90}}.txt").touch()
+    reading = "for path in Path(__file__).parent.glob('*.txt'): path.read_text()"
+    unpolled.serve(reader={"base_path": handler(tmp_path / "h.py", "return inputs", reading)})
+    assert unpolled.server.failure("reader") == ""
+
+
 def test_an_environment_within_the_handlers_folder_is_not_watched(unpolled, tmp_path):
     (site,) = environment(tmp_path / "venv").glob("lib/*/site-packages")
     (data := site / "data.txt").write_text("1")

@@ -21,10 +21,11 @@ def files_read_below(root: str) -> Iterator[set[str]]:
     if descriptor < 0:
         yield paths
         return
-    with open(descriptor, "rb") as queue:
+    with open(descriptor, "rb", buffering=0) as queue:
         folders = {libc.inotify_add_watch(descriptor, os.fsencode(f), _IN_CLOSE_NOWRITE): f for f in _nearest(root)}
         yield paths
-        events, start = queue.read() or b"", 0
+        # Reading it all at once would sooner or later offer less room than the next event needs, which Linux refuses.
+        events, start = b"".join(iter(lambda: queue.read(2**16), None)), 0
     while start < len(events):
         watch, mask, _, length = _EVENT.unpack_from(events, start)
         start += _EVENT.size + length

@@ -45,7 +45,7 @@ def from_form(parts: list[Part], ports: Ports, budget: DecodeBudget) -> list[Ten
     for part in parts:
         by_name[part.name if ports.find(part.name) else part.name.removesuffix("[]")].append(part)
     if len(by_name) == 1 and all(part.file_name for part in parts) and (port := _only_input(ports)):
-        by_name = defaultdict(list, {port.name if not ports.find(parts[0].name) else parts[0].name: parts})
+        return [_from_parts(port.name, parts, port, budget)]
     return [_from_parts(name, own, _port(name, ports), budget) for name, own in by_name.items()]
 
 

@@ -126,17 +126,17 @@ class CsvSource:
         return None
 
     def _block(self, batch: Any, first_row: int) -> Block:
-        kept = sent = batch
+        kept, sent, fields = batch.columns, batch.columns, list(batch.schema)
+        texts = Cells(batch, first_row, self._name_row)
         for position, datatype in self._datatypes.items():
-            column, field = batch.column(position), batch.field(position)
-            if datatype == "BYTES":
-                values = text = _unpadded(column) if position in self._padded else column
-            else:
-                values, text = self._read_numbers(Cells(batch, first_row, self._name_row), position, column, datatype)
-                field = field.with_metadata({NUMBER_TYPE: str(values.type)})
-            kept, sent = kept.set_column(position, field, text), sent.set_column(position, field.name, values)
-        cells = Cells(sent, first_row, self._name_row)
-        return Block(kept, cells, self._matches, input_arrays(cells, self._matches, self._ports))
+            if datatype != "BYTES":
+                sent[position], kept[position] = self._read_numbers(texts, position, kept[position], datatype)
+                fields[position] = fields[position].with_metadata({NUMBER_TYPE: str(sent[position].type)})
+            elif position in self._padded:
+                sent[position] = kept[position] = _unpadded(kept[position])
+        cells = Cells(pa.record_batch(sent, self._layout.names), first_row, self._name_row)
+        inputs = input_arrays(cells, self._matches, self._ports)
+        return Block(pa.record_batch(kept, schema=pa.schema(fields)), cells, self._matches, inputs)
 
     def _read_numbers(self, cells: Cells, position: int, column: Any, datatype: str) -> tuple[Any, Any]:
         read = partial(self._numbers.read, datatype=datatype)

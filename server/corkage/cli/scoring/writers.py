@@ -87,10 +87,11 @@ def _for_spreadsheets(field: Any, column: Any) -> Any:
 
 def _with_numbers(batch: Any) -> Any:
     """CSV keeps the text that numbers were read from, and other formats get the numbers."""
-    for position, field in enumerate(batch.schema):
-        if number_type := (field.metadata or {}).get(NUMBER_TYPE):
-            batch = batch.set_column(position, field.name, batch[position].cast(number_type.decode()))
-    return batch
+    types = [(field.metadata or {}).get(NUMBER_TYPE) for field in batch.schema]
+    if not any(types):
+        return batch
+    columns = [each.cast(kind.decode()) if kind else each for each, kind in zip(batch.columns, types, strict=True)]
+    return pa.record_batch(columns, batch.schema.names)
 
 
 class ParquetWriter(Writer):

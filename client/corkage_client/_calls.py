@@ -19,15 +19,8 @@ from corkage_client._errors import (
 from corkage_client._protocol import Codec, Endpoint, Exchange, FilePath, Inference, ModelCall, Plan, Result, ServerCall
 from corkage_client._results import ModelMetadata, ModelStatus, Outputs, Parameter, ScoredClass, TensorMetadata
 from corkage_client._segment_pool import SegmentPool
-from corkage_client._tables.answers import (
-    answer_columns,
-    batch_of,
-    check_empty_cells,
-    fixed_rows,
-    has_empty_cells,
-    joined,
-    rows_of,
-)
+from corkage_client._tables.answers import joined
+from corkage_client._tables.batches import TableInputs, TableQuestion
 from corkage_client._tables.cells import input_arrays
 from corkage_client._tables.classes import class_names_in, rank, ranking_of
 from corkage_client._tables.frames import Records, Table, as_table
@@ -133,24 +126,17 @@ class BaseClient:
             raise InvalidRequest(f"Expected: a DataFrame, an Arrow table or a list of dicts; Actual: {type(table)}")
         if batch_size is not None and not (isinstance(batch_size, Integral) and batch_size >= 1):
             raise InvalidRequest(f"Invalid batch_size - Expected: a whole number, 1 or more; Actual: {batch_size!r}")
-        options: Any = {"parameters": {**(parameters or {}), CLASS_NAMES: True}, "timeout": timeout}
 
         def attempt() -> Plan[Any]:
             ports = (self._metadata.get(key) or (yield from self._fetch_metadata(key, self._deadline(timeout)))).inputs
             matches = match_columns(view, ports, [columns] if isinstance(columns, str) else columns)
             check_width(view.names, matches, ports, "columns=")
-            inputs, parts, answering = input_arrays(view, matches, ports), [], version
-            step = fixed_rows(ports) or batch_size or view.rows or 1
+            inputs, parts = TableInputs(view, matches, input_arrays(view, matches, ports)), []
+            question = TableQuestion(model, version, ports, outputs, ranking, parameters, timeout)
+            step = question.fixed_rows or batch_size or view.rows or 1
             # Even a table with no rows is sent, for the answer's columns.
             for start in range(0, view.rows or 1, step):
-                batch = batch_of(inputs, start, stop := min(start + step, view.rows), ports)
-                whole = answer = yield from self._infer(model, batch, version=answering, outputs=outputs, **options)
-                # Weights may send each request to another version, and one table is answered by one.
-                answering, rows = answer.model_version or answering, rows_of(answer, stop - start, ports)
-                if outputs and has_empty_cells(batch):
-                    whole = yield from self._infer(model, batch, version=answering, **options)
-                check_empty_cells(view, matches, inputs, whole, range(start, stop))
-                parts.append(answer_columns(rows, class_names_in(answer.parameters), ranking))
+                parts.append((yield from question.ask(self._infer, inputs, range(start, min(start + step, view.rows)))))
             return view.with_columns(joined(parts))
 
         if isinstance(table, list) and not table:

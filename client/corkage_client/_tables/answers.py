@@ -10,35 +10,20 @@ import numpy as np
 from corkage_client._errors import InvalidRequest
 from corkage_client._tables.classes import ClassNames, Ranking, rank
 from corkage_client._tables.frames import Columns, Table, objects
-from corkage_client._tables.matching import Matches, Ports
+from corkage_client._tables.matching import Matches
 from corkage_client.wire.datatypes import DATATYPES, FLOATS, Array
 
 # A spreadsheet holds no more columns than this.
 _MOST_COLUMNS = 2**14
 
 
-def fixed_rows(ports: Ports) -> int | None:
-    """The number of rows that every request must have, if the model fixes it."""
-    return next((port.shape[0] for port in ports.values() if port.shape and port.shape[0] > 0), None)
-
-
-def batch_of(inputs: Mapping[str, Array], start: int, stop: int, ports: Ports) -> dict[str, Array]:
-    """Some rows of each input. The last of them is repeated, if the model needs more."""
-    if (needed := fixed_rows(ports) or 0) <= stop - start or start == stop:
-        return {name: array[start:stop] for name, array in inputs.items()}
-    rows = np.minimum(np.arange(start, start + needed), stop - 1)
-    return {name: array[rows] for name, array in inputs.items()}
-
-
-def rows_of(outputs: Mapping[str, Array], rows: int, ports: Ports) -> dict[str, Array]:
-    """Each output with one row for each of the table's, and none for those that `batch_of` has added."""
-    sent, shaped = max(rows, fixed_rows(ports) or 0), {}
+def one_row_each(outputs: Mapping[str, Array], rows: int) -> Mapping[str, Array]:
+    """Refuses an answer with an output that does not have a row for each that was sent."""
     for name, array in outputs.items():
-        if array.shape[:1] != (sent,):
+        if array.shape[:1] != (rows,):
             shape = list(array.shape)
-            raise InvalidRequest(f"The answer is no table - for {sent} rows, the output {name!r} has the shape {shape}")
-        shaped[name] = array[:rows]
-    return shaped
+            raise InvalidRequest(f"The answer is no table - for {rows} rows, the output {name!r} has the shape {shape}")
+    return outputs
 
 
 def has_empty_cells(inputs: Mapping[str, Array]) -> bool:

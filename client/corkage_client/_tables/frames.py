@@ -14,6 +14,10 @@ Columns = dict[str, Array]
 NESTED = (list, tuple, np.ndarray)
 
 
+class BadCell(InvalidRequest):
+    """Its text names the row and the column."""
+
+
 class Table(ABC):
     """A table to read columns from."""
 
@@ -35,8 +39,8 @@ class Table(ABC):
     def row_name(self, row: int) -> str:
         return f"row {row}"
 
-    def bad_cell(self, row: int, position: int, problem: str) -> InvalidRequest:
-        return InvalidRequest(f"Invalid cell - {self.row_name(row)}, column {self.names[position]!r:.200}: {problem}")
+    def bad_cell(self, row: int, position: int, problem: str) -> BadCell:
+        return BadCell(f"Invalid cell - {self.row_name(row)}, column {self.names[position]!r:.200}: {problem}")
 
 
 class Records(Table):

@@ -21,7 +21,8 @@ from corkage.servables.interface import InferRequest, InferResponse
 from corkage.tensors.decoding import DecodeBudget
 from corkage.tensors.ports import Ports
 from corkage.tensors.tensor import Tensor
-from corkage_client._tables.answers import check_empty_cells, rows_of
+from corkage_client._tables.answers import check_empty_cells, one_row_each
+from corkage_client._tables.batches import TableInputs
 from corkage_client._tables.classes import Ranking, class_names_in
 from corkage_client.wire.parameters import CLASS_NAMES
 
@@ -48,7 +49,7 @@ class InferCodec(JsonCodec):
     _is_json = True
     _is_plain = False
     _ranking: Ranking | None = None
-    _records: Any = None
+    _records: TableInputs | None = None
 
     def read(self, memory: ByteReservation) -> Awaitable[Body]:
         headers = self._exchange.headers
@@ -119,8 +120,7 @@ class InferCodec(JsonCodec):
             return parsed.to_inputs(ports, budget)
         if not (records := inputs.as_records(parsed[0])):
             return inputs.from_json(parsed[0], ports, budget)
-        tensors, *rest = inputs.from_records(records, ports, budget)
-        self._records = records, *rest
+        tensors, self._records = inputs.from_records(records, ports, budget)
         return tensors
 
     def encoding_bytes(self, response: InferResponse) -> int:
@@ -136,9 +136,8 @@ class InferCodec(JsonCodec):
         names = class_names_in(response.parameters)
         with _as_own_errors(response.model_name):
             if self._records:
-                table, matches, arrays = self._records
-                outputs = rows_of(outputs, table.rows, {})
-                check_empty_cells(table, matches, arrays, outputs, range(table.rows))
+                rows = self._records.table.rows
+                check_empty_cells(*self._records, one_row_each(outputs, rows), range(rows))
             if self._ranking:
                 document["classes"] = answers.as_classes(outputs, names, self._ranking)
             elif self._records:

@@ -16,6 +16,7 @@ from corkage.tensors.json_parsing import parse_json
 from corkage.tensors.ports import Port, Ports
 from corkage.tensors.tensor import Tensor
 from corkage_client import TensorMetadata
+from corkage_client._tables.batches import TableInputs
 from corkage_client._tables.cells import input_arrays, takes_strings
 from corkage_client._tables.frames import Records
 from corkage_client._tables.matching import find_column
@@ -58,8 +59,8 @@ def from_json(document: Any, ports: Ports, budget: DecodeBudget) -> list[Tensor]
     return [_from_values(name, values, _port(name, ports), budget) for name, values in document.items()]
 
 
-def from_records(records: Records, ports: Ports, budget: DecodeBudget) -> tuple[list[Tensor], Any, Any]:
-    """The inputs, and then the columns and the arrays that they were made from.
+def from_records(records: Records, ports: Ports, budget: DecodeBudget) -> tuple[list[Tensor], TableInputs]:
+    """The inputs, and the table that they were made from.
 
     The keys of a JSON object have no order that could be relied on, so they are matched only by name.
     """
@@ -83,7 +84,7 @@ def from_records(records: Records, ports: Ports, budget: DecodeBudget) -> tuple[
     records.drop_cells()
     for tensor in tensors:
         budget.declare(tensor.name, tensor.datatype, tensor.shape)
-    return tensors, matches, arrays
+    return tensors, TableInputs(records, matches, arrays)
 
 
 def as_records(document: Any) -> Records | None:

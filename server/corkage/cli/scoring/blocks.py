@@ -3,9 +3,9 @@
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple, Protocol
 
+from corkage_client._tables.batches import TableInputs
 from corkage_client._tables.frames import Arrow
 from corkage_client._tables.matching import Matches
-from corkage_client.wire.datatypes import Array
 
 
 class Cells(Arrow):
@@ -22,9 +22,7 @@ class Cells(Arrow):
 class Block(NamedTuple):
     # This Arrow table goes into the output, before the answer's columns.
     kept: Any
-    cells: Cells
-    matches: Matches
-    inputs: dict[str, Array]
+    inputs: TableInputs
 
 
 class Source(Protocol):

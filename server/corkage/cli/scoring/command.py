@@ -13,12 +13,14 @@ from tqdm import tqdm
 from corkage.cli.scoring.blocks import Block, Source
 from corkage.cli.scoring.csv_layout import SAVE_AS_UTF8
 from corkage.cli.scoring.csv_source import CsvSource
-from corkage.cli.scoring.other_sources import ImageSource, ParquetSource
-from corkage.cli.scoring.scorer import Question, Scorer
+from corkage.cli.scoring.image_source import ImageSource
+from corkage.cli.scoring.parquet_source import ParquetSource
+from corkage.cli.scoring.scorer import Scorer
 from corkage.cli.scoring.writers import writing
 from corkage.cli.tables import printable
 from corkage.errors import CorkageError
 from corkage_client import Client, InvalidRequest
+from corkage_client._tables.batches import TableQuestion
 from corkage_client._tables.classes import ranking_of
 from corkage_client._tables.matching import Ports
 
@@ -35,7 +37,7 @@ def score(client: Client, path: Path, given: dict[str, Any]) -> None:
     sys.meta_path.insert(0, _WithoutPandas())
     ports = client.model_metadata(given["model"], version=given["model_version"]).inputs
     ranking = ranking_of(given["top"], given["softmax"], None)
-    question = Question(given["model"], given["model_version"], ports, given["outputs"] or (), ranking)
+    question = TableQuestion(given["model"], given["model_version"], ports, given["outputs"] or (), ranking)
     try:
         source = _source(path, ports, given)
         _tell_notes(path, source)
@@ -66,7 +68,9 @@ def _write_scores(source: Source, scorer: Scorer, given: dict[str, Any]) -> None
 
     def counted(block: Block) -> Block:
         nonlocal empty_cells
-        empty_cells += sum(int(np.isnan(array).sum()) for array in block.inputs.values() if array.dtype.kind == "f")
+        empty_cells += sum(
+            int(np.isnan(array).sum()) for array in block.inputs.arrays.values() if array.dtype.kind == "f"
+        )
         return block
 
     output = Path(given["output"]) if given["output"] else None
@@ -82,7 +86,7 @@ def _write_scores(source: Source, scorer: Scorer, given: dict[str, Any]) -> None
     if empty_cells:
         _tell(f"{empty_cells:,} empty cell{'s were' if empty_cells > 1 else ' was'} sent as NaN")
     if output:
-        version = f" with version {scorer.version}" if scorer.version else ""
+        version = f" with version {scorer.question.version}" if scorer.question.version else ""
         _tell(f"scored {rows:,} row{'s' * (rows > 1)}{version} into {output}, in {time.monotonic() - started:.1f} s")
 
 

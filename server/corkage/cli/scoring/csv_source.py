@@ -17,6 +17,7 @@ from corkage.cli.scoring.csv_layout import BLOCK_BYTES, SAVE_AS_UTF8, SAY_HEADER
 from corkage.cli.scoring.csv_numbers import AmbiguousNumber, NumberReader, decimal_mark_in
 from corkage.errors import CorkageError
 from corkage_client import InvalidRequest
+from corkage_client._tables.batches import TableInputs
 from corkage_client._tables.cells import expected, first_misfit, input_arrays, takes_strings
 from corkage_client._tables.frames import Arrow
 from corkage_client._tables.matching import Ports, check_width, match_columns
@@ -135,8 +136,8 @@ class CsvSource:
             elif position in self._padded:
                 sent[position] = kept[position] = _unpadded(kept[position])
         cells = Cells(pa.record_batch(sent, self._layout.names), first_row, self._name_row)
-        inputs = input_arrays(cells, self._matches, self._ports)
-        return Block(pa.record_batch(kept, schema=pa.schema(fields)), cells, self._matches, inputs)
+        inputs = TableInputs(cells, self._matches, input_arrays(cells, self._matches, self._ports))
+        return Block(pa.record_batch(kept, schema=pa.schema(fields)), inputs)
 
     def _read_numbers(self, cells: Cells, position: int, column: Any, datatype: str) -> tuple[Any, Any]:
         read = partial(self._numbers.read, datatype=datatype)

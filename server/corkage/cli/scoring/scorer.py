@@ -2,26 +2,16 @@
 
 import time
 from collections import deque
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import Any, NamedTuple
+from typing import Any
 
 from corkage.cli.scoring.blocks import Block
 from corkage.errors import CorkageError
 from corkage_client import Client, InvalidRequest, ServerFailure
-from corkage_client._tables.answers import (
-    answer_columns,
-    batch_of,
-    check_empty_cells,
-    fixed_rows,
-    has_empty_cells,
-    joined,
-    rows_of,
-)
-from corkage_client._tables.classes import Ranking, class_names_in
-from corkage_client._tables.frames import Columns
-from corkage_client._tables.matching import Ports
-from corkage_client.wire.parameters import CLASS_NAMES
+from corkage_client._tables.answers import joined
+from corkage_client._tables.batches import TableInputs, TableQuestion
+from corkage_client._tables.frames import BadCell, Columns
 
 # The server has its next request while this process reads and writes.
 _REQUESTS_AT_ONCE = 3
@@ -29,20 +19,10 @@ _REQUESTS_AT_ONCE = 3
 _QUICK_SECONDS, _SLOW_SECONDS = 0.25, 2
 
 
-class Question(NamedTuple):
-    """What is asked of every batch."""
-
-    model: str
-    version: str | None
-    ports: Ports
-    outputs: Sequence[str]
-    ranking: Ranking | None
-
-
 class Scorer:
-    def __init__(self, client: Client, question: Question, batch_size: int | None) -> None:
-        self._client, self._question, self.version = client, question, question.version
-        fixed = fixed_rows(question.ports) or batch_size
+    def __init__(self, client: Client, question: TableQuestion, batch_size: int | None) -> None:
+        self._client, self.question = client, question
+        fixed = question.fixed_rows or batch_size
         self._size, self._adapts, self._most_rows = fixed or 1, not fixed, 2**31
 
     def scored(self, blocks: Iterable[Block]) -> Iterator[tuple[Any, Columns]]:
@@ -51,11 +31,10 @@ class Scorer:
         pool, at_once = ThreadPoolExecutor(_REQUESTS_AT_ONCE), 1
         try:
             for block in blocks:
-                start = 0
-                while start < block.cells.rows:
-                    stop = min(start + self._size, block.cells.rows)
-                    running.append((block.kept[start:stop], pool.submit(self._score, block, start, stop)))
-                    start = stop
+                left = range(block.inputs.table.rows)
+                while rows := left[: self._size]:
+                    left = left[len(rows) :]
+                    running.append((block.kept[rows.start : rows.stop], pool.submit(self._score, block.inputs, rows)))
                     if len(running) == at_once:
                         kept, answer = running.popleft()
                         yield kept, answer.result()
@@ -65,26 +44,22 @@ class Scorer:
         finally:
             pool.shutdown(wait=False, cancel_futures=True)
 
-    def _score(self, block: Block, start: int, stop: int) -> Columns:
-        model, _, ports, outputs, ranking = self._question
-        batch, started = batch_of(block.inputs, start, stop, ports), time.monotonic()
+    def _score(self, inputs: TableInputs, rows: range) -> Columns:
+        started = time.monotonic()
         try:
-            answer = self._client.infer(
-                model, batch, version=self.version, outputs=outputs, parameters={CLASS_NAMES: True}
-            )
+            columns = self._client._run(self.question.ask(self._client._infer, inputs, rows))
+        except BadCell:
+            raise
         except (InvalidRequest, ServerFailure) as error:
-            if stop - start == 1:
-                raise CorkageError(f"{block.cells.row_name(start)}: {error}") from None
+            if len(rows) == 1:
+                raise CorkageError(f"{inputs.table.row_name(rows[0])}: {error}") from None
             # Halving finds the row that is at fault. If both halves pass, the model takes no more rows than those.
-            middle = (start + stop) // 2
-            halves = joined([self._score(block, start, middle), self._score(block, middle, stop)])
-            self._size = self._most_rows = min(self._size, stop - middle)
+            first, second = rows[: len(rows) // 2], rows[len(rows) // 2 :]
+            halves = joined([self._score(inputs, first), self._score(inputs, second)])
+            self._size = self._most_rows = min(self._size, len(second))
             return halves
-        self._adapt(stop - start, time.monotonic() - started)
-        self.version, rows = answer.model_version or self.version, rows_of(answer, stop - start, ports)
-        whole = self._client.infer(model, batch, version=self.version) if outputs and has_empty_cells(batch) else answer
-        check_empty_cells(block.cells, block.matches, block.inputs, whole, range(start, stop))
-        return answer_columns(rows, class_names_in(answer.parameters), ranking)
+        self._adapt(len(rows), time.monotonic() - started)
+        return columns
 
     def _adapt(self, rows: int, seconds: float) -> None:
         if self._adapts and seconds < _QUICK_SECONDS:

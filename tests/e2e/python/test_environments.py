@@ -12,8 +12,9 @@ import pytest
 
 from harness import models
 from harness.calls import DTYPES, assert_same_bits, grpc_raw, strings
-from harness.handlers import handler
+from harness.handlers import graph, handler, python_node
 from harness.pipelines import node, pipeline
+from harness.server import Server
 
 X = {"x": np.float32([[1, 2, 3, 4]])}
 REPORT = """
@@ -58,6 +59,14 @@ def test_two_handlers_use_clashing_versions_and_see_none_of_the_servers_packages
     answers = [grpc_raw(unpolled.server, name, X)["y"].item() for name in ("old", "new", "steps")]
     assert answers == [b"1.0", b"2.0", b"1.0"]
     assert unpolled.server.runtime("old")["properties"]["python"] == str(old)
+
+
+def test_the_flag_starts_at_the_current_folder_and_reaches_a_graphs_nodes(tmp_path):
+    environment(tmp_path / "env", clash="3.0")
+    handler(tmp_path / "g/node.py", REPORT)
+    graph(tmp_path / "g", "x", "y", python_node("node", "IN:x", "OUT:y"))
+    with Server("--model_name", "g", "--model_path", "g", "--python", "env", cwd=tmp_path) as server:
+        assert grpc_raw(server, "g", X)["y"].item() == b"3.0"
 
 
 def test_an_environment_that_cannot_work_fails_the_load(unpolled, tmp_path):

@@ -61,6 +61,11 @@ def test_what_fits_reaches_the_model(server, model, options, outputs):
     assert post(server, model, **options).json() == {"model_name": model, "model_version": "1", "outputs": outputs}
 
 
+def test_a_stream_takes_a_plain_body_and_gives_its_usual_events(server):
+    events = server.http.post("/v2/models/text/infer_stream", **typed(b"wine", "text/plain")).text
+    assert json.loads(events.splitlines()[0].removeprefix("data: "))["outputs"][0]["data"] == ["wine"]
+
+
 def test_records_get_records(server):
     rows = post(server, "orders", json=[ORDER | {"id": 1}, ORDER | {"count": 2**53 + 1, "unit_price": 0}]).json()[
         "rows"

@@ -207,6 +207,15 @@ def test_batches_suit_the_model_and_a_refused_row_is_found(infer):
     assert "1 empty cell was sent as NaN" in infer("nan_safe", saved("id,x\na,N/A\nb,1\n"))[1]
 
 
+def test_batch_size_sets_the_rows_of_a_request(infer, server):
+    def runs():
+        return server.get("/v2/models/add/stats")["model_stats"][0]["execution_count"]
+
+    before = runs()
+    infer("add", saved("a,b\n" + "1,2\n" * 50), "--batch_size", 5)
+    assert runs() - before == 10
+
+
 def test_a_folder_of_images(infer):
     names = [f"{'more/' * (n % 2)}{n:02}.PNG" for n in range(40)] + ["=1+1.png"]
     colours = dict(zip(names, list(COLOURS) * 20, strict=False))

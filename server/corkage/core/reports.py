@@ -17,7 +17,7 @@ _RETIRED_VERSIONS_SHOWN = 4
 
 
 def config_status(records: Records) -> dict[str, Any]:
-    return {name: model_status(record) for name, record in sorted(records.items())}
+    return {name: model_status(record) for name, record in sorted(_listed(records).items())}
 
 
 def model_status(record: ModelRecord) -> dict[str, Any]:
@@ -38,8 +38,8 @@ def model_status(record: ModelRecord) -> dict[str, Any]:
 
 def repository_index(records: Records, loadable: Iterable[str], *, only_ready: bool) -> list[dict[str, str]]:
     rows: list[dict[str, str]] = []
-    for name in sorted({*records, *loadable}):
-        record = records.get(name, ModelRecord())
+    for name in sorted({*(listed := _listed(records)), *loadable}):
+        record = listed.get(name, ModelRecord())
         rows += [{"name": name, "version": str(v), **_index_state(s)} for v, s in sorted(record.statuses.items())]
         if not record.statuses:
             rows.append(
@@ -94,6 +94,10 @@ def model_series(records: Records) -> list[ModelSeries]:
         state = is_ready, bool(record.resident), record.may_sleep, record.events
         series.append(ModelSeries(name, kinds, *state, shares, routes.shadow))
     return series
+
+
+def _listed(records: Records) -> Records:
+    return {name: record for name, record in records.items() if not record.has_left_no_trace}
 
 
 def _index_state(status: Status) -> dict[str, str]:

@@ -121,6 +121,11 @@ class ModelRecord:
     def is_ready(self) -> bool:
         return not self.default.error if self.default else self.routes.default in self.undescribed
 
+    @property
+    def has_left_no_trace(self) -> bool:
+        """Whether it was removed before any version had loaded. Clients are then told nothing of it."""
+        return not (self.is_desired or self.kinds) and all(each.state is State.END for each in self.statuses.values())
+
     def failures(self) -> list[LoadError]:
         return [reason for reason in (self.error, *(status.failure for status in self.statuses.values())) if reason]
 

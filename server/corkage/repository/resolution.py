@@ -11,7 +11,7 @@ def resolve(records: Records, name: str, version: str = "", *, by_weight: bool =
     An inference is routed `by_weight`, while every other call that names no version gets the default one.
     """
     record = records.get(name)
-    if record is None:
+    if record is None or record.has_left_no_trace:
         desired = [known for known, other in records.items() if other.is_desired]
         raise NotFound(f"Model with requested name is not found - {short_repr(name)}{suggestion(name, desired[:200])}")
     routes, named = record.routes, named_number(record, name, version) if version else 0

@@ -21,6 +21,7 @@ from corkage.api.openai.replies import Context, EventStream, FileReply, JsonRepl
 from corkage.api.transport.http.exchange import EVENT_HEADERS, JSON, AsgiExchange, HttpExchange, HttpResponse
 from corkage.api.transport.http.router import Route
 from corkage.api.transport.messages import Body, Pieces
+from corkage.core.inference import Call
 from corkage.core.service import Service
 from corkage.errors import InvalidField, public_error, short_repr
 from corkage.repository.records import Records
@@ -31,6 +32,7 @@ from corkage.telemetry.counters import OPENAI_CALL, OPENAI_STREAM
 from corkage.tensors.decoding import DecodeBudget
 from corkage.tensors.json_parsing import parse_json
 
+MODEL_VERSION = "corkage-model-version"
 _ERRORS: dict[int | str, dict[str, Any]] = {status: {"model": schemas.ErrorReply} for status in ("4XX", "5XX")}
 # Checking a body against its schema takes about this many times as long as decoding a tensor of its size.
 _CHECKING_WORK = 8
@@ -101,18 +103,22 @@ async def _handle(service: Service, endpoint: _Endpoint, exchange: HttpExchange)
             return await _stream(exchange, reply, context)
     if isinstance(reply, FileReply):
         memory.add(len(reply.content))
-        return await exchange.respond(
-            HttpResponse(200, [(b"content-type", reply.media_type.encode())], [reply.content])
-        )
-    return await exchange.respond(
-        HttpResponse(200, [JSON], await encode_reply(_encode, reply, reply.about_bytes, memory))
-    )
+        headers = [(b"content-type", reply.media_type.encode()), _version_header(call)]
+        return await exchange.respond(HttpResponse(200, headers, [reply.content]))
+    encoded = await encode_reply(_encode, reply, reply.about_bytes, memory)
+    return await exchange.respond(HttpResponse(200, [JSON, _version_header(call)], encoded))
+
+
+def _version_header(call: Call) -> tuple[bytes, bytes]:
+    """OpenAI's replies have no field for the version that answered."""
+    assert call.replica
+    return MODEL_VERSION.encode(), b"%d" % call.replica.loaded.version
 
 
 async def _stream(exchange: AsgiExchange, stream: EventStream, context: Context) -> None:
     async with aclosing(stream.events) as events:
         first = await anext(events)
-        await exchange.start(200, EVENT_HEADERS)
+        await exchange.start(200, [*EVENT_HEADERS, _version_header(context.call)])
         await exchange.write([first])
         try:
             async for each in events:

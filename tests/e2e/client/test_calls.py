@@ -145,10 +145,10 @@ def test_typed_errors_carry_the_servers_message(client, folder):
 
 
 def test_streams(client, folder):
-    assert [outputs["prime"].item() for outputs in client.stream("primes", 12)] == [2, 3, 5, 7, 11]
+    assert [outputs["prime"].item() for outputs in client.stream("primes", 5)] == [2, 3, 5, 7, 11]
     assert [outputs["y"].tolist() for outputs in client.stream("a/dd", ROW)] == [(ROW + 1).tolist()]
-    with pytest.raises(sdk.InvalidRequest, match="no prime below 1"):
-        next(client.stream("primes", 1))
+    with pytest.raises(sdk.InvalidRequest, match="at least 1, not 0"):
+        next(client.stream("primes", 0))
     replies = client.stream("failing", {"x": ROW})
     assert next(replies)["x"].tolist() == ROW.tolist()
     with pytest.raises(sdk.InvalidRequest, match="no more"):

@@ -60,8 +60,8 @@ def test_images_text_streams_and_saving(corkage, url, folder):
     (folder / "note.txt").write_text("żółć\nb\n", "utf-16", newline="\r\n")
     answers = corkage("infer", url, "text", "note.txt", "--text", "x=1", "--json").splitlines()
     assert list(map(json.loads, answers)) == [{"y": ["x=1"]}, {"y": ["żółć\nb"]}]
-    (folder / "six.json").write_text("6")
-    assert corkage("infer", url, "primes", "six.json", "--json").split("\n")[:-1] == [
+    (folder / "three.json").write_text("3")
+    assert corkage("infer", url, "primes", "three.json", "--json").split("\n")[:-1] == [
         f'{{"prime": [{n}]}}' for n in (2, 3, 5)
     ]
     np.save(folder / "two.npy", np.float32([[5, 7]]))

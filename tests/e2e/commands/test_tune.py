@@ -173,8 +173,8 @@ def test_answers_that_change_are_said_to_be_unchecked_and_never_batched(tmp_path
 
 
 def test_a_handler_that_streams(tmp_path):
-    (tmp_path / "limit.json").write_text("[20]")
-    report = tune(ROOT / "examples/streaming/model.py", tmp_path / "limit.json", "--instances", 1)
+    (tmp_path / "count.json").write_text("[8]")
+    report = tune(ROOT / "examples/streaming/model.py", tmp_path / "count.json", "--instances", 1)
     assert report["measured"]["requests_per_second"] > 0
     assert report["notes"] == ["It streams its answers, so workers and transports were not tried."]
 

@@ -68,10 +68,10 @@ def test_an_empty_page_has_no_branches(digits_server):
 
 
 def test_primes_stream_on_both_protocols():
-    limit = {"limit": np.array([12])}
+    count = {"count": np.array([5])}
     with Server("--model_name", "primes", "--model_path", EXAMPLES / "streaming") as server:
         with Stream(server) as stream:
-            stream.send(grpc_request("primes", limit))
+            stream.send(grpc_request("primes", count))
             assert [outputs["prime"][0] for outputs, *_ in stream.rest()] == [2, 3, 5, 7, 11]
-        with event_stream(server, "primes", limit) as (_, events):
+        with event_stream(server, "primes", count) as (_, events):
             assert [output["data"][0] for _, event in events for output in event["outputs"]] == [2, 3, 5, 7, 11]

@@ -49,7 +49,7 @@ def test_a_generator_and_many_handlers_in_one_process():
     paths = []
     for _ in range(2):
         with LocalHandler(ROOT / "examples/streaming/model.py") as local:
-            assert [outputs["prime"].item() for outputs in local.stream(8)] == [2, 3, 5, 7]
+            assert [outputs["prime"].item() for outputs in local.stream(4)] == [2, 3, 5, 7]
         paths.append((list(sys.path), list(sys.path_hooks)))
     assert paths[0] == paths[1]
 

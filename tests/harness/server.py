@@ -77,8 +77,11 @@ class Connection:
 
 
 class Server:
-    def __init__(self, *flags, env=None, command=CORKAGE, cwd=None, wait=True, tls=None, binds_itself=False):
-        self.rest_port, self.grpc_port = free_ports(2)
+    def __init__(
+        self, *flags, env=None, command=CORKAGE, cwd=None, wait=True, tls=None, binds_itself=False, replaces=None
+    ):
+        """It takes the ports of the stopped server that it `replaces`."""
+        self.rest_port, self.grpc_port = (replaces.rest_port, replaces.grpc_port) if replaces else free_ports(2)
         self.rest_address, self.grpc_address = f"127.0.0.1:{self.rest_port}", f"127.0.0.1:{self.grpc_port}"
         self.flags = [*map(str, flags), f"--rest_port={self.rest_port}", f"--port={self.grpc_port}"]
         self.flags += [] if binds_itself else ["--rest_bind_address=127.0.0.1", "--grpc_bind_address=127.0.0.1"]

@@ -3,7 +3,7 @@
 from typing import Protocol
 
 from corkage.repository.load_spec import Placement
-from corkage.repository.manager import Repository
+from corkage.repository.manager import Repository, RepositoryState
 from corkage.telemetry.counters import MetricsSnapshot
 from corkage.tensors.shared_memory import Registration, SharedMemoryRegistry
 
@@ -55,6 +55,9 @@ class Admin:
 
     async def loadable_names(self) -> list[str]:
         return await self._repository.loadable_names()
+
+    async def repository_state(self) -> RepositoryState:
+        return self._repository.state()
 
     async def register_region(self, registration: Registration) -> None:
         self._host.regions.register(registration)

@@ -10,6 +10,7 @@ from corkage.config.server_settings import ServerSettings
 from corkage.core import reports
 from corkage.core.admin import Admin
 from corkage.core.inference import Call
+from corkage.core.overview import overview
 from corkage.engines.inventory import describe_devices
 from corkage.errors import InvalidRequest, NotFound, NotLoaded, short_repr
 from corkage.repository.records import LoadedVersion
@@ -89,7 +90,8 @@ class Service:
     def version_statuses(self, name: str, version: str, labels: CallLabels) -> list[dict[str, Any]]:
         """The status of one version, or of all that the model has had."""
         with self._counted_by_name(name, labels):
-            record = self.registry.records.get(name)
+            if (record := self.registry.records.get(name)) and record.has_left_no_trace:
+                record = None
             number = named_number(record, name, version) if record else 0
             versions = reports.model_status(record)["model_version_status"] if record else []
             chosen = [each for each in versions if number in (0, int(each["version"]))]
@@ -152,6 +154,11 @@ class Service:
 
     async def statistics(self, name: str = "", version: str = "") -> dict[str, Any]:
         return reports.statistics(self.registry.records, await self.admin.snapshot(name), name, version)
+
+    async def overview(self) -> dict[str, Any]:
+        state, snapshot = await self.admin.repository_state(), await self.admin.snapshot("")
+        phase = "ready" if self.ready else "stopping" if self.stopping.is_set() else "starting"
+        return {"version": __version__, "phase": phase, **overview(self.registry.records, state, snapshot)}
 
     async def metrics(self) -> str:
         if not self.settings.metrics_enable:

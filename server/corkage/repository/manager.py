@@ -2,8 +2,10 @@
 
 import asyncio
 import logging
+import uuid
 from collections.abc import Iterable, Sequence
 from functools import partial
+from typing import NamedTuple
 
 from corkage.config.config_file import ModelEntry
 from corkage.config.server_settings import ServerSettings
@@ -24,6 +26,17 @@ log = logging.getLogger(__name__)
 _LONGEST_SETTLE_SECONDS = 1.0
 
 
+class RepositoryState(NamedTuple):
+    """What the repository knows that belongs to no model's record."""
+
+    # This tells one start of a server from every other, whose counts do not compare with this one's.
+    run_id: str
+    # These are all the names that the config or the repository folder lists, loaded or not.
+    known_names: list[str]
+    # This is why the last attempt to read that list failed, which left the earlier list in force.
+    read_error: str | None
+
+
 class Repository:
     """Gives each name's reconciler its entry, and publishes the records that come back to the placement.
 
@@ -40,7 +53,8 @@ class Repository:
         # A graph brings, holds or awaits these models, so changes to them are applied without waiting for a poll.
         self._tied_to_graphs: set[str] = set()
         self._follow_ups: set[asyncio.Task[None]] = set()
-        self._reading = asyncio.Lock()
+        self._reading, self._run_id = asyncio.Lock(), uuid.uuid4().hex
+        self._read_error: str | None = None
         self._settle_seconds = min(server.file_system_poll_wait_seconds, _LONGEST_SETTLE_SECONDS)
         self.residency = Residency(self._reconcilers, placement, server.max_loaded_models, self._settle_seconds)
         self._desired.read(force=True)
@@ -97,6 +111,9 @@ class Repository:
         await run_blocking(partial(self._desired.read_repository, force=True))
         return list(self._desired.known)
 
+    def state(self) -> RepositoryState:
+        return RepositoryState(self._run_id, list(self._desired.known), self._read_error)
+
     def unhealthy_models(self) -> list[str]:
         """The desired models that serve nothing, or that have a failure."""
         records = self.records.items()
@@ -113,9 +130,14 @@ class Repository:
     async def _read_desired_state(self, *, force: bool) -> bool:
         async with self._reading:
             try:
-                return await run_blocking(partial(self._desired.read, force=force))
+                has_changed = await run_blocking(partial(self._desired.read, force=force))
+            except Exception as error:
+                self._read_error = str(error)
+                raise
             finally:
                 self._assign_entries()
+            self._read_error = None
+            return has_changed
 
     async def _apply_now(self, chosen: Iterable[ModelReconciler]) -> None:
         """The work goes on in the reconcilers' own tasks, so a caller who leaves abandons nothing."""

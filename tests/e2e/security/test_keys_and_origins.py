@@ -25,7 +25,8 @@ def server(tmp_path_factory):
 
 
 def test_every_rest_route_but_the_probes_and_the_console_needs_the_key(server):
-    paths = server.http.get("/openapi.json", headers=BEARER).json()["paths"] | {"/openapi.json": ["get"]}
+    paths = server.http.get("/openapi.json", headers=BEARER).json()["paths"]
+    paths |= {"/openapi.json": ["get"], "/console-api/overview": ["get"]}
     calls = [(method, path.format(name="iris", version=1)) for path, methods in paths.items() for method in methods]
     assert {path for method, path in calls if server.http.request(method, path).status_code != 401} == {
         *("/v2/health/live", "/v2/health/ready")

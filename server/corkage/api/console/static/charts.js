@@ -1,46 +1,44 @@
-// Rate, latency and queue over the last minute, from the differences between the server's counters.
+// Draws rates and times over the last minute. A line breaks wherever nothing is known.
 
 import { html, svg } from "./dom.js";
+import { meanMilliseconds, now, periodOf, WINDOW_SECONDS } from "./traffic.js";
+import { milliseconds, rounded } from "./wording.js";
 
-const POINTS = 60;
-const meanMilliseconds = ({ count, ns }) => (count ? ns / count / 1e6 : null);
+const HEIGHT = 30;
+const rate = (value) => (value === null ? "–" : rounded(value));
 const CHARTS = [
-  ["Requests per second", "", (change) => change.success.count / change.seconds],
-  ["Latency", " ms", (change) => meanMilliseconds(change.success)],
-  ["Wait in the queue", " ms", (change) => meanMilliseconds(change.queue)],
-  ["Failures per second", "", (change) => change.fail.count / change.seconds],
+  ["Requests per second", "Those that succeeded.", rate, (each) => each.succeeded / each.seconds],
+  ["Mean time in the server", "From a decoded request to its answer, without the network.", milliseconds, (each) => meanMilliseconds(each, "succeeded")],
+  ["Mean wait in the queue", "Until the model was free to run it.", milliseconds, (each) => meanMilliseconds(each, "queued")],
+  ["Failures per second", "Refused, failed or cancelled.", rate, (each) => each.failed / each.seconds],
 ];
-const rounded = (value) => value.toLocaleString("en", { maximumSignificantDigits: 3 });
 
-export class Charts {
-  element = html("div", { class: "charts" });
-  #last = null;
-  #changes = [];
+export const drawCharts = (intervals) => html("div", { class: "charts" }, CHARTS.map((each) => chart(intervals, ...each)));
 
-  add(versions) {
-    const now = { seconds: performance.now() / 1000, versions: versions.map((each) => each.version).join() };
-    const change = { seconds: now.seconds - this.#last?.seconds };
-    for (const kind of ["success", "fail", "queue"]) {
-      const total = (key) => versions.reduce((sum, each) => sum + each.inference_stats[kind][key], 0);
-      now[kind] = { count: total("count"), ns: total("ns") };
-      change[kind] = { count: now[kind].count - this.#last?.[kind].count, ns: now[kind].ns - this.#last?.[kind].ns };
-    }
-    // Counters do not compare across a change of versions, or a restart.
-    if (this.#last?.versions === now.versions && change.success.count >= 0) this.#changes = [...this.#changes, change].slice(-POINTS);
-    this.#last = now;
-    this.element.replaceChildren(...CHARTS.map(([title, unit, measure]) => chart(title, unit, this.#changes.map(measure))));
-  }
-}
-
-function chart(title, unit, values) {
-  const highest = Math.max(...values, 0);
-  const points = values.map((value, index) => `${POINTS - values.length + index},${29 - (27 * value) / (highest || 1)}`);
-  const latest = values.at(-1) ?? null;
+function chart(intervals, title, meaning, write, measure) {
+  const known = intervals.map((each) => ({ ...each, value: measure(each) })).filter(({ value }) => value !== null);
+  const peak = known.length ? Math.max(...known.map(({ value }) => value)) : null;
+  const start = now() - WINDOW_SECONDS;
+  const point = (time, value) => `${(time - start).toFixed(2)},${(HEIGHT - 1 - ((HEIGHT - 3) * value) / (peak || 1)).toFixed(2)}`;
+  const lines = stretches(known).map((stretch) => {
+    const [first, last] = [stretch[0], stretch.at(-1)];
+    const points = [point(first.from, first.value), ...stretch.map(({ to, value }) => point(to, value))];
+    const area = [point(first.from, 0), ...points, point(last.to, 0)];
+    return [svg("polygon", { points: area.join(" ") }), svg("polyline", { points: points.join(" ") })];
+  });
   return html("figure", {},
     html("figcaption", {}, title),
-    html("strong", {}, latest === null ? "–" : rounded(latest) + unit),
-    svg("svg", { viewBox: `0 0 ${POINTS - 1} 30`, preserveAspectRatio: "none", "aria-hidden": true },
-      svg("polygon", { points: [`${POINTS - values.length},30`, ...points, `${POINTS - 1},30`].join(" ") }),
-      svg("polyline", { points: points.join(" ") })),
-    html("small", {}, `peak ${rounded(highest)}${unit} in the last minute`));
+    html("strong", {}, write(known.find(({ isLatest }) => isLatest)?.value ?? null)),
+    svg("svg", { viewBox: `0 0 ${WINDOW_SECONDS} ${HEIGHT}`, preserveAspectRatio: "none", "aria-hidden": true }, lines),
+    html("small", { class: "peak" }, peak !== null && `Peak of ${periodOf(intervals)}: ${write(peak)}`),
+    html("small", {}, meaning));
+}
+
+function stretches(intervals) {
+  const found = [];
+  for (const interval of intervals) {
+    if (found.at(-1)?.at(-1).to === interval.from) found.at(-1).push(interval);
+    else found.push([interval]);
+  }
+  return found;
 }

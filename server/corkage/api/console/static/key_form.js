@@ -1,17 +1,16 @@
-// Asks for the API key. It is kept for this tab only.
+// Asks for the API key.
 
-import { html, section } from "./dom.js";
-
-export const storedKey = () => sessionStorage.getItem("key");
+import { failure, html, section } from "./dom.js";
+import { apiKey } from "./server.js";
 
 export function keyForm(entered) {
-  const field = html("input", { type: "password", required: "", autocomplete: "off", pattern: "[ -~]+" });
-  const submit = (event) => {
+  const input = html("input", { type: "password", required: "", autocomplete: "off", pattern: "[ -~]+" });
+  function submit(event) {
     event.preventDefault();
-    sessionStorage.setItem("key", field.value.trim());
+    apiKey.set(input.value.trim());
     entered();
-  };
+  }
   return section("This server needs its API key",
-    storedKey() && html("p", { class: "failure" }, "That key was refused."),
-    html("form", { submit }, html("label", {}, "API key ", field), html("button", {}, "Continue")));
+    apiKey.get() !== null && failure("That key was refused."),
+    html("form", { submit }, html("label", {}, "API key ", input), html("button", {}, "Continue")));
 }

@@ -1,88 +1,88 @@
-// All that is shown of one model.
+// The page of one model: its state, the choice of a version, a trial, and what the server says of that version.
 
-import { Charts } from "./charts.js";
-import { html, section, table } from "./dom.js";
-import { RequestForm } from "./form.js";
-import { drawGraph } from "./graph.js";
-import { get, modelPath } from "./server.js";
+import { drawCharts } from "./charts.js";
+import { failure, html, note, patch, warning } from "./dom.js";
+import { drawFacts } from "./model_facts.js";
+import { call, get, modelPath } from "./server.js";
+import { Trial } from "./trial.js";
+import { percent, stateBadge } from "./wording.js";
 
 export class ModelPage {
-  #summary = html("div");
-  #graph = html("div");
-  #trial = html("div");
-  #details = html("div");
-  #charts = new Charts();
-  #form = null;
-  #shown = new Map();
+  #name;
+  #redraw;
+  #heading = html("div", { class: "heading" });
+  #version = html("select", { change: () => this.#redraw() });
+  #problems = html("div");
+  #charts = html("div");
+  #loadingNote = html("p", { role: "status" });
+  #loading = html("section", { hidden: "" },
+    note("This version loads when it is called, and its inputs are not known until then."),
+    html("button", { click: () => this.#load() }, "Load it now"), this.#loadingNote);
+  #trial = new Trial(() => this.#target());
+  #facts = html("div", { class: "facts" });
+  #details = null;
+  #fetches = 0;
 
-  constructor(name, main) {
-    this.name = name;
-    main.replaceChildren(html("h2", {}, name), this.#summary, this.#charts.element, this.#graph, this.#trial, this.#details);
+  constructor(name, redraw) {
+    [this.#name, this.#redraw] = [name, redraw];
+    const top = html("div", { class: "title" }, this.#heading, html("label", {}, "Version ", this.#version));
+    this.element = html("div", { class: "page" }, top, this.#problems, this.#charts, this.#loading, this.#trial.element, this.#facts);
   }
 
-  leave() {
-    this.#form?.stop();
+  stop() {
+    this.#trial.stop();
   }
 
-  async update(status, state) {
-    const path = modelPath(this.name);
-    // It may have been unloaded since the status was read, which the next poll will show.
-    const known = state === "ready" && await describe(path).catch(() => null);
-    const [runtime, config, statistics] = known || [];
-    this.#charts.element.hidden = !runtime;
-    if (runtime) this.#charts.add(statistics.model_stats);
-    const sleeps = Boolean(known) && !runtime?.loaded;
-
-    this.#fill(this.#summary, [status, runtime?.backend, runtime?.execution_devices, runtime?.warnings, sleeps], () => summary(status, runtime, sleeps));
-    this.#fill(this.#graph, runtime?.nodes, () => runtime?.nodes && section("Graph", drawGraph(runtime)));
-    this.#fill(this.#details, runtime && { ...runtime, operations: null }, () => runtime && details(runtime));
-    const streams = Boolean(config?.model_transaction_policy?.decoupled);
-    this.#fill(this.#trial, runtime && [runtime.inputs, runtime.labels, streams], () => {
-      this.leave();
-      this.#form = runtime && new RequestForm(this.name, runtime, streams);
-      return this.#form?.element;
-    });
+  async fetchDetails() {
+    const [fetch, target] = [++this.#fetches, this.#target()];
+    let details = null;
+    try {
+      const [runtime, statistics] = await Promise.all(["runtime", "stats"].map((what) => get(`${modelPath(target)}/${what}`)));
+      details = { runtime, statistics: statistics.model_stats.find(({ version }) => version === runtime.version) };
+    } catch (error) {
+      // These two mean that the version is not served, and the overview says why.
+      if (error.status !== 404 && error.status !== 400) throw error;
+    }
+    if (fetch === this.#fetches) this.#details = details;
   }
 
-  // A part is rebuilt only when what it shows has changed, so typing and open lists survive a poll.
-  #fill(part, facts, build) {
-    const key = JSON.stringify(facts ?? null);
-    if (this.#shown.get(part) === key) return;
-    this.#shown.set(part, key);
-    part.replaceChildren(...[build()].flat().filter(Boolean));
+  draw(model, traffic, isStale) {
+    const { runtime, statistics } = this.#details ?? {};
+    const version = model.versions.find(({ number }) => String(number) === runtime?.version);
+    patch(this.#heading, html("h2", { tabindex: -1 }, model.name), stateBadge(model.state, isStale));
+    this.#drawChoices(model);
+    patch(this.#problems, model.failures.map((text) => failure(text)), model.warnings.map((text) => warning(text)));
+    const intervals = traffic.of(model.name);
+    patch(this.#charts, (model.default_version || intervals.some((each) => each.succeeded)) && drawCharts(intervals));
+    this.#loading.hidden = !runtime || Boolean(runtime.inputs);
+    // The trial stays as it is while the version is away, as during a restart.
+    if (runtime?.inputs && version) this.#trial.offer(runtime, version.is_streaming);
+    patch(this.#facts, drawFacts(model, runtime, statistics));
   }
-}
 
-// A model that has never been loaded has nothing to show, and asking for its config would load it.
-async function describe(path) {
-  const runtime = await get(`${path}/runtime`);
-  return runtime.inputs ? [runtime, ...await Promise.all([get(`${path}/config`), get(`${path}/stats`)])] : [];
-}
+  #target() {
+    return { name: this.#name, version: this.#version.value };
+  }
 
-function summary({ model_version_status: versions, error }, runtime, sleeps) {
-  const current = versions.filter((each) => each.state !== "END");
-  const states = (current.length ? current : versions.slice(-1)).map((each) => {
-    const state = each.status.error_code !== "OK" ? "failed" : each.state === "END" ? "unloaded" : each.state.toLowerCase();
-    return `version ${each.version} ${state}`;
-  });
-  const place = runtime && [runtime.backend, runtime.execution_devices.join(", ")].filter(Boolean).join(" on ");
-  const failures = current.filter((each) => each.status.error_message !== "OK").map((each) => `Version ${each.version}: ${each.status.error_message}`);
-  return [
-    html("p", { class: "note" }, [...states, sleeps ? "loads when it is called" : place].filter(Boolean).join(" · ")),
-    ...[error, ...failures].filter(Boolean).map((text) => html("p", { class: "failure" }, text)),
-    ...(runtime?.warnings ?? []).map((text) => html("p", { class: "note" }, `Warning: ${text}`)),
-  ];
-}
+  #drawChoices({ versions, default_version: defaultVersion, has_weights: hasWeights }) {
+    const [chosen, served] = [this.#version.value, versions.filter(({ state }) => state === "available")];
+    const shares = served.filter(({ share }) => share).map(({ number, share }) => `${percent(share)} to ${number}`);
+    const choices = new Map([
+      ["", hasWeights ? `by weight (${shares.join(", ")})` : `default${defaultVersion ? ` (${defaultVersion})` : ""}`],
+      ...served.flatMap(({ number, labels }) => labels.map((label) => [label, `${label} (${number})`])),
+      ...served.map(({ number }) => [String(number), String(number)]),
+    ]);
+    // A choice is never changed behind the reader's back, since the next answer would come from another version.
+    if (!choices.has(chosen)) choices.set(chosen, `${chosen} (not served)`);
+    patch(this.#version, [...choices].map(([value, text]) => html("option", { value, "data-key": value }, text)));
+    if (this.#version.value !== chosen) this.#version.value = chosen;
+  }
 
-function details(runtime) {
-  const ports = ["input", "output"].flatMap((side) =>
-    runtime[`${side}s`].map((port) => [side, port.name, port.datatype === "INVALID" ? "any" : port.datatype, `${port.partial_shape} ${port.layout}`]));
-  const batching = runtime.dynamic_batching ? `up to ${runtime.dynamic_batching.max_batch_size} rows` : "off";
-  const facts = [["Backend", `${runtime.backend}, because ${runtime.backend_reason}`]];
-  if (!runtime.nodes) facts.push(["Device", runtime.execution_devices.join(", ")], ["At once", runtime.slots], ["Batching", batching]);
-  const properties = Object.entries(runtime.properties).map(([key, value]) => [key, typeof value === "object" ? JSON.stringify(value) : value]);
-  return html("div", { class: "columns" },
-    section("Ports", ports.length ? table(["", "Name", "Datatype", "Shape"], ports) : html("p", { class: "note" }, "The code declares none.")),
-    section("In effect", table(null, facts),
-      properties.length > 0 && html("details", {}, html("summary", {}, `${properties.length} properties`), table(null, properties))));
+  // Asking for a version's metadata loads it.
+  async #load() {
+    patch(this.#loadingNote, "Loading…");
+    const outcome = await call(modelPath(this.#target())).then(() => null, (error) => html("span", { class: "failed" }, error.message));
+    patch(this.#loadingNote, outcome);
+    this.#redraw();
+  }
 }

@@ -1,56 +1,55 @@
-// A request as the body that is sent, and as the same call from a shell and from Python.
+// Writes a request as a curl command or as a Python program. The API key itself is never shown.
 
-import { storedKey } from "./key_form.js";
+import { asJson, asPython } from "./exact_json.js";
+import { apiKey } from "./server.js";
 
-const shell = (text) => `'${text.replaceAll("'", "'\\''")}'`;
-const base = () => new URL(".", location.href).href.replace(/\/$/, "");
-const framedSize = (tensor) => tensor.files.reduce((sum, file) => sum + 4 + file.size, 0);
-const lengthBytes = (file) => Uint8Array.from([0, 8, 16, 24], (shift) => file.size >>> shift);
-const NUMPY_TYPES = { BOOL: "bool", BYTES: "object", FP16: "float16", FP32: "float32", FP64: "float64", BF16: "bfloat16" };
+const NUMPY_TYPES = { BYTES: "object", FP16: "float16", FP32: "float32", FP64: "float64", BF16: "bfloat16" };
+const KEY_IN_PYTHON = 'os.environ["CORKAGE_API_KEY"]';
+const quoted = (text) => `'${text.replaceAll("'", "'\\''")}'`;
+const serverUrl = () => new URL(".", location.href).href.replace(/\/$/, "");
+const program = (...lines) => lines.filter(Boolean).join("\n");
+const asPath = (file) => `Path(${asPython(file.name)})`;
 
-function json(tensors) {
-  const entries = tensors.map((tensor) => {
-    const head = JSON.stringify({ name: tensor.name, datatype: tensor.datatype, shape: tensor.shape }).slice(0, -1);
-    return tensor.files ? `${head},"parameters":{"binary_data_size":${framedSize(tensor)}}}` : `${head},"data":${tensor.data}}`;
-  });
-  return `{"inputs":[${entries.join(",")}]}`;
+function curl(path, options) {
+  const key = apiKey.get() && '-H "Authorization: Bearer $CORKAGE_API_KEY"';
+  return [`curl ${quoted(`${serverUrl()}/${path}`)}`, key, ...options].filter(Boolean).join(" \\\n  ");
 }
 
-export function requestOptions(tensors) {
-  const files = tensors.flatMap((tensor) => tensor.files ?? []);
-  const text = new Blob([json(tensors)]);
-  const headers = files.length ? { "Inference-Header-Content-Length": text.size } : {};
-  return { method: "POST", headers, body: new Blob([text, ...files.flatMap((file) => [lengthBytes(file), file])]) };
-}
+export const curlWithJson = (path, document, savedAs) => curl(path, [`-d ${quoted(asJson(document))}`, savedAs && `-o ${savedAs}`]);
 
-export function asCurl(path, tensors) {
-  const files = tensors.flatMap((tensor) => tensor.files ?? []);
-  // The key itself is never shown.
-  const key = storedKey() ? ' -H "Authorization: Bearer $CORKAGE_API_KEY"' : "";
-  const [url, text] = [shell(`${base()}/${path}`) + key, json(tensors)];
-  if (!files.length) return `curl ${url} -d ${shell(text)}`;
-  const octal = (file) => [...lengthBytes(file)].map((byte) => `\\${byte.toString(8).padStart(3, "0")}`).join("");
-  const pieces = [`printf %s ${shell(text)}`, ...files.map((file) => `printf '${octal(file)}'; cat ${shell(`./${file.name}`)}`)];
-  return `(${pieces.join(";\n ")}) |\ncurl ${url} -H 'Inference-Header-Content-Length: ${new Blob([text]).size}' --data-binary @-`;
-}
+// In curl's own syntax a file's name has to be quoted, and `--form-string` keeps a text from being read as one.
+export const curlWithForm = (path, namesAndValues) => curl(path, namesAndValues.map(([name, value]) =>
+  (value instanceof File ? `-F ${quoted(`${name}=@"./${value.name.replace(/["\\]/g, "\\$&")}"`)}` : `--form-string ${quoted(`${name}=${value}`)}`)));
 
-export function asPython(model, tensors, streams) {
-  const WORDS = { true: "True", false: "False", null: "None", NaN: "np.nan", Infinity: "np.inf" };
-  const values = tensors.map((tensor) => {
-    const literal = tensor.data?.replace(/"(?:[^"\\]|\\.)*"|true|false|null|NaN|Infinity/g, (word) => WORDS[word] ?? word);
-    const dtype = JSON.stringify(NUMPY_TYPES[tensor.datatype] ?? String(tensor.datatype).toLowerCase());
-    const value = tensor.files
-      ? `[${tensor.files.map((file) => `Path(${JSON.stringify(file.name)})`).join(", ")}]`
-      : `np.array(${literal}, ${dtype}).reshape(${JSON.stringify(tensor.shape)})`;
-    return `    ${JSON.stringify(tensor.name)}: ${value},\n`;
-  });
-  const imports = [storedKey() && "import os", tensors.some((each) => each.files) && "from pathlib import Path", tensors.some((each) => each.data) && "import numpy as np"];
-  const call = `(${JSON.stringify(model)}, inputs)`;
-  return [
-    ...imports.filter(Boolean),
+// Unless `namesTypes` is set, the SDK gives each list the datatype of its input.
+export function sdkProgram({ name, version }, { inputs, parameters, outputs }, { isStreaming, namesTypes }) {
+  function value({ datatype, shape, data, files }) {
+    if (files) return `[${files.map(asPath).join(", ")}]`;
+    const type = NUMPY_TYPES[datatype] ?? String(datatype).toLowerCase();
+    return namesTypes ? `np.array(${asPython(data)}, ${asPython(type)}).reshape(${asPython(shape)})` : asPython(data);
+  }
+  const call = `(${asPython(name)}, inputs${keywords({ version: version || undefined, parameters, outputs: outputs?.map((each) => each.name) }, ", ")})`;
+  return program(
+    apiKey.get() && "import os",
+    inputs.some(({ files }) => files) && "from pathlib import Path",
+    namesTypes && "import numpy as np",
     "from corkage_client import Client\n",
-    `inputs = {\n${values.join("")}}`,
-    `with Client(${JSON.stringify(base())}${storedKey() ? ', api_key=os.environ["CORKAGE_API_KEY"]' : ""}) as client:`,
-    streams ? `    for outputs in client.stream${call}:\n        print(outputs)` : `    print(client.infer${call})`,
-  ].join("\n");
+    "inputs = {", ...inputs.map((input) => `    ${asPython(input.name)}: ${value(input)},`), "}",
+    `with Client(${asPython(serverUrl())}${apiKey.get() ? `, api_key=${KEY_IN_PYTHON}` : ""}) as client:`,
+    isStreaming ? `    for outputs in client.stream${call}:\n        print(outputs)` : `    print(client.infer${call})`);
+}
+
+// `statement` is given the fields as Python's keyword arguments.
+export function openAiProgram(fields, statement) {
+  return program(
+    apiKey.get() && "import os",
+    Object.values(fields).some((value) => value instanceof File) && "from pathlib import Path",
+    "from openai import OpenAI\n",
+    `client = OpenAI(base_url=${asPython(`${serverUrl()}/v1`)}, api_key=${apiKey.get() ? KEY_IN_PYTHON : '"unused"'})`,
+    statement(keywords(fields, "")));
+}
+
+function keywords(values, lead) {
+  const given = Object.entries(values).filter(([, value]) => value !== undefined);
+  return given.length ? lead + given.map(([key, value]) => `${key}=${value instanceof File ? asPath(value) : asPython(value)}`).join(", ") : "";
 }

@@ -1,0 +1,123 @@
+"""The console's chat, and its forms for the other tasks."""
+
+import json
+import re
+
+import cv2
+import numpy as np
+import pytest
+import soundfile
+from playwright.sync_api import expect
+
+from harness.console import drop, go, part, run_snippets, saved, send, start
+from harness.generative import content, language, serving, tiny
+from harness.server import ROOT
+from harness.text_models import TextModel, assert_close, sentence
+
+TEXTS = [sentence(5, seed) for seed in range(3)]
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    return tmp_path_factory.mktemp("tasks")
+
+
+@pytest.fixture(scope="module")
+def encoders(folder):
+    embedders = [TextModel(folder / f"embedder/{version}", seed=version) for version in (1, 2)]
+    return embedders[0], TextModel(folder / "ranker", ranks=True)
+
+
+@pytest.fixture(scope="module")
+def server(browser, folder, encoders):
+    entries = {
+        "embedder": {"task": "embeddings", "pooling": "MEAN", "version_labels": {"old": 1}},
+        "ranker": {"task": "rerank"},
+        "talker": language(),
+        "seer": {"base_path": tiny("vision"), "task": "text_generation"},
+        "whisper": {"base_path": tiny("whisper")},
+        "speech": {"base_path": tiny("speech")},
+        "painter": {"base_path": tiny("diffusion"), "default_num_inference_steps": 2},
+    }
+    with serving(folder, entries) as running:
+        yield running
+
+
+def greedy(page, tokens):
+    page.get_by_text("Settings").click()
+    page.get_by_label("Most tokens").fill(str(tokens))
+    page.get_by_label("Temperature").fill("0")
+    return page
+
+
+def test_embeddings_of_a_chosen_version(page, server, folder, encoders):
+    expect(send(go(page, server, "embedder"), "\n".join(TEXTS))).to_contain_text("Version 2 answered")
+    page.get_by_role("combobox", name="Version").select_option(value="old")
+    answer, expected = send(page), encoders[0].means(TEXTS)
+    expect(answer).to_contain_text("Version 1 answered")
+    assert_close(json.loads(saved(page, "embeddings.json")), expected)
+    cosines = np.float64(answer.get_by_role("cell").all_text_contents())
+    np.testing.assert_allclose(cosines, expected @ expected[0], atol=1e-3)
+    assert all("embedding" in printed for printed in run_snippets(page, folder))
+
+
+def test_rerank(page, server, folder, encoders):
+    go(page, server, "ranker").get_by_label("Query").fill(query := sentence(3, 9))
+    order = np.argsort(-encoders[1].scores(query, TEXTS))
+    expect(send(page, "\n".join(TEXTS)).locator("th[scope=row]")).to_have_text([TEXTS[index] for index in order])
+    assert all("relevance_score" in printed for printed in run_snippets(page, folder))
+
+
+def test_a_chat_keeps_its_history(page, server, folder):
+    message, messages = greedy(go(page, server, "talker"), 6).get_by_label("Message").first, []
+    for question in ("Which wine is red?", "<b>Why?</b>"):
+        messages.append({"role": "user", "content": question})
+        messages.append({"role": "assistant", "content": content(server, "talker", messages=messages, max_tokens=6)})
+        message.fill(question)
+        message.press("Enter")
+        expect(page.locator(".turns .user").last).to_have_text(question)
+        expect(page.locator("#ending")).to_contain_text(re.compile(r"Version 1 answered .* wrote 6 tokens"))
+        expect(message).to_have_value("")
+    assert json.loads(saved(page, "chat.json")) == messages
+    expect(page.locator(".turns .assistant").last).to_contain_text("cut this answer short")
+
+    message.fill("More")
+    curl, python = run_snippets(page, folder)
+    third = content(server, "talker", messages=[*messages, {"role": "user", "content": "More"}], max_tokens=6)
+    assert (curl.split()[-1], python.split()) == ("[DONE]", third.split())
+    page.get_by_role("button", name="New chat").click()
+    assert json.loads(saved(page, "chat.json")) == []
+
+
+def test_a_refused_message_stays_in_its_field(page, server):
+    expect(send(go(page, server, "talker"), text := "wine " * 20_000).locator(".failure")).to_contain_text("tokens")
+    expect(page.locator("textarea").first).to_have_value(text)
+    expect(page.locator(".turns > *")).to_have_count(0)
+
+
+def test_a_chat_with_an_image(page, server, tmp_path):
+    cv2.imwrite(tmp_path / "grey.png", np.full((8, 8, 3), 99, np.uint8))
+    drop(greedy(go(page, server, "seer"), 2), tmp_path / "grey.png")
+    expect(send(page)).to_contain_text(re.compile("Version 1 answered.*With 1 image"))
+    assert json.loads(saved(page, "chat.json"))[0]["content"][1]["image_url"]["url"].startswith("data:")
+
+
+def test_a_recording_is_written_down(page, server):
+    recording = ROOT / "tests/data/spoken_sentence.ogg"
+    expect(send(go(page, server, "whisper"))).to_contain_text("Choose a recording")
+    drop(page, recording)
+    expect(send(page)).to_contain_text("Version 1 answered")
+    curl, _ = run_snippets(page, recording.parent)
+    assert saved(page, "transcript.txt").decode() == json.loads(curl)["text"]
+
+
+def test_speech_can_be_played_and_an_image_is_shown(page, server, tmp_path):
+    player = send(go(page, server, "speech")).locator("audio")
+    expect(player).to_have_js_property("readyState", 4)
+    run_snippets(page, tmp_path)
+    assert soundfile.info(tmp_path / "speech.wav").duration > 0
+
+    go(page, server, "painter").get_by_label("Size").fill("48x32")
+    start(page)
+    expect(part(page, "Answer").get_by_role("img")).to_have_js_property("naturalWidth", 48)
+    assert all("b64_json" in printed for printed in run_snippets(page, tmp_path))

@@ -26,7 +26,10 @@ def _awaitable(
 
 
 class AsyncClient(BaseClient):
-    """`Client` for asyncio. Use it on one event loop."""
+    """`Client` for asyncio, with the same arguments and calls. Use it on one event loop.
+
+    Each call is awaited, and `map` and `stream` are read with `async for`.
+    """
 
     infer = _awaitable(BaseClient._infer)
     infer_table = _awaitable(BaseClient._infer_table)

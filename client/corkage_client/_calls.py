@@ -52,6 +52,9 @@ class BaseClient:
     ) -> None:
         """`url` starts with grpc://, grpcs://, http:// or https://. `timeout` is for a whole call, with its retries.
 
+        `api_key` is sent as a bearer token. `ca_file` holds the authority that signed the server's certificate, and
+        `cert_file` and `key_file` hold the client's own, for mutual TLS.
+
         With `shared_memory`, `infer` passes tensors through /dev/shm to a server on the same machine.
         """
         self._endpoint = endpoint = Endpoint(url, api_key, ca_file, cert_file, key_file)
@@ -87,7 +90,8 @@ class BaseClient:
     ) -> Plan[Outputs]:
         """Runs a model on a mapping of names to values, on a table, or on a bare value if it has one input.
 
-        `outputs` picks outputs. With `top_k`, each comes as its best classes: `b"score:index:label"`.
+        It gives `Outputs`. `version` is a number or a label, and `outputs` names the outputs that are wanted. With
+        `top_k`, each output comes as its best classes, in Triton's form `b"score:index:label"`.
         """
         deadline, key = self._deadline(timeout), (model, str(version or ""))
 
@@ -155,9 +159,9 @@ class BaseClient:
         parameters: Mapping[str, Parameter] | None = None,
         timeout: float | None = None,
     ) -> Plan[list[list[ScoredClass]]]:
-        """The best classes for each row of the inputs, which are as for `infer`. `softmax` makes logits probabilities.
+        """Gives a list of `ScoredClass`, the best first, for each row of the inputs. Those are as for `infer`.
 
-        `output` is needed only if several outputs could hold the scores.
+        `softmax` turns raw scores into probabilities. `output` is needed only if several outputs could hold scores.
         """
         if not (ranking := ranking_of(top_k, softmax, output)):
             raise InvalidRequest("Invalid top_k - Expected: a whole number, 1 or more; Actual: None")
@@ -225,17 +229,17 @@ class BaseClient:
         return self._codec.stream(inference, binary=bool(self._takes_binary))
 
     def _is_live(self) -> Plan[bool]:
-        """False also if the server cannot be reached."""
+        """Whether the server is running. It is False also if the server cannot be reached."""
         return (yield from self._probe(self._codec.build_request("live"), self._deadline()))
 
     def _is_ready(self, model: str | None = None, *, version: Version = None) -> Plan[bool]:
-        """Whether the server, or a model, is ready. False also if the server cannot be reached."""
+        """Whether the server, or a model, is ready. It is False also if the server cannot be reached."""
         return (yield from self._probe(self._readiness(model, version), self._deadline()))
 
     def _wait_until_ready(
         self, model: str | None = None, *, version: Version = None, timeout: float | None = None
     ) -> Plan[None]:
-        """Raises Timeout, with the reason why the model is not loaded if the server gives one."""
+        """Waits for the server, or for a model. Raises Timeout, with the server's reason why a model is not loaded."""
         deadline = self._deadline(timeout)
         while not (yield from self._probe(self._readiness(model, version), deadline)):
             if deadline is not None and time.monotonic() >= deadline:
@@ -253,10 +257,11 @@ class BaseClient:
             yield _FIRST_PAUSE_SECONDS
 
     def _server_metadata(self) -> Plan[dict[str, Any]]:
-        """`name`, `version` and `extensions`."""
+        """A dict with the server's `name`, `version` and `extensions`."""
         return self._ask("server")
 
     def _model_metadata(self, model: str, *, version: Version = None) -> Plan[ModelMetadata]:
+        """The model's versions, inputs and outputs, as a `ModelMetadata`."""
         return self._fetch_metadata((model, str(version or "")), self._deadline())
 
     def _model_config(self, model: str, *, version: Version = None) -> Plan[dict[str, Any]]:
@@ -264,14 +269,14 @@ class BaseClient:
         return self._ask_model("config", model, version)
 
     def _status(self) -> Plan[list[ModelStatus]]:
-        """Every version of every model, with the reason for each failure."""
+        """A `ModelStatus` for every version of every model, with the reason for each failure."""
         rows = yield from self._ask("index")
         fields = ([row.get(key) or "" for key in ("name", "version", "state", "reason")] for row in rows)
         # MLServer writes `State.READY` over gRPC.
         return [ModelStatus(name, version, state.removeprefix("State."), why) for name, version, state, why in fields]
 
     def _statistics(self, model: str, *, version: Version = None) -> Plan[list[dict[str, Any]]]:
-        """Triton's counters, for each version."""
+        """A dict of counts and times for each version, in the form of Triton's statistics."""
         return list((yield from self._ask_model("stats", model, version))["model_stats"])
 
     def _devices(self) -> Plan[dict[str, Any]]:
@@ -283,9 +288,11 @@ class BaseClient:
         return self._ask_model("runtime", model, version)
 
     def _load(self, model: str, *, timeout: float | None = None) -> Plan[None]:
+        """Loads a model, or applies its changes. The server needs `--allow_model_control`."""
         yield from self._ask_model("load", model, None, timeout)
 
     def _unload(self, model: str, *, timeout: float | None = None) -> Plan[None]:
+        """Unloads a model until it is loaded again. The server needs `--allow_model_control`."""
         yield from self._ask_model("unload", model, None, timeout)
 
     def _ask(self, question: ServerCall) -> Plan[Any]:

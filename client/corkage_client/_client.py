@@ -82,6 +82,7 @@ class Client(BaseClient):
                 yield running.popleft().result()
 
     def close(self) -> None:
+        """Closes the connections and frees any shared memory. Leaving a `with` block does the same."""
         self._run(self._release())
         self._transport.close()
 

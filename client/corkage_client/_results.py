@@ -10,7 +10,10 @@ Parameter = bool | int | float | str
 
 
 class Outputs(dict[str, Array]):
-    """Each output by name. An array may be read-only, and strings are `bytes` in an array of objects."""
+    """A dict with a NumPy array for each output. It also has the attributes `model_version`, `id` and `parameters`.
+
+    An array may be read-only, and strings are `bytes` in an array of objects.
+    """
 
     __slots__ = ("id", "model_version", "parameters")
 

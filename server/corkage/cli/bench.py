@@ -42,7 +42,7 @@ def run(arguments: Sequence[str]) -> int:
     description = "Measures a model's throughput and latency. Without files, it makes inputs up from the metadata."
     parser = Parser("corkage bench", description, _EXAMPLES, usage="corkage bench URL MODEL [FILE ...] [FLAG ...]")
     add_connection_arguments(parser)
-    parser.add_argument("model", metavar="MODEL")
+    parser.add_argument("model", metavar="MODEL", help="The name of the model.")
     parser.add_argument("files", metavar="FILE", nargs="*", help=f"{FILES_HELP} They are sent in turn.")
     parser.add_argument("--text", action="append", default=[], help="A request with this text. May be repeated.")
     parser.add_argument("--model_version", metavar="N", help="Default: the highest.")

@@ -23,7 +23,7 @@ _EXAMPLES = """examples:
 def run(arguments: Sequence[str]) -> int:
     parser = Parser("corkage chat", _DESCRIPTION, _EXAMPLES, usage="corkage chat URL MODEL [FLAG ...]")
     add_connection_arguments(parser, timeout=3600)
-    parser.add_argument("model", metavar="MODEL")
+    parser.add_argument("model", metavar="MODEL", help="The name of the model.")
     parser.add_argument("--system", metavar="TEXT", help="The system message.")
     parser.add_argument("--temperature", type=float, metavar="T", help="0 always picks the likeliest token.")
     parser.add_argument("--max_tokens", type=positive(int), metavar="N", help="For each answer. Default: no limit.")

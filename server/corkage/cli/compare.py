@@ -59,7 +59,7 @@ def run(arguments: Sequence[str]) -> int:
 def _parser() -> Parser:
     parser = Parser("corkage compare", _DESCRIPTION, _EXAMPLES, usage="corkage compare URL MODEL FILE... [FLAG ...]")
     add_connection_arguments(parser)
-    parser.add_argument("model", metavar="MODEL")
+    parser.add_argument("model", metavar="MODEL", help="The name of the model.")
     parser.add_argument("files", metavar="FILE", nargs="*", help=FILES_HELP)
     parser.add_argument("--text", action="append", default=[], help="A request with this text. May be repeated.")
     parser.add_argument("--model_version", metavar="N", help="A number or a label. Default: the server's choice.")

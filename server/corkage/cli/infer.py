@@ -50,7 +50,7 @@ def _parser() -> Parser:
         "corkage infer", "Sends files to a model, or scores a table or a folder of images.", _EXAMPLES, usage
     )
     add_connection_arguments(parser)
-    parser.add_argument("model", metavar="MODEL")
+    parser.add_argument("model", metavar="MODEL", help="The name of the model.")
     tables = "A .csv, .tsv or .parquet file, or a folder of images, is scored row by row."
     parser.add_argument("files", metavar="FILE", nargs="*", help=f"{FILES_HELP} {tables}")
     parser.add_argument("--text", action="append", default=[], help="A request with this text. May be repeated.")

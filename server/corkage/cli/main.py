@@ -10,7 +10,7 @@ from importlib import import_module
 from corkage.errors import CorkageError, UsageError
 
 # Each is a module of this package with a `run(arguments)`. They load engines, so only the one in use is imported.
-_COMMANDS = {
+COMMANDS = {
     "status": "list a running server's models and failures, or show where one model spends its time",
     "infer": "send files or text to a model, or score a table or a folder of images",
     "chat": "talk to a language model",
@@ -29,11 +29,11 @@ def main(arguments: Sequence[str] | None = None) -> int:
         # A name or a label may not fit the terminal's encoding.
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
-        if arguments and arguments[0] in _COMMANDS:
+        if arguments and arguments[0] in COMMANDS:
             # A command reports for itself what the server would log.
             logging.getLogger("corkage").addHandler(logging.NullHandler())
             return int(import_module(f"corkage.cli.{arguments[0]}").run(arguments[1:]))
-        return int(import_module("corkage.cli.server_command").run(arguments, _COMMANDS))
+        return int(import_module("corkage.cli.server_command").run(arguments, COMMANDS))
     except CorkageError as error:
         print(f"corkage: {error}", file=sys.stderr)
         return os.EX_USAGE if isinstance(error, UsageError) else 1

@@ -24,7 +24,7 @@ def run(arguments: Sequence[str]) -> int:
         usage="corkage status [URL] [MODEL] [FLAG ...]",
     )
     add_connection_arguments(parser, is_url_optional=True)
-    parser.add_argument("model", metavar="MODEL", nargs="?")
+    parser.add_argument("model", metavar="MODEL", nargs="?", help="The one model to show.")
     parser.add_argument("--json", action="store_true", help="Print JSON.")
     given = parser.read(arguments)
     # An address without its scheme is still taken for a URL, so that the mistake is named.

@@ -36,7 +36,9 @@ class CustomNodeLibrary(Section):
     """Accepted so that the rest of the file applies. A pipeline that uses one fails to load."""
 
     name: str
+    """The name of the library."""
     base_path: str
+    """Its file, which is never read."""
 
 
 class ConfigDocument(Section):
@@ -47,10 +49,15 @@ class ConfigDocument(Section):
     schema_url: str = Field(default="", alias="$schema")
     """Lets an editor check the file. The server ignores it."""
     model_config_list: list[ModelConfigItem]
+    """The models. Each item is {"config": {...}}, with a model's settings inside."""
     mediapipe_config_list: list[ModelSettings] = Field(default_factory=list)
+    """The graphs that a graph.pbtxt describes. Each item holds a model's settings directly."""
     pipeline_config_list: list[Pipeline] = Field(default_factory=list)
+    """The pipelines."""
     custom_node_library_config_list: list[CustomNodeLibrary] = Field(default_factory=list)
+    """OVMS's C libraries. The list is accepted, but a pipeline that uses one fails to load."""
     monitoring: Monitoring | None = None
+    """The server reads this part only when it starts."""
 
 
 @dataclass(frozen=True)

@@ -113,11 +113,11 @@ class ModelSettings(TaskSettings, LoadingSettings):
     unsupported_keys = UNSUPPORTED_KEYS
 
     name: ModelName
-    """The name that clients call the model by."""
+    """The name that clients call the model by. It may hold slashes."""
     base_path: str = ""
-    """A model file, a Python file, or a folder of them or of numbered versions. Or s3://, gs://, az://, hf://."""
+    """A model file, a Python file, or a folder with one or with numbered versions. It may be in a bucket or the hub."""
     model_version_policy: VersionPolicy = VersionPolicy(latest=Latest(num_versions=1))
-    """{"latest": {"num_versions": 1}}, {"specific": {"versions": [1, 3]}} or {"all": {}}."""
+    """The versions to serve, as in {"specific": {"versions": [1, 3]}} or {"all": {}}. Default: the highest."""
     version_labels: VersionLabels = Field(default_factory=dict)
     """Names that clients may use in place of a version's number, as in {"stable": 1, "canary": 2}."""
     routing: Routing = Routing()
@@ -126,7 +126,7 @@ class ModelSettings(TaskSettings, LoadingSettings):
     backend: Annotated[Literal["auto", "openvino", "onnxruntime"], BeforeValidator(lambda x: str(x).lower())] = "auto"
     """The engine: auto, openvino or onnxruntime."""
     target_device: Annotated[Target | None, grammar(quoting(_target)), json_types("string")] = None
-    """CPU, GPU, GPU.1, NPU, CUDA, AUTO:GPU,CPU and so on. Default: a GPU if there is one, else the CPU."""
+    """The device, such as CPU, GPU.1, NPU, CUDA or AUTO:GPU,CPU. Default: a GPU if there is one, else the CPU."""
     plugin_config: Annotated[PluginConfig, grammar(_plugin_config), json_types("object", "string")] = Field(
         default_factory=PluginConfig
     )
@@ -134,29 +134,29 @@ class ModelSettings(TaskSettings, LoadingSettings):
     allow_cache: bool | None = None
     """Whether to use --cache_dir. Default: yes, unless a shape is auto."""
     verify: Annotated[Literal["warn", "strict", "off"], BeforeValidator(_verify_mode)] = "warn"
-    """If the answers differ from the reference's at load: warn, or strict to fail. Or off. Default: warn."""
+    """What happens if answers differ from the reference's: warn, or strict to fail the load. off skips the check."""
     verify_inputs: Annotated[tuple[str, ...], grammar(_file_names), json_types("array", "string")] = ()
     """Files of real requests to verify with, as corkage infer takes them: a list, or separated by commas."""
 
     nireq: Integer = Field(default=0, ge=0, le=100_000)
-    """Inferences in flight at once, or calls in each process of an async handler. Default: what suits the model."""
+    """Inferences that run at once, up to 1024, or calls in each process of an async handler. Default: what suits it."""
     dynamic_batching: DynamicBatching | None = None
     """Merge waiting requests, as in {"max_batch_size": 32}. Only for models whose rows are independent."""
     max_queue_size: QueueSize = 1024
-    """Waiting requests beyond this are refused at once."""
+    """Waiting requests beyond this many are refused at once."""
 
     batch_size: Annotated[
         Dimension | Auto | None, grammar(quoting(grammars.parse_batch_size)), json_types("integer", "string")
     ] = None
-    """A size, -1 for any, a range such as 1:8, or auto."""
+    """Changes the number of rows that the model takes to a size, -1 for any, a range such as 1:8, or auto."""
     shape: Annotated[
         dict[str, PartialShape | Auto], grammar(per_port(grammars.parse_shape)), json_types("string", "object", "array")
     ] = Field(default_factory=dict)
-    """(1,3,-1,64:512), auto, or an object of these by input name. In the client's layout."""
+    """Changes an input's shape, as in (1,3,-1,64:512) or auto. With several inputs, give an object by their names."""
     layout: Annotated[
         dict[str, LayoutChange], grammar(per_port(grammars.parse_layout_change)), json_types("string", "object")
     ] = Field(default_factory=dict)
-    """NHWC declares a layout; NHWC:NCHW (client:model) converts. Or an object of these by port name."""
+    """NHWC declares a layout, and NHWC:NCHW (client:model) converts one. It may be an object by the ports' names."""
     mean: Annotated[tuple[float, ...] | None, grammar(quoting(grammars.parse_channel_values)), _NUMBERS] = None
     """Subtracted from the input: one number, or one per channel."""
     scale: Annotated[tuple[float, ...] | None, grammar(quoting(grammars.parse_scale)), _NUMBERS] = None

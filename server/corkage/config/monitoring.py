@@ -19,3 +19,4 @@ class Metrics(Section):
 
 class Monitoring(Section):
     metrics: Metrics | None = None
+    """Takes the place of --metrics_enable and --metrics_list."""

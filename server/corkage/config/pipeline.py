@@ -27,15 +27,20 @@ class NodeOutput(Section):
 
 class PipelineNode(Section):
     name: str
+    """The name that other nodes know it by."""
     type: Literal["DL model", "python", "custom"]
+    """`DL model` runs a model, and `python` runs a handler. A node of type `custom` fails to load."""
     inputs: list[dict[str, Link]]
+    """For each input, an object that has the input's name as its key, and says where the value comes from."""
     outputs: list[NodeOutput]
+    """The outputs that other nodes may read."""
     demultiply_count: DemultiplyCount | None = None
     """Splits each output along its first axis into this many branches. 0 and -1 mean any number."""
     gather_from_node: str | None = None
     """Stacks that node's branches before this one runs."""
 
     model_name: str = ""
+    """For `DL model`: the name of the model."""
     version: VersionOrLabel | None = None
     """For `DL model`: a version's number or label. Default: as for a request that names none."""
 
@@ -46,11 +51,16 @@ class PipelineNode(Section):
     python: str = ""
     """For `python`: a virtual environment or its interpreter, from the config file's folder."""
     instances: Instances = 1
+    """For `python`: the number of processes."""
     timeout_seconds: TimeoutSeconds | None = None
+    """For `python`: how long one call may take before its process is replaced. Default: no limit."""
     dynamic_batching: DynamicBatching | None = None
+    """For `python`: merges waiting calls, as for a model."""
     max_queue_size: QueueSize = 1024
+    """For `python`: waiting calls beyond this many are refused at once."""
 
     library_name: str = ""
+    """For `custom`: the name of OVMS's C library."""
 
     @model_validator(mode="after")
     def _has_what_its_type_needs(self) -> Self:
@@ -81,8 +91,12 @@ _KEYS_BY_TYPE = {
 
 class Pipeline(Section):
     name: ModelName
+    """The name that clients call the pipeline by."""
     inputs: list[str]
+    """The names of its inputs."""
     nodes: list[PipelineNode]
+    """Its steps, in any order."""
     outputs: list[dict[str, Link]]
+    """For each output, an object that has the output's name as its key, and says where the value comes from."""
     demultiply_count: DemultiplyCount | None = None
-    """Splits the request itself."""
+    """Splits the request itself along its first axis into this many branches. 0 and -1 mean any number."""

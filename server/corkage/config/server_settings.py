@@ -84,7 +84,7 @@ class ServerSettings(LoadingSettings):
     tls_cert: FilePath | None = None
     """The certificate chain for both protocols."""
     tls_key: FilePath | None = None
-    """Its private key."""
+    """The private key of that certificate."""
     tls_client_ca: FilePath | None = None
     """Clients must show a certificate from this authority."""
     allowed_origins: Words = ()

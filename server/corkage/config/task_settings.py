@@ -39,7 +39,7 @@ class TaskSettings(Section):
     task: Annotated[Task | None, grammar(parse_task), json_types("string")] = None
     """embeddings, rerank, text_generation, speech2text, text2speech or image_generation. Default: as its files say."""
     num_streams: Integer | None = Field(default=None, ge=1, le=1024)
-    """The device's streams. Default for embeddings and rerank on a CPU: 2, or one for every four cores."""
+    """Batches that run at once. Default for embeddings and rerank on a CPU: 2, or one for every four cores."""
     max_length: Integer | None = Field(default=None, ge=8, lt=2**31)
     """The most tokens in a text, a query with a document, or a prompt with its answer. Default: as its files say."""
 
@@ -61,7 +61,7 @@ class TaskSettings(Section):
     cache_size: Integer | None = Field(default=None, ge=0, le=2**16)
     """The KV cache in GB. Default: 0, which grows as needed."""
     kv_cache_precision: Annotated[Literal["u4", "u8", "f16", "bf16", "f32"], _LOWER] | None = None
-    """u8, f16, f32 and so on. Default: f32 for FP32 weights on a CPU, else the device's choice."""
+    """The KV cache's type, such as u8, f16 or f32. Default: f32 for FP32 weights on a CPU, else the device's choice."""
     enable_prefix_caching: bool | None = None
     """Compute the start that prompts share only once. Default: true."""
     cache_interval_multiplier: _Count | None = None
@@ -86,7 +86,7 @@ class TaskSettings(Section):
     speed_min: _Speed | None = None
     """The lowest speed of speech that a request may ask for. Default: 0.25."""
     speed_max: _Speed | None = None
-    """The highest. Default: 4."""
+    """The highest speed that it may ask for. Default: 4."""
 
     resolution: Annotated[
         tuple[Resolution, ...] | None, grammar(quoting(_resolutions)), json_types("string", "array")
@@ -103,7 +103,7 @@ class TaskSettings(Section):
     default_num_inference_steps: _Count | None = None
     """Denoising steps for a request that names no number. Default: the model's own."""
     max_num_inference_steps: _Count | None = None
-    """The most steps. Default: 100."""
+    """The most denoising steps that a request may ask for. Default: 100."""
     guidance_scale: Number | None = Field(default=None, ge=0, le=1000)
     """How closely an image follows its prompt, unless the request says. Default: the model's own."""
 

@@ -10,10 +10,12 @@ from corkage.config.fields import Integer, Section
 
 class Latest(Section):
     num_versions: Integer = Field(default=1, ge=1)
+    """How many of the highest versions are served."""
 
 
 class Specific(Section):
     versions: tuple[Annotated[Integer, Field(ge=1)], ...]
+    """The numbers of the versions."""
 
 
 class All(Section):
@@ -22,8 +24,11 @@ class All(Section):
 
 class VersionPolicy(Section):
     latest: Latest | None = None
+    """Serves the highest versions."""
     specific: Specific | None = None
+    """Serves the versions that are listed."""
     all: All | None = None
+    """Serves every version. Its value is {}."""
 
     @model_validator(mode="after")
     def _exactly_one(self) -> Self:

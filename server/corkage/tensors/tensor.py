@@ -23,11 +23,11 @@ def _read_only(slot: str) -> Any:
     return property(attrgetter(slot))
 
 
+# Before Python 3.12 only a subclass of a buffer type can export a buffer, which is the one reason for this base class.
 class Tensor(np.ndarray[Any, Any]):
     """`Tensor(name, buffer, shape=None, datatype=None)`, where `shape` and `datatype` default to the buffer's.
 
-    Before Python 3.12 only a subclass of a buffer type can export a buffer, and that is the one reason for the base
-    class. `shape` is the declared shape and `size` counts bytes, so compute with `np.asarray(tensor)`.
+    `shape` is the declared shape and `size` counts bytes, so compute with `np.asarray(tensor)`.
     """
 
     __slots__ = ("_array", "_datatype", "_name", "_shape")
@@ -91,7 +91,7 @@ class Tensor(np.ndarray[Any, Any]):
         return [bytes(element) for element in split_elements(self.row_major_bytes(), math.prod(self.shape))]
 
     def texts(self) -> list[str]:
-        """The same elements as strings. Raises InvalidRequest unless they are UTF-8."""
+        """The elements of a BYTES tensor as strings. Raises InvalidRequest unless they are UTF-8."""
         try:
             return [element.decode() for element in self.elements()]
         except ValueError as error:

@@ -70,7 +70,7 @@ def _differences(subject: Subject, serving: Records, server: ServerSettings) -> 
         if names := [name for name, versions in models.items() if any(map(difference.applies_to, versions))]:
             lines += _indented(f"{_some_of(names)}: {difference.text}")
     heading = f"Differs from {origin} for these models:{'' if lines else ' nothing'}"
-    return [heading, *lines, "What differs for every model is in docs/migrating-from-ovms.md."] if serving else []
+    return [heading, *lines, "What differs for every model is in docs/reference/ovms-and-triton.md."] if serving else []
 
 
 def _some_of(names: Sequence[str]) -> str:

@@ -139,5 +139,5 @@ def test_a_file_that_stops_the_server_and_a_folder_with_nothing(tmp_path):
 
 
 def test_the_migration_page_has_each_difference():
-    page = (ROOT / "docs/migrating-from-ovms.md").read_text()
+    page = (ROOT / "docs/reference/ovms-and-triton.md").read_text()
     assert [each.area for each in (*FROM_OVMS, *FROM_TRITON) if f"\n| {each.area} |" not in page] == []

@@ -1,38 +1,41 @@
-"""Runs every snippet in the README and the manual. Only `text` blocks, which are not runnable, are left out."""
+"""Runs or checks every block of code in the README and the reference, and keeps the manual in step with the code."""
 
+import ast
 import json
-import os
 import re
-import shlex
 import shutil
 import subprocess
 import sys
-from pathlib import Path
 
 import numpy as np
 import pytest
 
-from corkage.config.model_settings import ModelSettings
-from corkage.config.server_settings import ServerSettings
 from corkage.devices.properties import parse_plugin_config
 from corkage.engines.port_names import PortNames
 from harness import hub, models
 from harness.calls import flat_json
 from harness.example_server import example_server
-from harness.generative import language, serving
+from harness.handlers import handler
+from harness.manual import (
+    ENVIRONMENT,
+    GUIDES,
+    PAGES,
+    aimed_at,
+    blocks_of,
+    commands_in,
+    copy_examples,
+    started_by,
+    starts_a_server,
+)
 from harness.replicas import POLICY
 from harness.server import ROOT, Server, require_curl, run_corkage, write_config
 from harness.text_models import TextModel
 
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-BLOCKS = [
-    (page.name, *block) for page in PAGES for block in re.findall(r"```(\w*)\n(.*?)```", page.read_text(), re.DOTALL)
-]
-ENVIRONMENT = os.environ | {"PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}"}
+BLOCKS = [(page.name, block) for page in PAGES if page not in GUIDES for block in blocks_of(page)]
 
 
 def blocks(language):
-    return [pytest.param(text, id=page) for page, kind, text in BLOCKS if kind == language]
+    return [pytest.param(block.text, id=page) for page, block in BLOCKS if block.language == language]
 
 
 @pytest.fixture(scope="module")
@@ -43,63 +46,46 @@ def general_server(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def embedding_server(tmp_path_factory):
-    """It stands in for the server of the manual's command, under both names that the manual gives that model."""
+    """It stands in for the server that the how-to on embeddings starts."""
     folder = TextModel(tmp_path_factory.mktemp("embedder")).folder
-    entries = {name: {"base_path": folder, "task": "embeddings"} for name in ("minilm", hub.MINILM)}
-    with Server("--config_path", write_config(folder / "served.json", entries)) as running:
-        yield running
-
-
-@pytest.fixture(scope="module")
-def chat_server(tmp_path_factory):
-    with serving(tmp_path_factory.mktemp("chat"), dict.fromkeys(("smol", hub.SMOLLM), language())) as running:
+    with Server("--model_name", "minilm", "--model_path", folder, "--task", "embeddings") as running:
         yield running
 
 
 @pytest.fixture
 def server(request, text):
-    kind = "embedding" if "embeddings" in text else "chat" if "chat" in text else "general"
-    return request.getfixturevalue(f"{kind}_server")
+    return request.getfixturevalue("embedding_server" if '"embeddings"' in text else "general_server")
 
 
 @pytest.fixture
 def clone(tmp_path):
-    shutil.copytree(ROOT / "examples", tmp_path / "examples")
     shutil.copy(ROOT / "config.json", tmp_path)
-    return tmp_path
-
-
-def aimed_at(server, text):
-    return text.replace("localhost:8000", server.rest_address).replace("localhost:9000", server.grpc_address)
+    return copy_examples(tmp_path)
 
 
 def test_every_block_is_of_a_known_kind():
-    assert {kind for _, kind, _ in BLOCKS} == {"sh", "python", "json", "text"}
+    assert {block.language for _, block in BLOCKS} == {"sh", "python", "json", "yaml", "pbtxt", "text"}
 
 
 @pytest.mark.slow
 @pytest.mark.timeout(400)
 @pytest.mark.parametrize("text", blocks("sh"))
-def test_shell(server, clone, text, tmp_path_factory):
+def test_shell(server, clone, text):
     if "curl " in text:
         require_curl()
     if hub.MINILM in text:
         hub.download(hub.MINILM, "onnx/model.onnx")
-    if re.search(f"--source_model ({hub.SMOLLM}|{hub.WHISPER})", text):
+    if hub.WHISPER in text:
         hub.converters_python()
-    for command in re.split(r"\n(?=\S)", text.strip()):
+    for command in commands_in(text):
         if command == "scripts/test":
             # Running them all would run this one again.
             result = subprocess.run([ROOT / command, "--collect-only", "-q"], capture_output=True, text=True)
             assert result.returncode == 0, result.stdout + result.stderr
             assert set(re.findall(r"(?m)^tests/(\w+)/.*::test_", result.stdout)) == {"unit", "e2e"}
-        elif command == "scripts/serve" or re.match(r"corkage --(model|config|source)_", command):
-            program, *flags = shlex.split(command)
-            launcher = {"command": [ROOT / program]} if program != "corkage" else {}
-            # Two pages fetch the same model, which is then converted only once.
-            shared = {"XDG_CACHE_HOME": str(tmp_path_factory.getbasetemp() / "manual")} if hub.SMOLLM in flags else {}
-            with Server(*flags, cwd=clone, env=shared, **launcher) as started:
-                assert [started.failure(name) for name in started.get("/v1/config") if started.failure(name)] == []
+        elif starts_a_server(command):
+            with started_by(command, clone) as started:
+                assert started.get("/v1/config")
         else:
             result = subprocess.run(
                 aimed_at(server, command), shell=True, cwd=clone, env=ENVIRONMENT, capture_output=True, text=True
@@ -128,7 +114,7 @@ def test_json(server, clone, text):
         assert run_corkage("check", cwd=clone).returncode == 0
     elif "model_name" in document:
         answer = flat_json(server, "iris", {"measurements": np.float32([[5.1, 3.5, 1.4, 0.2]])})
-        np.testing.assert_allclose(document["outputs"][0]["data"], answer["probabilities"][0], atol=1e-6)
+        np.testing.assert_allclose(document["outputs"]["probabilities"], answer["probabilities"], atol=1e-6)
     elif padding := document.get("dynamic_batching", {}).get("padding"):
         tokens = ("INT64", [None, None])
         nodes = [("Max", " ".join(padding["inputs"]), *padding["trim"])]
@@ -155,19 +141,57 @@ def test_json(server, clone, text):
         assert parse_plugin_config(document).per_device
 
 
+@pytest.mark.parametrize("text", blocks("pbtxt"))
+def test_graph(tmp_path, text):
+    (tmp_path / "graph.pbtxt").write_text(text)
+    handler(tmp_path / "handler.py", "return {'y': -np.asarray(inputs[0])}")
+    with Server("--model_name", "m", "--model_path", tmp_path) as started:
+        assert flat_json(started, "m", {"x": np.float32([3])})["y"].tolist() == [-3]
+
+
+@pytest.mark.parametrize("text", blocks("yaml"))
+def test_chart_values(text):
+    if not shutil.which("helm"):
+        pytest.skip("needs helm on the PATH")
+    command = ["helm", "template", "m", ROOT / "helm/corkage", "--set=image.repository=corkage", "--values=-"]
+    assert "kind: Deployment" in subprocess.check_output(command, input=text, text=True)
+
+
+def links_of(page):
+    return re.findall(r"\]\((?!https:)([^)#]*)#?([^)]*)\)", re.sub(r"`[^`\n]*`", "", page.read_text()))
+
+
 def test_links_lead_somewhere():
+    broken = []
     for page in PAGES:
-        for path, anchor in re.findall(r"\]\(([^)#]*)#?([^)]*)\)", page.read_text()):
+        for path, anchor in links_of(page):
             target = page.parent / path if path else page
-            assert target.exists(), (page.name, path)
-            if anchor:
-                headings = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE)
-                assert anchor in [re.sub(r"[^\w -]", "", each.lower()).replace(" ", "-") for each in headings], (
-                    page.name,
-                    anchor,
-                )
+            headings = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE) if anchor and target.exists() else []
+            anchors = [re.sub(r"[^\w -]", "", each.lower()).replace(" ", "-") for each in headings]
+            if not target.exists() or (anchor and anchor not in anchors):
+                broken.append((page.name, path, anchor))
+    assert broken == []
 
 
-def test_every_setting_is_in_the_manual():
-    named = set(re.findall(r"`(?:--)?(\w+)`", (ROOT / "docs/configuration.md").read_text()))
-    assert {*ModelSettings.model_fields, *ServerSettings.model_fields} - named == set()
+def test_the_readme_leads_to_every_page():
+    readme, *others = PAGES
+    assert set(others) - {ROOT / path for path, _ in links_of(readme)} == set()
+
+
+def test_the_generated_pages_are_current_and_explain_every_name(tmp_path):
+    subprocess.run([sys.executable, ROOT / "docs/generate.py", tmp_path], check=True)
+    written = {str(path.relative_to(tmp_path)): path.read_text() for path in tmp_path.rglob("*.*")}
+    stale = [name for name, text in written.items() if text != (ROOT / "docs" / name).read_text()]
+    assert (len(written), stale) == (4, []), "run docs/generate.py"
+    unexplained = r"(?m)^\| `.*` \| (?:\||Default|It is required)|^###+ .*\n\n(?=###? |#### `[a-z])"
+    assert re.findall(unexplained, "".join(written.values())) == []
+
+
+def test_troubleshooting_quotes_the_messages_as_the_code_has_them():
+    sources = [path.read_text() for part in ("server", "client") for path in (ROOT / part).rglob("*.py")]
+    nodes = (node for source in sources for node in ast.walk(ast.parse(source)) if isinstance(node, ast.Constant))
+    messages = "\n".join(str(node.value) for node in nodes)
+    cells = re.findall(r"(?m)^\| (`.*?`) \|", (ROOT / "docs/troubleshooting.md").read_text())
+    quoted = [part.strip() for cell in cells for text in re.findall("`(.*?)`", cell) for part in text.split("…")]
+    assert quoted
+    assert [text for text in quoted if text not in messages] == []

@@ -31,7 +31,7 @@ default_num_inference_steps max_num_inference_steps guidance_scale"""
 ROWS = [
     (name, verdict)
     for names, verdict in re.findall(
-        r"(?m)^\| (`.*?) \| (Works|Ignored|Refused)\b", (ROOT / "docs/migrating-from-ovms.md").read_text()
+        r"(?m)^\| (`.*?) \| (Works|Ignored|Refused)\b", (ROOT / "docs/reference/ovms-and-triton.md").read_text()
     )
     for name in re.findall("`(.*?)`", names)
 ]

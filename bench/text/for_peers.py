@@ -15,6 +15,7 @@ from safetensors.torch import load_file
 from transformers import AutoModelForSequenceClassification
 
 INPUTS = ["input_ids", "attention_mask", "token_type_ids"]
+LLAMA_FILES = ["config.json", "tokenizer.json", "tokenizer_config.json", "model.safetensors"]
 
 
 class Logits(torch.nn.Module):
@@ -121,9 +122,10 @@ def add_word_pieces(out, ids, tokens):
 
 if __name__ == "__main__":
     repository, name = sys.argv[1:]
-    downloaded = Path(snapshot_download(repository, allow_patterns=["*.json", "model.safetensors"]))
     if name.endswith("chat"):
-        write_llama(downloaded, f"{name}.gguf")
+        files = [hf_hub_download(repository, each) for each in LLAMA_FILES]
+        write_llama(Path(files[0]).parent, f"{name}.gguf")
     else:
+        downloaded = Path(snapshot_download(repository, allow_patterns=["*.json", "model.safetensors"]))
         write_onnx(downloaded, Path(f"{name}-onnx"), name.endswith("rerank"))
         write_bert(downloaded, f"{name}.gguf", name.endswith("rerank"))

@@ -4,6 +4,7 @@ import asyncio
 import logging
 import uuid
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
@@ -170,6 +171,8 @@ class Repository:
             if name not in held and not is_unchanged(entries.get(name), reconciler.entry):
                 reconciler.assign(entries.get(name))
                 self._publish(name)
+            elif name in self.records and self.records[name].was_unloaded != self._was_unloaded(name):
+                self._publish(name)
 
         awaited = {model for name in self._graphs for model in self._reconcilers[name].awaited_models}
         before, self._tied_to_graphs = self._tied_to_graphs, {*held, *awaited, *self._desired.from_subconfigs}
@@ -203,9 +206,12 @@ class Repository:
             return reconciler.is_changing
         return any(other.may_bring_models for other in self._reconcilers.values())
 
+    def _was_unloaded(self, name: str) -> bool:
+        return self._desired.requested.get(name) is False
+
     def _publish(self, name: str) -> None:
         before, record = self.records.get(name, ModelRecord()), self._reconcilers[name].table.record()
-        record = dependencies.with_graph_ports(record, self.records)
+        record = dependencies.with_graph_ports(replace(record, was_unloaded=self._was_unloaded(name)), self.records)
         if record == self.records.get(name):
             return
         self.records[name] = record

@@ -94,6 +94,8 @@ class ModelRecord:
     # These name files, folders and keys that have no effect.
     warnings: tuple[str, ...] = ()
     is_desired: bool = False
+    # A client has unloaded it, and the config or the repository still lists it.
+    was_unloaded: bool = False
     may_sleep: bool = False
     # This many callers may wait for the model to wake.
     most_waiting: int = 0
@@ -123,8 +125,9 @@ class ModelRecord:
 
     @property
     def has_left_no_trace(self) -> bool:
-        """Whether it was removed before any version had loaded. Clients are then told nothing of it."""
-        return not (self.is_desired or self.kinds) and all(each.state is State.END for each in self.statuses.values())
+        """Whether it was removed before any version had loaded. Its name then counts as unknown."""
+        has_ended = all(status.state is State.END for status in self.statuses.values())
+        return has_ended and not (self.is_desired or self.was_unloaded or self.kinds)
 
     def failures(self) -> list[LoadError]:
         return [reason for reason in (self.error, *(status.failure for status in self.statuses.values())) if reason]

@@ -45,6 +45,12 @@ def send(page, text=None):
     return part(page, "Answer")
 
 
+def mistake(page, text=None):
+    """Gives what the form says of a request that it will not send."""
+    start(page, text)
+    return page.locator("#mistake")
+
+
 def drop(page, *paths):
     files = [(path.name, base64.b64encode(path.read_bytes()).decode()) for path in paths]
     page.locator(".drop").dispatch_event("drop", {"dataTransfer": page.evaluate_handle(_MAKE_FILES, files)})

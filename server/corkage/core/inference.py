@@ -4,7 +4,7 @@ import asyncio
 import logging
 import time
 from collections.abc import AsyncGenerator, Awaitable, Callable
-from contextlib import aclosing, suppress
+from contextlib import aclosing
 from typing import Self, TypeVar
 
 from corkage.errors import (
@@ -37,7 +37,7 @@ from corkage.servables.tasks.embeddings import Embeddings
 from corkage.servables.tasks.rerank import Scores
 from corkage.servables.tasks.servable import TaskServable
 from corkage.telemetry.calls import note_model
-from corkage.telemetry.counters import CallLabels, Counters, ServableKind
+from corkage.telemetry.counters import NO_VERSION, CallLabels, Counters, ServableKind
 from corkage.tensors.parameters import SCHEDULING_KEYS, Parameters, timeout_in, whole_number
 from corkage.tensors.shared_memory import Region, SharedMemoryRegistry
 from corkage.tensors.tensor import Tensor
@@ -226,9 +226,13 @@ class Call:
             self._count(self.replica.counters, error, entered_graph)
             if not self._is_in_session:
                 self.replica.release()
-        elif isinstance(error, CorkageError):
-            with suppress(CorkageError):
+        elif isinstance(error, CorkageError) and self.name in self._registry.records:
+            try:
                 note_model(self.name, version := resolve(self._registry.records, self.name, self.version))
+            except CorkageError:
+                # No version can be blamed, so only the console's totals for the name show this failure.
+                self._registry.counters[self.name, NO_VERSION].failed[self.labels].add(0)
+            else:
                 self._count(self._registry.counters[self.name, version], error, entered_graph)
 
     def _count(self, counters: Counters, error: BaseException | None, entered_graph: bool) -> None:

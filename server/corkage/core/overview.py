@@ -16,7 +16,8 @@ def overview(records: Records, state: RepositoryState, snapshot: MetricsSnapshot
     counts |= {name: [] for name, record in records.items() if record.is_desired or record.offered}
     # Retired versions count too, so that a model's totals never fall.
     for (name, _), own in snapshot.models.items():
-        counts.get(name, []).append(own)
+        if name in counts:
+            counts[name].append(own)
     return {
         "run_id": state.run_id,
         # All processes of a machine share this clock, so any worker may answer.
@@ -36,7 +37,7 @@ def _model(name: str, record: ModelRecord, counts: Sequence[Counts]) -> dict[str
         "name": name,
         "state": _state(record, has_failed=bool(failures)),
         "is_asleep": record.is_asleep,
-        "failures": failures,
+        "failures": list(dict.fromkeys(failures)),
         "warnings": [*map(printable, record.warnings), *warnings],
         "default_version": record.routes.default,
         "has_weights": bool(record.routes.weights),
@@ -64,6 +65,8 @@ def _version(number: int, record: ModelRecord) -> dict[str, Any]:
         "share": routes.share_of(number),
         "is_shadow": number == routes.shadow,
         "is_streaming": bool(loaded and loaded.info.is_streaming),
+        "has_known_ports": bool(loaded and not loaded.undescribed_models),
+        "verification": printable(str(loaded.verification)) if loaded and loaded.verification else None,
         "not_verified_because": loaded and _not_verified_because(loaded),
     }
 

@@ -77,5 +77,6 @@ def test_the_focus_stays_on_a_model_that_changes_its_state_and_place(page, serve
         expect(page.locator("#models a").last).to_have_text("zerounloaded")
         expect(listed(page, "zero")).to_be_focused()
         expect(part(page, "Not in memory")).to_contain_text("Unloaded until a client loads it:zero")
+        assert "zero" in server.get("/v1/config")
     finally:
         server.http.post("/v2/repository/models/zero/load")

@@ -12,7 +12,7 @@ import sklearn.datasets
 from playwright.sync_api import expect
 
 from harness import hub, models
-from harness.console import copied, drop, go, part, run_snippets, saved, send, snippet, start
+from harness.console import copied, drop, go, mistake, part, run_snippets, saved, send, snippet, start
 from harness.example_server import MARKUP, example_server
 from harness.handlers import handler
 from harness.server import ROOT
@@ -88,7 +88,7 @@ def test_a_version_or_a_label_is_chosen_and_the_answer_names_it(page, unpolled, 
 
 
 def test_dropped_images_with_labels(page, server, folder):
-    expect(send(go(page, server, "colour"))).to_contain_text("Choose an image")
+    expect(mistake(go(page, server, "colour"))).to_contain_text("Choose an image")
     awkward = shutil.copy(folder / "red.png", folder / 'a "red"; it\'s, $(id).png')
     drop(page, awkward, folder / "red.png")
     expect(send(page).get_by_role("row", name="bright red 255")).to_have_count(2)
@@ -154,7 +154,7 @@ def test_pairs_of_strings_as_a_field_and_as_raw_json(page, unpolled, tmp_path):
     assert json.loads(typed) == {"inputs": [pairs]}
     expect(send(page, typed.replace('"d"', '"raw"'))).to_contain_text('[1] "c", "raw"')
     assert all("raw" in printed for printed in run_snippets(page, tmp_path))
-    expect(send(page, "[1]")).to_contain_text('an object with a list of "inputs"')
+    expect(mistake(page, "[1]")).to_contain_text('an object with a list of "inputs"')
 
 
 def test_an_output_that_is_a_png_shows_as_a_picture(page, server, unpolled, folder, tmp_path):
@@ -194,7 +194,9 @@ def test_a_stream_that_fails_midway(page, unpolled, tmp_path):
 
 
 def test_mistakes_are_shown_and_a_stream_can_be_stopped(page, server):
-    expect(send(go(page, server, "iris"), "[1, 2")).to_contain_text("measurements is not JSON")
+    answer = send(go(page, server, "iris"))
+    expect(mistake(page, "[1, 2")).to_contain_text("measurements is not JSON")
+    expect(answer).to_contain_text("setosa")
     expect(send(page, "[1, 2]")).to_contain_text("Expected: (-1,4); Actual: (1,2)")
     start(go(page, server, "primes"), "[1000000000000]")
     expect(page.locator("#answer")).to_contain_text("prime")
@@ -213,6 +215,22 @@ def test_a_double_click_sends_once_and_cancels_nothing(page, unpolled, tmp_path)
         (tmp_path / "go").touch()
         expect(page.locator("#ending")).to_contain_text("Version 1 answered")
         assert len(requests) == count
+
+
+def test_a_request_goes_on_while_another_page_is_open(page, unpolled, tmp_path):
+    start(serve(page, unpolled, "held", handler(tmp_path / "h.py", f"meet('here', 'go')\n{ECHO}")))
+    go(page, unpolled.server)
+    (tmp_path / "go").touch()
+    expect(part(go(page, unpolled.server, "held"), "Answer")).to_contain_text("Version 1 answered")
+
+
+def test_typed_values_outlast_a_version_with_another_shape(page, unpolled, tmp_path):
+    models.adder(tmp_path / "1/model.onnx")
+    serve(page, unpolled, "reshaped", tmp_path).locator("textarea").fill("[7, 8]")
+    models.adder(tmp_path / "2/model.onnx", shape=[1, 2, 1, 2])
+    unpolled.server.reload()
+    expect(part(page, "Try it")).to_contain_text("FP32 (1,2,1,2), as JSON")
+    expect(page.locator("textarea")).to_have_value("[7, 8]")
 
 
 def test_snippets_are_there_before_sending_and_follow_the_form(page, server):

@@ -36,10 +36,10 @@ def test_a_corrupt_version_and_a_broken_config(page, polled, tmp_path):
     sound = polled.config.read_text()
     polled.config.write_text(sound.replace("\n ]", ",\n ]"))
     for model in ("m", None):
-        expect(go(page, polled.server, model).get_by_role("alert")).to_contain_text(re.compile(r"config.json:\d+"))
+        expect(go(page, polled.server, model).locator("#read-error")).to_contain_text(re.compile(r"config.json:\d+"))
     expect(part(page, "Failing")).to_contain_text("m warningVersion 2: ")
     polled.config.write_text(sound)
-    expect(page.get_by_role("alert")).to_have_count(0)
+    expect(page.locator("#read-error")).to_be_hidden()
 
 
 @pytest.mark.parametrize("fault", ["corrupt", "missing"])
@@ -48,6 +48,10 @@ def test_a_failed_model_that_is_removed_goes(page, polled, tmp_path, fault):
     server, sound = polled.server, {"sound": {"base_path": ROOT / "examples/iris.onnx"}}
     polled.serve(**{fault: {"base_path": tmp_path / f"{fault}.onnx"}}, **sound)
     expect(listed(go(page, server, fault), fault)).to_have_text(f"{fault}failed")
+    expect(chart(go(page, server), "Failures per second").locator(".peak")).to_have_text(re.compile(": 0$"))
+    assert server.http.post(f"/v2/models/{fault}/infer", json={"x": [1]}).status_code == 404
+    expect(part(page, "Busy").locator("tr + tr")).to_have_text([re.compile(f"^{fault}01")])
+    go(page, server, fault)
     polled.configure(**sound)
     expect(page.locator("#models a")).to_have_text(["soundready"])
     expect(page.locator("h2")).to_have_text("No such model")
@@ -62,11 +66,14 @@ def test_a_failed_poll_loses_nothing_and_stops_no_stream(page, polled, tmp_path)
     typed = '{"inputs": [{"name": "mine", "datatype": "BOOL", "shape": [1], "data": [true]}]}'
     start(go(page, polled.server, "steps"), typed)
     expect(page.locator("#answer")).to_contain_text("first")
-    for route in ("**/overview", "**/runtime"):
-        page.route(route, lambda call: call.abort())
-        expect(page.locator("#stale")).to_be_visible()
+    for route, fail, words in (
+        ("**/overview", lambda call: call.abort(), "The server does not answer"),
+        ("**/runtime", lambda call: call.fulfill(status=500), "details of this version cannot be read"),
+    ):
+        page.route(route, fail)
+        expect(page.get_by_text(words)).to_be_visible()
         page.unroute(route)
-        expect(page.locator("#stale")).to_be_hidden()
+        expect(page.get_by_text(words)).to_be_hidden()
     (tmp_path / "go").touch()
     expect(page.locator("#ending")).to_contain_text("Version 1 answered")
     expect(page.locator("#answer li")).to_have_text(['{"step": ["first"]}', '{"step": ["second"]}'])
@@ -118,9 +125,9 @@ def test_the_charts_keep_the_last_minute_while_another_model_is_open(page, polle
     page.get_by_role("link", name="Overview").click()
     expect(part(page, "Busy").locator("tr + tr")).to_have_text([re.compile(r"^called70[\d.]+ ms")])
     part(page, "Busy").get_by_role("link", name="called").click()
-    expect(peak).to_have_text(re.compile(r"^Peak of the last .*: [\d.]*[1-9]"))
+    expect(peak).to_have_text(re.compile(r"^Peak in the .*: [\d.]*[1-9]"))
     timed = chart(page, "Mean time in the server")
-    expect(timed).to_contain_text(re.compile(r"Peak of .*: [\d.]+ ms.*without the network"))
+    expect(timed).to_contain_text(re.compile(r"Peak in .*: [\d.]+ ms.*without the network"))
     expect(page.locator("textarea")).to_have_value("[8, 9]")
 
 
@@ -153,6 +160,15 @@ def test_the_key_form_stays_until_the_key_is_right_and_the_key_can_be_forgotten(
         expect(page.get_by_label("API key")).to_be_visible()
         expect(page.locator("main")).not_to_contain_text(re.compile("virginica|refused"))
         assert page.evaluate("sessionStorage.length") == 0
+
+
+def test_a_page_that_cannot_be_drawn_says_so_and_recovers(browser, polled):
+    polled.serve(iris={"base_path": ROOT / "examples/iris.onnx"})
+    with browser.new_page() as page:
+        go(page, polled.server).route("**/overview", lambda call: call.fulfill(json={"models": [{"name": "iris"}]}))
+        expect(page.locator("#stale")).to_contain_text("The console has failed")
+        page.unroute("**/overview")
+        expect(page.locator("#stale")).to_be_hidden()
 
 
 def test_a_link_to_an_unknown_model(page, polled):

@@ -9,7 +9,7 @@ import pytest
 import soundfile
 from playwright.sync_api import expect
 
-from harness.console import drop, go, part, run_snippets, saved, send, start
+from harness.console import drop, go, mistake, part, run_snippets, saved, send, start
 from harness.generative import content, language, serving, tiny
 from harness.server import ROOT
 from harness.text_models import TextModel, assert_close, sentence
@@ -104,7 +104,7 @@ def test_a_chat_with_an_image(page, server, tmp_path):
 
 def test_a_recording_is_written_down(page, server):
     recording = ROOT / "tests/data/spoken_sentence.ogg"
-    expect(send(go(page, server, "whisper"))).to_contain_text("Choose a recording")
+    expect(mistake(go(page, server, "whisper"))).to_contain_text("Choose a recording")
     drop(page, recording)
     expect(send(page)).to_contain_text("Version 1 answered")
     curl, _ = run_snippets(page, recording.parent)

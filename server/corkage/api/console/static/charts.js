@@ -30,7 +30,7 @@ function chart(intervals, title, meaning, write, measure) {
     html("figcaption", {}, title),
     html("strong", {}, write(known.find(({ isLatest }) => isLatest)?.value ?? null)),
     svg("svg", { viewBox: `0 0 ${WINDOW_SECONDS} ${HEIGHT}`, preserveAspectRatio: "none", "aria-hidden": true }, lines),
-    html("small", { class: "peak" }, peak !== null && `Peak of ${periodOf(intervals)}: ${write(peak)}`),
+    html("small", { class: "peak" }, peak !== null && `Peak in ${periodOf(intervals)}: ${write(peak)}`),
     html("small", {}, meaning));
 }
 

@@ -56,6 +56,7 @@ export function chatForm({ chat: canChat, takes_images: takesImages }) {
     imageUrls = [];
     const firstToken = milliseconds(performance.now() - sent.at);
     for await (const event of eventsOf(response)) {
+      if (!history.includes(reply)) throw new DOMException("A new chat has begun.", "AbortError");
       if (event === "[DONE]") return;
       const { choices: [choice], usage } = JSON.parse(event);
       text.appendData(choice?.delta?.content ?? choice?.text ?? "");

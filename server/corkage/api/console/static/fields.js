@@ -9,9 +9,10 @@ const MOST_SAMPLE_VALUES = 256;
 const SAMPLE_VALUES = { BOOL: true, BYTES: "some text", INVALID: "some text" };
 const portField = (port, hint, control) => field(port.name, `${port.datatype} ${port.sizes}, ${hint}`, control);
 const sampleShape = (port) => port.shape.map((size) => (size < 0 ? 1 : size));
+const couldTakeImages = ({ shape }) => shape.length === 4 && [shape[1], shape[3]].some((channels) => [1, 3, 4, -1].includes(channels));
 
 export function fieldFor(port) {
-  if (port.datatype !== "BYTES") return port.shape.length === 4 ? imageField(port) : valuesField(port);
+  if (port.datatype !== "BYTES") return couldTakeImages(port) ? imageField(port) : valuesField(port);
   return port.shape.slice(1).every((size) => size === 1) ? linesField(port) : valuesField(port);
 }
 
@@ -35,7 +36,7 @@ export function parseTyped(text, what) {
 export const linesOf = (area) => area.value.replace(/\n$/, "").split("\n");
 
 function linesField(port) {
-  const area = html("textarea", { rows: 3 }, [sampleOf(port).data].flat(Infinity).join("\n"));
+  const area = html("textarea", { rows: 3, "data-key": `lines of ${port.name}` }, [sampleOf(port).data].flat(Infinity).join("\n"));
   const nested = (line) => port.shape.slice(1).reduce((inner) => [inner], line);
   const read = () => tensorOf(port, port.shape.length ? linesOf(area).map(nested) : area.value);
   return { element: portField(port, port.shape.length ? "one text on each line" : "one text", area), read };
@@ -43,7 +44,8 @@ function linesField(port) {
 
 function valuesField(port, hasSample = true) {
   const { data } = sampleOf(port);
-  const area = html("textarea", { rows: 3, spellcheck: "false", placeholder: "[[1, 2], [3, 4]]" }, hasSample && data.length !== 0 && asJson(data));
+  const area = html("textarea", { rows: 3, spellcheck: "false", placeholder: "[[1, 2], [3, 4]]", "data-key": `values of ${port.name}` },
+    hasSample && data.length !== 0 && asJson(data));
   const read = () => tensorOf(port, parseTyped(area.value, port.name));
   return { element: portField(port, "as JSON", area), read, isEmpty: () => !area.value.trim() };
 }

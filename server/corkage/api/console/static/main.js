@@ -30,14 +30,18 @@ function currentPage() {
   return model && { model, page: pages.get(model.name) };
 }
 
+function showStale(reason) {
+  document.body.classList.toggle("stale", Boolean(reason));
+  byId("stale").hidden = !reason;
+  patch(byId("stale"), reason);
+}
+
 function draw() {
   const isShown = Boolean(overview) && !isLocked;
   const isStale = outage !== null;
-  document.body.classList.toggle("stale", isStale);
+  const since = answeredAt ? ` What you see is stale, from ${answeredAt.toLocaleTimeString()}.` : "";
+  showStale(isStale && `The server does not answer (${outage}).${since}`);
   byId("forget").hidden = apiKey.get() === null;
-  byId("stale").hidden = !isStale;
-  patch(byId("stale"), isStale && `The server does not answer (${outage}).`,
-    isStale && overview && ` What you see is stale, from ${answeredAt.toLocaleTimeString()}.`);
   patch(byId("server"), isShown && !isStale && `${overview.version} · ${overview.phase}`);
   list.element.hidden = byId("page").hidden = byId("read-error").hidden = !isShown;
   if (!isShown) return;
@@ -58,28 +62,31 @@ const noSuchModel = () => [
 ];
 
 async function refresh() {
-  // A failure here shows at the next poll.
-  await currentPage()?.page.fetchDetails().catch(() => {});
+  await currentPage()?.page.fetchDetails();
   draw();
 }
 
 async function poll() {
+  const key = apiKey.get();
   try {
     overview = await get("console-api/overview");
-    [answeredAt, isLocked] = [new Date(), false];
+    [answeredAt, isLocked, outage] = [new Date(), false, null];
     traffic.add(overview);
-    await currentPage()?.page.fetchDetails();
-    outage = null;
   } catch (error) {
-    isLocked ||= error.status === 401;
+    isLocked ||= error.status === 401 && key === apiKey.get();
     outage = error.status === 401 ? null : error.message;
     traffic.interrupt();
   }
-  draw();
   clearTimeout(nextPoll);
   // Each call with a wrong key would count as a refusal in the server's metrics, so polls wait for a new key.
   if (!isLocked || outage !== null) nextPoll = setTimeout(poll, POLL_MILLISECONDS);
+  draw();
+  if (!isLocked && outage === null) await refresh();
 }
+
+// A page that has stopped drawing must not look current. That can happen when the server is upgraded under an open tab.
+addEventListener("unhandledrejection", ({ reason }) =>
+  showStale(`The console has failed (${reason.message}). What you see may be stale, so load the page again.`));
 
 addEventListener("keyrefused", () => {
   if (byId("key").hasChildNodes()) return;
@@ -98,9 +105,11 @@ byId("forget").addEventListener("click", () => {
 
 addEventListener("hashchange", () => {
   // A browser opens only six connections to a server, so streams that ran on unseen could starve the polls.
-  for (const page of pages.values()) page.stop();
+  for (const page of pages.values()) page.stopStream();
   draw();
   if (isLocked) return;
+  // With OVMS's API_KEY only some models need the key, so the question does not follow the reader to another page.
+  byId("key").replaceChildren();
   scrollTo(0, 0);
   if (!list.keepsFocus()) document.querySelector("h2")?.focus({ preventScroll: true });
   refresh();

@@ -7,14 +7,14 @@ import { counted, milliseconds, percent, rounded } from "./wording.js";
 const SLOWEST_OPERATIONS = 10;
 const written = (value) => (typeof value === "string" ? value : JSON.stringify(value));
 
-export function drawFacts(model, runtime, statistics) {
+export function drawFacts(model, version, runtime, statistics) {
   const isKnown = Boolean(runtime?.inputs);
   return [
     runtime?.nodes && section("Graph", drawGraph(runtime)),
     html("div", { class: "columns" },
       model.versions.length > 0 && versions(model),
       runtime?.shadow && shadow(runtime.shadow),
-      isKnown && [statistics && steps(runtime, statistics), ports(runtime), inEffect(runtime)]),
+      isKnown && [statistics && steps(runtime, statistics), ports(runtime), inEffect(runtime, version)]),
   ];
 }
 
@@ -61,27 +61,21 @@ function ports(runtime) {
   return section("Inputs and outputs", rows.length ? table(["Name", "Side", "Datatype", "Shape"], rows) : none);
 }
 
-function inEffect(runtime) {
+function inEffect(runtime, version) {
+  const verdict = version?.verification ?? "none, since there is no reference to compare it with";
   const facts = [
     ["Version", runtime.version],
     ["Engine", `${runtime.backend}, because ${runtime.backend_reason}`],
     ...(runtime.nodes ? [] : [
       ["Device", runtime.execution_devices.join(", ")],
       ["Precision", runtime.precision],
-      ["Verification", verdict(runtime.verification)],
+      ["Verification", html("span", { class: runtime.verification?.status === "differs" && "failed" }, verdict)],
       ["At once", counted(runtime.slots, "call")],
       ["Batching", runtime.dynamic_batching ? `up to ${runtime.dynamic_batching.max_batch_size} rows` : !runtime.task && "off"],
     ]),
   ];
   return section("In effect", table(null, facts.filter(([, value]) => value)),
     folded(`The task ${runtime.task?.name}`, runtime.task ?? {}), folded("The engine's properties", runtime.properties));
-}
-
-function verdict(verification) {
-  if (!verification) return "none, since there is no reference to compare it with";
-  const { status, reference, largest_difference: difference, reason } = verification;
-  if (status === "agrees") return `agrees with ${reference} to within ${difference} of the largest output${reason ? `, but ${reason}` : ""}`;
-  return html("span", { class: status === "differs" && "failed" }, `${status}, since ${reason}`);
 }
 
 function folded(title, values) {

@@ -21,7 +21,8 @@ export class ModelPage {
   #trial = new Trial(() => this.#target());
   #facts = html("div", { class: "facts" });
   #details = null;
-  #fetches = 0;
+  #detailsProblem = null;
+  #beingFetched = new Set();
 
   constructor(name, redraw) {
     [this.#name, this.#redraw] = [name, redraw];
@@ -29,21 +30,25 @@ export class ModelPage {
     this.element = html("div", { class: "page" }, top, this.#problems, this.#charts, this.#loading, this.#trial.element, this.#facts);
   }
 
-  stop() {
-    this.#trial.stop();
+  stopStream() {
+    this.#trial.stopStream();
   }
 
   async fetchDetails() {
-    const [fetch, target] = [++this.#fetches, this.#target()];
-    let details = null;
+    const target = this.#target();
+    // Only one question about a version is under way at a time, however slowly the server answers.
+    if (this.#beingFetched.has(target.version)) return;
+    this.#beingFetched.add(target.version);
+    let [details, problem] = [null, null];
     try {
       const [runtime, statistics] = await Promise.all(["runtime", "stats"].map((what) => get(`${modelPath(target)}/${what}`)));
       details = { runtime, statistics: statistics.model_stats.find(({ version }) => version === runtime.version) };
     } catch (error) {
       // These two mean that the version is not served, and the overview says why.
-      if (error.status !== 404 && error.status !== 400) throw error;
+      if (error.status !== 404 && error.status !== 400) problem = error.message;
     }
-    if (fetch === this.#fetches) this.#details = details;
+    this.#beingFetched.delete(target.version);
+    if (target.version === this.#target().version) [this.#details, this.#detailsProblem] = [details, problem];
   }
 
   draw(model, traffic, isStale) {
@@ -54,10 +59,11 @@ export class ModelPage {
     patch(this.#problems, model.failures.map((text) => failure(text)), model.warnings.map((text) => warning(text)));
     const intervals = traffic.of(model.name);
     patch(this.#charts, (model.default_version || intervals.some((each) => each.succeeded)) && drawCharts(intervals));
-    this.#loading.hidden = !runtime || Boolean(runtime.inputs);
+    this.#loading.hidden = !version || version.has_known_ports;
     // The trial stays as it is while the version is away, as during a restart.
-    if (runtime?.inputs && version) this.#trial.offer(runtime, version.is_streaming);
-    patch(this.#facts, drawFacts(model, runtime, statistics));
+    if (runtime?.inputs && version?.has_known_ports) this.#trial.offer(runtime, version.is_streaming);
+    patch(this.#facts, this.#detailsProblem && failure("The details of this version cannot be read: ", this.#detailsProblem),
+      drawFacts(model, version, runtime, statistics));
   }
 
   #target() {

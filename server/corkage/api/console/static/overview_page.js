@@ -29,7 +29,7 @@ function busy(models, traffic) {
     .filter((each) => each.succeeded || each.failed || each.queued || each.in_progress)
     .sort((a, b) => b.waiting - a.waiting || b.succeeded + b.failed - a.succeeded - a.failed);
   const period = periodOf(traffic.of());
-  if (!active.length) return section("Busy", note(`No model was called in ${period}.`));
+  if (!active.length) return section("Busy", note(traffic.of().length ? `No model was called in ${period}.` : "Nothing has been watched yet."));
   const rows = active.map((each) => [
     linkTo(each.name),
     each.succeeded.toLocaleString("en"),
@@ -50,8 +50,11 @@ function unverified(models) {
 }
 
 function notInMemory(models) {
-  const reasonOf = (model) =>
-    ({ loading: "Still loading", unloaded: "Unloaded until a client loads it" })[model.state] ?? (model.is_asleep && model.state !== "failed" && "Loads when it is called");
+  function reasonOf({ state, is_asleep: isAsleep }) {
+    if (state === "loading") return "Still loading";
+    if (state === "unloaded") return "Unloaded until a client loads it";
+    return isAsleep && state !== "failed" && "Loads when it is called";
+  }
   const reasons = models.map((model) => [reasonOf(model), model.name]).filter(([reason]) => reason);
   return section("Not in memory", reasons.length ? grouped(reasons) : note("No model is waiting to be loaded."));
 }

@@ -15,7 +15,7 @@ function curl(path, options) {
   return [`curl ${quoted(`${serverUrl()}/${path}`)}`, key, ...options].filter(Boolean).join(" \\\n  ");
 }
 
-export const curlWithJson = (path, document, savedAs) => curl(path, [`-d ${quoted(asJson(document))}`, savedAs && `-o ${savedAs}`]);
+export const curlWithJson = (path, body, savedAs) => curl(path, [`-d ${quoted(asJson(body))}`, savedAs && `-o ${savedAs}`]);
 
 // In curl's own syntax a file's name has to be quoted, and `--form-string` keeps a text from being read as one.
 export const curlWithForm = (path, namesAndValues) => curl(path, namesAndValues.map(([name, value]) =>
@@ -23,6 +23,7 @@ export const curlWithForm = (path, namesAndValues) => curl(path, namesAndValues.
 
 // Unless `namesTypes` is set, the SDK gives each list the datatype of its input.
 export function sdkProgram({ name, version }, { inputs, parameters, outputs }, { isStreaming, namesTypes }) {
+  if (outputs?.some((each) => each.parameters)) throw new Error("The Python client sends no parameters for a single output. Use curl for this request.");
   function value({ datatype, shape, data, files }) {
     if (files) return `[${files.map(asPath).join(", ")}]`;
     const type = NUMPY_TYPES[datatype] ?? String(datatype).toLowerCase();

@@ -34,14 +34,14 @@ export function fieldsForm(ports, isStreaming) {
 export function jsonForm(ports, isStreaming, fields) {
   const samples = (ports.length ? ports : [{ name: "x", datatype: "INVALID" }]).map(sampleOf);
   const lines = (typedInto(fields) ?? samples).map((input) => ` ${asJson(withListedData(input))}`);
-  const area = html("textarea", { rows: 7, spellcheck: "false" }, `{"inputs": [\n${lines.join(",\n")}\n]}`);
+  const area = html("textarea", { rows: 7, spellcheck: "false", "data-key": "request" }, `{"inputs": [\n${lines.join(",\n")}\n]}`);
   function request(target) {
-    const document = parseTyped(area.value, "the request");
-    if (!Array.isArray(document?.inputs) || !document.inputs.every((input) => input?.constructor === Object && !input.files)) {
+    const body = parseTyped(area.value, "the request");
+    if (!Array.isArray(body?.inputs) || !body.inputs.every((input) => input?.constructor === Object && !input.files)) {
       throw new Error('The request has to be an object with a list of "inputs", each with a name, a datatype, a shape and data.');
     }
-    const sent = inference(target, document, isStreaming);
-    return { ...sent, curl: () => curlWithJson(sent.path, document), python: () => sdkProgram(target, document, { isStreaming, namesTypes: true }) };
+    const sent = inference(target, body, isStreaming);
+    return { ...sent, curl: () => curlWithJson(sent.path, body), python: () => sdkProgram(target, body, { isStreaming, namesTypes: true }) };
   }
   return { element: field("Request", "in KServe's JSON", area), request, show: isStreaming ? showStream : showOutputs };
 }
@@ -56,9 +56,10 @@ function typedInto(fields) {
   }
 }
 
-function inference(target, document, isStreaming) {
-  const parameters = isStreaming ? document.parameters : { ...document.parameters, binary_data_output: true, [CLASS_NAMES]: true };
-  return { path: `${modelPath(target)}/${isStreaming ? "infer_stream" : "infer"}`, options: () => encodeRequest({ ...document, parameters }) };
+function inference(target, body, isStreaming) {
+  const parameters = isStreaming ? body.parameters : { ...body.parameters, binary_data_output: true, [CLASS_NAMES]: true };
+  const path = `${modelPath(target)}/${isStreaming ? "infer_stream" : "infer"}`;
+  return { path, isStreaming, options: () => encodeRequest({ ...body, parameters }) };
 }
 
 async function showOutputs(response, answer, outcome) {

@@ -54,7 +54,7 @@ function drawValues({ shape, values, textOf, isOnePiece }) {
   return [text, rest];
 }
 
-// No labels at all mean that the model has none. An empty list means that the scores must not be ranked.
+// `labels` is undefined for a model that names no classes. An empty list means that the scores must not be ranked.
 function topClasses({ name, datatype, shape, values, textOf }, labels) {
   const sizes = (shape.length > 1 ? shape.slice(1) : shape).filter((size) => size !== 1);
   const [width] = sizes;

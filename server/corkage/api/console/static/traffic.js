@@ -46,8 +46,8 @@ export class Traffic {
   }
 }
 
-// A page knows only what has happened since it was opened.
+// A page knows nothing of the time before it was opened, or of the time in which the server did not answer.
 export function periodOf(intervals) {
-  const seconds = Math.round(now() - (intervals[0]?.from ?? now()));
-  return seconds >= WINDOW_SECONDS - 2 ? "the last minute" : `the last ${seconds} s`;
+  const seconds = Math.ceil(intervals.reduce((sum, each) => sum + each.seconds, 0));
+  return seconds >= WINDOW_SECONDS - 2 ? "the last minute" : `the ${seconds} s watched`;
 }

@@ -16,13 +16,15 @@ export class Trial {
   #target;
   // Each form is kept under a description of what it asks for, and so survives a reload or a change of version.
   #forms = new Map();
+  // Each choice of form has the function that gives it, since the JSON form is made only when it is first chosen.
   #offered = new Map();
   #form = null;
   #running = null;
   #modes = html("div", { class: "modes", role: "radiogroup", "aria-label": "Form", change: () => this.#showForm() });
   #fields = html("div");
   #send = html("button", { click: (event) => event.detail > 1 && event.preventDefault() }, "Send");
-  #stop = html("button", { type: "button", class: "quiet", hidden: "", click: () => this.stop() }, "Stop");
+  #stop = html("button", { type: "button", class: "quiet", hidden: "", click: () => this.#running.controller.abort() }, "Stop");
+  #mistake = html("div", { id: "mistake", role: "alert" });
   #snippets = { curl: html("pre", { id: "curl" }), python: html("pre", { id: "python" }) };
   #snippetsAreFor = null;
   #ending = html("div", { id: "ending", role: "status" }, note("Nothing has been sent yet."));
@@ -33,13 +35,13 @@ export class Trial {
     this.#target = target;
     const submit = (event) => {
       event.preventDefault();
-      if (!this.#running) this.#run();
+      if (!this.#running) this.#submit();
     };
     const snippet = (title, text) => html("details", { toggle: () => this.#drawSnippets() },
       html("summary", {}, `The same with ${title}`), text, copyButton(() => text.textContent, `Copy the ${title} snippet`));
     this.element = html("div", { class: "columns trial", hidden: "" },
       section("Try it", this.#modes,
-        html("form", { submit, input: () => this.#drawSnippets() }, this.#fields, html("div", { class: "buttons" }, this.#send, this.#stop)),
+        html("form", { submit, input: () => this.#drawSnippets() }, this.#fields, html("div", { class: "buttons" }, this.#send, this.#stop), this.#mistake),
         snippet("curl", this.#snippets.curl), snippet("Python", this.#snippets.python)),
       this.#answerSection);
   }
@@ -47,13 +49,12 @@ export class Trial {
   offer({ inputs, task }, isStreaming) {
     const ports = inputs.map(({ name, datatype, shape, partial_shape: sizes }) => ({ name, datatype, shape, sizes }));
     const areTyped = ports.length > 0 && ports.every(({ datatype }) => datatype !== "INVALID");
-    const kept = (title, facts, make) => [title, () => this.#kept(JSON.stringify([title, facts]), make)];
-    const fields = kept("Fields", [ports, isStreaming], () => fieldsForm(ports, isStreaming));
-    this.#offered = new Map([
-      task && kept("Task", [task.name, task.chat, task.takes_images, task.voices, task.languages], () => taskForm(task)),
-      areTyped && fields,
-      (ports.length > 0 || !task) && kept("JSON", isStreaming, () => jsonForm(ports, isStreaming, areTyped ? fields[1]() : null)),
-    ].filter(Boolean));
+    const fields = () => this.#kept(["fields", ports, isStreaming], () => fieldsForm(ports, isStreaming));
+    const json = () => this.#kept(["json", ports, isStreaming], () => jsonForm(ports, isStreaming, areTyped ? fields() : null));
+    this.#offered = new Map();
+    if (task) this.#offered.set("Task", () => this.#kept([task.name, task.chat, task.takes_images, task.voices, task.languages], () => taskForm(task)));
+    if (areTyped) this.#offered.set("Fields", fields);
+    if (ports.length || !task) this.#offered.set("JSON", json);
     const choice = (title) => html("label", { "data-key": title }, html("input", { type: "radio", name: "mode", value: title }), ` ${title}`);
     patch(this.#modes, [...this.#offered.keys()].map(choice));
     if (!this.#modes.querySelector(":checked")) this.#modes.querySelector("input").checked = true;
@@ -62,11 +63,13 @@ export class Trial {
     this.#showForm();
   }
 
-  stop() {
-    this.#running?.abort();
+  // Any other request ends by itself, so it may run on while another page is open.
+  stopStream() {
+    if (this.#running?.isStreaming) this.#running.controller.abort();
   }
 
-  #kept(description, make) {
+  #kept(facts, make) {
+    const description = JSON.stringify(facts);
     if (!this.#forms.has(description)) this.#forms.set(description, make());
     return this.#forms.get(description);
   }
@@ -75,6 +78,7 @@ export class Trial {
     const form = this.#offered.get(this.#modes.querySelector(":checked").value)();
     const hasChanged = form !== this.#form || this.#target().version !== this.#snippetsAreFor;
     if (form !== this.#form) {
+      carryTypedText(this.#fields, form.element);
       this.#fields.replaceChildren(form.element);
       if (form.answer) this.#answer.replaceChildren(form.answer);
     }
@@ -96,15 +100,25 @@ export class Trial {
     }
   }
 
-  async #run() {
-    const [form, outcome, started] = [this.#form, {}, performance.now()];
+  // A mistake in the form sends nothing, and so leaves the last answer where it is.
+  #submit() {
+    try {
+      const request = this.#form.request(this.#target(), { isSample: false });
+      this.#mistake.replaceChildren();
+      this.#run(this.#form, request);
+    } catch (error) {
+      this.#mistake.replaceChildren(failure(error.message));
+    }
+  }
+
+  async #run(form, { path, options, sent, isStreaming }) {
+    const [outcome, started, controller] = [{}, performance.now(), new AbortController()];
     const took = () => milliseconds(performance.now() - started);
-    this.#setRunning(new AbortController());
+    this.#setRunning({ controller, isStreaming });
     this.#ending.replaceChildren(note("Waiting for the answer…"));
     if (!form.answer) this.#clearAnswer();
     try {
-      const { path, options, sent } = form.request(this.#target(), { isSample: false });
-      const response = await call(path, { method: "POST", ...options(), signal: this.#running.signal });
+      const response = await call(path, { method: "POST", ...options(), signal: controller.signal });
       outcome.version = response.headers.get("corkage-model-version");
       if (response.status === 204) {
         this.#ending.replaceChildren(note("No content: the pipeline found nothing to work on."));
@@ -120,22 +134,31 @@ export class Trial {
       this.#ending.replaceChildren(html("div", {}, error.name === "AbortError" ? note(`Stopped after ${took()}.`) : failure(reasonOf(error)), source));
     }
     // This ends a stream that the form has given up on.
-    this.stop();
+    controller.abort();
     this.#setRunning(null);
     this.#drawSnippets();
   }
 
-  #setRunning(controller) {
-    this.#running = controller;
+  #setRunning(running) {
+    this.#running = running;
     if (document.activeElement === this.#stop) this.#send.focus({ preventScroll: true });
-    this.#stop.hidden = !controller;
+    this.#stop.hidden = !running;
     // A button that is really disabled would lose the focus.
-    this.#send.ariaDisabled = controller ? "true" : null;
+    this.#send.ariaDisabled = running ? "true" : null;
   }
 
   #clearAnswer() {
     for (const media of this.#answer.querySelectorAll("[src]")) URL.revokeObjectURL(media.src);
     this.#answer.replaceChildren();
+  }
+}
+
+// Another version may have inputs of other shapes, and so another form. What was typed for an input goes along.
+function carryTypedText(from, to) {
+  const isEdited = (area) => area.value !== area.defaultValue;
+  const typed = new Map([...from.querySelectorAll("textarea[data-key]")].filter(isEdited).map((area) => [area.dataset.key, area.value]));
+  for (const area of to.querySelectorAll("textarea[data-key]")) {
+    if (!isEdited(area) && typed.has(area.dataset.key)) area.value = typed.get(area.dataset.key);
   }
 }
 

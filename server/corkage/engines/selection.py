@@ -19,6 +19,7 @@ from corkage.errors import LoadError
 SMALL_MODEL_BYTES = 2**20
 # On one core, OpenVINO also has to hop to a thread of its own, which costs it the lead up to about here.
 _SMALL_ON_ONE_CORE_BYTES = 2**24
+ML_OPERATORS = "ai.onnx.ml operators"
 
 
 class Engine(Enum):
@@ -104,7 +105,7 @@ def _is_small(onnx_info: OnnxModelInfo, cores: int) -> bool:
 
 def _beyond_openvino(onnx_info: OnnxModelInfo) -> str | None:
     if "ai.onnx.ml" in onnx_info.domains:
-        return "ai.onnx.ml operators"
+        return ML_OPERATORS
     if onnx_info.uses_fp64:
         return "FP64"
     wide = [port.datatype for port in onnx_info.outputs if port.datatype in ("INT64", "UINT64", "UINT32")]

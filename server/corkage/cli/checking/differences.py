@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from corkage.config.triton_config import TritonConfig
 from corkage.engines.files import SAVED_MODEL, is_model_file
+from corkage.engines.selection import ML_OPERATORS
 from corkage.repository.load_log import gives_up_quicker_precision
 from corkage.repository.records import LoadedVersion
 from corkage.servables.graphs.description import PythonCall
@@ -53,6 +54,13 @@ def _has_key(*keys: str) -> Callable[[ServedModel], bool]:
     return lambda model: not set(keys).isdisjoint(model.triton.unused_keys)
 
 
+def _has_left_openvino(model: ServedModel) -> bool:
+    """OVMS cannot serve a model with ONNX's machine-learning operators at all, so there is nothing to differ from."""
+    info = model.loaded.info
+    is_chosen = info.platform == "ONNX Runtime" and model.loaded.settings.backend == "auto"
+    return is_chosen and ML_OPERATORS not in info.description["backend_reason"]
+
+
 _WRONG_ANSWERS = Difference(
     "A model that OpenVINO computes wrongly",
     "Its answers differ from the reference's, and it serves with a warning.",
@@ -64,7 +72,7 @@ FROM_OVMS = (
     Difference(
         "Small or integer ONNX models",
         'It runs on ONNX Runtime, so its last digits may differ. "backend": "openvino" keeps it on OpenVINO.',
-        lambda model: model.loaded.info.platform == "ONNX Runtime" and model.loaded.settings.backend == "auto",
+        _has_left_openvino,
     ),
     Difference(
         "FP32 weights on a CPU with BF16",

@@ -45,13 +45,17 @@ def run(arguments: Sequence[str]) -> int:
     parser.add_argument("model", metavar="MODEL", help="The name of the model.")
     parser.add_argument("files", metavar="FILE", nargs="*", help=f"{FILES_HELP} They are sent in turn.")
     parser.add_argument("--text", action="append", default=[], help="A request with this text. May be repeated.")
-    parser.add_argument("--model_version", metavar="N", help="Default: the highest.")
+    parser.add_argument("--model_version", metavar="N", help="A number or a label. Default: the server's choice.")
     add_shape_argument(parser, "--shape")
     of_tokens = f"Send chats, each for an answer of this length. Default for a language model: {DEFAULT_TOKENS}."
     parser.add_argument("--max_tokens", type=positive(int), metavar="N", help=of_tokens)
     load = parser.add_mutually_exclusive_group()
     load.add_argument(
-        "--concurrency", type=_list_of(int), default=[1, 2, 4, 8, 16], metavar="N,...", help="Default: 1,2,4,8,16."
+        "--concurrency",
+        type=_list_of(int),
+        default=[1, 2, 4, 8, 16],
+        metavar="N,...",
+        help="The numbers of clients to try. Default: 1,2,4,8,16.",
     )
     load.add_argument("--rate", type=_list_of(float), metavar="N,...", help="Requests per second, whatever comes back.")
     parser.add_argument("--seconds", type=positive(float), default=3, help="For each step. Default: 3.")

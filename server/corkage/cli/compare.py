@@ -71,7 +71,7 @@ def _parser() -> Parser:
 
     other = parser.add_argument_group("the other side", "Another server's API key is read from CORKAGE_OTHER_API_KEY.")
     other.add_argument("--other_url", metavar="URL", help="Any KServe server. Default: the same one.")
-    other.add_argument("--other_model", metavar="MODEL", help="Default: the same name.")
+    other.add_argument("--other_model", metavar="MODEL", help="The other model. Default: the same name.")
     other.add_argument("--other_version", metavar="N", help="A number or a label. Default: the server's choice.")
 
     limits = parser.add_argument_group("what counts as agreeing")

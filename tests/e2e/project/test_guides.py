@@ -24,7 +24,7 @@ from harness.server import ROOT, require_curl, wait_until
 # The tests' own environments have these packages already, and there is neither Docker nor a cluster.
 PASSED_OVER = re.compile(r"python3 -m venv|\. \S+/activate|\S*pipx? install|docker |kubectl |helm test")
 NUMBER = r"-?\d+(?:\.\d+)?(?:e-?\d+)?"
-FRACTION_TOLERANCE = 0.02
+FRACTION_TOLERANCE = 0.006
 
 
 def is_shown(shown, printed):

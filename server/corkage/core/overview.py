@@ -80,7 +80,9 @@ def _not_verified_because(loaded: LoadedVersion) -> str | None:
 
 def _totals(counts: Sequence[Counts]) -> dict[str, float]:
     succeeded = Histogram.total(timing for each in counts for timing in each.succeeded.values())
-    queued = Histogram.total(each.queued for each in counts)
+    # A graph has no queue of its own, so its requests wait at its nodes.
+    waits = ([node.queued for node in each.nodes.values()] or [each.queued] for each in counts)
+    queued = Histogram.total(timing for own in waits for timing in own)
     return {
         "succeeded": succeeded.count,
         "succeeded_seconds": succeeded.seconds,

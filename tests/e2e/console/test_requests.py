@@ -260,6 +260,8 @@ def test_a_graph_is_drawn_with_the_time_of_each_step(page, server):
     send(page)
     timed = re.compile(r"^(detect|crop|classify) \d+ [\d.,]+ ms [\d.,]+ ms$")
     expect(part(page, "Time per step").get_by_role("row", name=timed)).to_have_count(3)
+    (graph,) = [each for each in server.get("/console-api/overview")["models"] if each["name"] == "read_digits"]
+    assert graph["counts"]["queued_seconds"] > 0
 
 
 @pytest.mark.parametrize("width", [390, 760, 1280])

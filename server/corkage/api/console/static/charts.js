@@ -9,7 +9,7 @@ const rate = (value) => (value === null ? "–" : rounded(value));
 const CHARTS = [
   ["Requests per second", "Those that succeeded.", rate, (each) => each.succeeded / each.seconds],
   ["Mean time in the server", "From a decoded request to its answer, without the network.", milliseconds, (each) => meanMilliseconds(each, "succeeded")],
-  ["Mean wait in the queue", "Until the model was free to run it.", milliseconds, (each) => meanMilliseconds(each, "queued")],
+  ["Mean wait in the queue", "Before a model or a graph's step could start.", milliseconds, (each) => meanMilliseconds(each, "queued")],
   ["Failures per second", "Refused, failed or cancelled.", rate, (each) => each.failed / each.seconds],
 ];
 

@@ -80,6 +80,7 @@ def test_a_failed_poll_loses_nothing_and_stops_no_stream(page, polled, tmp_path)
     expect(page.locator("textarea")).to_have_value(typed)
 
 
+@pytest.mark.slow
 def test_a_stopped_server_is_marked_stale_and_a_restart_loses_nothing(page, tmp_path):
     flags = (
         "--config_path",
@@ -131,6 +132,7 @@ def test_the_charts_keep_the_last_minute_while_another_model_is_open(page, polle
     expect(page.locator("textarea")).to_have_value("[8, 9]")
 
 
+@pytest.mark.slow
 def test_the_key_form_stays_until_the_key_is_right_and_the_key_can_be_forgotten(page, tmp_path, monkeypatch):
     def enter(key):
         page.get_by_label("API key").fill(key)

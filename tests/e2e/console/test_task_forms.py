@@ -14,6 +14,7 @@ from harness.generative import content, language, serving, tiny
 from harness.server import ROOT
 from harness.text_models import TextModel, assert_close, sentence
 
+pytestmark = pytest.mark.slow
 TEXTS = [sentence(5, seed) for seed in range(3)]
 
 

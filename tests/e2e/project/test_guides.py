@@ -86,11 +86,9 @@ def require_what_it_needs(text):
         hub.converters_python()
 
 
+@pytest.mark.slow
 @pytest.mark.timeout(500)
-@pytest.mark.parametrize(
-    "page",
-    [pytest.param(page, id=page.stem, marks=[] if page.stem == "tutorial" else pytest.mark.slow) for page in GUIDES],
-)
+@pytest.mark.parametrize("page", GUIDES, ids=lambda page: page.stem)
 def test_a_guide_gives_the_answers_that_it_shows(page, tmp_path):
     require_what_it_needs(page.read_text())
     differences, printed = [], ""

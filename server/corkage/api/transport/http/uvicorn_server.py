@@ -286,7 +286,7 @@ class _Connection(HttpToolsProtocol):
 class _FastPath:
     """Takes a small, ordinary inference request from its connection to its route and back without ASGI.
 
-    The route and the router's checks are the same either way. docs/performance.md says what this is worth.
+    The route and the router's checks are the same either way. docs/architecture.md says why it is kept.
     """
 
     def __init__(self, router: Router, admission: Admission) -> None:

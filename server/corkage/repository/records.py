@@ -126,8 +126,9 @@ class ModelRecord:
     @property
     def has_left_no_trace(self) -> bool:
         """Whether it was removed before any version had loaded. Its name then counts as unknown."""
-        has_ended = all(status.state is State.END for status in self.statuses.values())
-        return has_ended and not (self.is_desired or self.was_unloaded or self.kinds)
+        if self.is_desired or self.was_unloaded or self.versions or self.kinds:
+            return False
+        return all(status.state is State.END for status in self.statuses.values())
 
     def failures(self) -> list[LoadError]:
         return [reason for reason in (self.error, *(status.failure for status in self.statuses.values())) if reason]

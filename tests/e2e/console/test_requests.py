@@ -14,7 +14,7 @@ from playwright.sync_api import expect
 from harness import hub, models
 from harness.console import copied, drop, go, mistake, part, run_snippets, saved, send, snippet, start
 from harness.example_server import MARKUP, example_server
-from harness.handlers import handler
+from harness.handlers import graph, handler, model_node
 from harness.server import ROOT
 
 ECHO = "return inputs"
@@ -248,6 +248,19 @@ def test_looking_at_a_model_that_loads_on_demand_does_not_load_it(page, server):
     expect(go(page, server, "lazy").locator("main")).to_contain_text("loads when it is called")
     assert server.runtime("lazy")["loaded"] is False
     page.get_by_role("button", name="Load it now").click()
+    expect(send(page)).to_contain_text("2, 2, 2, 2")
+
+
+def test_a_graph_gets_its_form_once_its_on_demand_model_has_been_loaded(page, unpolled, tmp_path):
+    names = " ".join(
+        f'tag_to_{side}_tensor_names {{ key: "OVTENSOR" value: "{name}" }}'
+        for side, name in (("input", "x"), ("output", "y"))
+    )
+    ends = "OVTENSOR:x", "OVTENSOR:y"
+    folder = graph(tmp_path / "g", *ends, model_node("step", "sleeper", *ends, names))
+    sleeper = {"base_path": models.adder(tmp_path / "m.onnx"), "load": "on_demand"}
+    assert unpolled.serve(around={"base_path": folder}, sleeper=sleeper).is_success
+    go(page, unpolled.server, "around").get_by_role("button", name="Load it now").click()
     expect(send(page)).to_contain_text("2, 2, 2, 2")
 
 

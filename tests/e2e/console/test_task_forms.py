@@ -62,6 +62,17 @@ def test_embeddings_of_a_chosen_version(page, server, folder, encoders):
     assert all("embedding" in printed for printed in run_snippets(page, folder))
 
 
+def test_ovms_s_key_is_asked_for_only_when_a_task_needs_it(page, encoders, tmp_path):
+    entries = {"ranker": {"base_path": encoders[1].folder, "task": "rerank"}}
+    with serving(tmp_path, entries, env={"API_KEY": "for-tasks"}) as guarded:
+        expect(send(go(page, guarded, "ranker"))).to_contain_text("key is missing or wrong")
+        expect(go(page, guarded).get_by_label("API key")).to_have_count(0)
+        send(go(page, guarded, "ranker"))
+        page.get_by_label("API key").fill("for-tasks")
+        page.get_by_role("button", name="Continue").click()
+        expect(send(page)).to_contain_text("Version 1 answered")
+
+
 def test_rerank(page, server, folder, encoders):
     go(page, server, "ranker").get_by_label("Query").fill(query := sentence(3, 9))
     order = np.argsort(-encoders[1].scores(query, TEXTS))

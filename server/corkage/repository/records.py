@@ -123,7 +123,7 @@ class ModelRecord:
     def is_ready(self) -> bool:
         return not self.default.error if self.default else self.routes.default in self.undescribed
 
-    @property
+    @cached_property
     def has_left_no_trace(self) -> bool:
         """Whether it was removed before any version had loaded. Its name then counts as unknown."""
         if self.is_desired or self.was_unloaded or self.versions or self.kinds:

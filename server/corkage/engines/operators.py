@@ -1,4 +1,4 @@
-"""Tells from a graph's operators whether a small request can take long, and whether answers repeat."""
+"""Tells from a graph's operators whether a small request can take long, answers repeat, or rows mix."""
 
 from collections.abc import Iterable, Sequence
 
@@ -28,6 +28,12 @@ _SHAPED_BY_ARGUMENTS = frozenset(
 _RANDOM = frozenset(
     {"RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike", "Multinomial", "Bernoulli"}
 )
+# Each of these quantises a tensor by its largest value, so a row with large values coarsens all the others.
+_SHARE_A_SCALE = frozenset({"DynamicQuantizeLinear", "DynamicQuantizeMatMul", "DynamicQuantizeLSTM"})
+
+
+def scale_sharer(operators: Iterable[str]) -> str | None:
+    return min(_SHARE_A_SCALE.intersection(operators), default=None)
 
 
 def is_random(operators: Iterable[str]) -> bool:

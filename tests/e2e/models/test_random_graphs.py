@@ -8,7 +8,8 @@ import numpy as np
 import onnxruntime
 import pytest
 
-from corkage.engines.onnx.empty_tensors import with_checks
+from corkage.engines.onnx.mends import mended
+from corkage.engines.onnx.model_info import read_onnx_info
 from harness.calls import Refused, grpc_raw
 from harness.random_graphs import RandomGraph
 
@@ -23,7 +24,7 @@ def valid_graphs(folder):
         graph, answered = RandomGraph(seed), []
         path = graph.save(folder / f"{seed}.onnx")
         # Without this, ONNX Runtime would end the tests' own process, or answer with whatever was in memory.
-        content = with_checks(path.read_bytes())
+        content = mended(path, read_onnx_info(path)) or path
         # Its errors have no common class.
         with suppress(Exception):
             session = onnxruntime.InferenceSession(content, options, providers=["CPUExecutionProvider"])
@@ -35,9 +36,6 @@ def valid_graphs(folder):
 
 
 def is_same(expected, actual):
-    # ONNX Runtime overlooks a negative axis when it reduces an empty tensor, so such a shape says nothing.
-    if expected.size == actual.size == 0:
-        return True
     if (expected.shape, expected.dtype) != (actual.shape, actual.dtype) or expected.dtype != np.float32:
         return np.array_equal(expected, actual)
     largest = np.abs(expected[np.isfinite(expected)]).max(initial=0)

@@ -2,11 +2,10 @@
 
 from collections.abc import Iterable
 
-import numpy as np
-
 from corkage.engines.onnx import messages
+from corkage.engines.onnx.constants import integers_in, texts_in
 
-_FP32, _INT32, _INT64, _FP64 = 1, 6, 7, 11
+_FP32, _FP64 = 1, 11
 # The second output of each has a score for each of its classes, in their order.
 _CLASSIFIERS = ("LinearClassifier", "TreeEnsembleClassifier", "SVMClassifier")
 _KEEPS_COLUMNS = ("Identity", "Cast", "Normalizer", "Softmax", "Mul")
@@ -41,11 +40,7 @@ def _picked_from(graph: messages.Graph) -> list[str]:
         node.inputs[0] for node in graph.nodes if node.operator == "ArrayFeatureExtractor" and best & {*node.inputs[1:]}
     ]
     for constant in (each for each in graph.initializers if [each.name] == lists[-1:]):
-        values = messages.ConstantValues.FromString(constant.SerializeToString())
-        raw_type = {_INT32: "<i4", _INT64: "<i8"}.get(constant.element_type)
-        raw = np.frombuffer(values.raw, raw_type).tolist() if raw_type else []
-        numbers = [*values.small_integers, *values.integers, *raw] if raw_type else []
-        return [*map(str, numbers), *(label.decode(errors="replace") for label in values.strings)]
+        return [*map(str, integers_in(constant) or ()), *texts_in(constant)]
     return []
 
 

@@ -19,13 +19,12 @@ from corkage.engines.failures import inference_error, plain_message
 from corkage.engines.files import private_copy
 from corkage.engines.interface import Slot
 from corkage.engines.onnx.cuda import load_cuda_libraries, missing_cuda_libraries
-from corkage.engines.onnx.empty_tensors import needs_checks, with_checks
+from corkage.engines.onnx.mends import failed_check, mended
 from corkage.engines.onnx.model_info import TYPE_NUMBERS, OnnxModelInfo
 from corkage.engines.onnx.providers import CPU_PROVIDER, CUDA_PROVIDER, OPENVINO_PROVIDER, Provider
-from corkage.engines.operators import is_random
+from corkage.engines.operators import is_random, scale_sharer
 from corkage.engines.port_names import publish, read_port_names
 from corkage.engines.signatures.signature import Signature
-from corkage.engines.value_guards import divides
 from corkage.errors import CorkageError, LoadError
 from corkage.tensors.decoding import invalid_input
 from corkage.tensors.ports import Port
@@ -36,8 +35,14 @@ from corkage_client.wire.datatypes import NUMPY_TYPES, Array
 
 # ONNX Runtime need not log errors, because each one also arrives as an exception.
 _LOG_ONLY_FATAL = 4
-# Pad_Fusion merges a Pad of zeros into a MaxPool, which is wrong because MaxPool does not pad with zeros.
-_WRONG_OPTIMISERS = ["Pad_Fusion"]
+_WRONG_OPTIMISERS = [
+    # This merges a Pad of zeros into a MaxPool, which does not pad with zeros.
+    "Pad_Fusion",
+    # This turns a Gather of positions into a Slice, which leaves out those past the table's end without an error.
+    "GatherToSliceFusion",
+    # These make a LayerNormalization that `mends` has not seen.
+    *("LayerNormFusion", "LayerNormFusionL1", "LayerNormFusionL2"),
+]
 ort.set_default_logger_severity(_LOG_ONLY_FATAL)
 ort.disable_telemetry_events()
 
@@ -53,12 +58,12 @@ class OnnxRuntimeModel:
             if port.datatype not in NUMPY_TYPES and port.datatype != "BYTES":
                 raise LoadError(f"ONNX Runtime cannot exchange {port.name!r}, whose datatype is {port.datatype}")
         self._provider = provider
-        self._guards = [*map(divides, onnx_info.divisors), *provider.guards]
+        self._guards = provider.guards
         self._reopen: Callable[[], Any] | None = None
         with ExitStack() as copies:
             rewritten = onnx_info.rewritten
-            if provider.name != OPENVINO_PROVIDER and needs_checks(onnx_info):
-                rewritten = with_checks(rewritten or path.read_bytes())
+            if provider.name != OPENVINO_PROVIDER:
+                rewritten = mended(path, onnx_info, on_cuda=provider.name == CUDA_PROVIDER)
             source: str | bytes = rewritten or str(path)
             if onnx_info.external_files or provider.name == OPENVINO_PROVIDER:
                 source = str(private := copies.enter_context(private_copy(path, onnx_info.external_files)))
@@ -77,7 +82,8 @@ class OnnxRuntimeModel:
         self.rt_info = onnx_info.rt_info
         self.streams = provider.streams
         self.cost_follows_shape = provider.name == CPU_PROVIDER and onnx_info.cost_follows_shape
-        self.is_random, self.weights_type = is_random(onnx_info.operators), onnx_info.weights_type
+        self.is_random, self.scale_sharer = is_random(onnx_info.operators), scale_sharer(onnx_info.operators)
+        self.weights_type = onnx_info.weights_type
         self.precision = "FP64" if onnx_info.uses_fp64 and provider.name == CPU_PROVIDER else provider.precision
         self.table_rows: Mapping[int, int] = {}
 
@@ -115,7 +121,7 @@ class OnnxRuntimeModel:
             else:
                 arrays = self._session.run(self._output_names, feeds)
         except Exception as error:  # ONNX Runtime's exceptions share no base class of their own.
-            raise inference_error(error) from None
+            raise failed_check(error) or inference_error(error) from None
         return [
             Tensor.from_elements(name, array.flat, array.shape)
             if datatype == "BYTES"
@@ -126,7 +132,7 @@ class OnnxRuntimeModel:
     def _feed(self, tensor: Tensor) -> Any:
         datatype = tensor.datatype
         if datatype == "BYTES":
-            return _as_text(tensor)
+            return as_text(tensor)
         if datatype == "BF16":
             return ort.OrtValue.ortvalue_from_numpy_with_onnx_type(tensor.array.view(np.uint16), TYPE_NUMBERS["bf16"])
         return tensor.array
@@ -199,7 +205,7 @@ def _with_inferred_shape(port: Port, described: Any) -> Port:
     return replace(port, shape=PartialShape.of(size if isinstance(size, int) else -1 for size in described.shape))
 
 
-def _as_text(tensor: Tensor) -> Array:
+def as_text(tensor: Tensor) -> Array:
     """ONNX strings are UTF-8. Given bytes, ONNX Runtime would pass on the text `b'...'`."""
     elements = checked_elements(tensor)
     texts = np.empty(len(elements), object)

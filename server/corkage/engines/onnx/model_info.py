@@ -51,8 +51,6 @@ class OnnxModelInfo:
     domains: frozenset[str]
     uses_fp64: bool
     cost_follows_shape: bool
-    # The integer inputs that something is divided by.
-    divisors: list[int]
     external_files: list[str]
     total_bytes: int
     sha256: str
@@ -94,7 +92,6 @@ def read_onnx_info(path: Path) -> OnnxModelInfo:
     inputs = _ports([value for value in graph.inputs if value.name not in weights], graph)
     outputs = _ports(graph.outputs, graph)
     types = {constant.element_type for constant in constants} | {a.integer for a in attributes if a.name == "to"}
-    divisors = {name for node in nodes if node.operator in ("Div", "Mod") for name in node.inputs[1:]}
     return OnnxModelInfo(
         inputs=inputs,
         outputs=outputs,
@@ -104,7 +101,6 @@ def read_onnx_info(path: Path) -> OnnxModelInfo:
         # A function of the model's own may have the name of a safe operator.
         cost_follows_shape=not model.functions
         and cost_follows_shape([port.name for port in inputs], [(n.operator, n.inputs, n.outputs) for n in nodes]),
-        divisors=[port.index for port in inputs if "INT" in port.datatype and port.name in divisors],
         external_files=sorted(external),
         total_bytes=len(content) + sum(file.stat().st_size for file in weight_files),
         sha256=digest.result().hexdigest(),

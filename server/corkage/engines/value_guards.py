@@ -59,17 +59,3 @@ def not_empty(position: int) -> Guard:
             raise invalid_input(inputs[position].name, "Invalid input shape", detail)
 
     return guard
-
-
-def divides(position: int) -> Guard:
-    """Refuses an integer division by zero, or of the lowest integer by -1. The processor traps on both."""
-
-    def guard(inputs: Sequence[Tensor]) -> None:
-        name, divisors = inputs[position].name, inputs[position].array
-        if not divisors.all():
-            raise invalid_input(name, "Invalid input value", "the model divides by it, and it holds a zero")
-        signed = [tensor.array for tensor in inputs if tensor.datatype in ("INT32", "INT64")]
-        if (divisors == -1).any() and any(each.min(initial=0) == np.iinfo(each.dtype).min for each in signed):
-            raise invalid_input(name, "Invalid input value", "the lowest integer cannot be divided by -1")
-
-    return guard

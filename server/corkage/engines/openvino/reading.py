@@ -6,6 +6,7 @@ from typing import Any
 from corkage.engines.failures import plain_message
 from corkage.engines.files import SAVED_MODEL, own_files, private_copy
 from corkage.engines.openvino.core import core
+from corkage.engines.openvino.tensorflow_operations import prepare_front_end, spell_out_quantisation
 from corkage.engines.signatures.saved_model import saved_model_signature
 from corkage.engines.signatures.signature import Signature
 from corkage.engines.signatures.tflite import tflite_signature
@@ -22,6 +23,8 @@ def read_model(
     path: Path, external: list[str], *, rewritten: bytes | None = None, mapped: bool = False, is_private: bool = False
 ) -> Any:
     """Reads the model, from a private copy if need be. `external` names the files with an ONNX model's weights."""
+    if path.suffix.lower() == ".pb":
+        prepare_front_end(path)
     # OpenVINO refuses weights that are links out of the model's folder, as they are in the hub's cache.
     has_links = any((path.parent / name).resolve() != path.parent.resolve() / name for name in (path.name, *external))
     if rewritten or (mapped and not is_private) or (external and has_links):
@@ -35,6 +38,9 @@ def read_model(
 def _read(file: Path, mapped: bool) -> Any:
     try:
         source = file.parent if file.name == SAVED_MODEL else file
-        return core().read_model(str(source), config={"ENABLE_MMAP": mapped})
+        model = core().read_model(str(source), config={"ENABLE_MMAP": mapped})
     except Exception as error:  # Each front end has exception classes of its own.
         raise UnreadableModel(f"OpenVINO cannot read {file.name}: {plain_message(error)}") from None
+    if file.suffix.lower() == ".pb":
+        spell_out_quantisation(model)
+    return model

@@ -14,7 +14,7 @@ from corkage.engines.openvino.compilation import Compilation
 from corkage.engines.openvino.hazards.survey import Hazards
 from corkage.engines.openvino.ports import as_fed, openvino_type
 from corkage.engines.openvino.string_ports import OUTPUT_PARTS, join_string_parts, string_parts
-from corkage.engines.value_guards import USE_ONNX_RUNTIME, not_empty
+from corkage.engines.value_guards import not_empty
 from corkage.errors import InvalidRequest
 from corkage.tensors.ports import Ports
 from corkage.tensors.tensor import Tensor
@@ -91,7 +91,7 @@ class OpenVinoSlot:
                 outputs.append(Tensor.wrap(name, datatype, next(results).data.copy().view(dtype)))
         if self._hazards.alarms and (raised := next(results).data).any():
             cause = self._hazards.alarms[raised.argmax()]
-            raise InvalidRequest(f"OpenVINO cannot answer these inputs rightly - {cause}. {USE_ONNX_RUNTIME}")
+            raise InvalidRequest(f"OpenVINO cannot answer these inputs rightly - {cause}")
         return outputs
 
 

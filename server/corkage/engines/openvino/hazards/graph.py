@@ -4,6 +4,8 @@ from functools import reduce
 from operator import or_
 from typing import Any, NamedTuple
 
+from openvino import opset15 as ops
+
 # A Value is one output of an OpenVINO node.
 Value = Any
 
@@ -35,6 +37,8 @@ class Alarm(NamedTuple):
     test: Value
     # The cause says what went wrong, as a clause that can stand alone in an error message.
     cause: str
+    # This is false if the request is not valid or most unlikely, so that little is gained by going to another engine.
+    is_drawback: bool = True
 
 
 class Graph:
@@ -52,14 +56,35 @@ class Graph:
         self.from_request = set(self.inputs)
         # Each tensor has a bit mask of the inputs that it depends on, whether by value or by shape.
         self._input_bits = {value: 1 << index for index, value in enumerate(self.inputs)}
+        self._open_inputs = union(
+            self._input_bits, [each for each in self.inputs if each.get_partial_shape().is_dynamic]
+        )
         for _, kind, inputs, outputs in self.operations:
             self._input_bits |= dict.fromkeys(outputs, union(self._input_bits, inputs))
             if kind != "ShapeOf" and not self.from_request.isdisjoint(inputs):
                 self.from_request.update(outputs)
 
+    def varies(self, value: Value) -> bool:
+        """Whether requests can change the tensor, by their values or by their shapes."""
+        return value in self.from_request or bool(self._input_bits.get(value, 0) & self._open_inputs)
+
     def outputs_that_need(self, input_index: int) -> list[int]:
         results = self.model.get_results()
         return [index for index, each in enumerate(results) if self._input_bits[each.output(0)] >> input_index & 1]
+
+
+def bodies_of(node: Any) -> list[Any]:
+    """The branches of an If, or the body of a loop."""
+    if (kind := node.get_type_name()) not in CONTROL_FLOW:
+        return []
+    return [node.get_then_body(), node.get_else_body()] if kind == "If" else [node.get_function()]
+
+
+def disarm(operation: Operation, position: int, test: Value, harmless: int) -> None:
+    """Gives the operation a harmless number in place of each element of that input for which the test holds."""
+    given = operation.node.input_value(position)
+    stand_in = ops.constant(harmless, given.get_element_type())
+    operation.node.input(position).replace_source_output(ops.select(test, stand_in, given).output(0))
 
 
 def union(bits: dict[Value, int], values: list[Value]) -> int:

@@ -92,8 +92,10 @@ def _may_be_undefined(operation: Operation, signs: Signs) -> bool:
     if not outputs[0].get_element_type().is_real():
         return False
     match kind:
-        case "Sqrt" | "Log":
+        case "Sqrt":
             return not signs.of(inputs[0]).non_negative
+        case "Log":
+            return not signs.of(inputs[0]).positive
         case "Divide" | "Mod" | "FloorMod":
             return not signs.of(inputs[1]).non_zero
         case "Power":

@@ -5,18 +5,21 @@ from typing import Any, NamedTuple
 import numpy as np
 from openvino import opset15 as ops
 
+from corkage.engines.openvino.hazards.convolutions import convolution_alarms
+from corkage.engines.openvino.hazards.divisors import divisor_alarms
+from corkage.engines.openvino.hazards.doubles import refuse_fp64
 from corkage.engines.openvino.hazards.empty_tensors import (
     RUN_WHEN_EMPTY,
     empty_tensor_alarms,
     tensors_that_may_be_empty,
 )
-from corkage.engines.openvino.hazards.graph import CONTROL_FLOW, Alarm, Graph, Operation, Value, describe
+from corkage.engines.openvino.hazards.graph import CONTROL_FLOW, Alarm, Graph, Operation, Value, bodies_of, describe
 from corkage.engines.openvino.hazards.indices import find_index_hazards
 from corkage.engines.openvino.hazards.integers import integer_alarms
 from corkage.engines.openvino.hazards.not_a_number import find_nan_hazards
 from corkage.engines.openvino.hazards.pools import pool_alarms
 from corkage.engines.openvino.hazards.signs import Signs
-from corkage.engines.value_guards import CUT_TO_32_BITS, Guard, fits_32_bits
+from corkage.engines.value_guards import CUT_TO_32_BITS, USE_ONNX_RUNTIME, Guard, fits_32_bits
 from corkage.tensors.ports import Ports
 
 
@@ -31,13 +34,17 @@ class Hazards(NamedTuple):
     stale_after_empty: dict[int, list[int]]
     # This maps each input that indexes a table to the table's row count.
     table_rows: dict[int, int]
-    # If ONNX Runtime would answer requests that must be refused here, this says what OpenVINO gets wrong.
+    # If the format's own engine would answer requests that must be refused here, this says what OpenVINO gets wrong.
     drawback: str | None
 
 
 def with_alarms(original: Any, inputs: Ports) -> tuple[Any, Hazards]:
-    """Returns the model to compile and its hazards. The model is the original unless it needs an alarm."""
+    """Returns the model to compile and its hazards. The model is the original unless it needs an alarm.
+
+    Raises Declined for a model that OpenVINO would get wrong on any input.
+    """
     graph = Graph(original.clone())
+    refuse_fp64(graph)
     # The slot checks these inputs for emptiness, which spares a model such as ResNet-50 an alarm on every operation.
     filled = [port.index for port in inputs if not RUN_WHEN_EMPTY.issuperset(port.consumers)]
     stale_after_empty = {index: graph.outputs_that_need(index) for index in filled}
@@ -47,23 +54,24 @@ def with_alarms(original: Any, inputs: Ports) -> tuple[Any, Hazards]:
 
     guards = [fits_32_bits(port.index) for port in inputs if port.datatype in CUT_TO_32_BITS]
     drawback = "OpenVINO would turn NaN in an input into a number" if nan.has_meaning else None
+    if first := next((alarm for alarm in alarms if alarm.is_drawback), None):
+        drawback = f"OpenVINO would go wrong when {first.cause}"
     if alarms:
-        drawback = f"OpenVINO would go wrong when {alarms[0].cause}"
         graph.model.add_results([ops.result(ops.concat([_any([alarm.test]) for alarm in alarms], 0))])
-    causes = [alarm.cause for alarm in alarms]
+    causes = [f"{alarm.cause}. {USE_ONNX_RUNTIME}" if alarm.is_drawback else alarm.cause for alarm in alarms]
     hazards = Hazards([*guards, *indices.guards, *nan.guards], causes, stale_after_empty, indices.table_rows, drawback)
     return graph.model if alarms else original, hazards
 
 
 def _common_alarms(graph: Graph, empty: set[Value]) -> list[Alarm]:
     nested = [_nested_alarm(each) for each in graph.operations if each.kind in CONTROL_FLOW]
-    return [*empty_tensor_alarms(graph, empty), *integer_alarms(graph), *pool_alarms(graph), *filter(None, nested)]
+    own = [*divisor_alarms(graph), *empty_tensor_alarms(graph, empty), *integer_alarms(graph), *pool_alarms(graph)]
+    return [*own, *convolution_alarms(graph), *filter(None, nested)]
 
 
 def _nested_alarm(operation: Operation) -> Alarm | None:
     """Combines the alarms in the branches of an If, or the body of a loop, into one new output of that operation."""
-    node = operation.node
-    bodies = [node.get_then_body(), node.get_else_body()] if operation.kind == "If" else [node.get_function()]
+    node, bodies = operation.node, bodies_of(operation.node)
     alarms = [_alarms_in_body(Graph(body)) for body in bodies]
     if not any(alarms):
         return None

@@ -166,7 +166,7 @@ class UnreadableModel(LoadError):
 
 
 class Declined(LoadError):
-    """An engine could load the model but cannot be trusted with it, and another is there to take over."""
+    """An engine could load the model but cannot be trusted with it, so the next way to run it is tried."""
 
 
 # These are what the metrics call each way of turning a request away.

@@ -133,15 +133,15 @@ class ModelSettings(TaskSettings, LoadingSettings):
     """Device properties, such as {"PERFORMANCE_HINT": "THROUGHPUT"}."""
     allow_cache: bool | None = None
     """Whether to use --cache_dir. Default: yes, unless a shape is auto."""
-    verify: Annotated[Literal["warn", "strict", "off"], BeforeValidator(_verify_mode)] = "warn"
-    """What happens if answers differ from the reference's: warn, or strict to fail the load. off skips the check."""
+    verify: Annotated[Literal["strict", "warn", "off"], BeforeValidator(_verify_mode)] = "strict"
+    """If the model differs from its reference in every way, strict fails the load and warn serves. off never checks."""
     verify_inputs: Annotated[tuple[str, ...], grammar(_file_names), json_types("array", "string")] = ()
     """Files of real requests to verify with, as corkage infer takes them: a list, or separated by commas."""
 
     nireq: Integer = Field(default=0, ge=0, le=100_000)
     """Inferences that run at once, up to 1024, or calls in each process of an async handler. Default: what suits it."""
     dynamic_batching: DynamicBatching | None = None
-    """Merge waiting requests, as in {"max_batch_size": 32}. Only for models whose rows are independent."""
+    """Merge waiting requests, as in {"max_batch_size": 32}. A model file whose rows mix runs unbatched."""
     max_queue_size: QueueSize = 1024
     """Waiting requests beyond this many are refused at once."""
 
@@ -185,7 +185,7 @@ class ModelSettings(TaskSettings, LoadingSettings):
     python: str = ""
     """A virtual environment for the code, or its interpreter. It needs only NumPy. Default: the server's own."""
     trust_remote_code: bool = False
-    """Run Python code or a graph from a bucket or the hub, and a model's own code while it is converted."""
+    """Run code, a graph or TensorFlow on files from a bucket or the hub, and a model's own code to convert it."""
     graph_path: str = "graph.pbtxt"
     """The graph's file, from base_path."""
     subconfig: str = "subconfig.json"
@@ -214,6 +214,11 @@ class ModelSettings(TaskSettings, LoadingSettings):
         """Takes over what the server or a graph says of when to load, unless the model says so itself."""
         keys = outer.model_fields_set.intersection(LOADING_SETTINGS) - self.model_fields_set
         return self.model_copy(update={key: getattr(outer, key) for key in keys}) if keys else self
+
+    def without(self, setting: Literal["dynamic_batching", "padding"]) -> Self:
+        unpadded = {"padding": None, "max_batch_elements": None}
+        kept = self.dynamic_batching if setting == "padding" else None
+        return self.model_copy(update={"dynamic_batching": kept and kept.model_copy(update=unpadded)})
 
     def refuse(self, keys: Iterable[str], what: str) -> None:
         """Raises LoadError if one of these settings is not at its default."""

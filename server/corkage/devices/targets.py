@@ -22,12 +22,16 @@ class Target:
 
     members: tuple[str, ...]
     virtual: str | None = None
-    # These devices were offered to AUTO, but this machine lacks them.
+    # These devices were offered too, but this machine lacks them or they cannot run the model.
     absent: tuple[str, ...] = ()
 
     @property
     def devices(self) -> list[str]:
         return [member.partition("(")[0] for member in self.members if not member.startswith("-")]
+
+    @property
+    def is_cpu(self) -> bool:
+        return not self.virtual and self.members == ("CPU",)
 
     @property
     def is_cuda(self) -> bool:

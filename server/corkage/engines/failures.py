@@ -15,7 +15,7 @@ _CAUSED_BY_INPUTS = re.compile(
     r"INVALID_ARGUMENT|broadcast|shape infer|mismatch|cannot be reshaped|conflicts with the reshape pattern"
     r"|While validating node|out of (?:data )?bounds|Invalid input shape|Non concat axis"
     r"|incompatible|new dims are undefined|overflow while multiplying|exceeds? (?:the axis|data size)"
-    r"|should not be greater than|out of range",
+    r"|should not be greater than|out of range|Division by 0|failed to prepare|!= zero_point",
     re.IGNORECASE,
 )
 _LONGEST_MESSAGE = 1500

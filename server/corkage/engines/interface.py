@@ -26,8 +26,10 @@ class EngineOptions:
     cores: int = field(default_factory=usable_cores)
     # If nobody will write to the model's files, processes can share them by mapping them.
     files_are_private: bool = False
-    # This lets a CPU compute FP32 weights in the narrower type that it is quicker at.
+    # This lets a device compute in the narrower type that it is quicker at.
     fast_precision: bool = False
+    # A reference gets only the inputs of a check, and never a client's.
+    is_reference: bool = False
     # This is set for a reference, so that it has the same inputs as the model whose settings adapt them.
     is_adapted: bool = False
     # This is set if nearly every run has a shape of its own, so that keeping kernels for each would only fill memory.
@@ -49,9 +51,11 @@ class CompiledModel(Protocol):
     cost_follows_shape: bool
     # A random model may give equal inputs other answers.
     is_random: bool
-    # Floats are computed in the first of these datatypes, and most weights are stored in the second.
+    # This names an operator that scales all rows of a batch by one number, if the model has one.
+    scale_sharer: str | None
+    # The engine computes floats in the first of these datatypes. The second is the coarsest that the file calls for.
     precision: str
-    weights_type: str
+    rounding_type: str
     # Each input that is known to pick rows of a table has that table's number of rows here.
     table_rows: Mapping[int, int]
 

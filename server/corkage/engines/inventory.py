@@ -1,6 +1,7 @@
 """The devices of this machine, across engines."""
 
 from functools import cache
+from importlib.metadata import distributions
 from typing import Any
 
 import onnxruntime
@@ -10,6 +11,8 @@ from corkage.devices.cpu_budget import usable_cores
 from corkage.devices.targets import Target, resolve_target
 from corkage.engines.onnx.providers import CUDA_PROVIDER, has_provider
 from corkage.engines.openvino.core import available_devices, default_device, device_properties
+
+_OWN_LIBRARIES = ("onnx", "ai-edge-litert", "tensorflow", "tensorflow-cpu")
 
 
 def find_target(wanted: Target | None) -> Target:
@@ -26,7 +29,9 @@ def describe_machine() -> list[object]:
     """What an answer's last digits depend on, apart from the model and its settings."""
     keys = ("FULL_DEVICE_NAME", "DEVICE_ARCHITECTURE", "OPTIMIZATION_CAPABILITIES", "NPU_DRIVER_VERSION")
     devices = [[device_properties(name).get(key) for key in keys] for name in available_devices()]
-    return [openvino.get_version(), onnxruntime.get_build_info(), onnxruntime.__version__, usable_cores(), devices]
+    libraries = [each.version for name in _OWN_LIBRARIES for each in distributions(name=name)]
+    builds = [openvino.get_version(), onnxruntime.get_build_info(), onnxruntime.__version__]
+    return [*builds, libraries, usable_cores(), devices]
 
 
 def describe_devices() -> dict[str, Any]:

@@ -1,6 +1,6 @@
-"""mapping_config.json, which gives a model's ports their public names."""
+"""The names of a model's ports: its signature's, and the public ones in mapping_config.json."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from pathlib import Path
 
@@ -11,6 +11,7 @@ from corkage.config.json_files import JsonFile
 from corkage.engines.files import MAPPING_FILE
 from corkage.errors import ConfigError, LoadError, suggestion
 from corkage.tensors.ports import Port, Ports
+from corkage.tensors.tensor import Tensor
 
 
 class PortNames(Section):
@@ -33,6 +34,20 @@ def read_port_names(model_file: Path) -> PortNames:
         raise LoadError(
             "\n".join(f"{file.place(error['loc'])}: {error['msg']}" for error in failure.errors())
         ) from None
+
+
+def with_aliases(ports: list[Port], tensor_names: Mapping[str, str]) -> list[Port]:
+    """Adds aliases to the ports. `tensor_names` maps each alias to a name that its port already has."""
+    return [
+        replace(
+            port, aliases=port.aliases | {new for new, old in tensor_names.items() if old in port.names} - {port.name}
+        )
+        for port in ports
+    ]
+
+
+def with_defaults(ports: list[Port], defaults: Mapping[str, Tensor]) -> list[Port]:
+    return [replace(port, default=next((defaults[n] for n in port.names if n in defaults), None)) for port in ports]
 
 
 def publish(ports: Iterable[Port], mapping: dict[str, str], kind: str, warnings: list[str]) -> Ports:

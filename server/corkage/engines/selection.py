@@ -1,7 +1,9 @@
-"""Ranks the engines for a model. The order depends only on the model, its settings, the devices and the cores."""
+"""Ranks the ways to run a model. The order depends only on the model, its settings and what this machine has."""
 
-from enum import Enum, auto
+from dataclasses import replace
+from enum import Enum
 from functools import partial
+from importlib.util import find_spec
 from pathlib import Path
 from typing import NamedTuple
 
@@ -23,75 +25,131 @@ ML_OPERATORS = "ai.onnx.ml operators"
 
 
 class Engine(Enum):
-    OPENVINO = auto()
-    # The others are ONNX Runtime's providers.
-    CPU_PROVIDER = auto()
-    CUDA_PROVIDER = auto()
-    OPENVINO_PROVIDER = auto()
+    OPENVINO = "OpenVINO"
+    CPU_PROVIDER = "ONNX Runtime's CPU provider"
+    CUDA_PROVIDER = "ONNX Runtime's CUDA provider"
+    OPENVINO_PROVIDER = "ONNX Runtime's OpenVINO provider"
+    EVALUATOR = "onnx.reference"
+    LITERT = "LiteRT"
+    TENSORFLOW = "TensorFlow"
 
 
 class EngineSelection(NamedTuple):
+    """One way to run a model."""
+
     engine: Engine
     reason: str
     # This is None unless the file is ONNX.
     onnx_info: OnnxModelInfo | None
-    # If so, the next engine takes over when this one has a hazard or gives other answers than the reference.
+    # These are the format's own engines, the most trusted first.
+    references: tuple[Engine, ...]
+    target: Target
+    # If so, a reference is free to take over when this engine has a hazard or cannot be compared with it.
     may_decline: bool = False
+    # If so, it computes in FP32 although --fast_precision would allow less.
+    in_fp32: bool = False
+
+    @property
+    def is_reference(self) -> bool:
+        return self.engine in self.references
+
+    def __str__(self) -> str:
+        where = "" if self.is_reference else f" on {self.target}"
+        return f"{self.engine.value}{where}{' in FP32' * self.in_fp32}"
+
+
+def reference_engines(path: Path, settings: ModelSettings) -> tuple[Engine, ...]:
+    # A TensorFlow graph can read and write files, so TensorFlow runs only one that is trusted as code is.
+    is_trusted = settings.trust_remote_code or "://" not in settings.base_path
+    match path.suffix.lower():
+        case ".onnx":
+            return Engine.CPU_PROVIDER, Engine.EVALUATOR
+        case ".tflite":
+            return (Engine.LITERT,)
+        case ".pb" if is_trusted and find_spec("tensorflow"):
+            return (Engine.TENSORFLOW,)
+    return ()
 
 
 def rank_engines(
     path: Path, onnx_info: OnnxModelInfo | None, settings: ModelSettings, cores: int
 ) -> list[EngineSelection]:
-    """The first engine that loads the model and does not decline it serves. The others are fallbacks."""
-    target = find_target(settings.target_device)
-    openvino = partial(EngineSelection, Engine.OPENVINO, onnx_info=onnx_info)
-    onnxruntime = partial(EngineSelection, Engine.CPU_PROVIDER, onnx_info=onnx_info)
-    properties = settings.plugin_config.for_device("CPU")
-    needs_openvino = settings.reshaping_settings + providers.without_equal(properties)
+    """The first way that loads the model and can be trusted with it serves. Each keeps to what the settings fix."""
+    target, references = find_target(settings.target_device), reference_engines(path, settings)
+    way = partial(EngineSelection, onnx_info=onnx_info, references=references, target=target)
+    needs_openvino = settings.reshaping_settings + providers.without_equal(settings.plugin_config.for_device("CPU"))
 
     if settings.backend == "onnxruntime" or target.is_cuda:
         _require_onnxruntime_fits(path, onnx_info, settings, target)
         if target.is_cuda:
-            return [EngineSelection(Engine.CUDA_PROVIDER, "the device is CUDA", onnx_info)]
+            return [way(Engine.CUDA_PROVIDER, "the device is CUDA")]
         if not settings.target_device and not needs_openvino:
-            return [onnxruntime("backend is set")]
+            return [way(Engine.CPU_PROVIDER, "backend is set", target=CPU)]
         # The provider hides its graph, so no alarm can be added to it. Both stand-ins keep to the device.
-        stand_in = onnxruntime if target == CPU and not needs_openvino else openvino
-        return [EngineSelection(Engine.OPENVINO_PROVIDER, "backend is set", onnx_info, may_decline=True), stand_in("")]
+        stand_in = Engine.CPU_PROVIDER if target == CPU and not needs_openvino else Engine.OPENVINO
+        return [way(Engine.OPENVINO_PROVIDER, "backend is set", may_decline=True), way(stand_in, "")]
 
+    openvino = way(Engine.OPENVINO, "backend is set" if settings.backend == "openvino" else f"the device is {target}")
+    on_device = [] if target == CPU else [openvino]
+    if settings.target_device and "CPU" not in target.devices:
+        return on_device
+    if on_device:
+        # A property for a device that is passed over is then no mistake.
+        openvino = openvino._replace(target=replace(CPU, absent=(*target.absent, *target.devices)))
     if settings.backend == "openvino":
-        return [openvino("backend is set")]
-    if onnx_info is None:
-        return [openvino("the file is not ONNX")]
-    if target != CPU:
-        return [openvino(f"the device is {target}")]
+        return [*on_device, openvino]
     if needs_openvino:
-        return [openvino(f"{needs_openvino[0]} needs OpenVINO")]
-    if inexact := _beyond_openvino(onnx_info):
-        return [onnxruntime(f"the model has {inexact}, which OpenVINO refuses or does not keep exact")]
-    if any(port.datatype == "BYTES" for port in onnx_info.inputs):
+        return [*on_device, openvino._replace(reason=f"{needs_openvino[0]} needs OpenVINO")]
+    return on_device + _rank_on_cpu(openvino, cores)
+
+
+def _rank_on_cpu(openvino: EngineSelection, cores: int) -> list[EngineSelection]:
+    own = [openvino._replace(engine=engine) for engine in openvino.references]
+    if not (onnx_info := openvino.onnx_info):
+        reason = "the file is not ONNX"
+    elif inexact := _beyond_openvino(onnx_info):
+        reason = f"the model has {inexact}, which OpenVINO refuses or does not keep exact"
+        return [own[0]._replace(reason=reason), *([] if inexact == ML_OPERATORS else [openvino]), *own[1:]]
+    elif any(port.datatype == "BYTES" for port in onnx_info.inputs):
         reason = "only OpenVINO takes strings that are not UTF-8"
     elif _is_small(onnx_info, cores):
-        return [onnxruntime("the model is small, so ONNX Runtime is faster"), openvino("")]
+        return [own[0]._replace(reason="the model is small, so ONNX Runtime is faster"), openvino, *own[1:]]
     else:
         reason = "the model is not small"
-    return [openvino(reason, may_decline=True), onnxruntime(""), openvino("")]
+    first = openvino._replace(reason=reason, may_decline=bool(own))
+    return [first, *own[:1], openvino, *own[1:]] if own else [first]
 
 
 def compile_model(
     path: Path, settings: ModelSettings, selection: EngineSelection, options: EngineOptions
 ) -> CompiledModel:
-    target, onnx_info = find_target(settings.target_device), selection.onnx_info
-    if selection.engine is Engine.OPENVINO:
+    engine, target, onnx_info = selection.engine, selection.target, selection.onnx_info
+    options = replace(options, fast_precision=False) if selection.in_fp32 else options
+    if engine is Engine.OPENVINO:
         return OpenVinoModel(path, onnx_info, settings, target, options, may_decline=selection.may_decline)
+    # Each of these libraries is imported only for a model that needs it.
+    if engine is Engine.LITERT:
+        from corkage.engines.litert import LiteRtModel
+
+        return LiteRtModel(path, options)
+    if engine is Engine.TENSORFLOW:
+        from corkage.engines.tensorflow_files import TensorFlowModel
+
+        return TensorFlowModel(path, options, is_adapted=options.is_adapted or settings.adapts_inputs)
     assert onnx_info
     if settings.dynamic_batching:
         onnx_info = with_open_output_rows(path, onnx_info)
+    if engine is Engine.EVALUATOR:
+        from corkage.engines.onnx.evaluator import EvaluatedModel
+
+        return EvaluatedModel(path, onnx_info)
     properties = settings.plugin_config.for_device(target.devices[0] if target.is_cuda else "CPU")
-    if selection.engine is Engine.CUDA_PROVIDER:
-        provider = providers.cuda_provider(target, properties)
-    elif selection.engine is Engine.OPENVINO_PROVIDER:
+    if engine is Engine.CUDA_PROVIDER:
+        provider = providers.cuda_provider(target, properties, fast_precision=options.fast_precision)
+    elif engine is Engine.OPENVINO_PROVIDER:
         provider = providers.openvino_provider(path, onnx_info, settings, target, options)
+    elif options.is_reference:
+        provider = providers.reference_provider(options.cores)
     else:
         provider = providers.cpu_provider(properties, options.cores, is_small=_is_small(onnx_info, options.cores))
     return OnnxRuntimeModel(path, onnx_info, provider)

@@ -1,33 +1,45 @@
-"""Goes down a model's engines until one has loaded it and can be trusted with it."""
+"""Goes down the ways to run a model, until one has loaded it and can be trusted with it."""
 
 import asyncio
 import logging
+from collections import deque
 from collections.abc import Awaitable, Callable
 from pathlib import Path
-from typing import Generic, TypeVar
+from typing import Generic, NamedTuple, TypeVar
 
 from corkage.config.model_settings import ModelSettings
 from corkage.config.server_settings import ServerSettings
-from corkage.devices.targets import CPU
 from corkage.engines.files import require_weights
-from corkage.engines.inventory import find_target
 from corkage.engines.onnx.model_info import OnnxModelInfo, read_onnx_info
+from corkage.engines.openvino.precision import is_left_open
 from corkage.engines.selection import Engine, EngineSelection, rank_engines
 from corkage.errors import Declined, LoadError, UnreadableModel
-from corkage.repository.load_probe import LoadProbe, VerificationCutShort
+from corkage.repository.load_probe import LoadProbe
 from corkage.runtime.threads import run_blocking
 from corkage.servables.loading import ModelLoadSpec, OutputLabels, TaskRecipe
-from corkage.verification.reference import ONNX_RUNTIME, reference_name
-from corkage.verification.verdicts import VerdictFile, Verification, has_verdicts
+from corkage.verification.verdicts import BatchObjection, Verdict, VerdictFile, Verification, has_verdicts
+from corkage.verification.verifier import is_the_reference
 
 log = logging.getLogger(__name__)
 
 # This is whatever the caller makes of a load spec: a servable, or a place in each worker.
 Built = TypeVar("Built")
 
-STRICT_REFUSAL = "verify is strict, and "
-# Loading a model while it is being verified shortens a start by a fifth, and takes memory for a third copy.
-_LOADED_MEANWHILE_BELOW_BYTES = 2**27
+
+class Selected(NamedTuple, Generic[Built]):
+    built: Built
+    verification: Verification
+    # These name the settings that had to be given up.
+    warnings: list[str]
+
+
+class _WrongAnswers(Declined):
+    """The answers differ from the reference's."""
+
+
+class _UnsafeBatches(Exception):
+    def __init__(self, objection: BatchObjection) -> None:
+        self.objection = objection
 
 
 class EngineSelector(Generic[Built]):
@@ -37,9 +49,8 @@ class EngineSelector(Generic[Built]):
         self,
         server: ServerSettings,
         build: Callable[[ModelLoadSpec], Awaitable[Built]],
-        discard: Callable[[Built], Awaitable[None]],
     ) -> None:
-        self._server, self._build, self._discard = server, build, discard
+        self._server, self._build = server, build
         self.probe = LoadProbe()
         # Reading a file takes twice its size in memory for a moment.
         self._reading = asyncio.Semaphore(2)
@@ -63,79 +74,74 @@ class EngineSelector(Generic[Built]):
         settings: ModelSettings,
         *,
         probe_first: bool,
-    ) -> tuple[Built, Verification]:
+    ) -> Selected[Built]:
         """With `probe_first`, the model has to load in the probe process before any other loads it."""
-        selections = await run_blocking(lambda: self._rank(path, onnx_info, settings))
-        errors: list[LoadError] = []
-        refusing: set[Engine] = set()
-        for ranked in selections:
-            if ranked.engine in refusing:
+        waiting = deque(await run_blocking(lambda: self._rank(path, onnx_info, settings)))
+        tried: list[tuple[EngineSelection, LoadError]] = []
+        while waiting:
+            if not _is_worth_trying(way := waiting.popleft(), tried):
                 continue
-            selection = ranked._replace(reason=str(errors[-1])) if errors else ranked
+            way = way._replace(reason=str(tried[-1][1])) if tried else way
             try:
-                loaded = await self._load_on(ModelLoadSpec(settings, path, selection, labels, recipe), probe_first)
-            except Declined as error:
-                errors.append(error.detached())
+                selected = await self._load_safely(ModelLoadSpec(settings, path, way, labels, recipe), probe_first)
             except LoadError as error:
                 # This provider's fallbacks are there for models that it cannot be trusted with, not for wrong settings.
-                if selection.engine is Engine.OPENVINO_PROVIDER:
+                if way.engine is Engine.OPENVINO_PROVIDER and not isinstance(error, Declined):
                     raise
-                errors.append(error.detached())
-                refusing.add(selection.engine)
+                tried.append((way, error.detached()))
+                if isinstance(error, _WrongAnswers) and self._may_round_less(way, settings):
+                    waiting.appendleft(way._replace(in_fp32=True))
             else:
-                if errors:
-                    platform = "OpenVINO" if selection.engine is Engine.OPENVINO else "ONNX Runtime"
-                    log.info("%r goes to %s, because %s", settings.name, platform, selection.reason)
-                return loaded
-        failures = [error for error in errors if not isinstance(error, Declined)]
-        kind = UnreadableModel if all(isinstance(error, UnreadableModel) for error in failures) else LoadError
-        raise kind("\n".join(dict.fromkeys(map(str, failures))))
+                if tried:
+                    log.info("%r goes to %s, because %s", settings.name, way, way.reason)
+                return selected
+        wrong = [way for way, error in tried if isinstance(error, _WrongAnswers)]
+        if wrong and settings.verify == "warn":
+            spec = ModelLoadSpec(settings, path, wrong[0], labels, recipe)
+            return await self._load_safely(spec, probe_first, may_differ=True)
+        raise _failure([error for _, error in tried])
 
     def _rank(self, path: Path, onnx_info: OnnxModelInfo | None, settings: ModelSettings) -> list[EngineSelection]:
         require_weights(path, onnx_info.external_files if onnx_info else [])
         return rank_engines(path, onnx_info, settings, self._server.cores_per_worker)
 
-    async def _load_on(self, spec: ModelLoadSpec, probe_first: bool) -> tuple[Built, Verification]:
-        settings, is_reference = spec.settings, spec.selection.engine is Engine.CPU_PROVIDER
-        if settings.verify == "off" or (is_reference and not settings.dynamic_batching):
+    def _may_round_less(self, way: EngineSelection, settings: ModelSettings) -> bool:
+        is_open = any(is_left_open(settings.plugin_config, device) for device in way.target.devices)
+        return self._server.fast_precision and is_open and not way.in_fp32
+
+    async def _load_safely(
+        self, spec: ModelLoadSpec, probe_first: bool, *, may_differ: bool = False
+    ) -> Selected[Built]:
+        """Loads it in one way, and gives up the padding or the batches if they are not safe there."""
+        warnings: list[str] = []
+        while True:
+            try:
+                return Selected(*await self._load_on(spec, probe_first, may_differ), warnings)
+            except _UnsafeBatches as unsafe:
+                setting, _, reason = unsafe.objection
+                warnings.append(f"it runs without {setting}, because {reason}")
+                spec = spec._replace(settings=spec.settings.without(setting))
+
+    async def _load_on(self, spec: ModelLoadSpec, probe_first: bool, may_differ: bool) -> tuple[Built, Verification]:
+        settings, way = spec.settings, spec.selection
+        if settings.verify == "off" or (way.is_reference and not settings.dynamic_batching):
             if probe_first:
                 await self.probe.try_model(spec, self._server)
-            reason = "verify is off" if settings.verify == "off" else f"{ONNX_RUNTIME} is the reference itself"
-            return await self._build(spec), Verification("unchecked", None, None, reason)
+            is_off = Verification("unchecked", None, None, "verify is off")
+            return await self._build(spec), is_off if settings.verify == "off" else is_the_reference(way)
 
-        kept = await run_blocking(lambda: VerdictFile(spec.path, settings, spec.selection, self._server))
-        verdict = await run_blocking(kept.read)
-        # A GPU takes so long to compile that the server should find the probe's work in the cache.
-        may_overlap = not probe_first and find_target(settings.target_device) == CPU
-        if verdict is None and may_overlap and kept.total_bytes < _LOADED_MEANWHILE_BELOW_BYTES:
-            return await self._verify_and_build(spec, kept)
-        verification = _accepted(verdict or await self._verify(spec, kept, self._server), settings)
+        kept = await run_blocking(lambda: VerdictFile(spec.path, settings, way, self._server))
+        verdict = await run_blocking(kept.read) or await self._verify(spec, kept)
+        verification = _accepted(verdict, settings, may_differ)
         return await self._build(spec), verification
 
-    async def _verify_and_build(self, spec: ModelLoadSpec, kept: VerdictFile) -> tuple[Built, Verification]:
-        # OpenVINO does not keep two processes from writing one cache file.
-        verifying = asyncio.create_task(self._verify(spec, kept, self._server.model_copy(update={"cache_dir": None})))
+    async def _verify(self, spec: ModelLoadSpec, kept: VerdictFile) -> Verdict:
         try:
-            built = await self._build(spec)
-        except BaseException:
-            verifying.cancel()
-            await asyncio.gather(verifying, return_exceptions=True)
-            raise
-        try:
-            return built, _accepted(await verifying, spec.settings)
-        except BaseException:
-            await self._discard(built)
-            raise
-
-    async def _verify(self, spec: ModelLoadSpec, kept: VerdictFile, server: ServerSettings) -> Verification | Declined:
-        verdict: Verification | Declined
-        try:
-            verdict = await self.probe.verify(spec, server)
+            verdict, is_complete = await self.probe.verify(spec, self._server)
         except Declined as error:
-            verdict = error.detached()
-        except VerificationCutShort as error:
-            return Verification("unchecked", reference_name(spec.selection.onnx_info), None, str(error))
-        await run_blocking(lambda: kept.write(verdict))
+            verdict, is_complete = Verdict(Verification("unchecked", None, None, None), declined=str(error)), True
+        if is_complete:
+            await run_blocking(lambda: kept.write(verdict))
         return verdict
 
 
@@ -143,9 +149,36 @@ def _is_large(path: Path) -> bool:
     return path.stat().st_size > 2**24
 
 
-def _accepted(verdict: Verification | Declined, settings: ModelSettings) -> Verification:
-    if isinstance(verdict, Declined):
-        raise verdict
-    if verdict.status == "differs" and settings.verify == "strict":
-        raise LoadError(f"{STRICT_REFUSAL}{verdict.reason}")
-    return verdict
+def _is_worth_trying(way: EngineSelection, tried: list[tuple[EngineSelection, LoadError]]) -> bool:
+    if way.engine is Engine.EVALUATOR:
+        # It is so slow that it serves only a model which another engine could run, but not rightly.
+        return any(_is_final(earlier, error) and isinstance(error, Declined) for earlier, error in tried)
+    return way.in_fp32 or not any(
+        (earlier.engine, earlier.target) == (way.engine, way.target) and _is_final(earlier, error)
+        for earlier, error in tried
+    )
+
+
+def _is_final(way: EngineSelection, error: LoadError) -> bool:
+    """An engine that only stepped back for a better one gets a second turn, if that one fails."""
+    return not (way.may_decline and type(error) is Declined)
+
+
+def _accepted(verdict: Verdict, settings: ModelSettings, may_differ: bool) -> Verification:
+    verification, objection, declined = verdict
+    if declined:
+        raise Declined(declined)
+    if verification.status == "differs" and not may_differ:
+        raise _WrongAnswers(str(verification.reason))
+    if objection and (objection.is_proven or settings.verify == "strict"):
+        raise _UnsafeBatches(objection)
+    return verification
+
+
+def _failure(errors: list[LoadError]) -> LoadError:
+    reasons = list(dict.fromkeys(map(str, errors)))
+    if any(isinstance(error, _WrongAnswers) for error in errors):
+        advice = "No way that the settings allow gives the reference's answers. Leave out backend, target_device, "
+        return LoadError("\n".join([*reasons, f"{advice}shapes or properties if you can, or else set verify to warn"]))
+    is_unreadable = all(isinstance(error, UnreadableModel) for error in errors)
+    return (UnreadableModel if is_unreadable else LoadError)("\n".join(reasons))

@@ -63,9 +63,8 @@ async def start_generative_model(
 
 def _refuse_what_does_not_apply(main_file: Path, settings: ModelSettings) -> None:
     settings.refuse(_FOR_OTHER_MODELS, f"the task {settings.task}")
-    if settings.backend == "onnxruntime" or settings.verify == "strict":
-        key = "verify" if settings.verify == "strict" else "backend"
-        raise LoadError(f"{key} does not apply to the task {settings.task}, which only OpenVINO can run")
+    if settings.backend == "onnxruntime":
+        raise LoadError(f"backend does not apply to the task {settings.task}, which only OpenVINO can run")
     if main_file.suffix not in (".xml", ".json") and not is_gguf(main_file.name):
         raise LoadError(f"the task {settings.task} needs OpenVINO IR from optimum-cli, and not {main_file.name}")
     if main_file.name == DECODER_MODEL and settings.task is Task.TEXT_GENERATION:

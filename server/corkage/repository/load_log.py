@@ -42,8 +42,8 @@ def gives_up_quicker_precision(loaded: LoadedVersion) -> bool:
 class LoadLog:
     """Logs each load, and gives the advice on precision only once."""
 
-    def __init__(self) -> None:
-        self._has_advised = False
+    def __init__(self, *, fast_precision: bool) -> None:
+        self._needs_advice = not fast_precision
 
     def loaded(self, loaded: LoadedVersion, seconds: float, *, is_again: bool) -> None:
         name, engine = loaded.settings.name, engine_summary(loaded.info)
@@ -55,13 +55,13 @@ class LoadLog:
         # A difference is logged among the warnings, and nothing needs saying where no check was called for.
         if (verification := loaded.verification) and verification.reference and not verification.warning:
             log.info("Verification of %r version %s: %s", name, loaded.version, str(verification))
-        if not self._has_advised and gives_up_quicker_precision(loaded):
+        if self._needs_advice and gives_up_quicker_precision(loaded):
             self._advise_on_precision()
         for warning in loaded.warnings:
             log.warning("%r: %s", name, warning)
 
     def _advise_on_precision(self) -> None:
-        self._has_advised, quicker = True, default_precision("CPU")
+        self._needs_advice, quicker = False, default_precision("CPU")
         log.info(
             "This CPU is quicker in %s, which keeps only two or three digits. To use it, start with "
             '--fast_precision, or give a model "plugin_config": {"INFERENCE_PRECISION_HINT": "%s"}',

@@ -8,16 +8,13 @@ from typing import Any
 
 from corkage.config.server_settings import ServerSettings
 from corkage.engines.files import every_file
-from corkage.errors import Declined, LoadError, UnreadableModel
+from corkage.errors import LoadError, UnreadableModel
 from corkage.runtime.channel import Message
 from corkage.runtime.child import Child, ChildEnded
 from corkage.runtime.threads import run_blocking
 from corkage.servables.loading import ModelLoadSpec
-from corkage.verification.verdicts import Verification
-
-
-class VerificationCutShort(LoadError):
-    """The probe's process ended while verifying a model. The machine may be to blame, so no verdict is cached."""
+from corkage.verification.batches import rows_in_doubt
+from corkage.verification.verdicts import CheckFailed, Verdict, Verification
 
 
 class LoadProbe:
@@ -45,19 +42,32 @@ class LoadProbe:
         async with self._loaded(spec, server, timeout or await run_blocking(lambda: _timeout(spec))):
             pass
 
-    async def verify(self, spec: ModelLoadSpec, server: ServerSettings) -> Verification:
-        """Loads the model as `try_model` does, and then verifies it. Each step gets the whole timeout."""
+    async def verify(self, spec: ModelLoadSpec, server: ServerSettings) -> tuple[Verdict, bool]:
+        """Loads the model as `try_model` does, and then checks it. Each step gets the whole timeout.
+
+        Also says whether every step came to its end. If not, the machine may be to blame, so the verdict is not kept.
+        """
         timeout = await run_blocking(lambda: _timeout(spec))
         async with self._loaded(spec, server, timeout):
             try:
-                verdict: Verification | None = await self._call(timeout, "ask_reference")
-            except ChildEnded as ending:
-                raise VerificationCutShort(f"the process that ran the reference {ending}") from None
+                verdict: Verdict | None = await self._call(timeout, "ask_reference")
+            except (ChildEnded, CheckFailed) as failure:
+                reason = _told(failure, "the reference")
+                return Verdict(
+                    _unchecked(reason), rows_in_doubt(reason) if spec.settings.dynamic_batching else None
+                ), False
             try:
-                return verdict or await self._call(timeout, "compare")
-            except ChildEnded as ending:
-                problem = f"a process that ran the model on made-up inputs {ending}"
-                raise (Declined if spec.selection.may_decline else VerificationCutShort)(problem) from None
+                verdict = verdict or await self._call(timeout, "compare")
+            except (ChildEnded, CheckFailed) as failure:
+                reason = _told(failure, "the model on made-up inputs")
+                return Verdict(_unchecked(reason), declined=reason), False
+            assert verdict
+            if not spec.settings.dynamic_batching or verdict.declined:
+                return verdict, True
+            try:
+                return verdict._replace(objection=await self._call(timeout, "check_batches")), True
+            except (ChildEnded, CheckFailed) as failure:
+                return verdict._replace(objection=rows_in_doubt(_told(failure, "made-up batches"))), False
 
     async def end_start(self) -> None:
         """Stops the process after start-up, to free its memory. Later ones run at a lower priority than serving."""
@@ -99,6 +109,14 @@ class LoadProbe:
         if isinstance(outcome := pickle.loads(reply.content), LoadError):
             raise outcome
         return outcome
+
+
+def _told(failure: ChildEnded | CheckFailed, what: str) -> str:
+    return f"the process that ran {what} {failure if isinstance(failure, ChildEnded) else f'failed: {failure}'}"
+
+
+def _unchecked(reason: str) -> Verification:
+    return Verification("unchecked", None, None, reason)
 
 
 def _timeout(spec: ModelLoadSpec) -> float:

@@ -11,8 +11,7 @@ from corkage.runtime.channel import Message
 from corkage.runtime.child_side import answer_parent
 from corkage.runtime.process import return_freed_memory, tune_process
 from corkage.servables.loading import ModelLoadSpec, engine_options, make_servable
-from corkage.verification.reference import reference_name
-from corkage.verification.verdicts import Verification
+from corkage.verification.verdicts import BatchObjection, CheckFailed, Verdict
 from corkage.verification.verifier import Verifier
 
 
@@ -24,14 +23,16 @@ class LoadProbeHost:
         model = compile_model(path, settings, selection, options)
         # A task is verified as the model within it, whose inputs are tensors.
         self._servable, self._server = make_servable(model, spec._replace(recipe=None), server), server
-        self._reference = reference_name(selection.onnx_info)
         self._verifier = Verifier(path, settings, selection, options, model)
 
-    def ask_reference(self) -> Verification | None:
+    def ask_reference(self) -> Verdict | None:
         return self._verifier.ask_reference(self._servable, self._server.max_request_bytes)
 
-    def compare(self) -> Verification:
+    def compare(self) -> Verdict:
         return self._verifier.compare()
+
+    def check_batches(self) -> BatchObjection | None:
+        return self._verifier.check_batches()
 
     def free(self) -> None:
         if vars(self):
@@ -46,11 +47,7 @@ class LoadProbeHost:
         except LoadError as error:
             outcome = error.detached()
         except Exception as error:
-            if step == "load":
-                outcome = LoadError(plain_message(error))
-            else:
-                # A model that the check itself cannot handle may still be sound.
-                outcome = Verification("unchecked", self._reference, None, f"the check failed: {plain_message(error)}")
+            outcome = LoadError(plain_message(error)) if step == "load" else CheckFailed(plain_message(error))
         return Message(pickle.dumps(outcome))
 
 

@@ -22,7 +22,7 @@ from corkage.engines.onnx.model_info import OnnxModelInfo
 from corkage.errors import ConfigError, LoadError, UnreadableModel
 from corkage.repository.data_files import DataFiles
 from corkage.repository.dependencies import GraphDependencies
-from corkage.repository.engine_selector import STRICT_REFUSAL, EngineSelector
+from corkage.repository.engine_selector import EngineSelector
 from corkage.repository.generative_loading import start_generative_model
 from corkage.repository.load_log import LoadLog
 from corkage.repository.load_spec import CodeLoadSpec, GraphLoadSpec, LoadSpec, Placement
@@ -76,14 +76,14 @@ class Loader:
 
     def __init__(self, server: ServerSettings, placement: Placement) -> None:
         self._server, self._placement, self._ids = server, placement, count()
-        self._selector = EngineSelector(server, self._place_in_turn, lambda placed: placement.unload(placed.id))
+        self._selector = EngineSelector(server, self._place_in_turn)
         # Compiling takes cores and, for a while, twice a model's memory. At start nothing else needs them.
         self._one_at_a_time, self._a_few_at_a_time = asyncio.Lock(), asyncio.Semaphore(min(usable_cores(), 4))
         self._all_data_files: set[DataFiles] = set()
         # These are by the id of their load.
         self._processes: dict[int, ModelProcess] = {}
         self._onnx_infos: dict[tuple[str, int], tuple[VersionFiles, OnnxModelInfo]] = {}
-        self.log = LoadLog()
+        self.log = LoadLog(fast_precision=server.fast_precision)
         # Until something is served, a crash costs no request, and a probe would double the time to start.
         self.is_serving = self.probe_before_load = False
 
@@ -193,21 +193,18 @@ class Loader:
         probe_first = self.probe_before_load and not attempt.is_proven
         load = partial(self._selector.load, path, onnx_info, labels, recipe, probe_first=probe_first)
 
-        loaded = None
+        selected = None
         if (batching := entry.triton.batching) and not settings.task:
             # Triton merges requests in ways that Corkage cannot, and the model is of use without that.
-            verify = "off" if settings.verify == "off" else "strict"
-            batched = settings.model_copy(update={"dynamic_batching": batching, "verify": verify})
             try:
-                loaded = await load(batched)
+                selected = await load(settings.model_copy(update={"dynamic_batching": batching}))
             except UnreadableModel:
                 raise
             except LoadError as error:
-                warning = f"dynamic_batching in {TRITON_CONFIG} has no effect: {error}"
-                warnings.append(warning.replace(STRICT_REFUSAL, ""))
-        loaded = loaded or await load(settings)
-        loaded[0].info.warnings.extend(warnings)
-        return loaded
+                warnings.append(f"dynamic_batching in {TRITON_CONFIG} has no effect: {error}")
+        placed, verification, given_up = selected or await load(settings)
+        placed.info.warnings.extend([*warnings, *given_up])
+        return placed, verification
 
     async def _onnx_info(self, attempt: Attempt, path: Path, settings: ModelSettings) -> OnnxModelInfo | None:
         """Reading it takes a third of a load, so it is kept for a model that will be loaded again and again."""

@@ -1,4 +1,4 @@
-"""What a model is compared with: ONNX Runtime's CPU provider, or else the plain model on OpenVINO's CPU in FP32."""
+"""What a model is compared with: its format's own engine, or else the plain model on OpenVINO's CPU in FP32."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -8,24 +8,20 @@ from typing import cast
 from corkage.config.model_settings import ModelSettings
 from corkage.devices.targets import CPU
 from corkage.engines.interface import CompiledModel, EngineOptions, ReshapableModel
-from corkage.engines.onnx.model import OnnxRuntimeModel
 from corkage.engines.onnx.model_info import OnnxModelInfo, without_declared_sizes
-from corkage.engines.onnx.providers import reference_provider
-from corkage.engines.openvino.model import OpenVinoModel
-from corkage.errors import InvalidRequest
+from corkage.engines.selection import Engine, EngineSelection, compile_model, reference_engines
+from corkage.errors import InvalidRequest, LoadError
 from corkage.servables.inputs import check_frame
 from corkage.tensors.ports import Port, Ports
 from corkage.tensors.tensor import Tensor
 from corkage.verification.processing import layout_change, model_input, rearranged
 from corkage_client.wire.datatypes import NUMPY_TYPES
 
-ONNX_RUNTIME = "ONNX Runtime's CPU provider"
-PLAIN_OPENVINO = "the plain model on the CPU in FP32"
 _EXACT = {"EXECUTION_MODE_HINT": "ACCURACY", "INFERENCE_PRECISION_HINT": "f32"}
-
-
-def reference_name(onnx_info: OnnxModelInfo | None) -> str:
-    return ONNX_RUNTIME if onnx_info else PLAIN_OPENVINO
+_WITHOUT_TENSORFLOW = (
+    "only OpenVINO has run it (TensorFlow checks it if the extra tensorflow is installed, and the file is local or has "
+    "trust_remote_code)"
+)
 
 
 class Reference:
@@ -34,25 +30,42 @@ class Reference:
     def __init__(
         self, path: Path, onnx_info: OnnxModelInfo | None, settings: ModelSettings, options: EngineOptions
     ) -> None:
-        """Raises LoadError if the reference's engine refuses the model."""
-        self._settings = settings
-        is_reshaped = bool(settings.shape or settings.batch_size)
-        self._can_reshape = is_reshaped and not onnx_info
+        """Raises LoadError if every engine refuses the model."""
+        self._settings, is_reshaped = settings, bool(settings.shape or settings.batch_size)
+        if onnx_info and is_reshaped:
+            onnx_info = replace(onnx_info, rewritten=without_declared_sizes(path, onnx_info))
+        plain = ModelSettings.model_validate(
+            {"name": settings.name, "plugin_config": _EXACT, "shape": "auto" if is_reshaped else None}
+        )
+        options = EngineOptions(
+            extension=options.extension, cores=options.cores, is_reference=True, is_adapted=settings.adapts_inputs
+        )
+        engines = reference_engines(path, settings)
+        # This says why the reference is OpenVINO itself, if it is.
+        self.lack = _WITHOUT_TENSORFLOW if path.suffix.lower() == ".pb" else "no other engine reads this format"
         self._model: CompiledModel
-        if onnx_info:
-            opened = replace(onnx_info, rewritten=without_declared_sizes(path, onnx_info)) if is_reshaped else onnx_info
-            self._model = OnnxRuntimeModel(path, opened, reference_provider(options.cores))
-        else:
-            given = {"name": settings.name, "plugin_config": _EXACT, "shape": "auto" if is_reshaped else None}
-            plain = ModelSettings.model_validate(given)
-            self._model = OpenVinoModel(
-                path,
-                None,
-                plain,
-                CPU,
-                EngineOptions(extension=options.extension, cores=options.cores, is_adapted=settings.adapts_inputs),
-            )
+        for engine in (*engines, Engine.OPENVINO):
+            try:
+                self._model = compile_model(path, plain, EngineSelection(engine, "", onnx_info, (), CPU), options)
+                break
+            except LoadError as error:
+                if engine is Engine.OPENVINO:
+                    raise
+                self.lack = f"no other engine takes the model ({error})"
+        self._engine, self._can_reshape = engine, is_reshaped and engine is Engine.OPENVINO
         self._slot = self._model.new_slot()
+
+    def __str__(self) -> str:
+        return self._engine.value if self.is_independent else "the plain model on the CPU in FP32"
+
+    @property
+    def is_independent(self) -> bool:
+        return self._engine is not Engine.OPENVINO
+
+    @property
+    def is_free_to_serve(self) -> bool:
+        """onnx.reference is so slow that it serves only a model which is known to go wrong elsewhere."""
+        return self._engine not in (Engine.OPENVINO, Engine.EVALUATOR)
 
     def answer(self, inputs: Sequence[Tensor], outputs: Ports) -> list[Tensor]:
         """The reference's answer, or a CorkageError if it refuses the inputs.
@@ -62,7 +75,15 @@ class Reference:
         ports, fed, slot = self._model.inputs, self.model_inputs(inputs), self._slot
         if self._can_reshape and not all(port.shape.accepts(fed[port.index].shape) for port in ports):
             slot = cast(ReshapableModel, self._model).with_shapes({each.name: each.shape for each in fed}).new_slot()
-        return [self._for_client(tensor, port) for tensor, port in zip(slot(fed), outputs, strict=True)]
+        answer = slot(fed)
+        return [self._for_client(answer[self._own_output(port).index], port) for port in outputs]
+
+    def _own_output(self, served: Port) -> Port:
+        """Engines list a model's outputs in different orders."""
+        found = (self._model.outputs.find(name) for name in (served.name, *sorted(served.aliases)))
+        if not (port := next(filter(None, found), None)):
+            raise InvalidRequest(f"it has no output {served.name!r}")
+        return port
 
     def model_inputs(self, inputs: Sequence[Tensor]) -> list[Tensor]:
         """What the unmodified model is fed for a client's inputs, in the order of its ports."""

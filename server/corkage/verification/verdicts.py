@@ -1,32 +1,33 @@
 """Verdicts and their cache on disk, so that only the first start with a model pays for verifying it."""
 
 import hashlib
-import json
 import logging
 import os
 import tempfile
 from functools import cache
 from pathlib import Path
-from typing import NamedTuple
+from typing import Literal, NamedTuple
+
+from pydantic import TypeAdapter
 
 from corkage.config.model_settings import IMAGE_SETTINGS, RESHAPING_SETTINGS, ModelSettings, split_named_file
 from corkage.config.server_settings import ServerSettings
 from corkage.engines.files import every_file
 from corkage.engines.inventory import describe_machine
 from corkage.engines.selection import EngineSelection
-from corkage.errors import Declined
+from corkage.errors import LoadError
 
 log = logging.getLogger(__name__)
 
 _FOLDER = "verdicts"
-_SETTINGS_THAT_MATTER = ("target_device", "plugin_config", "verify_inputs", *IMAGE_SETTINGS, *RESHAPING_SETTINGS)
+_SETTINGS_THAT_MATTER = ("plugin_config", "verify_inputs", *IMAGE_SETTINGS, *RESHAPING_SETTINGS)
 
 
 class Verification(NamedTuple):
     """How a model's answers compare with the reference's, as `.../runtime` shows it."""
 
-    # The status is "agrees", "differs" or "unchecked".
-    status: str
+    # Only a comparison with another engine can give "agrees".
+    status: Literal["agrees", "differs", "unchecked"]
     reference: str | None
     # The difference is a fraction of an output's largest value.
     largest_difference: float | None
@@ -39,8 +40,32 @@ class Verification(NamedTuple):
     def __str__(self) -> str:
         if self.status != "agrees":
             return f"{self.status}, since {self.reason}"
-        within = f"agrees with {self.reference} to within {self.largest_difference:g} of the largest output"
-        return f"{within}, but {self.reason}" if self.reason else within
+        return f"agrees with {self.reference} to within {self.largest_difference:g} of the largest output"
+
+
+class BatchObjection(NamedTuple):
+    """What speaks against merging a model's requests, or against padding them."""
+
+    setting: Literal["dynamic_batching", "padding"]
+    # If not, the check could not be made.
+    is_proven: bool
+    reason: str
+
+
+class Verdict(NamedTuple):
+    """All that the checks have found about one way to run a model."""
+
+    verification: Verification
+    objection: BatchObjection | None = None
+    # This is why the way cannot be trusted, although no wrong answer was seen.
+    declined: str | None = None
+
+
+class CheckFailed(LoadError):
+    """A check could not handle the model, which may still be sound."""
+
+
+_STORED = TypeAdapter(Verdict)
 
 
 class VerdictFile:
@@ -52,45 +77,47 @@ class VerdictFile:
         others = [server.cpu_extension, *(split_named_file(each)[1] for each in settings.verify_inputs)]
         self._files += [each for each in others if each and each.is_file()]
         self._fingerprints = self._take_fingerprints()
-        self.total_bytes = sum(size for _, size, _ in self._fingerprints)
         facts = [
             [
                 (file.name, selection.onnx_info.sha256 if selection.onnx_info and file == path else _digest(file))
                 for file in self._files
             ],
             [getattr(settings, key) for key in _SETTINGS_THAT_MATTER],
-            (
-                settings.dynamic_batching and [settings.dynamic_batching.padding],
-                selection.engine,
-                selection.may_decline,
-                server.fast_precision,
-                server.workers,
-            ),
+            settings.dynamic_batching and [settings.dynamic_batching.padding],
+            selection._replace(reason="", onnx_info=None),
+            (server.fast_precision, server.workers),
             describe_machine(),
             _own_code(),
         ]
-        name = hashlib.sha256(repr(facts).encode(errors="backslashreplace")).hexdigest()[:32]
-        self._file = server.cache_folder / _FOLDER / f"{name}.json" if settings.allow_cache is not False else None
+        self._name = hashlib.sha256(repr(facts).encode(errors="backslashreplace")).hexdigest()[:32]
+        folder = server.cache_folder / _FOLDER
+        self._file = folder / f"{self._name}.json" if settings.allow_cache is not False else None
 
-    def read(self) -> Verification | Declined | None:
+    def read(self) -> Verdict | None:
+        """Gives None unless the file is just as `write` left it."""
         try:
-            kept = json.loads(self._file.read_bytes()) if self._file else {}
-            return Declined(kept["declined"]) if "declined" in kept else Verification(**kept)
-        except (OSError, ValueError, TypeError):
+            content = self._file.read_bytes() if self._file else b""
+            verdict = _STORED.validate_json(content.partition(b"\n")[0])
+        except (OSError, ValueError):
             return None
+        return verdict if content == self._sealed(verdict) else None
 
-    def write(self, verdict: Verification | Declined) -> None:
-        content = {"declined": str(verdict)} if isinstance(verdict, Declined) else verdict._asdict()
+    def write(self, verdict: Verdict) -> None:
         try:
             # If the files have changed since they were hashed, the verdict may not match its name, so it is not kept.
             if self._file and self._take_fingerprints() == self._fingerprints:
                 self._file.parent.mkdir(parents=True, exist_ok=True)
                 with tempfile.TemporaryDirectory(prefix=".draft-", dir=self._file.parent) as folder:
                     draft = Path(folder, "verdict")
-                    draft.write_text(json.dumps(content))
+                    draft.write_bytes(self._sealed(verdict))
                     draft.replace(self._file)
         except OSError as error:
             log.info("The next start will verify again, since %s cannot be written: %s", self._file, error.strerror)
+
+    def _sealed(self, verdict: Verdict) -> bytes:
+        """The verdict on one line, and on a second its checksum, which shows any damage or edit."""
+        line = _STORED.dump_json(verdict)
+        return b'%s\n"%s"\n' % (line, hashlib.sha256(self._name.encode() + line).hexdigest().encode())
 
     def _take_fingerprints(self) -> list[tuple[int, int, int]]:
         return [(each.st_ctime_ns, each.st_size, each.st_ino) for each in map(Path.stat, self._files)]

@@ -199,7 +199,7 @@ def test_verification_precision_routing_and_the_shadow(page, polled, tmp_path):
     expect(part(page, "Shadow: version 3")).to_contain_text("Same answer0% of 1 answerSame top class50%")
 
     effect = part(go(page, polled.server, "dense"), "In effect")
-    expect(effect).to_contain_text("DeviceCPUPrecisionFP32Verificationagrees with the plain model on the CPU")
+    expect(effect).to_contain_text("DeviceCPUPrecisionFP32Verificationunchecked")
     send(page)
     page.get_by_text("The slowest operations").click()
     expect(part(page, "Time per step").get_by_role("row", name="FullyConnected")).to_be_visible()

@@ -117,7 +117,7 @@ def test_perf_count_gives_the_time_per_operation(server):
 
 def test_auto_says_which_properties_had_no_device(server):
     runtime = server.runtime("either")
-    assert runtime["warnings"] == ["GPU_QUEUE_THROTTLE is not in effect, since this machine has no GPU"]
+    assert runtime["warnings"] == ["GPU_QUEUE_THROTTLE is not in effect, since the model runs on no GPU"]
     assert runtime["properties"]["MODEL_PRIORITY"] == "HIGH"
     assert runtime["properties"]["DEVICE_PROPERTIES"]["CPU"]["INFERENCE_NUM_THREADS"] == 1
 

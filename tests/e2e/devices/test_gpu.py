@@ -1,14 +1,12 @@
 """OpenVINO's GPU plugin, on a real GPU or under scripts/with-emulated-gpu."""
 
-import json
-
 import numpy as np
 import openvino as ov
 import pytest
 
 from harness import models
 from harness.calls import BOTH_PROTOCOLS, grpc_raw
-from harness.server import Server, wait_until, write_config
+from harness.server import Server, write_config
 
 pytestmark = pytest.mark.gpu
 
@@ -102,22 +100,22 @@ def test_devices_lists_the_gpu_and_a_missing_one_names_it(server):
     assert "GPU.99 is not available; this machine has CPU, GPU" in server.failure("missing")
 
 
-def test_a_single_row_is_right_or_the_load_says_that_it_is_not(server, tmp_path):
+def test_a_single_row_is_right_wherever_the_model_ends_up(server, tmp_path):
     """On the emulated device a row is right at first, and wrong once the plugin has a kernel for its shape."""
     nodes = [("MatMul", "x w", "a"), ("Relu", "a", "b"), ("MatMul", "b w", "y")]
     weights, rows = models.dense_weights(0, 256), ("FP32", [None, 256])
     path = models.save_onnx(tmp_path / "mlp.onnx", nodes, {"x": rows}, {"y": rows}, {"w": weights})
     x = np.random.default_rng(0).random((1, 256), "f")
-    flags = ["--target_device", "GPU", "--plugin_config", json.dumps(EXACT)]
-    with Server("--model_name", "mlp", "--model_path", path, *flags) as own:
-
-        def is_right():
-            return np.allclose(grpc_raw(own, "mlp", {"x": x})["y"], np.maximum(x @ weights, 0) @ weights, atol=1e-3)
-
-        verification = own.runtime("mlp")["verification"]
-        if verification["status"] == "differs":
-            assert "x (1,256)" in verification["reason"]
-            wait_until(lambda: not is_right(), "the faulty kernel")
+    config = {"free": {"base_path": path}, "fixed": {"base_path": path, "target_device": "GPU"}}
+    with Server("--config_path", write_config(tmp_path / "config.json", config)) as own:
+        runtime = own.runtime("free")
+        assert runtime["precision"] == "FP32"
+        if own.failure("fixed"):
+            assert "x (1,256)" in own.failure("fixed")
+            assert runtime["execution_devices"] == ["CPU"]
         else:
-            assert verification["status"] == "agrees"
-            assert all(is_right() for _ in range(2000))
+            assert runtime["verification"]["status"] == "agrees"
+        for _ in range(500):
+            np.testing.assert_allclose(
+                grpc_raw(own, "free", {"x": x})["y"], np.maximum(x @ weights, 0) @ weights, atol=1e-3
+            )

@@ -33,7 +33,7 @@ def check_as_onnx_and_ir(path, folder, inputs):
     }
     with Server("--config_path", write_config(folder / "config.json", config)) as server:
         assert [server.runtime(name)["backend"] for name in config] == ["openvino", "openvino", "onnxruntime"]
-        assert [server.runtime(name)["verification"]["status"] for name in ("onnx", "ir")] == ["agrees"] * 2
+        assert [server.runtime(name)["verification"]["status"] for name in ("onnx", "ir")] == ["agrees", "unchecked"]
         for name in config:
             for call in (*BOTH_PROTOCOLS, flat_json):
                 (answer,) = call(server, name, inputs).values()

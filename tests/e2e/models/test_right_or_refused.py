@@ -109,7 +109,7 @@ ROUTES = {
     "auto": {},
     "onnxruntime": {"backend": "onnxruntime"},
     "provider": {"backend": "onnxruntime", "target_device": "CPU"},
-    "openvino": {"backend": "openvino", "verify": "strict"},
+    "openvino": {"backend": "openvino"},
 }
 
 
@@ -135,7 +135,7 @@ def test_where_openvino_is_demanded_it_is_right_or_an_error(server, name):
     except Refused as refused:
         answer = refused.text
     if isinstance(answer, str):
-        assert "verify is strict" in answer or '"backend": "onnxruntime"' in answer
+        assert "disagree" in answer or '"backend": "onnxruntime"' in answer
     else:
         np.testing.assert_array_equal(answer, CASES[name].y)
 

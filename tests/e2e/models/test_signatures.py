@@ -69,7 +69,7 @@ def test_an_input_with_a_default_is_offered_and_may_be_left_out(server, call):
         ({"offset": five}, 5),
     ] * 2:
         assert (call(server, "defaults", inputs)["y"] == expected).all()
-    assert server.runtime("defaults")["verification"]["status"] == "agrees"
+    assert server.runtime("defaults")["verification"]["largest_difference"] == 0
 
 
 def test_a_graph_need_not_feed_an_input_with_a_default(server):

@@ -1,6 +1,7 @@
 """The check that each load makes against a reference."""
 
 import json
+import re
 
 import numpy as np
 import openvino as ov
@@ -21,48 +22,71 @@ def save(path, nodes, constants=None, port=ROWS):
     return models.save_onnx(path, nodes, {"x": port}, {"y": ("FP32", None)}, constants, opset=17)
 
 
-def convolution_after(path, nodes):
+def convolution_after(path, nodes, constants=None, port=ROWS):
     """`nodes` lead from x to `z`, which the model gives back through a convolution that changes nothing."""
     tail = [("Unsqueeze", "z second", "u"), ("Conv", "u one", "c"), ("Squeeze", "c second", "y")]
-    return save(path, nodes + tail, {"second": [1], "one": ONE})
+    return save(path, nodes + tail, {"second": [1], "one": ONE} | (constants or {}), port)
 
 
-def test_a_model_that_agrees_says_how_closely(unpolled, tmp_path):
+def test_a_model_agrees_only_with_another_engine(unpolled, tmp_path):
     unpolled.serve(
         onnx={"base_path": convolution_after(tmp_path / "m.onnx", [("Tanh", "x", "z")])},
         ir={"base_path": models.ir_dense(tmp_path / "m.xml")},
+        small={"base_path": models.dense(tmp_path / "small.onnx"), "dynamic_batching": {}},
     )
-    for name, reference in (("onnx", "ONNX Runtime's CPU provider"), ("ir", "the plain model on the CPU in FP32")):
-        verification = unpolled.server.runtime(name)["verification"]
-        assert verification.pop("largest_difference") < 1e-5
-        assert verification == {"status": "agrees", "reference": reference, "reason": None}
+    onnx, ir, small = (unpolled.server.runtime(name)["verification"] for name in ("onnx", "ir", "small"))
+    assert max(onnx.pop("largest_difference"), ir["largest_difference"]) < 1e-5
+    assert onnx == {"status": "agrees", "reference": "ONNX Runtime's CPU provider", "reason": None}
+    assert (ir["status"], ir["reference"]) == ("unchecked", "the plain model on the CPU in FP32")
+    assert (small["status"], small["reason"]) == ("unchecked", "ONNX Runtime's CPU provider is the reference itself")
 
 
 def test_auto_moves_a_model_that_differs_to_onnx_runtime(unpolled, tmp_path):
     path = convolution_after(tmp_path / "m.onnx", [SHARES[0], ("Mul", "x sum", "z")])
-    unpolled.serve(moved={"base_path": path})
+    unpolled.serve(moved={"base_path": path, "dynamic_batching": {}})
     runtime = unpolled.server.runtime("moved")
-    assert runtime["backend"] == "onnxruntime"
+    # The rows mix only in OpenVINO's wrong sum, so they may share a batch here.
+    assert (runtime["backend"], runtime["warnings"]) == ("onnxruntime", [])
     assert "disagree" in runtime["backend_reason"]
-    assert "'moved' goes to ONNX Runtime, because OpenVINO and ONNX Runtime's CPU provider" in unpolled.server.log
+    assert "'moved' goes to ONNX Runtime's CPU provider, because OpenVINO and ONNX" in unpolled.server.log
     assert grpc_raw(unpolled.server, "moved", X)["y"].tolist() == [[4, 12], [8, 8]]
 
 
-def test_a_difference_warns_fails_or_goes_unseen(unpolled, tmp_path):
+def test_a_file_that_onnx_runtime_refuses_is_checked_and_served_by_the_standards_evaluator(unpolled, tmp_path):
+    in_bf16 = [("Cast", "x", "narrow", {"to": 16}), ("Relu", "narrow", "r"), ("Cast", "r", "wide", {"to": 1})]
+    wrong = save(tmp_path / "wrong.onnx", [*in_bf16, ("ReduceL1", "wide", "s", {"axes": [1]}), ("Mul", "x s", "y")])
+    right = save(tmp_path / "right.onnx", [*in_bf16, ("Neg", "wide", "y")])
+    unpolled.serve(wrong={"base_path": wrong}, right={"base_path": right}).raise_for_status()
+    wrong, right = map(unpolled.server.runtime, ("wrong", "right"))
+    assert (wrong["backend"], right["backend"]) == ("onnx.reference", "openvino")
+    assert (right["verification"]["status"], right["verification"]["reference"]) == ("agrees", "onnx.reference")
+    assert grpc_raw(unpolled.server, "wrong", X)["y"].tolist() == [[4, 12], [8, 8]]
+
+
+def test_a_difference_fails_the_load_unless_the_owner_says_otherwise(unpolled, tmp_path):
     forced = {"base_path": save(tmp_path / "m.onnx", SHARES), "backend": "openvino"}
-    unpolled.serve(warn=forced, strict=forced | {"verify": "strict"}, off=forced | {"verify": "off"})
+    unpolled.serve(warn=forced | {"verify": "warn"}, strict=forced, off=forced | {"verify": "off"})
     server = unpolled.server
     assert [server.states(name)[1] for name in ("warn", "strict", "off")] == ["AVAILABLE", "LOADING", "AVAILABLE"]
     assert server.runtime("warn")["verification"]["status"] == "differs"
     for text in (server.log, server.failure("warn"), server.runtime("warn")["warnings"][0]):
         assert "its answers may be wrong: OpenVINO and ONNX Runtime's CPU provider disagree" in text
-    assert "verify is strict" in server.failure("strict")
+    assert all(words in server.failure("strict") for words in ("disagree", "No way that the settings allow"))
     assert (server.runtime("off")["verification"]["status"], server.failure("off")) == ("unchecked", "")
 
     checked = run_corkage("check", unpolled.config)
     assert checked.returncode == 1
     assert "verification: differs, since" in checked.stdout
     assert "verification: unchecked, since verify is off" in checked.stdout
+
+
+def test_what_served_keeps_serving_when_its_successor_differs(unpolled, tmp_path):
+    forced = {"base_path": save(tmp_path / "m.onnx", [("Neg", "x", "y")]), "backend": "openvino"}
+    unpolled.serve(m=forced).raise_for_status()
+    save(tmp_path / "m.onnx", SHARES)
+    assert unpolled.server.reload().is_error
+    assert "disagree" in unpolled.server.failure("m")
+    assert grpc_raw(unpolled.server, "m", X)["y"].tolist() == (-X["x"]).tolist()
 
 
 def test_real_requests_find_what_made_up_ones_do_not(unpolled, tmp_path):
@@ -75,62 +99,52 @@ def test_real_requests_find_what_made_up_ones_do_not(unpolled, tmp_path):
         real=settings | {"verify_inputs": ["real.json"]},
         missing=settings | {"verify_inputs": ["gone.npy"]},
     )
-    verdicts = [unpolled.server.runtime(name)["verification"] for name in ("made_up", "real")]
-    assert [each["status"] for each in verdicts] == ["agrees", "differs"]
-    assert "real.json" in verdicts[1]["reason"]
+    assert unpolled.server.runtime("made_up")["verification"]["status"] == "agrees"
+    assert all(word in unpolled.server.failure("real") for word in ("disagree", "real.json"))
     assert all(word in unpolled.server.failure("missing") for word in ("verify_inputs", "gone.npy"))
-
-
-@pytest.mark.parametrize("backend", ["auto", "openvino"])
-def test_rows_that_depend_on_their_neighbours_are_found(unpolled, tmp_path, backend):
-    mixing = save(tmp_path / "mixing.onnx", [("Softmax", "x", "y", {"axis": 0})])
-    apart = save(tmp_path / "apart.onnx", [("Softmax", "x", "y", {"axis": 1})])
-    settings = {"backend": backend, "dynamic_batching": {}, "verify": "strict"}
-    unpolled.serve(mixing=settings | {"base_path": mixing}, apart=settings | {"base_path": apart})
-    assert "a row's answer depends on its neighbours" in unpolled.server.failure("mixing")
-    assert unpolled.server.runtime("apart")["verification"]["status"] == "agrees"
 
 
 @pytest.mark.parametrize(
     ("nodes", "port", "reason"),
     [
-        ([("RandomUniformLike", "x", "r"), ("Add", "x r", "y")], ROWS, "random operators"),
-        ([("Reshape", "x odd", "y")], ("FP32", [1, None]), "no made-up input suits the model"),
-        ([("Relu", "x", "r"), ("Cast", "r", "y", {"to": 1})], ("BF16", [None, 2]), "the reference refuses the model"),
+        ([("RandomUniformLike", "x", "r"), ("Add", "x r", "z")], ROWS, "random operators"),
+        ([("Reshape", "x odd", "z")], ("FP32", [1, None]), "no made-up input suits the model"),
     ],
 )
-def test_a_model_that_cannot_be_checked_says_so_and_serves(unpolled, tmp_path, nodes, port, reason):
-    path = save(tmp_path / "m.onnx", nodes, {"odd": [1, 1009]}, port)
-    unpolled.serve(m={"base_path": path, "backend": "openvino", "verify": "strict"}).raise_for_status()
-    verification = unpolled.server.runtime("m")["verification"]
+def test_a_model_that_cannot_be_checked_goes_to_its_reference_or_says_so(unpolled, tmp_path, nodes, port, reason):
+    path = convolution_after(tmp_path / "m.onnx", nodes, {"odd": [1, 1009]}, port)
+    unpolled.serve(free={"base_path": path}, fixed={"base_path": path, "backend": "openvino"}).raise_for_status()
+    assert unpolled.server.runtime("free")["backend"] == "onnxruntime"
+    verification = unpolled.server.runtime("fixed")["verification"]
     assert verification["status"] == "unchecked", verification
     assert reason in verification["reason"]
 
 
-def test_a_crash_on_made_up_inputs_harms_nothing(unpolled, tmp_path):
-    """The warm-up sends ones, and the made-up inputs also hold the zero that ends a process here."""
-    nodes = [("Abs", "x", "a"), ("Div", "six a", "q"), ("Cast", "q", "y", {"to": 1})]
-    path = save(tmp_path / "m.onnx", nodes, {"six": np.int32(6)}, ("INT32", [None]))
-    unpolled.serve(m={"base_path": path, "backend": "openvino"}).raise_for_status()
-    assert "the process that ran the reference ended" in unpolled.server.runtime("m")["verification"]["reason"]
-    assert grpc_raw(unpolled.server, "m", {"x": np.int32([2])})["y"].tolist() == [3]
-
-
-def test_a_verdict_is_kept_until_the_files_or_settings_change(tmp_path):
+def test_a_verdict_is_kept_until_it_or_the_files_or_settings_change(tmp_path):
     path = convolution_after(tmp_path / "m.onnx", [("Tanh", "x", "z")])
     config = write_config(tmp_path / "config.json", {"m": {"base_path": path}})
     flags = ["--config_path", config, "--cache_dir", tmp_path / "cache", "--file_system_poll_wait_seconds", 0]
     with Server(*flags) as server:
         # The process that verified has been freed.
         assert server.children() == []
+        first = server.runtime("m")["verification"]
     (kept,) = (tmp_path / "cache/verdicts").iterdir()
-    kept.write_text(json.dumps(json.loads(kept.read_text()) | {"reason": "from the cache"}))
+    written, content = kept.stat().st_ino, kept.read_text()
     with Server(*flags) as server:
-        assert server.runtime("m")["verification"]["reason"] == "from the cache"
-        for settings, nodes in (({"batch_size": 2}, [("Tanh", "x", "z")]), ({}, [("Sigmoid", "x", "z")])):
-            write_config(config, {"m": {"base_path": convolution_after(path, nodes)} | settings})
+        assert (server.runtime("m")["verification"], kept.stat().st_ino) == (first, written)
+        assert str(first["largest_difference"])[:3] in content
+        for damaged in (re.sub(r'provider",[^,]+,', 'provider",null,', content), content[:20], "", "null"):
+            assert damaged != content
+            write_config(config, {})
             server.reload().raise_for_status()
-            assert server.runtime("m")["verification"]["reason"] is None
+            kept.write_text(damaged)
+            write_config(config, {"m": {"base_path": path}})
+            server.reload().raise_for_status()
+            assert (server.runtime("m")["verification"], kept.read_text()) == (first, content)
+        for count, (settings, operator) in enumerate([({"batch_size": 2}, "Tanh"), ({}, "Sigmoid")], 2):
+            write_config(config, {"m": {"base_path": convolution_after(path, [(operator, "x", "z")])} | settings})
+            server.reload().raise_for_status()
+            assert len(list(kept.parent.iterdir())) == count
 
 
 def test_workers_serve_on_the_engine_that_was_verified(tmp_path):
@@ -145,19 +159,36 @@ def test_workers_serve_on_the_engine_that_was_verified(tmp_path):
         assert f"Serving 'm' version 1 with {server.get('/v2/models/m')['platform']}" in server.log
 
 
+def quickest_precision():
+    return {"f32": "FP32", "f16": "FP16", "bf16": "BF16"}[
+        ov.Core().get_property("CPU", "INFERENCE_PRECISION_HINT").to_string()
+    ]
+
+
+def test_weights_that_are_stored_as_fp16_compute_in_fp32(unpolled, tmp_path):
+    nodes = [("MatMul", "x w", "p"), ("ReduceMean", "p", "mean", {"axes": [1]}), ("Sub", "p mean", "y")]
+    mixed = {"w": np.float32(np.eye(4) + 1 / 4)}
+    ov.save_model(ov.Core().read_model(save(tmp_path / "m.onnx", nodes, mixed, ("FP32", [1, 4]))), tmp_path / "m.xml")
+    assert 'element_type="f16"' in (tmp_path / "m.xml").read_text()
+    unpolled.serve(m={"base_path": tmp_path / "m.xml"}).raise_for_status()
+    assert unpolled.server.runtime("m")["precision"] == "FP32"
+    years = np.float32([[2021, 2022, 2023, 2024]])
+    assert grpc_raw(unpolled.server, "m", {"x": years})["y"].tolist() == [[-1.5, -0.5, 0.5, 1.5]]
+
+
 @pytest.mark.slow
 def test_the_precision_is_the_owners_choice(tmp_path):
-    quickest = ov.Core().get_property("CPU", "INFERENCE_PRECISION_HINT").to_string()
-    quickest = {"f32": "FP32", "f16": "FP16", "bf16": "BF16"}[quickest]
-    plain = models.ir_dense(tmp_path / "plain.xml")
+    quickest, plain = quickest_precision(), models.ir_dense(tmp_path / "plain.xml")
     ov.save_model(ov.Core().read_model(plain), tmp_path / "compressed.xml", compress_to_fp16=True)
-    config = {
-        name: {"base_path": f"{name.rstrip('2')}.xml", "target_device": "CPU"}
-        for name in ("plain", "plain2", "compressed")
-    }
+    # BF16 cannot hold a small input on top of a large number, and gives nothing back once that is taken off again.
+    nodes = [("MatMul", "x w", "p"), ("Add", "p far", "q"), ("MatMul", "q apart", "z")]
+    constants = {"w": np.float32([[1, 0], [0, 0.5]]), "far": np.float32(1024), "apart": np.float32([[1, -1], [-1, 1]])}
+    convolution_after(tmp_path / "delicate.onnx", nodes, constants)
+    config = {name: {"base_path": f"{name}.xml", "target_device": "CPU"} for name in ("plain", "compressed")}
+    config["delicate"] = {"base_path": "delicate.onnx", "backend": "openvino"}
     for flags, precision in (([], "FP32"), (["--fast_precision"], quickest)):
         with Server("--config_path", write_config(tmp_path / "config.json", config), *flags) as server:
-            assert [server.runtime(name)["precision"] for name in config] == [precision, precision, quickest]
-            assert {server.runtime(name)["verification"]["status"] for name in config} == {"agrees"}
+            assert [server.runtime(name)["precision"] for name in config] == [precision, precision, "FP32"]
             assert f"Serving 'plain' version 1 with OpenVINO on CPU in {precision}" in server.log
             assert server.log.count("start with --fast_precision") == (precision != quickest)
+            assert ("'delicate' goes to OpenVINO on CPU in FP32, because" in server.log) == (precision != "FP32")

@@ -60,7 +60,11 @@ def server(tmp_path_factory):
     (folder / "broken.onnx").write_text("no model")
     full_batches = {"max_batch_size": 8, "max_queue_delay_microseconds": 50_000_000}
     config = {name: {"base_path": path} for name, path in paths.items()} | {
-        "rows": {"base_path": models.batch_reporter(folder / "rows.onnx"), "dynamic_batching": full_batches},
+        "rows": {
+            "base_path": models.batch_reporter(folder / "rows.onnx"),
+            "dynamic_batching": full_batches,
+            "verify": "off",
+        },
         "versions": {"base_path": "versions", "model_version_policy": {"all": {}}},
         "shadowed": {"base_path": "shadowed", "routing": {"shadow": 2}},
         "asleep": {"base_path": paths["add"], "load": "on_demand"},

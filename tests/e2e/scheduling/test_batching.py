@@ -37,13 +37,15 @@ def forest(path, *, side):
 def server(tmp_path_factory):
     folder = tmp_path_factory.mktemp("batching")
     reporter = models.batch_reporter(folder / "rows.onnx")
+    # Its answer depends on the batch, which is what the tests look at and what verification would forbid.
+    reporting = {"base_path": reporter, "verify": "off"}
     code = handler(folder / "rows.py", REPORTS_ROWS, DECLARES_X.format([-1, -1]))
 
     def reduced(name, operator, axis, output):
         path, nodes = folder / f"{name}.onnx", [(operator, "x axes", "y")]
         return models.save_onnx(path, nodes, {"x": SEQUENCES}, {"y": output}, {"axes": [axis]})
 
-    kinds = {engine: {"base_path": reporter, "backend": engine} for engine in ENGINES} | {"python": {"base_path": code}}
+    kinds = {engine: reporting | {"backend": engine} for engine in ENGINES} | {"python": {"base_path": code}}
     config = {}
     for name, kind in kinds.items():
         config[f"padded-{name}"] = kind | {"dynamic_batching": THREE_TOGETHER | {"padding": PADDING}}
@@ -52,10 +54,9 @@ def server(tmp_path_factory):
     batched = {"dynamic_batching": {}}
     config |= {
         "sum": {"base_path": reduced("sum", "ReduceSum", 1, COLUMN)} | only_x,
-        "mean": {"base_path": reduced("mean", "ReduceMean", 1, COLUMN)} | only_x,
-        "untrimmed": {"base_path": reporter} | only_x,
+        "untrimmed": reporting | only_x,
         "untrimmed-python": {"base_path": code} | only_x,
-        "bounded": {"base_path": reporter, "shape": "(1:4,-1)"} | batched,
+        "bounded": reporting | {"shape": "(1:4,-1)"} | batched,
         "images": {"base_path": models.identity(folder / "image.onnx", "UINT8", [None, 2, 2, 3])}
         | {"dynamic_batching": {"max_batch_size": 2}},
         "forest": {"base_path": forest(folder / "forest.onnx", side="output"), "dynamic_batching": THREE_TOGETHER},
@@ -88,12 +89,9 @@ def test_different_lengths_share_a_batch_and_are_cut_back(server, kind):
     assert [each["rows"].tolist() for each in answers] == [[[3] * 2], [[3] * 9], [[3] * 5]]
 
 
-def test_verification_tells_whether_padding_leaves_the_answers_alone(server):
-    summed, averaged, untrimmed = (server.runtime(name)["verification"] for name in ("sum", "mean", "untrimmed"))
-    assert (summed["status"], summed["reason"]) == ("agrees", None)
+def test_padding_that_leaves_the_answers_alone_is_kept(server):
+    assert server.runtime("sum")["warnings"] == []
     assert [each["y"].item() for each in together(server, "sum", of_lengths(1, 2, 3))] == [1, 6, 18]
-    assert averaged["status"] == untrimmed["status"] == "differs"
-    assert averaged["reason"].startswith("padding changes the answers: on made-up inputs")
 
 
 @pytest.mark.parametrize("model", ["untrimmed", "untrimmed-python"])
@@ -121,8 +119,7 @@ def test_countless_empty_rows_are_refused(server):
 
 
 def test_an_output_that_wrongly_declares_one_row_is_batched_on_onnx_runtime(server):
-    runtime = server.runtime("forest")
-    assert (runtime["backend"], runtime["verification"]["status"]) == ("onnxruntime", "agrees")
+    assert server.runtime("forest")["backend"] == "onnxruntime"
     answers = together(server, "forest", FLOWERS[:3, None], "X")
     assert [each["output_label"].tolist() for each in answers] == FOREST.predict(FLOWERS[:3])[:, None].tolist()
     (statistics,) = server.get("/v2/models/forest/stats")["model_stats"]

@@ -30,12 +30,14 @@ def server(folder):
     reporter, dense = models.batch_reporter(folder / "rows.onnx"), models.ir_dense(folder / "dense.xml")
     port = ("FP32", [None, None])
     squash = models.save_onnx(folder / "squash.onnx", [("Transpose", "x", "y")], {"x": port}, {"y": port})
+    # The answers of these depend on the batch, which verification would forbid.
+    unchecked = {"dynamic_batching": batching, "verify": "off"}
     config = {
-        "openvino": {"base_path": reporter, "backend": "openvino", "dynamic_batching": batching},
-        "onnxruntime": {"base_path": reporter, "backend": "onnxruntime", "dynamic_batching": batching},
+        "openvino": {"base_path": reporter, "backend": "openvino"} | unchecked,
+        "onnxruntime": {"base_path": reporter, "backend": "onnxruntime"} | unchecked,
         "dense": {"base_path": dense, "plugin_config": {"NUM_STREAMS": 2}, "dynamic_batching": {}},
         "fixed": {"base_path": dense, "batch_size": 1, "dynamic_batching": {}},
-        "transposing": {"base_path": squash, "dynamic_batching": batching},
+        "transposing": {"base_path": squash} | unchecked,
         "spinner": {"base_path": models.spinner(folder / "spinner.onnx"), "nireq": 1, "max_queue_size": 1},
         "picky": {
             "base_path": models.save_onnx(

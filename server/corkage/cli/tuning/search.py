@@ -164,6 +164,8 @@ class Search:
                 await self._bench.run(trial, InProcess(replica.servable, models), self._saturating_clients(replica))
                 if verification and verification.status == "differs":
                     trial.objection = trial.objection or f"other answers: {verification.reason}"
+                if "dynamic_batching" in candidate and not replica.servable.batching:
+                    trial.objection = trial.objection or replica.loaded.warnings[-1]
         except CorkageError as error:
             trial.objection = str(error)
         # A device's default precision may be too coarse for the tolerance, where its FP32 is not.

@@ -13,7 +13,7 @@ from corkage.engines.genai.images import ImageEngine
 from corkage.engines.genai.language import LanguageEngine
 from corkage.engines.genai.messages import SERVE, Launch, Launched
 from corkage.engines.genai.speech import SpeechEngine, WhisperEngine
-from corkage.engines.openvino.precision import keep_fp32_on_cpu, precision_in_effect, weights_type
+from corkage.engines.openvino.precision import keep_fp32, precision_in_effect, weights_type
 from corkage.engines.openvino.reading import read_model
 from corkage.engines.openvino.routing import RoutedProperties, compile_properties, route_properties
 from corkage.errors import CorkageError
@@ -69,11 +69,11 @@ def _route(launch: Launch) -> RoutedProperties:
     if options.cache_dir and settings.allow_cache is not False:
         routed.outer.setdefault("CACHE_DIR", str(options.cache_dir))
     # The mapping ends with this line, and saves reading all the weights only to learn their type.
-    has_fp32 = launch.weights and weights_type(read_model(launch.weights, [], mapped=True, is_private=True)) == "FP32"
-    is_exact = has_fp32 and not options.fast_precision
+    stored_as = launch.weights and weights_type(read_model(launch.weights, [], mapped=True, is_private=True))
+    is_exact = stored_as in ("FP32", "FP16") and not options.fast_precision
     # A CPU that computes in BF16 refuses a cache of any other floating-point type.
     if is_exact or settings.kv_cache_precision in ("f32", "f16"):
-        keep_fp32_on_cpu(routed, settings.plugin_config)
+        keep_fp32(routed, settings.plugin_config, ["CPU"])
     for device, properties in routed.per_device.items() if launch.task is Task.TEXT_GENERATION else ():
         if settings.kv_cache_precision:
             properties[_CACHE_PRECISION] = settings.kv_cache_precision

@@ -83,7 +83,7 @@ class OnnxRuntimeModel:
         self.streams = provider.streams
         self.cost_follows_shape = provider.name == CPU_PROVIDER and onnx_info.cost_follows_shape
         self.is_random, self.scale_sharer = is_random(onnx_info.operators), scale_sharer(onnx_info.operators)
-        self.weights_type = onnx_info.weights_type
+        self.rounding_type = onnx_info.weights_type
         self.precision = "FP64" if onnx_info.uses_fp64 and provider.name == CPU_PROVIDER else provider.precision
         self.table_rows: Mapping[int, int] = {}
 

@@ -14,10 +14,11 @@ from corkage.devices.targets import Target
 from corkage.engines.failures import plain_message
 from corkage.engines.interface import EngineOptions
 from corkage.engines.onnx.model_info import OnnxModelInfo
+from corkage.engines.openvino.corrections import correct
 from corkage.engines.openvino.hazards.generated_kernels import WITHOUT_GENERATED_KERNELS, has_open_last_axis
 from corkage.engines.openvino.hazards.survey import with_alarms
 from corkage.engines.openvino.ports import read_inputs
-from corkage.engines.openvino.precision import keep_fp32_on_cpu, precision_in_effect, weights_type
+from corkage.engines.openvino.precision import keep_fp32, precision_in_effect
 from corkage.engines.openvino.reading import read_model
 from corkage.engines.openvino.routing import PROCESS_KEYS, as_plugin_strings, route_properties
 from corkage.engines.value_guards import Guard, not_empty
@@ -85,11 +86,12 @@ def reference_provider(cores: int) -> Provider:
     return Provider(CPU_PROVIDER, ["CPU"], 1, threads=cores, optimises=False)
 
 
-def cuda_provider(target: Target, properties: Properties) -> Provider:
+def cuda_provider(target: Target, properties: Properties, *, fast_precision: bool) -> Provider:
     if refused := without_equal(properties):
         raise LoadError(f"plugin_config: CUDA has no equal of {', '.join(refused)}")
     options = {"device_id": target.devices[0].partition(".")[2] or "0"}
-    if "INFERENCE_PRECISION_HINT" in properties or properties.get("EXECUTION_MODE_HINT") == "ACCURACY":
+    mode = properties.get("EXECUTION_MODE_HINT", "PERFORMANCE" if fast_precision else "ACCURACY")
+    if "INFERENCE_PRECISION_HINT" in properties or mode == "ACCURACY":
         # By default, recent cards multiply FP32 with a 10-bit mantissa.
         options["use_tf32"] = "0"
     streams = _streams(properties, for_throughput=2, otherwise=1)
@@ -117,14 +119,17 @@ def openvino_provider(
         routed.outer.setdefault("CACHE_DIR", str(engine_options.cache_dir))
     try:
         graph = read_model(path, onnx_info.external_files)
+        corrected = correct(graph)
         _, hazards = with_alarms(graph, Ports(read_inputs(graph)))
     except (UnreadableModel, RuntimeError) as error:
         raise Declined(plain_message(error)) from None
-    if hazards.drawback:
-        raise Declined(hazards.drawback)
+    if hazards.drawback or hazards.alarms:
+        raise Declined(hazards.drawback or f"OpenVINO would go wrong when {hazards.alarms[0]}")
+    if corrected:
+        raise Declined(f"OpenVINO would compute {corrected[0]} wrongly")
     guards = [*hazards.guards, *map(not_empty, hazards.stale_after_empty)]
-    if weights_type(graph) == "FP32" and not engine_options.fast_precision:
-        keep_fp32_on_cpu(routed, settings.plugin_config)
+    if not engine_options.fast_precision:
+        keep_fp32(routed, settings.plugin_config)
 
     cpu = routed.per_device.get("CPU")
     if cpu is not None and has_open_last_axis(graph):

@@ -10,30 +10,24 @@ from typing import Any, Self
 import openvino as ov
 
 from corkage.config.model_settings import ModelSettings
-from corkage.devices.targets import CPU, Target
+from corkage.devices.targets import Target
 from corkage.engines.failures import plain_message
 from corkage.engines.interface import EngineOptions, Slot
 from corkage.engines.onnx.model_info import OnnxModelInfo
 from corkage.engines.openvino import adaptation
 from corkage.engines.openvino.compilation import Compilation
 from corkage.engines.openvino.core import add_extension, core, read_properties
+from corkage.engines.openvino.corrections import correct
 from corkage.engines.openvino.hazards.generated_kernels import WITH_GENERATED_KERNELS, has_open_last_axis
 from corkage.engines.openvino.hazards.survey import with_alarms
-from corkage.engines.openvino.ports import (
-    read_inputs,
-    read_model_info,
-    read_outputs,
-    with_aliases,
-    with_defaults,
-    with_rt_info,
-)
-from corkage.engines.openvino.precision import keep_fp32_on_cpu, precision_in_effect, weights_type
+from corkage.engines.openvino.ports import read_inputs, read_model_info, read_outputs, with_rt_info
+from corkage.engines.openvino.precision import keep_fp32, precision_in_effect, rounding_type
 from corkage.engines.openvino.reading import read_model, read_signature
 from corkage.engines.openvino.routing import RoutedProperties, compile_properties, route_properties
 from corkage.engines.openvino.slot import OpenVinoSlot, SlotPlan
 from corkage.engines.openvino.string_ports import with_plain_string_ports
-from corkage.engines.operators import fixed_graph_cost_follows_shape, is_random
-from corkage.engines.port_names import publish, read_port_names
+from corkage.engines.operators import fixed_graph_cost_follows_shape, is_random, scale_sharer
+from corkage.engines.port_names import publish, read_port_names, with_aliases, with_defaults
 from corkage.errors import Declined, LoadError
 from corkage.runtime.process import shrink_onednn_cache
 from corkage.tensors.ports import Ports
@@ -46,7 +40,7 @@ _KERNELS_KEPT = 16
 class OpenVinoModel:
     """A model compiled by OpenVINO for one target, with its settings folded into the graph.
 
-    With `may_decline`, it raises Declined if ONNX Runtime would answer requests that OpenVINO has to refuse.
+    With `may_decline`, it raises Declined if the format's own engine would answer requests that OpenVINO must refuse.
     """
 
     platform = "OpenVINO"
@@ -76,9 +70,10 @@ class OpenVinoModel:
         external = onnx_info.external_files if onnx_info else []
         model = read_model(path, external, rewritten=signature.rewritten, mapped=mapped, is_private=is_private)
         self.signature = replace(signature, rewritten=None)
-        self.weights_type = weights_type(model)
-        if self.weights_type == "FP32" and not options.fast_precision:
-            keep_fp32_on_cpu(routed, settings.plugin_config)
+        self.rounding_type = rounding_type(model)
+        self.scale_sharer = scale_sharer(onnx_info.operators) if onnx_info else None
+        if not options.fast_precision:
+            keep_fp32(routed, settings.plugin_config)
         self.precision = precision_in_effect(routed)
         self.rt_info = onnx_info.rt_info if onnx_info else read_model_info(model)
         self._read_ports(model, self.warnings)
@@ -92,21 +87,18 @@ class OpenVinoModel:
             # The model cache's key ignores SNIPPETS_MODE. This mark changes the key, so that the cache cannot return a
             # compilation with generated kernels.
             model.set_rt_info("off", "generated_kernels")
-        elif target == CPU:
+        elif target.is_cpu:
             routed.per_device["CPU"] |= WITH_GENERATED_KERNELS
-        if options.has_passing_shapes and target == CPU:
+        if options.has_passing_shapes and target.is_cpu:
             routed.per_device["CPU"]["CPU_RUNTIME_CACHE_CAPACITY"] = _KERNELS_KEPT
             shrink_onednn_cache()
         self._properties = self._plugin_properties(routed, settings, options)
-        if self._target == CPU and _gains_from_streams(model, settings):
+        if target.is_cpu and _gains_from_streams(model, settings):
             self._properties["PERFORMANCE_HINT"] = "THROUGHPUT"
         self._compile(model)
         self.auto_shapes = adaptation.auto_shapes(settings, self.inputs)
         # The source model holds a second copy of the weights, so it is kept only for compiling other shapes.
         self._source = model if self.auto_shapes else None
-
-        if any(port.datatype == "FP64" for port in (*self.inputs, *self.outputs)):
-            self.warnings.append("OpenVINO computes FP64 as FP32; only ONNX Runtime's CPU provider keeps every bit")
 
     def _plugin_properties(
         self, routed: RoutedProperties, settings: ModelSettings, options: EngineOptions
@@ -135,6 +127,8 @@ class OpenVinoModel:
         self.outputs = publish(outputs, self._names.outputs, "output", warnings)
 
     def _compile(self, model: Any) -> None:
+        model = model.clone()
+        correct(model)
         self._read_ports(model)
         operations = model.get_ops()
         is_open = any(output.get_partial_shape().is_dynamic for each in operations for output in each.outputs())
@@ -154,7 +148,7 @@ class OpenVinoModel:
         self.is_random = is_random(operators)
         self.table_rows: Mapping[int, int] = hazards.table_rows
         # One that may have to be compiled again in mid-request has no place on the event loop.
-        self.cost_follows_shape = self._target == CPU and not is_open and fixed_graph_cost_follows_shape(operators)
+        self.cost_follows_shape = self._target.is_cpu and not is_open and fixed_graph_cost_follows_shape(operators)
         self._slots: list[OpenVinoSlot] = []
 
     def with_shapes(self, shapes: Mapping[str, tuple[int, ...]]) -> Self:

@@ -1,6 +1,6 @@
 """Translates between OpenVINO's descriptions of a model and ours."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any
@@ -11,7 +11,6 @@ from corkage.engines.openvino.core import as_json
 from corkage.tensors.element_types import ELEMENT_TYPES, ElementType
 from corkage.tensors.ports import Port
 from corkage.tensors.shapes import ANY_SHAPE, Dimension, PartialShape
-from corkage.tensors.tensor import Tensor
 
 
 def read_inputs(model: Any, preferred_names: Sequence[str] = ()) -> list[Port]:
@@ -49,20 +48,6 @@ def _port(index: int, output: Any, name: str | None, fallback: str) -> Port:
 
 def _dimension(dimension: Any) -> Dimension:
     return Dimension(dimension.min_length, None if dimension.max_length < 0 else dimension.max_length)
-
-
-def with_aliases(ports: list[Port], tensor_names: Mapping[str, str]) -> list[Port]:
-    """Adds aliases to the ports. `tensor_names` maps each alias to a name that its port already has."""
-    return [
-        replace(
-            port, aliases=port.aliases | {new for new, old in tensor_names.items() if old in port.names} - {port.name}
-        )
-        for port in ports
-    ]
-
-
-def with_defaults(ports: list[Port], defaults: Mapping[str, Tensor]) -> list[Port]:
-    return [replace(port, default=next((defaults[n] for n in port.names if n in defaults), None)) for port in ports]
 
 
 def with_rt_info(ports: list[Port], outputs: Any) -> list[Port]:

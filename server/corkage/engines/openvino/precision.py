@@ -1,7 +1,7 @@
 """The precision that OpenVINO computes a model in."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from typing import Any
 
 from corkage.devices.properties import PluginConfig
@@ -35,6 +35,14 @@ def weights_type(model: Any) -> str:
     return max(counts, key=counts.__getitem__)
 
 
+def rounding_type(model: Any) -> str:
+    """The coarsest type that the file itself computes in. Weights that are only stored as FP16 do not count."""
+    computed = (node for node in model.get_ops() if node.get_type_name() != "Constant")
+    names = {output.get_element_type().to_string() for node in computed for output in node.outputs()}
+    floats = [ELEMENT_TYPES[name].datatype for name in names & {"f16", "bf16"}]
+    return "INT8" if weights_type(model) == "INT8" else coarsest(floats)
+
+
 def default_precision(device: str) -> str:
     try:
         precision = ELEMENT_TYPES[as_json(core().get_property(device, _HINT))].datatype
@@ -48,10 +56,11 @@ def is_left_open(config: PluginConfig, device: str) -> bool:
     return {_HINT, _MODE}.isdisjoint(config.for_device(device))
 
 
-def keep_fp32_on_cpu(routed: RoutedProperties, config: PluginConfig) -> None:
+def keep_fp32(routed: RoutedProperties, config: PluginConfig, families: Collection[str] = ("CPU", "GPU")) -> None:
+    """An NPU has no FP32, and is used only where it is named."""
     for device, properties in routed.per_device.items():
         # Where FP32 is the default anyway, the hint would only make cached compilations miss.
-        if family(device) == "CPU" and is_left_open(config, device) and default_precision(device) != "FP32":
+        if family(device) in families and is_left_open(config, device) and default_precision(device) != "FP32":
             properties[_HINT] = "f32"
 
 

@@ -35,7 +35,7 @@ def route_properties(config: PluginConfig, target: Target, cores: int) -> Routed
             for device in takers:
                 routed.per_device[device][key] = value
         elif any(_may_take(device, key) for device in target.absent):
-            routed.warnings.append(f"{key} is not in effect, since this machine has no {' or '.join(target.absent)}")
+            routed.warnings.append(f"{key} is not in effect, since the model runs on no {' or '.join(target.absent)}")
         else:
             raise _refusal(key, target.devices)
 

@@ -79,7 +79,8 @@ class Encoder:
             "max_batch_elements": given.max_batch_elements or (_CPU_BATCH_TOKENS if on_cpu else _DEVICE_BATCH_TOKENS),
         }
         moved = np.abs(together - self.examples).max()
-        if moved > _ROUNDING.get(model.precision, _COARSE_ROUNDING) * np.abs(self.examples).max():
+        rounding = _ROUNDING.get(model.precision, _COARSE_ROUNDING) * np.abs(self.examples).max()
+        if model.scale_sharer or moved > rounding:
             self.warnings.append("its answer to a text depends on the rest of the batch, so each text is run alone")
             chosen["max_batch_size"] = 1
         inputs = Ports(_matrix_port(index, name, "INT32", -1) for index, name in enumerate(_QUEUED))

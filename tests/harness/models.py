@@ -37,7 +37,8 @@ def onnx_graph(nodes, inputs, outputs, constants=None):
 
 def save_onnx(path, nodes, inputs, outputs, constants=None, metadata=None, opset=19, **save_options):
     graph = onnx_graph(nodes, inputs, outputs, constants)
-    model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", opset)], ir_version=9)
+    sets = [helper.make_opsetid(domain, 1) for domain in {node.domain for node in graph.node} - {""}]
+    model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", opset), *sets], ir_version=9)
     helper.set_model_props(model, metadata or {})
     path.parent.mkdir(parents=True, exist_ok=True)
     onnx.save(model, path, **save_options)

@@ -43,6 +43,8 @@ def pytest_addoption(parser):
     parser.addoption("--install", action="store_true", help="also run the tests that install from a package index")
     parser.addoption("--slow", action="store_true", help="also run the tests that take long by their nature")
     parser.addoption("--graphs", type=int, default=60, help="how many random graphs to compare with ONNX Runtime")
+    parser.addoption("--keras", type=int, default=6, help="how many random Keras models to compare with TensorFlow")
+    parser.addoption("--keras_steps", action="store_true", help="also compare each of their steps by itself")
 
 
 def pytest_runtest_setup(item):

@@ -27,7 +27,7 @@ def probe(port, started, longest):
     with socket.create_connection(("127.0.0.1", port)) as connection:
         while True:
             before = time.perf_counter()
-            connection.sendall(b"GET /v2/health/live HTTP/1.1\r\nhost: h\r\n\r\n")
+            connection.sendall(b"GET /v2/health/live HTTP/1.1\r\nhost: localhost\r\n\r\n")
             while not connection.recv(1000).endswith(b"}"):
                 pass
             longest.value = max(longest.value, time.perf_counter() - before) if started.is_set() else 0

@@ -85,7 +85,7 @@ def cancelled(connection, x):
         next(events, None)
     with socket.create_connection(("127.0.0.1", connection.rest_port)) as cut_off:
         cut_off.sendall(
-            b"POST /v2/models/onnx/infer HTTP/1.1\r\nhost: h\r\ncontent-length: 999999\r\n\r\n" + bytes(99999)
+            b"POST /v2/models/onnx/infer HTTP/1.1\r\nhost: localhost\r\ncontent-length: 999999\r\n\r\n" + bytes(99999)
         )
 
 

@@ -88,7 +88,7 @@ def unread(server, path, body, options):
         with socket.create_connection(("127.0.0.1", server.rest_port), 30) as connection:
             lines = "".join(f"{name}: {value}\r\n" for name, value in options.items())
             connection.sendall(
-                f"POST {path} HTTP/1.1\r\nhost: h\r\ncontent-length: {len(body)}\r\n{lines}\r\n".encode() + body
+                f"POST {path} HTTP/1.1\r\nhost: localhost\r\ncontent-length: {len(body)}\r\n{lines}\r\n".encode() + body
             )
             yield
     else:

@@ -43,7 +43,7 @@ def binary_request(size):
     """The head of an HTTP request, to be followed by `size` bytes."""
     entry = head("x", zeros(size)["x"])
     text = json.dumps({"inputs": [entry], "parameters": {"binary_data_output": True}})
-    headers = f"host: h\r\ncontent-length: {len(text) + size}\r\n{HEADER_LENGTH}: {len(text)}"
+    headers = f"host: localhost\r\ncontent-length: {len(text) + size}\r\n{HEADER_LENGTH}: {len(text)}"
     return f"POST /v2/models/same/infer HTTP/1.1\r\n{headers}\r\n\r\n{text}".encode()
 
 

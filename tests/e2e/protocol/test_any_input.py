@@ -143,7 +143,14 @@ def test_any_predict_document(server, model, by_rows, value):
 
 def http_request(value, *headers):
     body = json.dumps({"inputs": [head("x", np.ones((1, 4), "f")) | {"data": [value] * 4}]})
-    lines = ["POST /v2/models/add/infer HTTP/1.1", "host: h", f"content-length: {len(body)}", *headers, "", body]
+    lines = [
+        "POST /v2/models/add/infer HTTP/1.1",
+        "host: localhost",
+        f"content-length: {len(body)}",
+        *headers,
+        "",
+        body,
+    ]
     return "\r\n".join(lines).encode()
 
 

@@ -14,7 +14,7 @@ import pytest
 from harness.server import wait_until
 
 BODY = json.dumps({"inputs": [{"name": "x", "datatype": "FP32", "shape": [1, 4], "data": [1, 2, 3, 4]}]}).encode()
-START = b"POST /v2/models/add/infer HTTP/1.1\r\nhost: h\r\n"
+START = b"POST /v2/models/add/infer HTTP/1.1\r\nhost: localhost\r\n"
 LENGTH = b"content-length: %d\r\n" % len(BODY)
 LAST = START + LENGTH + b"connection: close\r\n\r\n" + BODY
 
@@ -51,7 +51,7 @@ def test_it_is_answered_and_so_is_the_next(server, sent):
 
 
 def test_thousands_of_pipelined_requests(server):
-    assert statuses(server, b"GET /v2/health/live HTTP/1.1\r\nhost: h\r\n\r\n" * 2000 + LAST) == [200] * 2001
+    assert statuses(server, b"GET /v2/health/live HTTP/1.1\r\nhost: localhost\r\n\r\n" * 2000 + LAST) == [200] * 2001
 
 
 def test_an_endless_head_and_a_tunnel_are_refused(server):
@@ -71,7 +71,7 @@ def test_a_refusal_of_a_body_that_was_only_announced_ends_the_connection(server)
 
 @pytest.mark.parametrize("path", ["/", "/v2/health/ready", "/v2/models/add", "/v2/models/absent/ready", "/v1/config"])
 def test_head_is_get_without_the_body(server, path):
-    head, last = replies(server, b"HEAD %b HTTP/1.1\r\nhost: h\r\n\r\n" % path.encode(), LAST)
+    head, last = replies(server, b"HEAD %b HTTP/1.1\r\nhost: localhost\r\n\r\n" % path.encode(), LAST)
     whole = server.http.get(path)
     assert (int(head[:3]), last[:3]) == (whole.status_code, b"200")
     assert f"content-length: {len(whole.content)}\r\n".encode() in head
@@ -85,7 +85,9 @@ def test_a_wrong_method_is_told_the_right_ones(server):
 
 def test_every_reply_has_the_current_date(server):
     def dates():
-        answered = replies(server, START + LENGTH + b"\r\n" + BODY, b"GET /absent HTTP/1.1\r\nhost: h\r\n\r\n", LAST)
+        answered = replies(
+            server, START + LENGTH + b"\r\n" + BODY, b"GET /absent HTTP/1.1\r\nhost: localhost\r\n\r\n", LAST
+        )
         heads = [*answered, *replies(server, b"nonsense\r\n\r\n")]
         assert [int(head[:3]) for head in heads] == [200, 404, 200, 400]
         return [parsedate_to_datetime(re.search("\r\ndate: (.*) GMT\r", head.decode())[1] + " +0000") for head in heads]
@@ -99,13 +101,13 @@ def test_every_reply_has_the_current_date(server):
     ("version", "hosts", "status"), [(b"1.1", 0, 400), (b"1.1", 2, 400), (b"1.0", 2, 400), (b"1.0", 0, 200)]
 )
 def test_a_request_names_one_host(server, version, hosts, status):
-    sent = b"POST /v2/models/add/infer HTTP/%b\r\n%b%b\r\n%b" % (version, b"host: h\r\n" * hosts, LENGTH, BODY)
+    sent = b"POST /v2/models/add/infer HTTP/%b\r\n%b%b\r\n%b" % (version, b"host: localhost\r\n" * hosts, LENGTH, BODY)
     assert statuses(server, sent, LAST)[0] == status
 
 
 @pytest.mark.parametrize(("host", "status"), [(b"a b", 400), (b"a/b", 400), (b"[::1]:80", 200), (b"", 200)])
 def test_a_host_is_a_name_and_a_port(server, host, status):
-    sent = START.replace(b"host: h", b"host: " + host) + LENGTH + b"\r\n" + BODY
+    sent = START.replace(b"host: localhost", b"host: " + host) + LENGTH + b"\r\n" + BODY
     assert statuses(server, sent, LAST) == [status, 200]
 
 

@@ -121,7 +121,8 @@ def test_a_busy_model_refuses_overload_drops_the_departed_and_leaves_probes_alon
     wait_until(lambda: not queue_is_full(), "an expired call to be dropped")
 
     body = json.dumps({"inputs": [{"name": "turns", "datatype": "INT64", "shape": [], "data": [1]}]})
-    request = f"POST /v2/models/spinner/infer HTTP/1.1\r\nhost: h\r\nContent-Length: {len(body)}\r\n\r\n{body}".encode()
+    headers = f"host: localhost\r\nContent-Length: {len(body)}"
+    request = f"POST /v2/models/spinner/infer HTTP/1.1\r\n{headers}\r\n\r\n{body}".encode()
 
     def enqueue_over_rest_and_leave():
         with socket.create_connection(("127.0.0.1", server.rest_port)) as client:

@@ -42,6 +42,8 @@ RUN chmod -R a+rX /usr/share/corkage
 RUN ln -s /opt/corkage/lib/python*/site-packages/openvino_tokenizers/lib/libopenvino_tokenizers.so /ovms/lib/
 ENV PATH=/opt/corkage/bin:/ovms/bin:$PATH:/home/ovms/.local/bin HOME=/home/ovms \
     PIP_NO_CACHE_DIR=1 PYTHONUNBUFFERED=1 OPENVINO_TELEMETRY_OPTOUT=1
+# A container's loopback cannot be reached from outside, and `docker run -p` decides who gets in.
+ENV CORKAGE_BIND_ADDRESS=0.0.0.0
 EXPOSE 8000 9000
 HEALTHCHECK --interval=10s --timeout=10s --start-period=10m \
     CMD ["/opt/corkage/bin/python", "/usr/share/corkage/healthcheck.py"]

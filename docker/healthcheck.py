@@ -5,6 +5,7 @@ Where asking would need a certificate and there is no --probe_port, it only chec
 
 import argparse
 import http.client
+import os
 import socket
 import ssl
 import sys
@@ -40,7 +41,7 @@ def read_flags(arguments):
 
 
 def host_of(bind_addresses):
-    first = (bind_addresses or "0.0.0.0").split(",")[0].strip().strip("[]")
+    first = (bind_addresses or os.environ.get("CORKAGE_BIND_ADDRESS") or "127.0.0.1").split(",")[0].strip().strip("[]")
     return LOOPBACK.get(first, first)
 
 

@@ -10,7 +10,7 @@ from corkage.api.transport.auth import check_tls_files
 from corkage.config.config_file import ModelEntry, read_config
 from corkage.config.json_files import JsonFile
 from corkage.config.model_settings import ModelSettings
-from corkage.config.server_settings import ServerSettings
+from corkage.config.server_settings import LOOPBACK, ServerSettings
 from corkage.core.admin import Admin, Host
 from corkage.core.service import Service
 from corkage.engines.openvino.core import add_extension
@@ -46,6 +46,7 @@ class Application:
         try:
             # The ports open before the models load, so that liveness probes pass during a long start.
             self.urls = await self._host.listen(Admin(self.repository, self._host))
+            _note_loopback(self._settings)
             managing = asyncio.create_task(self._manage_models(on_ready, waits_for_repairs))
             await self.is_stopping.wait()
             managing.cancel()
@@ -115,6 +116,20 @@ async def without_ports(
     finally:
         await host.stop()
         await repository.close()
+
+
+def _note_loopback(settings: ServerSettings) -> None:
+    sides = {
+        "REST": (settings.rest_port, settings.rest_bind_address),
+        "gRPC": (settings.port, settings.grpc_bind_address),
+    }
+    closed = [name for name, (port, hosts) in sides.items() if port is not None and hosts == LOOPBACK]
+    if closed and settings.is_open:
+        log.info(
+            "Listening only on loopback for %s, since there is no key. To let other machines in, set CORKAGE_API_KEY, "
+            "or let anyone in with CORKAGE_BIND_ADDRESS=0.0.0.0",
+            " and ".join(closed),
+        )
 
 
 def _prepare_engines(settings: ServerSettings) -> None:

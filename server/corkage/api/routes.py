@@ -57,7 +57,7 @@ def rest_app(service: Service, admission: Admission) -> ASGIApp:
     routes += openai_routes.task_routes(service)
     app: ASGIApp = Router(routes, others, admission, _NEED_NO_KEY, error_for_path)
     if service.settings.allowed_origins:
-        app = Cors(app, service.settings, [HEADER_LENGTH, ERROR_CODE, openai_routes.MODEL_VERSION])
+        app = Cors(app, admission, [HEADER_LENGTH, ERROR_CODE, openai_routes.MODEL_VERSION])
     return with_observation(app, admission) if admission.observes_calls else app
 
 

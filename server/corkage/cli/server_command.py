@@ -39,6 +39,7 @@ _SECURITY_FLAGS = (
     "tls_cert",
     "tls_key",
     "tls_client_ca",
+    "allowed_hosts",
     "allowed_origins",
     "allowed_methods",
     "allowed_headers",

@@ -17,6 +17,9 @@ PULL_SETTINGS = (
     *("source_model", "overwrite_models", "gguf_filename"),
     *("weight_format", "extra_quantization_params", "vocoder"),
 )
+# Some clients take `localhost` for the second address, and try no other.
+LOOPBACK = ("127.0.0.1", "::1")
+KEY_VARIABLE = "CORKAGE_API_KEY"
 
 
 def _words(text: object) -> object:
@@ -37,6 +40,16 @@ def _hub_repository(name: str) -> str:
     if not re.fullmatch(r"(\w[\w.-]{0,95}/)?\w[\w.-]{0,95}", name, re.ASCII):
         raise ValueError(f"expected a model's name on the hub, such as org/repo, not {short_repr(name)}")
     return name
+
+
+def _host_name(name: str) -> str:
+    if not re.fullmatch(r"\*|[\w.:\[\]-]+", name, re.ASCII):
+        raise ValueError(f"expected a host's name, such as models.example.com, or *, not {short_repr(name)}")
+    return name
+
+
+def _is_open(api_key_file: object, tls_client_ca: object) -> bool:
+    return not (api_key_file or KEY_VARIABLE in os.environ or tls_client_ca)
 
 
 def _channel_arguments(text: object) -> object:
@@ -61,10 +74,10 @@ class ServerSettings(LoadingSettings):
     """The REST port. 0 picks a free one, or beside a --port above 0 means none. With neither given: 8000."""
     probe_port: Port | None = None
     """A port that answers only liveness and readiness, with no TLS. Default: none."""
-    grpc_bind_address: Hosts = ("0.0.0.0",)
-    """Addresses or host names for gRPC, separated by commas. Default: 0.0.0.0."""
-    rest_bind_address: Hosts = ("0.0.0.0",)
-    """Addresses or host names for REST, separated by commas. Default: 0.0.0.0."""
+    grpc_bind_address: Hosts = LOOPBACK
+    """Addresses or names for gRPC, with commas. Default: CORKAGE_BIND_ADDRESS, else loopback, or 0.0.0.0 with a key."""
+    rest_bind_address: Hosts = LOOPBACK
+    """Addresses or names for REST, with commas. Default: CORKAGE_BIND_ADDRESS, else loopback, or 0.0.0.0 with a key."""
 
     workers: Integer = Field(default=1, ge=1, le=256)
     """Serving processes behind the same ports. Default: 1."""
@@ -80,13 +93,15 @@ class ServerSettings(LoadingSettings):
     """After SIGTERM, keep serving this long with readiness failing. Default: 0."""
 
     api_key_file: FilePath | None = None
-    """Its first line is the key that clients must send. Default: CORKAGE_API_KEY, else none."""
+    """It holds the one key that clients must send. Default: CORKAGE_API_KEY, else none."""
     tls_cert: FilePath | None = None
     """The certificate chain for both protocols."""
     tls_key: FilePath | None = None
     """The private key of that certificate."""
     tls_client_ca: FilePath | None = None
     """Clients must show a certificate from this authority."""
+    allowed_hosts: Annotated[tuple[Annotated[str, AfterValidator(_host_name)], ...], BeforeValidator(_words)] = ()
+    """Further names that a keyless server on loopback answers to, separated by commas, or *. Default: none."""
     allowed_origins: Words = ()
     """Origins whose pages may call the server, separated by commas, or *. Default: none."""
     allowed_methods: Words = ("*",)
@@ -158,7 +173,10 @@ class ServerSettings(LoadingSettings):
     @model_validator(mode="before")
     @classmethod
     def _defaults(cls, given: dict[str, object]) -> dict[str, object]:
-        return {"cache_dir": "/opt/cache"} | given if Path("/opt/cache").is_dir() else given
+        is_open = _is_open(given.get("api_key_file"), given.get("tls_client_ca"))
+        hosts = os.environ.get("CORKAGE_BIND_ADDRESS", "").strip() or (LOOPBACK if is_open else "0.0.0.0")
+        cache = {"cache_dir": "/opt/cache"} if Path("/opt/cache").is_dir() else {}
+        return {"grpc_bind_address": hosts, "rest_bind_address": hosts, **cache, **given}
 
     @model_validator(mode="after")
     def _agree(self) -> Self:
@@ -177,6 +195,11 @@ class ServerSettings(LoadingSettings):
         if not self.source_model and (given := [key for key in PULL_SETTINGS if getattr(self, key)]):
             raise ValueError(f"--{given[0]} needs --source_model")
         return self
+
+    @property
+    def is_open(self) -> bool:
+        """Whether anyone who reaches a port may call. OVMS's API_KEY leaves most routes open, and so does not count."""
+        return _is_open(self.api_key_file, self.tls_client_ca)
 
     @property
     def cache_folder(self) -> Path:

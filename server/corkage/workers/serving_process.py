@@ -8,6 +8,7 @@ from corkage.api.listeners import Listener, Sockets, listeners
 from corkage.api.transport.admission import Admission
 from corkage.api.transport.auth import ApiKey
 from corkage.api.transport.grpc import bottleneck
+from corkage.api.transport.web_pages import OwnNames
 from corkage.config.server_settings import ServerSettings
 from corkage.core.admin import Admin
 from corkage.core.service import Service
@@ -42,6 +43,7 @@ class ServingProcess(ModelRegistry):
     async def listen_on(self, sockets: Sockets, admin: Admin, key: ApiKey | None) -> None:
         self.answer_to(admin)
         self._admission.tracer = tracer_from_environment(__version__)
+        self._admission.own_names = OwnNames.of(self._settings, [*sockets.rest, *sockets.probes])
         if key and not key.guards_all:
             self._admission.openai_key, self.service.tasks_are_guarded = key, True
         else:

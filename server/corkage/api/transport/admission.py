@@ -8,6 +8,7 @@ from typing import Any
 from corkage.api.transport.auth import ApiKey
 from corkage.api.transport.messages import SizeLimit
 from corkage.api.transport.slow_clients import SlowClients
+from corkage.api.transport.web_pages import Origins, OwnNames
 from corkage.config.server_settings import ServerSettings
 from corkage.errors import REFUSAL_REASONS
 from corkage.runtime.byte_budget import ByteBudget
@@ -23,10 +24,12 @@ class Admission:
     # These are set when the ports open. The second key guards only the OpenAI-style routes.
     key: ApiKey | None = None
     openai_key: ApiKey | None = None
+    own_names: OwnNames | None = None
     tracer: Tracer | None = None
 
     def __init__(self, settings: ServerSettings) -> None:
         self.settings, self.budget = settings, ByteBudget(settings.max_bytes_in_flight // settings.workers)
+        self.origins = Origins(settings)
         self.refusals: Counter[str] = Counter()
         self.slow_clients = SlowClients(settings.client_timeout_seconds)
         self.tensor_limit = self.json_limit = SizeLimit(settings.max_request_bytes, "(--max_request_bytes)")

@@ -6,7 +6,7 @@ import os
 import ssl
 from typing import Self
 
-from corkage.config.server_settings import ServerSettings
+from corkage.config.server_settings import KEY_VARIABLE, ServerSettings
 from corkage.config.text_files import read_text
 from corkage.errors import ConfigError, Unauthenticated
 
@@ -22,8 +22,8 @@ class ApiKey:
     def of(cls, settings: ServerSettings) -> Self | None:
         if settings.api_key_file:
             source, key = str(settings.api_key_file), read_text(settings.api_key_file).partition("\n")[0].strip()
-        elif "CORKAGE_API_KEY" in os.environ:
-            source, key = "CORKAGE_API_KEY", os.environ["CORKAGE_API_KEY"].strip()
+        elif KEY_VARIABLE in os.environ:
+            source, key = KEY_VARIABLE, os.environ[KEY_VARIABLE].strip()
         elif key := os.environ.get("API_KEY", "").strip():
             log.warning("API_KEY guards only the OpenAI-style routes, as in OVMS; CORKAGE_API_KEY guards all calls")
             return cls(key, guards_all=False)

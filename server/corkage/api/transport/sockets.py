@@ -35,8 +35,11 @@ def bind(hosts: Iterable[str], port: int, flag: str, stack: ExitStack, shared: b
                     sockets[str(address[0])], port = stack.enter_context(bound), bound.getsockname()[1]
             except OSError as error:
                 failures.append(error.errno)
-        # A name such as localhost may include an IPv6 address that this machine does not have. So may `0.0.0.0,::`.
-        is_optional = bool(sockets) and failures == [errno.EAFNOSUPPORT]
+        # A name such as localhost may include an IPv6 address that this machine does not have. So may `0.0.0.0,::`,
+        # and so may the default for loopback.
+        is_optional = bool(sockets) and (
+            failures == [errno.EAFNOSUPPORT] or (host == "::1" and failures == [errno.EADDRNOTAVAIL])
+        )
         if errno.EADDRINUSE in failures or (len(failures) == len(found) and not is_optional):
             cause = errno.EADDRINUSE if errno.EADDRINUSE in failures else failures[0]
             raise ConfigError(f"cannot listen on {host} port {port} ({flag}): {os.strerror(cause or 0)}")

@@ -40,8 +40,12 @@ class GrpcExchange(ABC):
         self.memory, self._task = ByteReservation(admission.budget), asyncio.current_task()
 
     async def run(self) -> Pieces | None:
-        if self.admission.key and self.method.needs_key:
-            self.admission.key.check(str(self.metadata().get("authorization", "")).encode())
+        if key := self.admission.key:
+            if self.method.needs_key:
+                key.check(str(self.metadata().get("authorization", "")).encode())
+        # A browser speaks HTTP/2 only over TLS, where the certificate already rules out every foreign name.
+        elif self.admission.settings.tls_cert and (origin := self.metadata().get("origin")):
+            self.admission.origins.check(str(origin))
         return await self.method.handler(self)
 
     @abstractmethod

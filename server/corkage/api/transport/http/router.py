@@ -3,7 +3,7 @@
 import asyncio
 import re
 from collections.abc import Awaitable, Callable, Sequence
-from functools import cache
+from functools import lru_cache
 from typing import NamedTuple
 from urllib.parse import unquote
 
@@ -11,14 +11,13 @@ from starlette.requests import ClientDisconnect
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from corkage.api.transport.admission import Admission
-from corkage.api.transport.http.cors import warn_of_refused_origin
 from corkage.api.transport.http.exchange import AsgiExchange, HttpExchange, HttpResponse
 from corkage.api.transport.http.statuses import HttpError, error_response
-from corkage.errors import InvalidRequest, UnknownMethod, short_repr
+from corkage.errors import CorkageError, Forbidden, InvalidRequest, UnknownMethod, short_repr
 
 # Routes that FastAPI serves find their exchange in the ASGI scope under this key.
 EXCHANGE = "corkage.exchange"
-HOST = re.compile(rb"[^\s/?#@\\]*")
+_HOST = re.compile(rb"[^\s/?#@\\]*")
 
 
 class Route(NamedTuple):
@@ -51,18 +50,46 @@ class Router:
     ) -> None:
         self._error_for_path = error_for_path
         self._routes, self._fallback, self._admission, self._open_paths = routes, fallback, admission, open_paths
-        self._warn_of_origin_once = cache(warn_of_refused_origin)
+        # Clients send the same few values again and again.
+        self.answers_to = lru_cache(maxsize=64)(self._answers_to)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         exchange = AsgiExchange(scope, receive, send, self._admission)
-        # RFC 9112 requires this check, so that no proxy in front can take a request for another host's.
-        hosts = [value for name, value in scope["headers"] if name == b"host"]
-        if len(hosts) > 1 or not (HOST.fullmatch(hosts[0]) if hosts else scope["http_version"] == "1.0"):
-            actual = short_repr([each.decode("latin-1") for each in hosts])
-            text = f"Invalid HTTP request - Expected: one Host header, with a name and maybe a port; Actual: {actual}"
-            await exchange.respond(error_response(InvalidRequest(text)))
+        try:
+            self._check_host(scope)
+            if b"origin" in exchange.headers:
+                self._check_origin(exchange)
+        except CorkageError as error:
+            await exchange.respond(self._error_for_path(error, exchange.path))
         else:
             await self.answer(exchange, self.match(exchange.path))
+
+    def _answers_to(self, host: bytes) -> bool:
+        names = self._admission.own_names
+        return bool(_HOST.fullmatch(host)) and (names is None or host.decode("latin-1") in names)
+
+    def _check_host(self, scope: Scope) -> None:
+        hosts = [value for name, value in scope["headers"] if name == b"host"]
+        if self.answers_to(hosts[0]) if len(hosts) == 1 else not hosts and scope["http_version"] == "1.0":
+            return
+        actual = [each.decode("latin-1") for each in hosts]
+        if len(hosts) == 1 and _HOST.fullmatch(hosts[0]):
+            raise Forbidden(
+                f"The server does not answer to this name - {short_repr(actual[0])}; call it as localhost, "
+                "or add the name to --allowed_hosts"
+            )
+        # RFC 9112 requires this check, so that no proxy in front can take a request for another host's.
+        expected = "one Host header, with a name and maybe a port"
+        raise InvalidRequest(f"Invalid HTTP request - Expected: {expected}; Actual: {short_repr(actual)}")
+
+    def _check_origin(self, exchange: HttpExchange) -> None:
+        """A browser adds a client certificate to any page's request, but never a key."""
+        if self._admission.key or exchange.method != "POST":
+            return
+        origin, host = exchange.headers[b"origin"], exchange.headers.get(b"host")
+        # Behind a proxy that rewrites the Host, only the browser can tell that the page is the console.
+        if origin.partition(b"://")[2] != host and exchange.headers.get(b"sec-fetch-site") != b"same-origin":
+            self._admission.origins.check(origin.decode("latin-1"))
 
     def match(self, path: str) -> Match | None:
         for route in self._routes:
@@ -98,7 +125,7 @@ class Router:
     async def _answer_other(self, exchange: HttpExchange, match: Match | None) -> None:
         assert isinstance(exchange, AsgiExchange)
         if exchange.method == "OPTIONS" and b"origin" in exchange.headers:
-            self._warn_of_origin_once()
+            self._admission.origins.warn_of_refusal()
             raise HttpError(405, UnknownMethod.code, "Unsupported method - see --allowed_origins")
         if match:
             raise HttpError(405, UnknownMethod.code, "Unsupported method - Expected: POST", {"allow": "POST"})

@@ -20,7 +20,7 @@ from uvicorn.server import ServerState
 
 from corkage.api.transport.admission import Admission
 from corkage.api.transport.http.exchange import CANCEL_ON_DISCONNECT, HttpExchange, HttpResponse, content_length
-from corkage.api.transport.http.router import HOST, Match, Router
+from corkage.api.transport.http.router import Match, Router
 from corkage.api.transport.http.statuses import HttpError, error_response
 from corkage.api.transport.messages import Body, SizeLimit, slices
 from corkage.api.transport.slow_clients import PROGRESS_BYTES
@@ -366,7 +366,8 @@ class _FastPathConnection(_Connection):
             and parser.should_keep_alive()
             and parser.get_http_version() == "1.1"
             and b"host" in headers
-            and HOST.fullmatch(headers[b"host"])
+            and self.fast_path.router.answers_to(headers[b"host"])
+            and b"origin" not in headers
             and len(headers) == len(self.headers)
             and not (parser.should_upgrade() or self.expect_100_continue or b"content-encoding" in headers)
             and not (self.server_state.lame_duck or self.flow.write_paused or b"?" in self.url)

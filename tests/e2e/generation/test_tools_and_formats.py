@@ -166,6 +166,28 @@ def test_an_answer_that_the_grammar_could_not_hold_to_its_schema_is_an_error(ser
     assert (error["param"], "non-unique" in error["message"]) == ("tools", True)
 
 
+@pytest.mark.parametrize(
+    "schema",
+    [
+        {"$ref": "#"},
+        {"anyOf": [{"$ref": "#"}]},
+        {"$ref": "#/$defs/a", "$defs": {"a": {"$ref": "#/$defs/b"}, "b": {"allOf": [{"$ref": "#/$defs/a"}]}}},
+        {"type": "object", "properties": {"x": {"$ref": "#/properties/x"}}},
+        {"type": "object", "properties": {"x": {"$ref": "#"}}, "required": ["x"]},
+        {"type": "array", "items": {"$ref": "#"}, "minItems": 1},
+    ],
+)
+def test_a_schema_whose_references_never_end_is_refused(server, schema):
+    assert "a $ref" in refusal(chat(server, "m", response_format=schema_format(schema), max_tokens=5))["message"]
+
+
+def test_a_schema_may_contain_itself_where_a_value_can_end(server):
+    chain = {"properties": {"next": {"anyOf": [{"$ref": "#"}, {"type": "null"}]}}, "required": ["next"]}
+    for schema, start in ((chain | {"type": "object"}, "{"), ({"type": "array", "items": {"$ref": "#"}}, "[")):
+        (choice,) = reply(server, "m", response_format=schema_format(schema), max_tokens=5)["choices"]
+        assert choice["message"]["content"].startswith(start)
+
+
 def test_a_long_bound_on_a_string_is_checked_afterwards(server):
     fitting, unfit = ({"const": "x" * 40, "maxLength": most} for most in (40, 39))
     assert chat(server, "m", response_format=schema_format(fitting)).status_code == 200

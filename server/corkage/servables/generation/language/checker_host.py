@@ -13,6 +13,7 @@ from referencing import Registry
 from corkage.runtime.channel import Message
 from corkage.runtime.child_side import answer_parent
 from corkage.servables.generation.language.checker import OPEN, TRY_GRAMMAR
+from corkage.servables.generation.language.endless_schemas import why_endless
 
 # Without a limit, a grammar that explodes could make the kernel kill the model's process for its memory.
 _MOST_BYTES = 2**32
@@ -42,6 +43,8 @@ class _Host:
             else:
                 # Patterns are left to the grammar, whose dialect is not Python's.
                 _validator(schema := json.loads(source)).check_schema(schema, format_checker=None)
+                if reason := why_endless(schema):
+                    return reason
         return self._trial.objection(grammar)
 
 

@@ -67,6 +67,8 @@ def test_every_format_of_a_transcription_has_the_same_text(server):
         (b"", {}, "WAV, MP3, FLAC, Ogg"),
         (b"ffconcat version 1.0\nfile other.wav\n", {}, "WAV, MP3, FLAC, Ogg"),
         (wav(np.zeros(0)), {}, "no sound"),
+        (wav(np.sin(np.arange(16000)))[:20000], {}, "cut short"),
+        (wav(np.sin(np.arange(16000)), format="FLAC")[:-100], {}, "cut short"),
         (wav(np.float32([0, np.nan] * 50), subtype="FLOAT"), {}, "not finite"),
         (RECORDING, {"language": "xx"}, "Expected: one of en"),
         (RECORDING, {"prompt": "x" * 100}, "at most 23 tokens"),

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 import soundfile
 
+from corkage.errors import InvalidField
 from corkage.runtime.byte_budget import UNCOUNTED
 from corkage.servables.generation.audio_files import read_audio
 
@@ -49,6 +50,10 @@ RECORDINGS = {
     "12 channels": (1, lambda: saved("WAV", 48000, 12)),
     "floats on the scale of integers": (1, lambda: saved("WAV", samples=tone(22050) * 32767, subtype="FLOAT")),
     "a WAV from a pipe": (1, lambda: patched(saved("WAV"), 40, b"\xff" * 4)),
+    "a WAV from sox's pipe": (1, lambda: patched(saved("WAV"), 40, (0x7FFFF000).to_bytes(4, "little"))),
+    "an RF64": (1, lambda: saved("RF64")),
+    "an AIFF": (1, lambda: saved("AIFF")),
+    "a FLAC with a tag at its end": (1, lambda: saved("FLAC") + b"TAG" + bytes(125)),
     "a WAV that was never closed": (1, lambda: patched(saved("WAV"), 40, bytes(4))),
     "a FLAC from a pipe": (1, lambda: patched(saved("FLAC"), 22, bytes(4))),
     "an MP3 without its length": (4.1, without_length_header),
@@ -66,3 +71,15 @@ def test_a_recording_keeps_its_length_and_its_pitch(name):
     assert len(samples) / 16000 == pytest.approx(seconds, abs=0.15)
     assert np.abs(np.fft.rfft(samples[-12000:-4000])).argmax() * 2 == PITCH
     assert 0.4 < np.abs(samples).max() <= 1
+
+
+@pytest.mark.parametrize("name", ["a telephone's WAV", "12 channels", "an RF64", "an AIFF", "a FLAC from a pipe"])
+def test_a_recording_that_is_cut_short_is_refused(name):
+    with pytest.raises(InvalidField, match="cut short"):
+        read_audio(RECORDINGS[name][1]()[:-100], 16000, UNCOUNTED)
+
+
+def test_so_is_a_flac_that_ends_between_two_frames():
+    whole = saved("FLAC")
+    with pytest.raises(InvalidField, match="cut short"):
+        read_audio(whole[: whole.rindex(b"\xff\xf8")], 16000, UNCOUNTED)

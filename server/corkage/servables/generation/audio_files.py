@@ -9,6 +9,7 @@ import numpy as np
 
 from corkage.errors import InvalidField, TooLarge
 from corkage.runtime.byte_budget import ByteReservation
+from corkage.servables.generation.wav_header import lacks_samples
 from corkage_client.wire.datatypes import Array
 
 AudioFormat = Literal["wav", "flac", "mp3", "opus", "pcm"]
@@ -18,8 +19,12 @@ LONGEST_SECONDS = 1800
 _READING = {"format_whitelist": "wav,w64,aiff,mp3,flac,ogg,aac,mov,matroska", "protocol_whitelist": "none"}
 # This bounds the work for a small file of silence. It is eight channels at 192 kHz.
 _MOST_SAMPLES_A_SECOND = 8 * 192_000
-# The end of a recording that was cut off, or a tag between two joined files, is a packet that cannot be decoded.
+# A tag between two joined files is a packet that cannot be decoded.
 _MOST_BAD_PACKETS = 8
+# These cannot be joined, so in them such a packet is sound that is lost.
+_ONE_RECORDING = ("flac", "mov")
+# Their headers give the exact number of samples, unless they were written to a pipe. The last is WAV for large files.
+_COUNTED = (b"fLaC", b"FORM", b"RF64")
 # Each format has FFmpeg's names for its container and its codec, and the rate that it needs, if any.
 _WRITERS: dict[AudioFormat, tuple[str, str, int | None]] = {
     "wav": ("wav", "pcm_s16le", None),
@@ -36,10 +41,12 @@ def read_audio(content: bytes, sample_rate: int, memory: ByteReservation) -> Arr
     # Only a server with a speech model has this library.
     import av
 
+    if lacks_samples(content):
+        raise _cut_short()
     pieces, length = [], 0
     try:
         with av.open(io.BytesIO(content), "r", options=_READING, metadata_errors="replace") as file:
-            for frame in _resampled(_frames(file), sample_rate):
+            for frame in _resampled(_frames(file, is_counted=content.startswith(_COUNTED)), sample_rate):
                 pieces.append(frame.to_ndarray().reshape(frame.samples, -1).mean(axis=1))
                 if (length := length + frame.samples) > LONGEST_SECONDS * sample_rate:
                     raise TooLarge(f"The recording is too long - Expected: at most {LONGEST_SECONDS} s; Actual: more")
@@ -58,16 +65,24 @@ def read_audio(content: bytes, sample_rate: int, memory: ByteReservation) -> Arr
     return samples / peak if peak > 1 else samples
 
 
-def _frames(file: Any) -> Iterator[Any]:
+def _frames(file: Any, *, is_counted: bool) -> Iterator[Any]:
     import av
 
-    bad_packets = 0
-    for packet in file.demux(file.streams.audio[0]) if file.streams.audio else ():
+    if not file.streams.audio:
+        return
+    stream, bad_packets, samples = file.streams.audio[0], 0, 0
+    for packet in file.demux(stream):
         try:
-            yield from packet.decode()
+            for frame in packet.decode():
+                samples += frame.samples
+                yield frame
         except av.InvalidDataError:
+            if file.format.name.startswith(_ONE_RECORDING):
+                raise _cut_short() from None
             if (bad_packets := bad_packets + 1) > _MOST_BAD_PACKETS:
                 raise
+    if is_counted and samples < (stream.duration or 0) * stream.time_base * stream.rate:
+        raise _cut_short()
 
 
 def _resampled(frames: Iterator[Any], sample_rate: int) -> Iterator[Any]:
@@ -97,6 +112,10 @@ def write_audio(samples: Array, sample_rate: int, audio_format: AudioFormat) -> 
         stream = file.add_stream(codec, needed_rate or sample_rate, layout="mono")
         file.mux([*stream.encode(frame), *stream.encode(None)])
     return written.getvalue()
+
+
+def _cut_short() -> InvalidField:
+    return _invalid("it is cut short or damaged, so a part of its sound is missing; send the whole file")
 
 
 def _invalid(detail: str) -> InvalidField:

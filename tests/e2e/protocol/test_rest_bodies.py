@@ -154,3 +154,22 @@ def test_a_chunked_body(server):
 def test_json_as_editors_and_shells_save_it(server, encoding):
     text = json.dumps({"inputs": [HEAD | {"data": [1, 2, 3, 4]}]}, indent=2).replace("\n", "\r\n")
     assert read_rest(server.http.post(infer_path("add"), content=text.encode(encoding)))["y"].tolist() == [[2, 3, 4, 5]]
+
+
+@pytest.mark.parametrize(
+    ("content", "charset", "expected"),
+    [
+        (b"a\0b\0", "", {"outputs": {"y": [["a\0b\0"]]}}),
+        (b"\0a", "; charset=utf-8", {"outputs": {"y": [["\0a"]]}}),
+        (b"a\0b\0", "; charset=UTF-16LE", {"outputs": {"y": [["ab"]]}}),
+        ("Ã©".encode("latin-1"), '; Charset="ISO-8859-1"', {"outputs": {"y": [["Ã©"]]}}),
+        (b"\xe9", "; charset=us-ascii", {"error": "Invalid text - Expected: us-ascii; Actual: other bytes"}),
+        (b"a", "; charset=punycode", {"error": "Invalid charset - Expected: one such as UTF-8; Actual: 'punycode'"}),
+        (b"a", "; charset=zlib", {"error": "Invalid charset - Expected: one such as UTF-8; Actual: 'zlib'"}),
+    ],
+)
+def test_a_text_is_utf_8_unless_it_declares_another_charset(server, content, charset, expected):
+    reply = server.http.post(
+        "/v2/models/BYTES/infer", content=content, headers={"content-type": f"text/plain{charset}"}
+    )
+    assert expected.items() <= reply.json().items()

@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 import orjson
+from python_multipart.multipart import parse_options_header
 
 import corkage_client
 from corkage.api.kserve.json_codec import HEADER_LENGTH, JsonCodec
@@ -78,7 +79,8 @@ class InferCodec(JsonCodec):
             parts = form_parts(content_type, body, budget)
             return _File(lambda *rest: inputs.from_form(parts, *rest))
         budget.reserve(len(body))
-        return _File(lambda *rest: inputs.from_file(media_type.decode("latin-1"), bytes(body), *rest))
+        charset = (parse_options_header(content_type)[1].get(b"charset") or b"UTF-8").decode("latin-1")
+        return _File(lambda *rest: inputs.from_file(media_type.decode("latin-1"), charset, bytes(body), *rest))
 
     def decode(self, parsed: Any, ports: Ports, budget: DecodeBudget) -> InferRequest:
         is_kserve = not isinstance(parsed, _File) and self._is_kserve(parsed[0], ports)

@@ -2,6 +2,8 @@
 
 import re
 from collections import defaultdict
+from encodings import normalize_encoding
+from encodings.aliases import aliases
 from functools import partial
 from typing import Any
 
@@ -24,9 +26,11 @@ from corkage_client._tables.matching import find_column
 # An answer may repeat an input's name in the title of each of its columns.
 _LONGEST_NAME = 200
 _TABLE_TYPES = ("text/csv", "text/tab-separated-values")
+# Python has further codecs, such as punycode, which are no charsets and can take very long.
+_CHARSETS = {*aliases, *aliases.values()}
 
 
-def from_file(media_type: str, content: bytes, ports: Ports, budget: DecodeBudget) -> list[Tensor]:
+def from_file(media_type: str, charset: str, content: bytes, ports: Ports, budget: DecodeBudget) -> list[Tensor]:
     if media_type in _TABLE_TYPES:
         raise InvalidRequest("Invalid Content-Type - send a table as a JSON list of records, or with `corkage infer`")
     if not content:
@@ -37,7 +41,7 @@ def from_file(media_type: str, content: bytes, ports: Ports, budget: DecodeBudge
     # A browser's fetch calls every string text/plain.
     if is_text and re.match(rb'[\s\[]*\{\s*"%b"\s*:' % re.escape(port.name.encode()), content):
         raise InvalidRequest(f"Invalid Content-Type - the body is JSON with {port.name!r}; send it as application/json")
-    return [_from_files(port.name, [_text_in(content) if is_text else content], port, budget)]
+    return [_from_files(port.name, [_text_in(content, charset) if is_text else content], port, budget)]
 
 
 def from_form(parts: list[Part], ports: Ports, budget: DecodeBudget) -> list[Tensor]:
@@ -155,12 +159,16 @@ def _as_rows(sizes: list[int], port: Port) -> list[int]:
     return sizes + [1] * ((port.shape.rank or 0) - len(sizes))
 
 
-def _text_in(content: bytes) -> bytes:
+def _text_in(content: bytes, charset: str = "UTF-8") -> bytes:
     """A text file is read as `corkage infer` reads it."""
     try:
-        return decode_text(content).removesuffix("\n").encode()
+        if (encoding := normalize_encoding(charset.lower())) not in _CHARSETS:
+            raise LookupError
+        return decode_text(content, encoding).removesuffix("\n").encode()
+    except LookupError:
+        raise InvalidRequest(f"Invalid charset - Expected: one such as UTF-8; Actual: {short_repr(charset)}") from None
     except UnicodeError:
-        raise InvalidRequest("Invalid text - Expected: UTF-8; Actual: other bytes") from None
+        raise InvalidRequest(f"Invalid text - Expected: {charset}; Actual: other bytes") from None
 
 
 def _is_text_file(part: Part) -> bool:

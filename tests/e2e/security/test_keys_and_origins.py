@@ -15,9 +15,7 @@ BEARER = {"authorization": f"Bearer {KEY}"}
 
 @pytest.fixture(scope="module")
 def server(tmp_path_factory):
-    (key_file := tmp_path_factory.mktemp("key") / "key").write_text(
-        f"{KEY} \nnot this line", "utf-8-sig", newline="\r\n"
-    )
+    (key_file := tmp_path_factory.mktemp("key") / "key").write_text(f"{KEY} \n\n", "utf-8-sig", newline="\r\n")
     flags = ["--api_key_file", key_file, "--allow_model_control", "--allowed_origins", f"http://other.example, {PAGE}/"]
     with Server(*IRIS, *flags, "--log_level", "TRACE", env={"CORKAGE_API_KEY": "the-file-wins"}) as running:
         yield running
@@ -108,3 +106,10 @@ def test_an_empty_key_never_leaves_the_server_open():
     result = run_corkage(*IRIS, *flags, env=os.environ | {"CORKAGE_API_KEY": " "})
     assert result.returncode == 1, result.stderr
     assert "not empty" in result.stderr
+
+
+def test_a_second_key_in_the_file_is_not_dropped_in_silence(tmp_path):
+    (key_file := tmp_path / "key").write_text(f"{KEY}\nanother-key\n")
+    flags = ["--rest_port", *free_ports(1), "--rest_bind_address", "127.0.0.1"]
+    result = run_corkage(*IRIS, *flags, "--api_key_file", key_file)
+    assert (result.returncode, "must be one line" in result.stderr) == (1, True)

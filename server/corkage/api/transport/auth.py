@@ -21,7 +21,7 @@ class ApiKey:
     @classmethod
     def of(cls, settings: ServerSettings) -> Self | None:
         if settings.api_key_file:
-            source, key = str(settings.api_key_file), read_text(settings.api_key_file).partition("\n")[0].strip()
+            source, key = str(settings.api_key_file), read_text(settings.api_key_file).strip()
         elif KEY_VARIABLE in os.environ:
             source, key = KEY_VARIABLE, os.environ[KEY_VARIABLE].strip()
         elif key := os.environ.get("API_KEY", "").strip():

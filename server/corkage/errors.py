@@ -2,19 +2,26 @@
 
 import difflib
 import logging
+import re
 import reprlib
 from collections.abc import Iterable
 from typing import Self
 
 
 class CorkageError(Exception):
-    """An expected failure, whose text is fit to show to whoever caused it."""
+    """An expected failure. Its text is whole, as the owner needs it, and `Disclosure` decides what a caller gets."""
 
     # Programs tell errors apart by this, so a code never changes.
     code = "internal"
 
     def __str__(self) -> str:
         return printable(super().__str__())
+
+    def reworded(self, text: str) -> Self:
+        """A copy with another text, whatever arguments its class takes."""
+        copy = type(self).__new__(type(self), text)
+        vars(copy).update(vars(self))
+        return copy
 
 
 class InvalidRequest(CorkageError):
@@ -179,17 +186,26 @@ REFUSAL_REASONS: dict[type, str] = {
     Unauthenticated: "unauthenticated",
 }
 
+# This finds what `handlers_exception` wrote, even in a message that has since been cut.
+HANDLERS_EXCEPTION = re.compile(r"«(?P<type>\w+)(?P<text>: [^»]*)»?")
+
 _SHORT_REPR = reprlib.Repr()
 _SHORT_REPR.maxstring = _SHORT_REPR.maxother = 120
 _SHORT_REPR.maxlevel = 2
 
 
 def public_error(error: Exception) -> CorkageError:
-    """The error as a client may see it. An unexpected one is logged, and only its type is told."""
+    """The error as a domain error. An unexpected one is logged, and only its type is told."""
     if isinstance(error, CorkageError):
         return error
     logging.getLogger(__name__).error("A call failed unexpectedly", exc_info=error)
     return CorkageError(f"Internal error - {type(error).__name__}; the server's log has the details")
+
+
+def handlers_exception(error: BaseException) -> str:
+    """Its type and its text, in marks by which they are known in whatever message and process they end up."""
+    kind, text = re.sub(r"\W", "_", type(error).__name__), str(error).replace("«", '"').replace("»", '"')
+    return f"«{kind}: {text}»" if text else kind
 
 
 def printable(text: str) -> str:

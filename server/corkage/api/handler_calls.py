@@ -7,7 +7,7 @@ from typing import Any
 from corkage.api.kserve.parameters import wanted_output
 from corkage.api.transport.http.statuses import status_of
 from corkage.core.service import Service
-from corkage.errors import InferenceFailed, public_error
+from corkage.errors import InferenceFailed
 from corkage.runtime.channel import Message
 from corkage.servables.graphs.description import ModelCall
 from corkage.servables.interface import InferRequest
@@ -40,7 +40,8 @@ class HandlerCalls:
             finally:
                 self._waits -= Counter([(caller, name)])
         except Exception as raised:
-            error = public_error(raised)
+            # A handler may pass on what it is told, so it is told no more than its own caller would be.
+            error = self._service.disclosure.error(raised)
             return Message((protocol.REFUSED, status_of(error), f"{error}; model: {name}", error.code))
 
     async def _metadata(self, name: str, version: str) -> dict[str, Any]:

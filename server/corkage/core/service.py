@@ -9,6 +9,7 @@ from corkage import __version__
 from corkage.config.server_settings import ServerSettings
 from corkage.core import reports
 from corkage.core.admin import Admin
+from corkage.core.disclosure import Disclosure
 from corkage.core.inference import Call
 from corkage.core.overview import overview
 from corkage.engines.inventory import describe_devices
@@ -43,6 +44,8 @@ class Service:
     admin: Admin
     # This is set if only the OpenAI-style routes have a key, which the others must then not get around.
     tasks_are_guarded = False
+    # Until ports open, only the owner's own command can call.
+    disclosure = Disclosure(is_open=False)
 
     def __init__(self, settings: ServerSettings, registry: ModelRegistry, regions: SharedMemoryRegistry) -> None:
         self.settings, self.registry, self.regions = settings, registry, regions
@@ -98,7 +101,11 @@ class Service:
             if not chosen and (number or not record):
                 # No version matches, so this raises an error that says why.
                 self._resolve(name, version)
-            return chosen
+            return self.disclosure.document(chosen)
+
+    def config_status(self) -> dict[str, Any]:
+        statuses = reports.config_status(self.registry.records)
+        return {name: self.disclosure.document(status) for name, status in statuses.items()}
 
     @contextmanager
     def _counted_by_name(self, name: str, labels: CallLabels) -> Iterator[None]:
@@ -142,15 +149,11 @@ class Service:
         loaded = record.versions.get(number)
         info = await self._as_it_is_now(loaded) if loaded else None
         snapshot = await self.admin.snapshot(name) if record.routes.shadow else MetricsSnapshot()
-        return {
-            "name": name,
-            "version": str(number),
-            **reports.runtime(loaded, info),
-            **reports.routing(name, record, snapshot),
-        }
+        described = reports.runtime(loaded, info) | reports.routing(name, record, snapshot)
+        return self.disclosure.document({"name": name, "version": str(number), **described})
 
     async def devices(self) -> dict[str, Any]:
-        return await run_blocking(describe_devices)
+        return self.disclosure.document(await run_blocking(describe_devices))
 
     async def statistics(self, name: str = "", version: str = "") -> dict[str, Any]:
         return reports.statistics(self.registry.records, await self.admin.snapshot(name), name, version)
@@ -158,7 +161,8 @@ class Service:
     async def overview(self) -> dict[str, Any]:
         state, snapshot = await self.admin.repository_state(), await self.admin.snapshot("")
         phase = "ready" if self.ready else "stopping" if self.stopping.is_set() else "starting"
-        return {"version": __version__, "phase": phase, **overview(self.registry.records, state, snapshot)}
+        described = overview(self.registry.records, state, snapshot)
+        return self.disclosure.document({"version": __version__, "phase": phase, **described})
 
     async def metrics(self) -> str:
         if not self.settings.metrics_enable:
@@ -167,7 +171,8 @@ class Service:
         return await asyncio.to_thread(render_metrics, snapshot, reports.model_series(self.registry.records), chosen)
 
     async def repository_index(self, *, only_ready: bool) -> list[dict[str, str]]:
-        return reports.repository_index(self.registry.records, await self.admin.loadable_names(), only_ready=only_ready)
+        rows = reports.repository_index(self.registry.records, await self.admin.loadable_names(), only_ready=only_ready)
+        return self.disclosure.document(rows)
 
     async def set_loaded(self, name: str, parameters: Collection[str], *, loaded: bool) -> None:
         for key in set(parameters) - {"unload_dependents"}:

@@ -43,6 +43,7 @@ class ServingProcess(ModelRegistry):
     async def listen_on(self, sockets: Sockets, admin: Admin, key: ApiKey | None) -> None:
         self.answer_to(admin)
         self._admission.tracer = tracer_from_environment(__version__)
+        self.service.disclosure = self._admission.disclosure
         self._admission.own_names = OwnNames.of(self._settings, [*sockets.rest, *sockets.probes])
         if key and not key.guards_all:
             self._admission.openai_key, self.service.tasks_are_guarded = key, True

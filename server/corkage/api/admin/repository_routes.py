@@ -9,7 +9,6 @@ from corkage.api.admin.control_calls import described, read_control_body, refuse
 from corkage.api.kserve import schemas
 from corkage.api.transport.http.statuses import HttpError
 from corkage.config.json_files import UnreadableFile
-from corkage.core import reports
 from corkage.core.service import Service
 from corkage.errors import CorkageError, LoadError, UnreadableModel
 from corkage.repository.records import all_failures
@@ -24,7 +23,7 @@ def repository_routes(service: Service) -> APIRouter:
     @router.get("/v1/config")
     async def config_status() -> dict[str, Any]:
         """The state of every version, with the reason for each failed load."""
-        return reports.config_status(service.registry.records)
+        return service.config_status()
 
     @router.post(
         "/v1/config/reload",
@@ -43,7 +42,7 @@ def repository_routes(service: Service) -> APIRouter:
             reasons = "\n".join(f"{name}: {failure}" for name, failure in failures)
             raise HttpError(_reload_status(failures[0][1]), LoadError.code, f"{_RELOAD_FAILED} {reasons}")
         response.status_code = 201 if changed else 200
-        return reports.config_status(service.registry.records)
+        return service.config_status()
 
     @router.post(
         "/v2/repository/index",

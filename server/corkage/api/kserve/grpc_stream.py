@@ -152,8 +152,8 @@ class InferStream:
     async def _write_error(self, codec: ProtoCodec, error: Exception) -> None:
         if self._errors_end_it:
             raise error
-        self._exchange.admission.count_refusal(error)
-        (_, text, trailers), failed = grpc_status(error), inference.ModelInferResponse(id=codec.request_id)
+        _, text, trailers = grpc_status(self._exchange.admission.failure(error))
+        failed = inference.ModelInferResponse(id=codec.request_id)
         failed.parameters[FINAL_RESPONSE].bool_param = True
         failed.parameters[ERROR_CODE].string_param = dict(trailers)[ERROR_CODE]
         reply = inference.ModelStreamInferResponse(error_message=text, infer_response=failed)

@@ -56,8 +56,7 @@ def inference_routes(service: Service) -> list[Route]:
             # Until the first event, a failure can still have a status of its own.
             if not has_started:
                 raise
-            exchange.admission.count_refusal(error)
-            await exchange.write([error_event(error)])
+            await exchange.write([error_event(exchange.admission.failure(error))])
         await exchange.end()
 
     return [

@@ -13,10 +13,9 @@ _OPENAI_PATH = re.compile(r"/v3(/|$)|/v2/rerank$|/v1/(?!models|config)")
 _CODES = {errors.NotFound: "model_not_found", errors.Unauthenticated: "invalid_api_key"}
 
 
-def error_for_path(raised: Exception, path: str) -> HttpResponse:
+def error_for_path(error: errors.CorkageError, path: str) -> HttpResponse:
     if not _OPENAI_PATH.match(path):
-        return error_response(raised)
-    error = errors.public_error(raised)
+        return error_response(error)
     return response_to(error, _status(error), orjson.dumps({"error": error_object(error)}))
 
 

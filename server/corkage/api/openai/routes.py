@@ -23,7 +23,7 @@ from corkage.api.transport.http.router import Route
 from corkage.api.transport.messages import Body, Pieces
 from corkage.core.inference import Call
 from corkage.core.service import Service
-from corkage.errors import InvalidField, public_error, short_repr
+from corkage.errors import InvalidField, short_repr
 from corkage.repository.records import Records
 from corkage.repository.resolution import resolve, split_label
 from corkage.repository.routes import VersionLabel
@@ -125,7 +125,7 @@ async def _stream(exchange: AsgiExchange, stream: EventStream, context: Context)
                 await exchange.write([each])
         except Exception as error:
             context.call.finish(error)
-            await exchange.write([stream.failure(error_object(public_error(error)))])
+            await exchange.write([stream.failure(error_object(exchange.admission.failure(error)))])
     await exchange.end()
 
 

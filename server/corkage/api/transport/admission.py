@@ -10,7 +10,8 @@ from corkage.api.transport.messages import SizeLimit
 from corkage.api.transport.slow_clients import SlowClients
 from corkage.api.transport.web_pages import Origins, OwnNames
 from corkage.config.server_settings import ServerSettings
-from corkage.errors import REFUSAL_REASONS
+from corkage.core.disclosure import Disclosure
+from corkage.errors import REFUSAL_REASONS, CorkageError
 from corkage.runtime.byte_budget import ByteBudget
 from corkage.telemetry.calls import CallRecord, observed
 from corkage.telemetry.traces import Tracer
@@ -29,7 +30,7 @@ class Admission:
 
     def __init__(self, settings: ServerSettings) -> None:
         self.settings, self.budget = settings, ByteBudget(settings.max_bytes_in_flight // settings.workers)
-        self.origins = Origins(settings)
+        self.origins, self.disclosure = Origins(settings), Disclosure(is_open=settings.is_open)
         self.refusals: Counter[str] = Counter()
         self.slow_clients = SlowClients(settings.client_timeout_seconds)
         self.tensor_limit = self.json_limit = SizeLimit(settings.max_request_bytes, "(--max_request_bytes)")
@@ -38,10 +39,11 @@ class Admission:
             self.json_limit = SizeLimit(settings.max_json_bytes, advice)
         self.control_limit = SizeLimit(_CONTROL_BYTES, "for a call that carries no tensors and no model files")
 
-    def count_refusal(self, error: Exception) -> None:
-        """Counts the error if it turns a call away at a limit or for its key."""
-        if reason := REFUSAL_REASONS.get(type(error)):
+    def failure(self, raised: Exception) -> CorkageError:
+        """The error that the caller gets. It is counted if it turns the call away at a limit or for its key."""
+        if reason := REFUSAL_REASONS.get(type(raised)):
             self.refusals[reason] += 1
+        return self.disclosure.error(raised)
 
     @property
     def observes_calls(self) -> bool:

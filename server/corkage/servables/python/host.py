@@ -11,7 +11,7 @@ from copy import deepcopy
 from itertools import count
 from typing import Any
 
-from corkage.errors import InferenceFailed, InvalidRequest, Overloaded
+from corkage.errors import InferenceFailed, InvalidRequest, Overloaded, handlers_exception
 from corkage.runtime.async_channel import answer_concurrently
 from corkage.runtime.channel import Channel, Message
 from corkage.runtime.child_side import answer_next, exit_if_forked
@@ -183,9 +183,8 @@ def _failure(error: BaseException, models: object) -> Message:
     if isinstance(error, ContractError):
         return Message((protocol.FAILED, InferenceFailed.code, str(error), ""))
     if models and isinstance(error, Unavailable):
-        return Message((protocol.FAILED, Overloaded.code, str(error), ""))
-    text = f"{type(error).__name__}: {error}".removesuffix(": ")
-    return Message((protocol.FAILED, InferenceFailed.code, text, traceback.format_exc()))
+        return Message((protocol.FAILED, Overloaded.code, handlers_exception(error), ""))
+    return Message((protocol.FAILED, InferenceFailed.code, handlers_exception(error), traceback.format_exc()))
 
 
 def main() -> None:

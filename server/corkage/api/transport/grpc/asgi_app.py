@@ -65,8 +65,7 @@ class _Exchange(GrpcExchange):
         except (Exception, asyncio.CancelledError) as raised:
             if not (error := raised if isinstance(raised, Exception) else self._interruption):
                 raise
-            self.admission.count_refusal(error)
-            code, text, more = grpc_status(error)
+            code, text, more = grpc_status(self.admission.failure(error))
             trailers = [(b"grpc-status", b"%d" % code.value[0]), (b"grpc-message", _escaped(text))]
             trailers, status = trailers + [(name.encode(), value.encode()) for name, value in more], code.name
             # The error's traceback would keep the request in a reference cycle.

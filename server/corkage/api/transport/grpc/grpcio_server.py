@@ -107,8 +107,7 @@ class GrpcioServer:
                 context.set_code(grpc.StatusCode.CANCELLED)
             return b""
         except Exception as error:
-            self._admission.count_refusal(error)
-            code, text, trailers = grpc_status(error)
+            code, text, trailers = grpc_status(self._admission.failure(error))
             context.set_code(code)
             context.set_details(text)
             context.set_trailing_metadata(trailers)
@@ -163,7 +162,7 @@ class _Exchange(GrpcExchange):
 
     def _give_up(self) -> None:
         async def abort() -> None:
-            self.admission.count_refusal(error := self.admission.slow_clients.refusal())
+            error = self.admission.failure(self.admission.slow_clients.refusal())
             with suppress(grpc.aio.BaseError):
                 await self._context.abort(*grpc_status(error))
 

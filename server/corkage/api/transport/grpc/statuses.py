@@ -27,9 +27,8 @@ _CODES: dict[type, StatusCode] = {
 _LONGEST_TEXT_BYTES = 2400
 
 
-def grpc_status(raised: Exception) -> tuple[StatusCode, str, tuple[tuple[str, str], ...]]:
+def grpc_status(error: errors.CorkageError) -> tuple[StatusCode, str, tuple[tuple[str, str], ...]]:
     """The status, its text, and the trailers that go with it."""
-    error = errors.public_error(raised)
     status = next(_CODES[kind] for kind in type(error).__mro__ if kind in _CODES)
     text = str(error).encode()[:_LONGEST_TEXT_BYTES].decode(errors="ignore")
     return status, text, ((ERROR_CODE, error.code),)

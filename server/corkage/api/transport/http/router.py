@@ -46,7 +46,7 @@ class Router:
         fallback: ASGIApp,
         admission: Admission,
         open_paths: re.Pattern[str],
-        error_for_path: Callable[[Exception, str], HttpResponse] = lambda error, _: error_response(error),
+        error_for_path: Callable[[CorkageError, str], HttpResponse] = lambda error, _: error_response(error),
     ) -> None:
         self._error_for_path = error_for_path
         self._routes, self._fallback, self._admission, self._open_paths = routes, fallback, admission, open_paths
@@ -113,8 +113,7 @@ class Router:
             except ClientDisconnect:
                 return None
             except Exception as error:
-                self._admission.count_refusal(error)
-                response = self._error_for_path(error, exchange.path)
+                response = self._error_for_path(self._admission.failure(error), exchange.path)
             await exchange.respond(response)
         except asyncio.CancelledError:
             # The client has left, which uvicorn would log as a failure of the application.

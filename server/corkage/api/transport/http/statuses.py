@@ -34,8 +34,7 @@ class HttpError(errors.CorkageError):
         self.status, self.code, self.headers = status, code, headers
 
 
-def error_response(raised: Exception) -> HttpResponse:
-    error = errors.public_error(raised)
+def error_response(error: errors.CorkageError) -> HttpResponse:
     return response_to(error, status_of(error), _json(error))
 
 
@@ -46,9 +45,8 @@ def response_to(error: errors.CorkageError, status: int, body: bytes) -> HttpRes
     return HttpResponse(status, headers, []) if status == 204 else HttpResponse(status, [JSON, *headers], [body])
 
 
-def error_event(raised: Exception) -> bytes:
+def error_event(error: errors.CorkageError) -> bytes:
     """The error as a server-sent event."""
-    error = errors.public_error(raised)
     return b"event: error\ncode: %b\ndata: %b\n\n" % (error.code.encode(), _json(error, status=status_of(error)))
 
 

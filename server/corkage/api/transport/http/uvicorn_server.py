@@ -231,8 +231,7 @@ class _Connection(HttpToolsProtocol):
             self._refuse(self._slow_clients.refusal())
 
     def _refuse(self, error: Exception) -> None:
-        self._admission.count_refusal(error)
-        cycle, response = self.cycle, error_response(error)
+        cycle, response = self.cycle, error_response(self._admission.failure(error))
         # It must not land in or after another reply to the same request, nor pass for that of an earlier one.
         if not cycle or (not cycle.response_started if cycle.scope is self.scope else cycle.response_complete):
             self.transport.write(b"".join([self.head(response, keep_alive=False), *response.body]))

@@ -71,6 +71,8 @@ def try_command_lines(folder):
     line = [*mounted, IMAGE, *IRIS, "--cpu_extension", "/ovms/lib/libopenvino_tokenizers.so"]
     with running("OVMS's tokenizers extension, and a health check with curl", *line) as container:
         output_of("podman", "exec", container, "curl", "-fsI", "http://localhost:8000/v2/health/ready")
+        # Only a server on every interface answers at this address, and under any name.
+        output_of("podman", "exec", container, "curl", "-fsI", "-H", "Host: any.example", "http://127.0.0.2:8000/v2")
 
     certificate, key = make_certificate(folder / "tls")
     tls = ["--tls_cert", "/models/tls/cert.pem", "--tls_key", "/models/tls/key.pem"]

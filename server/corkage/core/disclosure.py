@@ -15,6 +15,7 @@ Document = TypeVar("Document")
 
 # These speak only of the request, and quote it, so whatever looks like a path in them is the caller's own.
 _ABOUT_THE_REQUEST = (errors.InvalidRequest, errors.TooLarge, errors.Forbidden)
+_LOGGED_WHERE_THEY_ARISE = (errors.InferenceFailed, errors.NotLoaded)
 # What a document has under these keys are a model's own words, and exporters write names such as /layer1/Conv.
 _MODELS_OWN = {"name", "inputs", "outputs", "graph_inputs", "graph_outputs", "labels", "version_labels", "prompts"}
 
@@ -31,19 +32,25 @@ class Disclosure:
 
     def __init__(self, *, is_open: bool) -> None:
         self._is_open = is_open
-        # A status is polled, so each text is logged only when it is new.
-        self._log_once = lru_cache(maxsize=4096)(_log_in_full)
+        # Clients poll and retry, so each text is logged only when it is new.
+        self._log_once = lru_cache(maxsize=256)(_log_in_full)
 
     def error(self, raised: Exception) -> errors.CorkageError:
         error = errors.public_error(raised)
         if isinstance(error, _ABOUT_THE_REQUEST) or error.code == errors.UnknownMethod.code:
             return error
-        text = str(error)
         if isinstance(error, errors.NotFound):
             # It quotes the name that was asked for, which may look like a path. Only the cause is the server's.
-            asked, colon, cause = text.partition(": ")
-            return error.reworded(asked + colon + self._text(cause))
-        return error.reworded(self._text(text, is_logged=isinstance(error, errors.InferenceFailed)))
+            asked, colon, cause = str(error).partition(": ")
+            return error.reworded(asked + colon + self.document(cause))
+        tell = self.document if isinstance(error, _LOGGED_WHERE_THEY_ARISE) else self.unlogged
+        return error.reworded(tell(str(error)))
+
+    def unlogged(self, text: str) -> str:
+        """For a text that the log may not have yet. It gets there if the caller is not told all of it."""
+        if (told := self.document(text)) != text and self._is_open:
+            self._log_once(text)
+        return told
 
     def document(self, document: Document) -> Document:
         told: Any = document
@@ -55,18 +62,14 @@ class Disclosure:
             told = list(map(self.document, document))
         return cast(Document, told)
 
-    def _text(self, text: str, *, is_logged: bool = False) -> str:
+    def _text(self, text: str) -> str:
         if not self._is_open:
             return errors.HANDLERS_EXCEPTION.sub(r"\g<type>\g<text>", text)
-        told = errors.HANDLERS_EXCEPTION.sub(r"\g<type> (see the server's log)", text)
-        told = "".join(_with_short_paths(told))
-        if told != text and not is_logged:
-            self._log_once(text)
-        return told
+        return "".join(_with_short_paths(errors.HANDLERS_EXCEPTION.sub(r"\g<type> (see the server's log)", text)))
 
 
 def _log_in_full(text: str) -> None:
-    log.info("Callers without a key are told only part of this: %s", " ".join(text.split()))
+    log.warning("A caller without a key was told only part of this: %s", " ".join(text.split()))
 
 
 def _with_short_paths(text: str) -> Iterator[str]:

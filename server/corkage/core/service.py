@@ -150,6 +150,9 @@ class Service:
         info = await self._as_it_is_now(loaded) if loaded else None
         snapshot = await self.admin.snapshot(name) if record.routes.shadow else MetricsSnapshot()
         described = reports.runtime(loaded, info) | reports.routing(name, record, snapshot)
+        if (shadow := described.get("shadow")) and shadow["last_failure"]:
+            # A shadow logs only its first failure.
+            shadow["last_failure"] = self.disclosure.unlogged(shadow["last_failure"])
         return self.disclosure.document({"name": name, "version": str(number), **described})
 
     async def devices(self) -> dict[str, Any]:

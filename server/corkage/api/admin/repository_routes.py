@@ -39,7 +39,8 @@ def repository_routes(service: Service) -> APIRouter:
         except CorkageError as error:
             raise HttpError(412, error.code, f"{_RELOAD_FAILED} {error}") from None
         if failures := all_failures(service.registry.records):
-            reasons = "\n".join(f"{name}: {failure}" for name, failure in failures)
+            # The log has these already, and would get them again if they were shortened only on their way out.
+            reasons = "\n".join(f"{name}: {service.disclosure.document(str(failure))}" for name, failure in failures)
             raise HttpError(_reload_status(failures[0][1]), LoadError.code, f"{_RELOAD_FAILED} {reasons}")
         response.status_code = 201 if changed else 200
         return service.config_status()

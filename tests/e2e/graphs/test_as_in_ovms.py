@@ -26,8 +26,8 @@ def test_an_absolute_graph_path_needs_no_base_path(unpolled, tmp_path):
     listed += [{"name": "misspelt", "base_path": tmp_path, "graph_path": "elsewhere/grap.pbtxt"}]
     unpolled.serve({"mediapipe_config_list": listed}, as_a_model={"graph_path": path})
     assert [amount(server, name) for name in ("bare", "wrong", "as_a_model")] == [3, 3, 3]
-    assert server.failure("lost") == f"{tmp_path}/lost.pbtxt does not exist"
-    assert server.failure("misspelt") == f"{tmp_path}/elsewhere/grap.pbtxt does not exist"
+    assert server.failure("lost") == ".../lost.pbtxt does not exist"
+    assert f"{tmp_path}/elsewhere/grap.pbtxt does not exist" in server.log
     handler(path.with_name("h.py"), PLUS.replace("3", "4"))
     server.reload()
     assert amount(server, "bare") == 4

@@ -126,12 +126,12 @@ def test_a_model_that_sleeps_is_loaded_even_beyond_the_limit(server):
         ({"to": "looping"}, 500, "Calls form a cycle - 'relay' calls 'looping'"),
         ({"to": "missing"}, 500, "NotFound: Model with requested name is not found"),
         ({"to": "text"}, 500, "Expected: BYTES; Actual: FP32; input name: x; model: text"),
-        ({"to": "broken"}, 503, "A model that the Python code calls is unavailable"),
+        ({"to": "broken"}, 503, "A model that the Python code calls is unavailable - «Unavailable: Model with"),
     ],
 )
 def test_what_the_handler_does_not_catch(server, parameters, status, text):
     refused = refusal(relayed, server, **parameters)
-    assert (refused.status, text in refused.text) == (status, True), refused
+    assert (refused.status, text in server.log) == (status, True), refused
     assert relayed(server, to="add").tolist() == [[2, 3, 4, 5]]
 
 
@@ -153,4 +153,5 @@ def test_a_decorated_execute(unpolled, tmp_path, wrapper, execute, keyword):
 def test_a_shadow_cannot_call_models_and_says_so(server):
     assert grpc_raw(server, "shadowed", X)["y"].tolist() == [[2, 3, 4, 5]]
     failure = wait_until(lambda: server.runtime("shadowed")["shadow"].get("last_failure"))
-    assert "cannot call models while it is a shadow" in failure
+    assert "Forbidden" in failure
+    assert "cannot call models while it is a shadow" in server.log

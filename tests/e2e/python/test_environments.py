@@ -58,7 +58,7 @@ def test_two_handlers_use_clashing_versions_and_see_none_of_the_servers_packages
     )
     answers = [grpc_raw(unpolled.server, name, X)["y"].item() for name in ("old", "new", "steps")]
     assert answers == [b"1.0", b"2.0", b"1.0"]
-    assert unpolled.server.runtime("old")["properties"]["python"] == str(old)
+    assert unpolled.server.runtime("old")["properties"]["python"] == ".../old"
 
 
 def test_the_flag_starts_at_the_current_folder_and_reaches_a_graphs_nodes(tmp_path):
@@ -82,7 +82,8 @@ def test_an_environment_that_cannot_work_fails_the_load(unpolled, tmp_path):
     entries = {f"h{index}": {"base_path": path, "python": python} for index, python in enumerate(reasons)}
     unpolled.serve(**entries, model={"base_path": models.adder(tmp_path / "m.onnx"), "python": bare})
     for name, reason in zip(entries, reasons.values(), strict=True):
-        assert reason in unpolled.server.failure(name)
+        assert unpolled.server.failure(name).startswith("python: ")
+        assert reason in unpolled.server.log
     assert "python does not apply to a model file" in unpolled.server.failure("model")
 
 
@@ -105,7 +106,8 @@ def test_requirements_that_are_not_met_are_named_with_the_command(unpolled, tmp_
     )
     # A handler that starts all the same has always been served.
     assert (list(grpc_raw(unpolled.server, "lenient", X)), report in unpolled.server.log) == (["x"], True)
-    assert f"No module named 'absent'; {report}" in unpolled.server.failure("needy")
+    assert f"No module named 'absent'»; {report}" in unpolled.server.log
+    assert "requirements.txt asks for absent (not installed)" in unpolled.server.failure("needy")
 
     listing.write_text("clash=1.0")
     unpolled.server.reload()

@@ -40,7 +40,7 @@ return [Tensor.from_elements("report", [json.dumps(report)])]
 """
 # Each way to go wrong: the handler's body, the status and the text.
 FAILURES = {
-    "raises": ("raise KeyError('żółć')", 500, "KeyError: 'żółć'"),
+    "raises": ("raise KeyError('żółć')", 500, "KeyError (see the server's log)"),
     "refuses": ("raise InvalidRequest('x must be sorted')", 400, "x must be sorted"),
     "tuple": ("return (inputs[0],)", 500, "a list of Tensor, not tuple"),
     "none": ("pass", 500, "not NoneType"),
@@ -53,7 +53,7 @@ FAILURES = {
     "twice": ("return inputs * 2", 500, "two outputs called 'x'"),
     "mislabelled": ("return [Tensor('y', np.zeros(3), [4])]", 500, "24 bytes are not FP64 of shape (4)"),
     "surrogate": ("return [Tensor('\\udc80', b'')]", 500, "surrogates not allowed"),
-    "writes": ("np.asarray(inputs[0])[0] = 0", 500, "read-only"),
+    "writes": ("np.asarray(inputs[0])[0] = 0", 500, "ValueError"),
 }
 BROKEN = {
     "syntax": ({"execute": "return ]"}, {}, "SyntaxError"),
@@ -203,7 +203,9 @@ def test_failures_reach_the_client_and_cost_no_restart(server, call, case):
     assert refused.status == FAILURES[case][1], refused
     assert FAILURES[case][2] in refused.text
     assert "Traceback" not in refused.text
-    assert (f"A request to 'failing' failed: {refused.text}" in server.log) == (refused.status == 500)
+    assert (f"A request to 'failing' failed: {refused.text}" in server.log) == (
+        case not in ("raises", "refuses", "writes")
+    )
     assert server.runtime("failing")["properties"]["restarts"] == 0
 
 
@@ -212,12 +214,14 @@ def test_the_log_has_tracebacks_and_prints(server):
     grpc_raw(server, "echo", X)
     assert "in execute\n    raise KeyError('żółć')" in server.log
     assert "in initialize\n    def initialize(self, kwargs): 1 / 0" in server.log
+    assert "A request to 'failing' failed: Python code failed - «KeyError: 'żółć'»" in server.log
     assert "printed by echo" in server.log
 
 
 def test_code_that_cannot_start_says_why(server):
     for name, (*_, reason) in BROKEN.items():
-        assert reason in server.failure(name)
+        assert server.failure(name)
+        assert reason in next(line for line in server.log.splitlines() if f"Cannot load {name!r}" in line)
     assert "needs a class OvmsPythonModel" in server.failure("classless")
 
 

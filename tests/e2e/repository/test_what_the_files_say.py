@@ -111,7 +111,7 @@ def test_a_graphs_data_is_polled_for_every_worker_and_bad_data_loses_nothing(tmp
     flags = ["--workers", 2, "--file_system_poll_wait_seconds", 0.1]
     with Server("--model_name", "m", "--model_path", tmp_path, *flags) as server:
         write_number(tmp_path / "a", "junk")
-        wait_until(lambda: "junk" in server.failure("m"))
+        wait_until(lambda: "ValueError" in server.failure("m"))
         assert answer(server) == 1
         write_number(tmp_path / "a", 2)
         wait_until(lambda: answer(server) == 2 and not server.failure("m"))

@@ -65,7 +65,7 @@ def test_each_request_is_copied_and_compared(unpolled, tmp_path):
     ("name", "execute", "outcome", "finding"),
     [
         ("hangs", 'meet("held", "never")', "dropped", None),
-        ("raises", 'raise ValueError("no good")', "failed", "no good"),
+        ("raises", 'raise ValueError("no good")', "failed", "ValueError"),
         ("crashes", "os.abort()", "failed", "signal 6"),
         ("misnames", 'return [Tensor("z", np.asarray(inputs[0]))]', "different", "is missing"),
     ],

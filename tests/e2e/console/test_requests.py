@@ -190,7 +190,7 @@ def test_a_stream_that_fails_midway(page, unpolled, tmp_path):
     answer = send(serve(page, unpolled, "printer", handler(tmp_path / "h.py", code)))
     expect(answer.get_by_role("listitem")).to_have_count(120)
     expect(answer.get_by_role("listitem").last).to_be_in_viewport()
-    expect(answer.get_by_text("out of paper")).to_be_in_viewport()
+    expect(answer.get_by_text("ValueError")).to_be_in_viewport()
 
 
 def test_mistakes_are_shown_and_a_stream_can_be_stopped(page, server):

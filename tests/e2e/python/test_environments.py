@@ -49,7 +49,8 @@ def environment(folder, with_numpy=True, **packages):
 
 def test_two_handlers_use_clashing_versions_and_see_none_of_the_servers_packages(unpolled, tmp_path):
     path = handler(tmp_path / "h.py", REPORT, SPAWNING)
-    old, new = environment(unpolled.config.parent / "old", clash="1.0"), environment(tmp_path / "new", clash="2.0")
+    environment(unpolled.config.parent / "old", clash="1.0")
+    new = environment(tmp_path / "new", clash="2.0")
     steps = pipeline("steps", node("n", str(path), options={"python": "old"}, x="request.x"), y="n.y")
     unpolled.serve(
         {"pipeline_config_list": [steps]},

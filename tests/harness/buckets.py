@@ -1,5 +1,6 @@
 """MinIO and Azurite on loopback, and a relay in front of any server that a test can cut."""
 
+import hashlib
 import os
 import shutil
 import socket
@@ -11,6 +12,7 @@ import httpx
 import pytest
 
 from harness.server import free_ports, wait_until
+from harness.stand_ins import AnyKeysBucket
 
 
 @contextmanager
@@ -34,6 +36,26 @@ def running(program, arguments, environment, health_path):
     finally:
         process.kill()
         process.wait()
+
+
+class HashingBucket(AnyKeysBucket):
+    """Its ETags are MD5s, as S3's are, or only look like them if a key from KMS encrypts it."""
+
+    def __init__(self, objects, *, uses_kms=False):
+        super().__init__(objects)
+        self.downloads, self._uses_kms = [], uses_kms
+        # A download of one of these keys gives this content instead.
+        self.damaged = {}
+
+    def __call__(self, request):
+        status, headers, body = super().__call__(request)
+        if "etag" in headers and request.command == "GET":
+            self.downloads.append(key := request.path.split("/", 2)[2])
+            body = self.damaged.get(key, body)
+        return status, headers | ({"x-amz-server-side-encryption": "aws:kms"} if self._uses_kms else {}), body
+
+    def _tag(self, key):
+        return hashlib.md5(self.objects[key] + b"encrypted" * self._uses_kms).hexdigest()
 
 
 class Relay:

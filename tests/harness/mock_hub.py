@@ -19,6 +19,8 @@ class MockHub:
         self.root, self.downloads, self.authorizations, self.extra_names = root, [], set(), []
         # A download of a file with one of these names fails, or waits for `resume`.
         self.failing, self.stalling, self.resume = set(), set(), threading.Event()
+        # These arrive with their last byte changed, under their true hash.
+        self.damaged = set()
 
     @property
     def environment(self):
@@ -33,11 +35,16 @@ class MockHub:
         if not name or name in self.failing:
             return 403, {}, b""
         content = (self.root / repository / name).read_bytes()
+        # As the real hub does, it gives SHA-256 for weights and git's blob id for the rest.
+        blob = hashlib.sha1(b"blob %d\0" % len(content) + content)
+        tag = (blob if name.endswith((".json", ".txt")) else hashlib.sha256(content)).hexdigest()
+        if name in self.damaged:
+            content = content[:-1] + bytes([content[-1] ^ 1])
         if request.command == "GET":
             self.downloads.append(name)
             if name in self.stalling:
                 self.resume.wait(60)
-        return 200, {"x-repo-commit": COMMIT, "etag": hashlib.sha256(content).hexdigest()}, content
+        return 200, {"x-repo-commit": COMMIT, "etag": tag}, content
 
     def _listing(self, repository):
         if not (folder := self.root / repository).is_dir():

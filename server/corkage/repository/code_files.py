@@ -89,6 +89,8 @@ def _digest(path: str, fingerprint: Hashable) -> Hashable:
 
 
 def _walk(folder: Folder, prefix: str, *, everything: bool, depth: int = 0) -> Iterator[tuple[str, Hashable | None]]:
+    if everything:
+        folder.require_whole()
     names = [name for name in folder.files() if everything or name.endswith(".py") or name == REQUIREMENTS_FILE]
     yield from ((prefix + name, _code_fingerprint(folder, name)) for name in names)
     # Descend only from folders that hold code, which keeps the scan out of data sets and virtual environments.

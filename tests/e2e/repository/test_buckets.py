@@ -1,5 +1,6 @@
 """s3:// against MinIO, az:// against Azurite, and gs:// against MinIO standing in for Google."""
 
+import hashlib
 import json
 import os
 import pty
@@ -11,7 +12,7 @@ from contextlib import closing
 import boto3
 import numpy as np
 import pytest
-from azure.storage.blob import ContainerClient, generate_container_sas
+from azure.storage.blob import ContainerClient, ContentSettings, generate_container_sas
 
 from harness import buckets, models
 from harness.calls import grpc_raw
@@ -126,6 +127,67 @@ def test_a_restart_downloads_nothing(cloud, tmp_path):
                 np.testing.assert_allclose(grpc_raw(server, name, {"x": x})["y"], models.dense_answer(x), atol=2e-2)
         assert cloud.relay.sent.count(b".bin HTTP") == downloads
     assert not list((tmp_path / "own/downloads").rglob(".unfinished*"))
+
+
+def test_a_damaged_download_replaces_nothing_and_a_damaged_cache_is_mended(adder, tmp_path):
+    bucket = buckets.HashingBucket({"m/1/model.onnx": adder(1)})
+    flags = ["--model_name=m", "--model_path=s3://b/m", "--cache_dir", tmp_path, "--file_system_poll_wait_seconds=0"]
+    with answering(bucket) as url:
+        with Server(*flags, env={"S3_ENDPOINT": url}) as server:
+            bucket.objects["m/1/model.onnx"], bucket.damaged["m/1/model.onnx"] = adder(2), adder(3)
+            server.reload()
+            assert (amount(server, "m"), "1/model.onnx arrived damaged: its MD5" in server.failure("m")) == (1, True)
+            bucket.damaged.clear()
+            server.reload()
+            assert amount(server, "m") == 2
+        for cached in tmp_path.glob("downloads/**/model.onnx"):
+            cached.write_bytes(adder(3))
+        with Server(*flags, env={"S3_ENDPOINT": url}) as server:
+            assert amount(server, "m") == 2
+
+
+def test_a_tag_under_a_key_from_kms_is_not_taken_for_a_hash(adder):
+    with answering(buckets.HashingBucket({"m/1/model.onnx": adder(1)}, uses_kms=True)) as url:
+        assert inspected("s3://b/m", KEYS | {"S3_ENDPOINT": url}).stderr == ""
+
+
+def test_a_blob_is_checked_against_its_content_md5(azurite, adder):
+    port, put = azurite
+    blob = put("hashed/1/model.onnx", adder(1))
+    blob.set_http_headers(ContentSettings("application/octet-stream", content_md5=hashlib.md5(adder(2)).digest()))
+    token = generate_container_sas("test", "models", AZURE_KEY, permission="rl", expiry="2999-01-01T00:00:00Z")
+    for secret in (f"AccountKey={AZURE_KEY}", f"SharedAccessSignature={token}"):
+        environment = {"AZURE_STORAGE_CONNECTION_STRING": connection_string(f"127.0.0.1:{port}", secret)}
+        assert "arrived damaged: its MD5" in inspected("az://models/hashed", environment).stderr
+
+
+def test_no_key_hides_a_file(adder, tmp_path):
+    body = "return [Tensor('y', np.array([[len(os.listdir(Path(__file__).with_name('data')))]]))]"
+    objects = {"code/model.py": handler(tmp_path / "h.py", body).read_bytes()}
+    objects |= {"code/data/-a": b"a", "code/data/b": b"b", "code/data//stray": b""}
+    objects |= {"m/1/model.onnx": adder(1), "m/1/model.onnx/": b"", "m/1/model.onnx/stray": b""}
+    config = {"m": {"base_path": "s3://b/m"}, "code": {"base_path": "s3://b/code", "trust_remote_code": True}}
+    flags = ["--config_path", write_config(tmp_path / "config.json", config)]
+    with answering(AnyKeysBucket(objects)) as url, Server(*flags, env={"S3_ENDPOINT": url}) as server:
+        assert (amount(server, "m"), "code/data/ cannot be listed" in server.failure("code")) == (1, True)
+        objects["m/1/model.onnx"] = adder(2)
+        del objects["code/data//stray"]
+        server.reload()
+        assert (amount(server, "m"), amount(server, "code")) == (2, 2)
+
+
+def test_new_weights_wait_until_their_graph_is_uploaded_even_if_that_is_the_same(minio, tmp_path):
+    (port, put), x = minio, np.ones((1, 64), "f")
+    old, new = (models.ir_dense(tmp_path / f"{seed}/m.xml", seed) for seed in (0, 1))
+    for file in (old, old.with_suffix(".bin")):
+        put(f"pair/{file.name}", file.read_bytes())
+    flags = ["--model_name=m", "--model_path=s3://models/pair", "--file_system_poll_wait_seconds=0.05"]
+    with Server(*flags, env=KEYS | {"S3_ENDPOINT": f"127.0.0.1:{port}"}) as server:
+        put("pair/m.bin", new.with_suffix(".bin").read_bytes())
+        wait_until(lambda: "'m.bin' has changed and 'm.xml' has not" in server.failure("m"))
+        put("pair/m.xml", old.read_bytes())
+        wait_until(lambda: not server.failure("m"))
+        np.testing.assert_allclose(grpc_raw(server, "m", {"x": x})["y"], models.dense_answer(x, 1), atol=2e-2)
 
 
 def test_the_files_that_a_model_or_its_triton_config_names_are_fetched_and_watched(cloud, tmp_path):

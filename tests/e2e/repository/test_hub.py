@@ -6,10 +6,12 @@ from email.utils import formatdate
 import numpy as np
 import pytest
 
-from harness import hub
+from harness import hub, models
 from harness.calls import grpc_raw
+from harness.mock_hub import mock_hub
 from harness.server import Server, free_ports, run_corkage, wait_until, write_config
 from harness.stand_ins import answering
+from harness.traffic import amount
 
 LOCATION = f"hf://{hub.MINILM}/onnx/model.onnx"
 
@@ -40,6 +42,24 @@ def test_a_reader_of_a_branch_that_moves_sees_a_whole_commit(commit, tmp_path):
     pointer.write_text("0" * 40)
     with pointer.open() as reader, Server("--model_name", "minilm", "--model_path", LOCATION, "--cache_dir", tmp_path):
         assert (reader.read(), pointer.read_text()) == ("0" * 40, commit)
+
+
+def test_a_damaged_download_is_never_served_and_does_not_stay_in_the_cache(tmp_path):
+    good = models.adder(tmp_path / "hub/org/repo/model.onnx", 1).read_bytes()
+    config = write_config(tmp_path / "config.json", {"m": {"base_path": "hf://org/repo"}})
+    flags = ["--config_path", config, "--cache_dir", tmp_path, "--file_system_poll_wait_seconds", 0]
+    with mock_hub(tmp_path / "hub") as mock:
+        mock.damaged.add("model.onnx")
+        with Server(*flags, env=mock.environment) as server:
+            assert "model.onnx arrived damaged" in server.failure("m")
+            assert list(tmp_path.glob("huggingface/*/blobs/*")) == []
+            mock.damaged.clear()
+            server.reload()
+            assert amount(server, "m") == 1
+        (cached,) = tmp_path.glob("huggingface/*/blobs/*")
+        models.adder(tmp_path / "other.onnx", 2).replace(cached)
+        with Server(*flags, env=mock.environment) as server:
+            assert (amount(server, "m"), cached.read_bytes()) == (1, good)
 
 
 def test_a_revision_and_a_folder(commit):

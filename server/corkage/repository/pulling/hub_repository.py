@@ -12,6 +12,7 @@ from tqdm import tqdm
 
 from corkage.errors import LoadError
 from corkage.repository.storage.hub import TIMEOUT_SECONDS, failure_text
+from corkage.repository.storage.hub_hashes import DamagedDownload, contradicts, stated_hash
 from corkage.repository.storage.interface import ListedFolder
 
 log = logging.getLogger(__name__)
@@ -44,11 +45,22 @@ class HubRepository:
 
     def download(self, paths: Iterable[str], into: Path) -> None:
         missing = sorted({path for path in paths if not (into / path).exists()})
-        progress = None if sys.stderr.isatty() else _LoggedProgress
         for path in missing:
             log.info("Fetching %r from %s", path, self.name)
             with self._reporting():
-                hub.hf_hub_download(self.name, path, revision=self._commit, local_dir=into, tqdm_class=progress)
+                self._download(path, into)
+
+    def _download(self, path: str, into: Path) -> None:
+        progress = None if sys.stderr.isatty() else _LoggedProgress
+        stated = stated_hash(self.name, path, self._commit)
+        # The first may be a copy from the library's cache, and the second is not.
+        for is_again in (False, True):
+            hub.hf_hub_download(
+                self.name, path, revision=self._commit, local_dir=into, tqdm_class=progress, force_download=is_again
+            )
+            if not contradicts(into / path, stated):
+                return
+        raise DamagedDownload(path, stated)
 
     @contextmanager
     def _reporting(self) -> Iterator[None]:

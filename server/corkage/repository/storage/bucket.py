@@ -9,14 +9,22 @@ import time
 from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import cast
 
 import obstore
 from obstore.exceptions import BaseError
 from tqdm import tqdm
 
+from corkage.repository.storage.bucket_hashes import damage_in
 from corkage.repository.storage.clouds import connect
-from corkage.repository.storage.interface import Folder, ListedFolder, StorageError, VersionFiles, names_a_file
+from corkage.repository.storage.interface import (
+    Folder,
+    ListedFolder,
+    StorageError,
+    StoredObject,
+    VersionFiles,
+    names_a_file,
+)
 from corkage.repository.storage.listing import Lister
 
 _UNFINISHED = ".unfinished-"
@@ -48,6 +56,8 @@ class BucketStorage:
         self._file_name = name if names_a_file(name) and not location.endswith("/") else None
         folder = folder if self._file_name else path
         self._prefix = f"{folder}/" if folder else ""
+        # These downloads have been checked since the server started.
+        self._sound: set[Path] = set()
 
     @property
     def warnings(self) -> tuple[str, ...]:
@@ -70,30 +80,56 @@ class BucketStorage:
     def fetch(self, source: VersionFiles) -> Path:
         """Downloads the version unless it is cached, and returns the local path of its main file.
 
-        A download is named after its files' fingerprints and appears only when complete, so an existing one is valid.
+        A download is named after its files' sizes and tags, and appears only when it is complete and checked.
         """
+        objects = cast(dict[str, StoredObject], dict(source.fingerprints))
         version = self._downloads / _digest(source.main)
-        landed = version / _digest(source.fingerprints)
+        landed = version / _digest(tuple((path, (each.size, each.tag)) for path, each in objects.items()))
         if not landed.is_dir():
-            try:
-                version.mkdir(parents=True, exist_ok=True)
-                unfinished = tempfile.TemporaryDirectory(prefix=_UNFINISHED, dir=version)
-            except OSError as error:
-                raise StorageError(f"cannot download into {version}: {error.strerror}; set --cache_dir") from None
-            with unfinished as folder, self._reporting():
-                for path, fingerprint in source.fingerprints:
-                    self._download(path, fingerprint, Path(folder, "files", path))
+            with self._downloaded(objects, version) as files:
                 try:
-                    os.rename(Path(folder, "files"), landed)
+                    os.rename(files, landed)
                 except OSError:
                     # The rename may fail because another server that shares the cache finished the same download first.
                     if not landed.is_dir():
                         raise
                 _prune(version)
+        elif landed not in self._sound:
+            self._mend(landed, objects)
+        self._sound.add(landed)
         return landed / source.main
 
-    def _download(self, path: str, fingerprint: Any, target: Path) -> None:
-        size, tag = fingerprint
+    def _mend(self, landed: Path, objects: dict[str, StoredObject]) -> None:
+        """An earlier run may not have checked what it downloaded."""
+        with self._reporting():
+            damaged = {path: each for path, each in objects.items() if self._damage(path, each, landed / path)}
+        if damaged:
+            with self._downloaded(damaged, landed.parent) as files:
+                for path in damaged:
+                    os.renames(files / path, landed / path)
+
+    @contextmanager
+    def _downloaded(self, objects: dict[str, StoredObject], version: Path) -> Iterator[Path]:
+        """A temporary folder with a sound copy of each object."""
+        try:
+            version.mkdir(parents=True, exist_ok=True)
+            unfinished = tempfile.TemporaryDirectory(prefix=_UNFINISHED, dir=version)
+        except OSError as error:
+            raise StorageError(f"cannot download into {version}: {error.strerror}; set --cache_dir") from None
+        with unfinished as folder, self._reporting():
+            for path, stored in objects.items():
+                self._download(path, stored, file := Path(folder, "files", path))
+                if damage := self._damage(path, stored, file):
+                    raise StorageError(f"{self._location}: {path} arrived damaged: {damage}")
+            yield Path(folder, "files")
+
+    def _damage(self, path: str, stored: StoredObject, file: Path) -> str | None:
+        if not file.exists():
+            return "it is missing"
+        return None if file.is_dir() else damage_in(file, self._store, self._prefix + path, stored)
+
+    def _download(self, path: str, stored: StoredObject, target: Path) -> None:
+        size, tag, _ = stored
         target.parent.mkdir(parents=True, exist_ok=True)
         try:
             reply = obstore.get(self._store, self._prefix + path, options={"if_match": tag} if tag and size else {})

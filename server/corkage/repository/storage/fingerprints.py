@@ -24,6 +24,14 @@ def fingerprint_of(path: str) -> Fingerprint | None:
     return fingerprint
 
 
+def has_grown(before: object, now: object) -> bool:
+    """Whether both are fingerprints of one local file, to which bytes have been added."""
+    match before, now:
+        case (_, _, int(old_size), old_inode), (_, _, int(size), inode):
+            return bool(inode == old_inode and size > old_size)
+    return False
+
+
 def _fingerprint(path: str) -> Fingerprint | None:
     try:
         status = os.stat(path)

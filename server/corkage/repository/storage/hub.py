@@ -1,5 +1,6 @@
 """Models on the Hugging Face hub: `hf://org/repo[@revision][/path]`."""
 
+import os
 import posixpath
 import re
 import tempfile
@@ -8,7 +9,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from email.utils import parsedate_to_datetime
 from pathlib import Path
-from typing import Any, cast
+from typing import cast
 from urllib.parse import unquote
 
 import huggingface_hub as hub
@@ -16,6 +17,7 @@ from huggingface_hub.errors import HfHubHTTPError
 
 from corkage.engines.files import is_model_file
 from corkage.repository.generative_files import main_generative_file
+from corkage.repository.storage.hub_hashes import DamagedDownload, contradicts, stated_hash
 from corkage.repository.storage.interface import Folder, ListedFolder, StorageError, VersionFiles, names_a_file
 from corkage.repository.task_files import is_text_model
 
@@ -42,6 +44,8 @@ class HubStorage:
         self._prefix = f"{folder}/" if folder else ""
         self._cache = cache_dir / "huggingface" if cache_dir else None
         self._listing: tuple[str, list[str]] | None = None
+        # These files have passed their check, as they were when they had these modification times.
+        self._sound: set[tuple[Path, int]] = set()
         self._back_off, self._quiet_until, self._last_failure = 0, 0.0, ""
 
     def list_root(self, *, force: bool) -> tuple[Folder, str | None]:
@@ -66,10 +70,23 @@ class HubStorage:
         with self._asking():
             files = {path: self._download(path, cast(str, commit)) for path, commit in source.fingerprints}
             self._remember(cast(str, source.fingerprints[0][1]))
-        return Path(files[posixpath.normpath(source.main)])
+        return files[posixpath.normpath(source.main)]
 
-    def _download(self, path: str, commit: str) -> Any:
-        return hub.hf_hub_download(self._repository, self._prefix + path, revision=commit, cache_dir=self._cache)
+    def _download(self, path: str, commit: str) -> Path:
+        """A file from the cache is checked too, since whoever put it there may not have done so."""
+        name, path, cache = self._repository, self._prefix + path, self._cache
+        for is_again in (False, True):
+            file = Path(hub.hf_hub_download(name, path, revision=commit, cache_dir=cache, force_download=is_again))
+            if (state := (file, file.stat().st_mtime_ns)) in self._sound:
+                return file
+            # The cache links to a file that is named after its hash, so this needs the hub only without links.
+            stated = os.path.basename(os.readlink(file)) if file.is_symlink() else stated_hash(name, path, commit)
+            if not contradicts(file, stated):
+                self._sound.add(state)
+                return file
+            # The link stays, so that a start without the hub knows that the file is missing.
+            file.resolve().unlink()
+        raise DamagedDownload(path, stated)
 
     def _list(self) -> tuple[str, list[str]]:
         try:
@@ -88,7 +105,8 @@ class HubStorage:
             snapshot = self._home / "snapshots" / self._pointer.read_text()
         except OSError:
             raise failure from None
-        return snapshot.name, [path.relative_to(snapshot).as_posix() for path in snapshot.rglob("*") if path.is_file()]
+        files = [path for path in snapshot.rglob("*") if not path.is_dir()]
+        return snapshot.name, [path.relative_to(snapshot).as_posix() for path in files]
 
     def _remember(self, commit: str) -> None:
         """Records which commit the revision points to. The library does so only for downloads by revision name."""

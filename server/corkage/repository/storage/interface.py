@@ -1,6 +1,7 @@
 """The interface between the repository and a place where model files live."""
 
 from collections.abc import Collection, Hashable, Mapping
+from datetime import datetime
 from pathlib import Path
 from typing import NamedTuple, Protocol
 
@@ -65,6 +66,9 @@ class Folder(Protocol):
     def fingerprint(self, name: str) -> Hashable | None:
         """A value that changes whenever the file does, or None if there is no such file."""
 
+    def require_whole(self) -> None:
+        """Raises StorageError if the listing may lack entries whose names begin with a punctuation mark."""
+
 
 class Storage(Protocol):
     """A place where a model's files live. Its methods block, so call them on a thread."""
@@ -88,6 +92,20 @@ def names_a_file(name: str) -> bool:
     return is_model_file(name) or is_gguf(name) or name.endswith((".pdiparams", ".py", ".pbtxt"))
 
 
+class StoredObject(NamedTuple):
+    """The fingerprint of an object in a bucket."""
+
+    size: int
+    tag: str | None
+    uploaded: datetime
+
+
+class PartlyListed(NamedTuple):
+    """In a listing, this stands under a folder's own path, beside those of its contents that could be listed."""
+
+    reason: str
+
+
 class Unlistable(NamedTuple):
     """In a listing, this takes the place of a folder's contents. It is an error only for whoever needs that folder."""
 
@@ -100,6 +118,7 @@ class ListedFolder:
     def __init__(self, fingerprints: Mapping[str, Hashable]) -> None:
         if isinstance(own := fingerprints.get(""), Unlistable):
             raise StorageError(own.reason)
+        self._gap = own.reason if isinstance(own, PartlyListed) else None
         self._files: dict[str, Hashable] = {}
         self._folders: dict[str, dict[str, Hashable]] = {}
         for path, fingerprint in fingerprints.items():
@@ -111,9 +130,10 @@ class ListedFolder:
                 self._folders.setdefault(name, {})[below] = fingerprint
             else:
                 self._files[name] = fingerprint
-        # Tools that imitate folders in a bucket leave an empty object under each folder's name.
+        # Tools that imitate folders in a bucket leave an object under each folder's name, which is mostly empty.
         for name in self._files.keys() & self._folders.keys():
-            del self._files[name]
+            if not (isinstance(stored := self._files[name], StoredObject) and stored.size and "." in name):
+                del self._files[name]
 
     def files(self) -> Collection[str]:
         return self._files
@@ -126,3 +146,7 @@ class ListedFolder:
 
     def fingerprint(self, name: str) -> Hashable | None:
         return self._files.get(name)
+
+    def require_whole(self) -> None:
+        if self._gap:
+            raise StorageError(self._gap)

@@ -10,7 +10,7 @@ import obstore
 from obstore.exceptions import InvalidPathError
 from obstore.store import ObjectStore
 
-from corkage.repository.storage.interface import Unlistable
+from corkage.repository.storage.interface import PartlyListed, StoredObject, Unlistable
 
 _Listing = dict[str, Hashable]
 
@@ -44,12 +44,16 @@ class Lister:
             return _fingerprints(listed["objects"]), listed["common_prefixes"]
         except InvalidPathError as error:
             self.warnings.append(f"passed over keys that name no file: {_cause(error)}")
+            gap = PartlyListed(_refusal(prefix, error))
         try:
             # A slash and a dot sort before every digit and letter, so a listing that starts at 0 misses such keys.
-            return _fingerprints(obstore.list(self._store, prefix, offset=f"{prefix}0").collect()), []
+            return _fingerprints(obstore.list(self._store, prefix, offset=f"{prefix}0").collect()) | {prefix: gap}, []
         except InvalidPathError as error:
-            reason = f"the folder {prefix} cannot be listed until this key is renamed or deleted: {_cause(error)}"
-            return {prefix: Unlistable(reason)}, []
+            return {prefix: Unlistable(_refusal(prefix, error))}, []
+
+
+def _refusal(prefix: str, error: InvalidPathError) -> str:
+    return f"the folder {prefix} cannot be listed until this key is renamed or deleted: {_cause(error)}"
 
 
 def _cause(error: InvalidPathError) -> str:
@@ -57,4 +61,6 @@ def _cause(error: InvalidPathError) -> str:
 
 
 def _fingerprints(objects: Iterable[Any]) -> _Listing:
-    return {each["path"]: (each["size"], each["e_tag"]) for each in objects}
+    """A marker such as `model.onnx/` has the same path here as the file `model.onnx`, so the larger one counts."""
+    by_size = sorted(objects, key=lambda each: each["size"])
+    return {each["path"]: StoredObject(each["size"], each["e_tag"], each["last_modified"]) for each in by_size}

@@ -34,6 +34,9 @@ class LocalFolder:
     def fingerprint(self, name: str) -> Hashable | None:
         return fingerprint_of(self.path_of(name))
 
+    def require_whole(self) -> None:
+        """A local folder is listed whole or not at all."""
+
     def _scan(self) -> tuple[list[str], list[str]]:
         # Record the folder's fingerprint for ScanCache, since it changes when entries are added or removed.
         fingerprint_of(self._path)

@@ -1,6 +1,7 @@
 """`--source_model` against a mock hub. A script stands in for optimum-cli, and the real one has tests of its own."""
 
 import json
+import shutil
 import signal
 import subprocess
 import sys
@@ -21,6 +22,7 @@ SENTENCE_FILES = {
     "config_sentence_transformers.json",
 }
 TEXT_FILES = {"config.json", "tokenizer.json", *SENTENCE_FILES}
+WRITTEN = {"graph.pbtxt", ".pulled.json"}
 CONVERTER = """#!{python}
 import json, os, shutil, signal, sys
 source, output = sys.argv[sys.argv.index("--model") + 1], sys.argv[-1]
@@ -88,7 +90,7 @@ def test_only_what_is_needed_is_fetched(hub, target, file, weights):
     result = pull(hub, target, HF_TOKEN="hf_secret", PATH="")
     assert (result.returncode, result.stdout) == (0, f"{target}\n"), result.stderr
     assert sorted(hub.downloads) == sorted({file, *weights, *TEXT_FILES})
-    assert files_in(target.parents[1]) == {f"org/repo/{name}" for name in (*hub.downloads, "graph.pbtxt")}
+    assert files_in(target.parents[1]) == {f"org/repo/{name}" for name in (*hub.downloads, *WRITTEN)}
     assert (f"Fetching '{file}'" in result.stderr, hub.authorizations) == (True, {"Bearer hf_secret"})
 
 
@@ -139,6 +141,57 @@ def test_a_folder_is_replaced_only_on_request_and_only_by_a_whole_one(hub, targe
     assert "truncate: true pooling: LAST" in " ".join((target / "graph.pbtxt").read_text().split())
 
 
+def contents_of(folder):
+    return {name: (folder / name).read_bytes() for name in files_in(folder)}
+
+
+def test_a_damaged_download_replaces_nothing(hub, target):
+    offer(hub)
+    assert pull(hub, target).returncode == 0
+    before = contents_of(target.parent)
+    for name in ("model.onnx", "tokenizer.json"):
+        hub.damaged = {name}
+        result = pull(hub, target, "--overwrite_models")
+        assert (result.returncode, f"{name} arrived damaged" in result.stderr) == (1, True), result.stderr
+        assert contents_of(target.parent) == before
+
+
+@pytest.mark.parametrize("has_record", [True, False])
+def test_an_overwrite_keeps_the_user_s_files_and_lets_no_old_one_hide_the_new_model(hub, target, tmp_path, has_record):
+    shutil.rmtree(offer(hub, file="openvino_model.xml").folder / "1_Pooling")
+    assert pull(hub, target, "--pooling", "CLS").returncode == 0
+    (target / "graph.pbtxt").unlink()
+    if not has_record:
+        (target / ".pulled.json").unlink()
+    write_json(target / "1_Pooling/config.json", {"pooling_mode_mean_tokens": True})
+    write_json(target / "sentence_bert_config.json", {"max_seq_length": 5})
+    (target / "notes.txt").touch(0o600)
+    (target / "data").symlink_to(tmp_path / "elsewhere")
+    (target / "mine.onnx").write_text("made from the old weights")
+    edited = (target / "sentence_bert_config.json").read_bytes()
+    shutil.rmtree(hub.root / "org/repo")
+    model = offer(hub, file="onnx/model.onnx", seed=1)
+    shutil.rmtree(model.folder / "1_Pooling")
+
+    with Server(*flags_for(target), "--overwrite_models", env=hub.environment) as server:
+        assert_close(embed(server, "org/repo", TEXTS), model.means(TEXTS))
+        assert f"are now in {target}/.replaced/1: " in server.log
+    assert ((target / "notes.txt").stat().st_mode & 0o777, (target / "data").is_symlink()) == (0o600, True)
+    aside = contents_of(target / ".replaced/1")
+    unknown = set() if has_record else {"openvino_model.xml", "openvino_model.bin"}
+    assert (set(aside), aside["sentence_bert_config.json"]) == (
+        {"mine.onnx", "sentence_bert_config.json", *unknown},
+        edited,
+    )
+
+
+def test_a_pull_that_was_killed_between_its_renames_has_lost_nothing(hub, target):
+    offer(hub)
+    write_json(target.with_name(".repo.pulling") / "replaced/mine.json", {})
+    assert pull(hub, target, "--overwrite_models").returncode == 0
+    assert {"mine.json", "model.onnx"} <= files_in(target)
+
+
 @pytest.mark.slow
 def test_a_killed_pull_leaves_no_model_and_two_pulls_fetch_once(hub, target):
     offer(hub)
@@ -171,7 +224,7 @@ def test_pytorch_weights_are_converted_without_their_code(hub, target, tmp_path)
         json.loads(notes.read_text())["arguments"]
     )
     assert set(hub.downloads) == {"model.safetensors", "vocab.txt", *TEXT_FILES}
-    assert files_in(target) == {"openvino_model.xml", "openvino_model.bin", "graph.pbtxt", *TEXT_FILES}
+    assert files_in(target) == {"openvino_model.xml", "openvino_model.bin", *WRITTEN, *TEXT_FILES}
 
 
 def test_a_model_s_own_code_needs_trust(hub, target, tmp_path):
@@ -220,7 +273,7 @@ def test_gguf_files_are_fetched_by_name(hub, target):
     assert "q4.gguf, q8-00001" in pull(hub, target).stderr
     assert "and not GGUF" in pull(hub, target, "--gguf_filename", "q4.gguf", "--task", "embeddings").stderr
     assert pull(hub, target, "--gguf_filename", min(parts)).returncode == 0
-    assert (set(hub.downloads), files_in(target)) == (parts, {*parts, "graph.pbtxt"})
+    assert (set(hub.downloads), files_in(target)) == (parts, {*parts, *WRITTEN})
     assert f'models_path: "./{min(parts)}"' in (target / "graph.pbtxt").read_text()
 
 

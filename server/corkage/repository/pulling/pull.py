@@ -15,6 +15,7 @@ from corkage.repository.generative_loading import require_genai
 from corkage.repository.pulling import conversion
 from corkage.repository.pulling.configuring import configure, gguf_task, task_of
 from corkage.repository.pulling.hub_repository import HubRepository
+from corkage.repository.pulling.own_files import carry_over, record_pulled_files
 from corkage.repository.pulling.staging import land, staging_for
 from corkage.repository.storage.interface import VersionFiles
 from corkage.repository.task_files import find_task_files, has_export, text_fingerprints
@@ -28,12 +29,17 @@ log = logging.getLogger(__name__)
 async def pull(server: ServerSettings, settings: ModelSettings, *, to_serve: bool) -> None:
     """Makes sure that `base_path` holds `source_model`. A folder that is there already needs no network."""
     target = Path(settings.base_path)
+    # If the folder is a link, it stays one, and what it leads to is replaced.
+    target = target.resolve() if target.is_symlink() else target
     if server.overwrite_models or not _is_filled(target):
         repository = await run_blocking(lambda: HubRepository(str(server.source_model)))
         async with staging_for(target) as staging:
             # Another server may have fetched it while this one waited.
             if server.overwrite_models or not _is_filled(target):
                 await _Pull(repository, server, settings, staging).fill(ready := staging / "ready", to_serve=to_serve)
+                await run_blocking(lambda: record_pulled_files(ready))
+                if target.exists():
+                    await run_blocking(lambda: carry_over(target, ready))
                 await land(ready, target)
                 log.info("%s is in %s", server.source_model, target)
                 return

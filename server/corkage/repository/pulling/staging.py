@@ -15,6 +15,7 @@ from corkage.runtime.threads import run_blocking
 log = logging.getLogger(__name__)
 
 _LOCK_POLL_SECONDS = 0.2
+_REPLACED = "replaced"
 
 
 @asynccontextmanager
@@ -28,7 +29,9 @@ async def staging_for(target: Path) -> AsyncIterator[Path]:
             log.info("Waiting for another process that is fetching into %s", target.parent)
             while not _try_lock(lock):
                 await asyncio.sleep(_LOCK_POLL_SECONDS)
-        # A process that was killed leaves this behind.
+        # A process that was killed leaves this behind, and between the two renames it holds the only old folder.
+        if (staging / _REPLACED).exists() and not target.exists():
+            (staging / _REPLACED).rename(target)
         shutil.rmtree(staging, ignore_errors=True)
         staging.mkdir()
         try:
@@ -46,7 +49,7 @@ async def land(ready: Path, target: Path) -> None:
     """Puts a folder of the staging one in the target's place."""
     await run_blocking(lambda: _flush(ready))
     # Nothing is awaited between the two renames, so being stopped cannot come between them.
-    replaced = target.rename(ready.with_name("replaced")) if target.exists() else None
+    replaced = target.rename(ready.with_name(_REPLACED)) if target.exists() else None
     try:
         ready.rename(target)
     except OSError:
@@ -57,7 +60,7 @@ async def land(ready: Path, target: Path) -> None:
 
 def _flush(folder: Path) -> None:
     for path in folder.rglob("*"):
-        if path.is_file():
+        if path.is_file() and not path.is_symlink() and os.access(path, os.R_OK):
             with path.open("rb") as file:
                 os.fsync(file.fileno())
 

@@ -88,16 +88,41 @@ def _locked(path: Path) -> Iterator[Path]:
         raise ConfigError(f"cannot rewrite {path}: {error.strerror}") from None
 
 
-def replace_file(target: Path, content: bytes) -> None:
-    """Replaces the file atomically, so that a server that polls it never sees a partial write."""
+def replace_file(path: Path, content: bytes) -> None:
+    """Changes only the content: the file keeps its mode, owner, group, access lists and links.
+
+    Where a new file can have all that, it takes the old one's place at once, so that no poll sees a partial write.
+    """
+    target = path.resolve()
     with tempfile.TemporaryDirectory(prefix=".corkage-", dir=target.parent) as folder:
-        draft = Path(folder, target.name)
-        with draft.open("wb") as file:
-            file.write(content)
-            file.flush()
-            os.fsync(file.fileno())
-        if target.exists():
-            shutil.copymode(target, draft)
-            if os.geteuid() == 0:
-                os.chown(draft, target.stat().st_uid, target.stat().st_gid)
+        (draft := Path(folder, target.name)).touch()
+        _write_over(draft, content)
+        if not target.exists():
+            draft.replace(target)
+        elif not _take_place(draft, target):
+            _write_over(target, content)
+
+
+def _take_place(draft: Path, target: Path) -> bool:
+    """It cannot if the file has a second name, is mounted by itself, or has an owner that this user may not give."""
+    status = target.stat()
+    if status.st_nlink > 1:
+        return False
+    try:
+        os.chown(draft, status.st_uid, status.st_gid)
+        shutil.copystat(target, draft)
+        os.utime(draft)
         draft.replace(target)
+    except OSError:
+        return False
+    return True
+
+
+def _write_over(path: Path, content: bytes) -> None:
+    """The file grows before anything in it changes, so a full disk leaves its text as it was."""
+    with path.open("r+b") as file:
+        file.write(b" " * (len(content) - file.seek(0, os.SEEK_END)))
+        file.seek(0)
+        file.write(content)
+        file.truncate()
+        os.fsync(file.fileno())

@@ -1,6 +1,5 @@
 """Triton's config.pbtxt, which lies beside a model's versions."""
 
-import re
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -37,17 +36,7 @@ class TritonConfig:
 
 
 def read_triton_config(path: Path) -> TritonConfig:
-    """Reads the file. An unreadable one gives only a warning, unless it may choose the version or the model file."""
-    try:
-        return _read(path)
-    except LoadError as error:
-        # Removing zero bytes lets the search work on UTF-16 too.
-        if re.search(rb"version_policy|default_model_filename|backend\W+python", path.read_bytes().replace(b"\0", b"")):
-            raise
-        return TritonConfig(warning=f"{TRITON_CONFIG} has no effect, since it cannot be read: {error}", exists=True)
-
-
-def _read(path: Path) -> TritonConfig:
+    """Raises LoadError if the file cannot be read, since it may choose the version, the model's file or its labels."""
     config = messages.Config()
     try:
         unknown = [key.path for key in parse_pbtxt(read_text(path), config)]

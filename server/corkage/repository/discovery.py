@@ -131,13 +131,10 @@ def _with_triton_config(entry: ModelEntry, storage: Storage, root: Folder) -> tu
         settings = settings.model_copy(update={"model_version_policy": triton.version_policy})
     if "dynamic_batching" in settings.model_fields_set or settings.has_auto_shape:
         triton = replace(triton, batching=None)
-    labels = {output: name for output, name in triton.label_files.items() if fingerprint_below(root, name)}
-    missing = sorted({*triton.label_files.values()} - {*labels.values()})
-    warnings = [
-        f"{TRITON_CONFIG} names the label file {short_repr(name)}, which is not in its folder" for name in missing
-    ]
-    warnings += filter(None, [triton.warning])
-    return replace(entry, settings=settings, triton=replace(triton, label_files=labels)), warnings
+    if missing := sorted(name for name in triton.label_files.values() if not fingerprint_below(root, name)):
+        problem = f"{TRITON_CONFIG} names the label file {short_repr(missing[0])}, which is not in its folder"
+        return replace(entry, error=entry.error or problem), []
+    return replace(entry, settings=settings, triton=triton), [triton.warning] if triton.warning else []
 
 
 @lru_cache(maxsize=1024)

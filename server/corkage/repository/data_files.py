@@ -5,13 +5,14 @@ import os
 import tempfile
 from collections.abc import Collection, Hashable
 from contextlib import suppress
+from pathlib import Path
 from typing import IO
 
-from corkage.repository.storage.fingerprints import Fingerprint, fingerprint_of
+from corkage.repository.storage.fingerprints import fingerprint_of
 from corkage.servables.python.file_journal import HELD, READ, WRITTEN
 
-# Each costs every poll a system call.
-_MOST_FILES = 1000
+# Each costs a system call, so the files of a handler that has more take turns.
+_FILES_PER_POLL = 1000
 
 
 class DataFiles:
@@ -20,7 +21,11 @@ class DataFiles:
     def __init__(self, of_the_server: set["DataFiles"]) -> None:
         # Handlers that share a folder are seen to read each other's files, so what any of them writes is left out.
         self._all = of_the_server
-        self._fingerprints: dict[str, Fingerprint | None] = {}
+        self._fingerprints: dict[str, Hashable] = {}
+        self._polls = 0
+        # These were found changed at the last poll, and are looked at whether or not it is their turn.
+        self._changed: set[str] = set()
+        self._own: set[str] = set()
         # These changed while the code started, after it had read them.
         self._outdated: set[str] = set()
         self._journal: IO[bytes] | None = None
@@ -36,21 +41,20 @@ class DataFiles:
         """`before` belongs to the loaded version that this one replaces."""
         self._all.add(self)
         read = self._noted(READ)
-        paths = sorted(read.keys() - self._noted(WRITTEN).keys() - set(ignored))[:_MOST_FILES]
-        self._fingerprints = {path: fingerprint_of(path) for path in paths}
+        paths = sorted(read.keys() - self._noted(WRITTEN).keys() - set(ignored))
+        self._fingerprints = {path: _state_of(path) for path in paths}
         # A file that changes during two starts in a row is written by the code, in a way that the journal misses.
         if not (before and before._outdated):
-            changed = {
-                path for path, fingerprint in self._fingerprints.items() if fingerprint and fingerprint[0] > read[path]
-            }
+            changed = {path for path in paths if (now := fingerprint_of(path)) and now[0] > read[path]}
             self._outdated = changed - self._noted(HELD).keys()
 
     def changes(self, *, force: bool) -> tuple[tuple[str, Hashable], ...]:
         """Blocks. Gives the present fingerprint of each file that someone else has changed."""
-        now = {path: fingerprint_of(path) for path in self._fingerprints}
-        changed = {
-            path for path, fingerprint in now.items() if fingerprint != self._fingerprints[path]
-        } | self._outdated
+        paths, self._polls = list(self._fingerprints), self._polls + 1
+        turns = 1 if force else 1 + len(paths) // _FILES_PER_POLL
+        due = {*paths[self._polls % turns :: turns], *self._changed, *self._outdated}
+        now = {path: _state_of(path) for path in due}
+        changed = {path for path, state in now.items() if state != self._fingerprints[path]} | self._outdated
         for each in list(self._all) if changed else ():
             changed -= each._noted(WRITTEN).keys()
             if not force:
@@ -59,7 +63,31 @@ class DataFiles:
                     for path in changed & each._noted(HELD).keys()
                     if _is_same_file(now[path], self._fingerprints[path])
                 }
+        self._changed = changed
         return tuple((path, now[path]) for path in sorted(changed))
+
+    def own(self) -> set[str]:
+        """The files that the code has opened for writing."""
+        return {*self._own, *self._noted(HELD), *self._noted(WRITTEN)}
+
+    def only_read(self) -> list[Path]:
+        return list(map(Path, self._fingerprints.keys() - self.own()))
+
+    def newcomers(self) -> set[Path]:
+        """Blocks. Gives the files that the code has looked for, or in whose folder, before they were there."""
+        found: set[Path] = set()
+        for path in self._fingerprints.keys() - self.own():
+            before, now = self._fingerprints[path], _state_of(path)
+            if isinstance(before, frozenset) and isinstance(now, frozenset):
+                found.update(Path(path, name) for name in now - before)
+            elif before is None and now is not None:
+                found.add(Path(path))
+        return found
+
+    def watch_instead(self, original: "DataFiles") -> None:
+        """For code that runs on a copy of its files. It is started again when the original ones change."""
+        watched = original._fingerprints
+        self._fingerprints, self._outdated = {path: watched[path] for path in watched.keys() - original.own()}, set()
 
     def _noted(self, kind: str) -> dict[str, int]:
         """For each file, the time of the last change to it that this use has seen."""
@@ -74,11 +102,23 @@ class DataFiles:
 
     def close(self) -> None:
         self._all.discard(self)
+        # Without the journal, the code's own writes would look like anyone else's.
+        self._own = self.own()
         with suppress(OSError):
             if self._journal:
                 self._journal.close()
 
 
-def _is_same_file(one: Fingerprint | None, other: Fingerprint | None) -> bool:
+def _state_of(path: str) -> Hashable:
+    """A folder that the code has listed counts by its names, so saving a file in it by renaming changes nothing."""
+    if not path.endswith("/"):
+        return fingerprint_of(path)
+    try:
+        return frozenset(name for name in os.listdir(path) if not name.startswith((".", "__pycache__")))
+    except OSError:
+        return None
+
+
+def _is_same_file(one: Hashable, other: Hashable) -> bool:
     """By their inodes, which differ once a file has been replaced and not only written to."""
-    return bool(one and other and one[3] == other[3])
+    return isinstance(one, tuple) and isinstance(other, tuple) and one[3] == other[3]

@@ -56,7 +56,8 @@ async def start_generative_model(
     # The workers share the one process, so it has all the cores.
     options = EngineOptions(server.cache_dir, cores=usable_cores(), fast_precision=server.fast_precision)
     path = main_file if is_gguf(main_file.name) else folder
-    launched = await process.start(Launch(task, path, _weights_file(main_file), settings, target, options))
+    launch = Launch(task, path, _weights_file(main_file), settings, target, options)
+    launched = await process.start(launch, server.cache_folder)
     launched.warnings.extend(warnings)
     return GenerativeLoadSpec(settings, process.address, launched, recipe)
 

@@ -164,9 +164,7 @@ class Repository:
         entries = self._desired.entries()
         held = dependencies.held_models(self._graphs, entries)
         for name in [name for name in entries if name not in self._reconcilers]:
-            self._reconcilers[name] = ModelReconciler(
-                name, self._loader, self._server.cache_dir, self.records, self._on_change
-            )
+            self._reconcilers[name] = ModelReconciler(name, self._loader, self._server, self.records, self._on_change)
         for name, reconciler in self._reconcilers.items():
             if name not in held and not is_unchanged(entries.get(name), reconciler.entry):
                 reconciler.assign(entries.get(name))

@@ -15,15 +15,20 @@ from typing import Any
 
 from corkage.engines.genai.messages import SERVE, START, Launch, Launched
 from corkage.errors import LoadError, UnreadableModel
+from corkage.repository.file_copy import FileCopy, is_copy
 from corkage.repository.storage.fingerprints import fingerprint_of
+from corkage.repository.storage.locations import is_remote
 from corkage.runtime.channel import Message
 from corkage.runtime.child import Child, ChildEnded
+from corkage.runtime.threads import run_blocking
 
 log = logging.getLogger(__name__)
 
 # A process that keeps ending is started no more often than this, and one that cannot start less and less often.
 _RESTART_SECONDS, _LONGEST_PAUSE_SECONDS = 1, 60
 _BACKLOG = 2**16
+# The copy is needed only if the process ends after its files have changed, which is not worth more disk than this.
+_MOST_COPIED_BYTES = 2**32
 
 
 class ModelProcess:
@@ -41,15 +46,20 @@ class ModelProcess:
         self._listener = self._resources.enter_context(closing(socket.socket(socket.AF_UNIX)))
         self._child: Child | None = None
         self._keeping: asyncio.Task[None] | None = None
+        self._copy: FileCopy | None = None
 
-    async def start(self, launch: Launch) -> Launched:
+    async def start(self, launch: Launch, cache_folder: Path) -> Launched:
         """Raises LoadError."""
         try:
             self._listener.bind(self.address)
         except OSError as error:
             raise LoadError(f"cannot make the socket {self.address}: {error}; set TMPDIR to another folder") from None
         self._listener.listen(_BACKLOG)
-        launched = await self._load(launch)
+        copying = asyncio.create_task(run_blocking(lambda: self._copy_files(launch, cache_folder)))
+        try:
+            launched = await self._load(launch)
+        finally:
+            await copying
         self._keeping = asyncio.create_task(self._keep_running(launch))
         return launched
 
@@ -62,6 +72,23 @@ class ModelProcess:
                 await asyncio.shield(self._child.ended)
         finally:
             self._resources.close()
+            if self._copy:
+                await run_blocking(self._copy.close)
+
+    def _copy_files(self, launch: Launch, cache_folder: Path) -> None:
+        """Blocks."""
+        if is_copy(launch.path, cache_folder):
+            return
+        is_download = is_remote(launch.settings.base_path)
+        try:
+            copy = FileCopy(self._files, cache_folder, is_download=is_download, most_bytes=_MOST_COPIED_BYTES)
+        except OSError as error:
+            log.info("A new process for %r will need its files to be unchanged: %s", self._name, error)
+            return
+        if is_download or self._look_at_files() == self._fingerprints:
+            self._copy = copy
+        else:
+            copy.close()
 
     async def _load(self, launch: Launch) -> Launched:
         self._child = Child("corkage.engines.genai.host", self._listener.fileno())
@@ -84,16 +111,20 @@ class ModelProcess:
 
     async def _restart(self, launch: Launch) -> str | None:
         """Gives the reason if it fails."""
-        # The servables hold the tokenizer of the old files, which must never meet other weights.
-        if self._look_at_files() == self._fingerprints:
-            try:
-                await self._load(launch)
-            except (LoadError, OSError) as error:
-                return str(error)
-            assert self._child
+        try:
+            # The servables hold the tokenizer of the old files, which must never meet other weights.
             if self._look_at_files() == self._fingerprints:
+                await self._load(launch)
+                assert self._child
+                if self._look_at_files() == self._fingerprints:
+                    return None
+                self._child.kill("has read other files")
+            if (copy := self._copy) and copy.is_whole():
+                weights = launch.weights and copy.place_of(launch.weights)
+                await self._load(launch._replace(path=copy.place_of(launch.path), weights=weights))
                 return None
-            self._child.kill("has read other files")
+        except (LoadError, OSError) as error:
+            return str(error)
         return "its files have changed since it was loaded, so it has to be reloaded"
 
     async def _turn_requests_away(self, seconds: float) -> None:

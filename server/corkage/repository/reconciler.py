@@ -5,20 +5,23 @@ import logging
 import time
 from collections.abc import Awaitable, Callable, Collection
 from functools import partial
-from pathlib import Path
 
 from corkage.config.config_file import ModelEntry
+from corkage.config.server_settings import ServerSettings
 from corkage.errors import LoadError
 from corkage.repository.data_files import DataFiles
 from corkage.repository.dependencies import GraphDependencies, with_typed_ports
 from corkage.repository.discovery import ModelScan
+from corkage.repository.last_good import LastGoodVersions
 from corkage.repository.loader import Attempt, Loader, NamesOtherFiles
+from corkage.repository.partial_replacement import Accepted, refuse_partial_replacement
 from corkage.repository.plan import Load, Retire, Serving, VersionSpec, next_step, selected_versions
 from corkage.repository.records import LoadedVersion, Records, State
 from corkage.repository.scanner import Scanner, ScanResult
 from corkage.repository.storage.interface import StorageError
 from corkage.repository.version_table import Served, VersionTable
 from corkage.runtime.threads import run_blocking
+from corkage.servables.graphs.description import Graph
 
 log = logging.getLogger(__name__)
 
@@ -37,15 +40,18 @@ class ModelReconciler:
     """Brings one name to its `entry`, in a task of its own, so that a slow load or an outage delays no other model.
 
     A model that sleeps takes the same steps, except that a load only offers the version to clients and builds nothing.
+    Where a model in memory would go on serving an old version, one that wakes loads that version's last good files.
     It calls `on_change` whenever its table, its dependencies or what it is doing have changed.
     """
 
     def __init__(
-        self, name: str, loader: Loader, cache_dir: Path | None, records: Records, on_change: Callable[[str], None]
+        self, name: str, loader: Loader, server: ServerSettings, records: Records, on_change: Callable[[str], None]
     ) -> None:
         self.name, self._loader, self._records, self._changed = name, loader, records, partial(on_change, name)
         self.entry: ModelEntry | None = None
-        self.scanner, self.table = Scanner(cache_dir), VersionTable(name)
+        self.scanner, self.table = Scanner(server.cache_dir), VersionTable(name)
+        self._last_good = LastGoodVersions(name, self.scanner, server.cache_folder)
+        self._accepted: dict[int, Accepted] = {}
         self.is_awake = True
         # This counts the changes to what clients are offered, which waking and sleeping are not.
         self.revision = 0
@@ -80,13 +86,18 @@ class ModelReconciler:
         """Frees every version after its last request, and goes on offering it."""
         self.is_awake = False
         for version, each in list(self.table.served.items()):
-            if version in self.table.failures:
+            if version in self.table.failures and version not in self._last_good:
                 # Its files have been replaced by some that do not load, so there is nothing left to offer.
                 self._swap(version, None, None)
                 self.table.states[version], self._settled = State.LOADING, None
             elif each.loaded:
-                self._swap(version, each._replace(loaded=each.loaded._replace(is_resident=False)), None)
+                self._swap(version, each.asleep(), None)
         self._changed()
+
+    @property
+    def is_irreplaceable(self) -> bool:
+        """Whether a version that is in memory has no copy of its files, and so might not load again."""
+        return any(each.is_resident and version not in self._last_good for version, each in self.table.served.items())
 
     def graph_dependencies(self) -> list[GraphDependencies]:
         loaded = [each.dependencies for each in (*self._draining.values(), *self.table.served.values())]
@@ -150,6 +161,7 @@ class ModelReconciler:
         await asyncio.gather(*tasks, return_exceptions=True)
         for files in self.scanner.data_files.values():
             files.close()
+        await self._last_good.close()
 
     async def _run(self) -> None:
         try:
@@ -168,6 +180,9 @@ class ModelReconciler:
     async def _take_steps(self, force: bool, settle_seconds: float, is_wake: bool) -> None:
         entry, table = self.entry, self.table
         due = set(table.failures) if force else self._due_for_retry()
+        if is_wake:
+            # Callers do not wait for another try at files that have failed, if there are good ones to answer with.
+            due -= {version for version in table.served if version in self._last_good}
         found = await self._scan(entry, force=force, only_known=is_wake)
         changing: set[int] = set()
         if isinstance(found, ModelScan) and (step := self._plan(found, due)):
@@ -182,13 +197,16 @@ class ModelReconciler:
         self._settled = None
         if isinstance(found, ModelScan):
             self._last_scan = entry, found
-            found = await self._follow_plan(entry, found, due, changing)
+            found = await self._follow_plan(entry, found, due, changing, force=force)
             if not changing:
                 self._forget_abandoned_loads(found)
+                await self._forget_retired_versions()
                 self._settled = entry, found
         elif self._unloaded_versions() and self._last_scan:
+            while step := self._step_back(self._last_scan[1], due):
+                await self._restore(step)
             # An earlier download may answer those who have called a sleeping model during an outage.
-            await self._follow_plan(*self._last_scan, due, changing)
+            await self._follow_plan(*self._last_scan, due, changing, force=False)
         # No step will load these, so they are withdrawn, and their callers get an error instead of waiting.
         for version in self._unloaded_versions() - changing:
             self._swap(version, None, None)
@@ -201,11 +219,15 @@ class ModelReconciler:
         return found._replace(sources=known or found.sources)
 
     async def _follow_plan(
-        self, entry: ModelEntry | None, found: ModelScan, due: set[int], changing: Collection[int]
+        self, entry: ModelEntry | None, found: ModelScan, due: set[int], changing: Collection[int], *, force: bool
     ) -> ModelScan:
         """Gives the scan as it is now that changed data has been read."""
         while True:
+            await self._last_good.copy_new_loads(self.table, entry)
             step = self._plan(found, due, changing)
+            if not step and (back := self._step_back(found, due, changing)):
+                await self._restore(back)
+                continue
             # An entry that has been replaced meanwhile has no say in the routes.
             if found.entry and not found.entry.error and entry is self.entry:
                 selected = selected_versions(found.entry, found.sources, *self._serving_and_failed(due))
@@ -216,7 +238,7 @@ class ModelReconciler:
             if isinstance(step, Retire):
                 self._swap(step.version, None, None)
                 log.info("Retired %r version %d", self.name, step.version)
-            elif await self._load(step, entry):
+            elif await self._load(step, entry, force=force):
                 found = found._replace(
                     sources=found.sources | {step.version: self.table.served[step.version].spec.source}
                 )
@@ -237,6 +259,18 @@ class ModelReconciler:
     def _plan(self, found: ModelScan, due: Collection[int], changing: Collection[int] = ()) -> Load | Retire | None:
         return next_step(found.entry, found.sources, *self._serving_and_failed(due), changing, self.table.kept())
 
+    def _step_back(self, found: ModelScan, due: Collection[int], changing: Collection[int] = ()) -> Load | None:
+        """The return to a last good version that the plan would not retire, had the model stayed in memory."""
+        (serving, failed), kept = self._serving_and_failed(due), self.table.kept()
+        for version, good in self._last_good.newest_first():
+            if not serving.get(version):
+                as_before = {**serving, version: good.served.spec}
+                step = next_step(found.entry, found.sources, as_before, failed, changing, kept)
+                # While the model sleeps, it is enough that the version is on offer.
+                if step != Retire(version) and (self.is_awake or step is None):
+                    return Load(version, good.served.spec)
+        return None
+
     def _must_settle(self, step: Load | Retire) -> bool:
         """New files may still be being copied, and a folder that is being replaced is missing for a moment."""
         if isinstance(step, Load):
@@ -244,7 +278,7 @@ class ModelReconciler:
             return not served or served.spec.source != step.spec.source
         return self.entry is not None
 
-    async def _load(self, step: Load, entry: ModelEntry | None) -> bool:
+    async def _load(self, step: Load, entry: ModelEntry | None, *, force: bool) -> bool:
         """Tells whether the version is now served. `entry` is the one that the step was planned from."""
         (version, spec), table, started = step, self.table, time.monotonic()
         if version not in table.served:
@@ -255,6 +289,8 @@ class ModelReconciler:
         before = table.served.get(version)
         is_proven = bool(before and before.loaded and spec.same_as(before.spec))
         try:
+            if not force and (accepted := self._accepted.get(version)):
+                refuse_partial_replacement(accepted, spec.source, self.scanner.weight_files.get(spec.source.main, ()))
             may_hang = self._loader.is_serving and not spec.source.is_model
             attempt = self._attempt(step, entry, is_proven)
             loaded, data_files = await (self._while_desired(step, entry, attempt) if may_hang else attempt)
@@ -262,10 +298,11 @@ class ModelReconciler:
             self.scanner.note_weight_files(spec.source.main, news.names)
             raise _Superseded from None
         except LoadError as error:
-            table.fail(version, spec, error.detached())
+            table.fail(version, spec, error.detached(), self._last_good.offer(version))
             self._changed()
             return False
         table.failures.pop(version, None)
+        self._accepted[version] = Accepted(spec.source, has_loaded=bool(loaded))
         if dependencies := self._attempted.pop(version, None):
             dependencies = dependencies._replace(loaded_from=spec.entry)
         if loaded and is_proven and before and before.loaded:
@@ -280,6 +317,35 @@ class ModelReconciler:
             log.info("Offering %r version %d, which loads when it is called", self.name, version)
         return True
 
+    async def _restore(self, step: Load) -> None:
+        """Serves a version's last good files and settings again. The failure of its present ones stays on record."""
+        (version, spec), table, started = step, self.table, time.monotonic()
+        good, self._accepted[version] = self._last_good[version], Accepted(spec.source, has_loaded=True)
+        self._swap(version, good.served, None)
+        if not self.is_awake:
+            return
+        try:
+            attempt, graph = await run_blocking(good.attempt)
+            loaded, data_files = await self._build(attempt, graph, good.served.dependencies)
+        except LoadError as error:
+            await self._last_good.forget(version)
+            if version in table.failures:
+                log.error("Cannot load the last good files of %r version %d either: %s", self.name, version, error)
+                table.remove(version, State.LOADING)
+            else:
+                table.fail(version, spec, error.detached(), None)
+            self._changed()
+            return
+        assert good.served.loaded
+        loaded = loaded._replace(earlier_id=good.served.loaded.first_id)
+        if data_files and good.data_files:
+            data_files.watch_instead(good.data_files)
+        table.events["loads"] += 1
+        self._last_good.note_restored(loaded)
+        self._swap(version, good.served._replace(loaded=loaded), data_files)
+        seconds = time.monotonic() - started
+        log.info("Loaded %r version %d as it last served (%.1f s)", self.name, version, seconds)
+
     async def _attempt(self, step: Load, entry: ModelEntry | None, is_proven: bool) -> _Loading:
         (version, spec), scanner = step, self.scanner
         files = scanner.weight_files.get(spec.source.main, []), scanner.data_files.get(version)
@@ -292,6 +358,17 @@ class ModelReconciler:
             self._attempted.pop(version, None)
         if not self.is_awake:
             return None, None
+        loaded, data_files = await self._build(attempt, graph, dependencies)
+        # A model file that was written to meanwhile may have been read half old and half new. Code is exempt,
+        # since it was read in one moment and may write files of its own as it starts.
+        if spec.source.is_model and await self._files_have_changed(step, entry):
+            await self._loader.unload(loaded, data_files)
+            raise LoadError("its files changed while they were being read")
+        return loaded, data_files
+
+    async def _build(
+        self, attempt: Attempt, graph: Graph | None, dependencies: GraphDependencies | None
+    ) -> tuple[LoadedVersion, DataFiles | None]:
         if dependencies:
             self._waiting = dependencies.models, asyncio.get_running_loop().create_future()
         self._changed()
@@ -299,10 +376,6 @@ class ModelReconciler:
             await self._waiting[1]
         loaded, data_files = await self._loader.load(attempt, graph)
         try:
-            # A model file that was written to meanwhile may have been read half old and half new. Code is exempt,
-            # since it was read in one moment and may write files of its own as it starts.
-            if spec.source.is_model and await self._files_have_changed(step, entry):
-                raise LoadError("its files changed while they were being read")
             return with_typed_ports(loaded, self._records), data_files
         except LoadError:
             await self._loader.unload(loaded, data_files)
@@ -343,6 +416,7 @@ class ModelReconciler:
     async def _free(self, old: Served, data_files: DataFiles | None) -> None:
         assert old.loaded
         await self._loader.unload(old.loaded, data_files)
+        await self._last_good.note_freed(old.loaded)
         self._draining = {task: each for task, each in self._draining.items() if each is not old}
         if self.table.states.get(old.loaded.version) is State.UNLOADING:
             self.table.states[old.loaded.version] = State.END
@@ -359,6 +433,15 @@ class ModelReconciler:
                 if version not in table.served:
                     table.states[version] = State.END
                 self._changed()
+
+    async def _forget_retired_versions(self) -> None:
+        """A sleeping model retires a version for a successor that it has not tried, and may yet need the old one."""
+        in_use = {*self.table.served, *self.table.failures}
+        self._accepted = {version: files for version, files in self._accepted.items() if version in in_use}
+        if self.is_awake or not in_use:
+            for version, _ in self._last_good.newest_first():
+                if version not in self.table.served:
+                    await self._last_good.forget(version)
 
     def _report(self, entry: ModelEntry | None, found: ScanResult) -> None:
         table = self.table

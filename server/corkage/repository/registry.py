@@ -12,6 +12,7 @@ from corkage.repository.records import LoadedVersion, ModelRecord, Records
 from corkage.repository.replica import Replica
 from corkage.repository.resolution import resolve
 from corkage.repository.shadow import Shadow, ShadowPart
+from corkage.repository.shadow_files import file_states
 from corkage.runtime.threads import run_blocking
 from corkage.servables.descriptions import ServableInfo, describe_servable
 from corkage.servables.graphs.description import ModelCall
@@ -128,8 +129,9 @@ class ModelRegistry:
             self._waiting[name] -= 1
 
     async def load(self, load_id: int, spec: LoadSpec) -> ServableInfo:
+        loaded_from = await run_blocking(lambda: file_states(spec))
         servable = await build_servable(spec, self._settings, self.answer_handler)
-        self._replicas[load_id] = Replica(servable, spec)
+        self._replicas[load_id] = Replica(servable, spec, loaded_from)
         return await run_blocking(lambda: describe_servable(servable))
 
     def publish(self, changes: Records) -> None:
@@ -172,7 +174,7 @@ class ModelRegistry:
         loaded = self.records[call.name].versions.get(number)
         if not loaded or not loaded.is_resident:
             raise NotLoaded(f"{call.name!r} is not in memory, and a copy loads no model")
-        yield ShadowPart(call, loaded.id, self._replicas[loaded.id].spec)
+        yield ShadowPart(call, loaded.id, self._replicas[loaded.id].spec, self._replicas[loaded.id].loaded_from)
         for node in loaded.info.graph.topology.nodes if loaded.info.graph else ():
             if isinstance(node.call, ModelCall):
                 yield from self._parts_of(node.call)

@@ -8,6 +8,7 @@ from typing import Self
 from corkage.repository.load_spec import LoadSpec
 from corkage.repository.records import LoadedVersion
 from corkage.repository.shadow import Shadow
+from corkage.repository.shadow_files import FileStates
 from corkage.runtime.process import return_freed_memory
 from corkage.runtime.threads import run_blocking
 from corkage.servables.interface import InferRequest, Servable
@@ -22,9 +23,9 @@ class Replica:
     loaded: LoadedVersion
     counters: Counters
 
-    def __init__(self, servable: Servable, spec: LoadSpec) -> None:
+    def __init__(self, servable: Servable, spec: LoadSpec, loaded_from: FileStates) -> None:
         self.servable, self.spec, self.leases, self.is_published = servable, spec, 0, False
-        self.last_used = time.monotonic()
+        self.loaded_from, self.last_used = loaded_from, time.monotonic()
         # Another version gets a copy of each request that this one answers.
         self.shadow: Shadow | None = None
         self._unused: asyncio.Event | None = None

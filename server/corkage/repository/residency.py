@@ -107,7 +107,7 @@ class Residency:
         """One that could not be loaded again goes only if all the others are like it."""
         if not _is_on_demand(model):
             return False
-        return not model.table.is_irreplaceable or all(each.table.is_irreplaceable for each in self._counted())
+        return not model.is_irreplaceable or all(each.is_irreplaceable for each in self._counted())
 
     def _counted(self) -> list[ModelReconciler]:
         return [model for model in self._models.values() if model.is_awake and _is_on_demand(model)]
@@ -128,7 +128,7 @@ class Residency:
 
     def _has_been_idle(self, model: ModelReconciler) -> bool:
         table = model.table
-        if not (table.settings and table.settings.idle_unload_seconds and table.is_resident) or table.is_irreplaceable:
+        if not (table.settings and table.settings.idle_unload_seconds and table.is_resident) or model.is_irreplaceable:
             return False
         return self._idle_for(model) >= table.settings.idle_unload_seconds
 

@@ -16,9 +16,10 @@ from corkage.config.server_settings import ServerSettings
 from corkage.errors import CorkageError, InferenceFailed, LoadError, NotLoaded, public_error
 from corkage.repository.load_spec import LoadSpec
 from corkage.repository.records import LoadedVersion
+from corkage.repository.shadow_files import FileStates, ShadowFiles
 from corkage.runtime.channel import Message
 from corkage.runtime.child import Child, ChildEnded
-from corkage.runtime.threads import offload_if_large
+from corkage.runtime.threads import offload_if_large, run_blocking
 from corkage.servables.graphs.description import ModelCall
 from corkage.servables.interface import InferRequest, Servable
 from corkage.telemetry.shadow_tally import ShadowTally
@@ -44,6 +45,7 @@ class ShadowPart(NamedTuple):
     call: ModelCall
     load_id: int
     spec: LoadSpec
+    loaded_from: FileStates
 
 
 class Question(NamedTuple):
@@ -76,6 +78,7 @@ class Shadow:
         self._bytes, self._has_copies = 0, asyncio.Event()
         self._child: Child | None = None
         self._loaded_ids: list[int] = []
+        self._files = ShadowFiles(server.cache_folder)
         self._pause = 0.0
         self._measured_from = self._clocks()
         self._task = asyncio.create_task(self._work())
@@ -104,6 +107,7 @@ class Shadow:
         self.tally.outcomes["dropped"] += len(self._waiting)
         self._waiting.clear()
         await self._stop_process()
+        await run_blocking(lambda: self._files.keep_only([]))
 
     async def _work(self) -> None:
         # The process starts ahead of the first copy.
@@ -143,10 +147,15 @@ class Shadow:
         await self._stop_process()
         await asyncio.sleep(self._pause)
         self._pause = min(2 * self._pause or _FIRST_PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS)
+        parts = await run_blocking(lambda: self._with_pinned_files(parts))
         self._child, self._loaded_ids = Child("corkage.repository.shadow_host"), []
         self._child.use_only_spare_time()
         await self._call(None, "load", (parts, self._server))
         self._loaded_ids = [part.load_id for part in parts]
+
+    def _with_pinned_files(self, parts: list[ShadowPart]) -> list[ShadowPart]:
+        self._files.keep_only([part.load_id for part in parts])
+        return [part._replace(spec=self._files.pinned(part.load_id, part.spec, part.loaded_from)) for part in parts]
 
     async def _stop_process(self) -> None:
         if child := self._child:

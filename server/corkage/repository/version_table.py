@@ -42,6 +42,9 @@ class Served(NamedTuple):
     def is_resident(self) -> bool:
         return bool(self.loaded and self.loaded.is_resident)
 
+    def asleep(self) -> "Served":
+        return self._replace(loaded=self.loaded and self.loaded._replace(is_resident=False))
+
 
 class VersionTable:
     def __init__(self, name: str) -> None:
@@ -101,28 +104,27 @@ class VersionTable:
         older = self._fallback.versions if self._fallback else set()
         return named | older | (set() if named.issubset(self.served) else self._routes.versions)
 
-    @property
-    def is_irreplaceable(self) -> bool:
-        """Whether a version that is in memory would fail to load again, as its files and settings are now."""
-        return any(each.is_resident and version in self.failures for version, each in self.served.items())
-
     def due_for_retry(self) -> set[int]:
         return {version for version, failure in self.failures.items() if failure.retry_at <= time.monotonic()}
 
     def retry_soon(self) -> None:
         self.failures = {version: failure._replace(retry_at=0) for version, failure in self.failures.items()}
 
-    def fail(self, version: int, spec: VersionSpec, reason: LoadError) -> None:
+    def fail(self, version: int, spec: VersionSpec, reason: LoadError, last_good: Served | None) -> None:
+        """A version that is not in memory goes back to `last_good`, or is withdrawn."""
         self.events["load_failures"] += 1
         last = self.failures.get(version)
         again = last is not None and spec.same_as(last.spec)
         back_off = min(2 * last.back_off, _LONGEST_RETRY_SECONDS) if last and again else _FIRST_RETRY_SECONDS
         self.failures[version] = Failure(spec, reason, back_off, time.monotonic() + back_off)
         if version not in self.served or not self.served[version].is_resident:
-            self.remove(version, State.LOADING)
+            if last_good:
+                self.put(version, last_good)
+            else:
+                self.remove(version, State.LOADING)
         # A file that is still being copied fails in the same words each time, with other sizes.
         if last is None or re.sub(r"\d+", "", str(last.reason)) != re.sub(r"\d+", "", str(reason)):
-            keeps = "; what was loaded before keeps serving" if self.is_resident else ""
+            keeps = "; what was loaded before keeps serving" if self.is_resident or last_good else ""
             text = f"{reason}\n{reason.details}".rstrip()
             log.error("Cannot load %r version %d%s: %s", self._name, version, keeps, text)
 

@@ -18,6 +18,9 @@ READ, HELD, WRITTEN = "read", "held", "written"
 _SYSTEM_FOLDERS = ("/proc", "/sys", "/dev", "/run", "/var/run", "/etc", "/usr/lib", "/usr/share", "~/.cache")
 # This maps each Python audit event that changes files to the positions of the paths among its arguments.
 _CHANGING_EVENTS = {"os.rename": (0, 1), "os.remove": (0,), "os.truncate": (0,), "os.utime": (0,), "os.symlink": (1,)}
+_CHANGING_EVENTS |= {"os.mkdir": (0,), "os.rmdir": (0,), "os.link": (1,)}
+# These list the folders on `sys.path`, in search of modules and packages.
+_IMPORT_MACHINERY = ("importlib", "_frozen_importlib", "pkgutil", "pkg_resources")
 
 
 class FileJournal:
@@ -32,22 +35,25 @@ class FileJournal:
     @contextmanager
     def starting(self) -> Iterator[None]:
         began = time.time_ns()
-        sys.addaudithook(self._observe)
         # Audit hooks miss files that native code opens, such as a model that an engine reads, so inotify is used too.
         with files_read_below(self._folder) as read_natively:
+            sys.addaudithook(self._observe)
             yield
         self._is_starting = False
         libraries = (sysconfig.get_path("stdlib"), *site.getsitepackages(), site.getusersitepackages())
         elsewhere = tuple(os.path.expanduser(f"{folder}/") for folder in (*_SYSTEM_FOLDERS, *libraries))
         # The handler's own environment may lie within its folder.
         within = (f"{sys.prefix}/",) if sys.prefix.startswith(f"{self._folder}/") else ()
+        # Every program adds names to this folder.
+        temporary = os.path.join(os.environ.get("TMPDIR") or "/tmp", "")
         read = self._uses[READ] = {
             path: moment
             for path, moment in (dict.fromkeys(read_natively, began) | self._uses[HELD] | self._uses[READ]).items()
             if (path.startswith(f"{self._folder}/") or not path.startswith(elsewhere))
             and not path.startswith(within)
+            and path != temporary
             and not path.endswith((".py", ".pyc"))
-            and not os.path.isdir(path)
+            and (path.endswith("/") or not os.path.isdir(path))
         }
         for kind, paths in self._uses.items():
             self._note(kind, {path: paths[path] for path in paths.keys() & read.keys()})
@@ -57,23 +63,34 @@ class FileJournal:
             flags = arguments[2]
             is_written = flags & (os.O_WRONLY | os.O_CREAT | os.O_TRUNC | os.O_APPEND)
             self._use(arguments[0], WRITTEN if is_written else HELD if flags & os.O_RDWR else READ)
+        elif event in ("os.listdir", "os.scandir"):
+            if self._is_starting and not sys._getframe(1).f_globals.get("__name__", "").startswith(_IMPORT_MACHINERY):
+                self._use(arguments[0] or ".", READ, is_listing=True)
         elif event == "sqlite3.connect":
             self._use(str(arguments[0]).removeprefix("file:").partition("?")[0], HELD)
         else:
             for place in _CHANGING_EVENTS.get(event, ()):
                 self._use(arguments[place], WRITTEN)
 
-    def _use(self, given: Any, kind: str) -> None:
-        """Records a use before the file is touched, so that the server never sees a change before its record."""
+    def _use(self, given: Any, kind: str, *, is_listing: bool = False) -> None:
+        """Records a use before the file is touched, so that the server never sees a change before its record.
+
+        A path that ends with a slash stands for the names in a folder. They are the handler's own once it adds to them.
+        """
         if not self._is_starting and (kind == READ or not self._uses[READ]):
             return
         # An error in an audit hook would be raised in the handler's own code.
         with suppress(OSError, TypeError, ValueError):
             path = os.path.abspath(os.fsdecode(given))
-            if path not in self._uses[kind] and (self._is_starting or path in self._uses[READ]):
-                self._uses[kind][path] = moment = os.stat(path).st_ctime_ns if os.path.exists(path) else 0
-                if not self._is_starting:
-                    self._note(kind, {path: moment})
+            self._record(os.path.join(path, "") if is_listing else path, kind)
+            if kind != READ:
+                self._record(os.path.join(os.path.dirname(path), ""), WRITTEN)
+
+    def _record(self, path: str, kind: str) -> None:
+        if path not in self._uses[kind] and (self._is_starting or path in self._uses[READ]):
+            self._uses[kind][path] = moment = os.stat(path).st_ctime_ns if os.path.exists(path) else 0
+            if not self._is_starting:
+                self._note(kind, {path: moment})
 
     def _note(self, kind: str, paths: dict[str, int]) -> None:
         if paths:

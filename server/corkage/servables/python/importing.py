@@ -6,7 +6,7 @@ A replacement process therefore runs the same code, whatever has been saved sinc
 import importlib.util
 import os
 import sys
-from importlib.machinery import EXTENSION_SUFFIXES, ExtensionFileLoader, FileFinder, SourceFileLoader
+from importlib.machinery import EXTENSION_SUFFIXES, ExtensionFileLoader, FileFinder, ModuleSpec, SourceFileLoader
 from types import ModuleType
 from typing import Any, NoReturn
 
@@ -22,11 +22,24 @@ def import_handler(path: str, sources: dict[str, bytes]) -> ModuleType:
             """Fails on purpose: without the source's stats, Python neither reads nor writes bytecode."""
             raise OSError
 
+    class SnapshotFinder(FileFinder):
+        def find_spec(self, fullname: str, target: ModuleType | None = None) -> ModuleSpec | None:
+            """A module is also found if its file has been deleted."""
+            if found := super().find_spec(fullname, target):
+                return found
+            stem = os.path.join(self.path, fullname.rpartition(".")[2])
+            if file := next(filter(sources.__contains__, (f"{stem}/__init__.py", f"{stem}.py")), None):
+                return importlib.util.spec_from_file_location(fullname, file, loader=SnapshotLoader(fullname, file))
+            if stem not in folders:
+                return None
+            (namespace := ModuleSpec(fullname, None)).submodule_search_locations = [stem]
+            return namespace
+
     def finder_for(folder: str) -> FileFinder:
         if folder not in folders:
             raise ImportError
         loaders: Any = [(ExtensionFileLoader, EXTENSION_SUFFIXES), (SnapshotLoader, [".py"])]
-        return FileFinder(folder, *loaders)
+        return SnapshotFinder(folder, *loaders)
 
     folders = set(map(os.path.dirname, sources))
     sys.path_hooks.insert(0, finder_for)

@@ -73,6 +73,11 @@ class FileCopy:
     def originals(self) -> Collection[Path]:
         return self._fingerprints.keys()
 
+    @property
+    def folders(self) -> set[Path]:
+        """The original folders that have a counterpart here."""
+        return {folder for file in self._copied_at for folder in Path(os.path.abspath(file)).parents}
+
     def place_of(self, original: Path | str) -> Path:
         return self._folder / os.path.abspath(original).lstrip("/")
 
@@ -91,7 +96,8 @@ class FileCopy:
         return [file for file in unchanged if _modified(self.place_of(file)) not in (None, self._copied_at[file])]
 
     def leave_out(self, files: Iterable[Path]) -> None:
-        for file in self._fingerprints.keys() & set(files):
+        """One whose original is gone stays."""
+        for file in filter(Path.exists, self._fingerprints.keys() & set(files)):
             del self._fingerprints[file]
             self.place_of(file).unlink(missing_ok=True)
 

@@ -16,7 +16,7 @@ from corkage.servables.graphs.description import Graph, ModelCall, PythonCall
 
 def link_the_rest(copy: FileCopy, newcomers: Collection[Path]) -> None:
     """Blocks. It leaves out the data and the modules that have been added since, which may be what is broken."""
-    for folder in _folders(copy):
+    for folder in copy.folders:
         with suppress(OSError):
             for entry in folder.iterdir():
                 is_new = entry.suffix == ".py" or entry in newcomers
@@ -29,13 +29,14 @@ def hand_back_written_files(copy: FileCopy) -> None:
     for file in copy.written_to():
         with suppress(OSError):
             shutil.copyfile(copy.place_of(file), file)
-    folders = _folders(copy)
+            copy.leave_out([file])
+    folders = copy.folders
     copied = {*folders, *(Path(os.path.abspath(file)) for file in copy.originals)}
     for folder in folders:
         for entry in copy.place_of(folder).glob("*"):
             if not entry.is_symlink() and (original := copy.original_of(entry)) not in copied:
                 with suppress(OSError):
-                    shutil.move(entry, original)
+                    _move(entry, original)
 
 
 def graph_within(copy: FileCopy, graph: Graph) -> Graph:
@@ -48,5 +49,9 @@ def graph_within(copy: FileCopy, graph: Graph) -> Graph:
     return replace(graph, nodes=[replace(node, call=moved(node.call)) for node in graph.nodes])
 
 
-def _folders(copy: FileCopy) -> set[Path]:
-    return {folder for file in copy.originals for folder in Path(os.path.abspath(file)).parents}
+def _move(entry: Path, original: Path) -> None:
+    if entry.is_dir() and original.is_dir():
+        shutil.copytree(entry, original, symlinks=True, dirs_exist_ok=True)
+        shutil.rmtree(entry)
+    else:
+        shutil.move(entry, original)

@@ -2,6 +2,7 @@
 
 import logging
 import os
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -125,17 +126,22 @@ class LastGoodVersions:
     def offer(self, version: int) -> Served | None:
         return self._versions[version].served if version in self._versions else None
 
-    async def copy_new_loads(self, table: VersionTable, entry: ModelEntry | None) -> None:
-        """They already answer meanwhile."""
+    async def copy_new_loads(self, table: VersionTable, entry: ModelEntry | None, found: ModelScan) -> None:
+        """They already answer meanwhile. One whose files have changed since is copied if they ever change back."""
         may_sleep = bool(table.settings and table.settings.may_sleep)
         for version, served in list(table.served.items()):
-            if served.loaded and served.is_resident and self._seen.get(version) != served.loaded.id:
-                good = await self._copy(version, served, entry) if may_sleep else None
-                await self.forget(version, good)
-                if good:
-                    self._versions[version] = good
-                if may_sleep:
+            if not (served.loaded and served.is_resident) or self._seen.get(version) == served.loaded.id:
+                continue
+            good = None
+            if may_sleep and found.sources.get(version) == served.spec.source:
+                try:
+                    good = await run_blocking(partial(self._copy, version, served, entry))
+                except (OSError, StorageError) as error:
+                    log.warning("%r is not freed when idle, since its files cannot be copied: %s", self._name, error)
                     self._seen[version] = served.loaded.id
+            await self.forget(version, good)
+            if good:
+                self._versions[version], self._seen[version] = good, served.loaded.id
 
     def note_restored(self, loaded: LoadedVersion) -> None:
         self._seen[loaded.version], self._in_use[loaded.id] = loaded.id, self._versions[loaded.version]
@@ -157,23 +163,15 @@ class LastGoodVersions:
         if not any(map(good.shares_copy_with, (*self._versions.values(), *self._in_use.values()))):
             await run_blocking(good.close)
 
-    async def _copy(self, version: int, served: Served, entry: ModelEntry | None) -> LastGood | None:
+    def _copy(self, version: int, served: Served, entry: ModelEntry | None) -> LastGood | None:
+        """Blocks. Gives None if the files have changed meanwhile, and so are not known to be good."""
         scanner, earlier, (own_entry, source) = self._scanner, self._versions.get(version), served.spec
-
-        def copy() -> LastGood | None:
-            files = scanner.weight_files.get(source.main, []), scanner.data_files.get(version)
-            good = LastGood(served, scanner.storage(own_entry), *files, self._cache_folder, earlier)
-            if is_remote(own_entry.settings.base_path):
-                return good
-            # Files that have changed since they were loaded are not known to be good.
-            if isinstance(found := scanner.scan(entry), ModelScan) and found.sources.get(version) == source:
-                return good
-            if not (earlier and good.shares_copy_with(earlier)):
-                good.close()
-            return None
-
-        try:
-            return await run_blocking(copy)
-        except (OSError, StorageError) as error:
-            log.warning("%r is not freed when idle, since its files cannot be copied: %s", self._name, error)
-            return None
+        files = scanner.weight_files.get(source.main, []), scanner.data_files.get(version)
+        good = LastGood(served, scanner.storage(own_entry), *files, self._cache_folder, earlier)
+        if is_remote(own_entry.settings.base_path):
+            return good
+        if isinstance(found := scanner.scan(entry), ModelScan) and found.sources.get(version) == source:
+            return good
+        if not (earlier and good.shares_copy_with(earlier)):
+            good.close()
+        return None

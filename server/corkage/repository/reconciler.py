@@ -223,7 +223,7 @@ class ModelReconciler:
     ) -> ModelScan:
         """Gives the scan as it is now that changed data has been read."""
         while True:
-            await self._last_good.copy_new_loads(self.table, entry)
+            await self._last_good.copy_new_loads(self.table, entry, found)
             step = self._plan(found, due, changing)
             if not step and (back := self._step_back(found, due, changing)):
                 await self._restore(back)

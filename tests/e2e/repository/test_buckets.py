@@ -146,6 +146,18 @@ def test_a_damaged_download_replaces_nothing_and_a_damaged_cache_is_mended(adder
             assert amount(server, "m") == 2
 
 
+def test_a_sleeping_model_outlasts_a_bad_upload_and_the_loss_of_its_download(adder, tmp_path):
+    bucket = buckets.HashingBucket({"m/1/model.onnx": adder(1)})
+    flags = ["--model_name=m", "--model_path=s3://b/m", "--cache_dir", tmp_path, "--idle_unload_seconds=0.05"]
+    with answering(bucket) as url, Server(*flags, env={"S3_ENDPOINT": url}) as server:
+        wait_until(lambda: not server.runtime("m")["loaded"])
+        (download,), (copy,) = (tmp_path.glob(f"{folder}/**/model.onnx") for folder in ("downloads", "copies"))
+        assert copy.samefile(download)
+        download.unlink()
+        bucket.objects["m/1/model.onnx"] = b"junk"
+        assert (amount(server, "m"), "model.onnx" in server.failure("m")) == (1, True)
+
+
 def test_a_tag_under_a_key_from_kms_is_not_taken_for_a_hash(adder):
     with answering(buckets.HashingBucket({"m/1/model.onnx": adder(1)}, uses_kms=True)) as url:
         assert inspected("s3://b/m", KEYS | {"S3_ENDPOINT": url}).stderr == ""

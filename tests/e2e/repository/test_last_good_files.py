@@ -150,6 +150,19 @@ def test_a_handler_wakes_with_its_last_good_data_and_loses_nothing_that_it_write
     wait_until(lambda: amount(server, "reader") == 6, "the mended data")
 
 
+@pytest.mark.parametrize("calls_before", [0, 1])
+def test_a_handler_that_runs_from_its_copy_goes_on_with_the_state_that_it_saves(site, tmp_path, calls_before):
+    server, path, state = site.server, adding_handler(tmp_path / "model.py", 0), tmp_path / "data/amount.txt"
+    saves = 'self.amount += 1\nPath(__file__).with_name("data").joinpath("amount.txt").write_text(str(self.amount))'
+    site.serve(counter={"base_path": handler(path, f"{saves}\n{ADDS_AMOUNT}", READS_AMOUNT)} | DROWSY)
+    for count in range(1, 4):
+        falls_asleep(server, "counter")
+        if count == calls_before + 1:
+            path.write_text("junk (")
+        assert amount(server, "counter") == count
+        wait_until(lambda count=count: state.read_text() == str(count), "its state")
+
+
 def test_a_handler_s_new_process_finds_modules_that_have_been_deleted(site, tmp_path):
     (tmp_path / "m/package").mkdir(parents=True)
     (tmp_path / "m/package/part.py").write_text("AMOUNT = 8")

@@ -11,6 +11,7 @@ from openvino import opset15 as ops
 from harness import models, pipelines
 from harness.calls import grpc_raw
 from harness.configurable_server import ConfigurableServer
+from harness.generative import content, tiny
 from harness.handlers import converter, graph, handler, model_node, python_node
 from harness.server import Server, run_corkage, wait_until
 from harness.text_models import TextModel, assert_close, embed
@@ -133,6 +134,18 @@ def test_every_kind_wakes_from_its_last_good_files(tmp_path, workers):
         answers_as_at_first()
         shutil.rmtree(folder)
         answers_as_at_first()
+
+
+def test_a_language_model_wakes_from_its_last_good_files_and_is_copied_once(site, tmp_path):
+    server, folder = site.server, tiny("language", tmp_path / "m")
+    site.serve(talker={"base_path": folder, "task": "text_generation"})
+    expected = content(server, "talker", max_tokens=8)
+    site.serve(talker={"base_path": folder, "task": "text_generation", "idle_unload_seconds": 600})
+    assert len({path.stat().st_ino for path in copies(site, "openvino_model.bin")}) == 1
+    site.serve(talker={"base_path": folder, "task": "text_generation"} | DROWSY)
+    falls_asleep(server, "talker")
+    write_junk(folder)
+    assert content(server, "talker", max_tokens=8) == expected
 
 
 def test_a_handler_wakes_with_its_last_good_data_and_loses_nothing_that_it_writes(site, tmp_path):

@@ -1,8 +1,9 @@
 """`corkage infer URL MODEL FILE...`"""
 
 import csv
-import json
+import io
 import os
+import zipfile
 from collections.abc import Iterable, Sequence
 from dataclasses import asdict
 from importlib.util import find_spec
@@ -13,8 +14,10 @@ import numpy as np
 
 from corkage.cli.flags import Parser
 from corkage.cli.remote import FILES_HELP, add_connection_arguments, connect, positive, reporting_errors
+from corkage.cli.strict_json import json_line
 from corkage.cli.tables import print_table
 from corkage.errors import CorkageError, UsageError
+from corkage.runtime.output_files import is_stream, write_output
 from corkage_client import Client, InvalidRequest, NotFound, Outputs
 from corkage_client.wire.datatypes import DATATYPES, FLOATS, NUMPY_TYPES, Array
 
@@ -84,11 +87,9 @@ def _names(text: str) -> list[str]:
 def _score(path: Path, given: dict[str, Any]) -> None:
     if len(given["files"]) + len(given["text"]) > 1:
         raise UsageError(f"{path} is scored row by row, so give it alone")
-    if output := given["output"]:
-        if not output.lower().endswith((".csv", ".parquet")):
-            raise UsageError("for rows, --output takes a name that ends in .csv or .parquet; for JSON, use --json")
-        if Path(output).resolve() == path.resolve():
-            raise UsageError(f"--output would replace {path}; choose another name")
+    if (output := given["output"]) and not (output.lower().endswith((".csv", ".parquet")) or is_stream(Path(output))):
+        raise UsageError("for rows, --output takes a name that ends in .csv or .parquet; for JSON, use --json")
+    _spare_inputs([path], output)
     if not find_spec("pyarrow"):
         raise UsageError('a table or a folder needs the extra tables: pip install ".[tables]"')
     from corkage.cli.scoring.command import score
@@ -97,19 +98,27 @@ def _score(path: Path, given: dict[str, Any]) -> None:
         score(client, path, given)
 
 
+def _spare_inputs(paths: Iterable[Path], output: str | None) -> None:
+    for path in paths:
+        if os.path.isfile(path) and output and os.path.exists(output) and path.samefile(output):
+            raise UsageError(f"--output would replace {path}; choose another name")
+
+
 def _send_each(given: dict[str, Any]) -> None:
     # This imports much of the server, which a table does not have to wait for.
+    from corkage.config.model_settings import split_named_file
     from corkage.request_files import read_requests
 
     if flag := next((flag for flag in ("header", "columns", "decimal", "batch_size") if given[flag] is not None), None):
         raise UsageError(f"--{flag} is for a table")
-    if given["output"] and not given["output"].endswith(".npz"):
+    if given["output"] and not (given["output"].endswith(".npz") or is_stream(Path(given["output"]))):
         raise UsageError(
             "--output takes a name that ends in .npz, unless a table or a folder is scored; for JSON, use --json"
         )
     if given["output"] and given["softmax"]:
         raise UsageError("a .npz file cannot hold what --softmax gives; use --json")
-    saved: dict[str, Any] = {}
+    _spare_inputs((split_named_file(each)[1] for each in given["files"]), given["output"])
+    saved: dict[str, Array] = {}
     with reporting_errors(), connect(Client, given) as client:
         model = client.model_metadata(given["model"], version=given["model_version"])
         requests = read_requests(given["files"], given["text"], model)
@@ -131,16 +140,13 @@ def _send_each(given: dict[str, Any]) -> None:
             for count, outputs in enumerate(answers):
                 if given["output"]:
                     prefix = f"{index}/" * (len(requests) > 1) + f"{count}/" * streams
-                    saved |= {prefix + name: _savable(array) for name, array in outputs.items()}
+                    saved |= {prefix + name: _savable(name, array) for name, array in outputs.items()}
                 elif given["json"]:
-                    print(json.dumps({name: _as_text(array).tolist() for name, array in outputs.items()}), flush=True)
+                    print(json_line({name: _as_json(array) for name, array in outputs.items()}), flush=True)
                 else:
                     _show(label, outputs, ranked=bool(given["top"]))
     if given["output"]:
-        try:
-            np.savez(given["output"], **saved)
-        except OSError as error:
-            raise CorkageError(f"{given['output']}: {error.strerror}") from None
+        write_output(Path(given["output"]), _as_npz(saved))
     return None
 
 
@@ -152,7 +158,7 @@ def _show_probabilities(client: Client, requests: list[tuple[str, Any]], given: 
     for label, inputs in requests:
         rows = client.classify(given["model"], inputs, softmax=True, **options)
         if given["json"]:
-            print(json.dumps({"classes": [list(map(asdict, row)) for row in rows]}), flush=True)
+            print(json_line({"classes": [list(map(asdict, row)) for row in rows]}), flush=True)
             continue
         for number, row in enumerate(rows):
             cells = [(f"{each.score:.6f}", each.index, each.label) for each in row]
@@ -174,11 +180,31 @@ def _as_text(array: Array) -> Array:
     return np.array([item.decode(errors="backslashreplace") for item in array.flat], object).reshape(array.shape)
 
 
-def _savable(array: Array) -> Array:
+def _as_json(array: Array) -> Any:
+    if array.dtype != object:
+        return array.tolist()
+    try:
+        return np.array([item.decode() for item in array.flat], object).reshape(array.shape).tolist()
+    except UnicodeDecodeError:
+        return array.tolist()
+
+
+def _savable(name: str, array: Array) -> Array:
     """The array in a type that `np.load` reads without pickle or ml_dtypes."""
-    if array.dtype == object:
-        return array.astype(bytes)
-    return array.astype(np.float32) if array.dtype == NUMPY_TYPES["BF16"] else array
+    if array.dtype != object:
+        return array.astype(np.float32) if array.dtype == NUMPY_TYPES["BF16"] else array
+    if any(item.endswith(b"\0") for item in array.flat):
+        raise CorkageError(f"a .npz file would drop the zero bytes that end an element of {name!r}; use --json")
+    return array.astype(bytes)
+
+
+def _as_npz(arrays: dict[str, Array]) -> bytes:
+    """`np.savez` would take an output called `file` or `allow_pickle` for an argument of its own."""
+    with zipfile.ZipFile(content := io.BytesIO(), "w") as archive:
+        for name, array in arrays.items():
+            with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
+                np.save(member, array, allow_pickle=False)
+    return content.getvalue()
 
 
 def _show(label: str, outputs: Outputs, *, ranked: bool) -> None:

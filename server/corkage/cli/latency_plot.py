@@ -1,6 +1,7 @@
 """Latency against throughput, as an SVG file or as text for a terminal."""
 
 import math
+import sys
 from collections.abc import Sequence
 from html import escape
 from itertools import cycle
@@ -9,7 +10,8 @@ from typing import NamedTuple
 
 from corkage.cli.flags import Parser
 from corkage.cli.tables import printable
-from corkage.errors import CorkageError, UsageError
+from corkage.errors import UsageError
+from corkage.runtime.output_files import is_stream, write_output
 
 _WIDTH, _LEFT, _RIGHT, _TOP, _BOTTOM, _LEGEND, _LINE = 720, 70, 690, 50, 380, 450, 18
 _COLOURS = ("#a4243b", "#d98324", "#2a6f97", "#3c8d5a", "#7b4f9d", "#5c677d")
@@ -32,16 +34,15 @@ def add_plot_argument(parser: Parser) -> None:
 
 
 def _svg_file(text: str) -> Path:
-    if (path := Path(text)).suffix != ".svg" or not path.parent.is_dir():
+    if not is_stream(path := Path(text)) and (path.suffix != ".svg" or not path.parent.is_dir()):
         raise UsageError("--plot takes a name that ends in .svg, in a folder that exists")
     return path
 
 
 def save_plot(path: Path, title: str, curves: Sequence[Curve]) -> None:
-    try:
-        path.write_text(_svg_plot(title, curves), "utf-8")
-    except OSError as error:
-        raise CorkageError(f"{path}: {error.strerror}") from None
+    # The plot may go to /dev/stdout, and then belongs after the report.
+    sys.stdout.flush()
+    write_output(path, _svg_plot(title, curves).encode())
 
 
 def text_plot(curves: Sequence[Curve]) -> str:

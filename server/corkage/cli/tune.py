@@ -1,5 +1,6 @@
 """`corkage tune MODEL`"""
 
+import json
 import os
 import shutil
 import signal
@@ -30,6 +31,7 @@ from corkage.config.server_settings import ServerSettings
 from corkage.errors import CorkageError, UsageError
 from corkage.repository.storage.locations import is_remote
 from corkage.request_files import Inputs, read_requests
+from corkage.runtime.output_files import is_stream, write_output
 from corkage.runtime.process import tune_process
 from corkage_client import ModelMetadata
 
@@ -43,10 +45,11 @@ def run(arguments: Sequence[str]) -> int:
     given = _parser().read(arguments)
     entry, server, config = _entry(given), validated(ServerSettings, given), given["write"]
     name = entry["name"]
-    home = config.parent.resolve() if config else Path.cwd()
+    is_edited = config and not is_stream(config)
+    home = config.parent.resolve() if is_edited else Path.cwd()
     if not home.is_dir():
         raise UsageError(f"--write: there is no folder {home}")
-    if config:
+    if is_edited:
         require_unlisted(config, name)
 
     tune_process()
@@ -67,10 +70,14 @@ def run(arguments: Sequence[str]) -> int:
     if not findings.offers:
         is_too_slow = any(trial.objection and trial.is_right for trial in findings.trials)
         raise CorkageError("no settings meet the latency budget" if is_too_slow else "no settings work")
-    if config:
-        advice = merged(entry, findings.offers.advised.trial.settings)
+    advice = merged(entry, findings.offers.advised.trial.settings)
+    if is_edited:
         path = advice["base_path"]
         add_entry(config, advice | {"base_path": path if is_remote(path) else os.path.relpath(path, home)})
+    elif config:
+        # A stream has no entries to add to, and no folder that a path could be relative to.
+        sys.stdout.flush()
+        write_output(config, f"{json.dumps({'model_config_list': [{'config': advice}]}, indent=2)}\n".encode())
     return 0
 
 

@@ -1,11 +1,10 @@
 """Writes scored rows as CSV, Parquet or lines of JSON."""
 
 import json
-import os
 import re
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from typing import IO, Any
 
@@ -16,6 +15,7 @@ import pyarrow.parquet
 
 from corkage.cli.scoring.csv_source import NUMBER_TYPE
 from corkage.errors import CorkageError
+from corkage.runtime.output_files import output_file
 from corkage_client._tables.answers import check_same_columns
 from corkage_client._tables.frames import Columns
 
@@ -137,22 +137,7 @@ class JsonWriter(Writer):
 
 @contextmanager
 def writing(path: Path | None, *, as_json: bool) -> Iterator[Writer]:
-    """A file takes its name only once it is whole, so a failure leaves any earlier one as it was."""
-    writer: Writer
-    if not path:
-        yield (writer := (JsonWriter if as_json else CsvWriter)(sys.stdout.buffer))
+    kind = JsonWriter if as_json else ParquetWriter if path and path.suffix.lower() == ".parquet" else CsvWriter
+    with output_file(path) if path else nullcontext(sys.stdout.buffer) as file:
+        yield (writer := kind(file))
         writer.finish()
-        return
-    target = path.resolve()
-    draft = target.with_name(f".{target.name}.{os.getpid()}")
-    try:
-        file = draft.open("wb")
-    except OSError as error:
-        raise CorkageError(f"cannot write {path}: {error.strerror}") from None
-    try:
-        with file:
-            yield (writer := (ParquetWriter if path.suffix.lower() == ".parquet" else CsvWriter)(file))
-            writer.finish()
-        draft.replace(target)
-    finally:
-        draft.unlink(missing_ok=True)

@@ -54,6 +54,8 @@ def is_untyped(value: object) -> bool:
 
 def _from_typed(value: Any) -> Array:
     if isinstance(value, np.ndarray):
+        if np.ma.is_masked(value):
+            raise ValueError("some of its values are masked, and the mask cannot be sent; fill them")
         return np.asarray(value)
     if hasattr(value, "detach"):
         # PyTorch refuses a tensor that tracks gradients, and NumPy has no BF16 of its own. FP32 holds every BF16 value.
@@ -85,6 +87,8 @@ def _from_python(value: Any, port: TensorMetadata | None) -> Array:
             raise TypeError(f"the model takes {datatype}, which {first!r} is not")
         # NumPy picks floats, and so loses digits, for a list that mixes small integers with ones of 2^63 or more.
         if datatype not in FLOATS and numbers.dtype.kind == "f" and np.abs(numbers).max(initial=0) >= 2**53:
+            if fractions := [each for each in np.array(value, object).flat if each != int(each)]:
+                raise ValueError(f"{fractions[0]} does not fit {datatype}")
             numbers = np.array(value, NUMPY_TYPES[datatype])
         numbers = narrow(numbers, datatype)
     return numbers if numbers.ndim else numbers.reshape([1] * rank)

@@ -6,13 +6,13 @@ import reprlib
 from bisect import bisect_left
 from collections.abc import Callable
 from decimal import Decimal
-from numbers import Real
+from numbers import Integral, Real
 from typing import Any
 
 import numpy as np
 
 from corkage_client._results import TensorMetadata
-from corkage_client._tables.frames import NESTED, Table
+from corkage_client._tables.frames import NESTED, Table, objects
 from corkage_client._tables.matching import Matches, Ports
 from corkage_client.wire.datatypes import DATATYPES, FLOATS, NUMPY_TYPES, Array, narrow
 
@@ -90,6 +90,9 @@ def _stacked(table: Table, position: int, cells: Array) -> Array:
         if arrays[-1].shape != arrays[0].shape or arrays[-1].ndim >= 32:
             shapes = f"Expected: the shape {arrays[0].shape[:31]}, as in the first row; Actual: {arrays[-1].shape}"
             raise table.bad_cell(row, position, shapes)
+    # NumPy would find one type for all rows, and so make numbers of durations, text of numbers or floats of integers.
+    if len({array.dtype for array in arrays}) > 1:
+        arrays = [objects(list(array.flat)).reshape(array.shape) for array in arrays]
     return np.stack(arrays)
 
 
@@ -103,7 +106,13 @@ def _datatype_for(cells: Array, port: TensorMetadata, *, is_alone: bool) -> str:
     if cells.dtype != object or has_strings:
         return "BYTES" if has_strings else DATATYPES.get(cells.dtype, "FP64")
     kinds = set(map(type, cells))
-    return "BOOL" if kinds == {bool} else "INT64" if kinds == {int} else "FP64"
+    if kinds and kinds <= {bool, np.bool_}:
+        return "BOOL"
+    whole = [cell for cell in cells if isinstance(cell, Integral) and not isinstance(cell, np.timedelta64)]
+    # Beside a fraction or an empty cell, whole numbers are sent as floats only if that keeps their digits.
+    if not whole or (len(whole) < len(cells) and all(abs(int(cell)) <= _LARGEST_EXACT_FLOAT for cell in whole)):
+        return "FP64"
+    return "UINT64" if max(map(int, whole)) >= 2**63 else "INT64"
 
 
 def _strings(cells: Array) -> Array:
@@ -114,10 +123,13 @@ def _strings(cells: Array) -> Array:
 
 def _numbers(cells: Array, datatype: str) -> Array:
     if cells.dtype == object:
-        if not all(issubclass(kind, _NUMBERS) for kind in set(map(type, cells))):
+        # NumPy counts a duration among the integers, whatever its unit.
+        if not all(issubclass(kind, _NUMBERS) and kind is not np.timedelta64 for kind in set(map(type, cells))):
             raise TypeError
         if datatype in FLOATS:
-            cells = cells.astype(np.float64)
+            given, cells = cells, cells.astype(np.float64)
+            if any(abs(cell) != math.inf for cell in given[np.isinf(cells)]):
+                raise OverflowError
         else:
             cells = np.array(list(map(_whole, cells)), np.uint64 if datatype == "UINT64" else np.int64)
     elif cells.dtype not in DATATYPES and cells.dtype.kind not in "iuf":
@@ -128,6 +140,6 @@ def _numbers(cells: Array, datatype: str) -> Array:
 
 
 def _whole(cell: Any) -> int:
-    if int(cell) != cell or (isinstance(cell, float) and abs(cell) >= _LARGEST_EXACT_FLOAT):
+    if int(cell) != cell or (isinstance(cell, float | np.floating) and abs(float(cell)) >= _LARGEST_EXACT_FLOAT):
         raise ValueError
     return int(cell)

@@ -91,7 +91,9 @@ class _Polars(Table):
 
     def column(self, position: int) -> Array:
         series = self._frame.to_series(position)
-        return objects(series.to_list()) if series.null_count() else np.asarray(series.to_numpy())
+        # NumPy has no integers of 128 bits, and those beside an empty cell would become floats.
+        is_exact = not series.null_count() and "Int128" not in str(series.dtype)
+        return np.asarray(series.to_numpy()) if is_exact else objects(series.to_list())
 
     def with_columns(self, columns: Columns) -> Any:
         listed = {name: column.tolist() if column.dtype == object else column for name, column in columns.items()}

@@ -120,6 +120,31 @@ def test_records_may_hold_lists_files_and_decimals(client, tmp_path):
         client.infer("orders", [{"note": "a"}])
 
 
+def test_a_number_arrives_exactly_or_not_at_all(client):
+    big = 2**53 + 1
+    wide = pl.DataFrame(ORDERS, schema_overrides={"COUNT": pl.Int128})
+    assert client.infer_table("orders", wide)["same_count"].to_list() == [big, 3]
+    lists = pl.DataFrame({"x": [[1, 2]]}, {"x": pl.List(pl.Int128)})
+    assert client.infer_table("add", lists).rows() == [(2, 3)]
+    for cells in [np.int64(big), 1], [2**64 - 1, 1]:
+        assert client.infer_table("echo", [{"a": cell} for cell in cells]) == [{"a": cell} for cell in cells]
+    spans = [np.timedelta64(1, "D"), np.timedelta64(1, "s")]
+    for model, table in [
+        ("orders", wide.with_columns(pl.col("COUNT") * 2**20)),
+        ("nan_safe", [{"x": span} for span in spans]),
+        ("nan_safe", pd.DataFrame({"x": pd.Series(spans, dtype=object)})),
+        ("add", [{"x": np.array([1, 2], "m8[ns]")}, {"x": [1, 2]}]),
+        ("nan_safe", [{"x": Decimal("1e400")}]),
+        ("echo", [{"a": 0.5}, {"a": big}]),
+    ]:
+        with pytest.raises(InvalidRequest, match="Invalid cell - row 0, column"):
+            client.infer_table(model, table)
+    with pytest.raises(InvalidRequest, match=r"1\.5 does not fit INT64"):
+        client.infer("picky", [big, 1.5])
+    with pytest.raises(InvalidRequest, match="some of its values are masked"):
+        client.infer("nan_safe", np.ma.masked_equal(np.float32([1, -999]), -999))
+
+
 def test_a_model_that_copes_gets_nan_for_an_empty_cell(client):
     assert client.infer_table("nan_safe", [{"x": None}, {"x": 2}]) == [{"y": 0}, {"y": 2}]
 

@@ -41,6 +41,10 @@ def read_requests(
         if name is not None:
             if isinstance(value, dict) and name not in value:
                 raise CorkageError(f"{path} holds {', '.join(value)}, but no {name!r}")
+            if name in named:
+                raise CorkageError(
+                    f"the input {name!r} is given twice; the files written as NAME=FILE make one request"
+                )
             named[name] = value[name] if isinstance(value, dict) else value
         else:
             requests.append((argument, value if isinstance(value, dict) else {_only_input(model): value}))
@@ -131,9 +135,26 @@ def _converted(array: Any, port: TensorMetadata, note: Callable[[str], None]) ->
         converted = narrow(array, port.datatype)
     except ValueError as error:
         raise CorkageError(f"{port.name}: {error}") from None
+    if port.datatype in FLOATS and (lost := _lost_values(array, converted)).size:
+        raise CorkageError(
+            f"{port.name}: {lost.flat[0]} would change as {port.datatype}, which the model takes; convert the array "
+            "with astype if that is meant"
+        )
     rounding = ", rounding to the nearest" if port.datatype in FLOATS else ""
     note(f"sending {port.name!r} as {port.datatype}, not {array.dtype}{rounding}")
     return converted
+
+
+def _lost_values(array: Any, floats: Any) -> Any:
+    """Those that change by more than the rounding of FP32. Whole numbers may be ids, and must not change at all."""
+    with np.errstate(all="ignore"):
+        if DATATYPES[array.dtype] not in FLOATS:
+            return array[floats.astype(array.dtype) != array]
+        # The far tail of a filter or a distribution may vanish beside its largest value.
+        exact, limits = array.astype(np.float64), np.finfo(np.float32)
+        largest = np.abs(exact[np.isfinite(exact)]).max(initial=0)
+        allowed = float(limits.eps) * np.maximum(np.abs(exact), min(largest, float(limits.tiny)))
+        return array[np.abs(floats.astype(np.float64) - exact) > allowed]
 
 
 def _with_batch(value: Any, rank: int, port: TensorMetadata) -> Any:

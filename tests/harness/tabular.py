@@ -1,5 +1,7 @@
 """Models that take tables, and a server with them."""
 
+from pathlib import Path
+
 import cv2
 import numpy as np
 import onnx
@@ -23,6 +25,11 @@ return {"y": x}
 
 def png(colour):
     return cv2.imencode(".png", np.full((6, 6, 3), COLOURS[colour], np.uint8))[1].tobytes()
+
+
+def saved(text, name="rows.csv", encoding="utf-8"):
+    Path(name).write_bytes(text.encode(encoding))
+    return name
 
 
 def orders(path):
@@ -60,6 +67,8 @@ def tabular_server(folder, *flags):
         "text": models.identity(folder / "text.onnx", "BYTES", [None]),
         "nan_safe": models.save_onnx(folder / "nan_safe.onnx", nan_safe, *vector, {"zero": np.float32(0)}),
         "echo": handler(folder / "echo/h.py", "return inputs"),
+        "file": handler(folder / "file/h.py", "return {'file': np.asarray(inputs[0])}"),
+        "half": models.identity(folder / "half.onnx", "FP16", [None]),
         "picky": handler(folder / "picky/h.py", _PICKY, "declared_inputs = {'x': ('INT64', [-1])}"),
     }
     config = {name: {"base_path": path} for name, path in paths.items()}

@@ -74,6 +74,12 @@ def _parser() -> Parser:
         "--decimal", choices=[".", ","], metavar="MARK", help="A point or a comma, if a CSV file leaves it open."
     )
     rows.add_argument(
+        "--quotes",
+        choices=["standard", "none"],
+        metavar="KIND",
+        help="standard if quotes enclose cells, or none if they are text. For a file that leaves it open.",
+    )
+    rows.add_argument(
         "--batch_size", type=positive(int), metavar="N", help="The most rows in a request. Default: what is quick."
     )
     return parser
@@ -109,7 +115,9 @@ def _send_each(given: dict[str, Any]) -> None:
     from corkage.config.model_settings import split_named_file
     from corkage.request_files import read_requests
 
-    if flag := next((flag for flag in ("header", "columns", "decimal", "batch_size") if given[flag] is not None), None):
+    if flag := next(
+        (flag for flag in ("header", "columns", "decimal", "quotes", "batch_size") if given[flag] is not None), None
+    ):
         raise UsageError(f"--{flag} is for a table")
     if given["output"] and not (given["output"].endswith(".npz") or is_stream(Path(given["output"]))):
         raise UsageError(

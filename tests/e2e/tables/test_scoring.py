@@ -15,7 +15,7 @@ import pandas as pd
 import pytest
 
 from harness.server import CORKAGE
-from harness.tabular import COLOURS, FLOWERS, SPECIES, png
+from harness.tabular import COLOURS, FLOWERS, SPECIES, png, saved
 
 CLEAN = 'note,unit_price,count\n"żółć, ""dry""",1234.5,2\nplain,-0.25,1000\n'
 ANSWERS = [('żółć, "dry"', 2469, 2), ("plain", -250, 1000)]
@@ -27,18 +27,13 @@ AS_SAVED = {
     "quoted commas": 'note,unit_price,count\r"żółć, ""dry""","1234,5",2\rplain,"-0,25",1000\r',
     "padded": 'count;note;unit_price\n2; "żółć, ""dry"""; 1234.5\n1000; plain; -0.25\n',
     "header": 'Count,ID,NOTE,Unit Price,\n2,7,"żółć, ""dry""",1234.5,\n1000,8,plain,-0.25,\n',
-    "empty rows": '\nnote,unit_price,count\n,,\n"żółć, ""dry""",1234.5,2\n\n  \nplain,-0.25,1000\n,,\n\n',
+    "empty rows": '\nnote,unit_price,count\n\n"żółć, ""dry""",1234.5,2\n\n  \nplain,-0.25,1000\n,,\n\n',
     "title": f'sep=,\n"Orders,\nof 2026",,\nExported,today\n,,\n{CLEAN}',
 }
 
 
 def answers(printed):
     return [(row["echo"], row["total"], row["same_count"]) for row in map(json.loads, printed.splitlines())]
-
-
-def saved(text, name="rows.csv", encoding="utf-8"):
-    Path(name).write_bytes(text.encode(encoding))
-    return name
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
@@ -84,10 +79,17 @@ def test_a_matrix_with_or_without_a_header(infer, text, note):
             [],
             "row 3 has the names of a header, but comes after other rows",
         ),
-        ("text", "Reviews\n\nreview\ngood\n", [], "row 1 stands apart, and may be a title or the header"),
+        ("text", "Reviews\n\nreview\ngood\n", [], "row 1 may be the header or data"),
         ("text", "Reviews\n\nreview\ngood\n", ["--header", 3], ["good"]),
         ("text", "Reviews\n\nx\ngood\n", [], ["good"]),
         ("text", "good\nbad\n", ["--header", 0], ["good", "bad"]),
+        ("text", "good\nbad\n", [], "row 1 may be the header or data"),
+        ("text", "review\nbad\n", ["--columns", "review"], ["bad"]),
+        ("text", "id,comment\n1,good\n\ntwo,x\n3,bad\n", [], "row 4 has the names of a header"),
+        ("add", "1.5,n.a.\n3,4\n", [], "row 1 may be the header or data"),
+        ("add", "7\n1,2\n3,4\n", [], "the rows above row 2 may be a title or part of the table"),
+        ("add", "a,,\nb,1,2\nc,3,4\n", ["--columns", "2,3"], "the rows above row 2 may be a title"),
+        ("add", "a,b\n1,5,2\n3,5,4\n", [], "the rows above row 2 may be a title"),
     ],
 )
 def test_no_row_is_lost_to_a_guess_at_the_header(infer, model, text, flags, expected):
@@ -106,14 +108,17 @@ def test_other_formats_get_numbers_and_each_name_once(infer):
     out, err = infer("nan_safe", "rows.csv", "--json")
     expected = {"x": 1.5, "n": "a", "n_": "b", "": "", "_": "", "y": 1.5}
     assert [json.loads(out), *pd.read_parquet("o.parquet").to_dict("records")] == [expected] * 2
-    assert "rows with only empty cells were left out: 1" in err
-    pd.DataFrame({"x": [1], "at": pd.Timestamp(1), "month": pd.Period("2020-01")}).to_parquet("times.parquet")
+    assert "rows with only empty cells were left out at the end: 1" in err
+    pd.DataFrame({"x": [1], "at": pd.Timestamp(1)}).to_parquet("times.parquet")
     assert json.loads(infer("nan_safe", "times.parquet", "--json")[0])["at"] == "1970-01-01 00:00:00.000000001"
-    assert "CSV cannot hold the column 'month'" in infer("nan_safe", "times.parquet", code=1)[1]
+    for count in pd.Period("2020-01"), pd.Timedelta(days=1):
+        pd.DataFrame({"x": [1], "span": count}).to_parquet("spans.parquet")
+        assert "CSV cannot hold the column 'span'" in infer("nan_safe", "spans.parquet", code=1)[1]
+        assert "JSON cannot hold the column 'span'" in infer("nan_safe", "spans.parquet", "--json", code=1)[1]
 
 
 def test_one_column_needs_no_quotes(infer):
-    out, _ = infer("text", saved('x\nred, dry; and old\n"two\nlines"\n007\n'), "--json")
+    out, _ = infer("text", saved('x\nred, dry; and old\n"two\nlines"\n007\n'), "--json", "--quotes", "standard")
     assert [json.loads(line)["y"] for line in out.splitlines()] == ["red, dry; and old", "two\nlines", "007"]
 
 
@@ -125,7 +130,7 @@ def test_one_column_needs_no_quotes(infer):
         (f"{CLEAN}last,1,\n", "row 4, column 'count': Expected: a whole number that fits INT64; Actual: it is empty"),
         (f"{CLEAN}last,,1\n", "row 4, column 'unit_price': it is empty, and the model answers that with NaN"),
         (f"{CLEAN}red, dry,1,1\n", "row 4 has 4 cells, and the header 3"),
-        (f'{CLEAN}"open,1,1\nlast,1,1\n', "row 4 has 1 cells"),
+        (f'{CLEAN}"open,1,1\nlast,1,1\n', "row 4 has a quote that is not closed"),
         ('count,unit_price,note\n1,1,"open\n2,2,b\n3,3,c\n', "row 2 has a quote that is not closed"),
         ("note;unit_price;count\na;1.234;1\n", "'1.234' may have a decimal mark or a thousands separator"),
         ('note,unit_price,count\na,"1,234",1\n', "say which with --decimal"),
@@ -231,6 +236,8 @@ def test_a_folder_of_images(infer):
     assert "1 of its files are no images" in err
     (best,) = json.loads(infer("colour", "photos/00.PNG", "--top", 1, "--softmax", "--json")[0])["classes"]
     assert best == [{"label": "blue", "score": 1, "index": 0}]
+    Path("photos/phone.heic").write_bytes(b"unread")
+    assert "photos: phone.heic: Image parsing failed" in infer("colour", "photos", code=1)[1]
     Path("photos/more/21.PNG").write_bytes(b"damaged")
     assert "photos: more/21.PNG: Image parsing failed" in infer("colour", "photos", code=1)[1]
 

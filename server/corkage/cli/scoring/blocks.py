@@ -3,9 +3,13 @@
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple, Protocol
 
+import numpy as np
+import pyarrow as pa
+
 from corkage_client._tables.batches import TableInputs
 from corkage_client._tables.frames import Arrow
 from corkage_client._tables.matching import Matches
+from corkage_client.wire.datatypes import Array
 
 
 class Cells(Arrow):
@@ -19,10 +23,35 @@ class Cells(Arrow):
         return self._name_row(self._first_row + row)
 
 
+class Kept(NamedTuple):
+    """Rows that go into the output, before the answer's columns."""
+
+    table: Any
+    # If not all of them get an answer, these do. The last is always among them.
+    places: Array | None
+
+
 class Block(NamedTuple):
-    # This Arrow table goes into the output, before the answer's columns.
     kept: Any
     inputs: TableInputs
+    # These are the rows of `kept` that the inputs are from, unless that is all of them.
+    places: Array | None = None
+
+    def kept_for(self, rows: range) -> Kept:
+        """These rows of the inputs, each with the rows just above it that get no answer."""
+        if self.places is None:
+            return Kept(self.kept[rows.start : rows.stop], None)
+        start, places = int(self.places[rows.start - 1]) + 1 if rows.start else 0, self.places[rows.start : rows.stop]
+        return Kept(self.kept[start : int(places[-1]) + 1], places - start)
+
+
+def spread(column: Any, places: Array | None) -> Any:
+    """A column with these cells at those places, and empty cells between them."""
+    if places is None:
+        return column
+    sources = np.full(places[-1] + 1, -1)
+    sources[places] = np.arange(len(places))
+    return column.take(pa.array(sources, mask=sources < 0))
 
 
 class Source(Protocol):

@@ -60,7 +60,7 @@ def _source(path: Path, ports: Ports, given: dict[str, Any]) -> Source:
         return ImageSource(path, ports)
     if path.suffix.lower() == ".parquet":
         return ParquetSource(path, ports, given["columns"])
-    return CsvSource(path, ports, given["columns"], given["decimal"], given["header"])
+    return CsvSource(path, ports, given["columns"], given["decimal"], given["header"], given["quotes"])
 
 
 def _write_scores(source: Source, scorer: Scorer, given: dict[str, Any]) -> None:
@@ -80,9 +80,14 @@ def _write_scores(source: Source, scorer: Scorer, given: dict[str, Any]) -> None
     with bar, writing(output, as_json=given["json"]) as writer:
         for kept, answer in scorer.scored(map(counted, source.blocks())):
             writer.add(kept, answer)
-            rows += len(kept)
+            rows += len(kept.table)
             bar.total = max(source.rows, rows)
-            bar.update(len(kept))
+            bar.update(len(kept.table))
+    if writer.marked_cells:
+        _tell(
+            f"cells that a spreadsheet would run as formulas got an apostrophe in front: {writer.marked_cells:,}; "
+            "Parquet and --json hold them as they are"
+        )
     if empty_cells:
         _tell(f"{empty_cells:,} empty cell{'s were' if empty_cells > 1 else ' was'} sent as NaN")
     if output:

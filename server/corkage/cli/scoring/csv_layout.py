@@ -2,20 +2,19 @@
 
 import csv
 import json
-import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import closing, suppress
-from itertools import count, islice
+from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
 
+from corkage.cli.scoring.csv_numbers import looks_like_number
+from corkage.cli.scoring.csv_quotes import CsvFile, is_plain_tsv
 from corkage.errors import CorkageError
 from corkage_client import InvalidRequest
 from corkage_client._tables.matching import find_column
 
-# A row may be this long, and the file is read in pieces of this size.
-BLOCK_BYTES = 2**22
 SAY_HEADER = "give the header's row with --header, or 0 if there is none"
 SAVE_AS_UTF8 = "the file is not UTF-8; in a spreadsheet, save it as CSV UTF-8"
 
@@ -24,9 +23,6 @@ _DELIMITERS = ";\t|,"
 # A file of one column is split by this, which no text holds, so that its commas need no quotes.
 _NO_DELIMITER = "\x1f"
 _SAMPLE_ROWS, _MOST_TITLE_ROWS = 200, 20
-_NUMBER = re.compile(
-    r"\s*([-+\N{MINUS SIGN}]?[.,]?\d[\d.,'\s]*(e[-+]?\d+)?|#?n/?a|nan|null|true|false)\s*", re.IGNORECASE
-)
 
 
 class Row(NamedTuple):
@@ -35,49 +31,29 @@ class Row(NamedTuple):
     # Rows are numbered as a spreadsheet shows them. A row with a line break in a cell takes several lines.
     number: int
     lines_before: int
+    lines_through: int
     cells: list[str]
 
 
 class Layout(NamedTuple):
-    path: Path
-    encoding: str
-    delimiter: str
+    file: CsvFile
     names: list[str]
+    has_header: bool
+    # The data begins after so many lines, which make so many rows.
+    lines_above: int
+    rows_above: int
     # These are the first rows of data.
     sample: list[Row]
     notes: list[str]
 
     def data_rows(self) -> Iterator[Row]:
         """Reads the file once more, and slowly. That is worth it only to say where a fault lies."""
-        return (row for row in _rows(self.path, self.encoding, self.delimiter) if row.number >= self.sample[0].number)
-
-    def check_quotes(self) -> None:
-        """A quote that is left open makes one cell of many rows, and the library lets that pass. This is slow too."""
-        with self.path.open(encoding=self.encoding, newline="") as file:
-            reader = csv.reader(file, delimiter=self.delimiter, strict=True)
-            for number in count(1):
-                lines_before = reader.line_num
-                try:
-                    if next(reader, None) is None:
-                        return
-                except csv.Error:
-                    if reader.line_num > lines_before + 1:
-                        raise CorkageError(f"row {number} has a quote that is not closed") from None
+        return (row for row in _rows(self.file) if row.number > self.rows_above)
 
 
-def find_layout(path: Path, wanted: Sequence[str], header_number: int | None) -> Layout:
+def find_layout(path: Path, wanted: Sequence[str], header_number: int | None, quotes: str | None) -> Layout:
     """`wanted` are names that the header is likely to have. `header_number` is its row, if given, or 0 for none."""
-    with path.open("rb") as file:
-        start = file.read(4)
-    if start.startswith((b"PK\3\4", b"\xd0\xcf\x11\xe0", b"PAR1")):
-        raise CorkageError("it is a workbook or a Parquet file, despite its name; save it as CSV")
-    encoding = json.detect_encoding(start)
-    samples = {delimiter: _sample(path, encoding, delimiter) for delimiter in _DELIMITERS}
-    delimiter = max(samples, key=lambda each: _fit(samples[each], wanted))
-    if not (rows := samples[delimiter]):
-        raise CorkageError("it has no rows")
-    if len((_named_row(rows, wanted) or _first_full_row(rows)).cells) == 1:
-        rows = _sample(path, encoding, delimiter := _NO_DELIMITER) or rows
+    file, rows = _split_into_cells(path, wanted, quotes)
     if header_number is None:
         first, is_header = _first_row(rows, wanted)
     else:
@@ -89,44 +65,88 @@ def find_layout(path: Path, wanted: Sequence[str], header_number: int | None) ->
         notes.append(f"row {first.number} holds numbers, so it is taken as data and not as a header")
     if not (sample := rows[rows.index(first) + is_header :]):
         raise CorkageError("it has no rows below its header")
-    names = first.cells if is_header else [str(position + 1) for position in range(len(first.cells))]
-    return Layout(path, encoding, delimiter, names, sample, notes)
+    if is_header:
+        return Layout(file, first.cells, True, first.lines_through, first.number, sample, notes)
+    names = [str(position + 1) for position in range(len(first.cells))]
+    lines_above, rows_above = (0, 0) if first is rows[0] else (first.lines_before, first.number - 1)
+    return Layout(file, names, False, lines_above, rows_above, sample, notes)
+
+
+def _split_into_cells(path: Path, wanted: Sequence[str], quotes: str | None) -> tuple[CsvFile, list[Row]]:
+    """How the file is split, and its first rows."""
+    with path.open("rb") as content:
+        start = content.read(4)
+    if start.startswith((b"PK\3\4", b"\xd0\xcf\x11\xe0", b"PAR1")):
+        raise CorkageError("it is a workbook or a Parquet file, despite its name; save it as CSV")
+    files = [CsvFile(path, json.detect_encoding(start), delimiter, quotes) for delimiter in _DELIMITERS]
+    # In plain TSV, a quote that begins a cell would seem to swallow the rows below.
+    files += [CsvFile(path, files[0].encoding, "\t", "none")] * (not quotes)
+    file, rows = max(((each, _sample(each)) for each in files), key=lambda each: _fit(each[1], wanted))
+    if not rows:
+        raise CorkageError("it has no rows")
+    width = len((_named_row(rows, wanted) or _first_full_row(rows)).cells)
+    file = file._replace(delimiter=file.delimiter if width > 1 else _NO_DELIMITER, quotes=quotes)
+    is_tsv = file.delimiter == "\t" or (width == 1 and path.suffix.lower() == ".tsv")
+    if is_tsv and not quotes and is_plain_tsv(file, width):
+        file = file._replace(quotes="none")
+    return file, _sample(file) or rows
 
 
 def _first_row(rows: list[Row], wanted: Sequence[str]) -> tuple[Row, bool]:
     """Where the table starts, and whether that row is a header. Raises CorkageError rather than lose a row."""
-    first, named = _first_full_row(rows), _named_row(rows, wanted)
-    if named and not _is_data(named):
-        above = rows[: rows.index(named)]
-        is_apart = bool(above) and above[-1].number + 1 < named.number and len(above) < _MOST_TITLE_ROWS // 4
-        if is_apart or all(_filled(row) < _filled(named) for row in above):
-            return named, True
-        raise CorkageError(f"row {named.number} has the names of a header, but comes after other rows; {SAY_HEADER}")
+    if (named := _named_row(rows, wanted)) and not _is_data(named):
+        if not _has_only_titles_above(named, rows, is_named=True):
+            raise CorkageError(
+                f"row {named.number} has the names of a header, but comes after other rows; {SAY_HEADER}"
+            )
+        return named, True
+    if not _has_only_titles_above(first := _first_full_row(rows), rows, is_named=False):
+        raise CorkageError(f"the rows above row {first.number} may be a title or part of the table; {SAY_HEADER}")
     cells = [cell for cell in first.cells if cell]
     # pandas numbers the columns from 0 if they have no names, and leaves the index's name empty.
     if cells == [str(position) for position in range(len(cells))]:
         if first.cells[0]:
             raise CorkageError(f"row {first.number} counts from 0, and may be a header or data; {SAY_HEADER}")
         return first, True
-    if len(first.cells) == 1 and not _is_data(first) and rows[1:] and rows[1].number > first.number + 1:
-        raise CorkageError(f"row {first.number} stands apart, and may be a title or the header; {SAY_HEADER}")
-    return first, not _is_data(first)
+    if _is_data(first):
+        return first, False
+    if (below := rows[rows.index(first) + 1 :]) and not _heads_numbers(first, below):
+        raise CorkageError(f"row {first.number} may be the header or data; {SAY_HEADER}")
+    return first, True
 
 
-def _rows(path: Path, encoding: str, delimiter: str) -> Iterator[Row]:
-    csv.field_size_limit(BLOCK_BYTES)
-    with path.open(encoding=encoding, newline="") as file:
-        reader, lines_before = csv.reader(file, delimiter=delimiter), 0
-        for number, cells in enumerate(reader, 1):
+def _has_only_titles_above(first: Row, rows: list[Row], *, is_named: bool) -> bool:
+    """A title has fewer cells than the table. So may a row of data, so something else has to speak for it too."""
+    if not (above := rows[: rows.index(first)]):
+        return True
+    is_apart = above[-1].number + 1 < first.number
+    if is_named:
+        return all(_filled(row) < _filled(first) for row in above) or (is_apart and sum(map(_filled, above)) == 1)
+    is_caption = not _is_data(first) and all(_filled(row) == 1 for row in above)
+    return (is_apart or is_caption) and all(_filled(row) < _filled(first) and not _is_data(row) for row in above)
+
+
+def _heads_numbers(first: Row, below: list[Row]) -> bool:
+    """Whether it holds no number, and has a name above a column of numbers. Nothing else tells a header from data."""
+    columns = zip(*(row.cells for row in below if len(row.cells) == len(first.cells)), strict=True)
+    return not any(map(looks_like_number, first.cells)) and any(
+        name.strip() and _mostly_numbers(column) for name, column in zip(first.cells, columns, strict=False)
+    )
+
+
+def _rows(file: CsvFile) -> Iterator[Row]:
+    with file.open() as lines:
+        lines_before = 0
+        for number, (cells, taken) in enumerate(file.split(lines), 1):
             if "".join(cells).strip():
-                yield Row(number, lines_before, cells)
-            lines_before = reader.line_num
+                yield Row(number, lines_before, lines_before + len(taken), cells)
+            lines_before += len(taken)
 
 
-def _sample(path: Path, encoding: str, delimiter: str) -> list[Row]:
+def _sample(file: CsvFile) -> list[Row]:
     sample: list[Row] = []
     # With the wrong delimiter, a quote may seem never to close.
-    with closing(_rows(path, encoding, delimiter)) as rows, suppress(csv.Error):  # type: ignore[type-var]
+    with closing(_rows(file)) as rows, suppress(csv.Error):  # type: ignore[type-var]
         sample += islice(rows, _SAMPLE_ROWS)
     return sample
 
@@ -166,5 +186,8 @@ def _filled(row: Row) -> int:
 
 
 def _is_data(row: Row) -> bool:
-    """Whether most of its cells are numbers, or stand for missing ones."""
-    return sum(bool(_NUMBER.fullmatch(cell)) for cell in row.cells) > _filled(row) / 2
+    return _mostly_numbers(row.cells)
+
+
+def _mostly_numbers(cells: Sequence[str]) -> bool:
+    return 2 * sum(map(looks_like_number, cells)) > sum(bool(cell.strip()) for cell in cells)

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable
+from decimal import Decimal
 from typing import Any
 
 import pyarrow as pa
@@ -12,11 +13,39 @@ import pyarrow.csv
 _AMBIGUOUS = r"^[-+]?[1-9]\d{0,2}[.,]\d{3}$"
 _GROUPED = r"^[-+]?[1-9]\d{0,2}([GROUP]\d{3})+([DECIMAL]\d*)?$"
 _SPACES = " \t\u00a0\u202f"
-_EMPTY = pyarrow.csv.ConvertOptions().null_values
+# These are the words that pandas takes for an empty cell.
+_EMPTY = [*pyarrow.csv.ConvertOptions().null_values, "None", "<NA>"]
+_NUMBER = re.compile(
+    r"\s*([-+\N{MINUS SIGN}]?([.,]?\d[\d.,'\s]*(e[-+]?\d+)?|inf)|#?n/?a|<na>|nan|none|null|true|false)\s*",
+    re.IGNORECASE,
+)
+# FP64 holds every number with so many digits.
+_SAFE_DIGITS = 15
 
 
 class AmbiguousNumber(ValueError):
     """Nothing in the file tells whether its mark is the decimal one."""
+
+
+def looks_like_number(cell: str) -> bool:
+    """Whether it is a number in any style, or stands for a missing one."""
+    return bool(_NUMBER.fullmatch(cell))
+
+
+def rounded_rows(texts: Any, numbers: Any) -> list[int]:
+    """Where numbers that were read from these texts lack some of their digits."""
+    if numbers.type != pa.float64() or (pc.max(lengths := pc.binary_length(texts)).as_py() or 0) <= _SAFE_DIGITS:
+        return []
+    # Most long numbers were printed from a float, either with the fewest digits that name it or with an exponent.
+    is_suspect = pc.and_(pc.greater(lengths, _SAFE_DIGITS), pc.not_equal(texts, numbers.cast(pa.string())))
+    rows = pc.indices_nonzero(is_suspect)
+    rows = rows.filter(pc.invert(pc.match_substring(pc.ascii_lower(texts.take(rows)), "e")))
+    cells = zip(rows.to_pylist(), texts.take(rows).to_pylist(), numbers.take(rows).to_pylist(), strict=True)
+    return [
+        row
+        for row, text, number in cells
+        if Decimal(text) not in (Decimal(repr(number)), Decimal(f"{number:.{len(text.partition('.')[2])}f}"))
+    ]
 
 
 def decimal_mark_in(cells: Iterable[str]) -> str | None:
@@ -45,14 +74,14 @@ class NumberReader:
         if self._reads_points:
             # Most files need no cleaning, which takes several times as long as reading does.
             try:
-                return pc.cast(cells, kind), cells
+                return _parsed(cells, kind), cells
             except pa.ArrowInvalid:
                 pass
         cells = self._cleaned(cells)
         if kind != pa.float64():
             # A column with empty cells is often saved as floats.
             cells = pc.replace_substring_regex(cells, r"^\+|\.0*$", "")
-        return pc.cast(cells, kind), cells
+        return _parsed(cells, kind), cells
 
     def _cleaned(self, cells: Any) -> Any:
         cells = pc.replace_substring(pc.utf8_trim(cells, _SPACES), "\N{MINUS SIGN}", "-")
@@ -75,3 +104,15 @@ class NumberReader:
         elif pc.any(pc.match_substring_regex(cells, "," if self._reads_points else _AMBIGUOUS)).as_py():
             raise AmbiguousNumber
         return pc.replace_substring(cells, ",", ".")
+
+
+def _parsed(cells: Any, kind: Any) -> Any:
+    """The library would also read 0x10 as 16, 0xFFFFFFFFFFFFFFFF as -1, and 1e400 as infinity."""
+    numbers = pc.cast(cells, kind)
+    if kind == pa.float64():
+        is_misread = pc.match_substring_regex(cells.filter(pc.is_inf(numbers)), r"\d")
+    else:
+        is_misread = pc.invert(pc.ascii_is_decimal(pc.ascii_ltrim(cells, "-")))
+    if pc.any(is_misread).as_py():
+        raise ValueError
+    return numbers

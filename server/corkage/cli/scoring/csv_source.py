@@ -1,6 +1,8 @@
 """Reads a CSV file a block at a time."""
 
+import codecs
 import csv
+import re
 import reprlib
 from collections.abc import Iterator, Sequence
 from functools import partial
@@ -8,23 +10,26 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
-from corkage.cli.scoring.blocks import Block, Cells, order_note
-from corkage.cli.scoring.csv_layout import BLOCK_BYTES, SAVE_AS_UTF8, SAY_HEADER, find_layout
+from corkage.cli.scoring.blocks import Block, Cells, order_note, spread
+from corkage.cli.scoring.csv_layout import SAY_HEADER, find_layout
 from corkage.cli.scoring.csv_numbers import AmbiguousNumber, NumberReader, decimal_mark_in
+from corkage.cli.scoring.csv_quotes import BLOCK_CHARACTERS, Pieces
 from corkage.errors import CorkageError
 from corkage_client import InvalidRequest
 from corkage_client._tables.batches import TableInputs
 from corkage_client._tables.cells import expected, first_misfit, input_arrays, takes_strings
 from corkage_client._tables.frames import Arrow
 from corkage_client._tables.matching import Ports, check_width, match_columns
-from corkage_client.wire.datatypes import NUMPY_TYPES
+from corkage_client.wire.datatypes import NUMPY_TYPES, Array
 
 # A column whose text was read as numbers has their type under this key of its metadata.
 NUMBER_TYPE = b"corkage.number_type"
+_TOTAL = re.compile(r"\s*((grand |sub)?total(s|e|es)?|sum(a|me)?|gesamt|razem)\s*:?\s*", re.IGNORECASE)
 
 
 class CsvSource:
@@ -37,10 +42,12 @@ class CsvSource:
         chosen: Sequence[str] | None,
         decimal_mark: str | None,
         header_number: int | None,
+        quotes: str | None,
     ) -> None:
         if not ports or any(port.datatype not in (*NUMPY_TYPES, "BYTES") for port in ports.values()):
             raise CorkageError("a CSV file does not say which cells are text, and the model declares no datatypes")
-        self._ports, self._layout = ports, (layout := find_layout(path, chosen or list(ports), header_number))
+        layout = find_layout(path, chosen or list(ports), header_number, quotes)
+        self._ports, self._layout, delimiter = ports, layout, layout.file.delimiter
         # A column without a name is pandas's index, or what a delimiter at the end of each line makes.
         named = [position for position, name in enumerate(layout.names) if name.strip()]
         header = Arrow(pa.table([[]] * len(named), [layout.names[position] for position in named]))
@@ -57,87 +64,99 @@ class CsvSource:
             for position in positions
         }
         sample = [row.cells for row in layout.sample if len(row.cells) == len(layout.names)]
-        # A space that begins each of a column's cells belongs to the delimiter.
-        self._padded = [
+        spaced = [
             position
-            for position, datatype in self._datatypes.items()
-            if datatype == "BYTES"
-            and position
-            and all(cells[position][:1] in (" ", "") for cells in sample)
-            and any(cells[position] for cells in sample)
+            for position in range(1, len(layout.names))
+            if all(cells[position][:1] in (" ", "") for cells in sample) and any(cells[position] for cells in sample)
         ]
+        # A space that begins each of a column's cells belongs to the delimiter, if names or numbers have one too.
+        is_padded = any(
+            layout.names[each][:1] == " " or self._datatypes.get(each, "BYTES") != "BYTES" for each in spaced
+        )
+        self._padded = [each for each in spaced if is_padded and self._datatypes.get(each) == "BYTES"]
         self.notes += [
-            f"spaces around the cells of {layout.names[each].strip()!r} are left out" for each in self._padded
+            f"the cells of {layout.names[each].strip()!r} are sent without the spaces around them"
+            for each in self._padded
         ]
         numbers = (cells[each] for cells in sample for each, datatype in self._datatypes.items() if datatype != "BYTES")
-        self._numbers = NumberReader(decimal_mark or decimal_mark_in(numbers), is_usual_csv=layout.delimiter == ",")
-        sample_bytes = sum(len(layout.delimiter.join(row.cells).encode()) + 1 for row in layout.sample)
+        self._numbers = NumberReader(decimal_mark or decimal_mark_in(numbers), is_usual_csv=delimiter == ",")
+        sample_bytes = sum(len(delimiter.join(row.cells).encode()) + 1 for row in layout.sample)
         self.rows = path.stat().st_size * len(layout.sample) // sample_bytes
 
     def blocks(self) -> Iterator[Block]:
-        first_row, all_rows, has_line_breaks = 0, 0, False
-        texts = [each for each in range(len(self._layout.names)) if self._datatypes.get(each, "BYTES") == "BYTES"]
-        for batch in self._batches():
-            if not has_line_breaks and (has_line_breaks := any(_has_line_break(batch[each]) for each in texts)):
-                self._layout.check_quotes()
-            all_rows += len(batch)
-            if len(batch := _without_empty_rows(batch)):
-                yield self._block(batch.rename_columns(self._layout.names), first_row)
-                first_row += len(batch)
-        if all_rows > first_row:
-            self.notes.append(f"rows with only empty cells were left out: {all_rows - first_row:,}")
+        """A row of empty cells keeps its place, so that the output lines up with the file. It gets no answer."""
+        pieces = Pieces(self._layout.file, self._layout.lines_above, self._layout.rows_above)
+        first_row, unanswered, last_cells = 0, 0, []
+        waiting: list[Any] = []
+        for batch in self._batches(pieces):
+            if len(filled := _filled_rows(batch)):
+                above, end = sum(map(len, waiting)), int(filled[-1]) + 1
+                rows = _as_batch(pa.Table.from_batches([*waiting, batch[:end]]))
+                yield self._block(rows.rename_columns(self._layout.names), filled + above, first_row)
+                first_row, unanswered = first_row + len(filled), unanswered + len(rows) - len(filled)
+                last_cells, waiting, batch = [column[end - 1].as_py() for column in batch.columns], [], batch[end:]
+            waiting += [batch] * bool(len(batch))
+        if unanswered:
+            self.notes.append(f"rows with only empty cells got no answer: {unanswered:,}")
+        if waiting:
+            self.notes.append(f"rows with only empty cells were left out at the end: {sum(map(len, waiting)):,}")
+        if pieces.first_long_row:
+            self.notes.append(f"a cell in quotes takes several lines, first in row {pieces.first_long_row}")
+        if total := next(filter(_TOTAL.fullmatch, last_cells), None):
+            self.notes.append(f"the last row says {total!r}, and was scored like any other")
 
-    def _batches(self) -> Iterator[Any]:
-        layout = self._layout
+    def _batches(self, pieces: Pieces) -> Iterator[Any]:
+        file = self._layout.file
         # The header's own names may be empty, or come twice.
-        names = list(map(str, range(len(layout.names))))
-        reading = pyarrow.csv.ReadOptions(
-            use_threads=False,
-            block_size=BLOCK_BYTES,
-            skip_rows=layout.sample[0].lines_before,
-            column_names=names,
-            encoding=layout.encoding.removesuffix("-sig"),
-        )
+        names = list(map(str, range(len(self._layout.names))))
+        blanks = f"{file.delimiter} \t" + '"' * (file.quotes != "none")
         parsing = pyarrow.csv.ParseOptions(
-            delimiter=layout.delimiter,
+            delimiter=file.delimiter,
+            quote_char=file.quotes != "none" and '"',
             newlines_in_values=True,
-            invalid_row_handler=lambda row: "error" if row.text.strip(f'{layout.delimiter}" \t') else "skip",
+            # That is how a spreadsheet saves an empty cell of its only column.
+            ignore_empty_lines=len(names) > 1,
+            invalid_row_handler=lambda row: "error" if row.text.strip(blanks) else "skip",
         )
         converting = pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(names, pa.string()))
-        try:
-            with pyarrow.csv.open_csv(layout.path, reading, parsing, converting) as reader:
-                yield from reader
-        except pa.ArrowInvalid as error:
-            raise CorkageError(self._fault() or str(error)) from None
+        for piece in pieces:
+            # The library drops one byte-order mark, which must not be a cell's own.
+            content = pa.py_buffer(codecs.BOM_UTF8 + piece)
+            reading = pyarrow.csv.ReadOptions(use_threads=False, block_size=len(content), column_names=names)
+            try:
+                yield _as_batch(pyarrow.csv.read_csv(content, reading, parsing, converting))
+            except pa.ArrowInvalid as error:
+                raise CorkageError(self._fault() or str(error)) from None
 
     def _fault(self) -> str | None:
         """The library names neither the row nor the likely cause."""
         width, number = len(self._layout.names), 0
         try:
-            for number, _, cells in self._layout.data_rows():
+            for number, _, _, cells in self._layout.data_rows():
                 if len(cells) != width:
                     return (
                         f"row {number} has {len(cells)} cells, and the header {width}: {reprlib.repr(cells)}. A cell "
-                        f"with {self._layout.delimiter!r} in it needs quotes, and a quote has to be closed"
+                        f"with {self._layout.file.delimiter!r} in it needs quotes, and a quote has to be closed"
                     )
-        except UnicodeError:
-            return SAVE_AS_UTF8
         except csv.Error:
-            return f"the row after row {number} is longer than {BLOCK_BYTES} bytes, or has a quote that is not closed"
+            return f"the row after row {number} has a cell of more than {BLOCK_CHARACTERS} characters"
         return None
 
-    def _block(self, batch: Any, first_row: int) -> Block:
-        kept, sent, fields = batch.columns, batch.columns, list(batch.schema)
+    def _block(self, rows: Any, filled: Array, first_row: int) -> Block:
+        places = None if len(filled) == len(rows) else filled
+        batch = rows if places is None else rows.take(places)
+        kept, sent, fields = rows.columns, batch.columns, list(batch.schema)
         texts = Cells(batch, first_row, self._name_row)
         for position, datatype in self._datatypes.items():
             if datatype != "BYTES":
-                sent[position], kept[position] = self._read_numbers(texts, position, kept[position], datatype)
+                sent[position], tidied = self._read_numbers(texts, position, sent[position], datatype)
+                kept[position] = spread(tidied, places)
                 fields[position] = fields[position].with_metadata({NUMBER_TYPE: str(sent[position].type)})
             elif position in self._padded:
-                sent[position] = kept[position] = _unpadded(kept[position])
+                sent[position] = _unpadded(sent[position])
         cells = Cells(pa.record_batch(sent, self._layout.names), first_row, self._name_row)
         inputs = TableInputs(cells, self._matches, input_arrays(cells, self._matches, self._ports))
-        return Block(pa.record_batch(kept, schema=pa.schema(fields)), inputs)
+        return Block(pa.record_batch(kept, schema=pa.schema(fields)), inputs, places)
 
     def _read_numbers(self, cells: Cells, position: int, column: Any, datatype: str) -> tuple[Any, Any]:
         read = partial(self._numbers.read, datatype=datatype)
@@ -163,21 +182,21 @@ class CsvSource:
 
 def _unpadded(column: Any) -> Any:
     """After a space, the library takes quotes for part of the text."""
-    column = pc.utf8_trim_whitespace(column)
-    unquoted = pc.replace_substring(pc.utf8_slice_codeunits(column, 1, -1), '""', '"')
-    return pc.if_else(pc.match_substring_regex(column, r'^"([^"]|"")*"$'), unquoted, column)
+    is_padded, trimmed = pc.starts_with(column, " "), pc.utf8_trim_whitespace(column)
+    unquoted = pc.replace_substring(pc.utf8_slice_codeunits(trimmed, 1, -1), '""', '"')
+    trimmed = pc.if_else(pc.match_substring_regex(trimmed, r'^"([^"]|"")*"$'), unquoted, trimmed)
+    return pc.if_else(is_padded, trimmed, column)
 
 
-def _has_line_break(column: Any) -> bool:
-    text = bytes(column.buffers()[2] or b"")
-    return b"\n" in text or b"\r" in text
+def _as_batch(table: Any) -> Any:
+    columns = [column.chunk(0) if column.num_chunks == 1 else column.combine_chunks() for column in table.columns]
+    return pa.record_batch(columns, table.schema.names)
 
 
-def _without_empty_rows(batch: Any) -> Any:
-    is_empty = None
+def _filled_rows(batch: Any) -> Array:
+    is_empty = np.ones(len(batch), bool)
     for column in batch.columns:
-        is_blank = pc.equal(pc.utf8_trim_whitespace(column), "")
-        is_empty = is_blank if is_empty is None else pc.and_(is_empty, is_blank)
-        if not pc.any(is_empty).as_py():
-            return batch
-    return batch.filter(pc.invert(is_empty))
+        is_empty &= pc.equal(pc.utf8_trim_whitespace(column), "").to_numpy(zero_copy_only=False)
+        if not is_empty.any():
+            break
+    return np.flatnonzero(~is_empty)

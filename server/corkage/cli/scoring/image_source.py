@@ -14,7 +14,9 @@ from corkage_client._tables.cells import takes_strings
 from corkage_client._tables.frames import objects
 from corkage_client._tables.matching import Ports
 
-_IMAGE_SUFFIXES = (".jpg", ".jpeg", ".jfif", ".png", ".webp", ".tif", ".tiff", ".bmp")
+_IMAGE_SUFFIXES: tuple[str, ...] = (".jpg", ".jpeg", ".jfif", ".jpe", ".png", ".webp", ".tif", ".tiff", ".bmp")
+# These are images too, so the model has to answer or refuse each of them.
+_IMAGE_SUFFIXES += (".gif", ".heic", ".heif", ".avif", ".jp2", ".jxl", ".ppm", ".pgm", ".pbm", ".pnm")
 # A request holds its files in memory, however quickly the model answers.
 _FILES_IN_A_BLOCK = 32
 

@@ -4,9 +4,8 @@ import time
 from collections import deque
 from collections.abc import Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import Any
 
-from corkage.cli.scoring.blocks import Block
+from corkage.cli.scoring.blocks import Block, Kept
 from corkage.errors import CorkageError
 from corkage_client import Client, InvalidRequest, ServerFailure
 from corkage_client._tables.answers import joined
@@ -25,16 +24,16 @@ class Scorer:
         fixed = question.fixed_rows or batch_size
         self._size, self._adapts, self._most_rows = fixed or 1, not fixed, 2**31
 
-    def scored(self, blocks: Iterable[Block]) -> Iterator[tuple[Any, Columns]]:
+    def scored(self, blocks: Iterable[Block]) -> Iterator[tuple[Kept, Columns]]:
         """Some rows of a block, and the answer's columns for them."""
-        running: deque[tuple[Any, Future[Columns]]] = deque()
+        running: deque[tuple[Kept, Future[Columns]]] = deque()
         pool, at_once = ThreadPoolExecutor(_REQUESTS_AT_ONCE), 1
         try:
             for block in blocks:
                 left = range(block.inputs.table.rows)
                 while rows := left[: self._size]:
                     left = left[len(rows) :]
-                    running.append((block.kept[rows.start : rows.stop], pool.submit(self._score, block.inputs, rows)))
+                    running.append((block.kept_for(rows), pool.submit(self._score, block.inputs, rows)))
                     if len(running) == at_once:
                         kept, answer = running.popleft()
                         yield kept, answer.result()

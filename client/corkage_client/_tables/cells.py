@@ -124,7 +124,7 @@ def _strings(cells: Array) -> Array:
 def _numbers(cells: Array, datatype: str) -> Array:
     if cells.dtype == object:
         # NumPy counts a duration among the integers, whatever its unit.
-        if not all(issubclass(kind, _NUMBERS) and kind is not np.timedelta64 for kind in set(map(type, cells))):
+        if np.timedelta64 in (kinds := set(map(type, cells))) or not all(issubclass(kind, _NUMBERS) for kind in kinds):
             raise TypeError
         if datatype in FLOATS:
             given, cells = cells, cells.astype(np.float64)

@@ -38,6 +38,9 @@ def test_it_tries_engines_streams_and_batches_and_writes_a_config_that_serves(tm
     assert entry["config"]["plugin_config"]["INFERENCE_PRECISION_HINT"] == "f32"
     with Server("--config_path", tmp_path / "config.json") as server:
         np.testing.assert_allclose(grpc_raw(server, "dense", {"x": x})["y"], models.dense_answer(x), atol=1e-4)
+    printed = run_corkage("tune", *flags, "--seconds", 0.01, "--write", "/dev/stdout", cwd=tmp_path).stdout
+    (entry,) = json.loads(printed[printed.rindex('{\n  "model_config_list"') :])["model_config_list"]
+    assert (entry["config"]["base_path"], printed.count('"model_config_list"')) == (str(tmp_path / flags[0]), 2)
     assert "already lists" in run_corkage("tune", *flags, "--write", "config.json", cwd=tmp_path).stderr
 
 

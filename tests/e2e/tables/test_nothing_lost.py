@@ -47,6 +47,7 @@ def csv_rows(text):
         ("a.tsv", 'x\n"Great" wine\n', [], ['"Great" wine']),
         ("a.tsv", 'x\tid\n"Open, he said\t1\nno, thanks\t2\n', [], ['"Open, he said', "no, thanks"]),
         ("a.tsv", 'id\tx\n1\t"Fine"\n2\t"""Great"" wine"\n', [], ["Fine", '"Great" wine']),
+        ("a.tsv", 'id\tx\n1\t"Fine"\n2\ta 12" bottle\n', [], ['"Fine"', 'a 12" bottle']),
         ("a.tsv", '"id"\t"x"\n1\t"Fine"\n', [], ["Fine"]),
         ("a.tsv", 'id\tx\n1\t"Fine"\n', [], "the quotes in row 2 may enclose a cell or belong to it"),
         ("a.tsv", STRAY.replace(",", "\t"), [], "the quotes in row 3 may enclose"),

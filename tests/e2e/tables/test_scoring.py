@@ -26,6 +26,7 @@ AS_SAVED = {
     "spaces": 'note\tunit_price\tcount\n"żółć, ""dry"""\t1\xa0234,5\t +2\nplain\t-0,25\t1 000',
     "quoted commas": 'note,unit_price,count\r"żółć, ""dry""","1234,5",2\rplain,"-0,25",1000\r',
     "padded": 'count;note;unit_price\n2; "żółć, ""dry"""; 1234.5\n1000; plain; -0.25\n',
+    "padded header": 'count, note, unit_price\n2,"żółć, ""dry""", 1234.5\n1000, plain, -0.25\n',
     "header": 'Count,ID,NOTE,Unit Price,\n2,7,"żółć, ""dry""",1234.5,\n1000,8,plain,-0.25,\n',
     "empty rows": '\nnote,unit_price,count\n\n"żółć, ""dry""",1234.5,2\n\n  \nplain,-0.25,1000\n,,\n\n',
     "title": f'sep=,\n"Orders,\nof 2026",,\nExported,today\n,,\n{CLEAN}',

@@ -56,14 +56,13 @@ def is_plain_tsv(file: CsvFile, width: int) -> bool:
                 cells, taken = next(file.split(chain([line], lines), strict=True))
             except csv.Error:
                 return True
-            if cells == (plain := line.rstrip("\r\n").split(file.delimiter)):
-                continue
-            if len(plain) == width != len(cells):
+            # A program that quotes would leave no quote bare, and no row with too few cells.
+            if cells == (plain := line.rstrip("\r\n").split(file.delimiter)) or len(plain) == width != len(cells):
                 return True
             if len(taken) > 1:
                 needs_quotes = not _may_be_rows(cells, file.delimiter)
             else:
-                needs_quotes = len(plain) != len(cells) or any(each[:1] == '"' and '""' in each for each in plain)
+                needs_quotes = len(plain) != len(cells) or any(each[:1] == '"' and '""' in each[1:-1] for each in plain)
             is_quoted_header = number == 1 and len(taken) == 1 and all(each[:1] == '"' for each in plain)
             if needs_quotes or is_quoted_header:
                 return False

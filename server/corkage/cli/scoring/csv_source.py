@@ -64,16 +64,7 @@ class CsvSource:
             for position in positions
         }
         sample = [row.cells for row in layout.sample if len(row.cells) == len(layout.names)]
-        spaced = [
-            position
-            for position in range(1, len(layout.names))
-            if all(cells[position][:1] in (" ", "") for cells in sample) and any(cells[position] for cells in sample)
-        ]
-        # A space that begins each of a column's cells belongs to the delimiter, if names or numbers have one too.
-        is_padded = any(
-            layout.names[each][:1] == " " or self._datatypes.get(each, "BYTES") != "BYTES" for each in spaced
-        )
-        self._padded = [each for each in spaced if is_padded and self._datatypes.get(each) == "BYTES"]
+        self._padded = _padded_texts(layout.names, sample, self._datatypes)
         self.notes += [
             f"the cells of {layout.names[each].strip()!r} are sent without the spaces around them"
             for each in self._padded
@@ -178,6 +169,17 @@ class CsvSource:
 
     def _name_row(self, row: int) -> str:
         return f"row {next(islice(self._layout.data_rows(), row, None)).number}"
+
+
+def _padded_texts(names: list[str], sample: list[list[str]], datatypes: dict[int, str]) -> list[int]:
+    """The text inputs whose first space belongs to the delimiter, as the names or the other columns show."""
+    cells = {position: [row[position] for row in sample if row[position]] for position in range(1, len(names))}
+    texts = [position for position in cells if datatypes.get(position) == "BYTES"]
+    if all(name[:1] == " " for name in names[1:]):
+        return [position for position in texts if any(cell[0] == " " for cell in cells[position])]
+    spaced = [position for position, some in cells.items() if some and all(cell[0] == " " for cell in some)]
+    has_spaced_numbers = any(datatypes.get(position, "BYTES") != "BYTES" for position in spaced)
+    return [position for position in texts if position in spaced and has_spaced_numbers]
 
 
 def _unpadded(column: Any) -> Any:

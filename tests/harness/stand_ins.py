@@ -86,7 +86,8 @@ class XetHub:
     def __call__(self, request):
         digest, one_chunk = "a" * 64, {"start": 0, "end": 1}
         if "/resolve/" in request.path:
-            facts = {"x-repo-commit": "c" * 40, "etag": digest, "content-length": len(self.content)}
+            facts = {"x-repo-commit": "c" * 40, "content-length": len(self.content)}
+            facts["etag"] = hashlib.sha256(self.content).hexdigest()
             return 200, facts | {"x-xet-hash": digest, "x-xet-refresh-route": f"{self.url}/token"}, b""
         if request.path == "/token":
             facts = {"x-xet-cas-url": self.url, "x-xet-access-token": "t", "x-xet-token-expiration": 2**33}

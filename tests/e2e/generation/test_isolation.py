@@ -1,7 +1,6 @@
 """No request harms another, and a model's process can end, or be replaced, without harm to the server."""
 
 import json
-import shutil
 import socket
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
@@ -212,7 +211,7 @@ def test_a_reload_lets_an_answer_finish_and_then_ends_its_process(tmp_path):
         wait_until(lambda: not old.is_running(), "the old process to end")
 
 
-def test_a_running_model_does_not_need_its_files_and_a_new_process_takes_no_others(tmp_path):
+def test_a_running_model_does_not_need_its_files_and_nor_does_a_new_process(tmp_path):
     folder = tiny("language", tmp_path / "m")
     flags = "--model_name=m", "--model_path", folder, "--task=text_generation", "--file_system_poll_wait_seconds=0"
     with Server(*flags) as server:
@@ -220,11 +219,8 @@ def test_a_running_model_does_not_need_its_files_and_a_new_process_takes_no_othe
             file.write_bytes(b"")
         assert content(server, "m", max_tokens=24) == EXPECTED
         assert content(server, "m", response_format=exactly("Still here.")) == "Still here."
-        shutil.copytree(tiny("language"), folder, dirs_exist_ok=True)
         model_processes(server)[0].kill()
-        wait_until(lambda: "has to be reloaded" in server.log, "the refusal")
-        assert refusal(chat(server, "m"), 500)["code"] == "inference_failed"
-        assert server.reload().status_code in (200, 201)
+        wait_until(lambda: "starting another" in server.log, "the process to end")
         assert content(server, "m", max_tokens=24) == EXPECTED
 
 

@@ -79,6 +79,7 @@ def test_weights_overwritten_in_place(polled, tmp_path):
     with Traffic(polled.server, "overwritten") as traffic:
         with path.with_suffix(".bin").open("wb", buffering=0) as file:
             file.write(weights[:1000])
+            path.touch()
             wait_until(lambda: polled.server.failure("overwritten"))
             assert polled.server.states("overwritten") == {1: "AVAILABLE"}
             traffic.wait_for(1, 1)

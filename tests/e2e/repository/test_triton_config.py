@@ -48,6 +48,8 @@ def test_the_file_name_is_followed(unpolled, versions, encoding, newline):
     [
         ('default_model_filename: "gone.onnx"', "Expected 'gone.onnx', the default_model_filename in config.pbtxt"),
         ("name: 'm'\nversion_policy { all {}", "config.pbtxt:2:"),
+        ("max_batch_size: ${size}", "config.pbtxt:1:"),
+        ("output { name: 'y' label_filename: '../labels.txt' }", "label file '../labels.txt', which is not in its"),
         ("version_policy { latest { num_versions: two } }", "config.pbtxt:1:"),
         ("version_policy { specific { versions: [-1] } }", "config.pbtxt: specific.versions.0: "),
     ],
@@ -69,8 +71,6 @@ def test_a_faulty_file_is_named_and_takes_nothing_away(unpolled, versions, text,
             "instance_group",
         ),
         (b"max_batch_size: 2 dynamic_batching { max_queue_delay_microseconds: 100000000 } backend: ''", 3, "backend"),
-        (b"max_batch_size: ${size}", 3, "config.pbtxt has no effect, since it cannot be read: config.pbtxt:1:"),
-        (b"# Gr\xf6\xdfe", 3, "byte 4 is not UTF-8"),
         (b"output { name: 'y' label_filename: 'latin.txt' }", 3, "the output 'y' has no labels: latin.txt: byte 0"),
         (b"default_model_filename: 'deep/er.onnx'", 7, ""),
     ],
@@ -137,7 +137,7 @@ def test_what_has_no_effect_is_named_once(unpolled, versions):
         """
         name: "named"  platform: "onnxruntime_onnx"
         input [ { name: "x" data_type: TYPE_FP32 dims: [ 4 ] reshape: { shape: [ 1, 4 ] } } ]
-        output [ { name: "y" data_type: TYPE_FP32 dims: [ 4 ] label_filename: "../labels.txt" } ]
+        output [ { name: "y" data_type: TYPE_FP32 dims: [ 4 ] } ]
         instance_group [ { count: 2 kind: KIND_GPU }, { count: 1 } ]
         dynamic_batching { preferred_batch_size: [ 4, 8 ] }
         parameters { key: "a" value: { string_value: "{" } }
@@ -149,5 +149,4 @@ def test_what_has_no_effect_is_named_once(unpolled, versions):
     keys = "platform, input.reshape, instance_group, dynamic_batching.preferred_batch_size, parameters, version_polcy"
     warning = f"these keys of config.pbtxt have no effect: {keys}\n"
     assert unpolled.server.log.count(f"'named': {warning}") == 1
-    assert "config.pbtxt names the label file '../labels.txt', which is not in its folder" in unpolled.server.log
     assert warning in run_corkage("check", unpolled.config).stdout

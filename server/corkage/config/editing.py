@@ -3,8 +3,6 @@
 import fcntl
 import json
 import os
-import shutil
-import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -12,6 +10,7 @@ from typing import Any
 
 from corkage.config.json_files import JsonFile, members
 from corkage.errors import ConfigError, suggestion
+from corkage.runtime.output_files import write_output
 
 _LIST = "model_config_list"
 _EMPTY = '{\n  "model_config_list": []\n}\n'
@@ -25,7 +24,7 @@ def require_unlisted(path: Path, name: str) -> None:
 def add_entry(path: Path, settings: dict[str, Any]) -> None:
     with _locked(path) as target:
         if not target.exists():
-            replace_file(target, _EMPTY.encode())
+            write_output(target, _EMPTY.encode())
         file = JsonFile(target)
         require_unlisted(path, settings["name"])
         text, start, spans = _list_in(file)
@@ -36,7 +35,7 @@ def add_entry(path: Path, settings: dict[str, Any]) -> None:
             position, addition = spans[-1][1], f",{text[start + 1 : spans[0][0]]}{entry}"
         else:
             position, addition = start + 1, f"{newline}    {entry}{newline}  "
-        replace_file(target, file.encoded(text[:position] + addition + text[position:]))
+        write_output(target, file.encoded(text[:position] + addition + text[position:]))
 
 
 def remove_entry(path: Path, name: str) -> None:
@@ -53,7 +52,7 @@ def remove_entry(path: Path, name: str) -> None:
         if kept and kept[0]:
             pieces[0] = pieces[0].partition(",")[2]
         rest = text[ends[-1] :] if kept else text[ends[-1] :].lstrip()
-        replace_file(target, file.encoded(text[: start + 1] + "".join(pieces) + rest))
+        write_output(target, file.encoded(text[: start + 1] + "".join(pieces) + rest))
 
 
 def _names(file: JsonFile) -> list[str | None]:
@@ -86,43 +85,3 @@ def _locked(path: Path) -> Iterator[Path]:
             os.close(folder)
     except OSError as error:
         raise ConfigError(f"cannot rewrite {path}: {error.strerror}") from None
-
-
-def replace_file(path: Path, content: bytes) -> None:
-    """Changes only the content: the file keeps its mode, owner, group, access lists and links.
-
-    Where a new file can have all that, it takes the old one's place at once, so that no poll sees a partial write.
-    """
-    target = path.resolve()
-    with tempfile.TemporaryDirectory(prefix=".corkage-", dir=target.parent) as folder:
-        (draft := Path(folder, target.name)).touch()
-        _write_over(draft, content)
-        if not target.exists():
-            draft.replace(target)
-        elif not _take_place(draft, target):
-            _write_over(target, content)
-
-
-def _take_place(draft: Path, target: Path) -> bool:
-    """It cannot if the file has a second name, is mounted by itself, or has an owner that this user may not give."""
-    status = target.stat()
-    if status.st_nlink > 1:
-        return False
-    try:
-        os.chown(draft, status.st_uid, status.st_gid)
-        shutil.copystat(target, draft)
-        os.utime(draft)
-        draft.replace(target)
-    except OSError:
-        return False
-    return True
-
-
-def _write_over(path: Path, content: bytes) -> None:
-    """The file grows before anything in it changes, so a full disk leaves its text as it was."""
-    with path.open("r+b") as file:
-        file.write(b" " * (len(content) - file.seek(0, os.SEEK_END)))
-        file.seek(0)
-        file.write(content)
-        file.truncate()
-        os.fsync(file.fileno())

@@ -3,7 +3,6 @@
 import posixpath
 from pathlib import Path
 
-from corkage.config.editing import replace_file
 from corkage.config.model_settings import ModelSettings
 from corkage.config.tasks import Task
 from corkage.engines.files import is_gguf
@@ -11,6 +10,7 @@ from corkage.errors import LoadError, UsageError
 from corkage.repository import passed_over
 from corkage.repository.storage.local import LocalFolder
 from corkage.repository.task_files import find_task_files
+from corkage.runtime.output_files import write_output
 from corkage.servables.tasks.graph_file import GRAPH_FILE, read_task_graph, task_graph_text
 from corkage.servables.tasks.model_folder import UNKNOWN_TASK, infer_task
 
@@ -45,10 +45,7 @@ def configure(folder: Path, settings: ModelSettings) -> Task:
     if earlier and settings.task in (None, earlier.settings.task):
         settings = earlier.beneath(settings)
     text = task_graph_text(task := task_of(folder, settings), settings, models_path)
-    try:
-        # Writing the same again would reload the model in a server that has it.
-        if not earlier or path.read_bytes() != text.encode():
-            replace_file(path, text.encode())
-    except OSError as error:
-        raise LoadError(f"cannot write {path}: {error.strerror}") from None
+    # Writing the same again would reload the model in a server that has it.
+    if not earlier or path.read_bytes() != text.encode():
+        write_output(path, text.encode())
     return task

@@ -38,7 +38,7 @@ from corkage.servables.generation.servable import GenerativeLoadSpec
 from corkage.servables.graphs.description import Graph
 from corkage.servables.graphs.from_pbtxt import translate_pbtxt
 from corkage.servables.graphs.from_pipeline import translate_pipeline
-from corkage.servables.loading import ModelLoadSpec, OutputLabels, TaskRecipe, read_labels
+from corkage.servables.loading import ModelLoadSpec, TaskRecipe, read_labels
 from corkage.servables.python.instance import Code, handler_kwargs
 from corkage.verification.verdicts import Verification
 
@@ -189,11 +189,12 @@ class Loader:
         if onnx_info and onnx_info.external_files != list(attempt.weight_files):
             raise NamesOtherFiles(onnx_info.external_files)
         root = _root_of(path, source)
-        labels, warnings = await run_blocking(lambda: _read_label_files(root, entry.triton.label_files))
+        label_files = entry.triton.label_files.items()
+        labels = await run_blocking(lambda: {output: read_labels(root / name) for output, name in label_files})
         probe_first = self.probe_before_load and not attempt.is_proven
         load = partial(self._selector.load, path, onnx_info, labels, recipe, probe_first=probe_first)
 
-        selected = None
+        selected, warnings = None, []
         if (batching := entry.triton.batching) and not settings.task:
             # Triton merges requests in ways that Corkage cannot, and the model is of use without that.
             try:
@@ -287,17 +288,6 @@ def as_load_error(settings: ModelSettings) -> Iterator[None]:
     except Exception as error:
         log.debug("Loading %r raised", settings.name, exc_info=True)
         raise LoadError(plain_message(error)) from None
-
-
-def _read_label_files(root: Path, names: dict[str, str]) -> tuple[OutputLabels, list[str]]:
-    """The labels that can be read, and a warning for each file that cannot."""
-    labels, warnings = {}, []
-    for output, name in names.items():
-        try:
-            labels[output] = read_labels(root / name)
-        except UnreadableModel as error:
-            warnings.append(f"the output {output!r} has no labels: {error}")
-    return labels, warnings
 
 
 def _root_of(main_file: Path, source: VersionFiles) -> Path:

@@ -71,18 +71,23 @@ def test_a_faulty_file_is_named_and_takes_nothing_away(unpolled, versions, text,
             "instance_group",
         ),
         (b"max_batch_size: 2 dynamic_batching { max_queue_delay_microseconds: 100000000 } backend: ''", 3, "backend"),
-        (b"output { name: 'y' label_filename: 'latin.txt' }", 3, "the output 'y' has no labels: latin.txt: byte 0"),
         (b"default_model_filename: 'deep/er.onnx'", 7, ""),
     ],
 )
 def test_a_model_serves_whenever_it_is_clear_which_one_is_meant(unpolled, versions, text, expected, warning):
     (versions / "config.pbtxt").write_bytes(text)
-    (versions / "latin.txt").write_bytes(b"\xf6")
     models.adder(versions / "3/deep/er.onnx", 7)
     unpolled.serve(m={"base_path": versions}).raise_for_status()
     # Three rows are more than any batch here, so they wait for no others.
     assert flat_json(unpolled.server, "m", {"x": np.zeros((3, 4), "f")})["y"].flat[0] == expected
     assert warning in unpolled.server.log
+
+
+def test_a_label_file_that_cannot_be_read_fails_the_load(unpolled, versions):
+    (versions / "config.pbtxt").write_text("output { name: 'y' label_filename: 'latin.txt' }")
+    (versions / "latin.txt").write_bytes(b"\xf6")
+    unpolled.serve(unlabelled={"base_path": versions})
+    assert "latin.txt: byte 0" in unpolled.server.failure("unlabelled")
 
 
 def test_requests_are_not_merged_for_a_model_whose_rows_mix(unpolled, tmp_path):
@@ -91,7 +96,7 @@ def test_requests_are_not_merged_for_a_model_whose_rows_mix(unpolled, tmp_path):
     unpolled.serve(m={"base_path": tmp_path})
     runtime = unpolled.server.runtime("m")
     assert runtime["dynamic_batching"] is None
-    assert "no effect: a row's answer depends" in runtime["warnings"][0]
+    assert "without dynamic_batching, because a row's answer depends" in runtime["warnings"][0]
 
 
 def test_batching_is_followed_where_the_model_can_take_it(unpolled, tmp_path):

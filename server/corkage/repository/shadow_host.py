@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 from corkage.config.server_settings import ServerSettings
 from corkage.engines.failures import plain_message
-from corkage.errors import Forbidden
+from corkage.errors import Forbidden, InvalidRequest, handlers_exception
 from corkage.repository.load_spec import build_servable
 from corkage.repository.shadow import Question, ShadowPart
 from corkage.runtime.byte_budget import UNCOUNTED
@@ -60,7 +60,8 @@ class ShadowHost:
         compared = compare_answers(tensors[inputs:], outputs)
         worst = max(compared, key=lambda each: each.difference.share, default=None)
         if worst and worst.difference.share > TOLERANCES["FP32"]:
-            tally.outcomes["different"], tally.last_difference = 1, str(worst)
+            # Anyone who may call the model can read this, so it tells none of the answer's own values.
+            tally.outcomes["different"], tally.last_difference = 1, f"{worst.name!r} {worst.difference.without_values}"
         else:
             tally.outcomes["same"] = 1
         gaps = [each.difference.gap for each in compared if each.difference.gap < math.inf]
@@ -79,6 +80,9 @@ class ShadowHost:
         step, arguments = pickle.loads(request.content)
         try:
             outcome: Any = await getattr(self, step)(request.tensors, *arguments)
+        except InvalidRequest as error:
+            # Its text may quote the request, and so is kept from other callers as a handler's exception is.
+            outcome = handlers_exception(error)
         except Exception as error:
             outcome = plain_message(error)
         return Message(pickle.dumps(outcome))

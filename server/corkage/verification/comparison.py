@@ -32,6 +32,10 @@ class Difference(NamedTuple):
     # This is the largest gap between two values, and is infinite where the outputs are not numbers of one shape.
     gap: float = math.inf
 
+    @property
+    def without_values(self) -> str:
+        return f"differs by {self.gap:.3g}" if 0 < self.share < math.inf else self.text
+
 
 def difference(expected: Tensor, actual: Tensor) -> Difference:
     if (expected.datatype, expected.shape) != (actual.datatype, actual.shape):

@@ -48,7 +48,7 @@ def test_each_request_is_copied_and_compared(unpolled, tmp_path):
     shadow = shadow_of(server, "m", compared=len(EVERY_TRANSPORT))
     assert (shadow["different"], shadow["largest_difference"], shadow["same_top_class"]) == (6, 0.5, 0.75)
     assert min(shadow["served_ms"], shadow["shadow_ms"]) > 0
-    assert "'y' differs by 0.5" in shadow["last_difference"]
+    assert shadow["last_difference"] == "'y' differs by 0.5"
     assert server.metric("corkage_shadow_copies_total", name="m", outcome="different") == 6
     assert server.metric("corkage_shadow_largest_difference", name="m") == 0.5
     assert server.metric("corkage_shadow_same_top_class_total", name="m") == 18

@@ -25,6 +25,8 @@ log = logging.getLogger(__name__)
 # This is whatever the caller makes of a load spec: a servable, or a place in each worker.
 Built = TypeVar("Built")
 
+_LAST_RESORTS = (Engine.LITERT, Engine.TENSORFLOW)
+
 
 class Selected(NamedTuple, Generic[Built]):
     built: Built
@@ -125,7 +127,8 @@ class EngineSelector(Generic[Built]):
     async def _load_on(self, spec: ModelLoadSpec, probe_first: bool, may_differ: bool) -> tuple[Built, Verification]:
         settings, way = spec.settings, spec.selection
         if settings.verify == "off" or (way.is_reference and not settings.dynamic_batching):
-            if probe_first:
+            # A model comes to a last resort only after trouble, so its file may well be damaged.
+            if probe_first or way.engine in _LAST_RESORTS:
                 await self.probe.try_model(spec, self._server)
             is_off = Verification("unchecked", None, None, "verify is off")
             return await self._build(spec), is_off if settings.verify == "off" else is_the_reference(way)

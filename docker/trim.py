@@ -14,6 +14,8 @@ PACKAGES = Path(sysconfig.get_path("platlib"))
 
 # C libraries, headers and test suites, which no Python program loads.
 UNUSED = ("onnxruntime/capi/libonnxruntime.so*", "openvino/include", "numpy/**/tests", "sympy/**/tests")
+# LiteRT runs only on the CPU here.
+FOR_OTHER_DEVICES = ("ai_edge_litert/vendors", "ai_edge_litert/tools/apply_plugin_main", "ai_edge_litert/*WebGpu*.so")
 # Named one by one, since `strip` can break a library that was patched to fit its wheel.
 WITH_DEBUG_SYMBOLS = ("ml_dtypes/*.so", "uvloop/*.so", "csimdjson*.so")
 FOR_ACCELERATORS = ("openvino/libs/cache.json", "*/*/libopenvino_intel_[gn]pu_*")
@@ -50,7 +52,7 @@ def move(paths, destination):
 
 
 if __name__ == "__main__":
-    remove(matching(UNUSED))
+    remove(matching(UNUSED + FOR_OTHER_DEVICES))
     remove(matching(["**/__pycache__"]))
     subprocess.run(["strip", "--strip-debug", *matching(WITH_DEBUG_SYMBOLS)], check=True)
     move(matching(FOR_ACCELERATORS), Path(sys.argv[1]))

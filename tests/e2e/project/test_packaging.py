@@ -108,7 +108,10 @@ def test_the_lowest_versions_that_are_declared_work(request, tmp_path):
     require_curl()
     uv, python = [sys.executable, "-m", "uv", "--quiet"], tmp_path / "venv/bin/python"
     subprocess.run([*uv, "venv", "--python", sys.executable, tmp_path / "venv"], check=True)
-    lowest = ["--resolution=lowest-direct", "--only-binary=:all:", "--all-extras", "-r", ROOT / "pyproject.toml"]
+    lowest = ["--resolution=lowest-direct", "--only-binary=:all:", "-r", ROOT / "pyproject.toml"]
+    extras = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["optional-dependencies"]
+    # TensorFlow alone would take longer than all the rest.
+    lowest += [f"--extra={name}" for name in extras if name != "tensorflow"]
     subprocess.run([*uv, "pip", "install", "--python", python, *lowest], check=True)
     source = {"PYTHONPATH": f"{ROOT / 'server'}:{ROOT / 'client'}"}
 
@@ -117,6 +120,7 @@ def test_the_lowest_versions_that_are_declared_work(request, tmp_path):
         "iris": {"base_path": ROOT / "examples/iris.onnx"},
         "image": {"base_path": models.ir_copy(tmp_path / "image.xml", [1, 2, 2, 3], layout="NHWC")},
         "graph": {"base_path": graph(tmp_path / "code", "x", "y", python_node("h", "IN:x", "OUT:y"))},
+        "lite": {"base_path": ROOT / "tests/data/signatures.tflite"},
         "stored": {"base_path": "s3://b/m"},
         "hub": {"base_path": "hf://o/r/m.onnx"},
         "text": {"base_path": (encoder := TextModel(tmp_path / "text").with_modules()).folder, "task": "embeddings"},
@@ -134,6 +138,7 @@ def test_the_lowest_versions_that_are_declared_work(request, tmp_path):
             own = [*flags, "--metrics_enable", "--grpc_transport", transport]
             with Server(*own, command=[python, "-m", "corkage"], env=variables | more) as server:
                 assert [server.failure(name) for name in config] == [""] * len(config)
+                assert server.runtime("lite")["verification"]["reference"] == "LiteRT"
                 for call in EVERY_TRANSPORT:
                     assert [call(server, name, ZEROS)["y"][0, 0] for name in ("graph", "stored", "hub")] == [0, 1, 1]
                 assert (grpc_raw(server, "image", {"x": picture})["y"] == 128).all()
@@ -165,7 +170,7 @@ def test_whatever_is_imported_is_declared(project, packages):
     providers = {name: set(map(canonicalize_name, each)) for name, each in packages_distributions().items()}
     foreign = imported - sys.stdlib_module_names - {"corkage", "corkage_client"}
     assert "numpy" in foreign
-    assert sorted(name for name in foreign if not providers[name] & names) == []
+    assert sorted(name for name in foreign if not providers.get(name, {name}) & names) == []
 
 
 def test_the_client_declares_the_same_lowest_versions_as_the_server():

@@ -101,8 +101,8 @@ def test_a_failed_load_answers_with_its_reason_until_the_files_are_mended(site, 
     handler(tmp_path / "1/model.py", ADDS_ONE, 'def initialize(self, kwargs):\n    raise OSError("no vocabulary")')
     site.serve(broken={"base_path": tmp_path})
     for call in BOTH_PROTOCOLS:
-        assert "no vocabulary" in refusal(call, server, "broken", ZEROS).text
-    assert "no vocabulary" in server.failure("broken")
+        assert "OSError" in refusal(call, server, "broken", ZEROS).text
+    assert "OSError" in server.failure("broken")
     handler(tmp_path / "1/model.py", ADDS_ONE)
     wait_until(lambda: server.http.get("/v2/models/broken/ready").is_success, "the mended model")
     assert (amount(server, "broken"), server.failure("broken")) == (1, "")

@@ -44,6 +44,7 @@ def test_its_config_models_and_caches_serve_without_a_download(tmp_path, release
             assert old_verdicts
             expected = TextModel(tmp_path / "twin").means([sentence(50)], limit=32)
             assert_close(embed(server, "text", sentence(50)), expected)
+    assert set(tmp_path.glob("cache/verdicts/*")) > old_verdicts
     assert (bucket.downloads, (tmp_path / "config.json").read_bytes()) == ([], config)
 
 

@@ -16,7 +16,7 @@ spec:
     - {name: paddle, version: "2"}
   containers:
     - name: kserve-container
-      image: corkage:0.2.0
+      image: corkage:0.3.0
       args:
         - --model_name={{.Name}}
         - --model_path=/mnt/models

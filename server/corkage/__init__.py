@@ -10,7 +10,7 @@ if TYPE_CHECKING:
     from corkage.servables.python.local_handler import LocalHandler
     from corkage.server import Server
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 __all__ = ["ConfigError", "InvalidRequest", "LoadError", "LocalHandler", "Server", "Tensor"]
 
 # Handlers import this package for `Tensor`, and must not need what these modules import.

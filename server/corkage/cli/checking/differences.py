@@ -63,19 +63,24 @@ def _has_left_openvino(model: ServedModel) -> bool:
 
 _WRONG_ANSWERS = Difference(
     "A model that OpenVINO computes wrongly",
-    "Its answers differ from the reference's, and it serves with a warning.",
+    "Its answers differ from the reference's, and it serves only because verify is warn.",
     lambda model: model.loaded.verification and model.loaded.verification.warning,
 )
 
 FROM_OVMS = (
     _WRONG_ANSWERS,
     Difference(
+        "TFLite and TensorFlow files",
+        "It runs on its format's own library, since OpenVINO cannot be trusted with it.",
+        lambda model: model.loaded.info.platform in ("LiteRT", "TensorFlow"),
+    ),
+    Difference(
         "Small or integer ONNX models",
         'It runs on ONNX Runtime, so its last digits may differ. "backend": "openvino" keeps it on OpenVINO.',
         _has_left_openvino,
     ),
     Difference(
-        "FP32 weights on a CPU with BF16",
+        "Precision",
         "It is computed in FP32, which is more exact and slower. --fast_precision restores OVMS's choice.",
         lambda model: gives_up_quicker_precision(model.loaded),
     ),
@@ -122,7 +127,7 @@ FROM_OVMS = (
         "Each Python node has its own process and modules, and takes one call at a time. See instances.",
         _has_python_nodes,
     ),
-    Difference("A handler's exception", "An exception in a handler is a 500 with its message.", _has_python_nodes),
+    Difference("A handler's exception", "An exception in a handler is a 500 that names its type.", _has_python_nodes),
     Difference(
         "Embeddings",
         "Its sentence-transformers files decide on normalisation, the length limit and prompts.",

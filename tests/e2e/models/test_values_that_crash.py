@@ -132,7 +132,7 @@ def test_a_float_may_still_be_divided_by_zero(unpolled, tmp_path):
 
 def test_a_negative_column_of_a_scikit_learn_model(unpolled, tmp_path):
     nodes = [("ArrayFeatureExtractor", "t x", "y", {"domain": "ai.onnx.ml"})]
-    path = models.save_onnx(tmp_path / "m.onnx", nodes, {"x": ("INT64", [None])}, {"y": ("FP32", None)}, TABLE)
+    path = models.save_onnx(tmp_path / "m.onnx", nodes, {"x": ("INT64", [None])}, {"y": ("FP32", None)}, TABLE, opset=6)
     unpolled.serve(m={"base_path": path})
     assert refusal(grpc_raw, unpolled.server, "m", {"x": np.int64([-FAR])}).status == 400
     assert grpc_raw(unpolled.server, "m", {"x": np.int64([1])})["y"].tolist() == [[2], [4]]

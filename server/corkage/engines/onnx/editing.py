@@ -15,6 +15,9 @@ from corkage_client.wire.datatypes import Array
 
 # A check's node has this in front of its complaint as its name, which ONNX Runtime quotes when the node fails.
 CHECK = "check: "
+_STANDARD_DOMAINS = ("", "ai.onnx")
+# In any other domain, a function of the model's own may have the name of a standard operator.
+_KNOWN_DOMAINS = (*_STANDARD_DOMAINS, "ai.onnx.ml", "com.microsoft")
 # These are the numbers of ONNX's kinds of attribute.
 _INTEGER, _CONSTANT, _INTEGERS = 2, 4, 7
 # A constant with more elements is no shape, so inference does not need its values.
@@ -33,41 +36,30 @@ class Editor:
 
     def __init__(self, content: bytes) -> None:
         self._content, self.model = content, messages.Model.FromString(content)
-        standard = [each for each in self.model.operator_sets if each.domain in ("", "ai.onnx")]
-        standard = standard or [self.model.operator_sets.add(domain="", version=13)]
-        # Opset 8 brought Expand, and changed the meaning of nothing.
-        self.opset = standard[0].version = 8 if standard[0].version == 7 else standard[0].version
         self.numbers, self.has_changed = count(), False
 
     def apply(self, mends: Mapping[str, "Mend"]) -> None:
-        self._apply_within(self.model.graph.nodes, _by_name(self.model.graph), set(), mends, is_function=False)
+        graph = self.model.graph
+        self._apply_within(graph.nodes, Scope(_by_name(graph), set(), {}, _opset(self.model), False), mends)
         for function in self.model.functions:
-            self._apply_within(function.nodes, {}, set(), mends, is_function=True)
+            self._apply_within(function.nodes, Scope({}, set(), {}, _opset(function), True), mends)
 
-    def _apply_within(
-        self,
-        nodes: Any,
-        constants: dict[str, messages.Constant],
-        outer_shapes: set[str],
-        mends: Mapping[str, "Mend"],
-        *,
-        is_function: bool,
-    ) -> None:
-        # These tensors follow from constants and from the shapes of others, and not from a request's values.
-        shapes = {"", *outer_shapes, *constants}
-        makers: dict[str, str] = {}
+    def _apply_within(self, nodes: Any, scope: "Scope", mends: Mapping[str, "Mend"]) -> None:
+        constants, shapes, makers, *_ = scope
+        shapes.update(["", *constants])
         edits: list[tuple[int, Edit]] = []
         for position, node in enumerate(nodes):
             bodies = [attribute.graph for attribute in node.attributes if attribute.graph.nodes]
             for body in bodies:
-                self._apply_within(body.nodes, constants | _by_name(body), shapes, mends, is_function=is_function)
+                inner = scope._replace(constants=constants | _by_name(body), shapes=set(shapes), makers={})
+                self._apply_within(body.nodes, inner, mends)
             if node.operator == "Constant" and node.attributes and node.attributes[0].HasField("constant"):
                 constants[node.outputs[0]] = node.attributes[0].constant
             if node.operator in ("Shape", "Size") or (not bodies and shapes.issuperset(node.inputs)):
                 shapes.update(node.outputs)
             makers |= dict.fromkeys(node.outputs, node.operator)
-            if (mend := mends.get(node.operator)) and node.inputs and node.outputs:
-                edits.append((position, edit := Edit(self, node, Scope(constants, shapes, makers, is_function))))
+            if (mend := mends.get(node.operator)) and node.domain in _KNOWN_DOMAINS and node.inputs and node.outputs:
+                edits.append((position, edit := Edit(self, node, scope)))
                 mend(edit)
         for position, edit in reversed(edits):
             for place, added in ((position + 1, edit.after), (position, edit.before)):
@@ -106,10 +98,12 @@ class Editor:
 class Scope(NamedTuple):
     """What is known of the tensors that a node can read."""
 
-    constants: Mapping[str, messages.Constant]
+    constants: dict[str, messages.Constant]
+    # These tensors follow from constants and from the shapes of others, and not from a request's values.
     shapes: set[str]
     # This has the operator that makes each tensor.
-    makers: Mapping[str, str]
+    makers: dict[str, str]
+    opset: int
     # A function's tensors have other types in each call.
     is_function: bool
 
@@ -195,6 +189,14 @@ class Edit:
 
 
 Mend = Callable[[Edit], None]
+
+
+def _opset(owner: messages.Model | messages.Function) -> int:
+    """Raises it to 8 if it is lower. That brought Expand, and changed the meaning of nothing that ONNX Runtime runs."""
+    standard = [each for each in owner.operator_sets if each.domain in _STANDARD_DOMAINS]
+    first = standard[0] if standard else owner.operator_sets.add(domain="")
+    first.version = max(first.version, 8)
+    return first.version
 
 
 def _by_name(graph: messages.Graph) -> dict[str, messages.Constant]:

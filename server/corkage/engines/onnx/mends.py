@@ -11,10 +11,11 @@ from corkage.engines.onnx.model_info import TYPE_NUMBERS, OnnxModelInfo
 from corkage.errors import InvalidRequest
 
 _FLOATS = {TYPE_NUMBERS[name] for name in ("f16", "bf16", "f32", "f64")}
-_FAILED_CHECK = re.compile(rf"Name:'{CHECK}(.*?) \(added \d+\)'")
+_FAILED_CHECK = re.compile(rf"Name:'[^']*{CHECK}(.*?) \(added \d+\)")
 _OUT_OF_BOUNDS = "gets an index that is out of bounds"
 # GridSample counts its reflections in 32 bits.
 _FARTHEST_POINT = 1e8
+_WITH_CAST_LIKE = 15
 _REDUCTIONS = ("Sum", "Mean", "Max", "Min", "Prod", "L1", "L2", "LogSum", "LogSumExp", "SumSquare")
 
 
@@ -52,8 +53,15 @@ def _check_division(edit: Edit) -> None:
     # FP64 cannot tell the lowest INT64 from its nearest neighbours, so those are refused too.
     limit = -(2.0**63) + 1024 if kind == TYPE_NUMBERS["i64"] else -(2.0**31) + 1
     is_lowest = edit.add("Less", edit.cast(dividend, "f64"), edit.constant(limit))
-    edit.hold_back(1, edit.is_zero(divisor), "divides an integer by zero")
-    edit.hold_back(1, edit.add("And", is_lowest, by_minus_one), "divides the lowest integer by -1")
+    traps = {
+        "an integer by zero": edit.is_zero(divisor),
+        "the lowest integer by -1": edit.add("And", is_lowest, by_minus_one),
+    }
+    for what, condition in traps.items():
+        if kind is None and edit.scope.opset >= _WITH_CAST_LIKE:
+            # Only the run can tell the type, and an integer's has no half.
+            condition = edit.add("And", condition, edit.is_zero(edit.add("CastLike", edit.constant(0.5), divisor)))
+        edit.hold_back(1, condition, f"divides {what}")
 
 
 def _is_outside(edit: Edit, tensor: str, end: str, *, may_count_back: bool = False) -> str:
@@ -113,8 +121,10 @@ def _check_concat(edit: Edit) -> None:
 def _count_axes_forwards(edit: Edit) -> None:
     """A reduction overlooks a negative axis if its input is empty, and so gives the wrong shape."""
     node, attribute = edit.node, edit.attribute("axes") or edit.attribute("axis")
-    source = "".join(node.inputs[1:2])
-    axes = edit.integers_of(source) if source else [*attribute.integers] or [attribute.integer] if attribute else []
+    if source := "".join(node.inputs[1:2]):
+        axes = edit.integers_of(source)
+    else:
+        axes = (list(attribute.integers) or [attribute.integer]) if attribute else []
     if axes is not None and min(axes, default=0) >= 0:
         return
     if axes is None or not (rank := edit.type_of(node.inputs[0]).rank):
@@ -153,10 +163,9 @@ def _centre_groups(edit: Edit) -> None:
 
 
 def _centred(edit: Edit, values: str) -> tuple[str, str]:
-    if edit.editor.opset < 18:
-        means = edit.add("ReduceMean", values, axes=[-1])
-    else:
-        means = edit.add("ReduceMean", values, edit.constant([-1]))
+    # ReduceMean changed its form in opset 18, and a function's nodes have to suit its own opset and the model's.
+    shares = edit.add("Div", values, edit.add("CastLike", _size_of(edit, values, -1), values))
+    means = edit.add("ReduceSum", shares, edit.constant([-1]))
     return edit.add("Sub", values, means), means
 
 

@@ -1,8 +1,10 @@
 """Operations that an engine by itself gets wrong for some values or sizes, which made-up inputs need not meet."""
 
 import numpy as np
+import onnx
 import openvino as ov
 import pytest
+from openvino import opset15 as ops
 
 from harness import models
 from harness.calls import grpc_raw, refusal
@@ -80,3 +82,40 @@ def test_fp64_is_exact_or_refused(unpolled, tmp_path):
     assert [grpc_raw(unpolled.server, name, x)["y"].item() for name in ("auto", "provider")] == [1, 1]
     assert all("would compute FP64 as FP32" in unpolled.server.failure(name) for name in ("forced", "ir"))
     assert grpc_raw(unpolled.server, "narrowed", x)["y"].item() == -np.float32(1798900701)
+
+
+def test_weights_of_8_bits_leave_a_requests_values_unrounded(unpolled, tmp_path):
+    weights, x = RANDOM.integers(0, 256, (256, 256), np.uint8), RANDOM.standard_normal((4, 256)).astype("f")
+    scales = np.full((256, 1), 0.01, "f")
+
+    def build(values):
+        return ops.matmul(values, ops.multiply(ops.convert(ops.constant(weights), np.float32), scales), False, True)
+
+    unpolled.serve(m={"base_path": models.ir(tmp_path / "m.xml", build, [-1, 256])})
+    np.testing.assert_allclose(grpc_raw(unpolled.server, "m", {"x": x})["y"], x @ (weights * scales).T, atol=1e-3)
+
+
+def test_a_models_own_functions_are_mended_in_their_own_opset(unpolled, tmp_path):
+    text = """
+        <ir_version: 9, opset_import: ["": 18, "own": 1]>
+        g (float[N,2,64] x, int64[N] k) => (float[N,2,64] y, float[N,2,64] far, int64[N] q) {
+            y = own.Div(x)
+            zeros = Sub(x, x)
+            far = own.Share(x, zeros)
+            q = own.Share(k, k)
+        }
+        <domain: "own", opset_import: ["": 17]>
+        Div (a) => (b) {
+            one = Constant<value = float[1] {1}>()
+            b = LayerNormalization(a, one)
+        }
+        <domain: "own", opset_import: ["": 17]>
+        Share (a, b) => (c) { c = Div(a, b) }
+    """
+    onnx.save(onnx.parser.parse_model(text), tmp_path / "m.onnx")
+    unpolled.serve(m={"base_path": tmp_path / "m.onnx"}).raise_for_status()
+    answer = grpc_raw(unpolled.server, "m", {"x": PRESSURES, "k": np.int64([3])})
+    assert (answer["q"].tolist(), np.isinf(answer["far"]).all()) == ([1], True)
+    np.testing.assert_allclose(answer["y"].std(-1), 1, atol=1e-3)
+    refused = refusal(grpc_raw, unpolled.server, "m", {"x": PRESSURES, "k": np.int64([0])})
+    assert refused.text.endswith("Div divides an integer by zero")

@@ -18,7 +18,7 @@ from corkage.engines.openvino.corrections import correct
 from corkage.engines.openvino.hazards.generated_kernels import WITHOUT_GENERATED_KERNELS, has_open_last_axis
 from corkage.engines.openvino.hazards.survey import with_alarms
 from corkage.engines.openvino.ports import read_inputs
-from corkage.engines.openvino.precision import keep_fp32, precision_in_effect
+from corkage.engines.openvino.precision import keep_fp32, keep_values_unquantised, precision_in_effect
 from corkage.engines.openvino.reading import read_model
 from corkage.engines.openvino.routing import PROCESS_KEYS, as_plugin_strings, route_properties
 from corkage.engines.value_guards import Guard, not_empty
@@ -130,6 +130,7 @@ def openvino_provider(
     guards = [*hazards.guards, *map(not_empty, hazards.stale_after_empty)]
     if not engine_options.fast_precision:
         keep_fp32(routed, settings.plugin_config)
+        keep_values_unquantised(routed, settings.plugin_config)
 
     cpu = routed.per_device.get("CPU")
     if cpu is not None and has_open_last_axis(graph):

@@ -21,7 +21,7 @@ from corkage.engines.openvino.corrections import correct
 from corkage.engines.openvino.hazards.generated_kernels import WITH_GENERATED_KERNELS, has_open_last_axis
 from corkage.engines.openvino.hazards.survey import with_alarms
 from corkage.engines.openvino.ports import read_inputs, read_model_info, read_outputs, with_rt_info
-from corkage.engines.openvino.precision import keep_fp32, precision_in_effect, rounding_type
+from corkage.engines.openvino.precision import keep_fp32, keep_values_unquantised, precision_in_effect, rounding_type
 from corkage.engines.openvino.reading import read_model, read_signature
 from corkage.engines.openvino.routing import RoutedProperties, compile_properties, route_properties
 from corkage.engines.openvino.slot import OpenVinoSlot, SlotPlan
@@ -40,7 +40,7 @@ _KERNELS_KEPT = 16
 class OpenVinoModel:
     """A model compiled by OpenVINO for one target, with its settings folded into the graph.
 
-    With `may_decline`, it raises Declined if the format's own engine would answer requests that OpenVINO must refuse.
+    With `may_decline`, it raises Declined if ONNX Runtime would answer requests that OpenVINO has to refuse.
     """
 
     platform = "OpenVINO"
@@ -74,6 +74,7 @@ class OpenVinoModel:
         self.scale_sharer = scale_sharer(onnx_info.operators) if onnx_info else None
         if not options.fast_precision:
             keep_fp32(routed, settings.plugin_config)
+            keep_values_unquantised(routed, settings.plugin_config)
         self.precision = precision_in_effect(routed)
         self.rt_info = onnx_info.rt_info if onnx_info else read_model_info(model)
         self._read_ports(model, self.warnings)

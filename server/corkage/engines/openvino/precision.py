@@ -64,6 +64,12 @@ def keep_fp32(routed: RoutedProperties, config: PluginConfig, families: Collecti
             properties[_HINT] = "f32"
 
 
+def keep_values_unquantised(routed: RoutedProperties, config: PluginConfig) -> None:
+    """Where weights have 8 bits or fewer, the CPU plugin would also round a request's values to 8 bits."""
+    if "CPU" in routed.per_device and is_left_open(config, "CPU"):
+        routed.per_device["CPU"].setdefault("DYNAMIC_QUANTIZATION_GROUP_SIZE", 0)
+
+
 def precision_in_effect(routed: RoutedProperties) -> str:
     """The coarsest precision among the devices that may run the model."""
 

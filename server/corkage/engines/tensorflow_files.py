@@ -16,7 +16,7 @@ from corkage.engines.failures import plain_message
 from corkage.engines.files import SAVED_MODEL
 from corkage.engines.interface import EngineOptions
 from corkage.engines.own_library import OwnLibraryModel, RunArrays, element_type_of
-from corkage.engines.port_names import with_defaults
+from corkage.engines.port_names import with_aliases, with_defaults
 from corkage.engines.signatures.saved_model import saved_model_signature
 from corkage.errors import InvalidRequest, LoadError, UnreadableModel
 from corkage.tensors.ports import Port
@@ -44,7 +44,9 @@ class TensorFlowModel(OwnLibraryModel):
         self._feeds, self._fetches = list(inputs.values()), list(outputs.values())
         if any(each.dtype == tf.float64 for each in (*self._feeds, *self._fetches)):
             self.precision = "FP64"
-        super().__init__(path, with_defaults(_ports(inputs), self.signature.defaults), _ports(outputs))
+        aliases = {alias: name for name, tensor in outputs.items() for alias in _names(tensor)}
+        ports = with_aliases(_ports(outputs), {} if path.name == SAVED_MODEL else aliases)
+        super().__init__(path, with_defaults(_ports(inputs), self.signature.defaults), ports)
 
     def _load(self, path: Path, is_adapted: bool) -> tuple[dict[str, Any], dict[str, Any]]:
         signature = saved_model_signature(content := path.read_bytes(), is_adapted=is_adapted)
@@ -66,9 +68,15 @@ class TensorFlowModel(OwnLibraryModel):
         operations = self._session.graph.get_operations()
         read = {tensor.op for each in operations for tensor in each.inputs}
         read |= {earlier for each in operations for earlier in each.control_inputs}
-        inputs = [each.outputs[0] for each in operations if each.type == "Placeholder"]
+        # Freezing a loop leaves placeholders and lists behind, which are no ports.
+        inputs = [each.outputs[0] for each in operations if each.type == "Placeholder" and each in read]
         last = [each for each in operations if each not in read and each.type not in ("Const", "Placeholder")]
-        return {each.name: each for each in inputs}, {tensor.name: tensor for each in last for tensor in each.outputs}
+        outputs = [tensor for each in last for tensor in each.outputs if tensor.dtype.is_numpy_compatible]
+        names = [min(_names(tensor)) for tensor in outputs]
+        named = {
+            name if names.count(name) == 1 else tensor.name: tensor for name, tensor in zip(names, outputs, strict=True)
+        }
+        return {each.name: each for each in inputs}, named
 
     def _new_runner(self) -> RunArrays:
         def run(arrays: list[Array]) -> list[Any]:
@@ -79,6 +87,12 @@ class TensorFlowModel(OwnLibraryModel):
                 raise InvalidRequest(f"The model cannot run on these inputs - {cause}") from None
 
         return run
+
+
+def _names(tensor: Any) -> list[str]:
+    """Its own name and those of the tensors that it only passes on. OpenVINO takes them all, and prefers the first."""
+    is_passed_on = tensor.op.type == "Identity" and tensor.op.inputs[0].op.type != "Placeholder"
+    return [tensor.name, *(_names(tensor.op.inputs[0]) if is_passed_on else ())]
 
 
 def _is_optional(tensor: Any) -> bool:

@@ -96,7 +96,7 @@ def margin(path, device, precision, *, batches):
         return f"does not load: {done.stderr.strip()[-200:]}"
     runtime = json.loads(done.stdout)
     status, _, largest, reason = runtime["verification"].values()
-    rows = ", batched" if runtime["dynamic_batching"] else f", unbatched ({runtime['warnings'][-1][:160]})"
+    rows = ", batched" if runtime["dynamic_batching"] else f", unbatched ({' '.join(runtime['warnings'])[-160:]})"
     return f"{runtime['precision']} {status} at {largest}{rows * batches}{f' ({reason[:160]})' if reason else ''}"
 
 

@@ -99,7 +99,8 @@ class EngineSelector(Generic[Built]):
                 return selected
         wrong = [way for way, error in tried if isinstance(error, _WrongAnswers)]
         if wrong and settings.verify == "warn":
-            spec = ModelLoadSpec(settings, path, wrong[0], labels, recipe)
+            # The last is the one that rounds least.
+            spec = ModelLoadSpec(settings, path, wrong[-1], labels, recipe)
             return await self._load_safely(spec, probe_first, may_differ=True)
         raise _failure([error for _, error in tried])
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from itertools import product
 
 import numpy as np
 
@@ -72,27 +73,24 @@ class BatchCheck:
                     yield from (Finding(batch, before.name, difference(before, after)) for before, after in pairs)
 
     def _variations(self, inputs: list[Tensor], kept: int) -> Iterator[list[Tensor]]:
-        ones = [1] * count_rows(inputs)
-        rows, tables = split_rows(inputs, ones), self._model.table_rows
-        for factor in _FACTORS:
-            # An index, a mask or a text may have to stay as it is for the model to take the row at all.
-            for only_floats in (False, True):
-                varied = [
-                    [
-                        tensor
-                        if place == kept or (only_floats and tensor.datatype not in FLOATS)
-                        else _scaled(tensor, factor, tables.get(index))
-                        for index, tensor in enumerate(row)
-                    ]
-                    for place, row in enumerate(rows)
-                ]
-                merged = merge_rows(varied, len(ones))
-                is_mixed = len({tensor.datatype in FLOATS for tensor in inputs}) > 1
-                if (is_mixed or not only_floats) and list(map(bytes, merged)) != list(map(bytes, inputs)):
-                    yield merged
+        """Batches that differ from this one in every row but one."""
+        rows = split_rows(inputs, [1] * count_rows(inputs))
+        everything = range(len(inputs))
+        floats = [index for index in everything if inputs[index].datatype in FLOATS]
+        # An index, a mask or a text may have to stay as it is for the model to take the row at all.
+        choices = [everything, floats] if 0 < len(floats) < len(inputs) else [everything]
+        varied = [
+            [row if place == kept else self._scaled_row(row, chosen, factor) for place, row in enumerate(rows)]
+            for factor, chosen in product(_FACTORS, choices)
+        ]
         # The model takes the kept row itself for sure, whatever else it refuses.
-        if list(map(bytes, copies := merge_rows([rows[kept]] * len(ones), len(ones)))) != list(map(bytes, inputs)):
-            yield copies
+        for some in (*varied, [rows[kept]] * len(rows)):
+            if list(map(bytes, merged := merge_rows(some, len(rows)))) != list(map(bytes, inputs)):
+                yield merged
+
+    def _scaled_row(self, row: list[Tensor], chosen: Sequence[int], factor: int) -> list[Tensor]:
+        tables = self._model.table_rows
+        return [_scaled(each, factor, tables.get(index)) if index in chosen else each for index, each in enumerate(row)]
 
     def _alone(self, batch: Sample) -> Iterator[Finding]:
         ones = [1] * _rows(batch)

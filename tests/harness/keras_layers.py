@@ -228,6 +228,8 @@ for name, function in {
     "strided slice past the end": lambda x: x[..., -100:100:3, :],
     "slice": lambda x: tf.slice(x, [0, 1, 0, 1], [-1, 2, -1, -1]),
     "tile": lambda x: tf.tile(x, [1, 2, 1, 3]),
+    "tile and pick a row": lambda x: tf.tile(x, [1, 2, 1, 3])[1],
+    "sort and dilate": lambda x: tf.nn.atrous_conv2d(first(tf.cos(tf.sort(x, 1))), weights(2, 2, 1, 3), 2, "VALID"),
     "depth_to_space": lambda x: tf.nn.depth_to_space(tf.concat([x, -x, 2 * x, x + 1], -1), 2),
     "space_to_depth": lambda x: tf.nn.space_to_depth(x[:, :4, :4], 2),
     "space_to_batch": lambda x: tf.batch_to_space(

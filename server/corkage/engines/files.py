@@ -15,11 +15,19 @@ LABELS_FILE = "labels.txt"
 SAVED_MODEL = "saved_model.pb"
 # This is the main file of a language model that also takes images.
 VISION_MODEL = "openvino_language_model.xml"
+# A folder that was pulled from the hub has this file, with the SHA-256 of each file that the pull made.
+PULLED_FILE = ".pulled.json"
 _USUAL_STEMS = ("model", "openvino_model", "saved_model")
 
 
 def is_model_file(name: str) -> bool:
     return name.lower().endswith(tuple(MODEL_SUFFIXES))
+
+
+def is_foreign(base_path: str) -> bool:
+    """Whether a model is in a bucket or on the hub, or was pulled from there."""
+    place = Path(base_path).absolute()
+    return "://" in base_path or any((folder / PULLED_FILE).exists() for folder in (place, *place.parents))
 
 
 def is_gguf(name: str) -> bool:

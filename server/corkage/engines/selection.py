@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from corkage.config.model_settings import ModelSettings
 from corkage.devices.targets import CPU, Target
+from corkage.engines.files import is_foreign
 from corkage.engines.interface import CompiledModel, EngineOptions
 from corkage.engines.inventory import find_target
 from corkage.engines.onnx import providers
@@ -59,14 +60,13 @@ class EngineSelection(NamedTuple):
 
 
 def reference_engines(path: Path, settings: ModelSettings) -> tuple[Engine, ...]:
-    # A TensorFlow graph can read and write files, so TensorFlow runs only one that is trusted as code is.
-    is_trusted = settings.trust_remote_code or "://" not in settings.base_path
     match path.suffix.lower():
         case ".onnx":
             return Engine.CPU_PROVIDER, Engine.EVALUATOR
         case ".tflite":
             return (Engine.LITERT,)
-        case ".pb" if is_trusted and find_spec("tensorflow"):
+        # A TensorFlow graph can read and write files, so TensorFlow runs only one that is trusted as code is.
+        case ".pb" if find_spec("tensorflow") and (settings.trust_remote_code or not is_foreign(settings.base_path)):
             return (Engine.TENSORFLOW,)
     return ()
 
@@ -126,10 +126,12 @@ def compile_model(
     engine, target, onnx_info = selection.engine, selection.target, selection.onnx_info
     options = replace(options, fast_precision=False) if selection.in_fp32 else options
     if engine is Engine.OPENVINO:
-        return OpenVinoModel(path, onnx_info, settings, target, options, may_decline=selection.may_decline)
+        # A hazard is no reason to go to LiteRT or TensorFlow, which are slower and refuse much the same.
+        may_decline = selection.may_decline and onnx_info is not None
+        return OpenVinoModel(path, onnx_info, settings, target, options, may_decline=may_decline)
     # Each of these libraries is imported only for a model that needs it.
     if engine is Engine.LITERT:
-        from corkage.engines.litert import LiteRtModel
+        from corkage.engines.litert.model import LiteRtModel
 
         return LiteRtModel(path, options)
     if engine is Engine.TENSORFLOW:

@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
+from corkage.errors import InvalidRequest
 from corkage.tensors.decoding import invalid_input
 from corkage.tensors.shapes import format_shape
 from corkage.tensors.tensor import Tensor
@@ -55,7 +56,11 @@ def indexes_a_table(position: int, rows: int, column: int | None = None) -> Guar
 def not_empty(position: int) -> Guard:
     def guard(inputs: Sequence[Tensor]) -> None:
         if not inputs[position].nbytes:
-            detail = f"Expected: at least one element; Actual: {format_shape(inputs[position].shape)}"
-            raise invalid_input(inputs[position].name, "Invalid input shape", detail)
+            raise empty_input(inputs[position])
 
     return guard
+
+
+def empty_input(tensor: Tensor) -> InvalidRequest:
+    detail = f"Expected: at least one element; Actual: {format_shape(tensor.shape)}"
+    return invalid_input(tensor.name, "Invalid input shape", detail)

@@ -4,6 +4,7 @@
 """
 
 import os
+import shutil
 import subprocess
 import sys
 import tarfile
@@ -12,7 +13,7 @@ from collections import Counter
 import numpy as np
 import pytest
 
-from harness.calls import Refused, grpc_raw
+from harness.calls import Refused, grpc_raw, refusal
 from harness.configurable_server import ConfigurableServer
 from harness.server import ROOT
 
@@ -28,8 +29,11 @@ FAULTS = {
     "lrn 1": ("litert", "openvino"),
     "scatter_nd": ("litert", "openvino"),
     "strided slice with a new axis": ("openvino", "openvino"),
-    "fake_quant 8 narrow=True 0.2": ("litert", "openvino"),
+    "fake_quant 8 narrow=True 0.2": ("openvino", "openvino"),
     "max_pool over channels": (None, None),
+    # A model at an odd place here takes any number of rows, as this one has to.
+    "tile and pick a row": ("litert", "openvino"),
+    "sort and dilate": ("openvino", "openvino"),
 }
 
 
@@ -116,6 +120,24 @@ def test_a_tflite_file_keeps_its_names_on_litert_and_fails_where_it_may_not_move
     assert names[0] == names[1]
     answers = np.load(faults["tile"] / "tflite.npz")
     assert is_same(answers["y0"], grpc_raw(server, "moved", {"x": answers["x0"]}, outputs=["y"])["y"])
+
+
+@pytest.mark.parametrize("name", FILES)
+def test_a_row_that_is_not_there_is_not_taken_from_an_earlier_request(unpolled, faults, name):
+    unpolled.serve(m={"base_path": faults["tile and pick a row"] / name}).raise_for_status()
+    port, x = unpolled.server.get("/v2/models/m")["inputs"][0]["name"], np.ones((2, 7, 8, 3), "f")
+    assert grpc_raw(unpolled.server, "m", {port: x})
+    refused = refusal(grpc_raw, unpolled.server, "m", {port: x[:1]})
+    assert (refused.status, "out of bounds" in refused.text) == (400, True)
+
+
+@pytest.mark.slow
+def test_tensorflow_runs_a_pulled_graph_only_if_it_is_trusted(with_tensorflow, tmp_path):
+    shutil.copy(ROOT / "tests/data/linear.pb", tmp_path)
+    (tmp_path / ".pulled.json").write_text("{}")
+    with_tensorflow.serve(pulled={"base_path": tmp_path}, trusted={"base_path": tmp_path, "trust_remote_code": True})
+    statuses = [with_tensorflow.server.runtime(name)["verification"]["status"] for name in ("pulled", "trusted")]
+    assert statuses == ["unchecked", "agrees"]
 
 
 @pytest.mark.slow

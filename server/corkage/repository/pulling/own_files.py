@@ -10,21 +10,19 @@ from collections.abc import Iterator
 from itertools import count
 from pathlib import Path
 
-from corkage.engines.files import MODEL_SUFFIXES, is_gguf, is_model_file
+from corkage.engines.files import MODEL_SUFFIXES, PULLED_FILE, is_gguf, is_model_file
 from corkage.repository.storage.local import LocalFolder, LocalStorage
 from corkage.repository.task_files import task_graph_files
 from corkage.servables.tasks.graph_file import GRAPH_FILE
 
 log = logging.getLogger(__name__)
 
-# It has the SHA-256 of each file that the pull made.
-_RECORD = ".pulled.json"
 _SET_ASIDE = ".replaced"
 _WEIGHTS = (*filter(None, MODEL_SUFFIXES.values()), ".onnx_data", ".onnx.data")
 
 
 def record_pulled_files(ready: Path) -> None:
-    (ready / _RECORD).write_text(json.dumps({name: _digest(ready / name) for name in _files_in(ready)}, indent=1))
+    (ready / PULLED_FILE).write_text(json.dumps({name: _digest(ready / name) for name in _files_in(ready)}, indent=1))
 
 
 def carry_over(old: Path, ready: Path) -> None:
@@ -36,7 +34,7 @@ def carry_over(old: Path, ready: Path) -> None:
     aside = next(path for number in count(1) if not (old / (path := f"{_SET_ASIDE}/{number}")).exists())
     in_the_way = []
     # A model's weights decide whether its file counts, so they come first.
-    for name in sorted(set(_files_in(old)) - {_RECORD}, key=lambda name: (is_model_file(name), name)):
+    for name in sorted(set(_files_in(old)) - {PULLED_FILE}, key=lambda name: (is_model_file(name), name)):
         file, place = old / name, ready / name
         if _was_pulled(file, name, pulled) or (pulled is None and name in fetched and _is_of_a_model(name)):
             continue
@@ -67,7 +65,7 @@ def carry_over(old: Path, ready: Path) -> None:
 def _read_record(folder: Path) -> dict[str, str] | None:
     """None for a folder without a usable record, in which any file may be the user's."""
     try:
-        return dict(json.loads((folder / _RECORD).read_bytes()))
+        return dict(json.loads((folder / PULLED_FILE).read_bytes()))
     except (OSError, ValueError, TypeError):
         return None
 

@@ -19,6 +19,7 @@ from corkage.engines.openvino.hazards.integers import integer_alarms
 from corkage.engines.openvino.hazards.not_a_number import find_nan_hazards
 from corkage.engines.openvino.hazards.pools import pool_alarms
 from corkage.engines.openvino.hazards.signs import Signs
+from corkage.engines.openvino.hazards.slices import slice_alarms
 from corkage.engines.value_guards import CUT_TO_32_BITS, USE_ONNX_RUNTIME, Guard, fits_32_bits
 from corkage.tensors.ports import Ports
 
@@ -34,7 +35,7 @@ class Hazards(NamedTuple):
     stale_after_empty: dict[int, list[int]]
     # This maps each input that indexes a table to the table's row count.
     table_rows: dict[int, int]
-    # If the format's own engine would answer requests that must be refused here, this says what OpenVINO gets wrong.
+    # If ONNX Runtime would answer requests that must be refused here, this says what OpenVINO gets wrong.
     drawback: str | None
 
 
@@ -66,7 +67,7 @@ def with_alarms(original: Any, inputs: Ports) -> tuple[Any, Hazards]:
 def _common_alarms(graph: Graph, empty: set[Value]) -> list[Alarm]:
     nested = [_nested_alarm(each) for each in graph.operations if each.kind in CONTROL_FLOW]
     own = [*divisor_alarms(graph), *empty_tensor_alarms(graph, empty), *integer_alarms(graph), *pool_alarms(graph)]
-    return [*own, *convolution_alarms(graph), *filter(None, nested)]
+    return [*own, *convolution_alarms(graph), *slice_alarms(graph), *filter(None, nested)]
 
 
 def _nested_alarm(operation: Operation) -> Alarm | None:

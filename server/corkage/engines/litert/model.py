@@ -1,27 +1,24 @@
-"""Runs a TFLite file with LiteRT, which is that format's own library."""
+"""Runs a TFLite file with LiteRT."""
 
-from collections.abc import Iterator
 from dataclasses import replace
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
-from ai_edge_litert import schema_py_generated as schema
 from ai_edge_litert.interpreter import Interpreter
 
 from corkage.engines.failures import plain_message
 from corkage.engines.interface import EngineOptions
+from corkage.engines.litert.hazards import find_hazards
 from corkage.engines.own_library import OwnLibraryModel, RunArrays, element_type_of
 from corkage.engines.port_names import with_aliases
 from corkage.engines.signatures.tflite import tflite_signature
-from corkage.engines.value_guards import not_empty
+from corkage.engines.value_guards import empty_input
 from corkage.errors import LoadError, UnreadableModel
 from corkage.tensors.ports import Port
 from corkage.tensors.shapes import PartialShape
 from corkage.tensors.tensor import Tensor
 from corkage_client.wire.datatypes import Array
-
-_OPERATORS, _TYPES = schema.BuiltinOperator, schema.TensorType
 
 
 class LiteRtModel(OwnLibraryModel):
@@ -36,10 +33,9 @@ class LiteRtModel(OwnLibraryModel):
             interpreter.allocate_tensors()
         except (RuntimeError, ValueError) as error:
             raise UnreadableModel(f"LiteRT cannot load {path.name}: {plain_message(error)}") from None
-        operations = list(_operations(self._content))
-        if not options.is_reference and any(_may_trap(*each) for each in operations):
-            raise LoadError("the model takes a remainder of integers, on which LiteRT could end the process")
-        self._has_variables = any(operator == _OPERATORS.VAR_HANDLE for operator, _ in operations)
+        self._hazards = find_hazards(self._content)
+        if self._hazards.unwatchable and not options.is_reference:
+            raise LoadError(f"LiteRT cannot serve the model safely, since it {self._hazards.unwatchable}")
         inputs, outputs = interpreter.get_input_details(), interpreter.get_output_details()
         self._inputs, self._outputs = ([each["index"] for each in side] for side in (inputs, outputs))
         super().__init__(
@@ -53,7 +49,8 @@ class LiteRtModel(OwnLibraryModel):
 
     def _as_array(self, tensor: Tensor) -> Array:
         # Its kernels are not written for empty tensors, and would leave an earlier request's values in the output.
-        not_empty(0)([tensor])
+        if not tensor.nbytes:
+            raise empty_input(tensor)
         return super()._as_array(tensor)
 
     def _new_runner(self) -> RunArrays:
@@ -69,9 +66,11 @@ class LiteRtModel(OwnLibraryModel):
             for index, array in zip(self._inputs, arrays, strict=True):
                 interpreter.set_tensor(index, array)
             interpreter.invoke()
+            for pick in self._hazards.picks:
+                pick.check(interpreter)
             outputs = list(map(interpreter.get_tensor, self._outputs))
             # An interpreter that has failed is not used again, and nor is one with variables, which no call resets.
-            if not self._has_variables:
+            if not self._hazards.has_variables:
                 kept.append(interpreter)
             return outputs
 
@@ -88,21 +87,3 @@ def _ports(details: list[dict[str, Any]]) -> list[Port]:
         )
         for index, each in enumerate(details)
     ]
-
-
-def _operations(content: bytes) -> Iterator[tuple[int, list[Any]]]:
-    """Each operation's operator, and those of its inputs after the first that are not constants."""
-    model = schema.Model.GetRootAs(content)
-    codes = map(model.OperatorCodes, range(model.OperatorCodesLength()))
-    operators = [max(code.BuiltinCode(), code.DeprecatedBuiltinCode()) for code in codes]
-    for graph in map(model.Subgraphs, range(model.SubgraphsLength())):
-        for operation in map(graph.Operators, range(graph.OperatorsLength())):
-            positions = map(operation.Inputs, range(1, operation.InputsLength()))
-            tensors = [graph.Tensors(position) for position in positions if position >= 0]
-            computed = [tensor for tensor in tensors if not model.Buffers(tensor.Buffer()).DataLength()]
-            yield operators[operation.OpcodeIndex()], computed
-
-
-def _may_trap(operator: int, computed: list[Any]) -> bool:
-    """LiteRT checks for a zero divisor, but the processor also traps on the remainder of the lowest integer by -1."""
-    return operator == _OPERATORS.FLOOR_MOD and any(each.Type() in (_TYPES.INT32, _TYPES.INT64) for each in computed)

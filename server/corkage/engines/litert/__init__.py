@@ -1,0 +1,1 @@
+"""LiteRT, which is the TFLite format's own library."""

@@ -56,7 +56,7 @@ def test_an_ovms_repository(tmp_path):
     assert "model.onnx" in reasons["rolled, version 2"]
     assert "'ImageToTensorCalculator' is not supported" in reasons["faces"]
     differences = by_area(sections["Differs from OVMS for these models:"], FROM_OVMS)
-    assert bool(differences.pop("FP32 weights on a CPU with BF16", None)) == (default_precision("CPU") != "FP32")
+    assert bool(differences.pop("Precision", None)) == (default_precision("CPU") != "FP32")
     assert differences == {
         "Small or integer ONNX models": "pair, rolled",
         "Large integers, NaN and empty tensors on OpenVINO": "ids",

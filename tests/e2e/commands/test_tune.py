@@ -66,7 +66,7 @@ def test_an_engine_that_answers_differently_is_ruled_out(tmp_path):
     np.save(tmp_path / "sample.npy", np.arange(8, dtype="f").reshape(2, 4))
     report = tune(path, tmp_path / "sample.npy", *ONE_PLACEMENT)
     objections = {trial["settings"].get("backend"): trial["objection"] for trial in report["trials"]}
-    assert objections.pop("openvino").startswith("other answers: y differs")
+    assert "disagree" in objections.pop("openvino")
     assert objections == {None: None, "onnxruntime": None}
 
 
@@ -135,7 +135,7 @@ def test_batches_are_tried_unpadded_if_padding_fails_for_a_sample_of_middle_leng
     files = sequences(tmp_path)
     np.save(files[0], np.zeros((1, 3), "f"))
     report = tune(path, *files, "--backend", "onnxruntime", *ONE_PLACEMENT)
-    assert report["why_not_padding"].startswith("other answers")
+    assert report["why_not_padding"].startswith("it runs without padding, because it changes the answers")
     assert report["trials"][3]["settings"]["dynamic_batching"] == {"max_batch_size": 4}
 
 

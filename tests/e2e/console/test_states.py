@@ -188,7 +188,7 @@ def test_verification_precision_routing_and_the_shadow(page, polled, tmp_path):
     profiled = {"base_path": models.ir_dense(tmp_path / "dense.xml"), "plugin_config": {"PERF_COUNT": True}}
     polled.serve(routed={"base_path": tmp_path / "m", "verify": "off", **routed}, dense=profiled)
     expect(part(go(page, polled.server), "Not verified")).to_contain_text("Because verify is off:routed")
-    expect(part(page, "Not verified").get_by_role("link")).to_have_count(1)
+    expect(part(page, "Not verified").get_by_role("link")).to_have_count(2)
 
     rows = part(go(page, polled.server, "routed"), "Versions").locator("tr + tr")
     expect(rows).to_have_text(["1availablestable75%", "2available25%", "3availableshadow"])

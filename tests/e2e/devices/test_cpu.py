@@ -144,6 +144,8 @@ def test_inspect(server, dense):
 
 def test_the_cache_is_used_and_never_serves_old_weights(tmp_path):
     flags = ["--model_name", "m", "--model_path", tmp_path / "m.xml", "--cache_dir", tmp_path / "new/cache"]
+    # The process that verifies would fill the cache before the server looks.
+    flags += ["--verify", "off"]
     models.ir_dense(tmp_path / "m.xml")
     for seed, from_cache in ((0, False), (0, True), (1, False)):
         if seed:

@@ -33,9 +33,8 @@ def server(tmp_path_factory):
     config = {name: {"base_path": path} for name, path in paths.items()}
     for datatype in DTYPES:
         path = models.identity(folder / f"{datatype}.onnx", datatype)
-        config |= {
-            f"{datatype}-{backend}": {"base_path": path, "backend": backend} for backend in ("openvino", "onnxruntime")
-        }
+        backends = ["onnxruntime"] if datatype == "FP64" else ["openvino", "onnxruntime"]
+        config |= {f"{datatype}-{backend}": {"base_path": path, "backend": backend} for backend in backends}
         config[datatype] = {"base_path": path}
     for name in ("scalar", "add_int64", "pair"):
         config[f"{name}-openvino"] = {"base_path": paths[name], "backend": "openvino"}

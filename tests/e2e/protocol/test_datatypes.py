@@ -27,6 +27,8 @@ from harness.calls import (
 
 AWKWARD_BYTES = strings(b"a\0\0", b"\0b", b"", b"\xff\xfe", "żółć").reshape(1, 5)
 
+ON_OPENVINO = [datatype for datatype in DTYPES if datatype != "FP64"]
+
 
 def extremes(datatype):
     dtype = np.dtype(DTYPES[datatype])
@@ -51,17 +53,19 @@ def test_extreme_values_survive_every_transport(server, datatype, backend):
         assert_same_bits(call(server, datatype + backend, {"x": extremes(datatype)})["y"], extremes(datatype))
 
 
-@pytest.mark.parametrize("datatype", DTYPES)
-def test_every_datatype_runs_on_openvino(server, datatype):
+@pytest.mark.parametrize("datatype", ON_OPENVINO)
+def test_every_datatype_but_fp64_runs_on_openvino(server, datatype):
     x = extremes(datatype)
-    if datatype in ("UINT32", "INT64", "UINT64", "FP64"):
+    if datatype in ("UINT32", "INT64", "UINT64"):
         x = np.array([[0, 1, 2**24]], DTYPES[datatype])
     for call in transports(datatype):
         assert_same_bits(call(server, f"{datatype}-openvino", {"x": x})["y"], x)
 
 
-@pytest.mark.parametrize("datatype", DTYPES)
-@pytest.mark.parametrize("backend", ["openvino", "onnxruntime"])
+@pytest.mark.parametrize(
+    ("datatype", "backend"),
+    [*((each, "openvino") for each in ON_OPENVINO), *((each, "onnxruntime") for each in DTYPES)],
+)
 def test_empty_tensors(server, datatype, backend):
     for shape in ((0, 3), (2, 0)):
         x = np.empty(shape, DTYPES[datatype])

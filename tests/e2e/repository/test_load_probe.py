@@ -5,6 +5,7 @@ import pytest
 
 from corkage.config.model_settings import ModelSettings
 from corkage.config.server_settings import ServerSettings
+from corkage.devices.targets import CPU
 from corkage.engines.selection import Engine, EngineSelection
 from corkage.errors import LoadError
 from corkage.repository.load_probe import LoadProbe
@@ -18,7 +19,10 @@ def test_a_reader_that_hangs_is_ended_and_the_next_trial_works(tmp_path):
     os.mkfifo(tmp_path / "hangs.onnx")
 
     sound = ModelLoadSpec(
-        ModelSettings(name="m"), models.adder(tmp_path / "m.onnx"), EngineSelection(Engine.OPENVINO, "", None), {}
+        ModelSettings(name="m"),
+        models.adder(tmp_path / "m.onnx"),
+        EngineSelection(Engine.OPENVINO, "", None, (), CPU),
+        {},
     )
 
     async def try_both():

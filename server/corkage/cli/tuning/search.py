@@ -164,7 +164,9 @@ class Search:
                 await self._bench.run(trial, InProcess(replica.servable, models), self._saturating_clients(replica))
                 if verification and verification.status == "differs":
                     trial.objection = trial.objection or f"other answers: {verification.reason}"
-                if "dynamic_batching" in candidate and not replica.servable.batching:
+                # The server gives up batches or padding that it finds unsafe, and says why in its last warning.
+                asked, served = replica.loaded.settings.dynamic_batching, replica.servable.batching
+                if "dynamic_batching" in candidate and asked and (not served or served.padding != asked.padding):
                     trial.objection = trial.objection or replica.loaded.warnings[-1]
         except CorkageError as error:
             trial.objection = str(error)

@@ -6,7 +6,7 @@ from typing import Any
 from corkage.engines.failures import plain_message
 from corkage.engines.files import SAVED_MODEL, own_files, private_copy
 from corkage.engines.openvino.core import core
-from corkage.engines.openvino.tensorflow_operations import prepare_front_end, spell_out_quantisation
+from corkage.engines.openvino.tensorflow_operations import INSTALL_TENSORFLOW, prepare_front_end, spell_out_quantisation
 from corkage.engines.signatures.saved_model import saved_model_signature
 from corkage.engines.signatures.signature import Signature
 from corkage.engines.signatures.tflite import tflite_signature
@@ -36,11 +36,13 @@ def read_model(
 
 
 def _read(file: Path, mapped: bool) -> Any:
+    is_tensorflows = file.suffix.lower() == ".pb"
     try:
         source = file.parent if file.name == SAVED_MODEL else file
         model = core().read_model(str(source), config={"ENABLE_MMAP": mapped})
     except Exception as error:  # Each front end has exception classes of its own.
-        raise UnreadableModel(f"OpenVINO cannot read {file.name}: {plain_message(error)}") from None
-    if file.suffix.lower() == ".pb":
+        advice = f". {INSTALL_TENSORFLOW}" if is_tensorflows and "OpConversionFailure" in str(error) else ""
+        raise UnreadableModel(f"OpenVINO cannot read {file.name}: {plain_message(error)}{advice}") from None
+    if is_tensorflows:
         spell_out_quantisation(model)
     return model

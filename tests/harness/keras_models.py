@@ -50,11 +50,9 @@ def write(folder, seed, names):
     # TFLite lacks some of the operations.
     with suppress(Exception):
         content = tf.lite.TFLiteConverter.from_saved_model(str(folder / "saved_model")).convert()
-        plain = tf.lite.experimental.OpResolverType.BUILTIN_WITHOUT_DEFAULT_DELEGATES
 
         def lite(x):
-            interpreter = tf.lite.Interpreter(model_content=content, experimental_op_resolver_type=plain)
-            return interpreter.get_signature_runner()(x=x)["y"]
+            return tf.lite.Interpreter(model_content=content).get_signature_runner()(x=x)["y"]
 
         save_answers(folder / "tflite.npz", requests, lite)
         (folder / "tflite.tflite").write_bytes(content)

@@ -146,7 +146,9 @@ def test_another_python_and_an_old_numpy_after_the_command_that_is_advised(reque
     unpolled.serve(
         add={"base_path": models.adder(tmp_path / "add.onnx")}, own={"base_path": path, "python": tmp_path / "env"}
     )
-    subprocess.run(shlex.split(unpolled.server.failure("own").splitlines()[0].partition("run: ")[2]), check=True)
+    # The command holds absolute paths, so a server without a key gives it whole only in its log.
+    advice = next(line for line in unpolled.server.log.splitlines() if "run: " in line and str(tmp_path) in line)
+    subprocess.run(shlex.split(advice.partition("run: ")[2]), check=True)
     unpolled.server.reload()
 
     inputs = {name: np.arange(20_000).astype(dtype) for name, dtype in DTYPES.items() if name != "BYTES"}

@@ -15,8 +15,9 @@ from corkage.errors import InvalidField, TooLarge, short_repr
 from corkage.runtime.threads import offload_if_large, run_blocking
 from corkage.servables.generation.language.chat_style import Tool
 from corkage.servables.generation.language.chat_template import Message
+from corkage.servables.generation.language.chats import Chat
 from corkage.servables.generation.language.constraints import Constraint, ToolUse
-from corkage.servables.generation.language.model import Chat, LanguageModel
+from corkage.servables.generation.language.model import LanguageModel
 from corkage.servables.generation.language.prompts import image_tag
 from corkage.servables.generation.language.sampling import Options
 from corkage_client.wire.datatypes import Array

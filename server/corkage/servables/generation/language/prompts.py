@@ -7,7 +7,10 @@ from typing import NamedTuple
 import numpy as np
 
 from corkage.errors import InvalidField, TooLong, short_repr
+from corkage.runtime.byte_budget import ByteReservation
+from corkage.servables.generation.language.recipe import LanguageRecipe
 from corkage.servables.generation.language.vocabulary import Vocabulary
+from corkage.servables.tasks.servable import work_on_texts
 from corkage.servables.tasks.tokenization import Tokenizer
 from corkage_client.wire.datatypes import Array
 
@@ -30,9 +33,10 @@ class Prompt(NamedTuple):
 class PromptMaker:
     """The engine checks neither a prompt's length nor its ids. `field` is what the request calls its prompt."""
 
-    def __init__(self, tokenizer: Tokenizer, vocabulary: Vocabulary, context: int, rows: int | None) -> None:
-        self._tokenizer, self._vocabulary, self._context = tokenizer, vocabulary, context
-        self._known_ids = min(vocabulary.size, rows or vocabulary.size)
+    def __init__(self, recipe: LanguageRecipe, context: int) -> None:
+        self.tokenizer = Tokenizer(recipe.tokenizer_json, lower_case=False, truncation_side=None)
+        self.vocabulary = vocabulary = Vocabulary(recipe.tokenizer_json, self.tokenizer)
+        self._context, self._known_ids = context, min(vocabulary.size, recipe.vocabulary_size or vocabulary.size)
         # A longer text cannot fit, whatever its tokens are.
         self.most_characters = context * vocabulary.longest
 
@@ -41,18 +45,21 @@ class PromptMaker:
         plain = _IMAGE_TAG.sub("", text) if images else text
         return Prompt(text, self._checked(self._encode(plain, field), field), images)
 
-    def of_completion(self, given: str | Sequence[int], field: str) -> Prompt:
+    async def of_completions(self, given: Sequence[str | Sequence[int]], memory: ByteReservation) -> list[Prompt]:
+        return await work_on_texts(given, memory, lambda: [self._of_completion(each, "prompt") for each in given])
+
+    def _of_completion(self, given: str | Sequence[int], field: str) -> Prompt:
         if isinstance(given, str):
-            return Prompt(given, self._checked(self._tokenizer.single.row(self._encode(given, field)).ids, field))
+            return Prompt(given, self._checked(self.tokenizer.single.row(self._encode(given, field)).ids, field))
         self.check_length(len(given), field)
-        return Prompt(self._vocabulary.text_of(list(given)), self._checked(np.array(given, object), field))
+        return Prompt(self.vocabulary.text_of(list(given)), self._checked(np.array(given, object), field))
 
     def for_vision_model(self, prompt: Prompt, field: str) -> str:
         """Its engine tokenises the text itself, and would add the opening token once more."""
         if prompt.text.count(_VISION_TAG) != len(prompt.images):
             detail = f"its text holds {_VISION_TAG}, or the chat template leaves out a message with an image"
             raise InvalidField(f"Invalid {field} - {detail}", field)
-        return prompt.text.removeprefix(self._vocabulary.text_of(self._tokenizer.single.opening.tolist()))
+        return prompt.text.removeprefix(self.vocabulary.text_of(self.tokenizer.single.opening.tolist()))
 
     def check_length(self, tokens: int, field: str, *, is_exact: bool = True) -> None:
         if tokens >= self._context:
@@ -61,8 +68,8 @@ class PromptMaker:
             raise TooLong(f"The prompt is too long - {detail}", field)
 
     def _encode(self, text: str, field: str) -> Array:
-        self.check_length(len(text) // self._vocabulary.longest, field, is_exact=False)
-        return next(self._tokenizer.encode([text], field))
+        self.check_length(len(text) // self.vocabulary.longest, field, is_exact=False)
+        return next(self.tokenizer.encode([text], field))
 
     def _checked(self, ids: Array, field: str) -> Array:
         if not len(ids):

@@ -53,6 +53,8 @@ class LanguageRecipe:
     sampling: dict[str, Any] = field(default_factory=dict)
     # These end an answer, besides those that openvino-genai finds.
     stop_ids: set[int] = field(default_factory=set)
+    # These end an answer unless the request has its own.
+    stop_strings: tuple[str, ...] = ()
 
     def context_for(self, settings: ModelSettings) -> int:
         """The most tokens in a prompt and its answer together."""

@@ -124,7 +124,7 @@ class Call:
     async def task(self, wanted: type[AnyTask]) -> AnyTask:
         """For the OpenAI-style routes, which ask a task directly and not with tensors."""
         servable = (await self.acquire()).servable
-        self._started, servable = time.monotonic(), servable.task or servable
+        self._started = time.monotonic()
         if isinstance(servable, wanted):
             return servable
         if isinstance(servable, TaskServable):

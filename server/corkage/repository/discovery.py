@@ -203,8 +203,10 @@ class _Search(NamedTuple):
         if not wanted and is_task and (task := find_task_files(folder, prefix, named)):
             return task
         if not wanted and (main := pick_model_file(files)):
-            model, beside = model_files(folder, prefix, main, named), TaskSource(is_beside_tensors=True)
-            return with_text_files(model, folder, prefix, beside) if is_text_model(folder) else model
+            model = model_files(folder, prefix, main, named)
+            # A numbered version is laid out for KServe, and settings such as `shape` only make sense for tensors.
+            is_bare = not prefix and is_text_model(folder) and not entry.settings.reshaping_settings
+            return with_text_files(model, folder, prefix, TaskSource(is_implied=True)) if is_bare else model
         if not wanted and HANDLER_FILE in files:
             return handler_files(folder, prefix, HANDLER_FILE, owns_folder=True)
         # Triton keeps a model of several files in a folder such as model.savedmodel/ or model.onnx/.

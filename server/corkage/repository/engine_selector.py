@@ -16,7 +16,8 @@ from corkage.engines.selection import Engine, EngineSelection, rank_engines
 from corkage.errors import Declined, LoadError, UnreadableModel
 from corkage.repository.load_probe import LoadProbe
 from corkage.runtime.threads import run_blocking
-from corkage.servables.loading import ModelLoadSpec, OutputLabels, TaskRecipe
+from corkage.servables.loading import ModelLoadSpec, OutputLabels
+from corkage.servables.tasks.recipe import Recipe
 from corkage.verification.verdicts import BatchObjection, Verdict, VerdictFile, Verification, has_verdicts
 from corkage.verification.verifier import is_the_reference
 
@@ -72,7 +73,7 @@ class EngineSelector(Generic[Built]):
         path: Path,
         onnx_info: OnnxModelInfo | None,
         labels: OutputLabels,
-        recipe: TaskRecipe | None,
+        recipe: Recipe | None,
         settings: ModelSettings,
         *,
         probe_first: bool,

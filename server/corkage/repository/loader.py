@@ -29,17 +29,17 @@ from corkage.repository.load_spec import CodeLoadSpec, GraphLoadSpec, LoadSpec, 
 from corkage.repository.model_process import ModelProcess
 from corkage.repository.plan import VersionSpec
 from corkage.repository.records import LoadedVersion
-from corkage.repository.storage.interface import Storage, VersionFiles
+from corkage.repository.storage.interface import Storage, TaskSource, VersionFiles
 from corkage.repository.storage.locations import is_remote
-from corkage.repository.task_loading import TaskPlan, note_only_tensors, plan_task
+from corkage.repository.task_loading import plan_task, serves_task
 from corkage.runtime.threads import run_blocking
 from corkage.servables.descriptions import ServableInfo
-from corkage.servables.generation.servable import GenerativeLoadSpec
 from corkage.servables.graphs.description import Graph
 from corkage.servables.graphs.from_pbtxt import translate_pbtxt
 from corkage.servables.graphs.from_pipeline import translate_pipeline
-from corkage.servables.loading import ModelLoadSpec, TaskRecipe, read_labels
+from corkage.servables.loading import ModelLoadSpec, read_labels
 from corkage.servables.python.instance import Code, handler_kwargs
+from corkage.servables.tasks.recipe import Recipe
 from corkage.verification.verdicts import Verification
 
 log = logging.getLogger(__name__)
@@ -123,11 +123,8 @@ class Loader:
         settings, verification, data_files = entry.settings, None, None
         with as_load_error(entry.settings):
             path = await run_blocking(lambda: attempt.storage.fetch(source))
-            if task := source.task:
-                plan = await run_blocking(lambda: plan_task(task, path, entry.settings, self._server.cores_per_worker))
-                settings = plan.settings or plan.generation or settings
-                placed, verification = await self._load_task(attempt, path, plan)
-                placed.info.warnings.extend(task.graph.warnings if task.graph else ())
+            if (task := source.task) and await run_blocking(lambda: serves_task(task, path)):
+                settings, placed, verification = await self._load_task(attempt, path, task)
             elif source.is_model:
                 placed, verification = await self._load_model(attempt, path, settings, None)
             else:
@@ -147,42 +144,38 @@ class Loader:
     async def close(self) -> None:
         await asyncio.gather(self._selector.probe.stop(), *(each.close() for each in self._processes.values()))
 
-    async def _load_task(self, attempt: Attempt, path: Path, plan: TaskPlan) -> tuple[_Placed, Verification | None]:
-        if not plan.generation:
-            assert plan.settings
-            return await self._load_model(attempt, path, plan.settings, plan.recipe)
+    async def _load_task(
+        self, attempt: Attempt, path: Path, task: TaskSource
+    ) -> tuple[ModelSettings, _Placed, Verification | None]:
+        (entry, source), verification = attempt.spec, None
         try:
-            process, spec = await self._start_process(attempt.spec.source, path, plan.generation)
-        except LoadError as error:
-            if not plan.settings:
-                raise
-            note_only_tensors(plan.settings, error)
-            return await self._load_model(attempt, path, plan.settings, None)
-        try:
-            if plan.settings:
-                placed, verification = await self._load_model(attempt, path, plan.settings, spec)
+            cores = self._server.cores_per_worker
+            settings, recipe = await run_blocking(lambda: plan_task(task, path, entry.settings, cores))
+            if recipe:
+                placed, verification = await self._load_model(attempt, path, settings, recipe)
             else:
-                placed, verification = await self._place(spec), None
+                placed = await self._load_generative(source, path, settings)
+        except LoadError as error:
+            if task.is_implied:
+                raise LoadError(f"{error}. To serve its tensors and no task, point base_path at {path.name}") from None
+            raise
+        placed.info.warnings.extend(task.graph.warnings if task.graph else ())
+        return settings, placed, verification
+
+    async def _load_generative(self, source: VersionFiles, path: Path, settings: ModelSettings) -> _Placed:
+        process = ModelProcess(settings.name, [_root_of(path, source) / name for name, _ in source.fingerprints])
+        try:
+            async with self._turn():
+                spec = await start_generative_model(process, path, settings, self._server)
+            placed = await self._place(spec)
         except BaseException:
             await process.close()
             raise
         self._processes[placed.id] = process
-        return placed, verification
-
-    async def _start_process(
-        self, source: VersionFiles, path: Path, settings: ModelSettings
-    ) -> tuple[ModelProcess, GenerativeLoadSpec]:
-        with as_load_error(settings):
-            process = ModelProcess(settings.name, [_root_of(path, source) / name for name, _ in source.fingerprints])
-            try:
-                async with self._turn():
-                    return process, await start_generative_model(process, path, settings, self._server)
-            except BaseException:
-                await process.close()
-                raise
+        return placed
 
     async def _load_model(
-        self, attempt: Attempt, path: Path, settings: ModelSettings, recipe: TaskRecipe | None
+        self, attempt: Attempt, path: Path, settings: ModelSettings, recipe: Recipe | None
     ) -> tuple[_Placed, Verification]:
         entry, source = attempt.spec
         onnx_info = await self._onnx_info(attempt, path, settings)

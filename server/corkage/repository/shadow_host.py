@@ -72,7 +72,7 @@ class ShadowHost:
     async def _answer(self, question: Question, inputs: list[Tensor]) -> list[Tensor]:
         servable = self._servables[self._shadow.call]
         if question.method:
-            ask = getattr(servable.task or servable, question.method)
+            ask = getattr(servable, question.method)
             return [(await ask(*question.arguments, UNCOUNTED, {})).tensor]
         return await servable.infer(InferRequest(self._shadow.call.name, inputs, (), question.parameters, models=self))
 

@@ -1,6 +1,5 @@
 """Decides which task a fetched model serves, and with which settings."""
 
-import logging
 from pathlib import Path
 from typing import NamedTuple
 
@@ -15,25 +14,24 @@ from corkage.servables.tasks.graph_file import with_streams
 from corkage.servables.tasks.model_folder import UNKNOWN_TASK, infer_task
 from corkage.servables.tasks.recipe import Recipe, read_recipe
 
-log = logging.getLogger(__name__)
-
 _FOR_TENSORS = ("layout", "mean", "scale", "color_format", "precision", "resize", "fast_decode")
 _CORES_PER_STREAM = 4
 
 
 class TaskPlan(NamedTuple):
-    # These are the settings for the engine that runs tensors. They are None if only openvino-genai is needed.
-    settings: ModelSettings | None
+    settings: ModelSettings
+    # A generative task has none, since its files are read as its process starts.
     recipe: Recipe | None = None
-    # These are the settings for a generative task.
-    generation: ModelSettings | None = None
+
+
+def serves_task(source: TaskSource | None, model_file: Path) -> bool:
+    """Otherwise a model serves its tensors. Blocks, and raises LoadError."""
+    return source is not None and not (source.is_implied and infer_task(model_file.parent) is None)
 
 
 def plan_task(source: TaskSource, model_file: Path, own: ModelSettings, cores: int) -> TaskPlan:
     """Blocks, and raises LoadError."""
     folder = model_file.parent.parent if source.is_in_subfolder else model_file.parent
-    if source.is_beside_tensors:
-        return _beside_tensors(folder, own)
     settings = source.graph.beneath(own) if source.graph else own
     settings.refuse(_FOR_TENSORS, "a task, which takes text")
     if settings.has_auto_shape:
@@ -42,10 +40,10 @@ def plan_task(source: TaskSource, model_file: Path, own: ModelSettings, cores: i
         raise LoadError(UNKNOWN_TASK)
     settings.refuse_other_tasks_settings(task)
     if task.is_generative:
-        return TaskPlan(None, generation=with_streams(settings.model_copy(update={"task": task})))
+        return TaskPlan(with_streams(settings.model_copy(update={"task": task})))
     if not is_model_file(model_file.name):
         raise LoadError(f"the task {task} needs OpenVINO IR or ONNX, and not {model_file.name}")
-    recipe = read_recipe(folder, task, settings, is_beside_tensors=False)
+    recipe = read_recipe(folder, task, settings)
     streams = settings.num_streams or _default_streams(settings, cores)
     # The task forms the batches, so to the engine and to verification this is a model without any.
     settings = settings.model_copy(update={"task": task, "dynamic_batching": None, "num_streams": streams})
@@ -58,21 +56,3 @@ def _default_streams(settings: ModelSettings, cores: int) -> int | None:
     if is_chosen or find_target(settings.target_device) != CPU:
         return None
     return min(cores, max(2, cores // _CORES_PER_STREAM))
-
-
-def _beside_tensors(folder: Path, settings: ModelSettings) -> TaskPlan:
-    """Nobody has asked for a task, so nothing that stands in its way may keep the tensors from being served."""
-    try:
-        task = None if settings.reshaping_settings else infer_task(folder)
-        if task and task.is_generative:
-            # These settings are for the tensors.
-            generation = {"task": task, "nireq": 0, "dynamic_batching": None, "verify": "off", "verify_inputs": ()}
-            return TaskPlan(settings, generation=settings.model_copy(update=generation))
-        return TaskPlan(settings, read_recipe(folder, task, settings, is_beside_tensors=True) if task else None)
-    except LoadError as error:
-        note_only_tensors(settings, error)
-        return TaskPlan(settings)
-
-
-def note_only_tensors(settings: ModelSettings, error: LoadError) -> None:
-    log.info("%r serves only tensors, and no task: %s", settings.name, error)

@@ -144,8 +144,6 @@ class Servable(ABC):
     is_streaming: bool = False
     # If this is set, even a single response carries its timestamp.
     has_timestamps: bool = False
-    # A model that serves tensors may have a task beside them, which answers for it on the OpenAI-style routes.
-    task: "Servable | None" = None
 
     @abstractmethod
     async def infer(self, request: InferRequest) -> list[Tensor]:

@@ -11,7 +11,7 @@ from corkage.config.text_files import read_text
 from corkage.engines.files import LABELS_FILE
 from corkage.engines.interface import CompiledModel, EngineOptions, ReshapableModel
 from corkage.engines.selection import EngineSelection, compile_model
-from corkage.errors import CorkageError, short_repr
+from corkage.errors import short_repr
 from corkage.servables.auto_shape import AutoShapeServable
 from corkage.servables.generation.images import ImageGenerator
 from corkage.servables.generation.language.model import LanguageModel
@@ -33,8 +33,6 @@ _GENERATIVE_TASKS: dict[Task | None, type[GenerativeServable]] = {
 }
 
 OutputLabels = dict[str, list[str]]
-# A generative task has a process of its own, and so it is always beside the model's tensors.
-TaskRecipe = Recipe | GenerativeLoadSpec
 
 
 class ModelLoadSpec(NamedTuple):
@@ -44,13 +42,9 @@ class ModelLoadSpec(NamedTuple):
     path: Path
     selection: EngineSelection
     output_labels: OutputLabels
-    recipe: TaskRecipe | None = None
+    recipe: Recipe | None = None
     # Private files are a copy that nobody will write to.
     is_private: bool = False
-
-    @property
-    def serves_only_task(self) -> bool:
-        return isinstance(self.recipe, Recipe) and not self.recipe.is_beside_tensors
 
     @property
     def external_files(self) -> list[str]:
@@ -66,14 +60,14 @@ def engine_options(server: ServerSettings, *, is_private: bool = False) -> Engin
 def load_model(spec: ModelLoadSpec, server: ServerSettings) -> Servable:
     """Compiles and warms up. Blocks."""
     options = engine_options(server, is_private=spec.is_private)
-    options = replace(options, has_passing_shapes=spec.serves_only_task)
+    options = replace(options, has_passing_shapes=bool(spec.recipe))
     return make_servable(compile_model(spec.path, spec.settings, spec.selection, options), spec, server)
 
 
 def make_servable(model: CompiledModel, spec: ModelLoadSpec, server: ServerSettings) -> Servable:
     settings, selection = spec.settings, spec.selection
-    if spec.serves_only_task:
-        return _task_of(model, spec)
+    if recipe := spec.recipe:
+        return _TASKS[recipe.task](model, selection.reason, settings, recipe)
     if settings.has_auto_shape:
         # A shape setting always leads to an engine that can reshape.
         servable: Servable = AutoShapeServable(cast(ReshapableModel, model), selection.reason, settings, server)
@@ -81,8 +75,6 @@ def make_servable(model: CompiledModel, spec: ModelLoadSpec, server: ServerSetti
         servable = ModelServable(model, selection.reason, settings, server)
     if settings.backend == "onnxruntime" and model.platform == "OpenVINO":
         servable.warnings.append(f"OpenVINO itself stands in for ONNX Runtime's provider: {selection.reason}")
-    if spec.recipe:
-        _add_task(servable, model, spec)
     labels_file = spec.path.with_name(LABELS_FILE)
     own_labels = (selection.onnx_info.class_labels if selection.onnx_info else []) or _labels_in(servable.rt_info)
     servable.labels = read_labels(labels_file) if labels_file.exists() else own_labels
@@ -99,26 +91,6 @@ def make_servable(model: CompiledModel, spec: ModelLoadSpec, server: ServerSetti
 
 def load_generative(spec: GenerativeLoadSpec) -> Servable:
     return _GENERATIVE_TASKS[spec.settings.task](spec)
-
-
-def _task_of(model: CompiledModel, spec: ModelLoadSpec) -> Servable:
-    if isinstance(recipe := spec.recipe, Recipe):
-        return _TASKS[recipe.task](model, spec.selection.reason, spec.settings, recipe)
-    assert recipe
-    return load_generative(recipe)
-
-
-def _add_task(servable: Servable, model: CompiledModel, spec: ModelLoadSpec) -> None:
-    assert spec.recipe
-    task = spec.recipe.task if isinstance(spec.recipe, Recipe) else spec.recipe.settings.task
-    try:
-        servable.task = _task_of(model, spec)
-    except CorkageError as error:
-        servable.warnings.append(f"it serves only tensors, and not {task}: {error}")
-        return
-    servable.warnings += [f"for {task}, {each}" for each in servable.task.warnings if each not in servable.warnings]
-    if isinstance(spec.recipe, GenerativeLoadSpec):
-        servable.warnings.append(f"it is in memory twice, for tensors and for {task}; with that task set, only once")
 
 
 def read_labels(path: Path) -> list[str]:

@@ -63,15 +63,9 @@ class ModelServable(Servable):
 
     def count_into(self, counters: Counters) -> None:
         self._scheduler.count_into(counters)
-        if self.task:
-            self.task.count_into(counters)
 
     def describe(self) -> dict[str, Any]:
-        return (self.task or self._model).describe() | {"backend_reason": self._reason}
-
-    async def close(self) -> None:
-        if self.task:
-            await self.task.close()
+        return self._model.describe() | {"backend_reason": self._reason}
 
     def _warm_up(self, slots: Sequence[Slot]) -> None:
         try:

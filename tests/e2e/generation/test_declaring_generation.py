@@ -4,11 +4,9 @@ import json
 import shutil
 import sys
 
-import numpy as np
 import openai
 import pytest
 
-from harness.calls import grpc_raw
 from harness.generative import (
     answers_of_transformers,
     asking,
@@ -121,13 +119,13 @@ def test_the_models_files_give_the_template_and_the_sampling(unpolled, tmp_path)
     assert content(unpolled.server, "m", temperature=None, max_tokens=24) == EXPECTED
 
 
-def test_a_bare_folder_generates_and_still_serves_its_tensors():
-    with Server("--model_name=m", "--model_path", tiny("language"), "--verify=off") as server:
-        assert content(server, "m", max_tokens=24) == EXPECTED
-        inputs = {name: np.int64([[0]]) for name in ("input_ids", "position_ids")}
-        inputs |= {"attention_mask": np.int64([[1]]), "beam_idx": np.int32([0])}
-        assert grpc_raw(server, "m", inputs)["logits"].shape == (1, 1, 262)
-        assert "in memory twice" in server.log
+def test_a_bare_folder_only_generates_so_that_api_key_guards_all_of_it():
+    with Server("--model_name=m", "--model_path", tiny("language"), env={"API_KEY": "right"}) as server:
+        request = {"model": "m", "messages": asking(), "max_tokens": 24, "temperature": 0}
+        assert client_of(server, key="right").chat.completions.create(**request).choices[0].message.content == EXPECTED
+        assert server.get("/v2/models/m")["inputs"] == []
+        ids = {"name": "input_ids", "datatype": "INT64", "shape": [1, 1], "data": [0]}
+        assert server.http.post("/v2/models/m/infer", json={"inputs": [ids]}).status_code == 403
 
 
 def test_without_the_extra_the_message_has_the_command():

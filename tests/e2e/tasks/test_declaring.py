@@ -106,22 +106,31 @@ def test_the_task_is_inferred(unpolled, tmp_path):
     assert "passed over" not in unpolled.server.log
 
 
-@pytest.mark.parametrize("file", ["model.onnx", "1/openvino_model.xml"])
-def test_a_folder_of_tensors_keeps_its_ports_and_gains_the_task(unpolled, tmp_path, file):
-    model = TextModel((tmp_path / file).parent, file=(tmp_path / file).name).with_modules()
+def test_a_folder_serves_either_its_task_or_its_tensors(unpolled, tmp_path):
+    bare = TextModel(tmp_path / "bare").with_modules()
+    TextModel(tmp_path / "numbered/1", file="openvino_model.xml").with_modules()
+    write_json(TextModel(tmp_path / "odd").folder / "config.json", {"architectures": ["BertForTokenClassification"]})
+    of_tensors = {
+        "numbered": {"base_path": tmp_path / "numbered"},
+        "odd": {"base_path": tmp_path / "odd"},
+        "file": {"base_path": bare.folder / "model.onnx"},
+        "shaped": {"base_path": bare.folder, "batch_size": 1},
+    }
+    unpolled.serve(bare={"base_path": bare.folder}, **of_tensors)
+    server, ids = unpolled.server, np.int64([[2, 4, 3]])
+    assert_close(embed(server, "bare", TEXTS), bare.means(TEXTS))
+    assert [port["name"] for port in server.get("/v2/models/bare")["inputs"]] == ["text"]
+    for name in of_tensors:
+        inputs = {"input_ids": ids, "attention_mask": 0 * ids + 1, "token_type_ids": 0 * ids}
+        assert_close(grpc_raw(server, name, inputs)["last_hidden_state"][0], bare.run("a"))
+        assert "Declare a task" in refused(server, "/v1/embeddings", 404, model=name, input="a")["message"]
+
+
+def test_an_inferred_task_that_cannot_serve_fails_the_load_and_names_the_way_to_the_tensors(unpolled, tmp_path):
+    broken = TextModel(tmp_path).with_modules()
+    write_json(broken.folder / "tokenizer.json", tokenizer_document() | {"model": NO_UNKNOWN})
     unpolled.serve(m={"base_path": tmp_path})
-    ids = np.int64([[2, 4, 3]])
-    inputs = {"input_ids": ids, "attention_mask": 0 * ids + 1, "token_type_ids": 0 * ids}
-    assert {port["name"] for port in unpolled.server.get("/v2/models/m")["inputs"]} == inputs.keys()
-    assert_close(grpc_raw(unpolled.server, "m", inputs)["last_hidden_state"][0], model.run("a"))
-    assert_close(embed(unpolled.server, "m", TEXTS), model.means(TEXTS))
-
-
-def test_a_task_beside_tensors_says_what_it_assumes_and_why_it_is_missing(unpolled, tmp_path):
-    write_json(TextModel(tmp_path / "broken").folder / "tokenizer.json", tokenizer_document() | {"model": NO_UNKNOWN})
-    unpolled.serve(bare={"base_path": TextModel(tmp_path / "bare").folder}, broken={"base_path": tmp_path / "broken"})
-    assert "CLS is assumed" in unpolled.server.runtime("bare")["warnings"][0]
-    assert "only tensors, and not embeddings" in unpolled.server.runtime("broken")["warnings"][0]
+    assert "point base_path at model.onnx" in unpolled.server.failure("m")
 
 
 def test_a_handler_beside_a_model_s_files_stays_a_handler(unpolled, tmp_path):

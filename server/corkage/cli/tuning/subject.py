@@ -10,13 +10,13 @@ from corkage.config.config_file import ModelEntry, read_config
 from corkage.config.json_files import JsonFile
 from corkage.config.model_settings import ModelSettings
 from corkage.config.server_settings import ServerSettings
-from corkage.engines.files import is_model_file
 from corkage.engines.onnx.model_info import OnnxModelInfo, read_onnx_info
 from corkage.errors import LoadError
 from corkage.repository.discovery import find_versions
 from corkage.repository.model_files import NamedFiles
 from corkage.repository.replica import Replica
 from corkage.repository.storage.locations import open_storage
+from corkage.repository.task_loading import serves_task
 from corkage.servables.interface import Models
 
 # A candidate holds the keys of a config entry that one trial sets.
@@ -70,10 +70,11 @@ class Subject:
         source = found.sources[max(found.entry.settings.model_version_policy.select(found.sources))]
         if source.error:
             raise LoadError(source.error)
-        self.is_task = bool(source.task and not source.task.is_beside_tensors)
-        if self.is_task or not is_model_file(source.main):
+        if not source.is_model:
             return None
-        path = storage.fetch(source)
+        self.is_task = serves_task(source.task, path := storage.fetch(source))
+        if self.is_task:
+            return None
         self.onnx_info = read_onnx_info(path) if path.suffix.lower() == ".onnx" else None
         if self.onnx_info and self.onnx_info.external_files and not named:
             return self._fetch({source.main: self.onnx_info.external_files})

@@ -20,8 +20,8 @@ class TaskSource(NamedTuple):
     # If so, the tokenizer lies one folder above the model's file.
     is_in_subfolder: bool = False
     graph: TaskGraph | None = None
-    # Nobody has asked for a task, so the model serves its tensors, and also the task that its files may imply.
-    is_beside_tensors: bool = False
+    # Nobody has asked for a task, so the model serves its tensors unless its files tell of one.
+    is_implied: bool = False
 
 
 class VersionFiles(NamedTuple):

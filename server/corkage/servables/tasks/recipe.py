@@ -60,8 +60,6 @@ class Recipe:
     tokenizer_json: str = field(repr=False)
     batching: DynamicBatching | None
     truncate: bool
-    # The model serves its own tensors over KServe, and the task only on the OpenAI-style routes.
-    is_beside_tensors: bool
     max_length: int = 0
     lower_case: bool = False
     truncation_side: str | None = None
@@ -78,15 +76,15 @@ class Recipe:
     assumed: list[str] = field(default_factory=list)
 
 
-def read_recipe(folder: Path, task: Task, settings: ModelSettings, *, is_beside_tensors: bool) -> Recipe:
+def read_recipe(folder: Path, task: Task, settings: ModelSettings) -> Recipe:
     if not (folder / files.TOKENIZER).is_file():
         raise UnreadableModel(
             f"the task {task} needs the model's {files.TOKENIZER} in {folder}; transformers' save_pretrained writes it"
         )
-    batching = None if is_beside_tensors else settings.dynamic_batching
+    batching = settings.dynamic_batching
     if batching and batching.padding:
         raise LoadError("dynamic_batching: a task pads its texts itself, so leave padding out")
-    recipe = Recipe(task, read_text(folder / files.TOKENIZER), batching, bool(settings.truncate), is_beside_tensors)
+    recipe = Recipe(task, read_text(folder / files.TOKENIZER), batching, bool(settings.truncate))
     sentence_config = read_json(folder / files.SENTENCE_CONFIG, _SentenceConfig) or _SentenceConfig()
     recipe.lower_case = sentence_config.do_lower_case
     recipe.max_allowed_chunks = settings.max_allowed_chunks or recipe.max_allowed_chunks

@@ -123,8 +123,9 @@ class Loader:
         settings, verification, data_files = entry.settings, None, None
         with as_load_error(entry.settings):
             path = await run_blocking(lambda: attempt.storage.fetch(source))
-            if (task := source.task) and await run_blocking(lambda: serves_task(task, path)):
-                settings, placed, verification = await self._load_task(attempt, path, task)
+            has_task = await run_blocking(lambda: serves_task(source.task, path))
+            if source.task and has_task:
+                settings, placed, verification = await self._load_task(attempt, path, source.task)
             elif source.is_model:
                 placed, verification = await self._load_model(attempt, path, settings, None)
             else:

@@ -4,7 +4,9 @@ import math
 import os
 from collections.abc import Iterator
 from functools import cache
-from pathlib import Path, PurePosixPath
+from pathlib import Path
+
+from corkage.devices.control_groups import group_folders, read_value
 
 
 def visible_cores() -> int:
@@ -18,23 +20,8 @@ def usable_cores(root: Path = Path("/")) -> int:
 
 
 def _quotas(root: Path) -> Iterator[float]:
-    for line in _read(root / "proc/self/cgroup").splitlines():
-        _, controllers, group = line.split(":", 2)
-        if controllers and "cpu" not in controllers.split(","):
-            continue
-        # A parent's quota binds too, and a container may see its own group mounted as the root.
-        own = PurePosixPath(group.lstrip("/"))
-        for folder in (root / "sys/fs/cgroup" / controllers / level for level in (own, *own.parents)):
-            if controllers:
-                limit = [_read(folder / "cpu.cfs_quota_us"), _read(folder / "cpu.cfs_period_us")]
-            else:
-                limit = _read(folder / "cpu.max").split()
-            if len(limit) == 2 and all(number.isdigit() for number in limit):
-                yield int(limit[0]) / int(limit[1])
-
-
-def _read(path: Path) -> str:
-    try:
-        return path.read_text().strip()
-    except OSError:
-        return ""
+    for folder in group_folders("cpu", root):
+        of_version_1 = (read_value(folder / f"cpu.cfs_{part}_us") for part in ("quota", "period"))
+        limit = read_value(folder / "cpu.max").split() or list(of_version_1)
+        if len(limit) == 2 and all(number.isdigit() for number in limit):
+            yield int(limit[0]) / int(limit[1])

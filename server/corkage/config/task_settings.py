@@ -59,7 +59,7 @@ class TaskSettings(Section):
     dynamic_split_fuse: bool | None = None
     """Spread a long prompt over several steps, so that running answers go on. Default: true."""
     cache_size: Integer | None = Field(default=None, ge=0, le=2**16)
-    """The KV cache in GB. Default: 0, which grows as needed."""
+    """The KV cache in GB. Default: 0, which grows as needed, up to half of the container's or machine's memory."""
     kv_cache_precision: Annotated[Literal["u4", "u8", "f16", "bf16", "f32"], _LOWER] | None = None
     """The KV cache's type, such as u8, f16 or f32. Default: f32 for FP32 weights on a CPU, else the device's choice."""
     enable_prefix_caching: bool | None = None
@@ -69,7 +69,9 @@ class TaskSettings(Section):
     max_tokens_limit: Integer | None = Field(default=None, ge=1, lt=2**32)
     """The most tokens that a request may ask for. Default: no limit but the context."""
     best_of_limit: _Count | None = None
-    """The most beams that a request may ask for. Default: 20."""
+    """The most candidates or beams that a request may ask for. Default: 20."""
+    penalties: Annotated[Literal["frequency", "repetition"], _LOWER] | None = None
+    """The penalties that requests may use: frequency, with presence, or repetition. Default: as suits the model."""
     tool_parser: Annotated[Literal["hermes3", "llama3", "mistral", "gptoss", "none"], _LOWER] | None = None
     """hermes3, llama3, mistral, gptoss or none. Default: the one that reads the chat template's tool calls."""
     reasoning_parser: Annotated[Literal["qwen3", "gptoss", "none"], _LOWER] | None = None

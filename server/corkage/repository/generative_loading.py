@@ -17,6 +17,7 @@ from corkage.repository.model_process import ModelProcess, result_of
 from corkage.runtime.child import Child
 from corkage.runtime.threads import run_blocking
 from corkage.servables.generation.language.recipe import LanguageRecipe, read_language_recipe
+from corkage.servables.generation.language.sampling import penalties_for
 from corkage.servables.generation.servable import GenerativeLoadSpec
 from corkage.servables.generation.text_to_speech import read_speaker_recipe
 from corkage.servables.tasks.model_folder import DECODER_MODEL, DIFFUSION_INDEX
@@ -49,7 +50,8 @@ async def start_generative_model(
         context = recipe.context_for(settings)
         if not (settings.max_length or recipe.positions):
             warnings.append(f"its files do not give its context, so {context} tokens are assumed; set max_length")
-        settings = settings.model_copy(update={"max_length": context})
+        penalties = settings.penalties or penalties_for(recipe.sampling)
+        settings = settings.model_copy(update={"max_length": context, "penalties": penalties})
     elif task is Task.TEXT_TO_SPEECH:
         recipe = await run_blocking(lambda: read_speaker_recipe(folder, settings))
         settings = settings.model_copy(update={"max_length": recipe.most_tokens})

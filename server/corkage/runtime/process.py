@@ -31,6 +31,13 @@ def keep_freed_memory() -> None:
         _GLIBC.mallopt(_M_TRIM_THRESHOLD, 64 * 2**20)
 
 
+def map_large_buffers() -> None:
+    """Each goes back to the kernel once it is freed. Left in the heap, the old copies of a growing one would add up."""
+    if _GLIBC:
+        _GLIBC.mallopt(_M_MMAP_THRESHOLD, 2 * 2**20)
+        _GLIBC.mallopt(_M_TRIM_THRESHOLD, 64 * 2**20)
+
+
 def tune_process() -> None:
     """Settings that affect the whole process, and so are made only in processes that are Corkage's own."""
     import cv2

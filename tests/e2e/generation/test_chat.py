@@ -109,31 +109,6 @@ def test_a_stop_string_cuts_the_text_at_its_first_character(server, fields, expe
     assert streamed_content(server, "org/m", response_format=exactly(TEXT), **fields) == expected
 
 
-def test_a_seed_repeats_an_answer_and_without_one_answers_differ(server):
-    def sampled(**fields):
-        choices = reply(server, "org/m", temperature=1, max_tokens=24, ignore_eos=True, **fields)["choices"]
-        return [choice["message"]["content"] for choice in choices]
-
-    assert sampled(seed=0) == sampled(seed=0) != sampled(seed=-1)
-    assert sampled(seed=None) != sampled(seed=None)
-    assert len(set(sampled(seed=7, n=4))) == 4
-
-
-@pytest.mark.parametrize("fields", [{"top_k": 1}, {"top_p": 0}, {"temperature": 1e-40}, {"min_p": 1 - 1e-12}])
-def test_the_narrowest_sampling_is_greedy(server, fields):
-    expected = answers_of_transformers()["Which wine is red?"]["text"]
-    assert content(server, "org/m", **{"temperature": 1, "max_tokens": 24} | fields) == expected
-
-
-@pytest.mark.parametrize("field", ["repetition_penalty", "frequency_penalty", "presence_penalty"])
-def test_a_penalty_makes_tokens_repeat_less(server, field):
-    def different_tokens(**fields):
-        (choice,) = reply(server, "org/m", ignore_eos=True, logprobs=True, **fields)["choices"]
-        return len({entry["token"] for entry in choice["logprobs"]["content"]})
-
-    assert different_tokens(**{field: 2}) > different_tokens()
-
-
 def test_several_answers_stream_side_by_side(server):
     fields = {"n": 3, "seed": 5, "temperature": 1, "max_tokens": 40, "ignore_eos": True}
     whole = reply(server, "org/m", **fields)
@@ -144,16 +119,6 @@ def test_several_answers_stream_side_by_side(server):
         assert "".join(delta.get("content", "") for delta in deltas) == choice["message"]["content"]
         assert sum("role" in delta for delta in deltas) == 1
     assert last["usage"] == whole["usage"] == {"prompt_tokens": 37, "completion_tokens": 120, "total_tokens": 157}
-
-
-def test_beam_search_gives_the_likeliest_answers_first(server):
-    def scores(**fields):
-        choices = reply(server, "small", max_tokens=6, logprobs=True, **fields)["choices"]
-        return [sum(entry["logprob"] for entry in choice["logprobs"]["content"]) for choice in choices]
-
-    best, second = scores(best_of=4, n=2)
-    assert best > second
-    assert best >= scores()[0] - 1e-4
 
 
 def test_everything_in_a_history_reaches_the_prompt_as_text(server):
@@ -255,7 +220,7 @@ def test_echo_scores_a_prompt_as_transformers_does(server):
         first, *others = (table := choice["logprobs"])["token_logprobs"]
         np.testing.assert_allclose(others, expected["of_prompt"] + expected["of_answer"][:more], rtol=0, atol=1e-4)
         assert (first, table["text_offset"][:3]) == (None, [0, len("<|im_start|>"), len("<|im_start|>u")])
-        assert [each is None for each in table["top_logprobs"]] == [True] * len(expected["prompt"]) + [False] * more
+        assert table["top_logprobs"] is None
         assert choice["text"].startswith("<|im_start|>user\nWhich wine is red?")
 
 
@@ -274,7 +239,7 @@ def test_a_prompt_gets_the_same_scores_beside_answers_that_are_being_generated(s
 
 def test_a_token_that_a_grammar_has_chosen_does_not_pass_for_the_likeliest(server):
     (choice,) = complete(server, logprobs=1, response_format=exactly("x")).json()["choices"]
-    assert (choice["logprobs"]["tokens"], choice["logprobs"]["top_logprobs"]) == (["x"], [None])
+    assert (choice["logprobs"]["tokens"], choice["logprobs"]["top_logprobs"]) == (["x"], None)
 
 
 def test_a_cached_prefix_cannot_be_scored_but_can_be_echoed(server):

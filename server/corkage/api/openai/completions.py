@@ -44,7 +44,11 @@ async def completions(context: Context, request: CompletionRequest) -> Reply:
     generation, prompts = await model.complete(request.prompt, content, options, context.call.memory)
     writer = _CompletionWriter(context.call.name, request, generation, options.wants_log_probabilities)
     writer.prompts = [prompt.text for prompt in prompts for _ in range(request.n)]
-    writer.echoes, writer.knows_the_likeliest = request.echo, not content and model.picks_the_likeliest(options)
+    # The engine tells only of the token that it chose, which must not pass for the likeliest unless it is.
+    is_complete = request.logprobs == 0 or (
+        request.logprobs == 1 and not content and model.picks_the_likeliest(options)
+    )
+    writer.echoes, writer.has_top_logprobs = request.echo, is_complete and not request.echo
     return await writer.reply()
 
 
@@ -67,12 +71,7 @@ class _Writer(ABC):
     async def reply(self) -> Reply:
         if self._request.stream:
             return EventStream(self._events())
-        sums = [Delta(index, [], [], None) for index in range(self._generation.choices)]
-        async with aclosing(self._generation.deltas()) as deltas:
-            async for delta in deltas:
-                (so_far := sums[delta.choice]).parts.extend(delta.parts)
-                so_far.probabilities.extend(delta.probabilities)
-                sums[delta.choice] = so_far._replace(finish=delta.finish)
+        sums = await self._generation.whole()
 
         def document() -> Document:
             choices = list(map(self._choice, sums))
@@ -129,7 +128,7 @@ class _CompletionWriter(_Writer):
     # There is a prompt for each choice.
     prompts: list[str]
     echoes: bool
-    knows_the_likeliest: bool
+    has_top_logprobs: bool
 
     def __init__(self, model: str, request: ChoicesRequest, generation: Generation, has_probabilities: bool) -> None:
         super().__init__(model, request, generation, has_probabilities)
@@ -141,17 +140,16 @@ class _CompletionWriter(_Writer):
 
     def _probabilities(self, delta: Delta) -> Document:
         offset = self._offsets.get(delta.choice, 0 if self.echoes else len(self.prompts[delta.choice]))
-        table: Document = {"tokens": [], "token_logprobs": [], "top_logprobs": [], "text_offset": []}
-        for token, log_probability, is_of_prompt in delta.probabilities:
-            text = token.decode(errors="backslashreplace")
-            # The engine tells only of the token that it chose, which must not pass for the likeliest unless it is.
-            likeliest = {text: log_probability} if self.knows_the_likeliest and not is_of_prompt else None
-            for column, value in zip(table.values(), (text, log_probability, likeliest, offset), strict=True):
+        table: Document = {"tokens": [], "token_logprobs": [], "text_offset": []}
+        for token, log_probability in delta.probabilities:
+            row = token.decode(errors="backslashreplace"), log_probability, offset
+            for column, value in zip(table.values(), row, strict=True):
                 column.append(value)
             # Every byte but those that continue a character begins one.
             offset += sum(byte & 0xC0 != 0x80 for byte in token)
         self._offsets[delta.choice] = offset
-        return table
+        top = [{text: value} for text, value in zip(table["tokens"], table["token_logprobs"], strict=True)]
+        return table | {"top_logprobs": top if self.has_top_logprobs else None}
 
 
 def _text(parts: list[Part], kind: str) -> str:

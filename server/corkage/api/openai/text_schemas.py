@@ -121,7 +121,7 @@ class CompletionRequest(ChoicesRequest):
     ]
     max_tokens: Annotated[int, Field(ge=0, lt=2**63)] | None = None
     """It may be 0 with `echo`. Default: whatever the context has room for."""
-    logprobs: Annotated[int, Field(ge=0, le=1)] | None = None
+    logprobs: Annotated[int, Field(ge=0, le=5)] | None = None
     echo: bool = False
 
     @model_validator(mode="after")

@@ -1,26 +1,53 @@
 """One request within the continuous batching pipeline, and the replies that each step makes for it."""
 
+from collections.abc import Callable
 from typing import Any
 
+import numpy as np
 import openvino_genai as genai
 
-from corkage.engines.genai.messages import CacheUse, Finish, TextRequest, Tokens
+from corkage.engines.genai.messages import COUNTING_PENALTIES, CacheUse, Finish, TextRequest, Tokens, seed_of
 from corkage.errors import Overloaded, TooLong
+
+NO_ROOM = TooLong("The request does not fit the model's cache or batch - shorten it, or raise the memory or cache_size")
 
 
 class Answer:
     _handle: Any
 
-    def __init__(self, request: TextRequest) -> None:
-        self.request, self.is_stopped, self.has_ended = request, False, False
+    def __init__(self, request: TextRequest, turn: int) -> None:
+        """Of the answers that are waiting, the one with the lowest `turn` begins first."""
+        self.request, self.turn, self.is_stopped, self.has_ended = request, turn, False, False
         self._sent: list[int] = []
         self._finish: Finish = "stop"
 
-    def begin(self, handle: Any) -> None:
-        """It may begin again, and with its seed it then repeats the tokens that were sent."""
-        self._handle, self._generated = handle, 0
+    def begin(self, add: Callable[[TextRequest], Any]) -> None:
+        """It may begin again. Unless it can resume, its seed then makes it repeat the tokens that were sent."""
+        request, self._generated = self.request, 0
+        if self._sent and self.can_resume:
+            assert not isinstance(request.prompt, str)
+            self._generated = len(self._sent)
+            request = request._replace(
+                prompt=np.concatenate([request.prompt, self._sent]),
+                max_tokens=request.max_tokens - self._generated,
+                sampling=request.sampling | {"rng_seed": seed_of(request.sampling["rng_seed"], self._generated)},
+            )
+        self._handle = add(request)
+        self.is_prefilling, self.gives_way = True, False
         # This says whether the last step has added a token to an answer that had begun.
         self.was_decoding = False
+
+    @property
+    def can_resume(self) -> bool:
+        """Whether the library needs nothing but its tokens to go on with it."""
+        request = self.request
+        counts_tokens = any(request.sampling.get(key) for key in COUNTING_PENALTIES)
+        return not (request.grammar or counts_tokens or request.is_limited_by_library or request.is_text)
+
+    def give_way(self) -> None:
+        """The next step frees its blocks of the cache, and it then has to begin again."""
+        self._handle.cancel()
+        self.gives_way = True
 
     def stop(self) -> None:
         """The next step frees its blocks of the cache, and ends it."""
@@ -30,7 +57,7 @@ class Answer:
     @property
     def size(self) -> int:
         """About how many tokens it needs in the cache."""
-        return (len(self.request.prompt) + len(self._sent)) * int(self.request.sampling.get("num_beams", 1))
+        return len(self.request.prompt) + len(self._sent)
 
     @property
     def is_scoring_prompt(self) -> bool:
@@ -43,13 +70,14 @@ class Answer:
     def replies(self, cache: CacheUse) -> list[object]:
         self.has_ended = self._handle.get_status() != genai.GenerationStatus.RUNNING
         if self.found_no_room:
-            return [TooLong("The request does not fit the model's cache or batch - shorten it, or raise cache_size")]
+            return [NO_ROOM]
         outputs = []
         # Reading when nothing is ready would hang the process.
         while self._handle.can_read():
             outputs += self._handle.read().values()
-        self.was_decoding = bool(outputs and self._generated) and not self.is_scoring_prompt
-        if "num_beams" in self.request.sampling:
+        self.was_decoding = bool(outputs) and not (self.is_prefilling or self.is_scoring_prompt)
+        self.is_prefilling &= not outputs
+        if self.request.sequences > 1:
             # Beams come only at the end, and all of them.
             best = sorted(outputs, key=lambda beam: -beam.score)[: self.request.sampling["num_return_sequences"]]
             return [
@@ -59,14 +87,15 @@ class Answer:
         if (tokens := self._new_tokens(outputs, cache)) is None:
             self.stop()
             return [Overloaded("The server is overloaded - the model's cache was full, and the answer is lost")]
-        # The library cannot limit a vision model's answer and its context at once.
-        takes_text = isinstance(self.request.prompt, str)
         if self.has_ended:
-            prompt_tokens = self._handle.get_perf_metrics().get_num_input_tokens() if takes_text else None
+            prompt_tokens = self._handle.get_perf_metrics().get_num_input_tokens() if self.request.is_text else None
             return [tokens._replace(finish=self._finish, prompt_tokens=prompt_tokens)]
-        if takes_text and self._generated >= self.request.max_tokens:
+        if self._generated >= self.request.max_tokens and not self.request.is_limited_by_library:
             self._finish = "length"
             self.stop()
+            # A vision model tells the length of its prompt only after the next step.
+            if not self.request.is_text:
+                return [tokens._replace(finish="length")]
         return [tokens] if tokens.ids else []
 
     def _new_tokens(self, outputs: list[Any], cache: CacheUse) -> Tokens | None:

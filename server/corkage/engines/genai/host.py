@@ -49,6 +49,7 @@ class _Host:
     def _load(self, launch: Launch) -> Launched:
         routed = _route(launch)
         properties = compile_properties(routed, launch.target)
+        launch = launch._replace(precision=precision_in_effect(routed))
         # Mapped weights would change under the running model when someone overwrites their file.
         self._engine = _ENGINES[launch.task](launch, properties | {"ENABLE_MMAP": False})
         return_freed_memory()
@@ -57,7 +58,7 @@ class _Host:
             "backend_version": genai.__version__,
             "backend_reason": f"its task is {launch.task}",
             "execution_devices": list(launch.target.devices),
-            "precision": precision_in_effect(routed),
+            "precision": launch.precision,
             "properties": properties,
         }
         return Launched(description, [*launch.settings.plugin_config.warnings, *routed.warnings], self._engine.traits)

@@ -3,65 +3,62 @@
 import selectors
 import socket
 import time
-from itertools import count
 from typing import Any
 
 import numpy as np
-import openvino as ov
-import openvino_genai as genai
 
 from corkage.devices.targets import CPU
-from corkage.engines.files import VISION_MODEL
-from corkage.engines.genai.answers import Answer
+from corkage.engines.genai.answers import NO_ROOM, Answer
+from corkage.engines.genai.cache_budget import BLOCK_TOKENS, CacheBudget
 from corkage.engines.genai.callers import Caller, Engine, generation_failure, library_message
-from corkage.engines.genai.grammars import structured_output
-from corkage.engines.genai.messages import CacheUse, Launch, TextRequest
+from corkage.engines.genai.messages import Launch, TextRequest
+from corkage.engines.genai.pipeline import DEFAULT_LIMIT, Pipeline
 from corkage.engines.genai.slow_grammars import SlowGrammars
 from corkage.errors import InvalidRequest, TooLong
+from corkage.runtime.process import map_large_buffers, return_freed_memory
 
-_DEFAULT_LIMIT = 256
 # A core is fully used by this many tokens. More prompts in a step would only make each wait for all the others.
 _TOKENS_A_CORE = 32
-_UNLIMITED = 2**64 - 1
-_ENDLESS = {"ignore_eos": True}
+# An answer begins only while this share of the largest cache would hold all, since the running ones still grow. A
+# request's further answers get less of it, which leaves room for other callers.
+_SHARE_FOR_FIRST, _SHARE_FOR_FURTHER = 0.9, 0.7
 
 
 class LanguageEngine(Engine):
     """A language model, which may also take images."""
 
     def __init__(self, launch: Launch, properties: dict[str, Any]) -> None:
-        settings, scheduler = launch.settings, genai.SchedulerConfig()
-        self._context = settings.max_length
-        self._slots = settings.max_num_seqs or _DEFAULT_LIMIT
-        scheduler.dynamic_split_fuse = settings.dynamic_split_fuse is not False
-        scheduler.enable_prefix_caching = settings.enable_prefix_caching is not False
-        scheduler.max_num_batched_tokens = settings.max_num_batched_tokens or (
-            _DEFAULT_LIMIT if scheduler.dynamic_split_fuse else self._context
-        )
-        scheduler.max_num_seqs = min(self._slots, scheduler.max_num_batched_tokens)
-        scheduler.cache_size = settings.cache_size or 0
-        scheduler.cache_interval_multiplier = settings.cache_interval_multiplier
-        self._pipeline = genai.ContinuousBatchingPipeline(launch.path, scheduler, str(launch.target), properties)
-        self._prompt_tokens_a_step = scheduler.max_num_batched_tokens
+        self._pipeline = pipeline = Pipeline(launch, properties)
+        self._prompt_tokens_a_step = pipeline.tokens_a_step
         if launch.target == CPU:
             self._prompt_tokens_a_step = min(self._prompt_tokens_a_step, _TOKENS_A_CORE * launch.options.cores)
-        self._ids = count()
         self._selector = selectors.DefaultSelector()
         self._waiting: dict[Caller, Answer] = {}
         self._running: dict[Caller, Answer] = {}
-        takes_images = (launch.path / VISION_MODEL).exists()
-        stop_ids = self._pipeline.get_config().stop_token_ids
-        self.traits = {"slots": self._slots, "takes_images": takes_images, "stop_ids": stop_ids}
+        self._admissions, self._has_freed_blocks = 0, False
+        # About this many tokens of the running answers' prompts have yet to be computed.
+        self._backlog = 0
+        self.traits = {name: getattr(pipeline, name) for name in ("slots", "takes_images", "stop_ids", "penalties")}
         # The first steps build the kernels, and show whether the model runs at all.
-        handle = self._add(TextRequest("a" if takes_images else np.zeros(2, np.int64), (), 4, _ENDLESS, None))
-        self._slow_grammars = SlowGrammars([self._step() for _ in range(3)][-1])
+        prompt = "a" if pipeline.takes_images else np.zeros(2, np.int64)
+        handle = pipeline.add(TextRequest(prompt, (), 4, {"ignore_eos": True}, None))
+        self._slow_grammars = SlowGrammars([self._timed_step() for _ in range(3)][-1])
         handle.cancel()
-        self._pipeline.step()
+        pipeline.step()
+        self._cache_use = pipeline.cache_use
+        # On other devices, the library itself stops the cache from growing where their memory ends.
+        self._budget: CacheBudget | None = None
+        if launch.target == CPU and not launch.settings.cache_size:
+            pipeline.is_grown_by_hand = not (pipeline.takes_images or pipeline.has_linear_attention)
+            # So far the cache has one block.
+            self._budget = CacheBudget(self._cache_use.total_bytes if pipeline.is_grown_by_hand else None)
+            map_large_buffers()
 
     def serve(self, listener: socket.socket) -> None:
         self._selector.register(listener, selectors.EVENT_READ)
         while True:
             self._listen(listener)
+            self._relieve_cache()
             self._admit_some()
             if self._running:
                 try:
@@ -74,22 +71,78 @@ class LanguageEngine(Engine):
                 self._end_slow_grammar(seconds)
 
     def _step(self) -> float:
+        """Gives the time that the answers took, which is not known if the cache grew."""
+        size, growth = self._cache_use.total_bytes, None
+        if self._budget and not self._is_scoring_prompt:
+            blocks = self._budget.blocks_to_grow_to(self._tokens_of_next_step)
+            growth = self._pipeline.grow(blocks) if blocks else None
+        seconds = self._timed_step()
+        self._cache_use = self._pipeline.cache_use
+        if growth:
+            growth.cancel()
+        if self._cache_use.total_bytes == size:
+            return seconds
+        return_freed_memory()
+        return 0
+
+    def _timed_step(self) -> float:
         """Gives its time, without much of what other processes have taken from it."""
         started, used = time.perf_counter(), time.process_time()
         self._pipeline.step()
         return min(time.perf_counter() - started, time.process_time() - used)
 
+    @property
+    def _is_scoring_prompt(self) -> bool:
+        return any(answer.is_scoring_prompt for answer in self._running.values())
+
+    @property
+    def _sequences(self) -> int:
+        return sum(answer.request.sequences for answer in self._running.values())
+
+    @property
+    def _tokens_of_next_step(self) -> int:
+        """The most that it can add to the cache, where any sequence may begin a block."""
+        return min(self._backlog, self._pipeline.tokens_a_step) + BLOCK_TOKENS * self._sequences
+
     def _admit_some(self) -> None:
         # The library scores a prompt from another answer's rows if the two share a step, so such a prompt runs alone.
-        if not self._waiting or any(answer.is_scoring_prompt for answer in self._running.values()):
+        if not self._waiting or self._is_scoring_prompt:
             return
-        room = self._prompt_tokens_a_step
-        for caller, answer in list(self._waiting.items()):
-            if room <= 0 or len(self._running) >= self._slots:
+        for caller, answer in sorted(self._waiting.items(), key=lambda each: each[1].turn):
+            request = answer.request
+            if self._backlog >= self._prompt_tokens_a_step or self._is_scoring_prompt:
                 return
-            if not (answer.request.scores_prompt and self._running):
-                room = 0 if answer.request.scores_prompt else room - len(answer.request.prompt)
+            if request.scores_prompt and self._running:
+                continue
+            if self._budget and not self._budget.could_hold(answer.size + request.reserved_tokens):
+                caller.send(NO_ROOM)
+                self._drop(caller)
+            elif not self._running or self._has_room_for(answer):
                 self._admit(caller)
+            elif not request.rank:
+                return
+
+    def _has_room_for(self, answer: Answer) -> bool:
+        if self._sequences + answer.request.sequences > self._pipeline.slots:
+            return False
+        reserved = sum(each.request.reserved_tokens for each in (answer, *self._running.values()))
+        share = _SHARE_FOR_FURTHER if answer.request.rank else _SHARE_FOR_FIRST
+        return not self._budget or self._budget.has_room(self._backlog + answer.size + reserved, share)
+
+    def _relieve_cache(self) -> None:
+        """Where the running answers have outgrown the largest cache, the last to come gives way."""
+        answers = self._running.values()
+        if not self._budget or not answers or self._budget.has_room(self._tokens_of_next_step):
+            return
+        # The library's figure still counts an answer in the step that frees its blocks.
+        if self._has_freed_blocks or any(answer.is_stopped for answer in answers):
+            return
+        caller, answer = max(self._running.items(), key=lambda each: (each[1].can_resume, each[1].turn))
+        if len(answers) == 1:
+            caller.send(NO_ROOM)
+            answer.stop()
+        else:
+            answer.give_way()
 
     def _end_slow_grammar(self, step_seconds: float) -> None:
         culprit = self._slow_grammars.culprit(self._running.values(), step_seconds)
@@ -102,7 +155,7 @@ class LanguageEngine(Engine):
     def _listen(self, listener: socket.socket) -> None:
         """Takes in the requests that have come, and drops those that were given up. It waits if there is no work."""
         # A pass accepts one connection and reads it in the next. The bound keeps a flood from stopping the steps.
-        for _ in range(_DEFAULT_LIMIT):
+        for _ in range(DEFAULT_LIMIT):
             if not (events := self._selector.select(0 if self._running or self._waiting else None)):
                 return
             for key, _ in events:
@@ -115,49 +168,37 @@ class LanguageEngine(Engine):
                 elif caller in self._waiting or (request := caller.receive()) is None:
                     self._drop(caller)
                 else:
-                    self._waiting[caller] = Answer(request)
+                    # A request's many answers take turns with those of callers who come later.
+                    self._waiting[caller] = Answer(request, turn=self._admissions + request.rank)
 
     def _admit(self, caller: Caller) -> None:
         answer = self._waiting.pop(caller)
         try:
-            answer.begin(self._add(answer.request))
+            answer.begin(self._pipeline.add)
             self._running[caller] = answer
+            self._admissions, self._backlog = self._admissions + 1, self._backlog + answer.size
             return
         except Exception as error:
             if "'max_length' must be greater" in str(error):
-                detail = f"Expected: fewer than {self._context} tokens; Actual: more, with its images"
+                detail = f"Expected: fewer than {self._pipeline.context} tokens; Actual: more, with its images"
                 caller.send(TooLong(f"The prompt is too long - {detail}", "messages"))
             else:
                 caller.send(InvalidRequest(f"The model refuses the request - {library_message(error)}"))
         self._drop(caller)
 
-    def _add(self, request: TextRequest) -> Any:
-        config = self._pipeline.get_config()
-        # The model's own file may ask for things that the server has not planned for, such as beams.
-        config.update_generation_config(
-            apply_chat_template=False, num_beams=1, num_return_sequences=1, min_new_tokens=0, stop_strings=set()
-        )
-        config.max_length, config.max_new_tokens = _UNLIMITED, request.max_tokens
-        for name, value in request.sampling.items():
-            setattr(config, name, value)
-        if request.grammar:
-            config.structured_output_config = structured_output(request.grammar)
-        if not isinstance(request.prompt, str):
-            return self._pipeline.add_request(next(self._ids), ov.Tensor(request.prompt[None].astype(np.int64)), config)
-        # Only the library knows how many tokens the images take. It heeds the context only if there is no other limit.
-        config.max_length, config.max_new_tokens = self._context, _UNLIMITED
-        images = [ov.Tensor(np.array(image, order="C")) for image in request.images]
-        return self._pipeline.add_request(next(self._ids), request.prompt, images, config)
-
     def _deliver(self) -> None:
-        metrics = self._pipeline.get_metrics()
-        cache = CacheUse(round(metrics.cache_size_in_bytes * metrics.cache_usage / 100), metrics.cache_size_in_bytes)
+        sequences = self._sequences
         self._requeue_bystanders()
         for caller, answer in list(self._running.items()):
-            for reply in answer.replies(cache):
+            for reply in answer.replies(self._cache_use):
                 caller.send(reply)
             if answer.has_ended:
                 self._drop(caller)
+        is_prefilling = any(answer.is_prefilling for answer in self._running.values())
+        self._backlog = max(0, self._backlog - max(1, self._pipeline.tokens_a_step - sequences)) * is_prefilling
+        self._has_freed_blocks = self._sequences < sequences
+        if self._budget:
+            self._budget.note(self._cache_use if self._running else self._cache_use._replace(used_bytes=0))
 
     def _requeue_bystanders(self) -> None:
         """A step that can compute nothing gives up every request, although only one was in the way."""
@@ -165,8 +206,8 @@ class LanguageEngine(Engine):
         # That one has either been stopped, or is too large for the whole cache.
         if given_up and not any(answer.is_stopped for answer in self._running.values()):
             given_up.remove(max(given_up, key=lambda caller: self._running[caller].size))
-        if given_up:
-            self._waiting = {caller: self._running.pop(caller) for caller in given_up} | self._waiting
+        given_up += [caller for caller, answer in self._running.items() if answer.gives_way]
+        self._waiting |= {caller: self._running.pop(caller) for caller in given_up}
 
     def _drop(self, caller: Caller) -> None:
         self._waiting.pop(caller, None)

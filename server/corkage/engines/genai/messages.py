@@ -5,6 +5,7 @@ A reply may also be a CorkageError. The server gives a request up by closing its
 
 import re
 from collections.abc import Sequence
+from hashlib import blake2b
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
@@ -19,6 +20,7 @@ Grammar = tuple[Any, ...]
 Finish = Literal["stop", "length"]
 # The parent makes these two calls. The second never returns.
 START, SERVE = "start", "serve"
+COUNTING_PENALTIES = ("frequency_penalty", "presence_penalty")
 _PATTERN = re.compile("'Regex'|\"pattern")
 
 
@@ -33,6 +35,8 @@ class Launch(NamedTuple):
     settings: ModelSettings
     target: Target
     options: EngineOptions
+    # The process fills this in for its engine.
+    precision: str = "FP32"
 
 
 class Launched(NamedTuple):
@@ -52,6 +56,27 @@ class TextRequest(NamedTuple):
     # These are attributes of openvino-genai's GenerationConfig.
     sampling: dict[str, Any]
     grammar: Grammar | None
+    # A client's request may need many of these, and this is the number of those that come before it.
+    rank: int = 0
+
+    @property
+    def is_text(self) -> bool:
+        return isinstance(self.prompt, str)
+
+    @property
+    def sequences(self) -> int:
+        return int(self.sampling.get("num_beams", 1))
+
+    @property
+    def is_limited_by_library(self) -> bool:
+        """The library has to know the limit to finish beams, or to score a prompt without answering it."""
+        return self.sequences > 1 or self.scores_prompt
+
+    @property
+    def reserved_tokens(self) -> int:
+        """The room that the library reserves in the cache for such a request, whether or not it is ever used."""
+        length = len(self.prompt)
+        return self.sequences * (length + min(length, self.max_tokens)) if self.is_limited_by_library else 0
 
     @property
     def has_pattern(self) -> bool:
@@ -61,6 +86,11 @@ class TextRequest(NamedTuple):
     @property
     def scores_prompt(self) -> bool:
         return "echo" in self.sampling
+
+
+def seed_of(seed: int, number: int) -> int:
+    """One of the many seeds that come from one, which has nothing in common with those from any other."""
+    return int.from_bytes(blake2b(f"{seed:x} {number}".encode(), digest_size=4).digest())
 
 
 class CacheUse(NamedTuple):

@@ -22,7 +22,6 @@ class TokenProbability(NamedTuple):
     token: bytes
     # The first token of a prompt has none.
     log_probability: float | None
-    is_of_prompt: bool = False
 
 
 class Delta(NamedTuple):
@@ -56,6 +55,7 @@ class Decoder:
         self._parser = ReplyParser(reading.reply) if reading.reply.markers else None
         self._echoed, self._drops_space = 0, reading.drops_first_space
         self.tokens = self.reasoning_tokens = 0
+        self.log_probability = 0.0
         self.finish: FinishReason | None = None
         # The text is all that the model wrote, and the parts are what the client has been given.
         self.text: list[str] = []
@@ -67,10 +67,11 @@ class Decoder:
         for index, log_probability in zip(tokens.ids, tokens.log_probabilities, strict=True):
             token, log_probability = reading.vocabulary[index], max(_IMPOSSIBLE, log_probability)
             if self._echoed < reading.echoed_tokens:
-                probabilities.append(TokenProbability(token, log_probability if self._echoed else None, True))
+                probabilities.append(TokenProbability(token, log_probability if self._echoed else None))
                 self._echoed += 1
                 continue
             self.tokens += 1
+            self.log_probability += log_probability
             if index in reading.stop_ids and not reading.options.ignore_eos:
                 continue
             if reading.options.wants_log_probabilities:

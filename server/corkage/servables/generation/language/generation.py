@@ -4,7 +4,7 @@ import asyncio
 import time
 from collections.abc import AsyncGenerator, Awaitable, Callable
 from contextlib import aclosing
-from typing import NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
 from corkage.engines.genai.messages import CacheUse, TextRequest, Tokens
 from corkage.runtime.byte_budget import ByteReservation
@@ -42,21 +42,21 @@ class Generation:
     ) -> None:
         self._model, self._jobs, self._verify, self._memory = model, jobs, verify, memory
         self._news: asyncio.Queue[Delta | Exception] = asyncio.Queue()
-        self.choices = sum(len(job.decoders) for job in jobs)
+        self._decoders = [decoder for job in jobs for decoder in job.decoders]
         # Both counts are complete once the deltas have ended.
         self.prompt_tokens = 0
 
     @property
     def completion_tokens(self) -> int:
-        return sum(decoder.tokens for job in self._jobs for decoder in job.decoders)
+        return sum(decoder.tokens for decoder in self._decoders)
 
     @property
     def reasoning_tokens(self) -> int:
-        return sum(decoder.reasoning_tokens for job in self._jobs for decoder in job.decoders)
+        return sum(decoder.reasoning_tokens for decoder in self._decoders)
 
     async def deltas(self) -> AsyncGenerator[Delta, None]:
         """Closing the generator stops the work."""
-        tasks, unfinished = [asyncio.create_task(self._run(job)) for job in self._jobs], self.choices
+        tasks, unfinished = [asyncio.create_task(self._run(job)) for job in self._jobs], len(self._decoders)
         try:
             while unfinished:
                 if isinstance(delta := await self._news.get(), Exception):
@@ -66,6 +66,16 @@ class Generation:
         finally:
             for task in tasks:
                 task.cancel()
+
+    async def whole(self) -> list[Delta]:
+        """Each answer as the sum of its deltas."""
+        sums = [Delta(index, [], [], None) for index in range(len(self._decoders))]
+        async with aclosing(self.deltas()) as deltas:
+            async for delta in deltas:
+                (so_far := sums[delta.choice]).parts.extend(delta.parts)
+                so_far.probabilities.extend(delta.probabilities)
+                sums[delta.choice] = so_far._replace(finish=delta.finish)
+        return sums
 
     async def _run(self, job: Job) -> None:
         try:
@@ -107,3 +117,21 @@ class Generation:
             self.prompt_tokens += prompt_tokens
             self._model.count_prompt(prompt_tokens)
         return last_deltas
+
+
+class BestOf(Generation):
+    """Of each prompt's candidates, it keeps those whose tokens are the likeliest on average. It cannot be streamed."""
+
+    def __init__(self, *arguments: Any, candidates: int, kept: int) -> None:
+        super().__init__(*arguments)
+        self._candidates, self._kept = candidates, kept
+
+    async def whole(self) -> list[Delta]:
+        def unlikeliness(answer: Delta) -> float:
+            decoder = self._decoders[answer.choice]
+            return -decoder.log_probability / max(1, decoder.tokens)
+
+        answers, best = await super().whole(), []
+        for first in range(0, len(answers), self._candidates):
+            best += sorted(answers[first : first + self._candidates], key=unlikeliness)[: self._kept]
+        return [answer._replace(choice=index) for index, answer in enumerate(best)]

@@ -5,19 +5,17 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
-from corkage.engines.genai.messages import CacheUse, Grammar, TextRequest, Tokens
+from corkage.engines.genai.messages import CacheUse, Grammar, TextRequest, Tokens, seed_of
 from corkage.errors import InvalidField
 from corkage.runtime.byte_budget import ByteReservation
 from corkage.servables.generation.language.chats import Chat, Chats
 from corkage.servables.generation.language.checker import Checker
 from corkage.servables.generation.language.constraints import Constraint, ToolUse
 from corkage.servables.generation.language.decoding import Decoder, Reading
-from corkage.servables.generation.language.generation import Generation, Job
+from corkage.servables.generation.language.generation import BestOf, Generation, Job
 from corkage.servables.generation.language.prompts import Prompt, PromptMaker
 from corkage.servables.generation.language.recipe import LanguageRecipe
-from corkage.servables.generation.language.reply_formats import (
-    ReplyFormat,
-)
+from corkage.servables.generation.language.reply_formats import ReplyFormat
 from corkage.servables.generation.language.sampling import Options, picks_the_likeliest, sampling_config
 from corkage.servables.generation.language.shape import Shape
 from corkage.servables.generation.servable import GenerativeLoadSpec, GenerativeServable
@@ -38,7 +36,7 @@ class LanguageModel(GenerativeServable, TextServable):
         self.tokenizer, self._vocabulary = self._prompts.tokenizer, self._prompts.vocabulary
         self._checker, self._cache = Checker(recipe.grammar_tokenizer), CacheUse()
         self._hidden_ids: dict[tuple[str, ...], frozenset[int]] = {}
-        self._stop_strings = recipe.stop_strings
+        self._stop_strings, self._penalties = recipe.stop_strings, self._traits["penalties"]
         self._chats = Chats(recipe, spec.settings, self._prompts)
         self.warnings += self._chats.warnings
 
@@ -58,7 +56,7 @@ class LanguageModel(GenerativeServable, TextServable):
         memory: ByteReservation,
     ) -> tuple[Generation, list[Prompt]]:
         """The answers come prompt by prompt, with `n` for each."""
-        self._check_choices(len(given) * options.n)
+        self._check_choices(len(given), options)
         if self.takes_images and not all(isinstance(each, str) for each in given):
             raise InvalidField("Invalid prompt - a vision model takes text, and not token ids", "prompt")
         prompts = await self._prompts.of_completions(given, memory)
@@ -66,7 +64,7 @@ class LanguageModel(GenerativeServable, TextServable):
         return await self._generation(prompts, shape, options, memory, "prompt"), prompts
 
     def picks_the_likeliest(self, options: Options) -> bool:
-        return picks_the_likeliest(sampling_config(options, self._sampling))
+        return picks_the_likeliest(sampling_config(options, self._sampling, self._penalties))
 
     async def _generation(
         self, prompts: list[Prompt], shape: Shape, options: Options, memory: ByteReservation, field: str
@@ -74,27 +72,30 @@ class LanguageModel(GenerativeServable, TextServable):
         """`field` is what the request calls its prompt."""
         grammar = await shape.grammar()
         options = replace(options, stop=options.stop or self._stop_strings)
-        self._check(options, grammar)
-        sampling = sampling_config(options, self._sampling) | {"stop_token_ids": self._stop_ids}
+        sampling = sampling_config(options, self._sampling, self._penalties) | {"stop_token_ids": self._stop_ids}
+        self._check(options, grammar, searches_beams=(searches_beams := "num_beams" in sampling))
         if echoes := options.echo and options.wants_log_probabilities:
             sampling["echo"] = True
 
-        seed, jobs = secrets.randbits(32) if options.seed is None else options.seed, []
         # The library gives a request's sequences only at its end, so each sampled answer is a request of its own.
-        per_job = options.n if options.best_of > 1 else 1
-        for number, prompt in enumerate(prompts):
+        per_prompt, per_job = (1, options.n) if searches_beams else (max(options.n, options.best_of), 1)
+        jobs: list[Job] = []
+        for prompt in prompts:
             reading = self._reading(shape, options, grammar, field)._replace(echoed_tokens=len(prompt.ids) * echoes)
             limits = (options.max_tokens, self._settings.max_tokens_limit, self._context - len(prompt.ids))
             max_tokens = min(limit for limit in limits if limit is not None)
             given = self._prompts.for_vision_model(prompt, field) if self.takes_images and max_tokens else prompt.ids
-            for first in range(0, options.n, per_job):
-                config = sampling | {"rng_seed": (seed + first) % 2**32}
-                decoders = [Decoder(number * options.n + first + each, reading) for each in range(per_job)]
-                jobs.append(Job(TextRequest(given, prompt.images, max_tokens, config, grammar), decoders, not first))
+            for number in range(per_prompt):
+                seed = secrets.randbits(32) if options.seed is None else seed_of(options.seed, number)
+                config = sampling | {"rng_seed": seed}
+                request = TextRequest(given, prompt.images, max_tokens, config, grammar, rank=len(jobs))
+                decoders = [Decoder(len(jobs) * per_job + each, reading) for each in range(per_job)]
+                jobs.append(Job(request, decoders, not number))
+        if per_prompt > options.n:
+            return BestOf(self, jobs, shape.verify, memory, candidates=per_prompt, kept=options.n)
         return Generation(self, jobs, shape.verify, memory)
 
-    def _check(self, options: Options, grammar: Grammar | None) -> None:
-        self._check_choices(options.n)
+    def _check(self, options: Options, grammar: Grammar | None, *, searches_beams: bool) -> None:
         limits = {
             "max_tokens": self._settings.max_tokens_limit,
             "best_of": self._settings.best_of_limit or _BEST_OF_LIMIT,
@@ -104,12 +105,13 @@ class LanguageModel(GenerativeServable, TextServable):
                 raise InvalidField(
                     f"Invalid {field} - Expected: at most {most} ({field}_limit); Actual: {actual}", field
                 )
-        searches_beams, scores_prompt = options.best_of > 1, options.echo and options.wants_log_probabilities
+        self._check_choices(1, options)
+        scores_prompt = options.echo and options.wants_log_probabilities
         caches_prefixes = self._settings.enable_prefix_caching is not False
         conflicts = [
-            ("best_of", searches_beams and options.best_of < options.n, "it is less than n"),
+            ("best_of", 1 < options.best_of < options.n, "it is less than n"),
             ("best_of", searches_beams and grammar, "beam search cannot follow a format or be made to call a tool"),
-            ("best_of", searches_beams and (self.takes_images or options.echo), "not for a vision model or with echo"),
+            ("best_of", searches_beams and (self.takes_images or options.echo), "no beams with images or with echo"),
             ("best_of", searches_beams and options.ignore_eos, "beam search cannot ignore_eos"),
             ("ignore_eos", options.ignore_eos and grammar, "a format or a forced call has an end of its own"),
             ("echo", scores_prompt and self.takes_images, "a vision model gives no logprobs for its prompt"),
@@ -119,9 +121,11 @@ class LanguageModel(GenerativeServable, TextServable):
             if applies:
                 raise InvalidField(f"Invalid {field} - {reason}", field)
 
-    def _check_choices(self, count: int) -> None:
-        if count > (most := min(MOST_CHOICES, self.capacity)):
-            raise InvalidField(f"Invalid n - Expected: at most {most} answers to a request; Actual: {count}", "n")
+    def _check_choices(self, prompts: int, options: Options) -> None:
+        field = "best_of" if options.best_of > options.n else "n"
+        if (count := prompts * max(options.n, options.best_of)) > (most := min(MOST_CHOICES, self.capacity)):
+            text = f"Invalid {field} - Expected: at most {most} answers or candidates to a request; Actual: {count}"
+            raise InvalidField(text, field)
 
     def _reading(self, shape: Shape, options: Options, grammar: Grammar | None, field: str) -> Reading:
         markers, vocabulary = shape.reply.markers, self._vocabulary
@@ -155,6 +159,7 @@ class LanguageModel(GenerativeServable, TextServable):
 
     def describe_task(self) -> dict[str, Any]:
         own = {"max_length": self._context, "takes_images": self.takes_images, "sampling": self._sampling}
+        own["penalties"] = self._penalties
         return super().describe_task() | own | self._chats.describe()
 
     async def close(self) -> None:

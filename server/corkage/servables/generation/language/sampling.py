@@ -4,7 +4,8 @@ from collections.abc import Collection
 from dataclasses import dataclass
 from typing import Any
 
-from corkage.errors import InvalidField
+from corkage.engines.genai.messages import COUNTING_PENALTIES
+from corkage.errors import InvalidField, LoadError
 
 # Dividing by less overflows, and the library then picks any token at all.
 _LEAST_TEMPERATURE = 1e-5
@@ -13,6 +14,11 @@ _EVERY_TOKEN = 2**64 - 1
 # These are OVMS's values where neither the request nor the model's files have one.
 _DEFAULTS = {"temperature": 1.0, "top_p": 1.0, "top_k": 40, "min_p": 0.0, "repetition_penalty": 1.0}
 _NO_PENALTIES = {"repetition_penalty": 1.0, "frequency_penalty": 0.0, "presence_penalty": 0.0}
+_NO_BEAMS = "it cannot be combined with best_of at a temperature of 0, which searches beams"
+_OTHER_KIND = {
+    "frequency": "as this model is loaded, the engine would compute it wrongly; use repetition_penalty",
+    "repetition": "this model is loaded for frequency_penalty and presence_penalty; use those, or set penalties",
+}
 
 
 @dataclass(frozen=True, slots=True)
@@ -30,7 +36,7 @@ class Options:
     length_penalty: float | None = None
     seed: int | None = None
     n: int = 1
-    # More than one means beam search.
+    # The best `n` of this many answers are kept. They are sampled, or with a temperature of 0 searched as beams.
     best_of: int = 1
     stop: Collection[str] = ()
     include_stop_str_in_output: bool = False
@@ -40,24 +46,42 @@ class Options:
     echo: bool = False
 
 
-def sampling_config(options: Options, of_model: dict[str, Any]) -> dict[str, Any]:
-    """Everything but the seed. It raises InvalidField for what the library would refuse or silently pass over."""
+def penalties_for(of_model: dict[str, Any]) -> str | None:
+    """The setting `penalties` that a model's own defaults need, if they need one."""
+    kinds = {_kind_of(key): key for key, neutral in _NO_PENALTIES.items() if of_model.get(key, neutral) != neutral}
+    if len(kinds) > 1:
+        both = " and ".join(kinds.values())
+        raise LoadError(f"its files set {both}, which the engine cannot apply together; choose one with penalties")
+    return next(iter(kinds), None)
+
+
+def _kind_of(penalty: str) -> str:
+    return "frequency" if penalty in COUNTING_PENALTIES else "repetition"
+
+
+def sampling_config(options: Options, of_model: dict[str, Any], penalties: str) -> dict[str, Any]:
+    """Everything but the seed. It raises InvalidField for what the library would get wrong or silently pass over."""
     given = {key: value for key in (*_DEFAULTS, *_NO_PENALTIES) if (value := getattr(options, key)) is not None}
     chosen = _DEFAULTS | _NO_PENALTIES | of_model | given
+    is_greedy = min(chosen["temperature"], chosen["top_p"]) < _LEAST_TEMPERATURE
+    searches_beams = is_greedy and options.best_of > 1
     config: dict[str, Any] = {
         "ignore_eos": options.ignore_eos,
-        "logprobs": int(options.wants_log_probabilities),
+        "logprobs": int(options.wants_log_probabilities or options.best_of > 1),
         "do_sample": False,
     }
-    if options.best_of > 1:
-        for key, neutral in _NO_PENALTIES.items():
-            if given.get(key, neutral) != neutral:
-                raise InvalidField(f"Invalid {key} - it cannot be combined with best_of, which searches beams", key)
+    for key, neutral in _NO_PENALTIES.items():
+        kind = _kind_of(key)
+        if given.get(key, neutral) != neutral and (searches_beams or kind != penalties):
+            raise InvalidField(f"Invalid {key} - {_NO_BEAMS if searches_beams else _OTHER_KIND[kind]}", key)
+        config[key] = chosen[key] if kind == penalties and not searches_beams else neutral
+    if searches_beams:
         length_penalty = 1.0 if options.length_penalty is None else options.length_penalty
         beams = {"num_beams": options.best_of, "num_return_sequences": options.n, "length_penalty": length_penalty}
-        return config | _NO_PENALTIES | beams
-    config |= {key: chosen[key] for key in _NO_PENALTIES}
-    if chosen["temperature"] < _LEAST_TEMPERATURE or chosen["top_p"] < _LEAST_TEMPERATURE:
+        return config | beams
+    if options.best_of > 1 and options.length_penalty not in (None, 1):
+        raise InvalidField("Invalid length_penalty - it is for beams, which need a temperature of 0", "length_penalty")
+    if is_greedy:
         return config
     return config | {
         "do_sample": True,

@@ -43,9 +43,11 @@ def test_each_form_of_input(site):
     assert_close(embed(site.server, MODEL, list(map(ids_of, TEXTS))), expected)
 
 
-def test_ids_without_special_tokens_draw_one_warning(site):
-    assert embed(site.server, MODEL, [[4, 5], [6]]).shape == (2, 8)
-    assert site.server.log.count("token ids that may not be its own") == 1
+@pytest.mark.parametrize("ids", [[4, 5], [2, 4], [4, 3], [2]])
+def test_ids_without_the_model_s_special_tokens_may_be_from_any_vocabulary(site, ids):
+    message = refused(site.server, ROUTE, model=MODEL, input=[[2, 3], ids])["message"]
+    assert "[2] at the start and [3] at the end of input[1]" in message
+    assert "check_embedding_ctx_length=False" in message
 
 
 def test_fewer_dimensions_are_normalised_again(site):
@@ -91,11 +93,7 @@ def test_an_overlong_text_is_named_or_cut_on_request(site, as_ids):
         ({"model": 7}, "model", "string; Actual: 7"),
         *(({"input": bad}, "input", "one or more strings") for bad in ([], 7, ["a", 1], [1.0], [True], [[1], "a"], {})),
         ({"input": [[2, 3], []]}, "input", "input[1] has no tokens"),
-        (
-            {"input": [[2], [9906, 3]]},
-            "input",
-            "9906 in input[1]; with LangChain, set check_embedding_ctx_length=False",
-        ),
+        ({"input": [[2, 3], [2, 9906, 3]]}, "input", "9906 in input[1]. Send text"),
         ({"input": [-1]}, "input", "ids from 0 to 25"),
         ({"input": [2**63]}, "input", "ids from 0 to 25"),
         ({"encoding_format": "int8"}, "encoding_format", "'float' or 'base64'; Actual: 'int8'"),

@@ -1,7 +1,6 @@
 """Text in, a vector for each text out."""
 
-import logging
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from functools import partial
 from typing import Any, NamedTuple, cast
 
@@ -10,26 +9,27 @@ import numpy as np
 from corkage.config.model_settings import ModelSettings
 from corkage.engines.interface import CompiledModel
 from corkage.errors import InvalidField, LoadError, TooLong, short_repr
-from corkage.runtime.byte_budget import ByteReservation
+from corkage.runtime.byte_budget import UNCOUNTED, ByteReservation
+from corkage.runtime.turns import Interruptible, at_once
 from corkage.servables.interface import InferRequest
+from corkage.servables.tasks.control_tokens import Stretch, Text
+from corkage.servables.tasks.encoder import Batches
 from corkage.servables.tasks.encoder_servable import EXAMPLES, EncoderServable, parameter, ports
 from corkage.servables.tasks.pooling import normalized, pool
 from corkage.servables.tasks.recipe import Recipe
-from corkage.servables.tasks.servable import work_on_texts
-from corkage.servables.tasks.tokenization import Row
+from corkage.servables.tasks.tokenization import Row, is_read_whole
 from corkage.tensors.parameters import Parameters
 from corkage.tensors.ports import Port
 from corkage.tensors.tensor import Tensor
 from corkage_client.wire.datatypes import Array
 
-log = logging.getLogger(__name__)
-
 Inputs = Sequence[str] | Sequence[Sequence[int]]
 
 _POOLED_BY_MODEL = "sentence_embedding"
-# LangChain sends ids from OpenAI's own vocabulary, which has about this many, unless it is told not to.
-_OPENAI_VOCABULARY = 100_000
-_LANGCHAIN_ADVICE = "with LangChain, set check_embedding_ctx_length=False, so that it sends text"
+_ADVICE_ON_IDS = (
+    "Send text, or ids from this model's own vocabulary. LangChain sends OpenAI's ids unless you set "
+    "check_embedding_ctx_length=False"
+)
 
 
 class EmbeddingOptions(NamedTuple):
@@ -54,14 +54,12 @@ class Embeddings(NamedTuple):
 class Embedder(EncoderServable):
     """An encoder whose tokens' vectors are pooled into one for each text."""
 
-    _has_doubted_ids = False
-
     def __init__(self, model: CompiledModel, reason: str, settings: ModelSettings, recipe: Recipe) -> None:
         super().__init__(model, reason, settings, recipe)
         output = self._choose_output()
         self._poolings = recipe.poolings if output.shape.rank == 3 else ()
         self._assumed = [key for key in recipe.assumed if key != "pooling" or self._poolings]
-        examples = list(self._rows_of_texts(EXAMPLES, EmbeddingOptions(truncate=True)))
+        examples = at_once(self._rows_of_texts(EXAMPLES, EmbeddingOptions(truncate=True), UNCOUNTED))
         self._start_encoder(output, partial(pool, self._poolings, recipe.normalize), examples)
         if self._poolings == ("CLS",) and np.allclose(self._encoder.examples[0], self._encoder.examples[1], atol=1e-5):
             raise LoadError("with CLS pooling the model gives different texts the same vector; set pooling to LAST")
@@ -99,9 +97,12 @@ class Embedder(EncoderServable):
             detail = f"Expected: 1 to {width}, which the model gives; Actual: {options.dimensions}"
             raise InvalidField(f"Invalid dimensions - {detail}", "dimensions")
         to_rows = self._rows_of_ids if inputs and not isinstance(inputs[0], str) else self._rows_of_texts
-        batches = await work_on_texts(
-            inputs, memory, lambda: self._encoder.pack(list(to_rows(cast(Any, inputs), options)), memory)
-        )
+
+        def pack() -> Interruptible[Batches]:
+            rows = yield from to_rows(cast(Any, inputs), options, memory)
+            return (yield from self._encoder.pack(rows, memory))
+
+        batches = await self.tokenizer.run(pack(), list(map(len, inputs)))
         vectors = await self._encoder.run(batches, parameters)
         if options.dimensions and options.dimensions < width:
             shortened = vectors[:, : options.dimensions]
@@ -119,53 +120,60 @@ class Embedder(EncoderServable):
         answer = await self.embed(texts, options, request.memory, request.parameters)
         return [answer.tensor]
 
-    def _rows_of_texts(self, texts: Sequence[str], options: EmbeddingOptions) -> Iterator[Row]:
-        template, prompt, unpooled = self.tokenizer.single, self._prompt(options.prompt_name), 0
-        if prompt and not self.recipe.pools_prompt:
-            unpooled = len(template.opening) + len(next(self.tokenizer.encode([prompt], "prompt")))
-        room = self.recipe.max_length - template.special_tokens
-        for index, ids in enumerate(self.tokenizer.encode([prompt + text for text in texts], options.field)):
-            self._check_length(len(ids) + template.special_tokens, index, options)
+    def _rows_of_texts(
+        self, texts: Sequence[str], options: EmbeddingOptions, memory: ByteReservation
+    ) -> Interruptible[list[Row]]:
+        template, prompt = self.tokenizer.single, Stretch(self._prompt(options.prompt_name), is_trusted=True)
+        rows, room, unpooled = [], self.recipe.max_length - template.special_tokens, 0
+        if prompt.text and not self.recipe.pools_prompt:
+            unpooled = len(template.opening) + len((yield from self.tokenizer.encode([[prompt]], "prompt", memory))[0])
+        given: Sequence[Text] = [[prompt, Stretch(text)] for text in texts] if prompt.text else texts
+        for index, ids in enumerate((yield from self.tokenizer.encode(given, options.field, memory, room))):
+            self._check_length(len(ids) + template.special_tokens, index, options, is_exact=is_read_whole(given[index]))
             row = template.row(self.tokenizer.cut(ids, room))
-            yield row._replace(unpooled=min(unpooled, len(row.ids) - 1))
+            rows.append(row._replace(unpooled=min(unpooled, len(row.ids) - 1)) if unpooled else row)
+            yield
+        return rows
 
-    def _rows_of_ids(self, inputs: Sequence[Sequence[int]], options: EmbeddingOptions) -> Iterator[Row]:
+    def _rows_of_ids(
+        self, inputs: Sequence[Sequence[int]], options: EmbeddingOptions, memory: ByteReservation
+    ) -> Interruptible[list[Row]]:
         if options.prompt_name is not None:
             raise InvalidField("Invalid prompt_name - a prompt can be put before text, not token ids", "prompt_name")
-        size, template, limit = self.tokenizer.vocabulary_size, self.tokenizer.single, self.recipe.max_length
-        opening, closing = template.opening.tolist(), template.closing.tolist()
+        template, rows = self.tokenizer.single, []
         for index, ids in enumerate(inputs):
-            if ids and not 0 <= min(ids) <= max(ids) < size:
-                stray = short_repr(next(each for each in ids if not 0 <= each < size))
-                detail = f"Expected: ids from 0 to {size - 1}; Actual: {stray} in input[{index}]"
-                raise InvalidField(f"Invalid token id - {detail}; {_LANGCHAIN_ADVICE}", "input")
-            is_framed = ids[: len(opening)] == opening and ids[max(0, len(ids) - len(closing)) :] == closing
-            if not is_framed:
-                self._doubt_ids(f"{opening} at the start and {closing} at the end of input[{index}]")
             self._check_length(len(ids), index, options)
-            row = np.array(ids, np.int32)
-            if len(row) > limit and is_framed:
-                text = row[len(opening) : len(row) - len(closing)]
-                yield template.row(self.tokenizer.cut(text, limit - template.special_tokens))
-            else:
-                yield Row(kept := self.tokenizer.cut(row, limit), np.zeros_like(kept))
+            self._check_own_ids(ids, index)
+            memory.take(4 * len(ids))
+            text = np.array(ids, np.int32)[len(template.opening) : len(ids) - len(template.closing)]
+            rows.append(template.row(self.tokenizer.cut(text, self.recipe.max_length - template.special_tokens)))
+            yield
+        return rows
 
-    def _doubt_ids(self, expected: str) -> None:
-        """OVMS takes ids without special tokens, but they may as well be from OpenAI's vocabulary."""
-        # In a smaller vocabulary, the first document of any length shows the mistake by an id that is out of range.
-        if self.tokenizer.vocabulary_size > _OPENAI_VOCABULARY:
-            raise InvalidField(f"Invalid token ids - Expected: {expected}; {_LANGCHAIN_ADVICE}", "input")
-        if not self._has_doubted_ids:
-            self._has_doubted_ids = True
-            text = "%r was sent token ids that may not be its own, since it expected %s; %s"
-            log.warning(text, self._settings.name, expected, _LANGCHAIN_ADVICE)
+    def _check_own_ids(self, ids: Sequence[int], index: int) -> None:
+        """Only the model's special tokens around them show that ids are from its vocabulary, and not from OpenAI's."""
+        size, template = self.tokenizer.vocabulary_size, self.tokenizer.single
+        opening, closing = template.opening.tolist(), template.closing.tolist()
+        frame = [*ids[: len(opening)], *ids[len(ids) - len(closing) :]]
+        if not 0 <= min(ids) <= max(ids) < size:
+            stray = short_repr(next(each for each in ids if not 0 <= each < size))
+            detail = f"Expected: ids from 0 to {size - 1}; Actual: {stray} in input[{index}]"
+        elif not template.special_tokens:
+            detail = "this model has no special tokens that would show them to be its own, so it takes only text"
+        elif len(ids) < template.special_tokens or frame != opening + closing:
+            detail = (
+                f"Expected: {opening} at the start and {closing} at the end of input[{index}], as /v1/tokenize gives"
+            )
+        else:
+            return
+        raise InvalidField(f"Invalid token ids - {detail}. {_ADVICE_ON_IDS}", "input")
 
-    def _check_length(self, length: int, index: int, options: EmbeddingOptions) -> None:
+    def _check_length(self, length: int, index: int, options: EmbeddingOptions, *, is_exact: bool = True) -> None:
         where, limit = f"{options.field}[{index}]", self.recipe.max_length
         if not length:
             raise InvalidField(f"Invalid {options.field} - {where} has no tokens", options.field)
         if length > limit and not (self.recipe.truncate if options.truncate is None else options.truncate):
-            detail = f"Expected: at most {limit} tokens; Actual: {length} in {where}"
+            detail = f"Expected: at most {limit} tokens; Actual: {'' if is_exact else 'at least '}{length} in {where}"
             raise TooLong(f"The text is too long - {detail}. Shorten it, or set truncate", options.field)
 
     def _prompt(self, name: str | None) -> str:

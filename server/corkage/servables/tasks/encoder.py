@@ -10,6 +10,7 @@ from corkage.config.model_settings import DynamicBatching, ModelSettings, Paddin
 from corkage.engines.interface import CompiledModel, Slot
 from corkage.errors import CorkageError, InferenceFailed, LoadError
 from corkage.runtime.byte_budget import ByteReservation
+from corkage.runtime.turns import Interruptible
 from corkage.scheduling.batching import BatchPolicy
 from corkage.scheduling.threaded import ThreadScheduler
 from corkage.servables.tasks.tokenization import Row
@@ -89,8 +90,8 @@ class Encoder:
         self.scheduler = ThreadScheduler(slots, settings.max_queue_size, self._policy)
         self.batching = self._policy.settings.model_copy(update={"padding": None})
 
-    def pack(self, rows: Sequence[Row], memory: ByteReservation) -> Batches:
-        """It may run on a thread. The batches and the answers to them are charged to `memory`."""
+    def pack(self, rows: Sequence[Row], memory: ByteReservation) -> Interruptible[Batches]:
+        """The batches and the answers to them are charged to `memory`."""
         lengths = np.array([len(row.ids) for row in rows], np.int64)
         order, start = np.argsort(-lengths, kind="stable"), 0
         batches = Batches([], order, int(lengths.sum()))
@@ -99,6 +100,7 @@ class Encoder:
             batches.parts.append(part := _padded([rows[index] for index in order[start : start + count]]))
             memory.take(sum(map(bytes_of, part)))
             start += count
+            yield
         return batches
 
     async def run(self, batches: Batches, parameters: Parameters) -> Array:

@@ -11,8 +11,8 @@ from corkage.servables.inputs import check_fit, in_port_order
 from corkage.servables.interface import InferRequest
 from corkage.servables.tasks.encoder import Encoder, Reduce
 from corkage.servables.tasks.recipe import Recipe
-from corkage.servables.tasks.servable import TEXT_CHARACTERS, TextServable, check_count
-from corkage.servables.tasks.tokenization import Row, Tokenizer
+from corkage.servables.tasks.servable import TextServable
+from corkage.servables.tasks.tokenization import TEXT_CHARACTERS, Row, Tokenizer, check_count
 from corkage.telemetry.counters import Counters
 from corkage.tensors.decoding import invalid_input
 from corkage.tensors.element_types import BY_DATATYPE
@@ -66,7 +66,7 @@ class EncoderServable(TextServable):
             check_count(tensor.shape[0])
         size = sum(map(bytes_of, tensors))
         request.memory.take(size)
-        work = size + TEXT_CHARACTERS * sum(tensor.shape[0] for tensor in tensors)
+        work = size + 4 * TEXT_CHARACTERS * sum(tensor.shape[0] for tensor in tensors)
         return await offload_if_large(work, lambda: list(map(_decoded, tensors)))
 
     def count_into(self, counters: Counters) -> None:

@@ -1,6 +1,7 @@
 """A query and documents in, a score from 0 to 1 for each document out."""
 
 from collections.abc import Iterator, Sequence
+from itertools import islice
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -8,12 +9,12 @@ import numpy as np
 from corkage.config.model_settings import ModelSettings
 from corkage.engines.interface import CompiledModel
 from corkage.errors import InvalidField, TooLong
-from corkage.runtime.byte_budget import ByteReservation
+from corkage.runtime.byte_budget import UNCOUNTED, ByteReservation
+from corkage.runtime.turns import Interruptible, at_once
 from corkage.servables.interface import InferRequest
 from corkage.servables.tasks.encoder import Batches
 from corkage.servables.tasks.encoder_servable import EXAMPLES, EncoderServable, parameter, ports
 from corkage.servables.tasks.recipe import Recipe
-from corkage.servables.tasks.servable import work_on_texts
 from corkage.servables.tasks.tokenization import Row
 from corkage.tensors.parameters import Parameters
 from corkage.tensors.tensor import Tensor
@@ -47,7 +48,7 @@ class Reranker(EncoderServable):
         if not output or output.shape.sizes[1] > 2:
             raise self._lacks_output("one or two logits for each pair, as a cross-encoder gives")
         self._room = recipe.max_length - self.tokenizer.pair.special_tokens
-        examples = [row for _, row in self._rows(EXAMPLES[0], EXAMPLES, RerankOptions(truncate=True))]
+        _, examples = at_once(self._rows(EXAMPLES[0], EXAMPLES, RerankOptions(truncate=True), UNCOUNTED))
         # Of two logits, the second is for "relevant".
         self._start_encoder(output, lambda logits, _: logits[:, -1:], examples)
         self.inputs, self.outputs = ports("BYTES", query=[1], documents=[-1]), ports("FP32", scores=[-1])
@@ -60,18 +61,11 @@ class Reranker(EncoderServable):
         memory: ByteReservation,
         parameters: Parameters,
     ) -> Scores:
-        def pack() -> tuple[list[int], Batches]:
-            rows: list[Row] = []
-            owners, most = [], self.recipe.max_allowed_chunks
-            for index, row in self._rows(query, documents, options):
-                if len(rows) == most:
-                    detail = f"Expected: at most {most} documents and chunks of long ones (max_allowed_chunks)"
-                    raise InvalidField(f"Too many chunks - {detail}; documents[{index}] is past that", "documents")
-                owners.append(index)
-                rows.append(row)
-            return owners, self._encoder.pack(rows, memory)
+        def pack() -> Interruptible[tuple[list[int], Batches]]:
+            owners, rows = yield from self._rows(query, documents, options, memory)
+            return owners, (yield from self._encoder.pack(rows, memory))
 
-        owners, batches = await work_on_texts([query, *documents], memory, pack)
+        owners, batches = await self.tokenizer.run(pack(), [len(query), *map(len, documents)])
         logits = np.full(len(documents), -np.inf)
         np.maximum.at(logits, owners, (await self._encoder.run(batches, parameters))[:, 0])
         return Scores(np.exp(-np.logaddexp(0, -logits)), batches.tokens)
@@ -82,22 +76,37 @@ class Reranker(EncoderServable):
         answer = await self.score(query, documents, options, request.memory, request.parameters)
         return [answer.tensor]
 
-    def _rows(self, query: str, documents: Sequence[str], options: RerankOptions) -> Iterator[tuple[int, Row]]:
-        """Each row with the position of its document."""
-        asked, template = next(self.tokenizer.encode([query], "query")), self.tokenizer.pair
+    def _rows(
+        self, query: str, documents: Sequence[str], options: RerankOptions, memory: ByteReservation
+    ) -> Interruptible[tuple[list[int], list[Row]]]:
+        """The position of each row's document, and the rows."""
         truncate = self.recipe.truncate if options.truncate is None else options.truncate
-        for index, whole in enumerate(self.tokenizer.encode(documents, "documents")):
+        owners, rows, most = [], list[Row](), self.recipe.max_allowed_chunks
+        (asked,) = yield from self.tokenizer.encode([query], "query", memory)
+        enough = max(self._room, len(asked)) if truncate else options.max_tokens_per_doc
+        for index, whole in enumerate((yield from self.tokenizer.encode(documents, "documents", memory, enough))):
             document = whole[: options.max_tokens_per_doc]
-            if not len(asked) + len(document) + template.special_tokens:
-                raise InvalidField(f"Invalid documents - the query and documents[{index}] have no tokens", "documents")
-            if truncate or len(asked) + len(document) <= self._room:
-                shares = _shares(len(asked), len(document), self._room)
-                yield index, template.row(*map(self.tokenizer.cut, (asked, document), shares))
-                continue
-            self._check_splittable(len(asked), len(document), index)
-            size = self._room - len(asked)
-            for start in range(0, len(document), size)[: options.max_chunks_per_doc]:
-                yield index, template.row(asked, document[start : start + size])
+            for row in islice(self._chunks(asked, document, index, truncate=truncate), options.max_chunks_per_doc):
+                if len(rows) == most:
+                    detail = f"Expected: at most {most} documents and chunks of long ones (max_allowed_chunks)"
+                    raise InvalidField(f"Too many chunks - {detail}; documents[{index}] is past that", "documents")
+                owners.append(index)
+                rows.append(row)
+                yield
+        return owners, rows
+
+    def _chunks(self, asked: Array, document: Array, index: int, *, truncate: bool) -> Iterator[Row]:
+        template = self.tokenizer.pair
+        if not len(asked) + len(document) + template.special_tokens:
+            raise InvalidField(f"Invalid documents - the query and documents[{index}] have no tokens", "documents")
+        if truncate or len(asked) + len(document) <= self._room:
+            shares = _shares(len(asked), len(document), self._room)
+            yield template.row(*map(self.tokenizer.cut, (asked, document), shares))
+            return
+        self._check_splittable(len(asked), len(document), index)
+        size = self._room - len(asked)
+        for start in range(0, len(document), size):
+            yield template.row(asked, document[start : start + size])
 
     def _check_splittable(self, query: int, document: int, index: int) -> None:
         special_tokens, limit = self.tokenizer.pair.special_tokens, self.recipe.max_length

@@ -1,24 +1,18 @@
 """The servables that answer on the OpenAI-style routes."""
 
-from collections.abc import Callable, Sequence, Sized
-from typing import Any, TypeVar
+from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
 from corkage.config.tasks import Task
-from corkage.errors import TooLarge
 from corkage.runtime.byte_budget import ByteReservation
-from corkage.runtime.threads import offload_if_large
+from corkage.runtime.turns import Interruptible
 from corkage.servables.interface import Servable
+from corkage.servables.tasks.control_tokens import Stretch, Text
 from corkage.servables.tasks.tokenization import Tokenizer
 from corkage.telemetry.counters import ServableKind
 from corkage_client.wire.datatypes import Array
-
-MOST_TEXTS = 2**14
-# A character takes about this many bytes while it is tokenised, and each text is about this many characters of work.
-_CHARACTER_BYTES, TEXT_CHARACTERS = 12, 512
-
-Result = TypeVar("Result")
 
 
 class TaskServable(Servable):
@@ -43,25 +37,15 @@ class TextServable(TaskServable):
         """A text that is cut to `max_length` keeps its special tokens, if they fit."""
         template = self.tokenizer.single
 
-        def tokenize_all() -> list[Array]:
-            tokens = self.tokenizer.encode(texts, "text")
-            if add_special_tokens:
-                room = max_length and max(0, max_length - template.special_tokens)
-                tokens = (template.row(self.tokenizer.cut(each, room)).ids for each in tokens)
-            return [np.array(self.tokenizer.cut(each, max_length)) for each in tokens]
+        def tokenize_all() -> Interruptible[list[Array]]:
+            # A language model reads them as it reads the raw prompt of a completion.
+            given: Sequence[Text] = [[Stretch(text, True)] for text in texts] if self.task_name.is_generative else texts
+            tokens = yield from self.tokenizer.encode(given, "text", memory, max_length)
+            room = max_length and max(0, max_length - template.special_tokens)
+            for index, ids in enumerate(tokens):
+                framed = template.row(self.tokenizer.cut(ids, room)).ids if add_special_tokens else ids
+                tokens[index] = np.array(self.tokenizer.cut(framed, max_length))
+                yield
+            return tokens
 
-        return await work_on_texts(texts, memory, tokenize_all)
-
-
-async def work_on_texts(texts: Sequence[Sized], memory: ByteReservation, work: Callable[[], Result]) -> Result:
-    """Runs `work`, which tokenises these texts, within the limits and off the event loop if it is much."""
-    check_count(len(texts))
-    characters = sum(map(len, texts))
-    with memory.part() as scratch:
-        scratch.take(characters * _CHARACTER_BYTES)
-        return await offload_if_large(4 * characters + TEXT_CHARACTERS * len(texts), work)
-
-
-def check_count(count: int) -> None:
-    if count > MOST_TEXTS:
-        raise TooLarge(f"Too many texts - Expected: at most {MOST_TEXTS} in one request; Actual: {count}")
+        return await self.tokenizer.run(tokenize_all(), list(map(len, texts)))

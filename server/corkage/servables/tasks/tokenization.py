@@ -1,17 +1,32 @@
 """Text into token ids, and token ids into the rows that a model takes."""
 
 import json
-from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple
+import re
+from collections.abc import Callable, Sequence
+from itertools import islice
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
 from corkage.errors import InferenceFailed, InvalidField, TooLarge, UnreadableModel
+from corkage.runtime.byte_budget import ByteReservation
+from corkage.runtime.turns import Interruptible, Turns, at_once
+from corkage.servables.tasks.control_tokens import ControlTokens, Text, length_of
 from corkage.servables.tasks.model_folder import TOKENIZER
 from corkage_client.wire.datatypes import Array
 
-# The library makes a Python object of each token, and this bounds how many exist at once.
-MOST_CHARACTERS = 2**22
+MOST_TEXTS, MOST_CHARACTERS, MOST_UNBROKEN_CHARACTERS = 2**14, 2**22, 2**17
+# Each text is as much work as this many characters, and less work than the second number is not worth a thread.
+TEXT_CHARACTERS, _LITTLE_WORK = 128, 2**16
+# The library cannot be interrupted, so it is given about this many characters at a time.
+_STEP_CHARACTERS = 2**15
+# It takes up to this many bytes for a character, which may be four tokens.
+_CHARACTER_BYTES = 256
+# This many characters on each side of a break in a text show whether a token spans it.
+_CONTEXT = 256
+_BREAKS = (re.compile(r"(?<=\S) "), re.compile(r"\b"))
+
+Result = TypeVar("Result")
 
 
 class Row(NamedTuple):
@@ -53,16 +68,26 @@ class Template:
 class Tokenizer:
     """A tokenizer.json without its padding and truncation, which often differ from what the model is meant for."""
 
-    def __init__(self, tokenizer_json: str, *, lower_case: bool, truncation_side: str | None) -> None:
+    def __init__(
+        self,
+        tokenizer_json: str,
+        *,
+        lower_case: bool = False,
+        truncation_side: str | None = None,
+        is_control: Callable[[str], bool] = lambda _: False,
+    ) -> None:
+        """Special tokens are control tokens, and so is each other added token whose spelling `is_control` accepts."""
         # Only a server with a task pays for this import.
         import tokenizers
 
-        self._lower_case = lower_case
+        self._lower_case, self.turns = lower_case, Turns()
         try:
             document = json.loads(tokenizer_json)
+            self._controls = ControlTokens(document, is_control)
             loaded: Any = tokenizers.Tokenizer.from_str(json.dumps(document | {"padding": None, "truncation": None}))
             # Before its release 1.0, the library has no such step.
             self._library: Any = loaded.compile() if hasattr(loaded, "compile") else loaded
+            self._controls.learn_places(self._library)
             examples = [each.ids for each in self._library.encode_batch(["a", "b"], add_special_tokens=False)]
             single, pair = self._library.encode_batch(["a", ("a", "b")])
         except Exception as error:  # The library raises plain Exceptions.
@@ -71,27 +96,108 @@ class Tokenizer:
         own_side = (document.get("truncation") or {}).get("direction", "right")
         self._cuts_start = str(truncation_side or own_side).lower() == "left"
         self.vocabulary_size: int = self._library.get_vocab_size()
-        paddings = map(self._library.token_to_id, ("[PAD]", "<pad>", "<|endoftext|>"))
+        aliases = self._controls.aliases
+        self.control_tokens = frozenset(aliases)
+        paddings = (self._library.token_to_id(aliases.get(each, each)) for each in ("[PAD]", "<pad>", "<|endoftext|>"))
         self.padding_id = (document.get("padding") or {}).get("pad_id") or next(filter(None, paddings), 0)
 
     def decode(self, ids: list[int]) -> str:
+        """For ids without control tokens."""
         return str(self._library.decode(ids, skip_special_tokens=False))
 
     def cut(self, ids: Array, most: int | None) -> Array:
         """Drops tokens on the side that the model's files name."""
         return ids[max(0, len(ids) - most) :] if self._cuts_start and most is not None else ids[:most]
 
-    def encode(self, texts: Sequence[str], field: str) -> Iterator[Array]:
-        """Each text's tokens, without special ones. `field` is what the request calls the texts."""
-        for index, text in enumerate(texts):
-            if len(text) > MOST_CHARACTERS:
-                detail = f"Expected: at most {MOST_CHARACTERS} characters; Actual: {len(text)} in {field}[{index}]"
+    async def run(self, work: Interruptible[Result], lengths: Sequence[int]) -> Result:
+        """Runs `work`, which tokenises texts of these lengths, on the model's own threads if it is much."""
+        check_count(len(lengths))
+        is_little = sum(lengths) + TEXT_CHARACTERS * len(lengths) < _LITTLE_WORK
+        return at_once(work) if is_little else await self.turns.run(work)
+
+    def encode(
+        self, texts: Sequence[Text], field: str, memory: ByteReservation, enough: int | None = None
+    ) -> Interruptible[list[Array]]:
+        """Each text's tokens, without the special ones around it. `field` is what the request calls the texts.
+
+        A text of more than `enough` tokens may lack its end, unless that is the side which `cut` keeps.
+        """
+        for index, length in enumerate(map(length_of, texts)):
+            if length > MOST_CHARACTERS:
+                detail = f"Expected: at most {MOST_CHARACTERS} characters; Actual: {length} in {field}[{index}]"
                 raise TooLarge(f"The text is too large - {detail}")
-        texts = [text.lower() for text in texts] if self._lower_case else texts
-        try:
-            encodings = self._library.encode_batch(texts, add_special_tokens=False)
-        except TypeError:
-            raise InvalidField(f"Invalid {field} - a text is not valid Unicode", field) from None
-        except Exception as error:
-            raise InferenceFailed(f"Inference failed - {TOKENIZER} cannot split the text: {str(error)[:300]}") from None
-        return (np.array(each.ids, np.int32) for each in encodings)
+        tokens: list[Array] = []
+        waiting, work = list[str](), 0
+        for index, given in enumerate(texts):
+            text = given if isinstance(given, str) else (yield from self._controls.for_library(given))
+            text = text.lower() if self._lower_case else text
+            if waiting and work + len(text) > _STEP_CHARACTERS:
+                tokens += _kept(self._step(waiting, field, memory), memory)
+                waiting, work = [], 0
+                yield
+            if len(text) > _STEP_CHARACTERS:
+                wanted = None if is_read_whole(given) else enough
+                tokens.append((yield from self._in_pieces(text, field, index, memory, wanted)))
+            else:
+                waiting.append(text)
+                work += len(text) + TEXT_CHARACTERS
+        return tokens + _kept(self._step(waiting, field, memory), memory) if waiting else tokens
+
+    def _in_pieces(
+        self, text: str, field: str, index: int, memory: ByteReservation, enough: int | None
+    ) -> Interruptible[Array]:
+        """Each piece is read after the end of the one before it, so that it is not taken for the start of a text."""
+        pieces, count, start, repeated = [], 0, 0, 0
+        while start < len(text) and (enough is None or count <= enough or self._cuts_start):
+            end, repeated_next = yield from self._find_break(text, start, field, memory)
+            if end - start > _STEP_CHARACTERS + MOST_UNBROKEN_CHARACTERS:
+                detail = f"Expected: at most {MOST_UNBROKEN_CHARACTERS} characters without a break between words"
+                raise TooLarge(f"The text is too large - {detail}; Actual: more in {field}[{index}]")
+            (ids,) = _kept(self._step([text[max(0, start - _CONTEXT) : end]], field, memory), memory)
+            pieces.append(ids[repeated:])
+            count, start, repeated = count + len(ids) - repeated, end, repeated_next
+            yield
+        with memory.part() as copy:
+            copy.take(4 * count)
+            return np.concatenate(pieces)
+
+    def _find_break(self, text: str, start: int, field: str, memory: ByteReservation) -> Interruptible[tuple[int, int]]:
+        """Where the piece from `start` can end, and how many tokens the context before that place has."""
+        last = min(len(text), start + _STEP_CHARACTERS + MOST_UNBROKEN_CHARACTERS + 1)
+        for near in range(start + _STEP_CHARACTERS, last, _STEP_CHARACTERS // 8):
+            far = near + _STEP_CHARACTERS // 8
+            places = (found.start() for each in _BREAKS for found in islice(each.finditer(text, near, far), 4))
+            for place in (each for each in places if each < far):
+                contexts = [text[place - _CONTEXT : place], text[place - _CONTEXT : place + _CONTEXT]]
+                before, around = self._step(contexts, field, memory)
+                if np.array_equal(before, around[: len(before)]):
+                    return place, len(before)
+            yield
+        return len(text), 0
+
+    def _step(self, texts: list[str], field: str, memory: ByteReservation) -> list[Array]:
+        with memory.part() as scratch:
+            scratch.take(_CHARACTER_BYTES * sum(map(len, texts)))
+            try:
+                encodings = self._library.encode_batch(texts, add_special_tokens=False)
+            except TypeError:
+                raise InvalidField(f"Invalid {field} - a text is not valid Unicode", field) from None
+            except Exception as error:
+                detail = f"{TOKENIZER} cannot split the text: {str(error)[:300]}"
+                raise InferenceFailed(f"Inference failed - {detail}") from None
+            return [np.array(each.ids, np.int32) for each in encodings]
+
+
+def is_read_whole(text: Text) -> bool:
+    """Whether `encode` gives all of this text's tokens, however few are enough."""
+    return length_of(text) <= _STEP_CHARACTERS
+
+
+def check_count(count: int) -> None:
+    if count > MOST_TEXTS:
+        raise TooLarge(f"Too many texts - Expected: at most {MOST_TEXTS} in one request; Actual: {count}")
+
+
+def _kept(tokens: list[Array], memory: ByteReservation) -> list[Array]:
+    memory.take(4 * sum(map(len, tokens)))
+    return tokens

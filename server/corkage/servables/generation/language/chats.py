@@ -20,7 +20,6 @@ from corkage.servables.generation.language.reply_formats import (
     TOOL_FORMATS,
     ReplyFormat,
 )
-from corkage.servables.tasks.servable import work_on_texts
 from corkage_client.wire.datatypes import Array
 
 # Writing a message or a tool with a template is about as much work as decoding this many bytes.
@@ -58,7 +57,7 @@ class Chats:
         work = _MESSAGE_WORK * (len(chat.messages) + len(chat.tools)) + memory.request_size
         arguments = chat.messages, chat.tools, chat.template_variables, self._prompts.most_characters
         text = await offload_if_large(work, style.prompt, *arguments)
-        prompt = await work_on_texts([text], memory, lambda: self._prompts.of_chat(text, chat.images, chat.field))
+        prompt = await self._prompts.of_chat(text, chat.images, chat.field, memory)
         return prompt, _reply_format(style, chat.use, text)
 
     def describe(self) -> dict[str, Any]:

@@ -8,10 +8,11 @@ import numpy as np
 
 from corkage.errors import InvalidField, TooLong, short_repr
 from corkage.runtime.byte_budget import ByteReservation
+from corkage.runtime.turns import Interruptible
 from corkage.servables.generation.language.recipe import LanguageRecipe
 from corkage.servables.generation.language.vocabulary import Vocabulary
-from corkage.servables.tasks.servable import work_on_texts
-from corkage.servables.tasks.tokenization import Tokenizer
+from corkage.servables.tasks.control_tokens import Stretch
+from corkage.servables.tasks.tokenization import Tokenizer, is_read_whole
 from corkage_client.wire.datatypes import Array
 
 _VISION_TAG = "<ov_genai_"
@@ -34,25 +35,36 @@ class PromptMaker:
     """The engine checks neither a prompt's length nor its ids. `field` is what the request calls its prompt."""
 
     def __init__(self, recipe: LanguageRecipe, context: int) -> None:
-        self.tokenizer = Tokenizer(recipe.tokenizer_json, lower_case=False, truncation_side=None)
+        self.tokenizer = Tokenizer(recipe.tokenizer_json)
         self.vocabulary = vocabulary = Vocabulary(recipe.tokenizer_json, self.tokenizer)
         self._context, self._known_ids = context, min(vocabulary.size, recipe.vocabulary_size or vocabulary.size)
         # A longer text cannot fit, whatever its tokens are.
         self.most_characters = context * vocabulary.longest
 
-    def of_chat(self, text: str, images: Sequence[Array], field: str) -> Prompt:
+    async def of_chat(self, text: str, images: Sequence[Array], field: str, memory: ByteReservation) -> Prompt:
         """A chat template writes the special tokens itself."""
         plain = _IMAGE_TAG.sub("", text) if images else text
-        return Prompt(text, self._checked(self._encode(plain, field), field), images)
+        ids = await self.tokenizer.run(self._encode(plain, field, memory), [len(plain)])
+        return Prompt(text, self._checked(ids, field), images)
 
     async def of_completions(self, given: Sequence[str | Sequence[int]], memory: ByteReservation) -> list[Prompt]:
-        return await work_on_texts(given, memory, lambda: [self._of_completion(each, "prompt") for each in given])
+        return await self.tokenizer.run(self._of_completions(given, "prompt", memory), list(map(len, given)))
 
-    def _of_completion(self, given: str | Sequence[int], field: str) -> Prompt:
-        if isinstance(given, str):
-            return Prompt(given, self._checked(self.tokenizer.single.row(self._encode(given, field)).ids, field))
-        self.check_length(len(given), field)
-        return Prompt(self.vocabulary.text_of(list(given)), self._checked(np.array(given, object), field))
+    def _of_completions(
+        self, given: Sequence[str | Sequence[int]], field: str, memory: ByteReservation
+    ) -> Interruptible[list[Prompt]]:
+        prompts = []
+        for each in given:
+            if isinstance(each, str):
+                ids = yield from self._encode(each, field, memory)
+                prompts.append(Prompt(each, self._checked(self.tokenizer.single.row(ids).ids, field)))
+            else:
+                self.check_length(len(each), field)
+                prompts.append(
+                    Prompt(self.vocabulary.text_of(list(each)), self._checked(np.array(each, object), field))
+                )
+            yield
+        return prompts
 
     def for_vision_model(self, prompt: Prompt, field: str) -> str:
         """Its engine tokenises the text itself, and would add the opening token once more."""
@@ -67,9 +79,12 @@ class PromptMaker:
             detail = f"Expected: fewer than {self._context} tokens, which is the model's context; Actual: {actual}"
             raise TooLong(f"The prompt is too long - {detail}", field)
 
-    def _encode(self, text: str, field: str) -> Array:
+    def _encode(self, text: str, field: str, memory: ByteReservation) -> Interruptible[Array]:
         self.check_length(len(text) // self.vocabulary.longest, field, is_exact=False)
-        return next(self.tokenizer.encode([text], field))
+        (ids,) = yield from self.tokenizer.encode([[Stretch(text, is_trusted=True)]], field, memory, self._context)
+        if not is_read_whole(text):
+            self.check_length(len(ids), field, is_exact=False)
+        return ids
 
     def _checked(self, ids: Array, field: str) -> Array:
         if not len(ids):

@@ -5,6 +5,8 @@ import re
 from typing import Any
 
 from corkage.errors import UnreadableModel
+from corkage.runtime.byte_budget import UNCOUNTED
+from corkage.runtime.turns import at_once
 from corkage.servables.tasks.model_folder import TOKENIZER
 from corkage.servables.tasks.tokenization import Tokenizer
 
@@ -29,7 +31,7 @@ class Vocabulary:
         self.special_ids = frozenset(token["id"] for token in added if token["special"])
         self.size, self.longest = max(self._bytes) + 1, max(map(len, self._bytes.values()))
 
-        ids = next(tokenizer.encode([_SAMPLE], "")).tolist()
+        ids = at_once(tokenizer.encode([_SAMPLE], "", UNCOUNTED))[0].tolist()
         ours, theirs = self.text_of(ids), tokenizer.decode(ids)
         # SentencePiece puts a space before a text, and its decoder takes that away again.
         self.starts_with_space = ours == f" {theirs}"

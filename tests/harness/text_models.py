@@ -25,30 +25,34 @@ def write_json(path, document):
     path.write_text(json.dumps(document, indent=1))
 
 
-def tokenizer_document(more_words=0):
+def added_token(index, content, **flags):
+    usual = {"single_word": False, "lstrip": False, "rstrip": False, "normalized": False, "special": True}
+    return {"id": index, "content": content} | usual | flags
+
+
+def tokenizer_document():
     """Like many on the hub, it pads and cuts to a length that the model is not meant for."""
 
     def piece(kind, name, type_id):
         return {kind: {"id": name, "type_id": type_id}}
 
     single = [piece("SpecialToken", "[CLS]", 0), piece("Sequence", "A", 0), piece("SpecialToken", "[SEP]", 0)]
-    words = [*VOCABULARY, *(f"w{index}" for index in range(more_words))]
     padding = {"strategy": {"Fixed": 6}, "direction": "Right", "pad_id": 0, "pad_type_id": 0, "pad_token": "[PAD]"}
     return {
         "version": "1.0",
         "truncation": {"max_length": 6, "strategy": "LongestFirst", "stride": 0, "direction": "Right"},
         "padding": padding,
-        "added_tokens": [],
+        "added_tokens": [added_token(index, content) for index, content in enumerate(VOCABULARY[:4])],
         "pre_tokenizer": {"type": "Whitespace"},
         "post_processor": {
             "type": "TemplateProcessing",
             "single": single,
             "pair": [*single, piece("Sequence", "B", 1), piece("SpecialToken", "[SEP]", 1)],
             "special_tokens": {
-                name: {"id": name, "ids": [words.index(name)], "tokens": [name]} for name in ("[CLS]", "[SEP]")
+                name: {"id": name, "ids": [VOCABULARY.index(name)], "tokens": [name]} for name in ("[CLS]", "[SEP]")
             },
         },
-        "model": {"type": "WordLevel", "vocab": {word: id for id, word in enumerate(words)}, "unk_token": "[UNK]"},
+        "model": {"type": "WordLevel", "vocab": {word: id for id, word in enumerate(VOCABULARY)}, "unk_token": "[UNK]"},
     }
 
 
@@ -59,13 +63,15 @@ class TextModel:
     """One layer of attention over words, types and positions, in a folder as transformers leaves it.
 
     `ending` holds nodes that make `last_hidden_state` from `mixed`. Its answers are worked out one text at a time.
+    `ranks` makes it a cross-encoder with that many logits.
     """
 
-    def __init__(self, folder, *, ranks=False, seed=0, file="model.onnx", ending=None, sees_mask=True, more_words=0):
+    def __init__(self, folder, *, ranks=False, seed=0, file="model.onnx", ending=None, sees_mask=True):
         random, self.folder = np.random.default_rng(seed), folder
-        rows = {"words": len(VOCABULARY) + more_words, "kinds": 2, "places": LIMIT}
+        rows = {"words": len(VOCABULARY), "kinds": 2, "places": LIMIT}
         constants = {name: np.float32(random.standard_normal((count, WIDTH))) for name, count in rows.items()}
-        constants |= {"head": np.float32(random.standard_normal((WIDTH, 1))), "one": np.int64(1), "zero": np.int64(0)}
+        constants |= {"head": np.float32(random.standard_normal((WIDTH, int(ranks) or 1)))}
+        constants |= {"one": np.int64(1), "zero": np.int64(0)}
         constants |= {"axis": [1], "unit": np.float32(1), "far": np.float32(1e4 * sees_mask), "soft": np.float32(0.1)}
         nodes = [
             ("Shape", "input_ids", "shape"),
@@ -90,7 +96,7 @@ class TextModel:
         outputs = {"last_hidden_state": ("FP32", [None, None, WIDTH])}
         if ranks:
             nodes += [("Gather", "last_hidden_state zero", "first", {"axis": 1}), ("MatMul", "first head", "logits")]
-            outputs = {"logits": ("FP32", [None, 1])}
+            outputs = {"logits": ("FP32", [None, int(ranks)])}
         inputs = dict.fromkeys(["input_ids", "attention_mask", "token_type_ids"], ("INT64", [None, None]))
         used = {name for node in nodes for name in node[1].split()}
         constants = {name: value for name, value in constants.items() if name in used}
@@ -101,7 +107,7 @@ class TextModel:
             path.unlink()
         architecture = "BertForSequenceClassification" if ranks else "BertModel"
         write_json(folder / "config.json", {"architectures": [architecture], "max_position_embeddings": LIMIT})
-        write_json(folder / "tokenizer.json", tokenizer_document(more_words))
+        write_json(folder / "tokenizer.json", tokenizer_document())
 
     def with_modules(self, pooling=None, *, after=("Normalize",), max_seq_length=LIMIT, **prompts):
         """Adds the files of sentence-transformers."""

@@ -22,7 +22,7 @@ examples:
   corkage --model_name resnet --model_path models/resnet.onnx
   corkage --config_path config.json --rest_port 8000 --port 9000
   corkage --model_repository_path models/
-  corkage --source_model Xenova/all-MiniLM-L6-v2 --task embeddings --pooling MEAN
+  corkage --source_model Xenova/all-MiniLM-L6-v2
   corkage --source_model HuggingFaceTB/SmolLM2-135M-Instruct
 """
 # Each of these flags runs the function of its name in a module of this package, instead of a server.

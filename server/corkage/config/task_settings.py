@@ -44,7 +44,7 @@ class TaskSettings(Section):
     """The most tokens in a text, a query with a document, or a prompt with its answer. Default: as its files say."""
 
     pooling: Annotated[Pooling, _UPPER] | None = None
-    """How tokens' vectors become a text's: CLS, MEAN, LAST or MAX. Default: what the model's files say, else CLS."""
+    """How tokens' vectors become a text's: CLS, MEAN, LAST or MAX. Default: as its files or its base model say."""
     normalize: bool | None = None
     """Scale each embedding to length 1. Default: what the model's files say, else true."""
     truncate: bool | None = None

@@ -23,10 +23,9 @@ def engine_summary(info: ServableInfo) -> str:
 
 
 def task_summary(task: dict[str, Any]) -> str:
-    """As in `for embeddings: dimensions 384, pooling CLS (assumed)`."""
+    """As in `for embeddings: dimensions 384, pooling CLS`."""
     settings = [
         f"{key} {str(task[key]).lower() if isinstance(task[key], bool) else task[key]}"
-        + " (assumed)" * (key in task.get("assumed", ()))
         for key in _SUMMARY_KEYS
         if task.get(key) is not None
     ]

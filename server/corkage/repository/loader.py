@@ -149,8 +149,7 @@ class Loader:
     ) -> tuple[ModelSettings, _Placed, Verification | None]:
         (entry, source), verification = attempt.spec, None
         try:
-            cores = self._server.cores_per_worker
-            settings, recipe = await run_blocking(lambda: plan_task(task, path, entry.settings, cores))
+            settings, recipe = await run_blocking(lambda: plan_task(source, path, entry.settings, self._server))
             if recipe:
                 placed, verification = await self._load_model(attempt, path, settings, recipe)
             else:

@@ -68,7 +68,7 @@ def server(tmp_path_factory, collector):
     handler(folder / "same.py", "return [Tensor('y', inputs[0])]")
     chain = pipeline("chain", node("a", "add", x="request.x"), node("b", "same.py", x="a.y"), y="b.y")
     config = {"add": {"base_path": models.adder(folder / "add.onnx")}}
-    config["text"] = {"base_path": TextModel(folder / "text").folder, "task": "embeddings"}
+    config["text"] = {"base_path": TextModel(folder / "text").with_modules().folder, "task": "embeddings"}
     flags = ["--config_path", write_config(folder / "config.json", config, pipeline_config_list=[chain])]
     flags += ["--log_format", "json", "--access_log", "--log_level", "TRACE", "--log_path", folder / "server.log"]
     environment = collector.environment("http/protobuf") | {"CORKAGE_API_KEY": KEY, "OTEL_BSP_SCHEDULE_DELAY": "20"}

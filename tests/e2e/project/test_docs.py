@@ -47,7 +47,7 @@ def general_server(tmp_path_factory):
 @pytest.fixture(scope="module")
 def embedding_server(tmp_path_factory):
     """It stands in for the server that the how-to on embeddings starts."""
-    folder = TextModel(tmp_path_factory.mktemp("embedder")).folder
+    folder = TextModel(tmp_path_factory.mktemp("embedder")).with_modules().folder
     with Server("--model_name", "minilm", "--model_path", folder, "--task", "embeddings") as running:
         yield running
 

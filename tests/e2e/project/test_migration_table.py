@@ -91,6 +91,7 @@ def test_routes(tmp_path):
         "/v3/images/edits": {"model": (None, "diffusion"), "prompt": (None, "a"), "image": picture},
     }
     entries = {name: {"base_path": TextModel(tmp_path / name, ranks=name == "r").folder} for name in "er"}
+    entries["e"]["pooling"] = "MEAN"
     entries |= {name: {"base_path": tiny(name)} for name in ("whisper", "speech", "diffusion")} | {
         "language": language()
     }

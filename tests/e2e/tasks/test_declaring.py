@@ -80,6 +80,7 @@ def test_a_graph_apart_from_its_model(unpolled, tmp_path, is_absolute):
         ('models_path: "./" poolling: MEAN', {}, "did you mean 'pooling'"),
         ('models_path: "./" pooling: MEDIAN', {}, "MEDIAN"),
         ('models_path: "./" plugin_config: "{"', {}, "graph.pbtxt: plugin_config"),
+        ('models_path: "./"', {}, "OVMS takes CLS where no pooling is set"),
         ('models_path: "./"', {"task": "rerank"}, "graph.pbtxt is for embeddings"),
     ],
 )

@@ -5,7 +5,16 @@ import pytest
 
 from harness import models
 from harness.calls import grpc_raw
-from harness.text_models import TextModel, assert_close, embed, refused, sentence, unit_length, write_json
+from harness.text_models import (
+    TextModel,
+    assert_close,
+    embed,
+    refused,
+    sentence,
+    tokenizer_document,
+    unit_length,
+    write_json,
+)
 
 TEXTS = [sentence(length) for length in (2, 11, 5)]
 POOLINGS = {
@@ -41,7 +50,7 @@ def pooled(model, *modes):
 def test_pooling_without_normalisation(unpolled, tmp_path, pooling, modes):
     server = serve(unpolled, model := TextModel(tmp_path).with_modules(pooling, after=()))
     assert_close(embed(server, "m", TEXTS), pooled(model, *modes))
-    assert (server.runtime("m")["task"]["assumed"], server.runtime("m")["warnings"]) == ([], [])
+    assert server.runtime("m")["warnings"] == []
 
 
 def test_settings_win_over_the_files(unpolled, tmp_path):
@@ -53,11 +62,20 @@ def test_settings_win_over_the_files(unpolled, tmp_path):
     refused(server, "/v1/embeddings", model="m", input=TEXTS, truncate=False)
 
 
-def test_the_load_line_says_what_was_assumed(unpolled, tmp_path):
-    server = serve(unpolled, model := TextModel(tmp_path))
+def test_a_pooling_that_nobody_states_is_asked_for(unpolled, tmp_path):
+    model = TextModel(tmp_path)
+    assert "Set pooling to MEAN, CLS or LAST" in serve(unpolled, model).failure("m")
+    server = serve(unpolled, model, pooling="CLS")
     assert_close(embed(server, "m", TEXTS), unit_length(pooled(model, "cls")))
-    assert "dimensions 8, pooling CLS (assumed), normalize true (assumed), max_length 32 (assumed)" in server.log
-    assert "CLS is assumed" in server.runtime("m")["warnings"][0]
+    assert "dimensions 8, pooling CLS, normalize true, max_length 32" in server.log
+
+
+def test_no_text_is_cut_to_a_length_that_nobody_states(unpolled, tmp_path):
+    model = TextModel(tmp_path).with_modules(max_seq_length=None)
+    write_json(tmp_path / "config.json", {})
+    assert "truncate needs the setting max_length" in serve(unpolled, model, truncate=True).failure("m")
+    error = refused(serve(unpolled, model), "/v1/embeddings", model="m", input="a " * 1024, truncate=True)
+    assert (error["param"], "max_length" in error["message"]) == ("truncate", True)
 
 
 def test_a_default_prompt_that_is_left_out_of_the_pooling(unpolled, tmp_path):
@@ -95,7 +113,7 @@ def test_the_length_limit(unpolled, tmp_path, config, of_tokenizer, limit):
     model = TextModel(tmp_path)
     write_json(tmp_path / "config.json", config)
     write_json(tmp_path / "tokenizer_config.json", {"model_max_length": of_tokenizer})
-    assert serve(unpolled, model).runtime("m")["task"]["max_length"] == limit
+    assert serve(unpolled, model, pooling="MEAN").runtime("m")["task"]["max_length"] == limit
 
 
 def test_a_model_that_mixes_rows_gets_one_text_at_a_time(unpolled, tmp_path):
@@ -111,10 +129,13 @@ def test_a_model_that_sees_padding_gets_none(unpolled, tmp_path):
     assert_close(embed(server, "m", TEXTS), model.means(TEXTS))
 
 
-def test_ids_without_special_tokens_may_be_openai_s_if_the_vocabulary_is_large(unpolled, tmp_path):
-    server = serve(unpolled, model := TextModel(tmp_path, more_words=100_000).with_modules())
-    assert_close(embed(server, "m", [2, 4, 3]), model.means(["a"]))
-    assert "check_embedding_ctx_length" in refused(server, "/v1/embeddings", model="m", input=[9906, 1917])["message"]
+@pytest.mark.parametrize("frame", [[], ["[SEP]"]])
+def test_a_model_whose_special_tokens_do_not_tell_its_ids_from_openai_s_takes_only_text(unpolled, tmp_path, frame):
+    model, document = TextModel(tmp_path).with_modules(), tokenizer_document()
+    single = document["post_processor"]["single"]
+    document["post_processor"]["single"] = single[1 : 2 + len(frame)]
+    write_json(tmp_path / "tokenizer.json", document)
+    assert "takes only text" in refused(serve(unpolled, model), "/v1/embeddings", model="m", input=[4, 3])["message"]
 
 
 def small_encoder(folder, nodes, outputs, inputs=("input_ids",), shape=(None, None)):
@@ -144,9 +165,21 @@ def test_nan_is_an_error(unpolled, tmp_path):
 @pytest.mark.parametrize(
     ("build", "settings", "complaint"),
     [
-        (lambda at: small_encoder(at, [], {"tokens": [None, None, 2]}), {}, "the same vector; set pooling to LAST"),
-        (lambda at: small_encoder(at, [], {"tokens": [1, 8, 2]}, shape=(1, 8)), {}, "any batch size and length"),
-        (lambda at: small_encoder(at, [], {"tokens": [None, None, 2]}, ["input_ids", "pixels"]), {}, "input 'pixels'"),
+        (
+            lambda at: small_encoder(at, [], {"tokens": [None, None, 2]}),
+            {"pooling": "CLS"},
+            "the same vector; set pooling to LAST",
+        ),
+        (
+            lambda at: small_encoder(at, [], {"tokens": [1, 8, 2]}, shape=(1, 8)),
+            {"pooling": "MEAN"},
+            "any batch size and length",
+        ),
+        (
+            lambda at: small_encoder(at, [], {"tokens": [None, None, 2]}, ["input_ids", "pixels"]),
+            {"pooling": "MEAN"},
+            "input 'pixels'",
+        ),
         (lambda at: TextModel(at, ranks=True), {}, "needs a vector for each token"),
         (TextModel, {"task": "rerank"}, "needs one or two logits"),
         (TextModel, {"task": "rerank", "pooling": "MEAN"}, "pooling applies to the task embeddings"),

@@ -1,10 +1,12 @@
+import cohere
+import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from corkage_client import Client
 from harness.calls import EVERY_TRANSPORT, strings
-from harness.text_models import LIMIT, answer, assert_close, refused, rerank, sentence
+from harness.text_models import LIMIT, TextModel, answer, assert_close, refused, rerank, sentence
 
 MODEL, ROUTE, QUERY = "reranker", "/v1/rerank", "red wine at night"
 DOCUMENTS = [sentence(length) for length in (5, 25, 0, 12, 1)]
@@ -30,6 +32,23 @@ def test_documents_as_objects_and_none_at_all(site):
     objects = [{"text": text, "id": 7} for text in DOCUMENTS]
     assert_close(rerank(site.server, MODEL, QUERY, objects, top_n=99), site.reranker.scores(QUERY, DOCUMENTS))
     assert answer(site.server, ROUTE, model=MODEL, query=QUERY, documents=[])["results"] == []
+
+
+def test_rank_fields_are_read_in_their_order(site):
+    documents = [{"text": "red wine", "title": "the old ship", "id": "salt"}, {"title": "port", "text": "a b"}]
+    client = cohere.Client("unused", base_url=site.url)
+    fields = {"model": MODEL, "query": QUERY, "documents": documents, "return_documents": True}
+    results = sorted(client.rerank(**fields, rank_fields=["title", "text"]).results, key=lambda each: each.index)
+    expected = site.reranker.scores(QUERY, ["the old ship red wine", "port a b"])
+    assert_close([each.relevance_score for each in results], expected)
+    assert results[1].document.dict() == documents[1]
+
+
+def test_two_logits_give_their_softmax(unpolled, tmp_path):
+    model = TextModel(tmp_path, ranks=2)
+    unpolled.serve(m={"base_path": tmp_path, "task": "rerank"})
+    odds = np.exp([model.run((QUERY, document)) for document in DOCUMENTS])
+    assert_close(rerank(unpolled.server, "m", QUERY, DOCUMENTS), odds[:, 1] / odds.sum(axis=1))
 
 
 def test_a_long_document_scores_as_its_best_chunk(site):
@@ -63,8 +82,8 @@ def test_pairs_are_cut_as_the_tokenizer_s_library_cuts_them(site, query_length, 
         ),
         ({"documents": ["a", sentence(25 * 40)]}, "documents", "at most 40 documents and chunks"),
         ({"documents": "a"}, "documents", "an array of strings"),
-        ({"documents": [{"title": "a"}]}, "documents", "an array of strings"),
-        ({"documents": [{"text": "a", "title": "b"}], "rank_fields": ["title"]}, "rank_fields", "['title']"),
+        ({"documents": [{"title": "a"}]}, "documents", "a string as 'text' in documents[0]"),
+        ({"documents": ["a", {"year": 1}], "rank_fields": ["year"]}, "documents", "'year' in documents[1]; Actual: 1"),
         ({"query": ["a"]}, "query", "string"),
         ({"top_n": 0}, "top_n", "Actual: 0"),
         ({"model": "org/embedder"}, "model", "serves embeddings"),

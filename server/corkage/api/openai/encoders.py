@@ -12,6 +12,7 @@ from corkage.errors import TooLarge
 from corkage.servables.tasks.embeddings import Embedder, EmbeddingOptions
 from corkage.servables.tasks.rerank import Reranker, RerankOptions
 from corkage.servables.tasks.servable import TextServable
+from corkage.servables.tasks.tokenization import check_count
 from corkage.tensors.json_values import JSON_BYTES_PER_BYTE
 
 # An entry of a reply's list takes about this many bytes while it is written, apart from its values.
@@ -36,17 +37,21 @@ async def embeddings(context: Context, request: EmbeddingsRequest) -> Reply:
 async def rerank(context: Context, request: RerankRequest) -> Reply:
     call = context.call
     options = RerankOptions(request.truncate, request.max_tokens_per_doc, request.max_chunks_per_doc)
-    scores, tokens = await call.ask((await call.task(Reranker)).score, request.query, request.documents, options)
+    check_count(len(request.documents))
+    texts = request.texts()
+    if len(request.rank_fields) > 1:
+        call.memory.add(sum(map(len, texts)))
+    scores, tokens = await call.ask((await call.task(Reranker)).score, request.query, texts, options)
     best = np.argsort(-scores, kind="stable")[: request.top_n].tolist()
 
     def document() -> dict[str, Any]:
         results = [{"index": index, "relevance_score": scores[index]} for index in best]
         for result in results if request.return_documents else ():
-            result["document"] = {"text": request.documents[result["index"]]}
+            result["document"] = request.returned(index := result["index"], texts[index])
         return {"id": str(uuid.uuid4()), "model": call.name, "results": results, "usage": _usage(tokens)}
 
-    texts = sum(len(request.documents[index]) for index in best) if request.return_documents else 0
-    return JsonReply(document, texts + _ENTRY_BYTES * len(best))
+    returned = sum(len(texts[index]) for index in best) * (2 if request.rank_fields else 1) * request.return_documents
+    return JsonReply(document, returned + _ENTRY_BYTES * len(best))
 
 
 async def tokenize(context: Context, request: TokenizeRequest) -> Reply:

@@ -8,6 +8,7 @@ from pydantic import BaseModel, ConfigDict, Field, PlainValidator, model_validat
 from corkage.errors import InvalidField, short_repr
 
 Count = Annotated[int, Field(ge=1, lt=2**31)]
+_MOST_RANK_FIELDS = 32
 
 
 def _is_list_of(kind: type, value: object) -> bool:
@@ -65,7 +66,7 @@ class EmbeddingsRequest(Request):
         list[str] | list[list[int]],
         PlainValidator(texts_or_ids, json_schema_input_type=str | list[str] | list[int] | list[list[int]]),
     ]
-    """Token ids are taken as they are, and so have to include the special tokens."""
+    """Token ids have to be the model's own, with its special tokens, as `tokenize` gives them."""
     encoding_format: Literal["float", "base64"] = "float"
     dimensions: Count | None = None
     """Keeps this many values of each vector, and normalises them again if the model normalises."""
@@ -79,34 +80,49 @@ class Document(Schema):
     text: str
 
 
-def _documents(value: Any) -> list[str]:
-    if type(value) is list:
-        texts = [each.get("text") if type(each) is dict else each for each in value]
-        if _is_list_of(str, texts):
-            return texts  # type: ignore[return-value]
+def _documents(value: Any) -> list[str | dict[str, Any]]:
+    if type(value) is list and set(map(type, value)) <= {str, dict}:
+        return value
     raise ValueError('an array of strings, or of objects such as {"text": "..."}')
 
 
 class RerankRequest(Request):
     query: str
-    documents: Annotated[list[str], PlainValidator(_documents, json_schema_input_type=list[str | dict[str, Any]])]
-    """Strings, or objects with a `text`."""
+    documents: Annotated[
+        list[str | dict[str, Any]], PlainValidator(_documents, json_schema_input_type=list[str | dict[str, Any]])
+    ]
+    """Strings, or objects with the `rank_fields`."""
     top_n: Count | None = None
     return_documents: bool = False
     truncate: bool | None = None
     """Overrides the model's setting of this name."""
     max_tokens_per_doc: Count | None = None
     max_chunks_per_doc: Count | None = None
-    rank_fields: list[str] = []
-    """Only `text` can be ranked."""
+    rank_fields: Annotated[list[str], Field(max_length=_MOST_RANK_FIELDS)] = []
+    """The fields of each object that are ranked, in this order and a line apart. Default: `text`."""
 
-    @model_validator(mode="before")
-    @classmethod
-    def _ranks_only_text(cls, given: Any) -> object:
-        fields = given.get("rank_fields") if isinstance(given, dict) else None
-        if fields not in (None, [], ["text"]) and not _is_list_of(str, given.get("documents")):
-            raise InvalidField(f'Invalid rank_fields - Expected: ["text"]; Actual: {short_repr(fields)}', "rank_fields")
-        return given
+    def texts(self) -> list[str]:
+        """What is ranked of each document."""
+        fields = self._fields()
+        return [
+            each if isinstance(each, str) else "\n".join(_field_of(each, name, index) for name in fields)
+            for index, each in enumerate(self.documents)
+        ]
+
+    def returned(self, index: int, text: str) -> dict[str, str]:
+        """Cohere's clients need a `text` in every document."""
+        given = self.documents[index]
+        return {"text": text} | ({} if isinstance(given, str) else {name: given[name] for name in self._fields()})
+
+    def _fields(self) -> list[str]:
+        return list(dict.fromkeys(self.rank_fields)) or ["text"]
+
+
+def _field_of(document: dict[str, Any], name: str, index: int) -> str:
+    if type(value := document.get(name)) is not str:
+        detail = f"Expected: a string as {short_repr(name)} in documents[{index}]; Actual: {short_repr(value)}"
+        raise InvalidField(f"Invalid documents - {detail}. rank_fields names the fields to rank", "documents")
+    return value
 
 
 class TokenizeRequest(Request):

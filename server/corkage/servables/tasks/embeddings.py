@@ -12,8 +12,7 @@ from corkage.errors import InvalidField, LoadError, TooLong, short_repr
 from corkage.runtime.byte_budget import UNCOUNTED, ByteReservation
 from corkage.runtime.turns import Interruptible, at_once
 from corkage.servables.interface import InferRequest
-from corkage.servables.tasks.control_tokens import Stretch, Text
-from corkage.servables.tasks.encoder import Batches
+from corkage.servables.tasks.encoder import Batches, Reduce
 from corkage.servables.tasks.encoder_servable import EXAMPLES, EncoderServable, parameter, ports
 from corkage.servables.tasks.pooling import normalized, pool
 from corkage.servables.tasks.recipe import Recipe
@@ -26,6 +25,13 @@ from corkage_client.wire.datatypes import Array
 Inputs = Sequence[str] | Sequence[Sequence[int]]
 
 _POOLED_BY_MODEL = "sentence_embedding"
+_NO_POOLING = (
+    "its files do not say how to pool, and a guess would give wrong vectors. Set pooling to MEAN, CLS or LAST, as its "
+    "model card says, or add the modules.json and 1_Pooling/config.json of the model that it was made from. "
+    "--overwrite_models looks those up for a model that an earlier release pulled. OVMS takes CLS where no pooling is set"
+)
+# OpenAI's vocabulary has fewer tokens than this.
+_OPENAI_VOCABULARY = 101_000
 _ADVICE_ON_IDS = (
     "Send text, or ids from this model's own vocabulary. LangChain sends OpenAI's ids unless you set "
     "check_embedding_ctx_length=False"
@@ -58,18 +64,20 @@ class Embedder(EncoderServable):
         super().__init__(model, reason, settings, recipe)
         output = self._choose_output()
         self._poolings = recipe.poolings if output.shape.rank == 3 else ()
-        self._assumed = [key for key in recipe.assumed if key != "pooling" or self._poolings]
-        examples = at_once(self._rows_of_texts(EXAMPLES, EmbeddingOptions(truncate=True), UNCOUNTED))
-        self._start_encoder(output, partial(pool, self._poolings, recipe.normalize), examples)
+        options = EmbeddingOptions(truncate=recipe.is_length_stated)
+        self._start_encoder(output, self._reduce(), at_once(self._rows_of_texts(EXAMPLES, options, UNCOUNTED)))
         if self._poolings == ("CLS",) and np.allclose(self._encoder.examples[0], self._encoder.examples[1], atol=1e-5):
             raise LoadError("with CLS pooling the model gives different texts the same vector; set pooling to LAST")
         self.inputs = ports("BYTES", text=[-1])
         self.outputs = ports("FP32", embeddings=[-1, self._encoder.width])
-        if "pooling" in self._assumed:
-            self.warnings.append(
-                "its files do not say how to pool, so CLS is assumed. Many models need MEAN: see its model card, "
-                "and set pooling"
-            )
+
+    def _reduce(self) -> Reduce:
+        poolings, normalize, kept = self._poolings, self.recipe.normalize, self.recipe.kept_dimensions
+        if not kept:
+            return partial(pool, poolings, normalize)
+        # sentence-transformers shortens a vector after its last module, and normalises it again only on request.
+        finish = normalized if self._settings.normalize else np.ascontiguousarray
+        return lambda values, mask: finish(pool(poolings, normalize, values, mask)[:, :kept])
 
     def _choose_output(self) -> Port:
         of_tokens = self._find_output(3, ["last_hidden_state", "token_embeddings"])
@@ -80,13 +88,16 @@ class Embedder(EncoderServable):
                     f"modules.json lists the module {short_repr(others[0])}, which Corkage cannot apply. Export the "
                     f"model with the output {_POOLED_BY_MODEL}, which includes it, and leave pooling out"
                 )
-            return of_texts
-        if of_texts and ("pooling" in self.recipe.assumed or not (of_tokens or self._settings.pooling)):
-            return of_texts
-        # A language model's logits have this rank too, and are not vectors of tokens.
-        if not of_tokens or "logits" in of_tokens.names:
-            raise self._lacks_output(f"a vector for each token, such as last_hidden_state, or {_POOLED_BY_MODEL}")
-        return of_tokens
+        elif not of_texts or self._settings.pooling or (of_tokens and self.recipe.poolings):
+            # A language model's logits have this rank too, and are not vectors of tokens.
+            if not of_tokens or "logits" in of_tokens.names:
+                raise self._lacks_output(f"a vector for each token, such as last_hidden_state, or {_POOLED_BY_MODEL}")
+            if not self.recipe.poolings:
+                raise LoadError(_NO_POOLING)
+            return of_tokens
+        if not self.recipe.pools_prompt and any(self.recipe.prompts.values()):
+            raise LoadError(f"its pooling has include_prompt false, but the output {_POOLED_BY_MODEL} pools the prompt")
+        return of_texts
 
     async def embed(
         self, inputs: Inputs, options: EmbeddingOptions, memory: ByteReservation, parameters: Parameters
@@ -123,14 +134,17 @@ class Embedder(EncoderServable):
     def _rows_of_texts(
         self, texts: Sequence[str], options: EmbeddingOptions, memory: ByteReservation
     ) -> Interruptible[list[Row]]:
-        template, prompt = self.tokenizer.single, Stretch(self._prompt(options.prompt_name), is_trusted=True)
+        template, prompt = self.tokenizer.single, self._prompt(options.prompt_name)
         rows, room, unpooled = [], self.recipe.max_length - template.special_tokens, 0
-        if prompt.text and not self.recipe.pools_prompt:
-            unpooled = len(template.opening) + len((yield from self.tokenizer.encode([[prompt]], "prompt", memory))[0])
-        given: Sequence[Text] = [[prompt, Stretch(text)] for text in texts] if prompt.text else texts
+        if prompt and not self.recipe.pools_prompt:
+            (alone,) = yield from self.tokenizer.encode(self._as_read([""], prompt), "prompt", memory)
+            unpooled = len(template.opening) + len(alone)
+        given = self._as_read(texts, prompt)
         for index, ids in enumerate((yield from self.tokenizer.encode(given, options.field, memory, room))):
-            self._check_length(len(ids) + template.special_tokens, index, options, is_exact=is_read_whole(given[index]))
+            if not 0 < (length := len(ids) + template.special_tokens) <= self.recipe.max_length:
+                self._check_length(length, index, options, is_exact=is_read_whole(given[index]))
             row = template.row(self.tokenizer.cut(ids, room))
+            memory.take(row.size)
             rows.append(row._replace(unpooled=min(unpooled, len(row.ids) - 1)) if unpooled else row)
             yield
         return rows
@@ -144,7 +158,7 @@ class Embedder(EncoderServable):
         for index, ids in enumerate(inputs):
             self._check_length(len(ids), index, options)
             self._check_own_ids(ids, index)
-            memory.take(4 * len(ids))
+            memory.take(8 * len(ids))
             text = np.array(ids, np.int32)[len(template.opening) : len(ids) - len(template.closing)]
             rows.append(template.row(self.tokenizer.cut(text, self.recipe.max_length - template.special_tokens)))
             yield
@@ -158,8 +172,9 @@ class Embedder(EncoderServable):
         if not 0 <= min(ids) <= max(ids) < size:
             stray = short_repr(next(each for each in ids if not 0 <= each < size))
             detail = f"Expected: ids from 0 to {size - 1}; Actual: {stray} in input[{index}]"
-        elif not template.special_tokens:
-            detail = "this model has no special tokens that would show them to be its own, so it takes only text"
+        # A single special token with a low id is also some common character in OpenAI's vocabulary.
+        elif template.special_tokens < 2 and max(opening + closing, default=0) < _OPENAI_VOCABULARY:
+            detail = "this model has too few special tokens that would show them to be its own, so it takes only text"
         elif len(ids) < template.special_tokens or frame != opening + closing:
             detail = (
                 f"Expected: {opening} at the start and {closing} at the end of input[{index}], as /v1/tokenize gives"
@@ -172,23 +187,13 @@ class Embedder(EncoderServable):
         where, limit = f"{options.field}[{index}]", self.recipe.max_length
         if not length:
             raise InvalidField(f"Invalid {options.field} - {where} has no tokens", options.field)
-        if length > limit and not (self.recipe.truncate if options.truncate is None else options.truncate):
+        if length > limit and not self._truncates(options.truncate):
             detail = f"Expected: at most {limit} tokens; Actual: {'' if is_exact else 'at least '}{length} in {where}"
             raise TooLong(f"The text is too long - {detail}. Shorten it, or set truncate", options.field)
-
-    def _prompt(self, name: str | None) -> str:
-        prompts, name = self.recipe.prompts, self.recipe.default_prompt_name if name is None else name
-        if name is not None and name not in prompts:
-            detail = f"Expected: {', '.join(prompts) or 'none, since the model has no prompts'}"
-            raise InvalidField(f"Invalid prompt_name - {detail}; Actual: {short_repr(name)}", "prompt_name")
-        return "" if name is None else prompts[name]
 
     def describe_task(self) -> dict[str, Any]:
         return super().describe_task() | {
             "dimensions": self._encoder.width,
             "pooling": "+".join(self._poolings) or "the model's own",
             "normalize": self.recipe.normalize,
-            "prompts": self.recipe.prompts,
-            "default_prompt_name": self.recipe.default_prompt_name,
-            "assumed": self._assumed,
         }

@@ -10,7 +10,8 @@ from corkage.runtime.threads import offload_if_large
 from corkage.servables.inputs import check_fit, in_port_order
 from corkage.servables.interface import InferRequest
 from corkage.servables.tasks.encoder import Encoder, Reduce
-from corkage.servables.tasks.recipe import Recipe
+from corkage.servables.tasks.model_folder import TOKENIZER, TOKENIZER_CONFIG
+from corkage.servables.tasks.recipe import NO_LENGTH, Recipe
 from corkage.servables.tasks.servable import TextServable
 from corkage.servables.tasks.tokenization import TEXT_CHARACTERS, Row, Tokenizer, check_count
 from corkage.telemetry.counters import Counters
@@ -38,11 +39,30 @@ class EncoderServable(TextServable):
         self.task_name = recipe.task
         self.platform, self.rt_info, self.engine_streams = model.platform, model.rt_info, model.streams
         self.warnings = [*settings.plugin_config.warnings, *model.warnings]
+        config = recipe.tokenizer_config
         self.tokenizer = Tokenizer(
-            recipe.tokenizer_json, lower_case=recipe.lower_case, truncation_side=recipe.truncation_side
+            recipe.tokenizer_json, lower_case=recipe.lower_case, truncation_side=config.truncation_side
         )
+        for key, does in self.tokenizer.habits.items():
+            if getattr(config, key) is (not does):
+                raise LoadError(f"{key} in {TOKENIZER_CONFIG} contradicts {TOKENIZER}; correct whichever is wrong")
+        if "token_type_ids" not in (config.model_input_names or ["token_type_ids"]):
+            self.tokenizer.single.drop_types()
+            self.tokenizer.pair.drop_types()
         if recipe.max_length < self.tokenizer.pair.special_tokens + 4:
             raise LoadError(f"a limit of {recipe.max_length} tokens leaves no room for text; set max_length")
+
+    def _truncates(self, asked: bool | None) -> bool:
+        if asked and not self.recipe.is_length_stated:
+            raise InvalidField(f"Invalid truncate - {NO_LENGTH}", "truncate")
+        return self.recipe.truncate if asked is None else asked
+
+    def _prompt(self, name: str | None) -> str:
+        prompts, name = self.recipe.prompts, self.recipe.default_prompt_name if name is None else name
+        if name is not None and name not in prompts:
+            detail = f"Expected: {', '.join(prompts) or 'none, since the model has no prompts'}"
+            raise InvalidField(f"Invalid prompt_name - {detail}; Actual: {short_repr(name)}", "prompt_name")
+        return "" if name is None else prompts[name]
 
     def _find_output(self, rank: int, usual_names: Iterable[str]) -> Port | None:
         fitting = [port for port in self._model.outputs if port.shape.rank == rank and port.datatype in FLOATS]
@@ -76,7 +96,8 @@ class EncoderServable(TextServable):
         return self._model.describe() | {"backend_reason": self._reason, "task": self.describe_task()}
 
     def describe_task(self) -> dict[str, Any]:
-        return super().describe_task() | {"max_length": self.recipe.max_length, "truncate": self.recipe.truncate}
+        keys = "max_length", "truncate", "prompts", "default_prompt_name"
+        return super().describe_task() | {key: getattr(self.recipe, key) for key in keys}
 
 
 def ports(datatype: str, **shapes: list[int]) -> Ports:

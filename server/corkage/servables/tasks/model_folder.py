@@ -1,5 +1,6 @@
 """The JSON files that transformers and sentence-transformers keep beside a model, and the task that they imply."""
 
+from itertools import zip_longest
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -11,16 +12,22 @@ from corkage.engines.files import VISION_MODEL
 from corkage.errors import ConfigError, UnreadableModel
 
 CONFIG, TOKENIZER, TOKENIZER_CONFIG = "config.json", "tokenizer.json", "tokenizer_config.json"
-MODULES, SENTENCE_CONFIG, PROMPTS = "modules.json", "sentence_bert_config.json", "config_sentence_transformers.json"
+MODULES, SENTENCE_MODEL, USUAL_POOLING_FOLDER = "modules.json", "config_sentence_transformers.json", "1_Pooling"
+# The first of these that exists holds the keys of sentence-transformers' Transformer module.
+TRANSFORMER_CONFIGS = tuple(
+    f"sentence_{family}_config.json"
+    for family in ("bert", "roberta", "distilbert", "camembert", "albert", "xlm-roberta", "xlnet")
+)
 GENERATION_CONFIG, CHAT_TEMPLATE, CHAT_TEMPLATE_JSON = (
     "generation_config.json",
     "chat_template.jinja",
     "chat_template.json",
 )
 DIFFUSION_INDEX, DECODER_MODEL, VOICES = "model_index.json", "openvino_decoder_model.xml", "voices"
-TEXT_FILES = (CONFIG, TOKENIZER, TOKENIZER_CONFIG, MODULES, SENTENCE_CONFIG, PROMPTS)
+TEXT_FILES = (CONFIG, TOKENIZER, TOKENIZER_CONFIG, MODULES, SENTENCE_MODEL, *TRANSFORMER_CONFIGS)
 UNKNOWN_TASK = f"the model's {CONFIG} does not tell its task; give --task, as one of {', '.join(Task)}"
 
+TASKS_BY_MODEL_TYPE = {"SentenceTransformer": Task.EMBEDDINGS, "CrossEncoder": Task.RERANK}
 # The first that matches the end of an architecture's name decides.
 _TASKS_BY_ARCHITECTURE: dict[str | tuple[str, ...], Task] = {
     "WhisperForConditionalGeneration": Task.SPEECH_TO_TEXT,
@@ -63,7 +70,8 @@ class Module(JsonObject):
 
     @property
     def kind(self) -> str:
-        return self.type.rpartition(".")[2]
+        """A module from the model's own code keeps its whole name, since it may do anything."""
+        return self.type.rpartition(".")[2] if self.type.startswith("sentence_transformers.") else self.type
 
 
 def read_json(path: Path, schema: type[Content]) -> Content | None:
@@ -82,7 +90,9 @@ def read_json(path: Path, schema: type[Content]) -> Content | None:
 def other_modules(folder: Path) -> list[str]:
     """The kinds of sentence-transformers' modules that the model has and Corkage cannot apply."""
     kinds = [module.kind for module in read_json(folder / MODULES, list[Module]) or ()]
-    return [kind for kind in kinds if kind not in ("Transformer", "Pooling", "Normalize")]
+    # Dropout acts only in training. The others are applied once each, in this order.
+    applied = zip_longest([kind for kind in kinds if kind != "Dropout"], ("Transformer", "Pooling", "Normalize"))
+    return [kind for kind, usual in applied if kind not in (None, usual)]
 
 
 def is_module_folder(name: str) -> bool:
@@ -96,7 +106,9 @@ def infer_task(folder: Path) -> Task | None:
         return Task.IMAGE_GENERATION
     if (folder / VISION_MODEL).is_file():
         return Task.TEXT_GENERATION
-    # This comes first, since an embedding model that was made from a language model keeps that architecture's name.
+    if model_type := (read_json(folder / SENTENCE_MODEL, ModelConfig) or ModelConfig()).model_type:
+        return TASKS_BY_MODEL_TYPE.get(model_type)
+    # This comes next, since an embedding model that was made from a language model keeps that architecture's name.
     if any(module.kind == "Pooling" for module in read_json(folder / MODULES, list[Module]) or ()):
         return Task.EMBEDDINGS
     config = read_json(folder / CONFIG, ModelConfig) or ModelConfig()

@@ -1,55 +1,38 @@
-"""How a model turns text into its answer, from its settings, then its own files, and failing both by assumption."""
+"""How a model turns text into its answer, from its settings and then its own files."""
 
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
 
-from pydantic import ConfigDict, Field
-
 from corkage.config.model_settings import DynamicBatching, ModelSettings
 from corkage.config.tasks import Task
 from corkage.config.text_files import read_text
-from corkage.errors import LoadError, UnreadableModel, short_repr
+from corkage.errors import LoadError, UnreadableModel
 from corkage.servables.tasks import model_folder as files
-from corkage.servables.tasks.model_folder import JsonObject, ModelConfig, Module, read_json
+from corkage.servables.tasks.model_folder import JsonObject, ModelConfig, read_json
+from corkage.servables.tasks.sentence_files import SentenceFiles, read_sentence_files
 
-# These are OVMS's limits for a model that states none.
-_ASSUMED_LENGTHS = {Task.EMBEDDINGS: 1024, Task.RERANK: 512}
+# These are OVMS's limits for a model that states none. No text is ever cut to them.
+_DEFAULT_LENGTHS = {Task.EMBEDDINGS: 1024, Task.RERANK: 512}
 # transformers writes a huge number where it knows no limit.
 _NO_LIMIT = 2**31
 # These count their positions from just past the id of the padding token.
 _OFFSET_POSITIONS = ("roberta", "xlm-roberta", "xlm-roberta-xl", "camembert", "mpnet", "longformer")
-# Each way of pooling has two names in sentence-transformers: a value of `pooling_mode`, and an older key.
-_POOLINGS = {
-    "CLS": ("cls", "pooling_mode_cls_token"),
-    "MEAN": ("mean", "pooling_mode_mean_tokens"),
-    "LAST": ("lasttoken", "pooling_mode_lasttoken"),
-    "MAX": ("max", "pooling_mode_max_tokens"),
-    "MEAN_SQRT_LEN": ("mean_sqrt_len_tokens", "pooling_mode_mean_sqrt_len_tokens"),
-    "WEIGHTED_MEAN": ("weightedmean", "pooling_mode_weightedmean_tokens"),
-}
+NO_LENGTH = "the model's files do not say how long a text may be, so truncate needs the setting max_length"
 
 
-class _TokenizerConfig(JsonObject):
+class TokenizerConfig(JsonObject):
+    """transformers lets these keys change what tokenizer.json says."""
+
     model_max_length: float | None = None
     truncation_side: Literal["left", "right"] | None = None
-
-
-class _SentenceConfig(JsonObject):
-    max_seq_length: int | None = Field(default=None, ge=1)
-    do_lower_case: bool = False
-
-
-class _Prompts(JsonObject):
-    prompts: dict[str, str | None] | None = None
-    default_prompt_name: str | None = None
-
-
-class _PoolingConfig(JsonObject):
-    model_config = ConfigDict(extra="allow")
-
-    pooling_mode: str | list[str] | None = None
-    include_prompt: bool = True
+    model_input_names: list[str] | None = None
+    do_lower_case: bool | None = None
+    strip_accents: bool | None = None
+    tokenize_chinese_chars: bool | None = None
+    add_prefix_space: bool | None = None
+    add_bos_token: bool | None = None
+    add_eos_token: bool | None = None
 
 
 @dataclass
@@ -58,25 +41,27 @@ class Recipe:
 
     task: Task
     tokenizer_json: str = field(repr=False)
+    tokenizer_config: TokenizerConfig
     batching: DynamicBatching | None
     truncate: bool
     max_length: int = 0
+    is_length_stated: bool = True
     lower_case: bool = False
-    truncation_side: str | None = None
     max_allowed_chunks: int = 10_000
-    # The vectors of several poolings are joined end to end.
-    poolings: tuple[str, ...] = ()
-    normalize: bool = True
     prompts: dict[str, str] = field(default_factory=dict)
     default_prompt_name: str | None = None
+    # It is empty if nobody has said how to pool.
+    poolings: tuple[str, ...] = ()
     pools_prompt: bool = True
+    normalize: bool = True
+    # Only this many values of each vector are kept.
+    kept_dimensions: int | None = None
     # Corkage cannot apply these modules of sentence-transformers, so the model's graph has to hold them.
     other_modules: list[str] = field(default_factory=list)
-    # These are the settings that neither the user nor the sentence-transformers files gave.
-    assumed: list[str] = field(default_factory=list)
 
 
-def read_recipe(folder: Path, task: Task, settings: ModelSettings) -> Recipe:
+def read_recipe(folder: Path, task: Task, settings: ModelSettings, sentence_folder: Path) -> Recipe:
+    """`sentence_folder` has the files of sentence-transformers, which may be those of the model's base model."""
     if not (folder / files.TOKENIZER).is_file():
         raise UnreadableModel(
             f"the task {task} needs the model's {files.TOKENIZER} in {folder}; transformers' save_pretrained writes it"
@@ -84,14 +69,17 @@ def read_recipe(folder: Path, task: Task, settings: ModelSettings) -> Recipe:
     batching = settings.dynamic_batching
     if batching and batching.padding:
         raise LoadError("dynamic_batching: a task pads its texts itself, so leave padding out")
-    recipe = Recipe(task, read_text(folder / files.TOKENIZER), batching, bool(settings.truncate))
-    sentence_config = read_json(folder / files.SENTENCE_CONFIG, _SentenceConfig) or _SentenceConfig()
-    recipe.lower_case = sentence_config.do_lower_case
+    tokenizer_config = read_json(folder / files.TOKENIZER_CONFIG, TokenizerConfig) or TokenizerConfig()
+    recipe = Recipe(task, read_text(folder / files.TOKENIZER), tokenizer_config, batching, bool(settings.truncate))
+    stated = read_sentence_files(sentence_folder, task, settings.pooling)
+    recipe.lower_case = stated.transformer.do_lower_case
     recipe.max_allowed_chunks = settings.max_allowed_chunks or recipe.max_allowed_chunks
-    _read_length_limit(recipe, folder, settings.max_length, sentence_config.max_seq_length)
+    recipe.prompts = {name: text or "" for name, text in (stated.model.prompts or {}).items()}
+    recipe.default_prompt_name = stated.model.default_prompt_name
+    _read_length_limit(recipe, folder, settings.max_length, stated.transformer.max_seq_length)
     if task is Task.EMBEDDINGS:
-        _read_modules(recipe, folder, settings)
-        _read_prompts(recipe, folder)
+        recipe.other_modules = files.other_modules(sentence_folder)
+        _add_pooling(recipe, stated, settings.normalize)
     return recipe
 
 
@@ -102,47 +90,16 @@ def _read_length_limit(recipe: Recipe, folder: Path, given: int | None, meant_fo
         positions -= 1 + (1 if config.pad_token_id is None else config.pad_token_id)
     if given and 0 < positions < given:
         raise LoadError(f"max_length is {given}, but {files.CONFIG} gives the model only {positions} positions")
-    tokenizer_config = read_json(folder / files.TOKENIZER_CONFIG, _TokenizerConfig) or _TokenizerConfig()
-    of_tokenizer, recipe.truncation_side = tokenizer_config.model_max_length, tokenizer_config.truncation_side
-    stated = [int(each) for each in (given or meant_for or of_tokenizer, positions) if each and 0 < each < _NO_LIMIT]
-    recipe.max_length = min(stated, default=_ASSUMED_LENGTHS[recipe.task])
-    # Newer releases of sentence-transformers, and cross-encoders, keep their limit with the tokenizer.
-    trusts_tokenizer = recipe.task is Task.RERANK or (folder / files.MODULES).is_file()
-    if not (given or meant_for or (stated and trusts_tokenizer)):
-        recipe.assumed.append("max_length")
+    limits = given or meant_for or recipe.tokenizer_config.model_max_length, positions
+    stated = [int(each) for each in limits if each and 0 < each < _NO_LIMIT]
+    recipe.max_length, recipe.is_length_stated = min(stated, default=_DEFAULT_LENGTHS[recipe.task]), bool(stated)
+    if recipe.truncate and not stated:
+        raise LoadError(NO_LENGTH)
 
 
-def _read_modules(recipe: Recipe, folder: Path, settings: ModelSettings) -> None:
-    modules = read_json(folder / files.MODULES, list[Module])
-    kinds = [module.kind for module in modules or ()]
-    recipe.other_modules = files.other_modules(folder)
-    recipe.normalize = (modules is None or "Normalize" in kinds) if settings.normalize is None else settings.normalize
-    if modules is None and settings.normalize is None:
-        recipe.assumed.append("normalize")
-
-    path = next((module.path for module in modules or () if module.kind == "Pooling"), "1_Pooling")
-    config = read_json(folder / path / files.CONFIG, _PoolingConfig) if files.is_module_folder(path) else None
-    recipe.pools_prompt = config.include_prompt if config else True
-    recipe.poolings = (settings.pooling,) if settings.pooling else _poolings(config, path) if config else ("CLS",)
-    if not settings.pooling and not config:
-        recipe.assumed.append("pooling")
-
-
-def _poolings(config: _PoolingConfig, path: str) -> tuple[str, ...]:
-    by_mode = {mode: name for name, (mode, _) in _POOLINGS.items()}
-    modes = [config.pooling_mode] if isinstance(config.pooling_mode, str) else config.pooling_mode
-    if modes is None:
-        # The older keys are joined in this order.
-        order = ("CLS", "MAX", "MEAN", "MEAN_SQRT_LEN", "WEIGHTED_MEAN", "LAST")
-        modes = [_POOLINGS[name][0] for name in order if getattr(config, _POOLINGS[name][1], False) is True]
-    if not modes or not by_mode.keys() >= set(modes):
-        raise UnreadableModel(f"{path}/{files.CONFIG} names no known pooling, but {short_repr(modes)}; set pooling")
-    return tuple(by_mode[mode] for mode in modes)
-
-
-def _read_prompts(recipe: Recipe, folder: Path) -> None:
-    config = read_json(folder / files.PROMPTS, _Prompts) or _Prompts()
-    recipe.prompts = {name: text or "" for name, text in (config.prompts or {}).items()}
-    recipe.default_prompt_name = name = config.default_prompt_name
-    if name is not None and name not in recipe.prompts:
-        raise UnreadableModel(f"{files.PROMPTS}: the default prompt {short_repr(name)} is not among its prompts")
+def _add_pooling(recipe: Recipe, stated: SentenceFiles, normalize: bool | None) -> None:
+    recipe.poolings, recipe.pools_prompt = stated.poolings, stated.pools_prompt
+    recipe.kept_dimensions = stated.model.truncate_dim
+    # Without a list of modules, vectors have the length 1 that OpenAI's clients count on. That changes no cosine.
+    kinds = [module.kind for module in stated.modules or () if module.kind != "Dropout"]
+    recipe.normalize = kinds[-1:] in ([], ["Normalize"]) if normalize is None else normalize

@@ -48,10 +48,14 @@ class Reranker(EncoderServable):
         if not output or output.shape.sizes[1] > 2:
             raise self._lacks_output("one or two logits for each pair, as a cross-encoder gives")
         self._room = recipe.max_length - self.tokenizer.pair.special_tokens
-        _, examples = at_once(self._rows(EXAMPLES[0], EXAMPLES, RerankOptions(truncate=True), UNCOUNTED))
-        # Of two logits, the second is for "relevant".
-        self._start_encoder(output, lambda logits, _: logits[:, -1:], examples)
+        _, examples = at_once(self._rows(EXAMPLES[0], EXAMPLES, RerankOptions(recipe.is_length_stated), UNCOUNTED))
+        self._start_encoder(output, _log_odds, examples)
         self.inputs, self.outputs = ports("BYTES", query=[1], documents=[-1]), ports("FP32", scores=[-1])
+
+    @property
+    def takes_raw_text(self) -> bool:
+        """A model that has no tokens to put around a pair relies on a template that its clients write."""
+        return not self.tokenizer.pair.special_tokens
 
     async def score(
         self,
@@ -80,16 +84,18 @@ class Reranker(EncoderServable):
         self, query: str, documents: Sequence[str], options: RerankOptions, memory: ByteReservation
     ) -> Interruptible[tuple[list[int], list[Row]]]:
         """The position of each row's document, and the rows."""
-        truncate = self.recipe.truncate if options.truncate is None else options.truncate
+        truncate = self._truncates(options.truncate)
         owners, rows, most = [], list[Row](), self.recipe.max_allowed_chunks
-        (asked,) = yield from self.tokenizer.encode([query], "query", memory)
+        (asked,) = yield from self.tokenizer.encode(self._as_read([query], self._prompt(None)), "query", memory)
         enough = max(self._room, len(asked)) if truncate else options.max_tokens_per_doc
-        for index, whole in enumerate((yield from self.tokenizer.encode(documents, "documents", memory, enough))):
+        tokens = yield from self.tokenizer.encode(self._as_read(documents), "documents", memory, enough)
+        for index, whole in enumerate(tokens):
             document = whole[: options.max_tokens_per_doc]
             for row in islice(self._chunks(asked, document, index, truncate=truncate), options.max_chunks_per_doc):
                 if len(rows) == most:
                     detail = f"Expected: at most {most} documents and chunks of long ones (max_allowed_chunks)"
                     raise InvalidField(f"Too many chunks - {detail}; documents[{index}] is past that", "documents")
+                memory.take(row.size)
                 owners.append(index)
                 rows.append(row)
                 yield
@@ -112,8 +118,8 @@ class Reranker(EncoderServable):
         special_tokens, limit = self.tokenizer.pair.special_tokens, self.recipe.max_length
         if query > self._room // 2:
             field, advice = "query", f"Shorten the query from {query} tokens to {self._room // 2}"
-        elif not special_tokens:
-            # Such a model relies on a template in the text itself, which a chunk would lack.
+        elif self.takes_raw_text:
+            # A chunk would lack the template.
             field, advice = "documents", "Shorten the document"
         else:
             return
@@ -122,8 +128,12 @@ class Reranker(EncoderServable):
         raise TooLong(f"The text is too long - {detail}. {advice}, or set truncate", field)
 
     def describe_task(self) -> dict[str, Any]:
-        recipe = self.recipe
-        return super().describe_task() | {"max_allowed_chunks": recipe.max_allowed_chunks, "assumed": recipe.assumed}
+        return super().describe_task() | {"max_allowed_chunks": self.recipe.max_allowed_chunks}
+
+
+def _log_odds(logits: Array, _mask: Array) -> Array:
+    """Of two logits the second is for "relevant", and the sigmoid of their difference is its softmax."""
+    return logits if logits.shape[1] == 1 else logits[:, 1:] - logits[:, :1]
 
 
 def _shares(first: int, second: int, room: int) -> tuple[int, int]:

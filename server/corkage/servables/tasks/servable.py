@@ -22,7 +22,7 @@ class TaskServable(Servable):
     task_name: Task
 
     def describe_task(self) -> dict[str, Any]:
-        """The task's name, each of its settings that is in effect, and which of them were assumed."""
+        """The task's name, and each of its settings that is in effect."""
         return {"name": str(self.task_name)}
 
 
@@ -31,6 +31,16 @@ class TextServable(TaskServable):
 
     tokenizer: Tokenizer
 
+    @property
+    def takes_raw_text(self) -> bool:
+        """Whether clients write the model's control tokens themselves, as in the prompt of a completion."""
+        return self.task_name.is_generative
+
+    def _as_read(self, texts: Sequence[str], prompt: str = "") -> Sequence[Text]:
+        """`prompt` is the model's own, and comes before each text."""
+        is_raw, start = self.takes_raw_text, Stretch(prompt, is_trusted=True)
+        return [[start, Stretch(text, is_raw)] for text in texts] if prompt or is_raw else texts
+
     async def tokenize(
         self, texts: Sequence[str], memory: ByteReservation, *, add_special_tokens: bool, max_length: int | None
     ) -> list[Array]:
@@ -38,9 +48,7 @@ class TextServable(TaskServable):
         template = self.tokenizer.single
 
         def tokenize_all() -> Interruptible[list[Array]]:
-            # A language model reads them as it reads the raw prompt of a completion.
-            given: Sequence[Text] = [[Stretch(text, True)] for text in texts] if self.task_name.is_generative else texts
-            tokens = yield from self.tokenizer.encode(given, "text", memory, max_length)
+            tokens = yield from self.tokenizer.encode(self._as_read(texts), "text", memory, max_length)
             room = max_length and max(0, max_length - template.special_tokens)
             for index, ids in enumerate(tokens):
                 framed = template.row(self.tokenizer.cut(ids, room)).ids if add_special_tokens else ids

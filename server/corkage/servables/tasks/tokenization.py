@@ -2,6 +2,7 @@
 
 import json
 import re
+import sys
 from collections.abc import Callable, Sequence
 from itertools import islice
 from typing import Any, NamedTuple, TypeVar
@@ -37,6 +38,10 @@ class Row(NamedTuple):
     # This many tokens at its start are left out of the pooling.
     unpooled: int = 0
 
+    @property
+    def size(self) -> int:
+        return self.ids.nbytes + self.types.nbytes
+
 
 class Template:
     """The special tokens around one text or a pair, and each token's type."""
@@ -56,6 +61,11 @@ class Template:
         self._gaps.append(Row(ids, types))
         self.opening, self.closing = self._gaps[0].ids, self._gaps[-1].ids
         self.special_tokens = sum(len(gap.ids) for gap in self._gaps)
+
+    def drop_types(self) -> None:
+        """A model that was never given types has seen every token as of type 0."""
+        self._gaps = [Row(gap.ids, np.zeros_like(gap.types)) for gap in self._gaps]
+        self._text_types = [0] * len(self._text_types)
 
     def row(self, *texts: Array) -> Row:
         ids, types = [self._gaps[0].ids], [self._gaps[0].types]
@@ -80,9 +90,12 @@ class Tokenizer:
         # Only a server with a task pays for this import.
         import tokenizers
 
-        self._lower_case, self.turns = lower_case, Turns()
+        self.turns = Turns()
         try:
             document = json.loads(tokenizer_json)
+            if lower_case:
+                steps = [{"type": "Lowercase"}, *filter(None, [document.get("normalizer")])]
+                document["normalizer"] = {"type": "Sequence", "normalizers": steps}
             self._controls = ControlTokens(document, is_control)
             loaded: Any = tokenizers.Tokenizer.from_str(json.dumps(document | {"padding": None, "truncation": None}))
             # Before its release 1.0, the library has no such step.
@@ -95,6 +108,7 @@ class Tokenizer:
         self.single, self.pair = Template(single, examples[:1]), Template(pair, examples)
         own_side = (document.get("truncation") or {}).get("direction", "right")
         self._cuts_start = str(truncation_side or own_side).lower() == "left"
+        self.habits = _habits(document, self.single)
         self.vocabulary_size: int = self._library.get_vocab_size()
         aliases = self._controls.aliases
         self.control_tokens = frozenset(aliases)
@@ -130,12 +144,12 @@ class Tokenizer:
         waiting, work = list[str](), 0
         for index, given in enumerate(texts):
             text = given if isinstance(given, str) else (yield from self._controls.for_library(given))
-            text = text.lower() if self._lower_case else text
             if waiting and work + len(text) > _STEP_CHARACTERS:
                 tokens += _kept(self._step(waiting, field, memory), memory)
                 waiting, work = [], 0
                 yield
             if len(text) > _STEP_CHARACTERS:
+                memory.add(0 if text is given else sys.getsizeof(text))
                 wanted = None if is_read_whole(given) else enough
                 tokens.append((yield from self._in_pieces(text, field, index, memory, wanted)))
             else:
@@ -186,6 +200,21 @@ class Tokenizer:
                 detail = f"{TOKENIZER} cannot split the text: {str(error)[:300]}"
                 raise InferenceFailed(f"Inference failed - {detail}") from None
             return [np.array(each.ids, np.int32) for each in encodings]
+
+
+def _habits(document: dict[str, Any], single: Template) -> dict[str, bool]:
+    """What the tokenizer does, by the keys with which a tokenizer_config.json can say the same."""
+    # Where a token is added, a false value of these two keys is only left over from the slow tokenizer.
+    ends = {"add_bos_token": single.opening, "add_eos_token": single.closing}
+    habits = {key: False for key, tokens in ends.items() if not len(tokens)}
+    normalizer, splitter = document.get("normalizer") or {}, document.get("pre_tokenizer") or {}
+    if normalizer.get("type") == "BertNormalizer":
+        lowers, strips = normalizer.get("lowercase", True), normalizer.get("strip_accents")
+        habits |= {"do_lower_case": lowers, "strip_accents": lowers if strips is None else strips}
+        habits["tokenize_chinese_chars"] = normalizer.get("handle_chinese_chars", True)
+    if splitter.get("type") == "ByteLevel":
+        habits["add_prefix_space"] = splitter.get("add_prefix_space", True)
+    return habits
 
 
 def is_read_whole(text: Text) -> bool:

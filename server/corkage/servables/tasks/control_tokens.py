@@ -37,6 +37,8 @@ class ControlTokens:
         self._spellings = re.compile(_longest_of({token["content"] for token in added} - {""}) or "(?!)")
         self._whole_words = {token["content"] for token in added if token.get("single_word")}
         self._after_spaces: set[str] = set()
+        # The normaliser starts afresh after each of these.
+        self._dividers = tuple(token["content"] for token in added if not token.get("normalized"))
         # A token of one character is that character, and plain text could not be written without it.
         self.aliases: dict[str, str] = {
             token["content"]: f"{secret}{token['id']}>"
@@ -44,7 +46,9 @@ class ControlTokens:
             if len(token["content"]) > 1 and (token.get("special") or is_control(token["content"]))
         }
         for token in added:
-            token["content"] = self.aliases.get(token["content"], token["content"])
+            if alias := self.aliases.get(token["content"]):
+                # Beside another alias the library would misjudge where a word ends, so that is settled here.
+                token.update(content=alias, single_word=False)
         _rename_in_model(document["model"], self.aliases)
 
     def learn_places(self, library: Any) -> None:
@@ -70,12 +74,12 @@ class ControlTokens:
         return "".join([*parts, whole[copied:]])
 
     def _is_in_place(self, found: re.Match[str]) -> bool:
-        """Anywhere else the library would not take the token, and would tokenise the alias's characters."""
+        """Some tokens count only as whole words, or only after a space. Elsewhere they are their characters."""
         if found[0] not in self._whole_words and found[0] not in self._after_spaces:
             return True
         before, after = found.string[found.start() - 1 : found.start()], found.string[found.end() : found.end() + 1]
         if found[0] in self._after_spaces and before not in ("", " "):
-            return False
+            return found.string.endswith(self._dividers, 0, found.start())
         return not (found[0] in self._whole_words and re.search(r"\w", before + after))
 
 

@@ -28,7 +28,8 @@ _POOLED_BY_MODEL = "sentence_embedding"
 _NO_POOLING = (
     "its files do not say how to pool, and a guess would give wrong vectors. Set pooling to MEAN, CLS or LAST, as its "
     "model card says, or add the modules.json and 1_Pooling/config.json of the model that it was made from. "
-    "--overwrite_models looks those up for a model that an earlier release pulled. OVMS takes CLS where no pooling is set"
+    "--overwrite_models looks those up for a model that an earlier release pulled. "
+    "OVMS takes CLS where no pooling is set"
 )
 # OpenAI's vocabulary has fewer tokens than this.
 _OPENAI_VOCABULARY = 101_000

@@ -102,15 +102,17 @@ class ChoicesRequest(TextRequest):
     stream_options: StreamOptions = StreamOptions()
     n: Count = 1
     best_of: Count = 1
-    """More than 1 searches with that many beams."""
+    """This many answers are sampled, and the `n` that are likeliest for each token are kept."""
     length_penalty: Annotated[float, Field(ge=-10, le=10)] | None = None
     """For beam search."""
     response_format: ResponseFormat | None = None
 
     @model_validator(mode="after")
-    def _beams_come_at_the_end(self) -> Self:
-        if self.stream and self.best_of > 1:
-            raise InvalidField("Invalid best_of - beam search cannot be streamed", "best_of")
+    def _the_best_is_known_at_the_end(self) -> Self:
+        if self.stream and self.best_of > self.n:
+            raise InvalidField(
+                "Invalid best_of - the best answers cannot be streamed, as they are known last", "best_of"
+            )
         return self
 
 
@@ -121,7 +123,7 @@ class CompletionRequest(ChoicesRequest):
     ]
     max_tokens: Annotated[int, Field(ge=0, lt=2**63)] | None = None
     """It may be 0 with `echo`. Default: whatever the context has room for."""
-    logprobs: Annotated[int, Field(ge=0, le=1)] | None = None
+    logprobs: Annotated[int, Field(ge=0, le=5)] | None = None
     echo: bool = False
 
     @model_validator(mode="after")

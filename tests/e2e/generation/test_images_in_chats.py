@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
+from harness.chat_templates import WITH_IMAGES, with_template
 from harness.generative import asking, chat, client_of, refusal, reply, serving, tiny
 from harness.stand_ins import answering
 
@@ -55,7 +56,8 @@ def site(tmp_path_factory):
 
     with answering(answer) as allowed, answering(answer) as other:
         flags = "--allowed_media_domains", allowed.removeprefix("http://"), "--allowed_local_media_path", media
-        with serving(folder, {"m": {"base_path": tiny("vision")}}, *flags) as server:
+        models = {"m": tiny("vision"), "parts": with_template("vision", folder / "parts", WITH_IMAGES)}
+        with serving(folder, {name: {"base_path": path} for name, path in models.items()}, *flags) as server:
             yield SimpleNamespace(server=server, media=media, allowed=allowed, other=other, asked=asked)
 
 
@@ -151,8 +153,29 @@ def test_what_is_no_image_is_named(site):
     for url, complaint in complaints.items():
         assert complaint in refusal(chat(site.server, "m", messages=showing(url)))["message"]
     assert "too large" in refusal(chat(site.server, "m", messages=showing(f"{site.allowed}/huge")), 413)["message"]
-    tagged = showing(data_url(encoded()), text="<ov_genai_image_0>")
-    assert "<ov_genai_" in refusal(chat(site.server, "m", messages=tagged))["message"]
+
+
+@pytest.mark.parametrize("model", ["m", "parts"])
+@pytest.mark.parametrize("text", ["<ov_genai_image_0>", "<ov_genai_video_0>", "<image>", "<|im_end|>"])
+def test_a_text_that_the_engine_would_take_for_a_token_or_an_image_is_refused(site, model, text):
+    for urls in ([], [data_url(encoded())]):
+        error = refusal(chat(site.server, model, messages=showing(*urls, text=f"What is {text}?")))
+        assert (error["param"], f"a text holds {text[:10]}" in error["message"]) == ("messages", True)
+
+
+def test_a_token_that_is_split_over_two_parts_is_refused(site):
+    parts = [{"type": "text", "text": half} for half in ("<|im_", "end|>")]
+    assert "holds <|im_end|>" in refusal(chat(site.server, "parts", messages=asking(parts)))["message"]
+
+
+def test_a_template_that_reads_parts_places_the_image_itself(site):
+    text, image = showing(data_url(encoded()), text="What?")[0]["content"]
+    first, last = (
+        reply(site.server, "parts", messages=asking(parts), max_tokens=1) for parts in ([image, text], [text, image])
+    )
+    # The prompt has four control tokens, and the engine writes an image as four more and a line break.
+    assert first["usage"]["prompt_tokens"] == 4 + 5 + len("user:What?assistant\n")
+    assert last["usage"]["prompt_tokens"] == 4 + 5 + len("user: What?assistant\n")
 
 
 def test_by_default_only_data_urls_are_read(site, tmp_path):

@@ -3,7 +3,7 @@
 import asyncio
 import json
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import fields
 from typing import Any, NamedTuple
@@ -12,13 +12,13 @@ from corkage.api.openai import text_schemas as schemas
 from corkage.api.openai.media import read_media, rgba_pixels
 from corkage.api.openai.replies import Context
 from corkage.errors import InvalidField, TooLarge, short_repr
-from corkage.runtime.threads import offload_if_large, run_blocking
+from corkage.runtime.threads import run_blocking
+from corkage.runtime.turns import Interruptible
+from corkage.servables.generation.language.chat_messages import Message, PastCall
 from corkage.servables.generation.language.chat_style import Tool
-from corkage.servables.generation.language.chat_template import Message
 from corkage.servables.generation.language.chats import Chat
 from corkage.servables.generation.language.constraints import Constraint, ToolUse
 from corkage.servables.generation.language.model import LanguageModel
-from corkage.servables.generation.language.prompts import image_tag
 from corkage.servables.generation.language.sampling import Options
 from corkage_client.wire.datatypes import Array
 
@@ -29,13 +29,16 @@ _OPTIONS = [field.name for field in fields(Options)]
 class Conversation(NamedTuple):
     """What chat completions and responses have in common."""
 
-    messages: Sequence[schemas.ChatMessage]
+    # These are read only once, and off the event loop if they are many.
+    messages: Iterable[schemas.ChatMessage]
     functions: Sequence[schemas.Function]
-    tool_choice: str | schemas.NamedFunction
+    tool_choice: str | schemas.NamedFunction | schemas.AllowedTools
     parallel_tool_calls: bool
     template_variables: dict[str, Any]
     reasoning_effort: str | None
     field: str
+    # If it is given, the oldest turns may be dropped to leave room for an answer of this many tokens.
+    room_to_make: int | None = None
 
 
 def options_of(request: schemas.TextRequest, **others: Any) -> Options:
@@ -59,8 +62,7 @@ def constraint_of_format(given: schemas.ResponseFormat | None) -> Constraint | N
 
 async def chat_for(model: LanguageModel, conversation: Conversation, context: Context) -> Chat:
     field, urls = conversation.field, list[str]()
-    size = context.call.memory.request_size
-    messages = await offload_if_large(size, lambda: [_message(each, urls) for each in conversation.messages])
+    messages = await model.tokenizer.run(_messages(conversation.messages, urls), [context.call.memory.request_size])
     if urls and not model.takes_images:
         raise InvalidField(f"Invalid {field} - {context.call.name!r} takes no images", field)
     if len(urls) > MOST_IMAGES:
@@ -73,7 +75,9 @@ async def chat_for(model: LanguageModel, conversation: Conversation, context: Co
     if effort := conversation.reasoning_effort:
         variables = {"reasoning_effort": effort, "enable_thinking": effort != "none"} | variables
     images = [await _image(url, number, context) for number, url in enumerate(urls, 1)]
-    return Chat(messages, images, tools, use, variables, field)
+    return Chat(
+        messages, images if model.takes_images else None, tools, use, variables, field, conversation.room_to_make
+    )
 
 
 async def _image(url: str, number: int, context: Context) -> Array:
@@ -81,23 +85,27 @@ async def _image(url: str, number: int, context: Context) -> Array:
     return (await asyncio.to_thread(rgba_pixels, file, f"image {number}", context.budget))[0]
 
 
-def _message(given: schemas.ChatMessage, urls: list[str]) -> Message:
+def _messages(given: Iterable[schemas.ChatMessage], urls: list[str]) -> Interruptible[list[Message]]:
     """The URL of each image is added to `urls`."""
-    texts = []
+    messages = []
+    for message in given:
+        messages.append(_message(message, urls))
+        yield
+    return messages
+
+
+def _message(given: schemas.ChatMessage, urls: list[str]) -> Message:
+    parts: list[str | int] = []
     for part in given.content:
         if part.type == "image_url" and part.image_url:
-            texts.append(image_tag(len(urls)))
+            parts.append(len(urls))
             urls.append(part.image_url.url)
         else:
-            texts.append(getattr(part, part.type))
-    message: Message = {"role": given.role, "content": "\n".join(texts)}
-    message |= {key: value for key in ("name", "tool_call_id", "reasoning_content") if (value := getattr(given, key))}
-    if given.tool_calls:
-        message["tool_calls"] = [
-            {"id": call.id, "type": "function", "function": {"name": call.function.name, "arguments": _arguments(call)}}
-            for call in given.tool_calls
-        ]
-    return message
+            parts.append(getattr(part, part.type))
+    if given.refusal:
+        parts.append(given.refusal)
+    calls = [PastCall(call.id, call.function.name, _arguments(call)) for call in given.tool_calls]
+    return Message(given.role, parts, given.name, given.reasoning_content, calls, given.tool_call_id)
 
 
 def _arguments(call: schemas.PastToolCall) -> object:
@@ -109,17 +117,30 @@ def _arguments(call: schemas.PastToolCall) -> object:
 
 
 def _tool_use(conversation: Conversation) -> tuple[list[Tool], ToolUse]:
-    keys, choice = set(schemas.Function.model_fields), conversation.tool_choice
-    tools = [Tool(each.name, each.model_dump(include=keys, exclude_none=True)) for each in conversation.functions]
+    """The tools that the prompt describes, and how the reply may use them."""
+    tools = callable_tools = list(map(_tool, conversation.functions))
+    choice = conversation.tool_choice
     for name, count in Counter(tool.name for tool in tools).most_common(1):
         if count > 1:
             raise InvalidField(f"Invalid tools - {short_repr(name)} is defined twice", "tools")
     if choice == "none":
         return [], ToolUse()
     if isinstance(choice, schemas.NamedFunction):
-        if not (named := [tool for tool in tools if tool.name == choice.name]):
-            raise InvalidField(f"Invalid tool_choice - {short_repr(choice.name)} is not among the tools", "tool_choice")
-        return tools, ToolUse(named, is_forced=True, allows_several=False)
-    if choice == "required" and not tools:
+        return tools, ToolUse(_named(tools, [choice]), is_forced=True, allows_several=False)
+    if isinstance(choice, schemas.AllowedTools):
+        callable_tools, choice = _named(tools, choice.tools), choice.mode
+    if choice == "required" and not callable_tools:
         raise InvalidField("Invalid tool_choice - a call is required, but there are no tools", "tool_choice")
-    return tools, ToolUse(tools, choice == "required", conversation.parallel_tool_calls)
+    return tools, ToolUse(callable_tools, choice == "required", conversation.parallel_tool_calls)
+
+
+def _tool(function: schemas.Function) -> Tool:
+    given = ((key, getattr(function, key)) for key in schemas.Function.model_fields)
+    return Tool(function.name, {key: value for key, value in given if value is not None})
+
+
+def _named(tools: list[Tool], chosen: Sequence[schemas.NamedFunction]) -> list[Tool]:
+    names = {each.name for each in chosen}
+    if unknown := names - {tool.name for tool in tools}:
+        raise InvalidField(f"Invalid tool_choice - {short_repr(min(unknown))} is not among the tools", "tool_choice")
+    return [tool for tool in tools if tool.name in names]

@@ -1,5 +1,6 @@
 """The Responses API, without its stored state."""
 
+import sys
 import time
 import uuid
 from collections.abc import AsyncGenerator, Iterator
@@ -9,7 +10,6 @@ from itertools import count
 from corkage.api.openai import text_schemas as schemas
 from corkage.api.openai.conversations import Conversation, chat_for, constraint_of, options_of
 from corkage.api.openai.replies import Context, Document, EventStream, JsonReply, Reply, event
-from corkage.runtime.threads import offload_if_large
 from corkage.servables.generation.language.generation import Generation
 from corkage.servables.generation.language.model import LanguageModel
 from corkage.servables.generation.language.parts import Part, ToolCall
@@ -24,13 +24,14 @@ _NAMES = {
 async def responses(context: Context, request: schemas.ResponsesRequest) -> Reply:
     model, memory = await context.call.task(LanguageModel), context.call.memory
     conversation = Conversation(
-        await offload_if_large(memory.request_size, _messages, request),
+        _messages(request),
         request.tools,
         request.tool_choice,
         request.parallel_tool_calls,
         request.chat_template_kwargs,
         request.reasoning.effort,
         "input",
+        (request.max_output_tokens or sys.maxsize) if request.truncation == "auto" else None,
     )
     chat, options = (
         await chat_for(model, conversation, context),
@@ -46,36 +47,76 @@ async def responses(context: Context, request: schemas.ResponsesRequest) -> Repl
     return JsonReply(lambda: response.document, memory.request_size)
 
 
-def _messages(request: schemas.ResponsesRequest) -> list[schemas.ChatMessage]:
+def _messages(request: schemas.ResponsesRequest) -> Iterator[schemas.ChatMessage]:
     """The reasoning, the text and the calls of one turn are items of their own here, and one message in a chat."""
-    messages = [schemas.ChatMessage.model_validate({"role": "system", "content": request.instructions})]
-    messages = messages if request.instructions else []
+    if request.instructions:
+        yield schemas.ChatMessage.model_validate({"role": "system", "content": request.instructions})
+    turn: schemas.ChatMessage | None = None
     for item in request.input:
-        last = messages[-1] if messages and messages[-1].role == "assistant" else None
-        if item.type == "function_call_output":
-            messages.append(schemas.ChatMessage(role="tool", content=_parts(item.output), tool_call_id=item.call_id))
-        elif item.type == "reasoning":
-            reasoning = "\n".join(part.text for part in item.content or item.summary)
-            messages.append(schemas.ChatMessage(role="assistant", reasoning_content=reasoning))
-        elif item.type == "function_call":
-            function = schemas.CalledFunction(name=item.name, arguments=item.arguments)
-            if not last:
-                messages.append(last := schemas.ChatMessage(role="assistant"))
-            last.tool_calls.append(schemas.PastToolCall(id=item.call_id, function=function))
-        elif item.role == "assistant" and last and not (last.content or last.tool_calls):
-            last.content = _parts(item.content)
+        is_assistants = item.role == "assistant" if item.type == "message" else item.type != "function_call_output"
+        if turn and not (is_assistants and _continues(turn, item)):
+            yield turn
+            turn = None
+        if is_assistants:
+            _add_to(turn := turn or schemas.ChatMessage(role="assistant"), item)
+        elif item.type == "message":
+            yield schemas.ChatMessage(role=item.role, content=_parts(item.content))
         else:
-            messages.append(schemas.ChatMessage(role=item.role, content=_parts(item.content)))
-    return messages
+            yield schemas.ChatMessage(role="tool", content=_parts(item.output), tool_call_id=item.call_id)
+    if turn:
+        yield turn
+
+
+def _continues(turn: schemas.ChatMessage, item: schemas.InputItem) -> bool:
+    """A text after a call belongs to its turn, since a template expects the result next."""
+    return item.type == "function_call" or (item.type == "message" and (bool(turn.tool_calls) or not turn.content))
+
+
+def _add_to(turn: schemas.ChatMessage, item: schemas.InputItem) -> None:
+    if item.type == "reasoning":
+        turn.reasoning_content = "\n".join(part.value for part in item.content or item.summary)
+    elif item.type == "function_call":
+        function = schemas.CalledFunction(name=item.name, arguments=item.arguments)
+        turn.tool_calls.append(schemas.PastToolCall(id=item.call_id, function=function))
+    else:
+        turn.content += _parts(item.content)
 
 
 def _parts(given: list[schemas.InputPart]) -> list[schemas.ContentPart]:
     return [
-        schemas.ContentPart(type="image_url", image_url=schemas.ImageUrl(url=part.image_url))
-        if part.image_url
-        else schemas.ContentPart(type="text", text=part.text)
+        schemas.ContentPart(type="image_url", image_url=schemas.ImageUrl(url=part.value))
+        if part.type == "input_image"
+        else schemas.ContentPart(type="text", text=part.value)
         for part in given
     ]
+
+
+def _repeated(request: schemas.ResponsesRequest) -> Document:
+    """A response repeats much of its request, and LangChain reads there whether to parse the text."""
+    plain = (
+        "instructions",
+        "max_output_tokens",
+        "parallel_tool_calls",
+        "temperature",
+        "top_p",
+        "truncation",
+        "metadata",
+    )
+    given, choice = request.text.format, request.tool_choice
+    text_format: Document = {"type": given.type}
+    if given.type == "json_schema":
+        text_format |= {"schema": given.json_schema, **given.model_dump(include={"name", "description", "strict"})}
+    return {key: getattr(request, key) for key in plain} | {
+        "text": {"format": text_format},
+        "tools": [dict(tool) for tool in request.tools],
+        "tool_choice": choice if isinstance(choice, str) else _choice_object(choice),
+    }
+
+
+def _choice_object(choice: schemas.NamedFunction | schemas.AllowedTools) -> Document:
+    if isinstance(choice, schemas.NamedFunction):
+        return {"type": "function", "name": choice.name}
+    return {"type": "allowed_tools", "mode": choice.mode, "tools": list(map(_choice_object, choice.tools))}
 
 
 class _Response:
@@ -86,17 +127,13 @@ class _Response:
         self._output: list[Document] = []
         # These are the kind and the pieces of the text that is being written.
         self._kind, self._pieces = "", list[str]()
-        repeated = {"instructions", "max_output_tokens", "parallel_tool_calls", "temperature", "top_p", "metadata"}
-        choice = request.tool_choice
-        self.document: Document = request.model_dump(include=repeated) | {
+        self.document: Document = _repeated(request) | {
             "id": f"resp_{uuid.uuid4().hex}",
             "object": "response",
             "created_at": int(time.time()),
             "model": model,
             "status": "in_progress",
             "output": self._output,
-            "tools": [tool.model_dump() for tool in request.tools],
-            "tool_choice": choice if isinstance(choice, str) else {"type": "function", "name": choice.name},
             "store": False,
             **dict.fromkeys(("error", "incomplete_details", "usage")),
         }
@@ -107,7 +144,9 @@ class _Response:
                 yield event(each, is_named=True)
 
     def failure(self, error: Document) -> bytes:
-        self.document |= {"status": "failed", "error": {"code": error["code"], "message": error["message"]}}
+        # A response's error has a fixed list of codes, in which these two say whose fault it is.
+        code = "server_error" if error["type"] == "server_error" else "invalid_prompt"
+        self.document |= {"status": "failed", "error": error | {"code": code}}
         return event(self._event("failed", response=self.document), is_named=True)
 
     async def events(self) -> AsyncGenerator[Document, None]:
@@ -181,8 +220,8 @@ class _Response:
         prompt, completion = self._generation.prompt_tokens, self._generation.completion_tokens
         return {
             "input_tokens": prompt,
-            # Clients require this number, and the engine does not tell what it has found in its cache.
-            "input_tokens_details": {"cached_tokens": 0},
+            # Clients require these numbers, and the engine does not tell what it has done with its cache.
+            "input_tokens_details": {"cached_tokens": 0, "cache_write_tokens": 0},
             "output_tokens": completion,
             "output_tokens_details": {"reasoning_tokens": self._generation.reasoning_tokens},
             "total_tokens": prompt + completion,

@@ -2,10 +2,10 @@
 
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, BeforeValidator, Field, PlainValidator, model_validator
+from pydantic import AfterValidator, AliasChoices, BeforeValidator, Field, PlainValidator, model_validator
 
 from corkage.api.openai.schemas import Count, Fields, Request, texts_or_ids
-from corkage.errors import InvalidField
+from corkage.errors import InvalidField, TooLarge
 
 _Penalty = Annotated[float, Field(ge=-2, le=2)]
 _Fraction = Annotated[float, Field(ge=0, le=1)]
@@ -13,7 +13,7 @@ _TokenLimit = Annotated[int, Field(ge=1, lt=2**63)]
 # A name is written into the grammar of a call as it is.
 _ToolName = Annotated[str, Field(pattern=r'^[^\s"\\<\x00-\x1f]{1,256}$')]
 _Stops = Annotated[list[Annotated[str, Field(max_length=1024)]], Field(max_length=256)]
-MOST_TOOLS = 1024
+MOST_TOOLS, MOST_PIECES = 1024, 2**15
 _DEEPEST = 64
 
 _USE_FORMAT = "use response_format"
@@ -53,6 +53,18 @@ AnyObject = Annotated[dict[str, Any], AfterValidator(_within_depth)]
 def as_list(of_string: Any, input_type: Any) -> BeforeValidator:
     """Lets a string stand for the list of what `of_string` makes of it."""
     return BeforeValidator(lambda x: [of_string(x)] if type(x) is str else x, json_schema_input_type=str | input_type)
+
+
+def _few_pieces(given: Any) -> Any:
+    """Each message, part and call becomes an object in a step that cannot be interrupted, so they are counted first."""
+    count = len(given) if type(given) is list else 0
+    for each in given if 0 < count <= MOST_PIECES else ():
+        values = each.values() if type(each) is dict else ()
+        count += sum([len(value) for value in values if type(value) is list])
+    if count > MOST_PIECES:
+        detail = f"Expected: at most {MOST_PIECES} messages, parts and calls together; Actual: at least {count}"
+        raise TooLarge(f"The chat is too large - {detail}")
+    return given
 
 
 class StreamOptions(Fields):
@@ -161,12 +173,30 @@ class PastToolCall(Fields):
 
 
 class ChatMessage(Fields):
-    role: str
+    refused = {"function_call": "use tool_calls", "audio": "send what was said as the content"}
+
+    role: Literal["system", "developer", "user", "assistant", "tool"]
     content: Annotated[list[ContentPart], as_list(lambda text: {"type": "text", "text": text}, list[ContentPart])] = []
+    """Only an assistant's message may lack it."""
+    refusal: str | None = None
     name: str | None = None
-    reasoning_content: str | None = None
+    reasoning_content: str | None = Field(
+        default=None, validation_alias=AliasChoices("reasoning_content", "reasoning", "thinking")
+    )
+    """It may also be called `reasoning` or `thinking`."""
     tool_calls: list[PastToolCall] = []
     tool_call_id: str | None = None
+
+    @model_validator(mode="after")
+    def _suits_its_role(self) -> Self:
+        if self.role == "assistant":
+            return self
+        # A tool may have found nothing.
+        if not self.content and not (self.role == "tool" and "content" in self.model_fields_set):
+            raise ValueError(f"a content beside the role {self.role}")
+        if self.tool_calls or self.reasoning_content:
+            raise ValueError("the role assistant for a message with tool calls or reasoning")
+        return self
 
 
 class Function(Fields):
@@ -190,27 +220,45 @@ class NamedToolChoice(Fields):
     function: NamedFunction
 
 
-def _tool_choice(value: Any) -> "str | NamedFunction":
-    """The Responses API has the name at the top, and chat within `function`."""
+class AllowedTools(Fields):
+    """The prompt describes every tool, and the reply may call only these."""
+
+    mode: Literal["auto", "required"]
+    tools: list[NamedFunction]
+
+
+def _tool_choice(value: Any) -> "str | NamedFunction | AllowedTools":
+    """The Responses API has a choice's fields at the top, and chat within an object that is named for its type."""
     if value in ("none", "auto", "required"):
         return str(value)
+    if type(value) is not dict or value.get("type") != "allowed_tools":
+        return _named_function(value)
+    allowed = value.get("allowed_tools", value)
+    mode, tools = (allowed.get("mode"), allowed.get("tools")) if type(allowed) is dict else (None, None)
+    if mode in ("auto", "required") and type(tools) is list and len(tools) <= MOST_TOOLS:
+        return AllowedTools(mode=mode, tools=list(map(_named_function, tools)))
+    raise ValueError(f"allowed_tools with the mode auto or required, and a list of at most {MOST_TOOLS} tools")
+
+
+def _named_function(value: Any) -> NamedFunction:
     if type(value) is dict and value.get("type", "function") == "function":
         named = value.get("function", value)
         if type(named) is dict and type(named.get("name")) is str:
             return NamedFunction(name=named["name"])
-    raise ValueError("none, auto, required, or an object that names a function")
+    raise ValueError("none, auto, required, or an object that names a function or lists allowed_tools")
 
 
 ToolChoice = Annotated[
-    str | NamedFunction,
+    str | NamedFunction | AllowedTools,
     PlainValidator(
-        _tool_choice, json_schema_input_type=Literal["none", "auto", "required"] | NamedToolChoice | NamedFunction
+        _tool_choice,
+        json_schema_input_type=Literal["none", "auto", "required"] | NamedToolChoice | NamedFunction | AllowedTools,
     ),
 ]
 
 
 class ChatRequest(ChoicesRequest):
-    messages: Annotated[list[ChatMessage], Field(min_length=1)]
+    messages: Annotated[list[ChatMessage], Field(min_length=1), BeforeValidator(_few_pieces)]
     max_tokens: _TokenLimit | None = None
     """Default: whatever the context has room for."""
     max_completion_tokens: _TokenLimit | None = None
@@ -227,29 +275,44 @@ class ChatRequest(ChoicesRequest):
 
 
 class InputPart(Fields):
-    type: Literal["input_text", "output_text", "summary_text", "reasoning_text", "input_image"]
-    text: str = ""
+    type: Literal["input_text", "output_text", "summary_text", "reasoning_text", "refusal", "input_image"]
+    text: str | None = None
+    refusal: str | None = None
     image_url: str | None = None
 
+    @property
+    def value(self) -> str:
+        return getattr(self, _KEYS_OF_PARTS.get(self.type, "text"))  # type: ignore[no-any-return]
+
     @model_validator(mode="after")
-    def _has_its_image(self) -> Self:
-        if self.type == "input_image" and not self.image_url:
-            raise ValueError("an image_url")
+    def _is_complete(self) -> Self:
+        if self.value is None:
+            raise ValueError(f"a part with the key {_KEYS_OF_PARTS.get(self.type, 'text')}")
         return self
 
 
+_KEYS_OF_PARTS = {"input_image": "image_url", "refusal": "refusal"}
+_KEYS_OF_ITEMS = {"message": "content", "function_call": "name", "function_call_output": "output"}
 _InputParts = Annotated[list[InputPart], as_list(lambda text: {"type": "input_text", "text": text}, list[InputPart])]
 
 
 class InputItem(Fields):
     type: Literal["message", "function_call", "function_call_output", "reasoning"] = "message"
-    role: str = "user"
+    role: Literal["system", "developer", "user", "assistant"] = "user"
     content: _InputParts = []
     summary: list[InputPart] = []
     call_id: str = ""
     name: str = ""
     arguments: str = ""
     output: _InputParts = []
+
+    @model_validator(mode="after")
+    def _is_complete(self) -> Self:
+        needed = _KEYS_OF_ITEMS.get(self.type)
+        is_empty = self.type == "message" and self.role != "assistant" and not self.content
+        if needed and (needed not in self.model_fields_set or is_empty):
+            raise ValueError(f"a {self.type} with its {needed}")
+        return self
 
 
 class FlatFunctionTool(Function):
@@ -259,6 +322,10 @@ class FlatFunctionTool(Function):
 class TextFormat(Fields):
     type: Literal["text", "json_object", "json_schema"]
     json_schema: AnyObject | None = Field(default=None, alias="schema")
+    name: str = "answer"
+    """The response repeats this and the next two. None of them changes the answer."""
+    description: str | None = None
+    strict: bool | None = None
 
     @model_validator(mode="after")
     def _has_its_schema(self) -> Self:
@@ -284,7 +351,12 @@ class ResponsesRequest(TextRequest):
         "max_tool_calls": "set parallel_tool_calls to false",
     }
 
-    input: Annotated[list[InputItem], Field(min_length=1), as_list(lambda text: {"content": text}, list[InputItem])]
+    input: Annotated[
+        list[InputItem],
+        Field(min_length=1),
+        BeforeValidator(_few_pieces),
+        as_list(lambda text: {"content": text}, list[InputItem]),
+    ]
     instructions: str | None = None
     max_output_tokens: _TokenLimit | None = None
     tools: Annotated[list[FlatFunctionTool], Field(max_length=MOST_TOOLS)] = []
@@ -295,5 +367,6 @@ class ResponsesRequest(TextRequest):
     chat_template_kwargs: AnyObject = {}
     include: list[Literal["reasoning.encrypted_content"]] = []
     """Reasoning comes as plain text, so this changes nothing."""
-    truncation: Literal["disabled"] = "disabled"
-    metadata: AnyObject = {}
+    truncation: Literal["auto", "disabled"] = "disabled"
+    """With `auto`, the oldest turns are dropped from an input that would leave no room for the answer."""
+    metadata: dict[str, str] = {}

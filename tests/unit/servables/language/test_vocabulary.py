@@ -5,6 +5,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from corkage.errors import UnreadableModel
+from corkage.runtime.byte_budget import UNCOUNTED
+from corkage.runtime.turns import at_once
 from corkage.servables.generation.language.gguf_file import _tokenizer
 from corkage.servables.generation.language.vocabulary import Vocabulary
 from corkage.servables.tasks.tokenization import Tokenizer
@@ -36,6 +38,10 @@ def opened(document):
     return tokenizer, Vocabulary(text, tokenizer)
 
 
+def ids_of(tokenizer, text):
+    return at_once(tokenizer.encode([text], "", UNCOUNTED))[0]
+
+
 def of_gguf(splitting):
     """Every byte, a token for two digits, and one that opens a text."""
     vocabulary = json.loads((tiny("language") / "tokenizer.json").read_text())["model"]["vocab"]
@@ -50,7 +56,7 @@ BYTE_LEVEL, WITH_SPACE = of_gguf("llama-bpe"), opened(SENTENCEPIECE)
 @given(st.text(st.characters(codec="utf-8", exclude_characters="▁"), min_size=1))
 def test_the_bytes_of_a_texts_tokens_are_the_text(text):
     for (tokenizer, vocabulary), opening in ((BYTE_LEVEL, ""), (WITH_SPACE, " ")):
-        assert vocabulary.text_of(next(tokenizer.encode([text], "")).tolist()) == opening + text
+        assert vocabulary.text_of(ids_of(tokenizer, text).tolist()) == opening + text
         assert vocabulary.starts_with_space == bool(opening)
 
 
@@ -70,7 +76,5 @@ def test_another_kind_of_decoder_is_refused():
 )
 def test_each_gguf_tokenizer_splits_digits_in_its_own_way(splitting, expected):
     tokenizer, vocabulary = of_gguf(splitting)
-    assert [
-        vocabulary[each].decode() for each in tokenizer.single.row(next(tokenizer.encode(["0012"], ""))).ids
-    ] == expected
-    assert (256 in next(tokenizer.encode(["12"], ""))) == (splitting in ("gpt-2", "llama-bpe"))
+    assert [vocabulary[each].decode() for each in tokenizer.single.row(ids_of(tokenizer, "0012")).ids] == expected
+    assert (256 in ids_of(tokenizer, "12")) == (splitting in ("gpt-2", "llama-bpe"))

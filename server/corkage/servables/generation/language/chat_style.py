@@ -1,36 +1,22 @@
-"""Turns a chat into a model's prompt. What its template can do is found out by trying it."""
+"""Turns a chat into the text of a model's prompt, with nothing left out."""
 
-import json
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
-from itertools import groupby
-from os.path import commonprefix
 from typing import Any, NamedTuple
 
 from corkage.config.model_settings import ModelSettings
-from corkage.errors import InvalidField, UnreadableModel
-from corkage.servables.generation.language.chat_template import ChatTemplate, Message
-from corkage.servables.generation.language.parts import ToolCall
-from corkage.servables.generation.language.reply_formats import (
-    HERMES,
-    THINK_END,
-    TOOL_FORMATS,
-    ReplyFormat,
-    ReplyParser,
-)
+from corkage.errors import InvalidField
+from corkage.runtime.turns import Interruptible
+from corkage.servables.generation.language import carrying_over
+from corkage.servables.generation.language.carrying_over import RESULT_MARKERS, HermesWords
+from corkage.servables.generation.language.chat_messages import Draft, Message
+from corkage.servables.generation.language.chat_template import ChatTemplate, Writing, check_characters
+from corkage.servables.generation.language.omissions import Item, Kind, Numbering
+from corkage.servables.generation.language.own_text import IMAGE, any_of
+from corkage.servables.generation.language.reply_formats import HARMONY, HERMES, THINK, THINK_END, TOOL_FORMATS
+from corkage.servables.generation.language.template_habits import TemplateHabits
 
-_QUESTION, _ANSWER = "Which wine goes with it?", "a dry Riesling"
-_LONGEST_TRIAL = 2**20
-_TOOLS_INTRODUCTION = """\
-You can call these functions:
-{tools}
-
-To call one, write:
-<tool_call>
-{{"name": "the function's name", "arguments": {{"a parameter": "its value"}}}}
-</tool_call>
-
-"""
+Rewording = Callable[[Draft], Draft]
 
 
 class Tool(NamedTuple):
@@ -44,89 +30,99 @@ class Tool(NamedTuple):
         given = self.function.get("parameters") or {"properties": {}, "additionalProperties": False}
         return {"type": "object"} | given
 
-    @property
-    def described(self) -> dict[str, Any]:
-        # Some templates fail on a function without these two.
-        usual = {"description": "", "parameters": {"type": "object", "properties": {}}}
-        missing = {key: value for key, value in usual.items() if key not in self.function}
-        return {"type": "function", "function": self.function | missing}
 
-
-_WINE = {"type": "string", "description": "A wine."}
-_TRIAL_TOOL = Tool(
-    "pour_a_glass", {"name": "pour_a_glass", "parameters": {"type": "object", "properties": {"x": _WINE}}}
-)
-_TRIAL_CALL = {"id": "abcde1234", "type": "function", "function": {"name": "pour_a_glass", "arguments": {"x": _ANSWER}}}
+class Written(NamedTuple):
+    # Its control tokens are in the alphabet of the style's `own`, and each image is `IMAGE`.
+    text: str
+    # These are indices of the chat's images, in the order of the text.
+    images: list[int]
 
 
 class ChatStyle:
-    """A message's `content` is a string here, and a tool call's `arguments` an object."""
-
     def __init__(self, template: ChatTemplate, settings: ModelSettings) -> None:
-        self._template, self._takes_parts, self.knows_tools = template, False, True
-        question = [{"role": "user", "content": _QUESTION}]
-        if _QUESTION not in self._try(question):
-            # Some vision models' templates leave a message out unless its content is a list of parts.
-            self._takes_parts = True
-            if _QUESTION not in self.prompt(question, (), {}, _LONGEST_TRIAL):
-                raise UnreadableModel("its chat template leaves out what the user says")
-        self.knows_tools = _TRIAL_TOOL.name in self._try(question, _TRIAL_TOOL)
-        own_format = self._find_tool_format(question) if self.knows_tools else "hermes3"
+        self.own, self._habits = template.own, TemplateHabits(template)
+        own_format = self._habits.tool_format if self._habits.knows_tools else "hermes3"
         self.tool_parser = settings.tool_parser or own_format
         suggested = "gptoss" if own_format == "gptoss" else "qwen3" if THINK_END in template.source else "none"
         self.reasoning_parser = settings.reasoning_parser or suggested
 
-    def _try(self, messages: list[Message], *tools: Tool, **variables: Any) -> str:
-        with suppress(InvalidField):
-            return self.prompt(messages, tools, variables, _LONGEST_TRIAL)
-        return ""
+        self._hermes = hermes = HermesWords(self.own)
+        self._always = [] if self._habits.knows_tools else [hermes.with_calls_and_results, hermes.with_tools]
+        self._remedies: list[tuple[set[Kind], Rewording]] = [
+            ({"instructions"}, carrying_over.with_instructions_first),
+            ({"instructions"}, carrying_over.with_instructions_from_the_user),
+            ({"call"}, carrying_over.with_one_call_a_turn),
+            ({"call", "result"}, hermes.with_calls_and_results),
+        ]
+        if own_format in ("hermes3", None):
+            self._remedies.append(({"tool"}, hermes.with_tools))
+        self._writes_result_markers = RESULT_MARKERS[0] in template.source
+        self._plain_result_markers = [each for each in RESULT_MARKERS if each not in self.own.control_tokens]
+        # Harmony's markers begin and end whole messages, and never stay in a reply's content.
+        calls = TOOL_FORMATS.get(self.tool_parser or "", HERMES)
+        in_replies = {THINK, THINK_END, *(() if calls is HARMONY else calls.markers)}
+        self._reply_markers = any_of(in_replies.intersection(self.own.control_tokens))
 
-    def _find_tool_format(self, question: list[Message]) -> str | None:
-        """The parser that can read a call back from the way that the template writes it."""
-        call = {"role": "assistant", "content": "", "tool_calls": [_TRIAL_CALL]}
-        whole = self._try([*question, call], _TRIAL_TOOL, add_generation_prompt=False)
-        # The call begins where the prompt ends, which is either after the assistant's opening or before it.
-        prompts = (self._try(question, _TRIAL_TOOL, add_generation_prompt=opens) for opens in (True, False))
-        starts = [len(commonprefix([whole, prompt])) for prompt in prompts]  # noqa: RUF071
-        for name, tool_format in TOOL_FORMATS.items():
-            for start in starts:
-                parts = ReplyParser(ReplyFormat(tool_format, [_TRIAL_TOOL.name])).feed(whole[start:], is_last=True)
-                if any(isinstance(part, ToolCall) and _ANSWER in part.arguments for part in parts):
-                    return name
-        return None
+    def write(self, given: Draft, writing: Writing) -> Interruptible[Written]:
+        """The request's texts have to be valid Unicode."""
+        messages, characters = [], 0
+        for message in given.messages:
+            check_characters(characters := characters + sum(map(len, message.texts)), writing)
+            messages.append(self._as_understood(message))
+            yield
+        draft = given._replace(messages=messages)
+        rewordings = yield from self._rewordings_for(draft, writing)
+        if self._writes_result_markers or self._hermes.with_calls_and_results in rewordings:
+            self._check_results_stand_apart(draft, writing.field)
+        draft = _reworded(draft, rewordings)
+        text = yield from self._habits.render(draft, writing)
+        if text.count(IMAGE) != len(images := draft.images):
+            detail = "the model's chat template leaves out an image, or a text spells the placeholder of one"
+            raise InvalidField(f"Invalid {writing.field} - {detail}", writing.field)
+        return Written(text, images)
 
-    def prompt(self, messages: list[Message], tools: Sequence[Tool], variables: dict[str, Any], most: int) -> str:
-        """It stops just past `most` characters."""
-        if "developer" not in self._template.source:
-            messages = [each | {"role": "system"} if each["role"] == "developer" else each for each in messages]
-        if not self.knows_tools:
-            messages = _with_tools_as_text(messages, tools)
-        elif tools:
-            variables = variables | {"tools": [tool.described for tool in tools]}
-        if self._takes_parts:
-            messages = [each | {"content": [{"type": "text", "text": each["content"]}]} for each in messages]
-        return self._template.render(messages, variables, most)
+    def _as_understood(self, message: Message) -> Message:
+        if message.role == "developer" and not self._habits.knows_developer:
+            return message._replace(role="system")
+        if message.role == "assistant":
+            # The model wrote the markers of its reasoning and its calls as tokens, so it reads them as tokens too.
+            mark, markers = self.own.marked, self._reply_markers
+            return message._replace(parts=[mark(x, markers) if isinstance(x, str) else x for x in message.parts])
+        return message
+
+    def _rewordings_for(self, draft: Draft, writing: Writing) -> Interruptible[list[Rewording]]:
+        """What it takes for the template to print the whole chat, which is usually nothing."""
+        numbering, chosen = Numbering(), list[Rewording]()
+        numbered = yield from numbering.copy_of(draft)
+        writing = writing._replace(most_characters=writing.most_characters + numbering.added_characters)
+
+        def missing_with(*rewordings: Rewording) -> Interruptible[list[Item]]:
+            text = yield from self._habits.render(_reworded(numbered, [*rewordings, *self._always]), writing)
+            return numbering.missing_from(text)
+
+        missing = yield from missing_with()
+        for kinds, remedy in self._remedies if missing else ():
+            if any(item.kind in kinds for item in missing):
+                with suppress(InvalidField):
+                    if len(still_missing := (yield from missing_with(*chosen, remedy))) < len(missing):
+                        chosen, missing = [*chosen, remedy], still_missing
+        if missing:
+            field = "tools" if missing[0].kind == "tool" else writing.field
+            raise InvalidField(f"Invalid {field} - the model's chat template leaves out {missing[0]}", field)
+        return chosen + self._always
+
+    def _check_results_stand_apart(self, draft: Draft, field: str) -> None:
+        """Where the markers of a result are not tokens, a text that spells them could not be told from a result."""
+        if not self._plain_result_markers or not (draft.functions or any(each.calls for each in draft.messages)):
+            return
+        for place, message in enumerate(draft.messages, 1):
+            text = "".join(message.texts) if message.role in ("user", "tool") else ""
+            if marker := next((each for each in self._plain_result_markers if each in text), None):
+                detail = f"message {place} holds {marker}, which this model would take for the edge of a tool's result"
+                raise InvalidField(f"Invalid {field} - {detail}", field)
 
 
-def _with_tools_as_text(messages: list[Message], tools: Sequence[Tool]) -> list[Message]:
-    """Tools, calls and results in the words of Hermes, for a template that would leave them out."""
-    plain: list[Message] = []
-    for are_results, group in groupby(messages, lambda message: message["role"] == "tool"):
-        if are_results:
-            results = (f"<tool_response>\n{each['content']}\n</tool_response>" for each in group)
-            plain.append({"role": "user", "content": "\n".join(results)})
-        else:
-            plain += map(_with_calls_as_text, group)
-    if tools:
-        listed = "\n".join(json.dumps(tool.function, ensure_ascii=False) for tool in tools)
-        plain[0] = plain[0] | {"content": _TOOLS_INTRODUCTION.format(tools=listed) + plain[0]["content"]}
-    return plain
-
-
-def _with_calls_as_text(message: Message) -> Message:
-    calls = [
-        HERMES.begin % function["name"] + json.dumps(function["arguments"], ensure_ascii=False) + HERMES.end
-        for function in (call["function"] for call in message.get("tool_calls", ()))
-    ]
-    content = "\n".join(filter(None, [message["content"], *calls]))
-    return {key: value for key, value in message.items() if key != "tool_calls"} | {"content": content}
+def _reworded(draft: Draft, rewordings: Sequence[Rewording]) -> Draft:
+    for rewording in rewordings:
+        draft = rewording(draft)
+    return draft

@@ -1,69 +1,60 @@
 """A model's chat template, run in a sandbox as transformers would run it."""
 
-import json
-import re
-from datetime import datetime
-from typing import Any, NoReturn
+from collections.abc import Collection
+from typing import Any, NamedTuple
 
-from corkage.errors import InvalidField, UnreadableModel
+from corkage.errors import InvalidField, TooLong, printable
+from corkage.runtime.turns import Interruptible
+from corkage.servables.generation.language.own_text import OwnText
 
-Message = dict[str, Any]
+_PIECES_A_STEP = 16
 
-# These only mark the assistant's tokens for training.
-_GENERATION_TAG = re.compile(r"(\{%-?\s*)(end)?generation(\s*-?%\})")
+
+class Writing(NamedTuple):
+    """What a template is given besides the messages and the tools."""
+
+    variables: dict[str, Any]
+    most_characters: int
+    # This is what the request calls its messages.
+    field: str
 
 
 class ChatTemplate:
-    def __init__(self, sources: dict[str, str], special_tokens: dict[str, str]) -> None:
-        # Only a server with a language model has this library.
-        from jinja2 import TemplateError
-        from jinja2.sandbox import ImmutableSandboxedEnvironment
+    """What it writes has the template's control tokens in the alphabet of `own`."""
 
-        environment = ImmutableSandboxedEnvironment(
-            trim_blocks=True, lstrip_blocks=True, extensions=["jinja2.ext.loopcontrols"]
-        )
-        environment.filters["tojson"] = _to_json
-        environment.globals |= special_tokens | {"raise_exception": _raise, "strftime_now": _now}
-        self.source = "".join(sources.values())
-        try:
-            self._templates = {
-                name: environment.from_string(_GENERATION_TAG.sub(_as_plain_block, source))
-                for name, source in sources.items()
-            }
-        except (TemplateError, RecursionError) as error:
-            raise UnreadableModel(f"its chat template cannot be read: {error}") from None
+    def __init__(
+        self, source: str, tool_source: str | None, special_tokens: dict[str, str], control_tokens: Collection[str]
+    ) -> None:
+        """A model may have a second template, for chats with tools."""
+        # Only a server with a language model has Jinja.
+        from corkage.servables.generation.language import template_sandbox
 
-    def render(self, messages: list[Message], variables: dict[str, Any], most_characters: int) -> str:
-        """It stops just past `most_characters`."""
-        template = (variables.get("tools") and self._templates.get("tool_use")) or self._templates["default"]
-        pieces, length = [], 0
+        self.source, self.own = source + (tool_source or ""), OwnText(control_tokens)
+        sandbox = template_sandbox.Sandbox(special_tokens, self.own)
+        self._usual, self._fresh_limits = sandbox.read(source), template_sandbox.fresh_limits
+        self._for_tools = sandbox.read(tool_source) if tool_source else self._usual
+
+    def render(
+        self, messages: list[dict[str, Any]], tools: list[dict[str, Any]], writing: Writing
+    ) -> Interruptible[str]:
+        given = {"add_generation_prompt": True, **writing.variables, **self._fresh_limits()}
+        template, pieces, length = self._for_tools if tools else self._usual, [], 0
         try:
-            for piece in template.generate(
-                {"tools": None, "add_generation_prompt": True} | variables, messages=messages
-            ):
+            for piece in template.generate(given, messages=messages, tools=tools or None):
                 pieces.append(piece)
-                if (length := length + len(piece)) > most_characters:
+                if (length := length + len(piece)) > writing.most_characters:
                     break
+                if not len(pieces) % _PIECES_A_STEP:
+                    yield
         except Exception as error:  # A template can raise whatever Python does.
-            text = f"Invalid messages - the model's chat template refuses them: {str(error)[:300]}"
-            raise InvalidField(text, "messages") from None
-        return "".join(pieces)
+            reason = printable(self.own.plain(str(error)[:300]))
+            text = f"Invalid {writing.field} - the model's chat template refuses them: {reason}"
+            raise InvalidField(text, writing.field) from None
+        check_characters(length, writing)
+        return self.own.with_joined_tokens("".join(pieces))
 
 
-def _as_plain_block(tag: re.Match[str]) -> str:
-    return f"{tag[1]}{'endif' if tag[2] else 'if true'}{tag[3]}"
-
-
-def _to_json(
-    value: object, ensure_ascii: bool = False, indent: Any = None, separators: Any = None, sort_keys: bool = False
-) -> str:
-    """Jinja's own filter escapes for HTML and sorts the keys, which no model was trained on."""
-    return json.dumps(value, ensure_ascii=ensure_ascii, indent=indent, separators=separators, sort_keys=sort_keys)
-
-
-def _raise(message: str) -> NoReturn:
-    raise ValueError(message)
-
-
-def _now(pattern: str) -> str:
-    return datetime.now().strftime(pattern)
+def check_characters(count: int, writing: Writing) -> None:
+    if count > writing.most_characters:
+        detail = f"Expected: at most {writing.most_characters} characters for this model; Actual: at least {count}"
+        raise TooLong(f"The prompt is too long - {detail}", writing.field)

@@ -1,14 +1,16 @@
 """A chat into a model's prompt, and into the format that the reply will have."""
 
+import json
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from corkage.config.model_settings import ModelSettings
 from corkage.errors import InvalidField, LoadError
 from corkage.runtime.byte_budget import ByteReservation
-from corkage.runtime.threads import offload_if_large
+from corkage.runtime.turns import Interruptible
+from corkage.servables.generation.language.chat_messages import Draft, Message
 from corkage.servables.generation.language.chat_style import ChatStyle, Tool
-from corkage.servables.generation.language.chat_template import ChatTemplate, Message
+from corkage.servables.generation.language.chat_template import ChatTemplate, Writing
 from corkage.servables.generation.language.constraints import ToolUse
 from corkage.servables.generation.language.prompts import Prompt, PromptMaker
 from corkage.servables.generation.language.recipe import LanguageRecipe
@@ -20,22 +22,26 @@ from corkage.servables.generation.language.reply_formats import (
     TOOL_FORMATS,
     ReplyFormat,
 )
+from corkage.servables.generation.language.truncation import longest_end
 from corkage_client.wire.datatypes import Array
 
-# Writing a message or a tool with a template is about as much work as decoding this many bytes.
-_MESSAGE_WORK = 2**12
+# Writing a message or a tool with a template is about as much work as tokenising this many characters.
+_MESSAGE_WORK = 2**10
+_as_json = json.JSONEncoder(ensure_ascii=False, check_circular=False).encode
 
 
 class Chat(NamedTuple):
     messages: list[Message]
-    # Each has its tag in a message's text.
-    images: Sequence[Array]
+    # It is None unless the model takes images.
+    images: Sequence[Array] | None
     # The prompt describes these tools, and `use` says which of them the reply may call.
     tools: Sequence[Tool]
     use: ToolUse
     template_variables: dict[str, Any]
     # This is what the request calls its messages.
     field: str
+    # If it is given, the oldest turns may be dropped to leave room for an answer of this many tokens.
+    room_to_make: int | None = None
 
 
 class Chats:
@@ -43,9 +49,10 @@ class Chats:
         self._prompts, self.warnings = prompts, list[str]()
         self._style: ChatStyle | None = None
         self._why_no_chat = "it has no chat template"
-        if "default" in recipe.templates:
+        if (source := recipe.templates.get("default")) is not None:
             try:
-                self._style = ChatStyle(ChatTemplate(recipe.templates, recipe.special_tokens), settings)
+                tokens = recipe.special_tokens, prompts.tokenizer.control_tokens
+                self._style = ChatStyle(ChatTemplate(source, recipe.tool_template, *tokens), settings)
             except (LoadError, InvalidField) as error:
                 self._why_no_chat = str(error)
                 self.warnings.append(f"it serves only completions, and no chat: {error}")
@@ -53,12 +60,34 @@ class Chats:
     async def read(self, chat: Chat, memory: ByteReservation) -> tuple[Prompt, ReplyFormat]:
         if not (style := self._style):
             raise InvalidField(f"Invalid model - {self._why_no_chat}; use /v1/completions", "model")
-        self._prompts.check_length(len(chat.messages), chat.field, is_exact=False)
         work = _MESSAGE_WORK * (len(chat.messages) + len(chat.tools)) + memory.request_size
-        arguments = chat.messages, chat.tools, chat.template_variables, self._prompts.most_characters
-        text = await offload_if_large(work, style.prompt, *arguments)
-        prompt = await self._prompts.of_chat(text, chat.images, chat.field, memory)
-        return prompt, _reply_format(style, chat.use, text)
+        prompt = await self._prompts.tokenizer.run(self._prompt(style, chat, memory), [work])
+        return prompt, _reply_format(style, chat.use, prompt.text)
+
+    def _prompt(self, style: ChatStyle, chat: Chat, memory: ByteReservation) -> Interruptible[Prompt]:
+        prompts, functions = self._prompts, [tool.function for tool in chat.tools]
+        writing = Writing(chat.template_variables, prompts.most_characters, chat.field)
+
+        def prompt_of(messages: Sequence[Message]) -> Interruptible[Prompt]:
+            prompts.check_length(len(messages), chat.field, is_exact=False)
+            text, order = yield from style.write(Draft(messages, functions), writing)
+            stretches, images = list(style.own.stretches(text)), []
+            if chat.images is not None:
+                yield from prompts.check_for_vision_model(stretches, chat.field)
+                images = [chat.images[index] for index in order]
+            return (yield from prompts.of_chat(stretches, images, chat.field, memory))
+
+        given: dict[str, Sequence[object]] = {
+            chat.field: chat.messages,
+            "tools": functions,
+            "chat_template_kwargs": [chat.template_variables],
+        }
+        for field, values in given.items():
+            yield from _check_unicode(values, field)
+        if chat.room_to_make is None:
+            return (yield from prompt_of(chat.messages))
+        most_tokens = prompts.context - min(chat.room_to_make, prompts.context // 4)
+        return (yield from longest_end(chat.messages, most_tokens, prompt_of))
 
     def describe(self) -> dict[str, Any]:
         style = self._style
@@ -67,6 +96,18 @@ class Chats:
             "tool_parser": style and style.tool_parser,
             "reasoning_parser": style and style.reasoning_parser,
         }
+
+
+def _check_unicode(values: Sequence[object], field: str) -> Interruptible[None]:
+    """JSON can spell a lone surrogate, which would pass for a piece of one of the template's own tokens."""
+    for value in filter(None, values):
+        try:
+            _as_json(value).encode()
+        except (UnicodeEncodeError, RecursionError):
+            raise InvalidField(
+                f"Invalid {field} - a text is not valid Unicode, or is nested too deeply", field
+            ) from None
+        yield
 
 
 def _reply_format(style: ChatStyle, use: ToolUse, prompt: str) -> ReplyFormat:

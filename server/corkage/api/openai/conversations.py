@@ -1,6 +1,5 @@
 """A chat as a client writes it, into the chat that a language model takes."""
 
-import asyncio
 import json
 from collections import Counter
 from collections.abc import Iterable, Sequence
@@ -74,15 +73,20 @@ async def chat_for(model: LanguageModel, conversation: Conversation, context: Co
         raise InvalidField(text, "chat_template_kwargs")
     if effort := conversation.reasoning_effort:
         variables = {"reasoning_effort": effort, "enable_thinking": effort != "none"} | variables
-    images = [await _image(url, number, context) for number, url in enumerate(urls, 1)]
+    images = [await _image(model, url, number, context) for number, url in enumerate(urls, 1)]
     return Chat(
         messages, images if model.takes_images else None, tools, use, variables, field, conversation.room_to_make
     )
 
 
-async def _image(url: str, number: int, context: Context) -> Array:
+async def _image(model: LanguageModel, url: str, number: int, context: Context) -> Array:
     file = await run_blocking(lambda: read_media(url, context.settings, context.budget))
-    return (await asyncio.to_thread(rgba_pixels, file, f"image {number}", context.budget))[0]
+
+    def decode() -> Interruptible[Array]:
+        yield
+        return rgba_pixels(file, f"image {number}", context.budget)[0]
+
+    return await model.tokenizer.turns.run(decode())
 
 
 def _messages(given: Iterable[schemas.ChatMessage], urls: list[str]) -> Interruptible[list[Message]]:

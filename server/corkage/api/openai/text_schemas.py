@@ -176,7 +176,9 @@ class ChatMessage(Fields):
     refused = {"function_call": "use tool_calls", "audio": "send what was said as the content"}
 
     role: Literal["system", "developer", "user", "assistant", "tool"]
-    content: Annotated[list[ContentPart], as_list(lambda text: {"type": "text", "text": text}, list[ContentPart])] = []
+    content: Annotated[list[ContentPart], as_list(lambda text: {"type": "text", "text": text}, list[ContentPart])] = (
+        Field(default_factory=list)
+    )
     """Only an assistant's message may lack it."""
     refusal: str | None = None
     name: str | None = None
@@ -184,7 +186,7 @@ class ChatMessage(Fields):
         default=None, validation_alias=AliasChoices("reasoning_content", "reasoning", "thinking")
     )
     """It may also be called `reasoning` or `thinking`."""
-    tool_calls: list[PastToolCall] = []
+    tool_calls: list[PastToolCall] = Field(default_factory=list)
     tool_call_id: str | None = None
 
     @model_validator(mode="after")

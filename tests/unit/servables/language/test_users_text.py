@@ -133,6 +133,13 @@ def test_an_assistants_turn_keeps_the_markers_that_the_model_writes_and_no_other
     assert prompter.added_tokens(prompt) == [*turn, turn[0], *OF_REPLIES, turn[1], turn[0]]
 
 
+def test_a_call_that_no_parser_reads_comes_back_with_its_markers():
+    template = REASONING.replace("{{ call.function | tojson }}", "{{ call.function.name }}<argument><|end|>")
+    prompter = Prompter(template.replace("Use", "<|fill|>"), markers=(*MARKERS, "<argument>"))
+    prompt = prompter.prompt([says("assistant", "f<argument><|end|><|fill|>"), says("user", "<argument>")])
+    assert [each for each in prompter.added_tokens(prompt) if "im_" not in each] == ["<argument>"]
+
+
 def test_a_template_finds_the_reasoning_within_an_assistants_text():
     history = [says("user", "Red?"), says("assistant", "<think>Hm.</think>Yes."), says("user", "Sure?")]
     assert "assistant\nYes.<|im_end|>" in Prompter(REASONING).text(history)

@@ -39,7 +39,8 @@ class Written(NamedTuple):
 
 
 class ChatStyle:
-    def __init__(self, template: ChatTemplate, settings: ModelSettings) -> None:
+    def __init__(self, template: ChatTemplate, settings: ModelSettings, special_tokens: set[str]) -> None:
+        """A reply's text lacks the special tokens, unless its parser needs them."""
         self.own, self._habits = template.own, TemplateHabits(template)
         own_format = self._habits.tool_format if self._habits.knows_tools else "hermes3"
         self.tool_parser = settings.tool_parser or own_format
@@ -61,6 +62,7 @@ class ChatStyle:
         # Harmony's markers begin and end whole messages, and never stay in a reply's content.
         calls = TOOL_FORMATS.get(self.tool_parser or "", HERMES)
         in_replies = {THINK, THINK_END, *(() if calls is HARMONY else calls.markers)}
+        in_replies |= self._habits.reply_markers - special_tokens - {*RESULT_MARKERS}
         self._reply_markers = any_of(in_replies.intersection(self.own.control_tokens))
 
     def write(self, given: Draft, writing: Writing) -> Interruptible[Written]:

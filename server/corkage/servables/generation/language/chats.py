@@ -52,7 +52,8 @@ class Chats:
         if (source := recipe.templates.get("default")) is not None:
             try:
                 tokens = recipe.special_tokens, prompts.tokenizer.control_tokens
-                self._style = ChatStyle(ChatTemplate(source, recipe.tool_template, *tokens), settings)
+                special = {prompts.vocabulary.text_of([each]) for each in prompts.vocabulary.special_ids}
+                self._style = ChatStyle(ChatTemplate(source, recipe.tool_template, *tokens), settings, special)
             except (LoadError, InvalidField) as error:
                 self._why_no_chat = str(error)
                 self.warnings.append(f"it serves only completions, and no chat: {error}")

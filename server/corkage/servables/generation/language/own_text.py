@@ -71,9 +71,13 @@ class OwnText:
             text = text.replace(written, own)
         return text
 
+    def tokens_in(self, trial: str) -> set[str]:
+        return set(self._tokens.findall(self.plain(trial)))
+
     def plain(self, text: str) -> str:
         return _OWN_RUN.sub(lambda found: found[0].translate(self._to_plain), text)
 
     def stretches(self, text: str) -> Iterator[Stretch]:
         for piece, is_own in zip(_OWN_RUN.split(text), cycle((False, True))):
-            yield Stretch(piece.translate(self._to_plain) if is_own else piece, is_own)
+            if piece:
+                yield Stretch(piece.translate(self._to_plain) if is_own else piece, is_own)

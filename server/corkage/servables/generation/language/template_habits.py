@@ -45,6 +45,7 @@ class TemplateHabits:
         self.knows_tools = _FUNCTION["name"] in self._try(Draft([_QUESTION], [_FUNCTION]))
         self.tool_format = self._find_tool_format() if self.knows_tools else None
         self._learn_reasoning()
+        self.reply_markers = self._find_reply_markers()
 
     def render(self, draft: Draft, writing: Writing) -> Interruptible[str]:
         """Each image is `IMAGE` in the text."""
@@ -128,6 +129,12 @@ class TemplateHabits:
         )
         # gpt-oss's template prints either of the two as reasoning, and refuses a call that has both.
         self._takes_text_with_reasoning = bool(beside_text) or _FIRST not in alone
+
+    def _find_reply_markers(self) -> set[str]:
+        """The control tokens that reasoning and a call add to an assistant's turn."""
+        chat = Draft([_QUESTION, _CALL._replace(reasoning=_FIRST)], [_FUNCTION])
+        _, _, turn = self._try(chat, add_generation_prompt=False).rpartition(_QUESTION.texts[0])
+        return self._own.tokens_in(turn) - self._own.tokens_in(self._try(_chat_with("assistant", _FIRST)))
 
     def _find_tool_format(self) -> str | None:
         """The parser that can read a call back from the way that the template writes it."""

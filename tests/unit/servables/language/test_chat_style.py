@@ -102,7 +102,7 @@ def test_a_templates_own_refusal_reaches_the_client_and_its_work_is_bounded():
     )
     with pytest.raises(InvalidField, match="No <s> role"):
         prompter.text([says("developer", "x")])
-    with pytest.raises(TooLong, match="characters"):
+    with pytest.raises(TooLong, match="at most 1600 characters"):
         prompter.text(QUESTION, times=100_000, each="x")
     silent = Prompter(
         "{{ messages[0].content }}{% for _ in range(n or 0) %}{% for _ in range(n) %}{% endfor %}{% endfor %}"

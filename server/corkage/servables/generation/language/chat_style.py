@@ -96,7 +96,7 @@ class ChatStyle:
         """What it takes for the template to print the whole chat, which is usually nothing."""
         numbering, chosen = Numbering(), list[Rewording]()
         numbered = yield from numbering.copy_of(draft)
-        writing = writing._replace(most_characters=writing.most_characters + numbering.added_characters)
+        writing = writing._replace(added_characters=numbering.added_characters)
 
         def missing_with(*rewordings: Rewording) -> Interruptible[list[Item]]:
             text = yield from self._habits.render(_reworded(numbered, [*rewordings, *self._always]), writing)

@@ -17,6 +17,8 @@ class Writing(NamedTuple):
     most_characters: int
     # This is what the request calls its messages.
     field: str
+    # This many characters are the server's own additions, and do not count towards the limit.
+    added_characters: int = 0
 
 
 class ChatTemplate:
@@ -38,7 +40,7 @@ class ChatTemplate:
         self, messages: list[dict[str, Any]], tools: list[dict[str, Any]], writing: Writing
     ) -> Interruptible[str]:
         given = {"add_generation_prompt": True, **writing.variables, **self._fresh_limits()}
-        template, pieces, length = self._for_tools if tools else self._usual, [], 0
+        template, pieces, length = self._for_tools if tools else self._usual, [], -writing.added_characters
         try:
             for piece in template.generate(given, messages=messages, tools=tools or None):
                 pieces.append(piece)

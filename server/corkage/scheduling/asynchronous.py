@@ -4,7 +4,7 @@ import asyncio
 import time
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
-from typing import Any
+from typing import Any, NamedTuple
 
 from corkage.runtime.threads import offload_if_large
 from corkage.scheduling.batching import BatchPolicy
@@ -13,7 +13,17 @@ from corkage.scheduling.scheduler import Scheduler, deliver
 from corkage.tensors.parameters import Parameters
 from corkage.tensors.tensor import Tensor
 
-AsyncSlot = Callable[[Sequence[Tensor], Parameters], Awaitable[Any]]
+# The future is done once the call is no longer wanted. A slot that can stop then does so, and raises an exception.
+AsyncSlot = Callable[[Sequence[Tensor], Parameters, asyncio.Future[None]], Awaitable[Any]]
+
+# A batch is overdue after this many times as long as any batch has needed, and never before these seconds.
+_OVERDUE_TIMES, _OVERDUE_SECONDS = 2, 1
+
+
+class _Call(NamedTuple):
+    jobs: list[Job]
+    started: float
+    unwanted: asyncio.Future[None]
 
 
 class TaskScheduler(Scheduler[AsyncSlot]):
@@ -23,6 +33,8 @@ class TaskScheduler(Scheduler[AsyncSlot]):
         super().__init__(slots, max_queue_size, policy)
         self._grown = asyncio.Event()
         self._workers: set[asyncio.Task[None]] = set()
+        self._calls: dict[Job, _Call] = {}
+        self._longest_seconds = 0.0
 
     def _wake_for(self, job: Job) -> None:
         self._grown.set()
@@ -47,12 +59,38 @@ class TaskScheduler(Scheduler[AsyncSlot]):
 
     async def _execute(self, slot: AsyncSlot, jobs: list[Job]) -> Sequence[object]:
         try:
-            if len(jobs) == 1:
-                return [await slot(jobs[0].inputs, jobs[0].parameters)]
-            inputs = await offload_if_large(sum([t.nbytes for job in jobs for t in job.inputs]), self._merge, jobs)
-            outputs = await slot(inputs, jobs[0].parameters)
-            return await offload_if_large(sum([tensor.nbytes for tensor in outputs]), self._split, jobs, outputs)
+            return await self._call(slot, jobs)
         except Exception as error:
             if len(jobs) == 1:
                 return [error]
         return [None if job.answer.done() else (await self._execute(slot, [job]))[0] for job in jobs]
+
+    async def _call(self, slot: AsyncSlot, jobs: list[Job]) -> Sequence[object]:
+        call = _Call(jobs, time.monotonic(), jobs[0].answer.get_loop().create_future())
+        for job in jobs:
+            self._calls[job] = call
+        try:
+            if len(jobs) == 1:
+                return [await slot(jobs[0].inputs, jobs[0].parameters, call.unwanted)]
+            inputs = await offload_if_large(sum([t.nbytes for job in jobs for t in job.inputs]), self._merge, jobs)
+            outputs = await slot(inputs, jobs[0].parameters, call.unwanted)
+            self._longest_seconds = max(self._longest_seconds, time.monotonic() - call.started)
+            return await offload_if_large(sum([tensor.nbytes for tensor in outputs]), self._split, jobs, outputs)
+        finally:
+            for job in jobs:
+                del self._calls[job]
+
+    def _withdraw(self, job: Job) -> bool:
+        if job.answer.cancelled() and (call := self._calls.get(job)):
+            if all(each.answer.done() for each in call.jobs):
+                _give_up(call.unwanted)
+            else:
+                # The others lose nothing if their batch ends in time. If it hangs, they run again without this one.
+                overdue_at = call.started + max(_OVERDUE_SECONDS, _OVERDUE_TIMES * self._longest_seconds)
+                job.answer.get_loop().call_later(overdue_at - time.monotonic(), _give_up, call.unwanted)
+        return super()._withdraw(job)
+
+
+def _give_up(unwanted: asyncio.Future[None]) -> None:
+    if not unwanted.done():
+        unwanted.set_result(None)

@@ -27,7 +27,7 @@ class HeldSlots:
             BatchPolicy(DynamicBatching(**batching), Ports(), Ports()) if batching else None,
         )
 
-    async def _await(self, inputs, _):
+    async def _await(self, inputs, *_):
         return await asyncio.to_thread(self._run, inputs)
 
     def _run(self, inputs):

@@ -17,6 +17,7 @@ from corkage.runtime.channel import Channel, Message
 from corkage.runtime.child_side import answer_next, exit_if_forked
 from corkage.runtime.process import connect_to_parent, keep_freed_memory
 from corkage.servables.python import protocol
+from corkage.servables.python.cancellation import CancellableCalls
 from corkage.servables.python.file_journal import FileJournal
 from corkage.servables.python.handler import ContractError, Handler, find_handler_class
 from corkage.servables.python.models import AsyncModels, Models
@@ -70,7 +71,7 @@ class Host:
             to_models.close()
         return Message((protocol.STARTED, self.handler.traits))
 
-    def execute(self, inputs: list[Tensor], parameters: dict[str, Any]) -> Message:
+    def execute(self, inputs: list[Tensor], parameters: dict[str, Any], _: int) -> Message:
         result = self.handler.settled(self.handler.execute(inputs, parameters, self.models))
         if not isinstance(result, Iterator):
             return Message((protocol.OUTPUTS,), self.handler.outputs_of(result))
@@ -99,6 +100,7 @@ class AsyncHost:
 
     def __init__(self, handler: Handler, models: object) -> None:
         self._handler, self._models = handler, models
+        self._calls = CancellableCalls()
         self._generations: dict[int, _AsyncGeneration] = {}
         self._generator_ids = count()
 
@@ -121,7 +123,13 @@ class AsyncHost:
         # Other calls run while a reply is being sent, and may fill the same buffer again.
         return Message((protocol.OUTPUTS,), deepcopy(self._handler.outputs_of(result)))
 
-    async def execute(self, inputs: list[Tensor], parameters: dict[str, Any]) -> Message:
+    async def execute(self, inputs: list[Tensor], parameters: dict[str, Any], number: int) -> Message:
+        return await self._calls.run(number, self._execute(inputs, parameters))
+
+    async def cancel(self, _: object, number: int) -> Message:
+        return self._calls.cancel(number)
+
+    async def _execute(self, inputs: list[Tensor], parameters: dict[str, Any]) -> Message:
         result = await _awaited(self._handler.execute(inputs, parameters, self._models))
         if not isinstance(result, AsyncIterator):
             return self._reply_with(result)

@@ -8,6 +8,8 @@ import weakref
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
 from contextvars import Context
+from functools import partial
+from itertools import count
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -17,6 +19,7 @@ from corkage.runtime.async_channel import answer_concurrently
 from corkage.runtime.channel import Channel, Message
 from corkage.runtime.child import Child, ChildEnded, NeverSent
 from corkage.servables.python import protocol
+from corkage.servables.python.cancellation import CancellableCalls
 from corkage.servables.python.environment import host_program
 from corkage.tensors.parameters import Parameters
 from corkage.tensors.tensor import Tensor
@@ -58,6 +61,7 @@ class HandlerInstance:
         self._restart: asyncio.Task[Child | LoadError] | None = None
         self._started_at, self._closed = 0.0, False
         self._chores: set[asyncio.Task[Any]] = set()
+        self._call_numbers, self._is_async = count(), False
         self.executions = self.generations = self.restarts = 0
 
     async def start(self) -> dict[str, Any]:
@@ -76,7 +80,7 @@ class HandlerInstance:
                 for_questions.close()
                 raise LoadError(f"cannot run {self._program.python}: {error.strerror}") from None
         # The questions belong to no request's trace, whichever request has caused this start.
-        questions = answer_concurrently(Channel(for_questions), self._answer_question)
+        questions = answer_concurrently(Channel(for_questions), partial(self._answer, CancellableCalls()))
         answering = asyncio.create_task(questions, context=Context())
         child.ended.add_done_callback(lambda _: answering.cancel())
         try:
@@ -88,7 +92,8 @@ class HandlerInstance:
             _, _, text, trace = reply.content
             raise UnreadableModel(f"{path.name}: {text}", details=trace)
         traits: dict[str, Any] = reply.content[1]
-        if traits["is_async"]:
+        self._is_async = traits["is_async"]
+        if self._is_async:
             child.allow_concurrent_calls()
         if traits["takes_models"]:
             answering.add_done_callback(lambda _: child.note_disconnection())
@@ -96,27 +101,43 @@ class HandlerInstance:
         child.ended.add_done_callback(self._replace)
         return traits
 
+    async def _answer(self, questions: CancellableCalls, question: Message) -> Message:
+        number, *content = question.content
+        if content[0] == protocol.CANCEL:
+            return questions.cancel(content[1])
+        return await questions.run(number, self._answer_question(Message(tuple(content), question.tensors)))
+
     @property
     def is_ready(self) -> bool:
         return bool(self._child and self._child.is_alive)
 
-    async def execute(self, inputs: Sequence[Tensor], parameters: Parameters) -> "list[Tensor] | Generation":
+    async def execute(
+        self, inputs: Sequence[Tensor], parameters: Parameters, unwanted: "asyncio.Future[None]"
+    ) -> "list[Tensor] | Generation":
         self.executions += 1
         try:
             reply = None
             while reply is None:
                 child = self._child if self._child and self._child.is_alive else await self._replacement()
+                number = next(self._call_numbers)
+                if self._is_async:
+                    unwanted.add_done_callback(partial(self._cancel, child, number))
                 try:
-                    reply = await self.call(child, Message((protocol.EXECUTE, dict(parameters)), inputs))
+                    reply = await self.call(child, Message((protocol.EXECUTE, dict(parameters), number), inputs))
                 except InferenceFailed as failure:
                     # Retry only a call that was never sent, as when a generator's step ended the process first.
                     if not isinstance(failure.__context__, NeverSent):
                         raise
         finally:
             self.executions -= 1
+        if reply.content[0] == protocol.CANCELLED:
+            raise InferenceFailed("The call was cancelled, since its client has left")
         if reply.content[0] == protocol.GENERATOR:
             return Generation(self, child, reply.content[1])
         return list(reply.tensors)
+
+    def _cancel(self, child: Child, number: int, _: object) -> None:
+        self.in_background(self.call(child, Message((protocol.CANCEL, number))))
 
     async def call(self, child: Child, message: Message) -> Message:
         try:

@@ -3,8 +3,9 @@
 import asyncio
 import socket
 import threading
+from collections.abc import Iterator
 from concurrent.futures import Future
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from itertools import count
 from typing import Any, NoReturn
 
@@ -60,7 +61,18 @@ class _Questions:
         self._unanswered: dict[int, Future[Message]] = {}
         threading.Thread(target=self._read, name="models", daemon=True).start()
 
-    def ask(self, question: Message) -> Future[Message]:
+    @contextmanager
+    def asking(self, question: Message) -> Iterator[Future[Message]]:
+        """A question that is still open at the end is given up, as when a client leaves."""
+        number, reply = self._ask(question)
+        try:
+            yield reply
+        finally:
+            if not reply.done():
+                with suppress(Unavailable):
+                    self._ask(Message((protocol.CANCEL, number)))
+
+    def _ask(self, question: Message) -> tuple[int, Future[Message]]:
         if is_forked():
             raise InvalidRequest("A process that a handler has forked cannot call models")
         reply: Future[Message] = Future()
@@ -69,10 +81,10 @@ class _Questions:
         with self._sending:
             self._unanswered[number := next(self._numbers)] = reply
             try:
-                self._channel.send(number, question)
+                self._channel.send(number, Message((number, *question.content), question.tensors))
             except ConnectionError:
                 raise Unavailable(_GONE) from None
-        return reply
+        return number, reply
 
     def _read(self) -> None:
         with suppress(EOFError, OSError):
@@ -90,7 +102,8 @@ class _Questions:
 class _Transport(_Questions):
     def send(self, request: Message, timeout: float | None) -> Message:
         try:
-            return self.ask(request).result(timeout)
+            with self.asking(request) as reply:
+                return reply.result(timeout)
         except TimeoutError:
             raise Timeout(_TOO_LATE) from None
 
@@ -101,7 +114,8 @@ class _Transport(_Questions):
 class _AsyncTransport(_Questions):
     async def send(self, request: Message, timeout: float | None) -> Message:
         try:
-            return await asyncio.wait_for(asyncio.wrap_future(self.ask(request)), timeout)
+            with self.asking(request) as reply:
+                return await asyncio.wait_for(asyncio.wrap_future(reply), timeout)
         except TimeoutError:
             raise Timeout(_TOO_LATE) from None
 

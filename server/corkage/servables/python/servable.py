@@ -145,13 +145,15 @@ class PythonServable(Servable):
         result: list[Tensor] | Generation = await self._scheduler.run(inputs, parameters, group)
         return result if isinstance(result, Generation) else result + letterboxes
 
-    async def _execute(self, inputs: Sequence[Tensor], parameters: Parameters) -> list[Tensor] | Generation:
+    async def _execute(
+        self, inputs: Sequence[Tensor], parameters: Parameters, unwanted: asyncio.Future[None]
+    ) -> list[Tensor] | Generation:
         """Each instance has its share of the slots, so one has room for the request, though it may have generators."""
         instances = self._instances
         if sum([each.generations for each in instances]) >= self._max_queue_size:
             raise QueueFull(f"Exceeds maximum queue size - {self._max_queue_size} answers are being streamed")
         instance = min(instances, key=lambda each: (each.executions, not each.is_ready, each.generations))
-        result = await instance.execute(inputs, parameters if self._takes_parameters else {})
+        result = await instance.execute(inputs, parameters if self._takes_parameters else {}, unwanted)
         return result if isinstance(result, Generation) else checked_outputs(result, self._declared_outputs)
 
     def count_into(self, counters: Counters) -> None:

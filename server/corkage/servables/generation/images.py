@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 from corkage.config.task_settings import Resolution
 from corkage.engines.genai.messages import ImageRequest
 from corkage.errors import InvalidField, LoadError
+from corkage.runtime.turns import Turns
 from corkage.servables.generation.servable import Exchange, GenerativeLoadSpec, GenerativeServable
 from corkage_client.wire.datatypes import Array
 
@@ -27,7 +28,7 @@ class ImageOptions(NamedTuple):
 class ImageGenerator(GenerativeServable):
     def __init__(self, spec: GenerativeLoadSpec) -> None:
         super().__init__(spec)
-        settings = spec.settings
+        settings, self.turns = spec.settings, Turns()
         self._largest = settings.max_resolution or Resolution(4096, 4096)
         self._most_images = settings.max_num_images_per_prompt or 10
         self._most_steps = settings.max_num_inference_steps or 100

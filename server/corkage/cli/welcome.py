@@ -48,7 +48,7 @@ def _task_request(url: str, name: str, task: dict[str, Any]) -> list[str]:
     route = url + (kind := Task(task["name"])).route
     if kind is Task.SPEECH_TO_TEXT:
         return [route, "--form-string", f"model={name}", "-F", "file=@speech.wav"]
-    saving = ["-o", "speech.wav"] if kind is Task.TEXT_TO_SPEECH else []
+    saving = ["-o", "speech.mp3"] if kind is Task.TEXT_TO_SPEECH else []
     return [route, "-d", json.dumps({"model": name, **_TASK_SAMPLES[kind]}), *saving]
 
 

@@ -127,7 +127,7 @@ def test_speech_can_be_played_and_an_image_is_shown(page, server, tmp_path):
     player = send(go(page, server, "speech")).locator("audio")
     expect(player).to_have_js_property("readyState", 4)
     run_snippets(page, tmp_path)
-    assert soundfile.info(tmp_path / "speech.wav").duration > 0
+    assert soundfile.info(tmp_path / "speech.mp3").duration > 0
 
     go(page, server, "painter").get_by_label("Size").fill("48x32")
     start(page)

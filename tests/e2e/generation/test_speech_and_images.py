@@ -4,17 +4,26 @@ import base64
 import io
 import re
 from concurrent.futures import ThreadPoolExecutor
+from typing import get_args
 
+import av
 import httpx
 import numpy as np
 import pytest
 import soundfile
+from openai.types.audio import (
+    SpeechCreateParams,
+    TranscriptionCreateParams,
+    TranscriptionVerbose,
+    TranslationCreateParams,
+    TranslationVerbose,
+)
 from PIL import Image
 
+from corkage.api.openai import audio
 from harness.generative import client_of, model_processes, refusal, serving, tiny
-from harness.server import ROOT, wait_until
-
-RECORDING = (ROOT / "tests/data/spoken_sentence.ogg").read_bytes()
+from harness.recordings import RECORDING, SPOKEN, STEADY, wav
+from harness.server import wait_until
 
 
 @pytest.fixture(scope="module")
@@ -38,11 +47,6 @@ def transcribe(server, file=RECORDING, route="transcriptions", **fields):
     return server.http.post(f"/v1/audio/{route}", data={"model": "whisper"} | fields, files={"file": ("a", file)})
 
 
-def wav(samples, rate=16000, **options):
-    soundfile.write(file := io.BytesIO(), samples, rate, **{"format": "WAV"} | options)
-    return file.getvalue()
-
-
 def test_every_format_of_a_transcription_has_the_same_text(server):
     create = client_of(server).audio.transcriptions.create
     request = {"model": "whisper", "file": ("a.ogg", RECORDING)}
@@ -52,13 +56,67 @@ def test_every_format_of_a_transcription_has_the_same_text(server):
     *deltas, done = create(**request, stream=True)
     assert (done.text, bool(deltas)) == (whole.text, True)
     assert (whole.language, whole.duration) == (
-        "en",
+        "english",
         pytest.approx(soundfile.info(io.BytesIO(RECORDING)).duration, abs=1e-3),
     )
     assert all(0 <= segment.start <= segment.end <= whole.duration for segment in whole.segments)
     assert re.match(r"1\n00:00:\d\d,\d{3} --> 00:00:\d\d,\d{3}\n", create(**request, response_format="srt"))
     assert re.match(r"WEBVTT\n\n00:00:\d\d\.\d{3} --> ", create(**request, response_format="vtt"))
     assert transcribe(server, route="translations", response_format="verbose_json").json()["task"] == "translate"
+
+
+def segments(server, file=RECORDING, **fields):
+    return transcribe(server, file, response_format="verbose_json", **fields).raise_for_status().json()["segments"]
+
+
+@pytest.mark.parametrize(
+    ("route", "kind"), [("transcriptions", TranscriptionVerbose), ("translations", TranslationVerbose)]
+)
+def test_verbose_json_has_all_that_openais_types_require(server, route, kind):
+    whole = kind.model_validate_json(transcribe(server, route=route, response_format="verbose_json").text, strict=True)
+    first = whole.segments[0]
+    # A model with random weights finds each of its 1,765 tokens about as likely as any other.
+    assert (-8 < first.avg_logprob < -3, 1e-4 < first.no_speech_prob < 1e-2) == (True, True)
+
+
+def test_the_end_of_a_long_prompt_counts_and_so_do_keywords(server):
+    end = "and then they asked for a glass of Merlot."
+    assert segments(server, prompt="wine " * 5000 + end) == segments(server, prompt=f"Beer {end}") != segments(server)
+    assert segments(server, **{"keywords[]": ["Merlot"], "chunking_strategy": "auto"}) != segments(server)
+
+
+def test_a_temperature_that_is_asked_for_is_kept(server):
+    first, second = (segments(server, temperature=0.7) for _ in range(2))
+    assert ({each["temperature"] for each in first + second}, first != second) == ({0.7}, True)
+
+
+@pytest.mark.parametrize("name", STEADY)
+def test_a_recording_without_speech_has_no_text(server, name):
+    create, file = client_of(server).audio.transcriptions.create, ("a.wav", wav(STEADY[name]))
+    whole = create(model="whisper", file=file, response_format="verbose_json")
+    assert (whole.text, whole.segments, whole.duration) == ("", [], 5)
+    assert [each.text for each in create(model="whisper", file=file, stream=True)] == [""]
+
+
+def test_nothing_is_written_for_the_silence_within_a_recording(server):
+    silence = np.zeros(40 * 16000)
+    heard = segments(server, wav(np.concatenate([silence, SPOKEN, silence, SPOKEN, silence])))
+    starts = [40, 80 + len(SPOKEN) / 16000]
+    places = [[at - 1 < each["start"] <= each["end"] < at + 4 for at in starts] for each in heard]
+    assert {tuple(each) for each in places} == {(True, False), (False, True)}
+
+
+@pytest.mark.parametrize(
+    ("parameters", "ours"),
+    [
+        (TranscriptionCreateParams, audio.TranscriptionRequest),
+        (TranslationCreateParams, audio.TranscriptionRequest),
+        (SpeechCreateParams, audio.SpeechRequest),
+    ],
+)
+def test_no_field_of_openais_client_is_passed_over(parameters, ours):
+    theirs = {name for each in get_args(parameters) or [parameters] for name in each.__annotations__}
+    assert theirs - {*ours.model_fields, *ours.refused} == set()
 
 
 @pytest.mark.parametrize(
@@ -71,7 +129,14 @@ def test_every_format_of_a_transcription_has_the_same_text(server):
         (wav(np.sin(np.arange(16000)), format="FLAC")[:-100], {}, "cut short"),
         (wav(np.float32([0, np.nan] * 50), subtype="FLOAT"), {}, "not finite"),
         (RECORDING, {"language": "xx"}, "Expected: one of en"),
-        (RECORDING, {"prompt": "x" * 100}, "at most 23 tokens"),
+        (RECORDING[:-100], {}, "cut short"),
+        (RECORDING, {"languages[]": ["en", "de"]}, "Invalid languages - Expected: one of en"),
+        (RECORDING, {"languages[]": "en", "language": "en"}, "either language or languages"),
+        (RECORDING, {"keywords[]": ["Merlot"] * 4}, "at most 23 tokens"),
+        (RECORDING, {"chunking_strategy[type]": "server_vad"}, "chunking_strategy"),
+        (RECORDING, {"known_speaker_references[]": "data:"}, "who speaks"),
+        (RECORDING, {"include[]": "logprobs"}, "include"),
+        (RECORDING, {"timestamp_granularities[]": "segment", "response_format": "text"}, "no place"),
         (RECORDING, {"timestamp_granularities[]": "word"}, "enable_word_timestamps"),
         (RECORDING, {"response_format": "diarized_json"}, "response_format"),
         (RECORDING, {"stream": "true", "response_format": "srt"}, "stream"),
@@ -106,12 +171,15 @@ def speak(server, model="speech", **fields):
     return server.http.post("/v1/audio/speech", json={"model": model, "input": "The wine is red."} | fields)
 
 
-def test_speech_is_wav_unless_another_format_is_asked_for(server):
+def test_speech_is_mp3_unless_another_format_is_asked_for(server):
     response = client_of(server).audio.speech.create(model="speech", input="The wine is red.", voice="alloy")
     samples, rate = soundfile.read(io.BytesIO(response.content))
-    assert (response.response.headers["content-type"], rate, bool(samples.std())) == ("audio/wav", 16000, True)
-    for kind, container in (("flac", "FLAC"), ("mp3", "MP3"), ("opus", "OGG")):
-        assert soundfile.info(io.BytesIO(speak(server, response_format=kind).content)).format == container
+    assert (response.response.headers["content-type"], rate, bool(samples.std())) == ("audio/mpeg", 16000, True)
+    assert soundfile.info(io.BytesIO(response.content)).format == "MP3"
+    for kind, container in (("flac", "flac"), ("wav", "wav"), ("opus", "ogg"), ("aac", "aac")):
+        with av.open(io.BytesIO(speak(server, response_format=kind).content)) as file:
+            seconds = sum(frame.samples / frame.sample_rate for frame in file.decode())
+            assert (file.format.name, seconds) == (container, pytest.approx(len(samples) / rate, abs=0.15))
     assert len(speak(server, response_format="pcm").content) == 2 * len(samples) * 24000 // rate
 
 
@@ -120,6 +188,7 @@ def test_each_voice_sounds_different(server):
         len({speak(server, "voiced", voice=voice).raise_for_status().content for voice in ("low", "high", None)}) == 3
     )
     assert "one of low, high" in refusal(speak(server, "voiced", voice="alloy"))["message"]
+    assert speak(server, "voiced", voice={"id": "high"}).content == speak(server, "voiced", voice="high").content
 
 
 @pytest.mark.parametrize(
@@ -155,8 +224,8 @@ def png(pixels):
 
 
 def test_images_have_their_size_and_count_and_follow_their_seed(server):
-    images = client_of(server).images.generate(model="painter", prompt="a glass", size="48x16", n=2).data
-    first, second = (pixels_of(each.b64_json) for each in images)
+    made = client_of(server).images.generate(model="painter", prompt="a glass", size="48x16", n=2).data
+    first, second = (pixels_of(each.b64_json) for each in made)
     assert first.shape == second.shape == (16, 48, 3)
     assert (first != second).any()
     assert np.array_equal(painted(server, rng_seed=3, width=16, height=32), painted(server, rng_seed=3, size="16x32"))
@@ -168,6 +237,15 @@ def test_images_have_their_size_and_count_and_follow_their_seed(server):
         {"prompt": "a cup"},
     ):
         assert not np.array_equal(painted(server, rng_seed=3), painted(server, rng_seed=3, **change)), change
+
+
+def test_values_that_ask_for_nothing_change_no_image(server):
+    usual = {"stream": False, "quality": "auto", "background": "auto", "moderation": "auto", "partial_images": 0}
+    usual |= {"output_compression": 100, "output_format": "png", "safety_identifier": "someone"}
+    request, images = {"model": "painter", "prompt": "a glass", "extra_body": {"rng_seed": 1}}, client_of(server).images
+    assert images.generate(**request, **usual).data == images.generate(**request).data
+    request["image"] = png(np.zeros((16, 16, 3), np.uint8))
+    assert images.edit(**request, **usual, input_fidelity="low", store=False).data == images.edit(**request).data
 
 
 def test_an_edit_takes_both_kinds_of_mask(server):
@@ -196,6 +274,9 @@ def test_an_edit_takes_both_kinds_of_mask(server):
         ({"strength": 0.1}, "strength"),
         ({"prompt_2": "x"}, "Prompt 2"),
         ({"quality": "hd"}, "quality"),
+        ({"stream": True}, "stream"),
+        ({"background": "transparent"}, "background"),
+        ({"style": "vivid"}, "style"),
         ({"response_format": "url"}, "b64_json"),
     ],
 )

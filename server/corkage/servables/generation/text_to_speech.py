@@ -1,6 +1,5 @@
 """Text in, speech out."""
 
-import asyncio
 import math
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -10,6 +9,7 @@ import numpy as np
 from corkage.config.model_settings import ModelSettings
 from corkage.engines.genai.messages import Speech, SpeechRequest
 from corkage.errors import InvalidField, LoadError, UnreadableModel, short_repr
+from corkage.runtime.turns import Turns
 from corkage.servables.generation.audio_files import AudioFormat, write_audio
 from corkage.servables.generation.servable import Exchange, GenerativeLoadSpec, GenerativeServable
 from corkage.servables.tasks.model_folder import CONFIG, VOICES, ModelConfig, read_json
@@ -41,6 +41,7 @@ class Speaker(GenerativeServable):
             if len(content) != (size := 4 * math.prod(shape)):
                 raise LoadError(f"the voice {name!r} has {len(content)} bytes, but the model takes {size}, as FP32")
             self._voices[name] = np.frombuffer(content, "<f4").reshape(shape)
+        self._turns = Turns()
         self._is_speecht5 = bool(spec.recipe.most_tokens)
         self._speeds = (1, 1) if self._is_speecht5 else (spec.settings.speed_min or 0.25, spec.settings.speed_max or 4)
 
@@ -54,7 +55,7 @@ class Speaker(GenerativeServable):
             raise InvalidField(f"Invalid language - Expected: en; Actual: {short_repr(language)}", "language")
         options = {} if self._is_speecht5 else {"speed": speed} | ({"language": language} if language else {})
         speech = await self._last_reply(Exchange(SpeechRequest(text, self._voice(voice), options)), Speech)
-        return await asyncio.to_thread(write_audio, speech.samples, speech.sample_rate, audio_format)
+        return await self._turns.run(write_audio(speech.samples, speech.sample_rate, audio_format))
 
     def _voice(self, name: str | None) -> Array | None:
         # OpenAI's clients have to name a voice, so a model that has only its own takes any name.

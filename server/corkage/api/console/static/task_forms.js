@@ -63,7 +63,7 @@ function transcriptionForm({ languages }) {
   return {
     element: html("div", {}, recording.element, field("Language", "", language), html("label", {}, translates, " Translate it into English")),
     request(target, { isSample }) {
-      const [file] = recording.files(isSample && "speech.wav");
+      const [file] = recording.files(isSample && "speech.mp3");
       if (!file) throw new Error("Choose a recording.");
       const kind = translates.checked ? "translations" : "transcriptions";
       // OpenAI's own route for translations has no language.
@@ -83,10 +83,10 @@ function speechForm({ voices }) {
     element: html("div", {}, field("Text", "", text), voice && field("Voice", "", voice)),
     // OpenAI's client insists on a voice, and a model that has none takes any name.
     request: (target) => taskRequest(target, "audio/speech", { input: text.value, voice: voice ? voice.value : "default" },
-      (given) => `client.audio.speech.create(${given}).write_to_file("speech.wav")`, "speech.wav"),
+      (given) => `client.audio.speech.create(${given}).write_to_file("speech.mp3")`, "speech.mp3"),
     async show(response, answer) {
       const speech = await response.blob();
-      answer.append(html("audio", { controls: "", src: URL.createObjectURL(speech) }), saveButton(() => speech, "speech.wav"));
+      answer.append(html("audio", { controls: "", src: URL.createObjectURL(speech) }), saveButton(() => speech, "speech.mp3"));
     },
   };
 }

@@ -274,6 +274,8 @@ def test_an_edit_takes_both_kinds_of_mask(server):
         ({"strength": 0.1}, "strength"),
         ({"prompt_2": "x"}, "Prompt 2"),
         ({"quality": "hd"}, "quality"),
+        ({"prompt": "x" * 78}, "at most 77 tokens; Actual: 78"),
+        ({"negative_prompt": "x" * 78}, "The negative_prompt is too long"),
         ({"stream": True}, "stream"),
         ({"background": "transparent"}, "background"),
         ({"style": "vivid"}, "style"),

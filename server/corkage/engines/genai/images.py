@@ -9,12 +9,14 @@ import openvino as ov
 import openvino_genai as genai
 from PIL import Image
 
+from corkage.config.json_files import JsonFile
 from corkage.engines.genai.callers import Caller, SerialEngine, library_message
 from corkage.engines.genai.messages import ImageRequest, Launch
-from corkage.errors import InvalidRequest
+from corkage.errors import InvalidRequest, TooLong
 
 # The library checks a request's parameters in these files, before anything runs.
 _CHECKS_OF_PARAMETERS = re.compile(r"/image_generation/(generation_config\.|schedulers/|\w+_pipeline\.)")
+_NO_LIMIT = 2**20
 
 
 class ImageEngine(SerialEngine):
@@ -29,8 +31,24 @@ class ImageEngine(SerialEngine):
             self._from_text = genai.Text2ImagePipeline(*arguments, **properties)
         config = self._from_text.get_generation_config()
         self.traits = {"can_edit": can_edit, "size": (config.width, config.height), "steps": config.num_inference_steps}
+        # Of several text encoders, the last reads the most.
+        encoder = max(launch.path.glob("text_encoder*"))
+        tokenizer = encoder.with_name(encoder.name.replace("text_encoder", "tokenizer"))
+        self._tokenizer = genai.Tokenizer(tokenizer, ENABLE_MMAP=False)
+        self._positions = JsonFile(encoder / "config.json").parse().get("max_position_embeddings", _NO_LIMIT)
+        self._sequence_length = config.max_sequence_length if config.max_sequence_length > 0 else _NO_LIMIT
+
+    def _check_prompts(self, request: ImageRequest) -> None:
+        """The library would silently drop the end of a long one."""
+        most = min(self._positions, request.options.get("max_sequence_length", self._sequence_length))
+        for field, text in ({"prompt": request.prompt} | request.options).items():
+            if "prompt" in field:
+                length = self._tokenizer.encode(text, max_length=_NO_LIMIT, pad_to_max_length=False).input_ids.size
+                if length > most:
+                    raise TooLong(f"The {field} is too long - Expected: at most {most} tokens; Actual: {length}", field)
 
     def answer(self, request: ImageRequest, caller: Caller) -> list[bytes]:
+        self._check_prompts(request)
         given = [np.array(each[None], order="C") for each in (request.image, request.mask) if each is not None]
         pipeline = self._from_text if not given else self._from_image if len(given) == 1 else self._inpainting
         files = []

@@ -9,6 +9,8 @@ import pytest
 from openai.types.audio import TranscriptionVerbose
 
 from corkage.engines.genai.whisper.sound import Sound, Span
+from corkage.runtime.turns import at_once
+from corkage.servables.generation.audio_files import write_audio
 from harness import hub
 from harness.generative import client_of
 from harness.recordings import RATE, SENTENCE, SPOKEN, STEADY, samples_of, wav
@@ -78,9 +80,17 @@ def test_a_recording_without_speech_has_no_text_and_no_language(server, name):
     assert (whole.text, whole.language) == ("", "")
 
 
-def test_neither_have_beeps(server):
+def test_neither_have_beeps_nor_a_tune(server):
     time = np.arange(10 * RATE) / RATE
-    assert heard(server, 0.2 * np.sin(2 * np.pi * 1000 * time) * (time % 1 < 0.3)).text == ""
+    pitch = 220 * 2 ** (np.floor(3 * time) * 5 % 12 / 12)
+    for samples in (np.sin(2 * np.pi * 1000 * time) * (time % 1 < 0.3), np.sin(2 * np.pi * pitch * time)):
+        assert heard(server, 0.2 * samples).text == ""
+
+
+@pytest.mark.parametrize("name", ["an offset", "hum"])
+def test_a_codec_adds_no_words(server, name):
+    file = "a.aac", at_once(write_audio(STEADY[name], RATE, "aac"))
+    assert client_of(server).audio.transcriptions.create(model=hub.WHISPER, file=file).text == ""
 
 
 RECORDINGS = {

@@ -1,4 +1,4 @@
-"""Chooses the tokens for one window, by the rules with which Whisper was published."""
+"""Chooses the tokens for one window, much as the program does with which Whisper was published."""
 
 import secrets
 import zlib
@@ -17,6 +17,8 @@ _LEAST_TEMPERATURE = 1e-5
 _MOST_COMPRESSION = 2.4
 _LEAST_AVG_LOGPROB = -1
 _MOST_NO_SPEECH_PROB = 0.6
+# Where Whisper suspects that nobody speaks, its tokens must have a chance of a half. What it makes up has less.
+_LEAST_SURE_LOGPROB = -0.7
 
 
 class Attempt(NamedTuple):
@@ -29,8 +31,8 @@ class Attempt(NamedTuple):
 
     @property
     def is_looping(self) -> bool:
-        """A speaker may repeat words too, but then the text comes to an end."""
-        return self.compression_ratio > _MOST_COMPRESSION and not self.has_ended
+        """A speaker may repeat words too, but then the text ends by itself. A draw may end any loop by chance."""
+        return self.compression_ratio > _MOST_COMPRESSION and (self.temperature > 0 or not self.has_ended)
 
     @property
     def is_likely(self) -> bool:
@@ -76,10 +78,10 @@ class WindowDecoder:
         random, attempts = np.random.default_rng(secrets.randbits(64) if is_chosen else 0), []
         for each in [temperature] if is_chosen else _RISING_TEMPERATURES:
             attempts.append(attempt := self._attempt(prompt, each, random))
+            if not impression.is_of_speech and (attempt.avg_logprob < _LEAST_SURE_LOGPROB or attempt.is_looping):
+                return None
             if attempt.is_likely and not attempt.is_looping:
                 return attempt
-            if not impression.is_of_speech:
-                return None
         return max(attempts, key=lambda attempt: (not attempt.is_looping, attempt.avg_logprob))
 
     def _attempt(self, prompt: list[int], temperature: float, random: np.random.Generator) -> Attempt:

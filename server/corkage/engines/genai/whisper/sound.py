@@ -89,7 +89,9 @@ def _rises(samples: Array) -> list[Span]:
     power = np.concatenate([_band_powers(samples[at : at + _STEPS_AT_ONCE * _STEP + FRAME - HOP]) for at in starts])
     power = _around(power, _AVERAGED_STEPS, np.mean)
     power += _LEAST_POWER + _CODING_NOISE * power.sum(axis=1, keepdims=True)
-    is_risen = _without_peaks(power, _SHORTEST_RISE + 2) > _LEAST_RISE * _without_peaks(power, _LONGEST_RISE)
+    # A hum that sets in with the recording makes a click there, which must not be mirrored into a rise.
+    lasting = _without_peaks(np.pad(power, [(1, 1), (0, 0)]), _SHORTEST_RISE + _AVERAGED_STEPS - 1)[1:-1]
+    is_risen = lasting > _LEAST_RISE * _without_peaks(power, _LONGEST_RISE)
     edges = np.flatnonzero(np.diff(is_risen.any(axis=1), prepend=False, append=False)) * _STEP
     return [Span(*each) for each in edges.reshape(-1, 2).tolist()]
 

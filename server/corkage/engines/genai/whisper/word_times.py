@@ -38,7 +38,7 @@ def first_moments(scores: Array) -> list[int]:
     weights = (weights - weights.mean(axis=1, keepdims=True)) / (weights.std(axis=1, keepdims=True) + 1e-12)
     padded = np.pad(weights, [(0, 0), (0, 0), (_SMOOTHED_MOMENTS // 2,) * 2], "reflect")
     smoothed = [np.median(sliding_window_view(head, _SMOOTHED_MOMENTS, axis=1), axis=2) for head in padded]
-    return _best_path(np.mean(smoothed, axis=0, dtype=np.float64))
+    return _best_path(np.array(smoothed, np.float64).mean(axis=0))
 
 
 def _best_path(gains: Array) -> list[int]:

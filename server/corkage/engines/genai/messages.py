@@ -114,27 +114,6 @@ class Started(NamedTuple):
     """An engine that runs one request at a time says this when the request's turn has come."""
 
 
-class TranscriptionRequest(NamedTuple):
-    samples: Array
-    # These are attributes of openvino-genai's WhisperGenerationConfig.
-    options: dict[str, Any]
-
-
-class TimedText(NamedTuple):
-    start: float
-    end: float
-    text: str
-
-
-class Transcript(NamedTuple):
-    """The last reply to a transcription. Pieces of its text come before it, as strings."""
-
-    text: str
-    language: str
-    segments: list[TimedText]
-    words: list[TimedText]
-
-
 class SpeechRequest(NamedTuple):
     text: str
     voice: Array | None

@@ -6,6 +6,7 @@ from collections.abc import Collection, Hashable
 from corkage.engines.files import VISION_MODEL, is_gguf
 from corkage.errors import LoadError
 from corkage.repository.storage.interface import Folder, TaskSource, VersionFiles
+from corkage.servables.generation.language.recipe import TOOL_TEMPLATE
 from corkage.servables.tasks.graph_file import TaskGraph
 from corkage.servables.tasks.model_folder import CONFIG, DECODER_MODEL, DIFFUSION_INDEX, GENERATION_CONFIG, VOICES
 
@@ -46,12 +47,18 @@ def generative_fingerprints(folder: Folder, prefix: str) -> dict[str, Hashable |
 
 def _own_fingerprints(folder: Folder, prefix: str) -> dict[str, Hashable | None]:
     found = {prefix + name: folder.fingerprint(name) for name in folder.files() if _OWN_FILE.fullmatch(name)}
+    found |= tool_template_fingerprint(folder, prefix)
     for name in folder.folders():
         if (is_whole := name in _OWN_FOLDERS) or _DIFFUSION_PARTS.fullmatch(name):
             part = folder.child(name)
             files = (file for file in part.files() if is_whole or _OWN_FILE.fullmatch(file))
             found |= {f"{prefix}{name}/{file}": part.fingerprint(file) for file in files}
     return found
+
+
+def tool_template_fingerprint(folder: Folder, prefix: str) -> dict[str, Hashable | None]:
+    below, name = TOOL_TEMPLATE.split("/")
+    return {prefix + TOOL_TEMPLATE: folder.child(below).fingerprint(name)} if below in folder.folders() else {}
 
 
 def gguf_parts(names: Collection[str], any_part: str) -> list[str]:

@@ -13,10 +13,10 @@ from corkage.engines.genai.messages import Launch
 from corkage.engines.interface import EngineOptions
 from corkage.engines.inventory import find_target
 from corkage.errors import LoadError
-from corkage.repository.model_process import ModelProcess, result_of
-from corkage.runtime.child import Child
+from corkage.repository.gguf_loading import read_gguf
+from corkage.repository.model_process import ModelProcess
 from corkage.runtime.threads import run_blocking
-from corkage.servables.generation.language.recipe import LanguageRecipe, read_language_recipe
+from corkage.servables.generation.language.recipe import read_language_recipe
 from corkage.servables.generation.servable import GenerativeLoadSpec
 from corkage.servables.generation.text_to_speech import read_speaker_recipe
 from corkage.servables.tasks.model_folder import DECODER_MODEL, DIFFUSION_INDEX
@@ -42,14 +42,14 @@ async def start_generative_model(
     target = await run_blocking(lambda: find_target(settings.target_device))
     if target.is_cuda:
         raise LoadError(f"the task {task} runs on OpenVINO's devices, and not on CUDA")
-    folder, warnings = main_file.parent, []
+    folder, preparation = main_file.parent, None
     recipe: Any = None
     if task is Task.TEXT_GENERATION:
-        recipe = await _language_recipe(main_file, process.folder)
-        context = recipe.context_for(settings)
-        if not (settings.max_length or recipe.positions):
-            warnings.append(f"its files do not give its context, so {context} tokens are assumed; set max_length")
-        settings = settings.model_copy(update={"max_length": context})
+        if is_gguf(main_file.name):
+            recipe, preparation = await read_gguf(main_file, process.folder)
+        else:
+            recipe = await run_blocking(lambda: read_language_recipe(folder, process.folder))
+        settings = settings.model_copy(update={"max_length": recipe.context_for(settings)})
     elif task is Task.TEXT_TO_SPEECH:
         recipe = await run_blocking(lambda: read_speaker_recipe(folder, settings))
         settings = settings.model_copy(update={"max_length": recipe.most_tokens})
@@ -57,8 +57,7 @@ async def start_generative_model(
     options = EngineOptions(server.cache_dir, cores=usable_cores(), fast_precision=server.fast_precision)
     path = main_file if is_gguf(main_file.name) else folder
     launch = Launch(task, path, _weights_file(main_file), settings, target, options)
-    launched = await process.start(launch, server.cache_folder)
-    launched.warnings.extend(warnings)
+    launched = await process.start(launch, server.cache_folder, preparation)
     return GenerativeLoadSpec(settings, process.address, launched, recipe)
 
 
@@ -72,17 +71,6 @@ def _refuse_what_does_not_apply(main_file: Path, settings: ModelSettings) -> Non
         raise LoadError("text_generation takes no model with an encoder, such as T5; a Python handler can run it")
     if is_gguf(main_file.name) and settings.task is not Task.TEXT_GENERATION:
         raise LoadError(f"a GGUF file serves text_generation, and not {settings.task}")
-
-
-async def _language_recipe(main_file: Path, private: Path) -> LanguageRecipe:
-    if not is_gguf(main_file.name):
-        return await run_blocking(lambda: read_language_recipe(main_file.parent, private))
-    reader = Child("corkage.servables.generation.language.gguf_file")
-    try:
-        recipe: LanguageRecipe = await result_of(reader, (str(main_file), str(private)), main_file.name)
-    finally:
-        reader.kill("has done its work")
-    return recipe
 
 
 def _weights_file(main_file: Path) -> Path | None:

@@ -8,8 +8,8 @@ import pickle
 import socket
 import tempfile
 import time
-from collections.abc import Sequence
-from contextlib import ExitStack, closing, suppress
+from collections.abc import Callable, Sequence
+from contextlib import AbstractAsyncContextManager, ExitStack, closing, nullcontext, suppress
 from pathlib import Path
 from typing import Any
 
@@ -30,6 +30,9 @@ _BACKLOG = 2**16
 # The copy is needed only if the process ends after its files have changed, which is not worth more disk than this.
 _MOST_COPIED_BYTES = 2**32
 
+# It is entered around each load, and gives what the process is to load in place of the model's own files.
+Preparation = Callable[[Launch], AbstractAsyncContextManager[Launch]]
+
 
 class ModelProcess:
     """It owns the socket that the process answers on, so requests that come during a restart wait for the next one."""
@@ -47,9 +50,11 @@ class ModelProcess:
         self._child: Child | None = None
         self._keeping: asyncio.Task[None] | None = None
         self._copy: FileCopy | None = None
+        self._preparation: Preparation = nullcontext
 
-    async def start(self, launch: Launch, cache_folder: Path) -> Launched:
+    async def start(self, launch: Launch, cache_folder: Path, preparation: Preparation | None = None) -> Launched:
         """Raises LoadError."""
+        self._preparation = preparation or nullcontext
         try:
             self._listener.bind(self.address)
         except OSError as error:
@@ -91,8 +96,9 @@ class ModelProcess:
             copy.close()
 
     async def _load(self, launch: Launch) -> Launched:
-        self._child = Child("corkage.engines.genai.host", self._listener.fileno())
-        launched: Launched = await result_of(self._child, (START, pickle.dumps(launch)), launch.path.name)
+        async with self._preparation(launch) as prepared:
+            self._child = Child("corkage.engines.genai.host", self._listener.fileno())
+            launched: Launched = await result_of(self._child, (START, pickle.dumps(prepared)), launch.path.name)
         return launched
 
     async def _keep_running(self, launch: Launch) -> None:

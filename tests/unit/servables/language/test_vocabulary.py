@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from corkage.errors import UnreadableModel
-from corkage.servables.generation.language.gguf_file import _tokenizer
+from corkage.servables.generation.language.gguf_tokenizer import tokenizer_of
 from corkage.servables.generation.language.vocabulary import Vocabulary
 from corkage.servables.tasks.tokenization import Tokenizer
 from harness.generative import tiny
@@ -41,7 +41,7 @@ def of_gguf(splitting):
     vocabulary = json.loads((tiny("language") / "tokenizer.json").read_text())["model"]["vocab"]
     tokens = [*list(vocabulary)[:256], "12", "<s>"]
     keys = {"tokens": tokens, "token_type": [1] * 257 + [3], "merges": ["1 2"], "bos_token_id": 257, "pre": splitting}
-    return opened(_tokenizer(keys))
+    return opened(tokenizer_of(keys | {"model": "gpt2"}))
 
 
 BYTE_LEVEL, WITH_SPACE = of_gguf("llama-bpe"), opened(SENTENCEPIECE)

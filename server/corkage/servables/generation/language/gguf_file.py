@@ -8,90 +8,75 @@ import pickle
 from pathlib import Path
 from typing import Any
 
-from corkage.errors import UnreadableModel, short_repr
+import gguf
+import numpy as np
+
+from corkage.errors import UnreadableModel
 from corkage.runtime.channel import Message
 from corkage.runtime.child_side import answer_parent
+from corkage.servables.generation.language.gguf_contents import ROPE_FACTORS, GgufContents
+from corkage.servables.generation.language.gguf_tokenizer import end_ids_of, special_tokens_of, tokenizer_of
 from corkage.servables.generation.language.recipe import LanguageRecipe
 
-_CONTROL, _USER_DEFINED = 3, 4
 _TENSOR_COUNT = slice(8, 16)
-_WORDS = r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|%s| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+"
-_BYTES = {"type": "ByteLevel", "add_prefix_space": False, "trim_offsets": False, "use_regex": False}
+_PART_COUNT, _TEMPLATE, _TOKENIZER = "split.count", "tokenizer.chat_template", "tokenizer.ggml."
 
 
-def _split_by(pattern: str) -> dict[str, Any]:
-    return {"type": "Split", "pattern": {"Regex": pattern}, "behavior": "Isolated", "invert": False}
-
-
-# A GGUF file only names the way that it splits text into words. openvino-genai's own tokenizer for such a file is of
-# no use here, since it cuts every prompt to 8,192 tokens without a word.
-_SPLITTERS = {
-    "gpt-2": [_BYTES | {"use_regex": True}],
-    "smollm": [{"type": "Digits", "individual_digits": True}, _BYTES | {"use_regex": True}],
-    **dict.fromkeys(("llama-bpe", "llama3"), (_split_by(_WORDS % r"\p{N}{1,3}"), _BYTES)),
-    **dict.fromkeys(("qwen2", "deepseek-r1-qwen"), (_split_by(_WORDS % r"\p{N}"), _BYTES)),
-}
-
-
-def _read(path: Path, private: Path) -> LanguageRecipe:
-    import gguf
-
+def _read(path: Path, private: Path) -> tuple[LanguageRecipe, list[float] | None]:
+    """Also gives the frequencies of the rotary positions, unless they are those that openvino-genai takes anyway."""
     reader = gguf.GGUFReader(path)
     keys = {name: field.contents() for name, field in reader.fields.items()}
-    own = {name.removeprefix("tokenizer.ggml."): value for name, value in keys.items()}
-    if own.get("model") != "gpt2" or own.get("pre") not in _SPLITTERS:
-        raise UnreadableModel(
-            f"its tokenizer is {short_repr(own.get('model'))} with the splitting {short_repr(own.get('pre'))}. "
-            f"Only 'gpt2' with {', '.join(_SPLITTERS)} can be read; serve the model as OpenVINO IR"
-        )
-    # Without its tensors, the file is a tokenizer that openvino-genai can read.
+    parts = [reader, *map(gguf.GGUFReader, _later_parts(path, keys.get(_PART_COUNT, 1)))]
+    tensors = {tensor.name: tensor for part in parts for tensor in part.tensors}
+    contents = GgufContents(keys, {name: tensor.tensor_type.name for name, tensor in tensors.items()})
+    own = {name.removeprefix(_TOKENIZER): value for name, value in keys.items() if name.startswith(_TOKENIZER)}
+    recipe = LanguageRecipe(
+        json.dumps(tokenizer_of(own)),
+        _write_tokenizer(reader, private / "tokenizer.gguf"),
+        {"default": keys[_TEMPLATE]} if _TEMPLATE in keys else {},
+        special_tokens_of(own),
+        contents.context,
+        len(own["tokens"]),
+        contents.sampling,
+        end_ids_of(own),
+        tool_template=keys.get(f"{_TEMPLATE}.tool_use"),
+    )
+    return recipe, _frequencies(contents, tensors[ROPE_FACTORS].data if ROPE_FACTORS in tensors else None)
+
+
+def _later_parts(path: Path, count: int) -> list[Path]:
+    if count < 2:
+        return []
+    first, *later = (f"-{number:05}-of-{count:05}.gguf" for number in range(1, count + 1))
+    if not path.name.endswith(first):
+        raise UnreadableModel(f"it is one of {count} parts, and the first, whose name ends in {first}, is missing")
+    parts = [path.with_name(path.name.removesuffix(first) + ending) for ending in later]
+    if missing := [part.name for part in parts if not part.is_file()]:
+        raise UnreadableModel(f"it is one of {count} parts, and {missing[0]} is missing")
+    return parts
+
+
+def _write_tokenizer(reader: gguf.GGUFReader, path: Path) -> Path:
+    """Without its tensors and its other parts, the file is a tokenizer that openvino-genai can read."""
     header = bytearray(reader.data[: reader.data_offset])
     header[_TENSOR_COUNT] = bytes(8)
-    (copy := private / "tokenizer.gguf").write_bytes(header)
-    ids = {name: own[key] for name in ("bos", "eos", "eot") if (key := f"{name}_token_id") in own}
-    return LanguageRecipe(
-        json.dumps(_tokenizer(own)),
-        copy,
-        {"default": keys["tokenizer.chat_template"]} if "tokenizer.chat_template" in keys else {},
-        {f"{name}_token": own["tokens"][index] for name, index in ids.items()},
-        keys.get(f"{keys['general.architecture']}.context_length"),
-        len(own["tokens"]),
-        stop_ids={index for name, index in ids.items() if name != "bos"},
-    )
+    if field := reader.fields.get(_PART_COUNT):
+        end, size = field.offset + sum(part.nbytes for part in field.parts), field.parts[-1].nbytes
+        header[end - size : end] = (1).to_bytes(size, "little")
+    path.write_bytes(header)
+    return path
 
 
-def _tokenizer(own: dict[str, Any]) -> dict[str, Any]:
-    """The same tokenizer as a tokenizer.json."""
-    tokens, is_llama = own["tokens"], "llama" in own["pre"]
-    flags = dict.fromkeys(("single_word", "lstrip", "rstrip", "normalized"), False)
-    added = [
-        {"id": index, "content": tokens[index], "special": kind == _CONTROL, **flags}
-        for index, kind in enumerate(own["token_type"])
-        if kind in (_CONTROL, _USER_DEFINED)
-    ]
-    vocabulary = {token: index for index, token in enumerate(tokens)}
-    return {
-        "version": "1.0",
-        "added_tokens": added,
-        "normalizer": {"type": "NFC"} if "qwen" in own["pre"] else None,
-        "pre_tokenizer": {"type": "Sequence", "pretokenizers": _SPLITTERS[own["pre"]]},
-        "post_processor": _opening_with(own["bos_token_id"], tokens) if own.get("add_bos_token", is_llama) else None,
-        "decoder": _BYTES,
-        "model": {"type": "BPE", "vocab": vocabulary, "merges": own["merges"], "ignore_merges": is_llama},
-    }
-
-
-def _opening_with(index: int, tokens: list[str]) -> dict[str, Any]:
-    first, second = ({"Sequence": {"id": name, "type_id": 0}} for name in "AB")
-    opening = {"SpecialToken": {"id": "bos", "type_id": 0}}
-    special = {"bos": {"id": "bos", "ids": [index], "tokens": [tokens[index]]}}
-    return {"type": "TemplateProcessing", "single": [opening, first], "pair": [opening, first, second]} | {
-        "special_tokens": special
-    }
+def _frequencies(contents: GgufContents, factors: Any) -> list[float] | None:
+    count = contents.head_size // 2
+    divisors = (np.ones(count) if factors is None else factors.astype(float)) * contents.position_scale
+    if divisors.shape != (count,) or not (divisors > 0).all():
+        raise UnreadableModel(f"{ROPE_FACTORS} and rope.scaling.factor have to give {count} factors above 0")
+    return None if (divisors == 1).all() else (contents.rope_base ** -(np.arange(count) / count) / divisors).tolist()
 
 
 def _answer(message: Message) -> Message:
-    """The reply is the recipe, or else a text that says why there is none."""
+    """The reply is what was read, or else a text that says why the file cannot be served."""
     try:
         return Message(pickle.dumps(_read(*map(Path, message.content))))
     except UnreadableModel as error:

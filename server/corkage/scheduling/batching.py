@@ -52,7 +52,9 @@ class BatchPolicy:
         """Raises LoadError if the ports take no batches. `advice` says how to open an input's first axis."""
         if settings.max_batch_elements and not settings.padding:
             raise LoadError("max_batch_elements counts rows times the padded length, so it needs padding")
-        bounds = [*(_most_rows(port, advice) for port in inputs), *(_most_rows(port, "") for port in outputs)]
+        # An input without axes comes first, since no advice on another would then be of use.
+        ordered = sorted(inputs, key=lambda port: port.shape.dimensions != ())
+        bounds = [*(_most_rows(port, advice) for port in ordered), *(_most_rows(port, "") for port in outputs)]
         self._most_rows = min(filter(None, [settings.max_batch_size, *bounds]))
         self._most_elements = settings.max_batch_elements
         self._look_ahead = max(_LOOK_AHEAD, 2 * self._most_rows)

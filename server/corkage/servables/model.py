@@ -83,11 +83,10 @@ class ModelServable(Servable):
 def batch_policy(model: CompiledModel, settings: ModelSettings) -> BatchPolicy | None:
     if not settings.dynamic_batching:
         return None
-    # Only OpenVINO can open a fixed axis.
-    if model.platform != "OpenVINO" or settings.backend == "onnxruntime":
-        advice = "export the model with an open first axis"
-    else:
-        advice = "give it -1 in shape" if settings.shape else 'try "batch_size": -1'
+    advice = "export the model with an open first axis"
+    # Only OpenVINO can open a fixed axis. Its advice includes that of the other engines, since a failure may list both.
+    if model.platform == "OpenVINO" and settings.backend != "onnxruntime":
+        advice += ", or give it -1 in shape" if settings.shape else ', or try "batch_size": -1'
     return BatchPolicy(settings.dynamic_batching, model.inputs, model.outputs, advice)
 
 

@@ -21,6 +21,7 @@ PADDING = {"inputs": {"x": 0}, "trim": ["y", "rows"]}
 THREE_TOGETHER = {"max_batch_size": 3, "max_queue_delay_microseconds": 50_000_000}
 REPORTS_ROWS = "x = np.asarray(inputs[0])\nreturn [Tensor('y', x), Tensor('rows', np.full_like(x, len(x)))]"
 DECLARES_X = "declared_inputs = {{'x': ('FP32', {})}}"
+WITH_A_SCALAR = [("Mul", "state rate", "y", {})], {"state": ("FP32", [2, None]), "rate": ("FP32", [])}, {"y": SEQUENCES}
 FLOWERS = np.random.default_rng(0).random((40, 4), "f")
 FOREST = RandomForestClassifier(5, random_state=0).fit(FLOWERS, FLOWERS.argmax(axis=1))
 
@@ -63,6 +64,7 @@ def server(tmp_path_factory):
         "fixed-forest": {"base_path": forest(folder / "fixed.onnx", side="input")} | batched,
         "fixed-python": {"base_path": handler(folder / "fixed.py", "pass", DECLARES_X.format([1, 4]))} | batched,
         "fixed-by-shape": {"base_path": reporter, "shape": "(1,4)"} | batched,
+        "with-a-scalar": {"base_path": models.save_onnx(folder / "scalar.onnx", *WITH_A_SCALAR)} | batched,
         "fixed-output": {"base_path": reduced("total", "ReduceSum", 0, ("FP32", [1, None]))} | batched,
     }
     pipelines = [pipeline("pipeline", node("a", "split-openvino", "y rows", x="request.x"), y="a.y", rows="a.rows")]
@@ -132,6 +134,7 @@ def test_an_output_that_wrongly_declares_one_row_is_batched_on_onnx_runtime(serv
         ("fixed-forest", "export the model with an open first axis"),
         ("fixed-python", "declare it with -1 there"),
         ("fixed-by-shape", "give it -1 in shape"),
+        ("with-a-scalar", "but 'rate' is ()"),
         ("fixed-output", "but 'y' is (1,-1)"),
     ],
 )

@@ -32,6 +32,8 @@ _NEUTRAL: dict[str, object] = {
     **dict.fromkeys(("min_length", "min_new_tokens", "no_repeat_ngram_size", "encoder_no_repeat_ngram_size"), 0),
     **dict.fromkeys(("epsilon_cutoff", "eta_cutoff", "diversity_penalty", "penalty_alpha"), 0),
     **{key: [] for key in ("suppress_tokens", "begin_suppress_tokens", "bad_words_ids", "force_words_ids")},
+    **dict.fromkeys(("forced_bos_token_id", "forced_eos_token_id", "sequence_bias", "watermarking_config")),
+    **dict.fromkeys(("exponential_decay_length_penalty", "top_h", "dola_layers", "constraints")),
     "token_healing": False,
 }
 

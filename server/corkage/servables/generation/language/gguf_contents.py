@@ -25,15 +25,17 @@ _EMBEDDING_TYPES = ("F32", "BF16", "Q2_K", *_MATRIX_TYPES)
 _SAMPLING = "general.sampling."
 _SAMPLING_FIELDS = {"temp": "temperature", "top_k": "top_k", "top_p": "top_p", "min_p": "min_p"}
 _REQUIRED = ("block_count", "embedding_length", "attention.head_count", "attention.layer_norm_rms_epsilon")
-# In these, `model` stands for the architecture. Keys in any other section are notes, which llama.cpp does not read.
-_SECTIONS = ("model.", "tokenizer.", "adapter.", "general.type", _SAMPLING)
+# These are applied, or change no answer. In a key, `model` stands for the architecture.
 _UNDERSTOOD = re.compile(
     "|".join(
         (
+            # These say who made the file and how. The last is a publisher of many quantised models.
+            r"general\.(?!sampling\.|tensor_extra\.).+|(GGUF|split|quantize|training|mradermacher)\..+",
             r"model\.(block_count|(context|embedding|feed_forward)_length|vocab_size|rope\.freq_base)",
             r"model\.attention\.(head_count|head_count_kv|key_length|layer_norm_rms_epsilon)",
             r"model\.rope\.scaling\.(factor|original_context_length|finetuned)",
             r"tokenizer\.ggml\.(model|pre|tokens|token_type|merges|scores|add_bos_token|\w+_token_id)",
+            r"tokenizer\.ggml\.(normalizer\.nfc|clean_spaces|add_sep_token)",
             r"tokenizer\.(chat_template(s|\..+)?|huggingface\.json)",
             r"general\.sampling\.(temp|top_[kp]|min_p|penalty_(repeat|last_n)|xtc_threshold|mirostat_(tau|eta))",
         )
@@ -46,8 +48,10 @@ _ONLY_AS: dict[str, tuple[object, ...]] = {
     "model.attention.causal": (True,),
     **dict.fromkeys(("model.expert_count", "model.expert_used_count", "model.pooling_type"), (0,)),
     **dict.fromkeys((f"{_SAMPLING}xtc_probability", f"{_SAMPLING}mirostat"), (0,)),
-    **{f"tokenizer.ggml.{name}": (False,) for name in ("add_eos_token", "add_sep_token", "add_space_prefix")},
-    "tokenizer.ggml.remove_extra_whitespaces": (False,),
+    **{
+        f"tokenizer.ggml.{name}": (False,) for name in ("add_eos_token", "add_space_prefix", "remove_extra_whitespaces")
+    },
+    **{f"tokenizer.ggml.normalizer.{name}": (False,) for name in ("lowercase", "strip_accents")},
 }
 _ADVICE = "serve the model as OpenVINO IR, which optimum-cli export openvino writes"
 
@@ -107,8 +111,7 @@ class GgufContents:
             # The engine's penalty covers the whole text.
             only_as[f"{_SAMPLING}penalty_last_n"] = (-1, 0)
         for name, value in self._keys.items():
-            is_understood = value in only_as[name] if name in only_as else _UNDERSTOOD.fullmatch(name)
-            if name.startswith(_SECTIONS) and not is_understood:
+            if not (value in only_as[name] if name in only_as else _UNDERSTOOD.fullmatch(name)):
                 raise UnreadableModel(
                     f"its key {self._spelled(name)[:100]!r} is {short_repr(value)}, which cannot be applied "
                     f"and may change the answers; {_ADVICE}"

@@ -19,7 +19,8 @@ from corkage.servables.generation.language.gguf_tokenizer import end_ids_of, spe
 from corkage.servables.generation.language.recipe import LanguageRecipe
 
 _TENSOR_COUNT = slice(8, 16)
-_PART_COUNT, _TEMPLATE, _TOKENIZER = "split.count", "tokenizer.chat_template", "tokenizer.ggml."
+_PART_COUNT, _TOKENIZER = "split.count", "tokenizer.ggml."
+_TEMPLATES = {"default": "tokenizer.chat_template", "tool_use": "tokenizer.chat_template.tool_use"}
 
 
 def _read(path: Path, private: Path) -> tuple[LanguageRecipe, list[float] | None]:
@@ -33,13 +34,12 @@ def _read(path: Path, private: Path) -> tuple[LanguageRecipe, list[float] | None
     recipe = LanguageRecipe(
         json.dumps(tokenizer_of(own)),
         _write_tokenizer(reader, private / "tokenizer.gguf"),
-        {"default": keys[_TEMPLATE]} if _TEMPLATE in keys else {},
+        {name: keys[key] for name, key in _TEMPLATES.items() if key in keys},
         special_tokens_of(own),
         contents.context,
         len(own["tokens"]),
         contents.sampling,
         end_ids_of(own),
-        tool_template=keys.get(f"{_TEMPLATE}.tool_use"),
     )
     return recipe, _frequencies(contents, tensors[ROPE_FACTORS].data if ROPE_FACTORS in tensors else None)
 
@@ -69,8 +69,8 @@ def _write_tokenizer(reader: gguf.GGUFReader, path: Path) -> Path:
 
 def _frequencies(contents: GgufContents, factors: Any) -> list[float] | None:
     count = contents.head_size // 2
-    divisors = (np.ones(count) if factors is None else factors.astype(float)) * contents.position_scale
-    if divisors.shape != (count,) or not (divisors > 0).all():
+    factors = np.ones(count) if factors is None else factors.astype(float)
+    if factors.shape != (count,) or not ((divisors := factors * contents.position_scale) > 0).all():
         raise UnreadableModel(f"{ROPE_FACTORS} and rope.scaling.factor have to give {count} factors above 0")
     return None if (divisors == 1).all() else (contents.rope_base ** -(np.arange(count) / count) / divisors).tolist()
 

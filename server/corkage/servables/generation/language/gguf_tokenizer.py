@@ -56,7 +56,7 @@ def tokenizer_of(own: dict[str, Any]) -> dict[str, Any]:
     return {
         "version": "1.0",
         "added_tokens": added,
-        "normalizer": {"type": "NFC"} if "qwen" in own["pre"] else None,
+        "normalizer": {"type": "NFC"} if own.get("normalizer.nfc", "qwen" in own["pre"]) else None,
         "pre_tokenizer": {"type": "Sequence", "pretokenizers": _SPLITTERS[own["pre"]]},
         "post_processor": _opening_with(own["bos_token_id"], tokens) if own.get("add_bos_token", is_llama) else None,
         "decoder": _BYTES,

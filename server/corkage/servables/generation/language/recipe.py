@@ -46,7 +46,7 @@ class LanguageRecipe:
     tokenizer_json: str = field(repr=False)
     # This is a private copy of the tokenizer that openvino-genai compiles grammars for.
     grammar_tokenizer: Path
-    # This is empty, or has the chat template under `default`.
+    # These are by name. A model may have one for chats with tools, `tool_use`, beside `default`.
     templates: dict[str, str]
     special_tokens: dict[str, str]
     # Both are None if the files do not say.
@@ -57,8 +57,6 @@ class LanguageRecipe:
     stop_ids: set[int] = field(default_factory=set)
     # These end an answer unless the request has its own.
     stop_strings: tuple[str, ...] = ()
-    # A chat with tools takes this template in place of the default one.
-    tool_template: str | None = None
 
     def context_for(self, settings: ModelSettings) -> int:
         """The most tokens in a prompt and its answer together."""
@@ -83,21 +81,19 @@ def read_language_recipe(folder: Path, private: Path) -> LanguageRecipe:
     whole = read_json(folder / files.CONFIG, _Sizes) or _Sizes()
     sizes = whole.language or whole
     of_tokenizer = read_json(folder / files.TOKENIZER_CONFIG, _TokenizerConfig) or _TokenizerConfig()
-    defaults, templates = read_generation_defaults(folder), _templates(folder, of_tokenizer)
-    tokenizer_json = read_text(folder / files.TOKENIZER)
+    defaults, tokenizer_json = read_generation_defaults(folder), read_text(folder / files.TOKENIZER)
     # An answer's text leaves the special tokens out, so a stop string would never match one.
     special_ids = _special_ids(tokenizer_json) if defaults.stops else {}
     return LanguageRecipe(
         tokenizer_json,
         private,
-        {name: source for name, source in templates.items() if name == "default"},
+        _templates(folder, of_tokenizer),
         _special_tokens(of_tokenizer),
         sizes.positions,
         sizes.vocab_size,
         defaults.sampling,
         defaults.end_ids | {special_ids[stop] for stop in defaults.stops if stop in special_ids},
         tuple(stop for stop in defaults.stops if stop not in special_ids),
-        templates.get("tool_use"),
     )
 
 
@@ -122,4 +118,6 @@ def _templates(folder: Path, of_tokenizer: _TokenizerConfig) -> dict[str, str]:
     if own_files := {name: read_text(path) for name, path in paths.items() if path.is_file()}:
         return own_files
     given = (read_json(folder / files.CHAT_TEMPLATE_JSON, _TokenizerConfig) or of_tokenizer).chat_template
-    return {"default": given} if isinstance(given, str) else {each.name: each.template for each in given or ()}
+    if isinstance(given, str):
+        return {"default": given}
+    return {each.name: each.template for each in given or () if each.name in paths}

@@ -21,6 +21,8 @@ class MockHub:
         self.failing, self.stalling, self.resume = set(), set(), threading.Event()
         # These arrive with their last byte changed, under their true hash.
         self.damaged = set()
+        # These are the revisions that listings have been asked for.
+        self.revisions = []
 
     @property
     def environment(self):
@@ -30,6 +32,7 @@ class MockHub:
         path = unquote(urlsplit(request.path).path)
         self.authorizations.add(request.headers.get("authorization"))
         if path.startswith("/api/models/"):
+            self.revisions.append(path.partition("/revision/")[2])
             return self._listing("/".join(path.split("/")[3:5]))
         repository, _, name = path[1:].partition(f"/resolve/{COMMIT}/")
         if not name or name in self.failing:

@@ -4,6 +4,7 @@ import os
 import re
 from pathlib import Path
 from typing import Annotated, Literal, Self
+from urllib.parse import unquote
 
 from pydantic import AfterValidator, BeforeValidator, DirectoryPath, Field, FilePath, model_validator
 
@@ -40,6 +41,14 @@ def _hub_repository(name: str) -> str:
     if not re.fullmatch(r"(\w[\w.-]{0,95}/)?\w[\w.-]{0,95}", name, re.ASCII):
         raise ValueError(f"expected a model's name on the hub, such as org/repo, not {short_repr(name)}")
     return name
+
+
+def _hub_revision(source: str) -> str:
+    """A slash in the revision is written as %2F, as in an hf:// path, so that it makes no further folder."""
+    name, at, revision = source.partition("@")
+    if at and not re.fullmatch(r"\w[\w.+-]{0,95}(/\w[\w.+-]{0,95}){0,3}", unquote(revision), re.ASCII):
+        raise ValueError(f"expected a branch, a tag or a commit after the @, not {short_repr(revision)}")
+    return _hub_repository(name) + at + unquote(revision).replace("/", "%2F")
 
 
 def _host_name(name: str) -> str:
@@ -137,12 +146,12 @@ class ServerSettings(LoadingSettings):
     allow_shared_memory: bool = False
     """Let clients on this machine pass tensors through /dev/shm."""
 
-    source_model: Annotated[str, AfterValidator(_hub_repository)] | None = None
-    """org/repo on the Hugging Face hub. It is fetched into --model_repository_path, or else the cache, and served."""
+    source_model: Annotated[str, AfterValidator(_hub_revision)] | None = None
+    """org/repo[@revision] on the Hugging Face hub. It is fetched into --model_repository_path or the cache."""
     overwrite_models: bool = False
     """Fetch it again although its folder exists."""
     gguf_filename: str | None = None
-    """The GGUF file to fetch from it."""
+    """The GGUF file to fetch from it, with its folder if it has one."""
     weight_format: Annotated[WeightFormat, BeforeValidator(lambda x: str(x).lower())] | None = None
     """What PyTorch weights become: fp32, fp16, int8, int4 and so on. Default: fp32 for encoders, else int8."""
     extra_quantization_params: str | None = None

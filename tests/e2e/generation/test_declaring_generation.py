@@ -5,9 +5,13 @@ import shutil
 import sys
 
 import openai
+import openvino_genai
 import pytest
 
+from corkage.repository.pulling.model_types import VISION_TYPES
+from corkage.servables.generation.language.recipe import TOOL_TEMPLATE, read_language_recipe
 from harness.generative import (
+    CLOCK,
     answers_of_transformers,
     asking,
     chat,
@@ -16,6 +20,7 @@ from harness.generative import (
     language,
     model_processes,
     refusal,
+    reply,
     serving,
     tiny,
 )
@@ -63,6 +68,11 @@ def without(folder, name):
     return language(base_path=folder)
 
 
+def with_json(folder, name, keys):
+    (tiny("language", folder) / name).write_text(json.dumps(keys))
+    return language(base_path=folder)
+
+
 def cut_short(path, source):
     path.write_bytes(source.read_bytes()[:-5000])
     return {"base_path": path}
@@ -83,6 +93,8 @@ def cut_short(path, source):
         (lambda at: language(nireq=2), "nireq does not apply"),
         (lambda at: language(plugin_config={"prompt_lookup": True}), "PROMPT_LOOKUP is not a property"),
         (lambda at: without(at, "openvino_detokenizer.xml"), "needs openvino_detokenizer.xml"),
+        (lambda at: with_json(at, "generation_config.json", {"num_beams": 4}), "has 'num_beams': 4"),
+        (lambda at: with_json(at, "config.json", {"vocab_size": 262}), "how long its context is; set max_length"),
         (lambda at: cut_short(at.with_suffix(".gguf"), tiny("language.gguf")), "not a whole GGUF file"),
         (lambda at: {"base_path": tiny("language.gguf"), "task": "embeddings"}, "needs OpenVINO IR or ONNX"),
         (lambda at: {"base_path": tiny("whisper"), "task": "text_generation"}, "no model with an encoder"),
@@ -119,6 +131,49 @@ def test_the_models_files_give_the_template_and_the_sampling(unpolled, tmp_path)
     assert content(unpolled.server, "m", temperature=None, max_tokens=24) == EXPECTED
 
 
+def test_a_model_may_ask_to_be_greedy_and_to_stop_at_strings(unpolled, tmp_path):
+    stop = next(character for character in EXPECTED[4:] if character.isascii() and character not in EXPECTED[:4])
+    keys = {"do_sample": False, "temperature": 5.0, "stop_strings": [stop, "<|im_start|>"]}
+    unpolled.serve(m=with_json(tmp_path / "m", "generation_config.json", keys))
+    assert content(unpolled.server, "m", temperature=None, max_tokens=24) == EXPECTED.partition(stop)[0]
+    assert read_language_recipe(tmp_path / "m", tmp_path).stop_ids == {258}
+
+
+def test_the_defaults_of_transformers_for_drafts_change_nothing(unpolled, tmp_path):
+    keys = {"num_assistant_tokens": 20, "assistant_confidence_threshold": 0.4}
+    unpolled.serve(m=with_json(tmp_path / "m", "generation_config.json", keys))
+    assert content(unpolled.server, "m", max_tokens=24) == EXPECTED
+
+
+def test_a_template_for_tools_is_fetched_watched_and_used(unpolled, tmp_path):
+    def prompt_tokens(server, **fields):
+        return reply(server, "m", max_tokens=1, **fields)["usage"]["prompt_tokens"]
+
+    with mock_hub(tmp_path / "hub") as hub:
+        (tiny("language", hub.root / "org/m") / TOOL_TEMPLATE).parent.mkdir()
+        (hub.root / "org/m" / TOOL_TEMPLATE).write_text("{{ tools[0].function.name }}: {{ messages[0].content }}")
+        run_corkage("--pull", "--source_model=org/m", "--model_repository_path", tmp_path, env=hub.environment)
+    entry = {"base_path": tmp_path / "org/m", "tool_parser": "hermes3"}
+    unpolled.serve(m=entry)
+    assert prompt_tokens(unpolled.server, tools=[CLOCK]) == len("clock: Which wine is red?")
+    assert prompt_tokens(unpolled.server) == len(answers_of_transformers()["Which wine is red?"]["prompt"])
+    (tmp_path / "org/m" / TOOL_TEMPLATE).write_text("{{ tools[0].function.name }}{{ messages[0].content }}")
+    unpolled.serve(m=entry)
+    assert prompt_tokens(unpolled.server, tools=[CLOCK]) == len("clockWhich wine is red?")
+
+
+def test_the_library_knows_each_vision_model_that_a_pull_lets_through(tmp_path):
+    config = json.loads((path := tiny("vision", tmp_path / "m") / "config.json").read_text())
+
+    def is_known(model_type):
+        path.write_text(json.dumps(config | {"model_type": model_type}))
+        with pytest.raises(RuntimeError) as failure:
+            openvino_genai.ContinuousBatchingPipeline(path.parent, openvino_genai.SchedulerConfig(), "NO_DEVICE")
+        return "VLM model type" not in str(failure.value)
+
+    assert tuple(filter(is_known, (*VISION_TYPES, "idefics3"))) == VISION_TYPES
+
+
 def test_a_bare_folder_only_generates_so_that_api_key_guards_all_of_it():
     with Server("--model_name=m", "--model_path", tiny("language"), env={"API_KEY": "right"}) as server:
         request = {"model": "m", "messages": asking(), "max_tokens": 24, "temperature": 0}
@@ -148,12 +203,12 @@ def test_pulled_models_of_every_kind_are_served_from_their_graphs(tmp_path):
     with mock_hub(tmp_path / "hub") as hub:
         for name in ("language", "whisper", "speech", "diffusion", "vision"):
             (tiny(name, hub.root / "org" / name) / "README.md").write_text("Not needed.")
-        (hub.root / "org/gguf").mkdir()
-        for name in ("m-f16.gguf", "m-q8.gguf"):
+        (hub.root / "org/gguf/Q8_0").mkdir(parents=True)
+        for name in ("m-f16.gguf", "Q8_0/m.gguf"):
             shutil.copy(tiny("language.gguf"), hub.root / "org/gguf" / name)
         flags = {
             "language": ["--max_num_seqs=5", "--kv_cache_precision=f16", "--enable_prefix_caching", "false"],
-            "gguf": ["--gguf_filename=m-q8.gguf", "--task=text_generation"],
+            "gguf": ["--gguf_filename=Q8_0/m.gguf", "--task=text_generation"],
             "whisper": ["--num_streams=1"],
             "speech": ["--model_type=speecht5"],
             "diffusion": ["--resolution", "16x16 32x16", "--guidance_scale=2.5", "--max_num_inference_steps=3"],

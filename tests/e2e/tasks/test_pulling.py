@@ -5,12 +5,16 @@ import shutil
 import signal
 import subprocess
 import sys
+from pathlib import Path
 
+import huggingface_hub
 import onnx
 import psutil
 import pytest
 
-from harness.mock_hub import mock_hub
+from corkage.repository.storage.interface import StorageError
+from corkage.repository.storage.local import LocalStorage
+from harness.mock_hub import COMMIT, mock_hub
 from harness.server import CORKAGE, Server, run_corkage, wait_until, write_config
 from harness.text_models import TextModel, assert_close, embed, sentence, write_json
 
@@ -277,10 +281,94 @@ def test_gguf_files_are_fetched_by_name(hub, target):
     assert f'models_path: "./{min(parts)}"' in (target / "graph.pbtxt").read_text()
 
 
+def test_gguf_files_in_folders_are_offered(hub, target):
+    parts = ["m-00001-of-00002.gguf", "m-00002-of-00002.gguf"]
+    for name in (f"{folder}/{part}" for folder in ("Q8_0", "Q4_0") for part in parts):
+        (hub.root / "org/repo" / name).parent.mkdir(parents=True, exist_ok=True)
+        (hub.root / "org/repo" / name).write_text(name)
+    assert f": Q4_0/{parts[0]}, Q8_0/{parts[0]}\n" in pull(hub, target).stderr
+    for _ in range(2):
+        assert pull(hub, target, "--gguf_filename", f"Q8_0/{parts[0]}").returncode == 0
+    assert sorted(files_in(target) - WRITTEN) == hub.downloads == [f"Q8_0/{part}" for part in parts]
+    assert f'models_path: "./Q8_0/{parts[0]}"' in (target / "graph.pbtxt").read_text()
+    assert "--overwrite_models" in pull(hub, target, "--gguf_filename", f"Q4_0/{parts[0]}").stderr
+
+
+def test_shards_are_those_that_the_index_names(hub, target, tmp_path):
+    shards = [f"model.safetensors-0000{number}-of-00002.safetensors" for number in (1, 2)]
+    model, path, notes = offer_pytorch(hub, tmp_path, *shards, "model-of-another.safetensors")
+    index = (model.folder / "model.safetensors").rename(model.folder / "model.safetensors.index.json")
+    write_json(index, {"weight_map": {"a": shards[0], "b": "../../secret"}})
+    assert "'../../secret', which is not among" in pull(hub, target, PATH=path).stderr
+    write_json(index, {"weight_map": {"a": shards[0], "b": shards[1], "c": shards[1]}})
+    assert pull(hub, target, PATH=path).returncode == 0
+    assert [name for name in json.loads(notes.read_text())["given"] if name.endswith(".safetensors")] == shards
+
+
+@pytest.mark.parametrize(
+    ("config", "reason"),
+    [
+        ({"model_type": "t5", "is_encoder_decoder": True}, "no model with an encoder"),
+        ({"model_type": "idefics3", "vision_config": {"patch_size": 16}}, "only these vision models"),
+    ],
+)
+def test_a_model_that_could_not_serve_is_refused_before_its_weights_are_fetched(hub, target, tmp_path, config, reason):
+    model, path, _ = offer_pytorch(hub, tmp_path)
+    (model.folder / "modules.json").unlink()
+    write_json(model.folder / "config.json", config | {"architectures": ["AnyForConditionalGeneration"]})
+    said = pull(hub, target, PATH=path).stderr
+    assert (repr(config["model_type"]) in said, reason in said, "model.safetensors" in hub.downloads) == (
+        True,
+        True,
+        False,
+    )
+
+
+def test_a_revision_has_a_folder_of_its_own(hub, target):
+    offer(hub)
+    result = pull(hub, target, "--source_model", "org/repo@refs/pr/1")
+    assert (result.stdout, hub.revisions) == (f"{target}@refs%2Fpr%2F1\n", ["refs/pr/1"]), result.stderr
+
+
+def test_offline_a_model_comes_from_the_hub_s_cache(hub, target):
+    model, offline = offer(hub), {"HF_HUB_OFFLINE": "1"}
+    assert "org/repo is not in the cache" in pull(hub, target, **offline).stderr
+    cache = hub.root / ".home/hub"
+    for name in files_in(model.folder):
+        file = huggingface_hub.hf_hub_download("org/repo", name, revision=COMMIT, cache_dir=cache, endpoint=hub.url)
+    write_json(cache / f"models--org--repo/trees/{COMMIT}.json", tree_of(model.folder))
+    (cache / "models--org--repo/refs").mkdir(exist_ok=True)
+    (cache / "models--org--repo/refs/main").write_text(COMMIT)
+    hub.authorizations.clear()
+    with Server(*flags_for(target), env=hub.environment | offline) as server:
+        assert_close(embed(server, "org/repo", TEXTS), model.means(TEXTS))
+    (Path(file.removesuffix(name)) / "sentence_bert_config.json").unlink()
+    assert "lacks sentence_bert_config.json" in pull(hub, target, "--overwrite_models", **offline).stderr
+    assert not hub.authorizations
+
+
+def tree_of(folder):
+    """The listing that the hub's library keeps of a snapshot."""
+    return {"format_version": 1, "files": {name: {"size": 1, "blob_id": "0"} for name in files_in(folder)}}
+
+
+def test_a_repository_of_models_for_tensors_is_not_said_to_hold_none(hub, target):
+    (hub.root / "org/repo/en").mkdir(parents=True)
+    (hub.root / "org/repo/en/voice.onnx").touch()
+    assert "--model_path hf://org/repo/en/voice.onnx" in pull(hub, target).stderr
+
+
+def test_an_unfinished_download_is_not_offered_for_a_missing_path(tmp_path):
+    (tmp_path / ".all-MiniLM-L6-v2.pulling").mkdir()
+    with pytest.raises(StorageError, match=r"does not exist$"):
+        LocalStorage(str(tmp_path / "all-MiniLM-L6-v2")).list_root(force=True)
+
+
 @pytest.mark.parametrize(
     ("flags", "code", "complaint"),
     [
         (["--source_model", "org/nothing"], 1, "Cannot fetch org/nothing"),
+        (["--source_model", "org/repo@..%2Fup"], 64, "a branch, a tag or a commit"),
         (["--source_model", "../up"], 64, "such as org/repo"),
         (["--source_model", "org/repo", "--model_path", "."], 64, "cannot be combined with --model_path"),
         (["--source_model", "org/repo", "--task", "speech2text"], 1, "no OpenVINO IR or PyTorch weights"),

@@ -4,15 +4,18 @@ import asyncio
 import json
 import logging
 import os
+import posixpath
 import shlex
 import shutil
 import subprocess
 import tempfile
+from collections.abc import Collection
 from pathlib import Path
 
 from corkage.config.server_settings import ServerSettings
 from corkage.config.tasks import Task
 from corkage.errors import LoadError, short_repr
+from corkage.repository.generative_files import tool_template_fingerprint
 from corkage.repository.storage.interface import Folder
 from corkage.runtime.process import describe_exit
 from corkage.runtime.threads import run_blocking
@@ -24,6 +27,7 @@ from corkage.servables.tasks.model_folder import (
     GENERATION_CONFIG,
     TEXT_FILES,
     TOKENIZER_CONFIG,
+    JsonObject,
     ModelConfig,
     other_modules,
     read_json,
@@ -41,11 +45,16 @@ _EXPORT_TASKS = {
     Task.IMAGE_GENERATION: "text-to-image",
 }
 _VOCODER = "microsoft/speecht5_hifigan"
-# The first kind of weights that a repository has is used. Each is given by how its files' names begin and end.
-_WEIGHTS = (
-    *(("model", ".safetensors"), ("diffusion_pytorch_model", ".safetensors")),
-    *(("pytorch_model", ".bin"), ("diffusion_pytorch_model", ".bin")),
-)
+_INDEX = ".index.json"
+# The first of these that a repository has is used. An index stands for the shards that it names.
+_WEIGHTS = [
+    f"{name}{ending}"
+    for name in (
+        *("model.safetensors", "diffusion_pytorch_model.safetensors"),
+        *("pytorch_model.bin", "diffusion_pytorch_model.bin"),
+    )
+    for ending in ("", _INDEX)
+]
 _OTHER_SOURCES = (
     *("vocab.txt", "vocab.json", "merges.txt", "special_tokens_map.json", "added_tokens.json", "normalizer.json"),
     *("preprocessor_config.json", "processor_config.json", "scheduler_config.json"),
@@ -54,14 +63,31 @@ _OTHER_SOURCES = (
 _LAST_LINES = 8
 
 
+class _Index(JsonObject):
+    weight_map: dict[str, str]
+
+
 def source_files(root: Folder, *, with_code: bool) -> list[str]:
-    """What the converter needs beside the files of the task. It is empty if there are no PyTorch weights."""
+    """What the converter needs beside the task's files and the shards. It is empty without PyTorch weights."""
     if DIFFUSION_INDEX in root.files():
         # Each part of the pipeline has a folder of its own.
         parts = {name: root.child(name) for name in root.folders()}
         files = [f"{name}/{file}" for name, part in parts.items() for file in _sources(part, (".model", *TEXT_FILES))]
         return files if any(map(_weights, parts.values())) else []
-    return _sources(root, (".model", ".py") if with_code else (".model",)) if _weights(root) else []
+    templates = [path for path, commit in tool_template_fingerprint(root, "").items() if commit]
+    return _sources(root, (".model", ".py") if with_code else (".model",)) + templates if _weights(root) else []
+
+
+def shards_of(sources: list[str], downloads: Path, offered: Collection[str]) -> list[str]:
+    """The files that the indexes among the downloaded sources name."""
+    shards = []
+    for path in sources:
+        index = read_json(downloads / path, _Index) if path.endswith(_INDEX) else None
+        for name in sorted(set(index.weight_map.values())) if index else ():
+            if (shard := posixpath.join(posixpath.dirname(path), name)) not in offered:
+                raise LoadError(f"{path} names {short_repr(name)}, which is not among the repository's files")
+            shards.append(shard)
+    return shards
 
 
 def _sources(folder: Folder, endings: tuple[str, ...]) -> list[str]:
@@ -69,12 +95,7 @@ def _sources(folder: Folder, endings: tuple[str, ...]) -> list[str]:
 
 
 def _weights(folder: Folder) -> list[str]:
-    for stem, suffix in _WEIGHTS:
-        whole, index = f"{stem}{suffix}", f"{stem}{suffix}.index.json"
-        shards = [name for name in folder.files() if name.startswith(f"{stem}-") and name.endswith(suffix)]
-        if weights := [whole] if whole in folder.files() else [index, *shards] if index in folder.files() else []:
-            return weights
-    return []
+    return [name for name in _WEIGHTS if name in folder.files()][:1]
 
 
 def command_for(source: Path, task: Task, server: ServerSettings, *, trusts_code: bool) -> list[str]:

@@ -1,13 +1,14 @@
 """Chooses which of a repository's files are needed, and makes a folder that can be served from them."""
 
 import logging
+import posixpath
 import shutil
 from pathlib import Path
 
 from corkage.config.model_settings import ModelSettings
 from corkage.config.server_settings import ServerSettings
 from corkage.config.tasks import Task
-from corkage.engines.files import is_gguf
+from corkage.engines.files import is_gguf, is_model_file
 from corkage.engines.onnx.model_info import read_onnx_info
 from corkage.errors import LoadError, UsageError, short_repr
 from corkage.repository.generative_files import gguf_parts, main_generative_file
@@ -15,15 +16,19 @@ from corkage.repository.generative_loading import require_genai
 from corkage.repository.pulling import conversion
 from corkage.repository.pulling.configuring import configure, gguf_task, task_of
 from corkage.repository.pulling.hub_repository import HubRepository
+from corkage.repository.pulling.model_types import refuse_unservable
 from corkage.repository.pulling.own_files import carry_over, record_pulled_files
 from corkage.repository.pulling.staging import land, staging_for
 from corkage.repository.storage.interface import VersionFiles
 from corkage.repository.task_files import find_task_files, has_export, text_fingerprints
 from corkage.runtime.threads import run_blocking
-from corkage.servables.tasks.graph_file import GRAPH_FILE, read_task_graph
-from corkage.servables.tasks.model_folder import DIFFUSION_INDEX, TOKENIZER
+from corkage.servables.generation.language.recipe import TOOL_TEMPLATE
+from corkage.servables.tasks.graph_file import GRAPH_FILE, read_task_graph, task_graph_text
+from corkage.servables.tasks.model_folder import CONFIG, DIFFUSION_INDEX, TOKENIZER
 
 log = logging.getLogger(__name__)
+
+_MOST_NAMES = 40
 
 
 async def pull(server: ServerSettings, settings: ModelSettings, *, to_serve: bool) -> None:
@@ -55,6 +60,10 @@ def _is_filled(folder: Path) -> bool:
     return any(folder.glob("[!.]*"))
 
 
+def _listed(names: list[str], most: int = _MOST_NAMES) -> str:
+    return ", ".join(names[:most]) + (f" and {len(names) - most} more" if len(names) > most else "")
+
+
 class _Pull:
     """Downloads into a staging folder, and moves or converts what is needed from there."""
 
@@ -73,9 +82,12 @@ class _Pull:
             task = await self._fill_with_gguf(ready, to_serve)
         else:
             # The small files come first, since they may show that the large ones would be of no use.
+            if not (is_diffusion or self._settings.task or CONFIG in self._text_files):
+                raise self._without_task(f"has no {CONFIG} that could tell its task, so give --task")
             await self._download(self._text_files + [DIFFUSION_INDEX] * is_diffusion)
             if (task := task_of(self._downloads, self._settings)).is_generative and to_serve:
                 require_genai(task)
+            refuse_unservable(self._repository.source, self._downloads, task)
             await self._fill_with_model(ready, task, sources)
         configure(ready, self._settings_to_keep(task, to_serve))
 
@@ -86,10 +98,12 @@ class _Pull:
             trusts_code = self._settings.trust_remote_code
             command = conversion.command_for(self._downloads, task, self._server, trusts_code=trusts_code)
             await self._download(sources)
+            await self._download(conversion.shards_of(sources, self._downloads, self._repository.paths))
             await conversion.convert(command, ready)
             # The converter leaves some of these out, and its copy of a tokenizer does not always split text alike.
             # To a generative model's other files it adds what openvino-genai needs.
             self._move([path for path in self._text_files if path == TOKENIZER or not task.is_generative], ready)
+            self._move([path for path in sources if path == TOOL_TEMPLATE], ready)
         elif exported:
             if wants_conversion:
                 log.warning("%s has no PyTorch weights to convert, so it is taken as it is", self._repository.name)
@@ -122,20 +136,37 @@ class _Pull:
         return paths
 
     async def _fill_with_gguf(self, ready: Path, to_serve: bool) -> Task:
-        offered = sorted(filter(is_gguf, self._root.files()))
-        name, wanted = self._repository.name, self._server.gguf_filename
+        offered = list(filter(is_gguf, self._repository.paths))
+        name, wanted = self._repository.source, self._server.gguf_filename
         if not offered and not wanted:
-            raise LoadError(f"{name} holds no model: no OpenVINO IR, ONNX, GGUF or PyTorch weights")
-        parts = gguf_parts(offered, wanted or offered[0])
+            raise self._without_task(
+                "has no GGUF file, and neither weights at its top nor an export in openvino/ or onnx/"
+            )
+        parts = gguf_parts(offered, posixpath.normpath(wanted or offered[0]))
         if not parts or (not wanted and parts != offered):
             actual = f", not {short_repr(wanted)}" if wanted else ""
-            raise UsageError(f"--gguf_filename must name a file of {name}{actual}: {', '.join(offered) or 'none'}")
+            # A split model is listed by its first part.
+            firsts = [path for path in offered if path == gguf_parts(offered, path)[0]]
+            raise UsageError(
+                f"--gguf_filename must name a GGUF file of {name}{actual}: {_listed(firsts) or 'it has none'}"
+            )
         self._settings.refuse_other_tasks_settings(task := gguf_task(self._settings))
         if to_serve:
             require_genai(task)
         await self._download(parts)
         self._move(parts, ready)
+        if "/" in parts[0]:
+            # Without a graph that names it, a model is looked for only at the top of its folder.
+            graph = task_graph_text(task, ModelSettings(name=self._settings.name), f"./{parts[0]}")
+            (ready / GRAPH_FILE).write_text(graph)
         return task
+
+    def _without_task(self, reason: str) -> LoadError:
+        source, models = self._repository.source, list(filter(is_model_file, self._repository.paths))
+        if not models:
+            return LoadError(f"{source} {reason}")
+        advice = f"To serve a model's tensors, give --model_name and --model_path hf://{source}/{models[0]}"
+        return LoadError(f"{source} {reason}. {advice}. Its models are {_listed(models, 3)}")
 
     async def _download(self, paths: list[str]) -> None:
         await run_blocking(lambda: self._repository.download(paths, self._downloads))

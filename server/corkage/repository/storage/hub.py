@@ -1,9 +1,7 @@
 """Models on the Hugging Face hub: `hf://org/repo[@revision][/path]`."""
 
-import os
 import posixpath
 import re
-import tempfile
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -15,9 +13,10 @@ from urllib.parse import unquote
 import huggingface_hub as hub
 from huggingface_hub.errors import HfHubHTTPError
 
-from corkage.engines.files import is_model_file
+from corkage.engines.files import is_gguf, is_model_file
 from corkage.repository.generative_files import main_generative_file
-from corkage.repository.storage.hub_hashes import DamagedDownload, contradicts, stated_hash
+from corkage.repository.storage.hub_cache import CachedRevision
+from corkage.repository.storage.hub_hashes import DamagedDownload, contradicts, linked_hash, stated_hash
 from corkage.repository.storage.interface import Folder, ListedFolder, StorageError, VersionFiles, names_a_file
 from corkage.repository.task_files import is_text_model
 
@@ -43,6 +42,7 @@ class HubStorage:
         folder = folder if self._file_name else path
         self._prefix = f"{folder}/" if folder else ""
         self._cache = cache_dir / "huggingface" if cache_dir else None
+        self._cached = CachedRevision(self._repository, self._revision, self._cache)
         self._listing: tuple[str, list[str]] | None = None
         # These files have passed their check, as they were when they had these modification times.
         self._sound: set[tuple[Path, int]] = set()
@@ -61,7 +61,7 @@ class HubStorage:
         has_model = has_model or is_text_model(root) or bool(main_generative_file(root))
         is_missing = self._file_name not in fingerprints if self._file_name else not has_model
         if is_missing:
-            models = ", ".join(list(filter(is_model_file, paths))[:20]) or _NONE
+            models = ", ".join([path for path in paths if is_model_file(path) or is_gguf(path)][:20]) or _NONE
             raise StorageError(f"{self._location} is not a model. Those in {self._repository} are: {models}")
         return root, self._file_name
 
@@ -69,7 +69,7 @@ class HubStorage:
         """Downloads the version. The library writes atomically, shows progress, and skips cached files."""
         with self._asking():
             files = {path: self._download(path, cast(str, commit)) for path, commit in source.fingerprints}
-            self._remember(cast(str, source.fingerprints[0][1]))
+            self._cached.remember(cast(str, source.fingerprints[0][1]))
         return files[posixpath.normpath(source.main)]
 
     def _download(self, path: str, commit: str) -> Path:
@@ -79,8 +79,7 @@ class HubStorage:
             file = Path(hub.hf_hub_download(name, path, revision=commit, cache_dir=cache, force_download=is_again))
             if (state := (file, file.stat().st_mtime_ns)) in self._sound:
                 return file
-            # The cache links to a file that is named after its hash, so this needs the hub only without links.
-            stated = os.path.basename(os.readlink(file)) if file.is_symlink() else stated_hash(name, path, commit)
+            stated = linked_hash(file) or stated_hash(name, path, commit)
             if not contradicts(file, stated):
                 self._sound.add(state)
                 return file
@@ -92,39 +91,14 @@ class HubStorage:
         try:
             with self._asking():
                 info = hub.model_info(self._repository, revision=self._revision, timeout=TIMEOUT_SECONDS)
-        except StorageError as failure:
-            listing = self._listing or self._list_downloaded(failure)
+        except StorageError:
+            # The files that an earlier run downloaded stand in, so that a restart does not depend on the hub.
+            if not (listing := self._listing or self._cached.listing()):
+                raise
             # What has been downloaded can be fetched without the hub.
             self._quiet_until = 0
             return listing
         return str(info.sha), [file.rfilename for file in info.siblings or ()]
-
-    def _list_downloaded(self, failure: StorageError) -> tuple[str, list[str]]:
-        """Lists the files that an earlier run downloaded, so that a restart does not depend on the hub."""
-        try:
-            snapshot = self._home / "snapshots" / self._pointer.read_text()
-        except OSError:
-            raise failure from None
-        files = [path for path in snapshot.rglob("*") if not path.is_dir()]
-        return snapshot.name, [path.relative_to(snapshot).as_posix() for path in files]
-
-    def _remember(self, commit: str) -> None:
-        """Records which commit the revision points to. The library does so only for downloads by revision name."""
-        if not self._pointer.is_file() or self._pointer.read_text() != commit:
-            self._pointer.parent.mkdir(parents=True, exist_ok=True)
-            # Workers share the cache, and one that is killed here must not leave the others an empty pointer.
-            with tempfile.TemporaryDirectory(prefix=".corkage-", dir=self._home) as folder:
-                draft = Path(folder, "pointer")
-                draft.write_text(commit)
-                draft.replace(self._pointer)
-
-    @property
-    def _home(self) -> Path:
-        return Path(self._cache or hub.constants.HF_HUB_CACHE, f"models--{self._repository.replace('/', '--')}")
-
-    @property
-    def _pointer(self) -> Path:
-        return self._home / "refs" / self._revision
 
     @contextmanager
     def _asking(self) -> Iterator[None]:

@@ -16,6 +16,11 @@ def stated_hash(repository: str, path: str, commit: str) -> str:
     return hub.get_hf_file_metadata(hub.hf_hub_url(repository, path, revision=commit)).etag or ""
 
 
+def linked_hash(cached: Path) -> str:
+    """The library's cache links to a file that is named after its hash. It is empty for a cache without links."""
+    return cached.readlink().name if cached.is_symlink() else ""
+
+
 def contradicts(file: Path, stated: str) -> bool:
     """The hub states SHA-256 for a large file, and git's blob id for any other. A mirror's own tag says nothing."""
     if re.fullmatch("[0-9a-f]{64}", stated):

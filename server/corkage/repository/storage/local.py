@@ -78,6 +78,7 @@ class LocalStorage:
         if "~" in Path(self._path).parts:
             return " (only a shell expands ~)"
         try:
-            return suggestion(self._name, os.listdir(self._parent)[:1000])
+            # A hidden entry is never served, and may be a download that is under way.
+            return suggestion(self._name, [name for name in os.listdir(self._parent)[:1000] if name[0] != "."])
         except (OSError, ValueError):
             return ""

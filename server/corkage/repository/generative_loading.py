@@ -17,6 +17,7 @@ from corkage.repository.gguf_loading import read_gguf
 from corkage.repository.model_process import ModelProcess
 from corkage.runtime.threads import run_blocking
 from corkage.servables.generation.language.recipe import read_language_recipe
+from corkage.servables.generation.language.sampling import penalties_for
 from corkage.servables.generation.servable import GenerativeLoadSpec
 from corkage.servables.generation.text_to_speech import read_speaker_recipe
 from corkage.servables.tasks.model_folder import DECODER_MODEL, DIFFUSION_INDEX
@@ -49,7 +50,8 @@ async def start_generative_model(
             recipe, preparation = await read_gguf(main_file, process.folder)
         else:
             recipe = await run_blocking(lambda: read_language_recipe(folder, process.folder))
-        settings = settings.model_copy(update={"max_length": recipe.context_for(settings)})
+        penalties = settings.penalties or penalties_for(recipe.sampling)
+        settings = settings.model_copy(update={"max_length": recipe.context_for(settings), "penalties": penalties})
     elif task is Task.TEXT_TO_SPEECH:
         recipe = await run_blocking(lambda: read_speaker_recipe(folder, settings))
         settings = settings.model_copy(update={"max_length": recipe.most_tokens})

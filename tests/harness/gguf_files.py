@@ -25,6 +25,9 @@ def write_variant(path, keys=(), tensors=(), *, architecture="llama", matrices="
             kind = gguf.GGUFValueType.UINT32 if type(value) is int else gguf.GGUFValueType.get_type(value)
             file.add_key_value(name.replace("llama.", f"{architecture}."), value, kind)
     for name, values in (own_tensors | dict(tensors)).items():
+        if values.dtype == np.uint8:
+            file.add_tensor(name, values, raw_dtype=gguf.GGMLQuantizationType.Q4_K)
+            continue
         kind = gguf.GGMLQuantizationType[matrices if values.ndim > 1 else "F32"]
         file.add_tensor(name, gguf.quantize(values.astype("f4"), kind), raw_dtype=kind)
     file.write_header_to_file()
@@ -32,6 +35,15 @@ def write_variant(path, keys=(), tensors=(), *, architecture="llama", matrices="
     file.write_tensors_to_file()
     file.close()
     return path
+
+
+def random_q4_k(random, rows):
+    """Rows of 256 weights as bytes, since gguf cannot quantise to Q4_K. Some blocks have no scale, or a tiny one."""
+    blocks = random.integers(0, 256, (rows, 144), np.uint8)
+    blocks[:, :4] = (random.uniform(0, 4e-4, (rows, 1)) * [1, 7.5]).astype("<f2").view(np.uint8)
+    blocks[0, :2] = np.array([3e-7], "<f2").view(np.uint8)
+    blocks[::2, 4] = 0
+    return blocks
 
 
 def log_probabilities(path, ids, factors=1):

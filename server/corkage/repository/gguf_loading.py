@@ -1,6 +1,7 @@
 """Runs the programs that read a GGUF file before its model's process does."""
 
 import asyncio
+import pickle
 import shutil
 import tempfile
 from collections.abc import AsyncIterator
@@ -9,6 +10,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from corkage.engines.genai.gguf_corrections import Corrections
 from corkage.engines.genai.messages import Launch
 from corkage.repository.model_process import Preparation, result_of
 from corkage.runtime.child import Child
@@ -18,17 +20,18 @@ from corkage.servables.generation.language.recipe import LanguageRecipe
 
 async def read_gguf(file: Path, private: Path) -> tuple[LanguageRecipe, Preparation | None]:
     """`private` is a folder that lasts as long as the model is served. Raises LoadError."""
-    recipe, frequencies = await _run("corkage.servables.generation.language.gguf_file", file, str(private))
-    return recipe, partial(_with_frequencies, frequencies, private) if frequencies else None
+    recipe, corrections = await _run("corkage.servables.generation.language.gguf_file", file, str(private))
+    return recipe, partial(_as_corrected_ir, corrections, private) if any(corrections) else None
 
 
 @asynccontextmanager
-async def _with_frequencies(frequencies: list[float], private: Path, launch: Launch) -> AsyncIterator[Launch]:
+async def _as_corrected_ir(corrections: Corrections, private: Path, launch: Launch) -> AsyncIterator[Launch]:
     """The folder is as large as the model, so it is kept only until the process has read it."""
     folder = Path(tempfile.mkdtemp(dir=private))
     try:
-        await _run("corkage.engines.genai.rope_frequencies", launch.path, str(folder), frequencies)
-        yield launch._replace(path=folder)
+        await _run("corkage.engines.genai.gguf_as_ir", launch.path, str(folder), pickle.dumps(corrections))
+        # OpenVINO's cache would keep another copy after each load, and never find one again.
+        yield launch._replace(path=folder, settings=launch.settings.model_copy(update={"allow_cache": False}))
     finally:
         await asyncio.shield(run_blocking(lambda: shutil.rmtree(folder, ignore_errors=True)))
 

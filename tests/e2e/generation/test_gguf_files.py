@@ -13,13 +13,14 @@ from harness.generative import (
     serving,
     tiny,
 )
-from harness.gguf_files import HEAD_SIZE, log_probabilities, parts_of, write_variant
+from harness.gguf_files import HEAD_SIZE, log_probabilities, parts_of, random_q4_k, write_variant
 from harness.server import wait_until
 
 RANDOM = np.random.default_rng(0)
 PROMPT = RANDOM.integers(97, 123, 700).tolist()
 # As in Llama 3.1, the slowest rotations are slowed further.
 FACTORS = np.array([1, 1, 1, 2.5, 8, 32, 32, 32])
+WIDER = {f"blk.0.ffn_{name}.weight": RANDOM.normal(0, 0.3, (256, 32)) for name in ("gate", "up")}
 # llama.cpp's converter and quantiser write these beside the keys that the tiny model has.
 USUAL_KEYS = {
     "general.type": "model",
@@ -45,7 +46,8 @@ def vectors(size, *names):
 
 
 def entry(path):
-    return {"base_path": path, "kv_cache_precision": "f32"}
+    exact = {"kv_cache_precision": "f32", "plugin_config": {"DYNAMIC_QUANTIZATION_GROUP_SIZE": 0}}
+    return {"base_path": path} | exact
 
 
 def completion(server, **fields):
@@ -62,6 +64,7 @@ def next_token(server):
     [
         ("llama", "Q8_0", vectors(32, "attn_v.bias", "attn_output.bias", "ffn_down.bias") | vectors(64, "ffn_up.bias")),
         ("qwen2", "Q4_0", vectors(32, "attn_q.bias", "attn_k.bias", "attn_v.bias")),
+        ("llama", "Q4_1", WIDER | {"blk.0.ffn_down.weight": random_q4_k(RANDOM, 32)}),
         ("qwen3", "F16", vectors(HEAD_SIZE, "attn_q_norm.weight", "attn_k_norm.weight")),
     ],
 )
@@ -79,10 +82,13 @@ def test_a_split_file_with_rope_factors_answers_rightly_also_after_a_restart(tmp
     (folder := tmp_path / "m").mkdir()
     write_variant(folder / "m.gguf", *contents, tensors_a_part=5)
     (scratch := tmp_path / "tmp").mkdir()
-    with serving(tmp_path, {"m": entry(folder)}, env={"TMPDIR": str(scratch)}) as server:
+    with serving(
+        tmp_path, {"m": entry(folder)}, "--cache_dir", tmp_path / "cache", env={"TMPDIR": str(scratch)}
+    ) as server:
         assert next_token(server) == pytest.approx(expected, abs=1e-3)
         assert content(server, "m", response_format=exactly("Zoë")) == "Zoë"
         assert (len(list(scratch.rglob("tokenizer.gguf"))), list(tmp_path.rglob("openvino_*"))) == (1, [])
+        assert not list(tmp_path.rglob("*.blob"))
         (process,) = model_processes(server)
         process.kill()
         wait_until(lambda: "starting another" in server.log)

@@ -60,7 +60,7 @@ class GgufContents:
     """Raises UnreadableModel for whatever would be passed over. `tensor_types` has the tensors of all the parts."""
 
     def __init__(self, keys: Mapping[str, Any], tensor_types: Mapping[str, str]) -> None:
-        self._architecture = keys.get("general.architecture")
+        self._architecture = str(keys.get("general.architecture"))
         if self._architecture not in _BLOCK_EXTRAS:
             raise UnreadableModel(
                 f"its architecture is {short_repr(self._architecture)}, and only {', '.join(_BLOCK_EXTRAS)} "
@@ -102,6 +102,10 @@ class GgufContents:
             raise UnreadableModel(f"its key {_SAMPLING + name!r} is {own[name]}: {error['msg']}") from None
         # The file has single precision, in which 0.6 is 0.60000002.
         return {field: round(value, 6) for field, value in sampling.model_dump(exclude_none=True).items()}
+
+    def has_paired_rows(self, tensor: str) -> bool:
+        """Llama's files rotate neighbouring values of a head together, where other models rotate its two halves."""
+        return self._architecture == "llama" and tensor.endswith(("attn_q.weight", "attn_k.weight"))
 
     def _check_keys(self) -> None:
         only_as = _ONLY_AS | dict.fromkeys(

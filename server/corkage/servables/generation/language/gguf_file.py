@@ -5,12 +5,14 @@ It is a program of its own, since the reader maps the file, and holds the interp
 
 import json
 import pickle
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import gguf
 import numpy as np
 
+from corkage.engines.genai.gguf_corrections import TYPES_WITH_OFFSETS, Corrections, WeightsWithOffsets
 from corkage.errors import UnreadableModel
 from corkage.runtime.channel import Message
 from corkage.runtime.child_side import answer_parent
@@ -23,12 +25,11 @@ _PART_COUNT, _TOKENIZER = "split.count", "tokenizer.ggml."
 _TEMPLATES = {"default": "tokenizer.chat_template", "tool_use": "tokenizer.chat_template.tool_use"}
 
 
-def _read(path: Path, private: Path) -> tuple[LanguageRecipe, list[float] | None]:
-    """Also gives the frequencies of the rotary positions, unless they are those that openvino-genai takes anyway."""
+def _read(path: Path, private: Path) -> tuple[LanguageRecipe, Corrections]:
     reader = gguf.GGUFReader(path)
     keys = {name: field.contents() for name, field in reader.fields.items()}
-    parts = [reader, *map(gguf.GGUFReader, _later_parts(path, keys.get(_PART_COUNT, 1)))]
-    tensors = {tensor.name: tensor for part in parts for tensor in part.tensors}
+    parts = {path: reader} | {part: gguf.GGUFReader(part) for part in _later_parts(path, keys.get(_PART_COUNT, 1))}
+    tensors = {tensor.name: tensor for part in parts.values() for tensor in part.tensors}
     contents = GgufContents(keys, {name: tensor.tensor_type.name for name, tensor in tensors.items()})
     own = {name.removeprefix(_TOKENIZER): value for name, value in keys.items() if name.startswith(_TOKENIZER)}
     recipe = LanguageRecipe(
@@ -41,7 +42,9 @@ def _read(path: Path, private: Path) -> tuple[LanguageRecipe, list[float] | None
         contents.sampling,
         end_ids_of(own),
     )
-    return recipe, _frequencies(contents, tensors[ROPE_FACTORS].data if ROPE_FACTORS in tensors else None)
+    factors = tensors[ROPE_FACTORS].data if ROPE_FACTORS in tensors else None
+    weights = [each for part, opened in parts.items() for each in _weights_with_offsets(part, opened, contents)]
+    return recipe, Corrections(_frequencies(contents, factors), weights)
 
 
 def _later_parts(path: Path, count: int) -> list[Path]:
@@ -67,12 +70,20 @@ def _write_tokenizer(reader: gguf.GGUFReader, path: Path) -> Path:
     return path
 
 
-def _frequencies(contents: GgufContents, factors: Any) -> list[float] | None:
+def _frequencies(contents: GgufContents, factors: Any) -> list[float]:
+    """It is empty for those that the library takes anyway."""
     count = contents.head_size // 2
     factors = np.ones(count) if factors is None else factors.astype(float)
     if factors.shape != (count,) or not ((divisors := factors * contents.position_scale) > 0).all():
         raise UnreadableModel(f"{ROPE_FACTORS} and rope.scaling.factor have to give {count} factors above 0")
-    return None if (divisors == 1).all() else (contents.rope_base ** -(np.arange(count) / count) / divisors).tolist()
+    return [] if (divisors == 1).all() else (contents.rope_base ** -(np.arange(count) / count) / divisors).tolist()
+
+
+def _weights_with_offsets(part: Path, reader: gguf.GGUFReader, contents: GgufContents) -> Iterator[WeightsWithOffsets]:
+    for tensor in reader.tensors:
+        if (kind := tensor.tensor_type.name) in TYPES_WITH_OFFSETS:
+            head_size = contents.head_size if contents.has_paired_rows(tensor.name) else 0
+            yield WeightsWithOffsets(tensor.name, kind, part.name, tensor.data_offset, tensor.data.shape, head_size)
 
 
 def _answer(message: Message) -> Message:

@@ -10,6 +10,8 @@ from corkage.errors import UnreadableModel
 from corkage.servables.generation.language.generation_defaults import read_generation_defaults
 from corkage.servables.generation.language.gguf_file import _read
 from corkage.servables.generation.language.gguf_tokenizer import end_ids_of
+from corkage.servables.generation.language.recipe import read_language_recipe
+from harness.generative import tiny
 from harness.gguf_files import write_variant
 
 
@@ -54,6 +56,14 @@ def test_what_a_gguf_file_may_not_hold_is_named(tmp_path, variant, name):
 )
 def test_end_tokens_are_known_by_their_text(tokens, ends):
     assert end_ids_of({"tokens": tokens}) == ends
+
+
+def test_named_templates_may_be_a_list_in_the_config_of_the_tokenizer(tmp_path):
+    (tiny("language", folder := tmp_path / "m") / "chat_template.jinja").unlink()
+    named = [{"name": name, "template": name.upper()} for name in ("rag", "tool_use", "default")]
+    (folder / "tokenizer_config.json").write_text(json.dumps({"chat_template": named}))
+    recipe = read_language_recipe(folder, tmp_path)
+    assert (recipe.templates, recipe.tool_template) == ({"default": "DEFAULT"}, "TOOL_USE")
 
 
 def defaults_of(folder, keys, name="generation_config.json"):

@@ -21,8 +21,7 @@ from corkage.servables.generation.language.gguf_tokenizer import end_ids_of, spe
 from corkage.servables.generation.language.recipe import LanguageRecipe
 
 _TENSOR_COUNT = slice(8, 16)
-_PART_COUNT, _TOKENIZER = "split.count", "tokenizer.ggml."
-_TEMPLATES = {"default": "tokenizer.chat_template", "tool_use": "tokenizer.chat_template.tool_use"}
+_PART_COUNT, _TEMPLATE, _TOKENIZER = "split.count", "tokenizer.chat_template", "tokenizer.ggml."
 
 
 def _read(path: Path, private: Path) -> tuple[LanguageRecipe, Corrections]:
@@ -35,12 +34,13 @@ def _read(path: Path, private: Path) -> tuple[LanguageRecipe, Corrections]:
     recipe = LanguageRecipe(
         json.dumps(tokenizer_of(own)),
         _write_tokenizer(reader, private / "tokenizer.gguf"),
-        {name: keys[key] for name, key in _TEMPLATES.items() if key in keys},
+        {"default": keys[_TEMPLATE]} if _TEMPLATE in keys else {},
         special_tokens_of(own),
         contents.context,
         len(own["tokens"]),
         contents.sampling,
         end_ids_of(own),
+        tool_template=keys.get(f"{_TEMPLATE}.tool_use"),
     )
     factors = tensors[ROPE_FACTORS].data if ROPE_FACTORS in tensors else None
     weights = [each for part, opened in parts.items() for each in _weights_with_offsets(part, opened, contents)]

@@ -46,7 +46,7 @@ class LanguageRecipe:
     tokenizer_json: str = field(repr=False)
     # This is a private copy of the tokenizer that openvino-genai compiles grammars for.
     grammar_tokenizer: Path
-    # These are by name. A model may have one for chats with tools, `tool_use`, beside `default`.
+    # This is empty, or has the chat template under `default`.
     templates: dict[str, str]
     special_tokens: dict[str, str]
     # Both are None if the files do not say.
@@ -57,6 +57,8 @@ class LanguageRecipe:
     stop_ids: set[int] = field(default_factory=set)
     # These end an answer unless the request has its own.
     stop_strings: tuple[str, ...] = ()
+    # A chat with tools takes this template in place of the default one.
+    tool_template: str | None = None
 
     def context_for(self, settings: ModelSettings) -> int:
         """The most tokens in a prompt and its answer together."""
@@ -82,18 +84,20 @@ def read_language_recipe(folder: Path, private: Path) -> LanguageRecipe:
     sizes = whole.language or whole
     of_tokenizer = read_json(folder / files.TOKENIZER_CONFIG, _TokenizerConfig) or _TokenizerConfig()
     defaults, tokenizer_json = read_generation_defaults(folder), read_text(folder / files.TOKENIZER)
+    templates = _templates(folder, of_tokenizer)
     # An answer's text leaves the special tokens out, so a stop string would never match one.
     special_ids = _special_ids(tokenizer_json) if defaults.stops else {}
     return LanguageRecipe(
         tokenizer_json,
         private,
-        _templates(folder, of_tokenizer),
+        {name: source for name, source in templates.items() if name == "default"},
         _special_tokens(of_tokenizer),
         sizes.positions,
         sizes.vocab_size,
         defaults.sampling,
         defaults.end_ids | {special_ids[stop] for stop in defaults.stops if stop in special_ids},
         tuple(stop for stop in defaults.stops if stop not in special_ids),
+        templates.get("tool_use"),
     )
 
 
@@ -120,4 +124,4 @@ def _templates(folder: Path, of_tokenizer: _TokenizerConfig) -> dict[str, str]:
     given = (read_json(folder / files.CHAT_TEMPLATE_JSON, _TokenizerConfig) or of_tokenizer).chat_template
     if isinstance(given, str):
         return {"default": given}
-    return {each.name: each.template for each in given or () if each.name in paths}
+    return {each.name: each.template for each in given or ()}

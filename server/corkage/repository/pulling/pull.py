@@ -14,6 +14,7 @@ from corkage.errors import LoadError, UsageError, short_repr
 from corkage.repository.generative_files import gguf_parts, main_generative_file
 from corkage.repository.generative_loading import require_genai
 from corkage.repository.pulling import conversion
+from corkage.repository.pulling.base_model import add_base_model_files, needs_base_model
 from corkage.repository.pulling.configuring import configure, gguf_task, task_of
 from corkage.repository.pulling.hub_repository import HubRepository
 from corkage.repository.pulling.model_types import refuse_unservable
@@ -88,6 +89,9 @@ class _Pull:
             if (task := task_of(self._downloads, self._settings)).is_generative and to_serve:
                 require_genai(task)
             refuse_unservable(self._repository.source, self._downloads, task)
+            if task is Task.EMBEDDINGS and needs_base_model(self._downloads, self._settings):
+                source = self._repository.name, self._repository.commit
+                self._move(await run_blocking(lambda: add_base_model_files(*source, self._downloads)), ready)
             await self._fill_with_model(ready, task, sources)
         configure(ready, self._settings_to_keep(task, to_serve))
 

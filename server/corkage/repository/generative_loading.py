@@ -47,7 +47,7 @@ async def start_generative_model(
     recipe: Any = None
     if task is Task.TEXT_GENERATION:
         if is_gguf(main_file.name):
-            recipe, preparation = await read_gguf(main_file, process.folder)
+            recipe, preparation = await read_gguf(main_file, process.folder, settings.penalties)
         else:
             recipe = await run_blocking(lambda: read_language_recipe(folder, process.folder))
         penalties = settings.penalties or penalties_for(recipe.sampling)

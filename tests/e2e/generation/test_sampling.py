@@ -3,6 +3,7 @@
 import json
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import numpy as np
 import openvino as ov
@@ -28,8 +29,9 @@ def server(tmp_path_factory):
         "repetition": language(penalties="repetition"),
         "by_default": with_defaults(folder / "by_default", repetition_penalty=1.5),
         "vision": {"base_path": tiny("vision")},
+        "gguf": {"base_path": tiny("language.gguf"), "penalties": "frequency"},
     }
-    with serving(folder, models) as started:
+    with serving(folder, models, "--cache_dir", folder / "cache") as started:
         yield started
 
 
@@ -78,9 +80,10 @@ def test_a_penalty_follows_its_formula_whatever_the_sign_of_a_logit(server, mode
     np.testing.assert_allclose(choice["logprobs"]["token_logprobs"], expected, rtol=0, atol=2e-4)
 
 
-def test_a_vision_model_takes_a_frequency_penalty(server):
+@pytest.mark.parametrize("model", ["vision", "gguf"])
+def test_other_kinds_of_model_take_a_frequency_penalty(server, model):
     def most_repeats(**fields):
-        (choice,) = reply(server, "vision", ignore_eos=True, logprobs=True, **fields)["choices"]
+        (choice,) = reply(server, model, ignore_eos=True, logprobs=True, **fields)["choices"]
         return max(Counter(entry["token"] for entry in choice["logprobs"]["content"]).values())
 
     assert most_repeats(frequency_penalty=2) < most_repeats()
@@ -92,6 +95,12 @@ def test_a_vision_model_takes_a_frequency_penalty(server):
 )
 def test_a_penalty_that_would_come_out_wrong_is_refused(server, model, field):
     assert refusal(chat(server, model, **{field: 1.5}))["param"] == field
+
+
+def test_a_model_with_shifted_logits_does_not_fill_the_compile_cache(server):
+    cache = Path(server.flags[server.flags.index("--cache_dir") + 1])
+    assert cache.is_dir()
+    assert not list(cache.rglob("*.blob"))
 
 
 def test_a_seed_repeats_an_answer_and_other_seeds_have_nothing_in_common_with_it(server):

@@ -114,7 +114,7 @@ class ChoicesRequest(TextRequest):
     stream_options: StreamOptions = StreamOptions()
     n: Count = 1
     best_of: Count = 1
-    """This many answers are sampled, and the `n` that are likeliest for each token are kept."""
+    """Of this many sampled answers the likeliest `n` are kept. At a temperature of 0, they are searched as beams."""
     length_penalty: Annotated[float, Field(ge=-10, le=10)] | None = None
     """For beam search."""
     response_format: ResponseFormat | None = None

@@ -140,6 +140,11 @@ FROM_OVMS = (
         _has_task("text_generation"),
     ),
     Difference(
+        "Penalties",
+        "It takes either frequency_penalty and presence_penalty, or repetition_penalty. See penalties.",
+        _has_task("text_generation"),
+    ),
+    Difference(
         "A graph's metadata",
         "Its metadata has real datatypes and shapes where they can be derived.",
         lambda model: model.loaded.info.kind is ServableKind.GRAPH,

@@ -7,7 +7,7 @@ from typing import Any
 import openvino_genai as genai
 
 from corkage.config.tasks import Task
-from corkage.devices.targets import family
+from corkage.devices.targets import CPU, family
 from corkage.engines.genai.callers import Engine, library_message
 from corkage.engines.genai.images import ImageEngine
 from corkage.engines.genai.language import LanguageEngine
@@ -69,6 +69,9 @@ def _route(launch: Launch) -> RoutedProperties:
     routed = route_properties(settings.plugin_config, launch.target, options.cores)
     if options.cache_dir and settings.allow_cache is not False:
         routed.outer.setdefault("CACHE_DIR", str(options.cache_dir))
+    if launch.task is Task.TEXT_GENERATION and launch.target == CPU:
+        # It would load no sooner, and with shifted logits each load would leave another copy there.
+        routed.outer.pop("CACHE_DIR", None)
     # The mapping ends with this line, and saves reading all the weights only to learn their type.
     stored_as = launch.weights and weights_type(read_model(launch.weights, [], mapped=True, is_private=True))
     is_exact = stored_as in ("FP32", "FP16") and not options.fast_precision

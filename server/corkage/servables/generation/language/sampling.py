@@ -16,8 +16,8 @@ _DEFAULTS = {"temperature": 1.0, "top_p": 1.0, "top_k": 40, "min_p": 0.0, "repet
 _NO_PENALTIES = {"repetition_penalty": 1.0, "frequency_penalty": 0.0, "presence_penalty": 0.0}
 _NO_BEAMS = "it cannot be combined with best_of at a temperature of 0, which searches beams"
 _OTHER_KIND = {
-    "frequency": "as this model is loaded, the engine would compute it wrongly; use repetition_penalty",
-    "repetition": "this model is loaded for frequency_penalty and presence_penalty; use those, or set penalties",
+    "frequency": "this model is loaded for repetition_penalty; use that, or set the model's penalties",
+    "repetition": "this model is loaded for OpenAI's two penalties; use those, or set the model's penalties",
 }
 
 

@@ -254,4 +254,4 @@ def test_responses_refuse_stored_state_and_report_a_late_failure(server):
     request = {"model": "m", "input": "x", "stream": True, "text": {"format": impossible}}
     with server.http.stream("POST", "/v1/responses", json=request) as response:
         *_, last = events(response)
-    assert (last["type"], last["response"]["error"]["code"]) == ("response.failed", "invalid_request")
+    assert (last["type"], last["response"]["error"]["code"]) == ("response.failed", "invalid_prompt")

@@ -60,7 +60,10 @@ class Decoder:
         # The text is all that the model wrote, and the parts are what the client has been given.
         self.text: list[str] = []
         self.parts: list[Part] = []
-        self.has_ended_itself = False
+
+    @property
+    def met_stop_string(self) -> bool:
+        return self._stops.has_stopped
 
     def add(self, tokens: Tokens) -> Delta:
         reading, known, probabilities = self._reading, len(self.parts), []
@@ -82,7 +85,6 @@ class Decoder:
                 break
         if tokens.finish and not self.finish:
             self._read(self._utf8.decode(b"", final=True), is_last=True)
-            self.has_ended_itself = tokens.finish == "stop" and not self._stops.has_stopped
             self.finish = self.finish or tokens.finish
         if self.finish == "stop" and any(isinstance(part, ToolCall) for part in self.parts):
             self.finish = "tool_calls"
@@ -91,10 +93,17 @@ class Decoder:
     def _read(self, text: str, *, is_last: bool) -> None:
         if self._drops_space and text:
             text, self._drops_space = text.removeprefix(" "), False
-        self.text.append(text := self._stops.feed(text, is_last=is_last))
+        # A call's line breaks and braces are not the client's text, so with tools only the content is searched.
+        if not self._reading.reply.tool_names:
+            text = self._stops.feed(text, is_last=is_last)
+            is_last |= self._stops.has_stopped
+        self.text.append(text)
+        parts = self._parser.feed(text, is_last=is_last) if self._parser else [Text("content", text)] * bool(text)
+        if self._reading.reply.tool_names:
+            parts = self._stops.feed_content(parts, is_last=is_last)
         if self._stops.has_stopped:
-            self.finish, is_last = "stop", True
-        for part in self._parser.feed(text, is_last=is_last) if self._parser else [Text("content", text)] * bool(text):
+            self.finish = "stop"
+        for part in parts:
             self.parts.append(part)
             if isinstance(part, Text) and part.kind == "reasoning":
                 # Reasoning comes first.

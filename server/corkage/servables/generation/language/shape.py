@@ -39,7 +39,7 @@ class Shape:
         for call in calls:
             if schema := self._held_tools.get(call.name):
                 await self._checker.check_answer(schema, call.arguments, "tools")
-        if calls or not decoder.has_ended_itself:
+        if calls or decoder.finish == "length" or decoder.met_stop_string:
             return
         if self.use.is_forced:
             raise InvalidField("Invalid tools - no arguments fit the schema, so the model made no call", "tools")

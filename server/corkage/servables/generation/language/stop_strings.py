@@ -1,7 +1,8 @@
 """Ends a text at a stop string, wherever the tokens are cut."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 
+from corkage.servables.generation.language.parts import Part, Text
 from corkage.servables.generation.language.scanner import partial_marker_at
 
 
@@ -20,3 +21,19 @@ class StopStrings:
         safe = len(text) if is_last else partial_marker_at(text, self._stops)
         self._held = text[safe:]
         return text[:safe]
+
+    def feed_content(self, parts: Iterable[Part], *, is_last: bool) -> list[Part]:
+        """The parts that can be given out. Calls and reasoning pass unsearched, and each ends the content before it."""
+        passed: list[Part] = []
+        for part in parts:
+            if isinstance(part, Text) and part.kind == "content":
+                passed += _content(self.feed(part.text))
+            else:
+                passed += [*_content(self.feed("", is_last=True)), part]
+            if self.has_stopped:
+                return passed
+        return passed + _content(self.feed("", is_last=is_last))
+
+
+def _content(text: str) -> list[Part]:
+    return [Text("content", text)] if text else []

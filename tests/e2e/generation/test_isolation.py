@@ -76,12 +76,11 @@ def tokens(server, model):
 @pytest.mark.parametrize(
     ("model", "route", "fields", "complaint"),
     [
-        ("m", "chat/completions", string_like("(?=a)b"), "Lookahead"),
-        ("m", "chat/completions", string_like(r"\bword"), "response_format"),
+        ("m", "chat/completions", string_like("(a"), "regex"),
         ("m", "chat/completions", {"response_format": schema_format({"enum": []})}, "response_format"),
         ("m", "chat/completions", {"response_format": schema_format({"$ref": "#/$defs/gone"})}, "$defs"),
-        ("m", "chat/completions", {"response_format": {"type": "regex", "pattern": "(?<=a)b"}}, "response_format"),
-        ("m", "chat/completions", forced({"properties": {"x": {"enum": []}}}), "tools"),
+        ("m", "chat/completions", {"response_format": {"type": "regex", "pattern": "a)(b"}}, "response_format"),
+        ("m", "chat/completions", forced({"properties": {"x": {"enum": []}}, "required": ["x"]}), "tools"),
         ("m", "completions", {"prompt": [5, 10**6], "repetition_penalty": 1.5}, "token ids from 0 to 261"),
         ("m", "completions", {"prompt": [-1, 2**63]}, "token ids"),
         ("m", "completions", {"prompt": ""}, "no tokens"),
@@ -114,16 +113,6 @@ def test_a_vision_model_echoes_without_its_engine(server):
             "/v1/completions", json={"model": "vision", "prompt": "Red", "echo": True, "max_tokens": 0}
         )
     assert answer.json()["choices"][0]["text"] == "Red"
-
-
-@pytest.mark.slow
-def test_a_grammar_that_takes_too_long_is_refused(server):
-    # The time to compile this grows with the square of its size.
-    optional = {"type": "object", "properties": {f"p{index}": {"type": "string"} for index in range(30_000)}}
-    with bystanders(server, "m"):
-        response = chat(server, "m", response_format=schema_format(optional))
-    assert "cannot be made into a grammar" in refusal(response)["message"]
-    assert content(server, "m", response_format=exactly("It is back.")) == "It is back."
 
 
 @pytest.mark.parametrize("stream", [True, False])

@@ -14,6 +14,7 @@ from harness.generative import (
     asking,
     chat,
     client_of,
+    content,
     events,
     exactly,
     language,
@@ -30,11 +31,11 @@ TWO_CALLS = (
 THOUGHT = "<think>\nIs 1 < 2?\n</think>\n\nYes."
 
 
-class Glass(BaseModel):
+class Glass(BaseModel, extra="forbid"):
     colour: Literal["red", "white"]
 
 
-class Order(BaseModel):
+class Order(BaseModel, extra="forbid"):
     glass: Glass
     size: Literal[1, 2] | None
 
@@ -142,11 +143,39 @@ def test_both_clients_get_structured_output(server):
         assert isinstance(model.with_structured_output(Order, method=method).invoke("A glass, please."), Order)
 
 
-def test_an_integer_comes_to_an_end(server):
-    sampling = {"temperature": 2, "n": 16, "seed": 0, "response_format": schema_format({"type": "integer"})}
-    assert (
-        max(len(str(abs(int(each["message"]["content"])))) for each in reply(server, "m", **sampling)["choices"]) <= 18
-    )
+@pytest.mark.parametrize("model", ["m", "llama3", "mistral"])
+def test_a_stop_string_does_not_cut_a_call(server, model):
+    forced = {"tools": [WEATHER], "tool_choice": "required", "parallel_tool_calls": False}
+    for made in both_ways(server, model, **forced, stop=["\n", "}", "city"]):
+        assert (made.message.content, made.finish_reason, calls_of(made)[0][0]) == (None, "tool_calls", "weather")
+
+
+def test_a_stop_string_ends_only_the_content_of_a_reply_with_tools(server):
+    for stop, said, calls in (("\n", "I will look.", 2), ("look.!", "I will look.", 2), ("look", "I will ", 0)):
+        for choice in both_ways(server, "m", TWO_CALLS, tools=[WEATHER, CLOCK], stop=stop):
+            assert (choice.message.content, len(calls_of(choice))) == (said, calls)
+
+
+def test_json_that_a_stop_string_cuts_short_is_an_error(server):
+    pair = schema_format({"const": [1, 2]})
+    assert refusal(chat(server, "m", response_format=pair, stop=","))["param"] == "stop"
+    assert json.loads(content(server, "m", response_format=pair, stop=";")) == [1, 2]
+
+
+@pytest.mark.parametrize("model", ["m", "mistral"])
+def test_any_letter_can_be_in_a_tools_name_and_in_a_value(server, model):
+    month = {"properties": {"mois": {"const": "décembre 한"}}, "required": ["mois"], "additionalProperties": False}
+    tools = [{"type": "function", "function": {"name": "écrire", "parameters": month}}]
+    for made in both_ways(server, model, tools=tools, tool_choice="required", parallel_tool_calls=False):
+        assert calls_of(made) == [("écrire", {"mois": "décembre 한"})]
+
+
+def test_a_strict_tool_leaves_the_text_free_and_holds_its_call(server):
+    strict = {"type": "function", "function": WEATHER["function"] | {"strict": True}}
+    loose = {"type": "function", "function": {"name": "old", "parameters": {"required": True}}}
+    assert content(server, "m", tools=[strict, loose], max_tokens=9)
+    (choice,) = reply(server, "m", tools=[strict], response_format=schema_format({"const": 7}))["choices"]
+    assert choice["message"]["content"] == "7" or choice["message"]["tool_calls"]
 
 
 def test_an_answer_that_the_grammar_could_not_hold_to_its_schema_is_an_error(server):
@@ -158,7 +187,7 @@ def test_an_answer_that_the_grammar_could_not_hold_to_its_schema_is_an_error(ser
                 model="m", messages=asking(), response_format=schema_format(twice), stream=True
             )
         )
-    forced = {"name": "f", "parameters": {"properties": {"x": twice}, "required": ["x"]}}
+    forced = {"name": "f", "parameters": {"properties": {"x": twice}, "required": ["x"], "additionalProperties": False}}
     sampling = {"temperature": 2, "seed": 0, "max_tokens": 2000}
     error = refusal(
         chat(server, "m", tools=[{"function": forced}], tool_choice={"function": {"name": "f"}}, **sampling)
@@ -191,7 +220,7 @@ def test_a_schema_may_contain_itself_where_a_value_can_end(server):
 def test_a_long_bound_on_a_string_is_checked_afterwards(server):
     fitting, unfit = ({"const": "x" * 40, "maxLength": most} for most in (40, 39))
     assert chat(server, "m", response_format=schema_format(fitting)).status_code == 200
-    assert "is too long" in refusal(chat(server, "m", response_format=schema_format(unfit)))["message"]
+    assert "is longer than 39" in refusal(chat(server, "m", response_format=schema_format(unfit)))["message"]
 
 
 def test_responses_give_items_whole_and_streamed(server):
@@ -254,4 +283,4 @@ def test_responses_refuse_stored_state_and_report_a_late_failure(server):
     request = {"model": "m", "input": "x", "stream": True, "text": {"format": impossible}}
     with server.http.stream("POST", "/v1/responses", json=request) as response:
         *_, last = events(response)
-    assert (last["type"], last["response"]["error"]["code"]) == ("response.failed", "invalid_request")
+    assert (last["type"], last["response"]["error"]["code"]) == ("response.failed", "invalid_prompt")

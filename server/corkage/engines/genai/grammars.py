@@ -1,16 +1,14 @@
-"""Grammars as openvino-genai takes them, and a way to try one without a model."""
+"""Grammars as openvino-genai takes them, and how many of them one step may begin."""
 
-import tempfile
-from pathlib import Path
 from typing import Any
 
-import numpy as np
-import openvino as ov
-import openvino.opset13 as ops
 import openvino_genai as genai
 
-from corkage.engines.genai.callers import library_message
 from corkage.engines.genai.messages import Grammar
+
+# The library reads this many characters of grammars in about a tenth of a second.
+_CHARACTERS_A_STEP = 200_000
+_GRAMMARS_REMEMBERED = 4096
 
 
 def structured_output(grammar: Grammar) -> Any:
@@ -25,31 +23,26 @@ def _built(part: Any) -> Any:
     return list(map(_built, part)) if isinstance(part, list) else part
 
 
-class GrammarTrial:
-    """Compiles grammars for a tokenizer. The library does so only as it generates, so it gets a model of zeros."""
+class GrammarPace:
+    """An answer's first step reads its grammar, and compiles it if it is new. All the other answers wait for that.
 
-    def __init__(self, tokenizer_path: Path) -> None:
-        tokenizer = genai.Tokenizer(tokenizer_path)
-        self._end = max(0, tokenizer.get_eos_token_id())
-        with tempfile.TemporaryDirectory() as folder:
-            ov.save_model(_model_of_zeros(len(tokenizer.get_vocab())), Path(folder, "openvino_model.xml"))
-            self._pipeline = genai.LLMPipeline(folder, tokenizer, "CPU", ATTENTION_BACKEND="SDPA", ENABLE_MMAP=False)
+    The cost of one grammar is bounded where it is written. This keeps the costs of many from adding up in one step.
+    """
 
-    def objection(self, grammar: Grammar) -> str | None:
-        """Why the library refuses the grammar, if it does."""
-        config = genai.GenerationConfig(max_new_tokens=1)
-        config.set_eos_token_id(self._end)
-        try:
-            config.structured_output_config = structured_output(grammar)
-            self._pipeline.generate(ov.Tensor(np.zeros((1, 1), np.int64)), config)
-        except Exception as error:
-            return library_message(error)[:300]
-        return None
+    def __init__(self) -> None:
+        self._compiled: set[int] = set()
+        self._room = _CHARACTERS_A_STEP
 
+    def next_step(self) -> None:
+        self._room = _CHARACTERS_A_STEP
 
-def _model_of_zeros(vocabulary_size: int) -> Any:
-    ids, mask = (ops.parameter([-1, -1], np.int64, name=name) for name in ("input_ids", "attention_mask"))
-    beams = ops.parameter([-1], np.int32, name="beam_idx")
-    logits = ops.broadcast(np.float32(0), ops.concat([ops.shape_of(ids), np.array([vocabulary_size])], 0))
-    logits.output(0).set_names({"logits"})
-    return ov.Model([logits], [ids, mask, beams])
+    def admits(self, grammar: Grammar | None) -> bool:
+        """Once it has said no, it says so to every grammar until the next step, which keeps them in order."""
+        if not grammar or self._room <= 0:
+            return not grammar
+        text = repr(grammar)
+        self._room -= len(text) if hash(text) in self._compiled else _CHARACTERS_A_STEP
+        if len(self._compiled) > _GRAMMARS_REMEMBERED:
+            self._compiled.clear()
+        self._compiled.add(hash(text))
+        return True

@@ -1,82 +1,128 @@
-"""Tries grammars before the model's process sees them, and compares finished answers with what was asked for.
+"""Has grammars written, and finished answers compared with what was asked for.
 
-A grammar that the library refuses fails every request in its step, and both jobs can take any time or memory. So each
-has a process of its own, which starts when it is first needed.
+A client's schema can make either job take any time or memory. So each job has a process to itself, which is an idle one
+or a new fork. A job that is not done at once is begun again among the long ones, for which no brief one waits.
 """
 
 import asyncio
 import hashlib
-from pathlib import Path
+import os
+import signal
+import socket
+import subprocess
+from collections.abc import Iterable
+from contextlib import suppress
+from functools import partial
+from typing import Any
 
-from corkage.engines.genai.messages import Grammar
-from corkage.errors import InferenceFailed, InvalidField
-from corkage.runtime.channel import Message
-from corkage.runtime.child import Child, ChildEnded
-from corkage.servables.generation.language.constraints import Constraint
+from corkage.errors import InferenceFailed
+from corkage.runtime.frames import frame, read_frame
+from corkage.runtime.process import start_program
+from corkage.runtime.threads import run_blocking
 
-OPEN, TRY_GRAMMAR, COMPARE = "open", "try grammar", "compare"
-LONGEST_SECONDS = 10
-_OPEN_SECONDS = 120
-_GRAMMARS_KEPT = 1024
+# Both are processor time.
+BRIEF_SECONDS, _LONGEST_SECONDS = 0.1, 2
+_MOST_BRIEF, _MOST_LONG, _MOST_IDLE = 16, 4, 2
+_GRAMMARS_KEPT = 256
+
+_Connection = tuple[asyncio.StreamReader, asyncio.StreamWriter]
+
+
+class Objection(Exception):
+    """What is wrong with a schema, a pattern or an answer."""
+
+
+def bytes_by_first_byte(tokens: Iterable[bytes]) -> list[int]:
+    """What a grammar costs depends on the total length of the model's tokens that begin with each byte."""
+    totals = [0] * 256
+    for token in filter(None, tokens):
+        totals[token[0]] += len(token)
+    return totals
 
 
 class Checker:
-    def __init__(self, tokenizer: Path) -> None:
-        # They are apart, so that a finished answer never waits for another client's grammar.
-        self._trials, self._comparisons = _Process(str(tokenizer)), _Process(None)
-        self._sound: dict[bytes, None] = {}
+    def __init__(self, tokens: Iterable[bytes]) -> None:
+        self._token_bytes = bytes_by_first_byte(tokens)
+        self._grammars: dict[bytes, str] = {}
+        self._host: tuple[subprocess.Popen[bytes], socket.socket] | None = None
+        self._idle: list[_Connection] = []
+        self._places = {BRIEF_SECONDS: asyncio.Semaphore(_MOST_BRIEF), _LONGEST_SECONDS: asyncio.Semaphore(_MOST_LONG)}
 
-    async def check_grammar(self, grammar: Grammar, constraints: list[Constraint], field: str) -> None:
-        """`constraints` are those within the grammar that answers will be compared with."""
-        if (key := hashlib.sha256(ascii((grammar, constraints)).encode()).digest()) in self._sound:
-            return
-        if objection := await self._trials.ask(TRY_GRAMMAR, grammar, list(map(tuple, constraints))):
-            raise InvalidField(f"Invalid {field} - it cannot be made into a grammar: {objection}", field)
-        if len(self._sound) >= _GRAMMARS_KEPT:
-            del self._sound[next(iter(self._sound))]
-        self._sound[key] = None
+    async def grammar(self, job: str, *subject: object, share: float) -> str:
+        """`job` names a function of `checks`. Raises Objection."""
+        key = hashlib.sha256(frame((job, subject, share))).digest()
+        text = self._grammars.pop(key, None) or await self._ask(job, *subject, self._token_bytes, share)
+        self._grammars[key] = text
+        if len(self._grammars) > _GRAMMARS_KEPT:
+            del self._grammars[next(iter(self._grammars))]
+        return text
 
-    async def check_answer(self, constraint: Constraint, text: str, field: str) -> None:
-        """The grammar leaves some keywords out, and lets anything through once nothing fits."""
-        if objection := await self._comparisons.ask(COMPARE, *constraint, text):
-            detail = f"the grammar cannot enforce all of it, and the model's answer does not fit: {objection}"
-            raise InvalidField(f"Invalid {field} - {detail}", field)
+    async def compare(self, kind: str, source: str, text: str) -> None:
+        """Raises Objection."""
+        await self._ask("compare", kind, source, text)
 
     async def close(self) -> None:
-        await asyncio.gather(self._trials.close(), self._comparisons.close())
+        while self._idle:
+            self._idle.pop()[1].close()
+        if self._host:
+            (process, control), self._host = self._host, None
+            control.close()
+            with suppress(OSError):
+                os.killpg(process.pid, signal.SIGKILL)
+            await run_blocking(process.wait)
 
+    async def _ask(self, *job: object) -> Any:
+        for seconds, places in self._places.items():
+            await places.acquire()
+            # A job keeps its place although its client has left, since its process runs on.
+            running = asyncio.create_task(self._run(job, seconds))
+            running.add_done_callback(partial(_free_place, places))
+            if reply := await asyncio.shield(running):
+                result, objection = reply
+                if objection:
+                    raise Objection(objection)
+                return result
+        raise Objection(f"it takes more than {_LONGEST_SECONDS} s of processor time, or too much memory")
 
-class _Process:
-    def __init__(self, tokenizer: str | None) -> None:
-        self._tokenizer, self._turn = tokenizer, asyncio.Lock()
-        self._child: Child | None = None
-
-    async def ask(self, *call: object) -> str | None:
-        await self._turn.acquire()
-        # A call runs to its end although its client has left, so that the next need not wait for a new process.
-        asking = asyncio.create_task(self._call(Message(call)))
-        asking.add_done_callback(self._end_turn)
-        return await asyncio.shield(asking)
-
-    def _end_turn(self, asking: asyncio.Task[str | None]) -> None:
-        self._turn.release()
-        # This marks a failure as seen, in case nobody waits for it any more.
-        _ = asking.cancelled() or asking.exception()
-
-    async def _call(self, message: Message) -> str | None:
-        if not (self._child and self._child.is_alive):
-            self._child = Child(f"{__name__}_host")
-            try:
-                await self._child.call(Message((OPEN, self._tokenizer)), _OPEN_SECONDS)
-            except ChildEnded as ending:
-                raise InferenceFailed(f"Generation failed - the process that checks grammars {ending}") from None
+    async def _run(self, job: tuple[object, ...], seconds: float) -> tuple[Any, str | None] | None:
+        """None if the job has passed a limit."""
+        reader, writer = connection = await self._connection()
+        reply = None
         try:
-            objection: str | None = (await self._child.call(message, LONGEST_SECONDS)).content
-        except ChildEnded as ending:
-            return f"the process that checks it {ending}. Large counts of repetitions are the usual cause"
-        return objection
+            writer.write(frame((seconds, *job)))
+            with suppress(EOFError, OSError):
+                reply = await read_frame(reader)
+            return reply
+        finally:
+            if reply and seconds == BRIEF_SECONDS and len(self._idle) < _MOST_IDLE:
+                self._idle.append(connection)
+            else:
+                writer.close()
 
-    async def close(self) -> None:
-        if child := self._child:
-            child.kill("is no longer needed")
-            await child.ended
+    async def _connection(self) -> _Connection:
+        """Its process is known to have started, so that its end can be blamed on the job."""
+        while self._idle:
+            reader, writer = self._idle.pop()
+            if not reader.at_eof():
+                return reader, writer
+            writer.close()
+        if self._host and self._host[0].poll() is not None:
+            self._host[1].close()
+            self._host = None
+        self._host = self._host or start_program(f"{__name__}_host")
+        ours, theirs = socket.socketpair()
+        with theirs, suppress(OSError):
+            socket.send_fds(self._host[1], [b"."], [theirs.fileno()])
+        reader, writer = await asyncio.open_unix_connection(sock=ours)
+        try:
+            await read_frame(reader)
+        except (EOFError, OSError):
+            writer.close()
+            raise InferenceFailed("Generation failed - no process could be started to check the format") from None
+        return reader, writer
+
+
+def _free_place(places: asyncio.Semaphore, running: asyncio.Task[Any]) -> None:
+    places.release()
+    # This marks a failure as seen, in case nobody waits for it any more.
+    _ = running.cancelled() or running.exception()

@@ -1,66 +1,54 @@
-"""The program of the process that checks grammars and answers. Each reply is an objection, or None."""
+"""The program that writes grammars and checks answers. It forks for each connection that it is sent."""
 
-import json
-import re
+import os
 import resource
+import signal
+import socket
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
 
-import jsonschema
-from referencing import Registry
+from corkage.runtime.frames import frame, receive_frame
+from corkage.runtime.process import connect_to_parent
+from corkage.servables.generation.language import checks
+from corkage.servables.generation.language.checker import BRIEF_SECONDS
 
-from corkage.runtime.channel import Message
-from corkage.runtime.child_side import answer_parent
-from corkage.servables.generation.language.checker import OPEN, TRY_GRAMMAR
-from corkage.servables.generation.language.endless_schemas import why_endless
-
-# Without a limit, a grammar that explodes could make the kernel kill the model's process for its memory.
-_MOST_BYTES = 2**32
+# Without a limit, a schema that explodes could make the kernel kill the model's process for its memory.
+_MOST_MORE_BYTES = 2**28
 
 
-class _Host:
-    def answer(self, message: Message) -> Message:
-        call, *arguments = message.content
-        if call == OPEN:
-            if tokenizer := arguments[0]:
-                # Importing this takes 100 MB, which a process that only compares has no need of.
-                from corkage.engines.genai.grammars import GrammarTrial
+def _fork_on_demand(parent: socket.socket) -> None:
+    # The kernel then reaps them.
+    signal.signal(signal.SIGCHLD, signal.SIG_IGN)
+    while descriptors := socket.recv_fds(parent, 1, 1)[1]:
+        with socket.socket(fileno=descriptors[0]) as connection:
+            if not os.fork():
+                try:
+                    parent.close()
+                    _answer(connection)
+                finally:
+                    os._exit(0)
 
-                self._trial = GrammarTrial(Path(tokenizer))
-            return Message(None)
+
+def _answer(connection: socket.socket) -> None:
+    """Each reply is a result and an objection, one of which is None."""
+    with suppress(ValueError, OSError):
+        resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+        most = int(Path("/proc/self/statm").read_text().split()[5]) * resource.getpagesize() + _MOST_MORE_BYTES
+        resource.setrlimit(resource.RLIMIT_DATA, (most, most))
+    connection.sendall(frame("started"))
+    while True:
+        seconds, name, *arguments = receive_frame(connection)
+        os.nice(10 if seconds > BRIEF_SECONDS else 0)
+        # This counts only the time for which the process runs, and then ends it, even within native code.
+        signal.setitimer(signal.ITIMER_PROF, seconds)
+        reply: tuple[object, str | None]
         try:
-            return Message(self._try(*arguments) if call == TRY_GRAMMAR else _compare(*arguments))
-        except (jsonschema.SchemaError, jsonschema.ValidationError) as error:
-            return Message(f"{error.message[:300]}, at {error.json_path[:100]}")
+            reply = getattr(checks, name)(*arguments), None
         except Exception as error:
-            return Message(str(error)[:300] or type(error).__name__)
-
-    def _try(self, grammar: Any, constraints: list[tuple[str, str]]) -> str | None:
-        for kind, source in constraints:
-            if kind == "Regex":
-                re.compile(source)
-            else:
-                # Patterns are left to the grammar, whose dialect is not Python's.
-                _validator(schema := json.loads(source)).check_schema(schema, format_checker=None)
-                if reason := why_endless(schema):
-                    return reason
-        return self._trial.objection(grammar)
-
-
-def _compare(kind: str, source: str, text: str) -> str | None:
-    if kind == "Regex":
-        return None if re.fullmatch(source, text, re.DOTALL) else "it does not match the pattern"
-    # With an empty registry, no reference is ever fetched.
-    _validator(schema := json.loads(source))(schema, registry=Registry()).validate(json.loads(text))
-    return None
-
-
-def _validator(schema: dict[str, Any]) -> Any:
-    return jsonschema.validators.validator_for(schema, jsonschema.Draft202012Validator)
+            reply = None, checks.objection_in(error)
+        signal.setitimer(signal.ITIMER_PROF, 0)
+        connection.sendall(frame(reply))
 
 
 if __name__ == "__main__":
-    with suppress(ValueError, OSError):
-        resource.setrlimit(resource.RLIMIT_DATA, (_MOST_BYTES, _MOST_BYTES))
-    answer_parent(_Host().answer)
+    _fork_on_demand(connect_to_parent())

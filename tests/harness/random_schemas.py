@@ -136,6 +136,8 @@ class _Maker:
         for name in (name for name in names if roles[name] == "optional"):
             earlier = [order.index(each) + 1 for each in required if names.index(each) < names.index(name)]
             order.insert(self.random.randint(max(earlier, default=0), len(order)), name)
+        if len(names) > 4:
+            order = [name for name in names if roles[name] in ("required", "optional")] + others
         named = {name: pairs[name][0] for name in names if name not in others}
         schema = {"type": "object", "properties": named, "required": required}
         of_others = {"anyOf": [pairs[name][0] for name in others]} if others else False

@@ -113,6 +113,11 @@ def test_bounds_on_an_integer_are_followed_exactly(model):
         ),
         (PLACE | {"additionalProperties": False}, ['{\n  "city": ""\n}'], ['{"city":"","u":1}', '{  "city":""}']),
         ({"type": "object", "required": ["a"], "additionalProperties": INTEGER}, ['{"a":1,"b":2}'], ['{"a":""}']),
+        (
+            {"type": "object", "properties": dict.fromkeys("abcdefghij", INTEGER), "required": ["c"]},
+            ['{"c":1}', '{"a":1,"c":1,"j":1}'],
+            ['{"a":1}', '{"c":1,"d":1,"d":1}', '{"c":1,"j":""}'],
+        ),
         ({"allOf": [PLACE, {"required": ["unit"]}]}, ['{"unit":"F","city":""}'], ['{"city":""}']),
         ({"type": "array", "items": INTEGER, "minItems": 1, "maxItems": 2}, ["[1]", "[1, 2]"], ["[]", "[1,2,3]"]),
         ({"type": "array", "items": INTEGER, "minItems": 70, "maxItems": 80}, [str([1] * 75)], ["[1]"]),

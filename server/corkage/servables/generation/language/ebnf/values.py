@@ -16,8 +16,8 @@ from corkage.servables.generation.language.ebnf.texts import bare_text, rest_of_
 _DEEPEST_INDENT = 32
 _AFTER_SPACE: Alternatives = [[Characters.of('"{}[]-0123456789')], ["true"], ["false"], ["null"]]
 _MOST_ITEMS_COUNTED = 64
-# Each subset of an object's optional members needs rules of its own.
-_MOST_OPTIONAL_COUNTED = 4
+# For members in a free order, each subset of the optional ones needs rules of its own after each required one.
+_MOST_SUBSETS = 128
 # Options of the same type may all stay open at once, and a token's time can grow with the square of their number.
 _MOST_OVERLAPS = 64
 _DATE = "[0-9]{4}-(0[1-9]|1[0-2])-(0[1-9]|[12][0-9]|3[01])"
@@ -127,50 +127,44 @@ class Values:
 
 
 class _Object:
-    """Required members come in the schema's order. An optional one may come at its place or at any later one.
+    """Members come in the schema's order, and those without a known name follow the required ones.
 
-    So a model that has passed over a member can still write it. Members without a known name follow the required ones.
+    Where there are few, an optional one may also come later, so that a model that passed over it can still write it.
     """
 
     def __init__(self, values: Values, rules: Rules, space: int, demands: Demands) -> None:
         self._values, self._rules, self._space, self._demands = values, rules, space, demands
-        self._required: list[str] = []
-        # Each optional member has the number of required ones that come before it.
-        self._optional: dict[str, int] = {}
-        for name, is_required in demands.names().items():
-            if is_required:
-                self._required.append(name)
-            else:
-                self._optional[name] = len(self._required)
+        self._names = list(demands.names().items())
+        self._required = [place for place, (_, is_required) in enumerate(self._names) if is_required]
+        self._may_go_back = (len(self._required) + 1) << (len(self._names) - len(self._required)) <= _MOST_SUBSETS
 
     def write(self) -> Alternatives:
         return [["{", self._space, self._members(0, frozenset())], *[("{", self._space, "}")] * (not self._required)]
 
-    def _members(self, done: int, used: frozenset[str]) -> int:
-        """One member or more, and the end, after `done` required members and the optional ones in `used`."""
+    def _members(self, place: int, passed: frozenset[str]) -> int:
+        """One member or more and the end, from this place among the names on. Those in `passed` may still come."""
 
         def write() -> Iterator[Sequence[Symbol]]:
-            if done < len(self._required):
-                yield self._member(self._required[done]), self._rest(done + 1, used)
+            if place < len(self._names):
+                name, is_required = self._names[place]
+                if is_required or not self._may_go_back:
+                    yield self._member(name), self._rest(place + 1, passed)
+                if not is_required:
+                    yield [self._members(place + 1, passed | {name} if self._may_go_back else passed)]
+                    return
             elif not self._demands.of_member(None).is_impossible:
-                yield self._member(None), self._rest(done, used)
-            free = [name for name, place in self._optional.items() if place <= done and name not in used]
-            if len(self._optional) <= _MOST_OPTIONAL_COUNTED:
-                yield from ([self._member(name), self._rest(done, used | {name})] for name in free)
-            else:
-                one = self._rules.rule((self, "one of", len(free)), lambda: ([self._member(name)] for name in free))
-                yield one, self._rest(done, used)
+                yield self._member(None), self._rest(place, passed)
+            yield from ([self._member(each), self._rest(place, passed - {each})] for each in sorted(passed))
 
-        return self._rules.rule((self, "members", done, used), write)
+        return self._rules.rule((self, "members", place, passed), write)
 
-    def _rest(self, done: int, used: frozenset[str]) -> int:
-        def write() -> Alternatives:
-            return [
-                [",", self._space, self._members(done, used)],
-                *[(self._space, "}")] * (done == len(self._required)),
-            ]
+    def _rest(self, place: int, passed: frozenset[str]) -> int:
+        def write() -> Iterator[Sequence[Symbol]]:
+            yield ",", self._space, self._members(place, passed)
+            if not self._required or place > self._required[-1]:
+                yield self._space, "}"
 
-        return self._rules.rule((self, "rest", done, used), write)
+        return self._rules.rule((self, "rest", place, passed), write)
 
     def _member(self, name: str | None) -> int:
         def write() -> Alternatives:

@@ -22,7 +22,12 @@ WEATHER = {
     "function": {
         "name": "weather",
         "description": "The weather in a city.",
-        "parameters": {"type": "object", "properties": {"city": {"enum": ["Köln", "Porto"]}}, "required": ["city"]},
+        "parameters": {
+            "type": "object",
+            "properties": {"city": {"enum": ["Köln", "Porto"]}},
+            "required": ["city"],
+            "additionalProperties": False,
+        },
     },
 }
 CLOCK = {"type": "function", "function": {"name": "clock"}}

@@ -10,10 +10,10 @@ import pytest
 import soundfile
 import soxr
 from langchain_openai import ChatOpenAI
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
 from harness import hub
-from harness.generative import asking, chat, client_of, refusal, reply
+from harness.generative import asking, client_of, content, reply
 from harness.server import ROOT, Server
 
 pytestmark = [pytest.mark.slow, pytest.mark.timeout(900)]
@@ -21,7 +21,12 @@ pytestmark = [pytest.mark.slow, pytest.mark.timeout(900)]
 CHAT, WHISPER = hub.SMOLLM, hub.WHISPER
 SENTENCE = "Please bring a bottle of red wine to the table."
 QUESTIONS = ["What is the capital of France?", "Write a haiku about wine 🍷.", "Zähle bis fünf.", "Add 12 and 30."]
-IN_A_CITY = {"type": "object", "properties": {"city": {"type": "string"}}, "required": ["city"]}
+IN_A_CITY = {
+    "type": "object",
+    "properties": {"city": {"type": "string"}},
+    "required": ["city"],
+    "additionalProperties": False,
+}
 WEATHER = {
     "type": "function",
     "function": {"name": "weather", "description": "The weather in a city", "parameters": IN_A_CITY},
@@ -44,7 +49,8 @@ print(json.dumps(answers))
 class City(BaseModel):
     name: str
     country: str
-    population: int
+    # Without a bound, this model adds zeros for ever.
+    population: int = Field(le=10**8)
 
 
 @pytest.fixture(scope="module")
@@ -100,13 +106,26 @@ def test_langchain_streams_and_gets_a_structure_and_a_call(server):
     assert (call["name"], call["args"]) == ("weather", {"city": "Paris"})
 
 
-def test_a_pattern_that_slows_every_step_is_ended_and_the_others_go_on(server):
-    ambiguous = {"type": "regex", "pattern": r"(\w+\s?){1,40}\."}
+def test_bounds_and_patterns_leave_the_model_its_own_answer(server):
+    class Offer(BaseModel):
+        price: float = Field(ge=0)
+        url: str = Field(pattern="^https://")
+
+    question = asking("The price is 0.75 and the url is https://example.org. Give both as JSON.")
+    parsed = client_of(server).chat.completions.parse(
+        model=CHAT, messages=question, response_format=Offer, temperature=0
+    )
+    assert parsed.choices[0].message.parsed == Offer(price=0.75, url="https://example.org")
+
+
+def test_an_ambiguous_pattern_gets_no_other_request_blamed(server):
+    ambiguous, digits = ({"type": "regex", "pattern": each} for each in (r"(\w+\s?){1,40}", "[0-9,]{60}"))
     with ThreadPoolExecutor(1) as pool:
-        bystander = pool.submit(reply, server, CHAT, ignore_eos=True, max_tokens=60)
-        response = chat(server, CHAT, messages=asking("Write about wine."), response_format=ambiguous)
-        assert "each token takes too long" in refusal(response)["message"]
-        assert bystander.result()["usage"]["completion_tokens"] == 60
+        costly = pool.submit(
+            reply, server, CHAT, messages=asking("Write about wine."), response_format=ambiguous, max_tokens=30
+        )
+        assert len(content(server, CHAT, response_format=digits)) == 60
+        assert costly.result()["choices"][0]["message"]["content"]
 
 
 def test_whisper_writes_a_sentence_down_from_any_kind_of_file():

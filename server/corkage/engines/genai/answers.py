@@ -34,8 +34,6 @@ class Answer:
             )
         self._handle = add(request)
         self.is_prefilling, self.gives_way = True, False
-        # This says whether the last step has added a token to an answer that had begun.
-        self.was_decoding = False
 
     @property
     def can_resume(self) -> bool:
@@ -75,7 +73,6 @@ class Answer:
         # Reading when nothing is ready would hang the process.
         while self._handle.can_read():
             outputs += self._handle.read().values()
-        self.was_decoding = bool(outputs) and not (self.is_prefilling or self.is_scoring_prompt)
         self.is_prefilling &= not outputs
         if self.request.sequences > 1:
             # Beams come only at the end, and all of them.

@@ -2,7 +2,6 @@
 
 import selectors
 import socket
-import time
 from typing import Any
 
 import numpy as np
@@ -11,9 +10,9 @@ from corkage.devices.targets import CPU
 from corkage.engines.genai.answers import NO_ROOM, Answer
 from corkage.engines.genai.cache_budget import BLOCK_TOKENS, CacheBudget
 from corkage.engines.genai.callers import Caller, Engine, generation_failure, library_message
+from corkage.engines.genai.grammars import GrammarPace
 from corkage.engines.genai.messages import Launch, TextRequest
 from corkage.engines.genai.pipeline import DEFAULT_LIMIT, Pipeline
-from corkage.engines.genai.slow_grammars import SlowGrammars
 from corkage.errors import InvalidRequest, TooLong
 from corkage.runtime.process import map_large_buffers, return_freed_memory
 
@@ -35,14 +34,15 @@ class LanguageEngine(Engine):
         self._selector = selectors.DefaultSelector()
         self._waiting: dict[Caller, Answer] = {}
         self._running: dict[Caller, Answer] = {}
-        self._admissions, self._has_freed_blocks = 0, False
+        self._admissions, self._has_freed_blocks, self._grammars = 0, False, GrammarPace()
         # About this many tokens of the running answers' prompts have yet to be computed.
         self._backlog = 0
         self.traits = {name: getattr(pipeline, name) for name in ("slots", "takes_images", "stop_ids", "penalties")}
         # The first steps build the kernels, and show whether the model runs at all.
         prompt = "a" if pipeline.takes_images else np.zeros(2, np.int64)
         handle = pipeline.add(TextRequest(prompt, (), 4, {"ignore_eos": True}, None))
-        self._slow_grammars = SlowGrammars([self._timed_step() for _ in range(3)][-1])
+        for _ in range(3):
+            pipeline.step()
         handle.cancel()
         pipeline.step()
         self._cache_use = pipeline.cache_use
@@ -62,34 +62,24 @@ class LanguageEngine(Engine):
             self._admit_some()
             if self._running:
                 try:
-                    seconds = self._step()
+                    self._step()
                 except Exception as error:
                     for caller in self._running:
                         caller.send(generation_failure(error))
                     return
                 self._deliver()
-                self._end_slow_grammar(seconds)
 
-    def _step(self) -> float:
-        """Gives the time that the answers took, which is not known if the cache grew."""
+    def _step(self) -> None:
         size, growth = self._cache_use.total_bytes, None
         if self._budget and not self._is_scoring_prompt:
             blocks = self._budget.blocks_to_grow_to(self._tokens_of_next_step)
             growth = self._pipeline.grow(blocks) if blocks else None
-        seconds = self._timed_step()
+        self._pipeline.step()
         self._cache_use = self._pipeline.cache_use
         if growth:
             growth.cancel()
-        if self._cache_use.total_bytes == size:
-            return seconds
-        return_freed_memory()
-        return 0
-
-    def _timed_step(self) -> float:
-        """Gives its time, without much of what other processes have taken from it."""
-        started, used = time.perf_counter(), time.process_time()
-        self._pipeline.step()
-        return min(time.perf_counter() - started, time.process_time() - used)
+        if self._cache_use.total_bytes != size:
+            return_freed_memory()
 
     @property
     def _is_scoring_prompt(self) -> bool:
@@ -108,6 +98,7 @@ class LanguageEngine(Engine):
         # The library scores a prompt from another answer's rows if the two share a step, so such a prompt runs alone.
         if not self._waiting or self._is_scoring_prompt:
             return
+        self._grammars.next_step()
         for caller, answer in sorted(self._waiting.items(), key=lambda each: each[1].turn):
             request = answer.request
             if self._backlog >= self._prompt_tokens_a_step or self._is_scoring_prompt:
@@ -118,7 +109,8 @@ class LanguageEngine(Engine):
                 caller.send(NO_ROOM)
                 self._drop(caller)
             elif not self._running or self._has_room_for(answer):
-                self._admit(caller)
+                if self._grammars.admits(request.grammar):
+                    self._admit(caller)
             elif not request.rank:
                 return
 
@@ -143,14 +135,6 @@ class LanguageEngine(Engine):
             answer.stop()
         else:
             answer.give_way()
-
-    def _end_slow_grammar(self, step_seconds: float) -> None:
-        culprit = self._slow_grammars.culprit(self._running.values(), step_seconds)
-        for caller, answer in self._running.items() if culprit else ():
-            if answer is culprit:
-                text = "Invalid pattern - it can match a text in so many ways that each token takes too long"
-                caller.send(InvalidRequest(f"{text}; avoid a repetition within a repetition"))
-                answer.stop()
 
     def _listen(self, listener: socket.socket) -> None:
         """Takes in the requests that have come, and drops those that were given up. It waits if there is no work."""

@@ -3,7 +3,6 @@
 A reply may also be a CorkageError. The server gives a request up by closing its side of the connection.
 """
 
-import re
 from collections.abc import Sequence
 from hashlib import blake2b
 from pathlib import Path
@@ -21,7 +20,6 @@ Finish = Literal["stop", "length"]
 # The parent makes these two calls. The second never returns.
 START, SERVE = "start", "serve"
 COUNTING_PENALTIES = ("frequency_penalty", "presence_penalty")
-_PATTERN = re.compile("'Regex'|\"pattern")
 
 
 class Launch(NamedTuple):
@@ -77,11 +75,6 @@ class TextRequest(NamedTuple):
         """The room that the library reserves in the cache for such a request, whether or not it is ever used."""
         length = len(self.prompt)
         return self.sequences * (length + min(length, self.max_tokens)) if self.is_limited_by_library else 0
-
-    @property
-    def has_pattern(self) -> bool:
-        """Whether the client has written a regular expression, and perhaps one within a schema."""
-        return bool(self.grammar) and bool(_PATTERN.search(str(self.grammar)))
 
     @property
     def scores_prompt(self) -> bool:

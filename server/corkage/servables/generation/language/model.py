@@ -34,7 +34,8 @@ class LanguageModel(GenerativeServable, TextServable):
         self._stop_ids, self.takes_images = recipe.stop_ids | self._traits["stop_ids"], self._traits["takes_images"]
         self._prompts = PromptMaker(recipe, self._context)
         self.tokenizer, self._vocabulary = self._prompts.tokenizer, self._prompts.vocabulary
-        self._checker, self._cache = Checker(recipe.grammar_tokenizer), CacheUse()
+        self._checker = Checker(self._vocabulary[index] for index in range(self._vocabulary.size))
+        self._cache = CacheUse()
         self._hidden_ids: dict[tuple[str, ...], frozenset[int]] = {}
         self._stop_strings, self._penalties = recipe.stop_strings, self._traits["penalties"]
         self._chats = Chats(recipe, spec.settings, self._prompts)

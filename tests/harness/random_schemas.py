@@ -144,7 +144,9 @@ class _Maker:
         by_pattern = {
             "patternProperties": {f"^{re.escape(name)}$": pairs[name][0] for name in others if name.isalnum()}
         }
-        schema |= self.random.choice([{}, {"additionalProperties": of_others}, by_pattern])
+        schema |= self.random.choice(
+            [{"additionalProperties": True} if others else {}, {"additionalProperties": of_others}, by_pattern]
+        )
         if "patternProperties" in schema and all(map(str.isalnum, others)):
             schema["additionalProperties"] = False
         more = self._some(minProperties=len(order), maxProperties=len(order), propertyNames={"maxLength": 5})

@@ -107,11 +107,11 @@ def test_bounds_on_an_integer_are_followed_exactly(model):
         (STRING | {"format": "date"}, ['"2024-02-29"'], ['"2024-13-01"']),
         (STRING, [r'"\ud83c\udf77\u003c"'], [r'"\x"', '"\n"']),
         (
-            PLACE,
+            PLACE | {"additionalProperties": True},
             ['{"unit":"C","city":""}', '{"city":"","unit":"C"}', '{"city":"","units":1,"u":2,"é":3}'],
             ["{}", '{"city":"","unit":"K"}', '{"city":"","city":""}', '{"unit":"C","city":"","unit":"C"}'],
         ),
-        (PLACE | {"additionalProperties": False}, ['{\n  "city": ""\n}'], ['{"city":"","u":1}', '{  "city":""}']),
+        (PLACE, ['{\n  "city": ""\n}'], ['{"city":"","u":1}', '{  "city":""}']),
         ({"type": "object", "required": ["a"], "additionalProperties": INTEGER}, ['{"a":1,"b":2}'], ['{"a":""}']),
         (
             {"type": "object", "properties": dict.fromkeys("abcdefghij", INTEGER), "required": ["c"]},

@@ -7,6 +7,10 @@ from urllib.parse import unquote
 
 Schema = dict[str, Any] | bool
 TYPES = ("object", "array", "string", "number", "integer", "boolean", "null")
+_MAY_WANT_MORE_MEMBERS = (
+    *("additionalProperties", "patternProperties", "unevaluatedProperties", "propertyNames", "minProperties"),
+    *("dependencies", "dependentRequired", "dependentSchemas", "if", "not", "oneOf", "$dynamicRef", "$recursiveRef"),
+)
 _LEAD_ELSEWHERE = {"$ref", "allOf", "anyOf", "oneOf", "title", "description", "default"}
 
 
@@ -100,13 +104,18 @@ class Demands:
 
     def of_member(self, name: str | None) -> "Demands":
         """None stands for any member that has no known name."""
-        schemas = []
+        # Unless a schema speaks of further members, there are none, since a small model would invent them without end.
+        schemas: list[Schema] = [bool(name is not None or not any(self.each("properties")) or self._speaks_of_more)]
         for schema in self._schemas.values():
             if name in schema.get("properties", ()):
                 schemas.append(schema["properties"][name])
             elif not schema.get("patternProperties"):
                 schemas.append(schema.get("additionalProperties", True))
         return Demands(self._document, *schemas)
+
+    @property
+    def _speaks_of_more(self) -> bool:
+        return any(map(self.each, _MAY_WANT_MORE_MEMBERS))
 
     def listed_items(self) -> int:
         """After this many, all the items of an array have the same demands."""

@@ -3,7 +3,6 @@
 import asyncio
 import json
 from functools import cache
-from pathlib import Path
 
 from corkage.api.openai.conversations import _message
 from corkage.api.openai.text_schemas import ChatMessage
@@ -88,9 +87,7 @@ class Prompter:
     """What a language model does with a chat before its engine gets it."""
 
     def __init__(self, template, tool_template=None, markers=MARKERS, context=2**16):
-        recipe = LanguageRecipe(
-            tokenizer_json(markers), Path(), {"default": template}, {"bos_token": "<s>"}, None, None
-        )
+        recipe = LanguageRecipe(tokenizer_json(markers), template, {"bos_token": "<s>"}, None, None)
         recipe.tool_template, self._prompts = tool_template, PromptMaker(recipe, context)
         self.chats = Chats(recipe, ModelSettings(name="m"), self._prompts)
 

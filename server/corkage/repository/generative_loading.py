@@ -49,7 +49,7 @@ async def start_generative_model(
         if is_gguf(main_file.name):
             recipe, preparation = await read_gguf(main_file, process.folder, settings.penalties)
         else:
-            recipe = await run_blocking(lambda: read_language_recipe(folder, process.folder))
+            recipe = await run_blocking(lambda: read_language_recipe(folder))
         penalties = settings.penalties or penalties_for(recipe.sampling)
         settings = settings.model_copy(update={"max_length": recipe.context_for(settings), "penalties": penalties})
     elif task is Task.TEXT_TO_SPEECH:

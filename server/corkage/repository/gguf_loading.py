@@ -20,7 +20,7 @@ from corkage.servables.generation.language.recipe import LanguageRecipe
 
 async def read_gguf(file: Path, private: Path, penalties: str | None) -> tuple[LanguageRecipe, Preparation | None]:
     """`private` is a folder that lasts as long as the model is served. Raises LoadError."""
-    recipe, corrections = await _run("corkage.servables.generation.language.gguf_file", file, str(private))
+    recipe, corrections = await _run("corkage.servables.generation.language.gguf_file", file)
     # Those penalties need shifted logits, and only IR can be edited.
     needs_ir = any(corrections) or penalties == "frequency"
     return recipe, partial(_as_corrected_ir, corrections, private) if needs_ir else None

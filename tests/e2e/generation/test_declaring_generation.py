@@ -136,7 +136,7 @@ def test_a_model_may_ask_to_be_greedy_and_to_stop_at_strings(unpolled, tmp_path)
     keys = {"do_sample": False, "temperature": 5.0, "stop_strings": [stop, "<|im_start|>"]}
     unpolled.serve(m=with_json(tmp_path / "m", "generation_config.json", keys))
     assert content(unpolled.server, "m", temperature=None, max_tokens=24) == EXPECTED.partition(stop)[0]
-    assert read_language_recipe(tmp_path / "m", tmp_path).stop_ids == {258}
+    assert read_language_recipe(tmp_path / "m").stop_ids == {258}
 
 
 def test_the_defaults_of_transformers_for_drafts_change_nothing(unpolled, tmp_path):

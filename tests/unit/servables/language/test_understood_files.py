@@ -44,7 +44,7 @@ from harness.gguf_files import write_variant
 def test_what_a_gguf_file_may_not_hold_is_named(tmp_path, variant, name):
     write_variant(tmp_path / "m.gguf", **variant)
     with pytest.raises(UnreadableModel, match=re.escape(name)):
-        _read(min(tmp_path.iterdir()), tmp_path)
+        _read(min(tmp_path.iterdir()))
 
 
 @pytest.mark.parametrize(
@@ -62,8 +62,8 @@ def test_named_templates_may_be_a_list_in_the_config_of_the_tokenizer(tmp_path):
     (tiny("language", folder := tmp_path / "m") / "chat_template.jinja").unlink()
     named = [{"name": name, "template": name.upper()} for name in ("rag", "tool_use", "default")]
     (folder / "tokenizer_config.json").write_text(json.dumps({"chat_template": named}))
-    recipe = read_language_recipe(folder, tmp_path)
-    assert (recipe.templates, recipe.tool_template) == ({"default": "DEFAULT"}, "TOOL_USE")
+    recipe = read_language_recipe(folder)
+    assert (recipe.template, recipe.tool_template) == ("DEFAULT", "TOOL_USE")
 
 
 def defaults_of(folder, keys, name="generation_config.json"):

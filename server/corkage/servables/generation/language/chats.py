@@ -49,7 +49,7 @@ class Chats:
         self._prompts, self.warnings = prompts, list[str]()
         self._style: ChatStyle | None = None
         self._why_no_chat = "it has no chat template"
-        if (source := recipe.templates.get("default")) is not None:
+        if (source := recipe.template) is not None:
             try:
                 tokens = recipe.special_tokens, prompts.tokenizer.control_tokens
                 special = {prompts.vocabulary.text_of([each]) for each in prompts.vocabulary.special_ids}

@@ -20,11 +20,10 @@ from corkage.servables.generation.language.gguf_contents import ROPE_FACTORS, Gg
 from corkage.servables.generation.language.gguf_tokenizer import end_ids_of, special_tokens_of, tokenizer_of
 from corkage.servables.generation.language.recipe import LanguageRecipe
 
-_TENSOR_COUNT = slice(8, 16)
 _PART_COUNT, _TEMPLATE, _TOKENIZER = "split.count", "tokenizer.chat_template", "tokenizer.ggml."
 
 
-def _read(path: Path, private: Path) -> tuple[LanguageRecipe, Corrections]:
+def _read(path: Path) -> tuple[LanguageRecipe, Corrections]:
     reader = gguf.GGUFReader(path)
     keys = {name: field.contents() for name, field in reader.fields.items()}
     parts = {path: reader} | {part: gguf.GGUFReader(part) for part in _later_parts(path, keys.get(_PART_COUNT, 1))}
@@ -33,8 +32,7 @@ def _read(path: Path, private: Path) -> tuple[LanguageRecipe, Corrections]:
     own = {name.removeprefix(_TOKENIZER): value for name, value in keys.items() if name.startswith(_TOKENIZER)}
     recipe = LanguageRecipe(
         json.dumps(tokenizer_of(own)),
-        _write_tokenizer(reader, private / "tokenizer.gguf"),
-        {"default": keys[_TEMPLATE]} if _TEMPLATE in keys else {},
+        keys.get(_TEMPLATE),
         special_tokens_of(own),
         contents.context,
         len(own["tokens"]),
@@ -57,17 +55,6 @@ def _later_parts(path: Path, count: int) -> list[Path]:
     if missing := [part.name for part in parts if not part.is_file()]:
         raise UnreadableModel(f"it is one of {count} parts, and {missing[0]} is missing")
     return parts
-
-
-def _write_tokenizer(reader: gguf.GGUFReader, path: Path) -> Path:
-    """Without its tensors and its other parts, the file is a tokenizer that openvino-genai can read."""
-    header = bytearray(reader.data[: reader.data_offset])
-    header[_TENSOR_COUNT] = bytes(8)
-    if field := reader.fields.get(_PART_COUNT):
-        end, size = field.offset + sum(part.nbytes for part in field.parts), field.parts[-1].nbytes
-        header[end - size : end] = (1).to_bytes(size, "little")
-    path.write_bytes(header)
-    return path
 
 
 def _frequencies(contents: GgufContents, factors: Any) -> list[float]:

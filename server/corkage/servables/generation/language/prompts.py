@@ -33,7 +33,7 @@ class PromptMaker:
     """The engine checks neither a prompt's length nor its ids. `field` is what the request calls its prompt."""
 
     def __init__(self, recipe: LanguageRecipe, context: int) -> None:
-        sources = [*recipe.templates.values(), recipe.tool_template or ""]
+        sources = [recipe.template or "", recipe.tool_template or ""]
         protocol = " ".join([*sources, *recipe.special_tokens.values(), *_SERVERS_MARKERS])
         self.tokenizer = Tokenizer(recipe.tokenizer_json, is_control=lambda spelling: is_marker(spelling, protocol))
         self.vocabulary = vocabulary = Vocabulary(recipe.tokenizer_json, self.tokenizer)

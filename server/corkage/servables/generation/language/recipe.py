@@ -1,7 +1,6 @@
 """What a language model's files say of its text: the tokenizer, the chat template, the context and how to sample."""
 
 import json
-import shutil
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -44,10 +43,7 @@ class LanguageRecipe:
     """Plain values, so that every worker builds the same servable whatever becomes of the files."""
 
     tokenizer_json: str = field(repr=False)
-    # This is a private copy of the tokenizer that openvino-genai compiles grammars for.
-    grammar_tokenizer: Path
-    # This is empty, or has the chat template under `default`.
-    templates: dict[str, str]
+    template: str | None
     special_tokens: dict[str, str]
     # Both are None if the files do not say.
     positions: int | None
@@ -73,13 +69,11 @@ class LanguageRecipe:
         return context
 
 
-def read_language_recipe(folder: Path, private: Path) -> LanguageRecipe:
-    """For a model in OpenVINO's IR. `private` is a folder that lasts as long as the model is served."""
+def read_language_recipe(folder: Path) -> LanguageRecipe:
+    """For a model in OpenVINO's IR."""
     for name in (files.TOKENIZER, *_TOKENIZER_MODELS):
         if not (folder / name).is_file():
             raise UnreadableModel(f"a language model needs {name} in {folder}; optimum-cli export openvino writes it")
-    for name in _TOKENIZER_MODELS:
-        shutil.copyfile(folder / name, private / name)
     whole = read_json(folder / files.CONFIG, _Sizes) or _Sizes()
     sizes = whole.language or whole
     of_tokenizer = read_json(folder / files.TOKENIZER_CONFIG, _TokenizerConfig) or _TokenizerConfig()
@@ -89,8 +83,7 @@ def read_language_recipe(folder: Path, private: Path) -> LanguageRecipe:
     special_ids = _special_ids(tokenizer_json) if defaults.stops else {}
     return LanguageRecipe(
         tokenizer_json,
-        private,
-        {name: source for name, source in templates.items() if name == "default"},
+        templates.get("default"),
         _special_tokens(of_tokenizer),
         sizes.positions,
         sizes.vocab_size,

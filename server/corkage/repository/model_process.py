@@ -106,7 +106,9 @@ class ModelProcess:
             assert self._child
             since = time.monotonic()
             try:
-                await self._child.call(Message((SERVE, self._listener.fileno())))
+                reason = await self._child.call(Message((SERVE, self._listener.fileno())))
+                self._child.kill(reason.content)
+                log.info("The process of %r %s", self._name, await asyncio.shield(self._child.ended))
             except ChildEnded as ending:
                 log.error("The process of %r %s; starting another", self._name, ending)
             await asyncio.sleep(since + _RESTART_SECONDS - time.monotonic())

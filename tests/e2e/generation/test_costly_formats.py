@@ -9,6 +9,7 @@ from harness.generative import (
     bystanders,
     chat,
     content,
+    exactly,
     language,
     model_processes,
     refusal,
@@ -95,3 +96,27 @@ def test_the_end_of_the_checkers_processes_fails_no_later_request(server):
         process.kill()
     wait_until(lambda: not model_processes(server, CHECKER), "the processes to end")
     assert content(server, "m", response_format=schema_format({"const": 2})) == "2"
+
+
+FEW_GRAMMARS = """
+import sys
+if "corkage.engines.genai.host" in sys.orig_argv:
+    from corkage.engines.genai import language
+    language.MOST_GRAMMARS = 3
+"""
+
+
+def test_a_process_that_holds_many_grammars_is_replaced_and_no_request_is_lost(tmp_path):
+    (tmp_path / "sitecustomize.py").write_text(FEW_GRAMMARS)
+    with serving(tmp_path, {"m": language()}, env={"PYTHONPATH": str(tmp_path)}) as server:
+        texts = [f"Answer {number}. " * 10 for number in range(24)]
+
+        def ask(text):
+            return content(server, "m", response_format=exactly(text))
+
+        assert list(map(ask, texts[:4])) == texts[:4]
+        assert "has compiled 3 grammars" in server.log
+        with ThreadPoolExecutor(6) as pool:
+            assert list(pool.map(ask, texts[4:])) == texts[4:]
+        assert server.log.count("is replaced to free their memory") > 1
+        assert "starting another" not in server.log

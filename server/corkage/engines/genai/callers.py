@@ -57,8 +57,8 @@ class Engine(ABC):
     traits: dict[str, Any]
 
     @abstractmethod
-    def serve(self, listener: socket.socket) -> None:
-        """Returns only after a failure that may have left the pipeline unsound, so that the process is replaced."""
+    def serve(self, listener: socket.socket) -> str | None:
+        """Returns only to have the process replaced: with a reason, or with None if the pipeline may be unsound."""
 
 
 class SerialEngine(Engine):

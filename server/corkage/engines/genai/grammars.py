@@ -8,7 +8,6 @@ from corkage.engines.genai.messages import Grammar
 
 # The library reads this many characters of grammars in about a tenth of a second.
 _CHARACTERS_A_STEP = 200_000
-_GRAMMARS_REMEMBERED = 4096
 
 
 def structured_output(grammar: Grammar) -> Any:
@@ -33,6 +32,10 @@ class GrammarPace:
         self._compiled: set[int] = set()
         self._room = _CHARACTERS_A_STEP
 
+    @property
+    def compiled(self) -> int:
+        return len(self._compiled)
+
     def next_step(self) -> None:
         self._room = _CHARACTERS_A_STEP
 
@@ -42,7 +45,5 @@ class GrammarPace:
             return not grammar
         text = repr(grammar)
         self._room -= len(text) if hash(text) in self._compiled else _CHARACTERS_A_STEP
-        if len(self._compiled) > _GRAMMARS_REMEMBERED:
-            self._compiled.clear()
         self._compiled.add(hash(text))
         return True

@@ -38,7 +38,8 @@ class _Host:
         if call == SERVE:
             listener = socket.socket(fileno=argument)
             listener.setblocking(True)
-            self._engine.serve(listener)
+            if reason := self._engine.serve(listener):
+                return Message(reason)
             exit_at_once(1)
         try:
             return Message(pickle.dumps(self._load(pickle.loads(argument))))

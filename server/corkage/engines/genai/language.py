@@ -21,6 +21,9 @@ _TOKENS_A_CORE = 32
 # An answer begins only while this share of the largest cache would hold all, since the running ones still grow. A
 # request's further answers get less of it, which leaves room for other callers.
 _SHARE_FOR_FIRST, _SHARE_FOR_FURTHER = 0.9, 0.7
+# The library never frees a compiled grammar. After this many the process is replaced as soon as it is idle, and after
+# four times as many it takes no more requests.
+MOST_GRAMMARS = 512
 
 
 class LanguageEngine(Engine):
@@ -54,9 +57,9 @@ class LanguageEngine(Engine):
             self._budget = CacheBudget(self._cache_use.total_bytes if pipeline.is_grown_by_hand else None)
             map_large_buffers()
 
-    def serve(self, listener: socket.socket) -> None:
+    def serve(self, listener: socket.socket) -> str | None:
         self._selector.register(listener, selectors.EVENT_READ)
-        while True:
+        while self._selector.get_map() or self._running:
             self._listen(listener)
             self._relieve_cache()
             self._admit_some()
@@ -66,8 +69,16 @@ class LanguageEngine(Engine):
                 except Exception as error:
                     for caller in self._running:
                         caller.send(generation_failure(error))
-                    return
+                    return None
                 self._deliver()
+            self._retire_if_due(listener)
+        return f"has compiled {self._grammars.compiled} grammars, and is replaced to free their memory"
+
+    def _retire_if_due(self, listener: socket.socket) -> None:
+        """Requests that are no longer accepted wait for the next process."""
+        connections = self._selector.get_map()
+        if self._grammars.compiled >= MOST_GRAMMARS * (4 if len(connections) > 1 else 1) and listener in connections:
+            self._selector.unregister(listener)
 
     def _step(self) -> None:
         size, growth = self._cache_use.total_bytes, None
@@ -140,7 +151,8 @@ class LanguageEngine(Engine):
         """Takes in the requests that have come, and drops those that were given up. It waits if there is no work."""
         # A pass accepts one connection and reads it in the next. The bound keeps a flood from stopping the steps.
         for _ in range(DEFAULT_LIMIT):
-            if not (events := self._selector.select(0 if self._running or self._waiting else None)):
+            is_idle = not (self._running or self._waiting) and self._selector.get_map()
+            if not (events := self._selector.select(None if is_idle else 0)):
                 return
             for key, _ in events:
                 if (caller := key.data) is None:

@@ -7,6 +7,7 @@ import numpy as np
 import openvino_genai as genai
 
 from corkage.engines.genai.messages import COUNTING_PENALTIES, CacheUse, Finish, TextRequest, Tokens, seed_of
+from corkage.engines.genai.shared_blocks import Prompt
 from corkage.errors import Overloaded, TooLong
 
 NO_ROOM = TooLong("The request does not fit the model's cache or batch - shorten it, or raise the memory or cache_size")
@@ -20,15 +21,16 @@ class Answer:
         self.request, self.turn, self.is_stopped, self.has_ended = request, turn, False, False
         self._sent: list[int] = []
         self._finish: Finish = "stop"
+        # At most this many tokens, of its own prompt and of earlier ones, have yet to be computed before it answers.
+        self.backlog = 0
 
     def begin(self, add: Callable[[TextRequest], Any]) -> None:
         """It may begin again. Unless it can resume, its seed then makes it repeat the tokens that were sent."""
         request, self._generated = self.request, 0
         if self._sent and self.can_resume:
-            assert not isinstance(request.prompt, str)
             self._generated = len(self._sent)
             request = request._replace(
-                prompt=np.concatenate([request.prompt, self._sent]),
+                prompt=self.prompt,
                 max_tokens=request.max_tokens - self._generated,
                 sampling=request.sampling | {"rng_seed": seed_of(request.sampling["rng_seed"], self._generated)},
             )
@@ -36,11 +38,23 @@ class Answer:
         self.is_prefilling, self.gives_way = True, False
 
     @property
+    def prompt(self) -> Prompt:
+        """What the library is given when the answer begins or resumes."""
+        prompt = self.request.prompt
+        return np.concatenate([prompt, self._sent]) if self._sent and self.can_resume else prompt
+
+    @property
     def can_resume(self) -> bool:
         """Whether the library needs nothing but its tokens to go on with it."""
         request = self.request
         counts_tokens = any(request.sampling.get(key) for key in COUNTING_PENALTIES)
         return not (request.grammar or counts_tokens or request.is_limited_by_library or request.is_text)
+
+    def note_progress(self, prompt_tokens: int) -> None:
+        """Beams give nothing before their end, so only counting tells that their prompt has been computed."""
+        if self.request.sequences > 1:
+            self.backlog -= prompt_tokens
+            self.is_prefilling &= self.backlog > 0
 
     def give_way(self) -> None:
         """The next step frees its blocks of the cache, and it then has to begin again."""

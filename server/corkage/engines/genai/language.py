@@ -114,7 +114,7 @@ class LanguageEngine(Engine):
             request = answer.request
             if self._backlog >= self._prompt_tokens_a_step or self._is_scoring_prompt:
                 return
-            if request.scores_prompt and self._running:
+            if (request.scores_prompt and self._running) or self._may_collide(answer):
                 continue
             if self._budget and not self._budget.could_hold(answer.size + request.reserved_tokens):
                 caller.send(NO_ROOM)
@@ -124,6 +124,11 @@ class LanguageEngine(Engine):
                     self._admit(caller)
             elif not request.rank:
                 return
+
+    def _may_collide(self, answer: Answer) -> bool:
+        blocks = self._pipeline.shared_blocks
+        others = [each.prompt for each in self._running.values() if each.is_prefilling]
+        return bool(blocks and others and blocks.may_collide(answer.prompt, others))
 
     def _has_room_for(self, answer: Answer) -> bool:
         if self._sequences + answer.request.sequences > self._pipeline.slots:
@@ -173,6 +178,7 @@ class LanguageEngine(Engine):
             answer.begin(self._pipeline.add)
             self._running[caller] = answer
             self._admissions, self._backlog = self._admissions + 1, self._backlog + answer.size
+            answer.backlog = self._backlog
             return
         except Exception as error:
             if "'max_length' must be greater" in str(error):
@@ -190,8 +196,11 @@ class LanguageEngine(Engine):
                 caller.send(reply)
             if answer.has_ended:
                 self._drop(caller)
+        computed = max(1, self._pipeline.tokens_a_step - sequences)
+        for answer in self._running.values():
+            answer.note_progress(computed)
         is_prefilling = any(answer.is_prefilling for answer in self._running.values())
-        self._backlog = max(0, self._backlog - max(1, self._pipeline.tokens_a_step - sequences)) * is_prefilling
+        self._backlog = max(0, self._backlog - computed) * is_prefilling
         self._has_freed_blocks = self._sequences < sequences
         if self._budget:
             self._budget.note(self._cache_use if self._running else self._cache_use._replace(used_bytes=0))

@@ -12,6 +12,7 @@ from corkage.devices.targets import CPU
 from corkage.engines.files import VISION_MODEL
 from corkage.engines.genai.grammars import structured_output
 from corkage.engines.genai.messages import CacheUse, Launch, TextRequest
+from corkage.engines.genai.shared_blocks import SharedBlocks
 from corkage.engines.genai.shifted_logits import with_shifted_logits
 from corkage.errors import LoadError
 
@@ -43,6 +44,7 @@ class Pipeline:
             self._pipeline = genai.ContinuousBatchingPipeline(path, scheduler, device, properties)
         self.stop_ids: set[int] = self._pipeline.get_config().stop_token_ids
         self._ids = count()
+        self.shared_blocks = SharedBlocks() if scheduler.enable_prefix_caching else None
         # Once this is set, whoever drives the pipeline has to call `grow`.
         self.is_grown_by_hand = False
 
@@ -69,6 +71,8 @@ class Pipeline:
             setattr(config, name, value)
         if request.grammar:
             config.structured_output_config = structured_output(request.grammar)
+        if self.shared_blocks:
+            self.shared_blocks.note(request.prompt)
         if isinstance(request.prompt, str):
             # Only the library knows how many tokens the images take. It heeds the context only with no other limit.
             config.max_length = self.context
@@ -85,4 +89,7 @@ class Pipeline:
         """The next step makes the cache this large, if the handle that this returns is kept until then."""
         # The library has no call for this, but it reserves a block for each sequence that a request asks for.
         config = genai.GenerationConfig(max_new_tokens=1, do_sample=True, top_k=1, num_return_sequences=blocks)
-        return self._pipeline.add_request(next(self._ids), ov.Tensor(np.zeros((1, 1), np.int64)), config)
+        prompt = np.zeros((1, 1), np.int64)
+        if self.shared_blocks:
+            self.shared_blocks.note(prompt[0])
+        return self._pipeline.add_request(next(self._ids), ov.Tensor(prompt), config)

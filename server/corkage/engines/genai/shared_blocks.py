@@ -1,0 +1,36 @@
+"""Keeps two prompts from writing into the same block of the prefix cache.
+
+Where a prompt goes on from the end of an earlier sequence, the library hands it that sequence's last block and lets it
+fill the rest in place. Two such prompts would overwrite each other's tokens. Only an answer that has begun gets a copy.
+"""
+
+from collections.abc import Iterable
+from os.path import commonprefix
+
+import numpy as np
+
+from corkage_client.wire.datatypes import Array
+
+Prompt = Array | str
+
+
+class SharedBlocks:
+    def __init__(self) -> None:
+        # For each first token, this is the length of the shortest prompt so far. No sequence has ended any sooner.
+        self._shortest: dict[object, int] = {}
+
+    def note(self, prompt: Prompt) -> None:
+        self._shortest[prompt[0]] = min(len(prompt), self._shortest.get(prompt[0], len(prompt)))
+
+    def may_collide(self, prompt: Prompt, others: Iterable[Prompt]) -> bool:
+        """`others` are the prompts that are being computed, all of which have been noted."""
+        return any(other[0] == prompt[0] and _parting(prompt, other) >= self._shortest[prompt[0]] for other in others)
+
+
+def _parting(one: Prompt, other: Prompt) -> int:
+    """How much they have in common, or 0 if they are equal, so that both write the same."""
+    if isinstance(one, str) and isinstance(other, str):
+        # Even the same text may come with other images.
+        return len(commonprefix([one, other]))  # noqa: RUF071
+    differences = np.flatnonzero(one[: len(other)] != other[: len(one)])
+    return int(differences[0]) if len(differences) else min(len(one), len(other)) * (len(one) != len(other))

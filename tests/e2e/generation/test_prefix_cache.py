@@ -3,7 +3,8 @@
 import numpy as np
 import pytest
 
-from harness.generative import language, serving
+from harness.generative import events, language, serving
+from harness.server import wait_until
 
 
 @pytest.fixture(scope="module")
@@ -48,3 +49,13 @@ def test_prompts_that_go_on_from_the_same_earlier_one_do_not_read_each_others_to
 def test_a_prompt_may_go_on_from_one_that_is_still_being_computed(server, length):
     start = tokens(length, length)
     check(server, "stepwise", [start, start + tokens(0, 3)])
+
+
+@pytest.mark.parametrize("seed", [100, 101])
+def test_a_client_that_leaves_during_its_prompt_leaves_no_half_computed_block(server, seed):
+    prompts = [tokens(seed, 1), tokens(seed + 100, 3000)]
+    with server.http.stream("POST", "/v1/completions", json=request("stepwise", prompts, stream=True)) as response:
+        # The second prompt has only begun when the first has its answer.
+        next(chunk for chunk in events(response) if chunk["choices"][0]["finish_reason"])
+    wait_until(lambda: server.metric("ovms_current_requests", name="stepwise") == 0, "the call to end")
+    check(server, "stepwise", prompts[1])

@@ -19,6 +19,7 @@ class Answer:
     def __init__(self, request: TextRequest, turn: int) -> None:
         """Of the answers that are waiting, the one with the lowest `turn` begins first."""
         self.request, self.turn, self.is_stopped, self.has_ended = request, turn, False, False
+        self.is_abandoned = False
         self._sent: list[int] = []
         self._finish: Finish = "stop"
         # At most this many tokens, of its own prompt and of earlier ones, have yet to be computed before it answers.

@@ -61,6 +61,7 @@ class LanguageEngine(Engine):
         self._selector.register(listener, selectors.EVENT_READ)
         while self._selector.get_map() or self._running:
             self._listen(listener)
+            self._stop_abandoned()
             self._relieve_cache()
             self._admit_some()
             if self._running:
@@ -137,6 +138,15 @@ class LanguageEngine(Engine):
         share = _SHARE_FOR_FURTHER if answer.request.rank else _SHARE_FOR_FIRST
         return not self._budget or self._budget.has_room(self._backlog + answer.size + reserved, share)
 
+    def _can_interrupt(self, answer: Answer) -> bool:
+        """The library lists a block in the prefix cache before it is computed, and keeps it there if it never is."""
+        return not (answer.is_prefilling and self._pipeline.shared_blocks)
+
+    def _stop_abandoned(self) -> None:
+        for answer in self._running.values():
+            if answer.is_abandoned and self._can_interrupt(answer):
+                answer.stop()
+
     def _relieve_cache(self) -> None:
         """Where the running answers have outgrown the largest cache, the last to come gives way."""
         answers = self._running.values()
@@ -145,7 +155,9 @@ class LanguageEngine(Engine):
         # The library's figure still counts an answer in the step that frees its blocks.
         if self._has_freed_blocks or any(answer.is_stopped for answer in answers):
             return
-        caller, answer = max(self._running.items(), key=lambda each: (each[1].can_resume, each[1].turn))
+        if not (candidates := [each for each in self._running.items() if self._can_interrupt(each[1])]):
+            return
+        caller, answer = max(candidates, key=lambda each: (each[1].can_resume, each[1].turn))
         if len(answers) == 1:
             caller.send(NO_ROOM)
             answer.stop()
@@ -164,7 +176,7 @@ class LanguageEngine(Engine):
                     caller = Caller(listener)
                     self._selector.register(caller.connection, selectors.EVENT_READ, caller)
                 elif answer := self._running.get(caller):
-                    answer.stop()
+                    answer.is_abandoned = True
                     self._selector.unregister(caller.connection)
                 elif caller in self._waiting or (request := caller.receive()) is None:
                     self._drop(caller)

@@ -52,6 +52,9 @@ async def start_generative_model(
             recipe = await run_blocking(lambda: read_language_recipe(folder))
         penalties = settings.penalties or penalties_for(recipe.sampling)
         settings = settings.model_copy(update={"max_length": recipe.context_for(settings), "penalties": penalties})
+        if settings.dynamic_split_fuse is False:
+            # In this mode the library gives a prompt a copy of a shared block, but forgets to fill the copy.
+            settings = settings.model_copy(update={"enable_prefix_caching": False})
     elif task is Task.TEXT_TO_SPEECH:
         recipe = await run_blocking(lambda: read_speaker_recipe(folder, settings))
         settings = settings.model_copy(update={"max_length": recipe.most_tokens})

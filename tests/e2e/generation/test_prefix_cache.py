@@ -12,6 +12,7 @@ def server(tmp_path_factory):
     models = {
         "uncached": language(enable_prefix_caching=False),
         "m": language(),
+        "unsplit": language(dynamic_split_fuse=False, enable_prefix_caching=True),
         # Its steps end in the middle of a block, as they do for any model while other answers are running.
         "stepwise": language(max_num_batched_tokens=7),
     }
@@ -59,3 +60,8 @@ def test_a_client_that_leaves_during_its_prompt_leaves_no_half_computed_block(se
         next(chunk for chunk in events(response) if chunk["choices"][0]["finish_reason"])
     wait_until(lambda: server.metric("ovms_current_requests", name="stepwise") == 0, "the call to end")
     check(server, "stepwise", prompts[1])
+
+
+def test_answers_to_one_prompt_are_right_without_dynamic_split_fuse(server):
+    # The later prompts are too long to begin in the step of the first.
+    check(server, "unsplit", tokens(1, 300), n=3)

@@ -65,3 +65,9 @@ def test_a_client_that_leaves_during_its_prompt_leaves_no_half_computed_block(se
 def test_answers_to_one_prompt_are_right_without_dynamic_split_fuse(server):
     # The later prompts are too long to begin in the step of the first.
     check(server, "unsplit", tokens(1, 300), n=3)
+
+
+@pytest.mark.parametrize("length", [4, 5, 6])
+def test_many_answers_to_a_prompt_that_goes_on_from_an_earlier_one(server, length):
+    check(server, "stepwise", start := tokens(200 + length, 1), max_tokens=1)
+    check(server, "stepwise", start + tokens(0, length), n=4)

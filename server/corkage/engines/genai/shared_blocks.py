@@ -28,9 +28,10 @@ class SharedBlocks:
 
 
 def _parting(one: Prompt, other: Prompt) -> int:
-    """How much they have in common, or 0 if they are equal, so that both write the same."""
+    """The latest place where an earlier sequence may have ended, for the two to harm each other."""
     if isinstance(one, str) and isinstance(other, str):
         # Even the same text may come with other images.
         return len(commonprefix([one, other]))  # noqa: RUF071
     differences = np.flatnonzero(one[: len(other)] != other[: len(one)])
-    return int(differences[0]) if len(differences) else min(len(one), len(other)) * (len(one) != len(other))
+    # Even equal tokens do harm, since a prompt that has got less far spoils the rest of its block.
+    return int(differences[0]) if len(differences) else min(len(one), len(other)) - (len(one) == len(other))

@@ -110,6 +110,11 @@ def test_the_sentence_is_heard(server, name):
     assert heard(server, RECORDINGS[name]).text == SENTENCE
 
 
+def test_a_lone_word_is_heard_although_whisper_suspects_silence(server):
+    whole = heard(server, samples_of((ROOT / "tests/data/spoken_word.flac").read_bytes()), language="en")
+    assert (whole.text, [each.no_speech_prob > 0.6 for each in whole.segments]) == ("No.", [True])
+
+
 def test_long_silences_get_no_words_and_shift_no_times(server):
     samples = np.concatenate([hiss(45), SPOKEN, hiss(70), SPOKEN, hiss(8), SPOKEN, hiss(40)])
     starts = np.cumsum([45, 70, 8]) + np.arange(3) * len(SPOKEN) / RATE

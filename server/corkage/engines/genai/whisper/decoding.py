@@ -19,6 +19,9 @@ _LEAST_AVG_LOGPROB = -1
 _MOST_NO_SPEECH_PROB = 0.6
 # Where Whisper suspects that nobody speaks, its tokens must have a chance of a half. What it makes up has less.
 _LEAST_SURE_LOGPROB = -0.7
+# A lone word fills so little of a window that Whisper mildly suspects silence, and the doubt about its end spoils the
+# average. But its first token has a chance of a tenth or more, and what is made up for such a window has less.
+_MOST_MILD_NO_SPEECH_PROB, _LEAST_FIRST_LOGPROB = 0.7, -2.3
 
 
 class Attempt(NamedTuple):
@@ -28,6 +31,8 @@ class Attempt(NamedTuple):
     temperature: float
     avg_logprob: float
     compression_ratio: float
+    # This is of the first token after the opening time.
+    first_logprob: float
 
     @property
     def is_looping(self) -> bool:
@@ -48,6 +53,11 @@ class Impression(NamedTuple):
     @property
     def is_of_speech(self) -> bool:
         return self.no_speech_prob <= _MOST_NO_SPEECH_PROB
+
+    def is_overruled_by(self, attempt: Attempt) -> bool:
+        """Whether the attempt shows speech where Whisper has suspected none."""
+        is_word = self.no_speech_prob <= _MOST_MILD_NO_SPEECH_PROB and attempt.first_logprob >= _LEAST_FIRST_LOGPROB
+        return (is_word or attempt.avg_logprob >= _LEAST_SURE_LOGPROB) and not attempt.is_looping
 
 
 class WindowDecoder:
@@ -78,14 +88,14 @@ class WindowDecoder:
         random, attempts = np.random.default_rng(secrets.randbits(64) if is_chosen else 0), []
         for each in [temperature] if is_chosen else _RISING_TEMPERATURES:
             attempts.append(attempt := self._attempt(prompt, each, random))
-            if not impression.is_of_speech and (attempt.avg_logprob < _LEAST_SURE_LOGPROB or attempt.is_looping):
-                return None
+            if not impression.is_of_speech:
+                return attempt if impression.is_overruled_by(attempt) else None
             if attempt.is_likely and not attempt.is_looping:
                 return attempt
         return max(attempts, key=lambda attempt: (not attempt.is_looping, attempt.avg_logprob))
 
     def _attempt(self, prompt: list[int], temperature: float, random: np.random.Generator) -> Attempt:
-        vocabulary, tokens, total = self._vocabulary, list[int](), 0.0
+        vocabulary, tokens, logprobs = self._vocabulary, list[int](), list[float]()
         most = min(vocabulary.longest_sequence // 2, vocabulary.longest_sequence - len(prompt))
         while len(tokens) < most:
             self._check_in()
@@ -93,12 +103,12 @@ class WindowDecoder:
             _rule_out(logits, tokens, vocabulary)
             # The largest of the logits with Gumbel's noise added is a draw from their softmax.
             token = int((logits + temperature * random.gumbel(size=len(logits)) if temperature else logits).argmax())
-            total += float(logits[token]) - _log_sum(logits)
+            logprobs.append(float(logits[token]) - _log_sum(logits))
             if token == vocabulary.end:
                 break
             tokens.append(token)
         text = vocabulary.decode(tokens).strip().encode()
-        scores = total / (len(tokens) + 1), len(text) / len(zlib.compress(text))
+        scores = sum(logprobs) / (len(tokens) + 1), len(text) / len(zlib.compress(text)), sum(logprobs[1:2])
         return Attempt(tokens, len(tokens) < most, temperature, *scores)
 
 

@@ -33,6 +33,12 @@ def test_keys_that_change_nothing_are_taken(unpolled, tmp_path):
     assert_close(embed(serve(unpolled, model), "m", TEXTS), model.means(TEXTS))
 
 
+def test_so_is_jina_s_wish_to_trust_its_code(unpolled, tmp_path):
+    model = TextModel(tmp_path).with_modules()
+    add_keys(tmp_path / TRANSFORMER, {"model_args": {"trust_remote_code": True}})
+    assert_close(embed(serve(unpolled, model), "m", TEXTS), model.means(TEXTS))
+
+
 def test_truncate_dim(unpolled, tmp_path):
     model = TextModel(tmp_path).with_modules(truncate_dim=3)
     shortened = model.means(TEXTS)[:, :3]
@@ -74,6 +80,7 @@ def test_a_cross_encoder_with_a_pooling_is_not_taken_for_an_embedding_model(unpo
         (TRANSFORMER, {"processing_kwargs": {"text": {"add_special_tokens": False}}}, "processing_kwargs"),
         (TRANSFORMER, {"transformer_task": "fill-mask"}, "transformer_task"),
         (TRANSFORMER, {"module_output_name": "sentence_embedding"}, "module_output_name"),
+        (TRANSFORMER, {"model_args": {"trust_remote_code": True, "revision": "old"}}, "model_args"),
         (TRANSFORMER, {"query_length": 8}, "query_length"),
         (MODEL, {"model_type": "SparseEncoder"}, "SparseEncoder"),
         (MODEL, {"query_prefix": "[Q]"}, "query_prefix"),

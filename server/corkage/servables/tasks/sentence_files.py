@@ -118,7 +118,10 @@ def _read(folder: Path, name: str, schema: type[Keys]) -> Keys | None:
 
 
 def _is_empty(value: object) -> bool:
-    return all(map(_is_empty, value.values())) if isinstance(value, dict) else value is None or value == []
+    if isinstance(value, dict):
+        # sentence-transformers drops this key from the arguments that a file has for transformers.
+        return all(_is_empty(each) for key, each in value.items() if key != "trust_remote_code")
+    return value is None or value == []
 
 
 def _not_applied(file: str, key: str, value: object, meaning: str = "may change the answer") -> UnreadableModel:

@@ -108,3 +108,7 @@ def test_an_old_model_has_its_defaults_in_its_config(tmp_path):
     assert (defaults.sampling, defaults.end_ids) == ({"top_k": 5}, {1, 106})
     with pytest.raises(UnreadableModel, match="'sequence_bias'"):
         defaults_of(tmp_path, {"sequence_bias": [[[3], -5.0]]}, "config.json")
+
+
+def test_the_settings_of_a_model_s_voice_change_no_text(tmp_path):
+    assert defaults_of(tmp_path, {"talker_max_new_tokens": 4096, "talker_temperature": 0.9}).sampling == {}

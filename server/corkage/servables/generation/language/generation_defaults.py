@@ -21,6 +21,8 @@ _WITHOUT_EFFECT = re.compile(
             # A draft speeds an answer up without changing it.
             r"num_assistant_tokens(_schedule)?|assistant_(confidence_threshold|early_exit|lookbehind)|is_assistant",
             r"target_lookbehind|prompt_lookup_num_tokens|max_matching_ngram_size|use_mtp|speculation_type",
+            # These are for the part of Qwen's Omni models that reads an answer aloud, which is never run.
+            r"talker_\w+",
             # The request decides the number and the length of its answers, and the last two count only with beams.
             r"max_(length|new_tokens|time|window_size)|num_return_sequences|length_penalty|early_stopping",
         )

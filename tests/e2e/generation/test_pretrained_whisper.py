@@ -115,6 +115,10 @@ def test_a_lone_word_is_heard_although_whisper_suspects_silence(server):
     assert (whole.text, [each.no_speech_prob > 0.6 for each in whole.segments]) == ("No.", [True])
 
 
+def test_a_faint_voice_after_a_loud_one_is_heard(server):
+    assert heard(server, np.concatenate([SPOKEN, SPOKEN / 150])).text == f"{SENTENCE} {SENTENCE}"
+
+
 def test_long_silences_get_no_words_and_shift_no_times(server):
     samples = np.concatenate([hiss(45), SPOKEN, hiss(70), SPOKEN, hiss(8), SPOKEN, hiss(40)])
     starts = np.cumsum([45, 70, 8]) + np.arange(3) * len(SPOKEN) / RATE

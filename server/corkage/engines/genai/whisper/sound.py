@@ -34,6 +34,8 @@ _MARGIN = SAMPLE_RATE // 2
 _LONGEST_PAUSE = 3 * SAMPLE_RATE
 # When this little of a rise is left, it is the end of a word that has been written already.
 _SHORTEST_REST = SAMPLE_RATE // 4
+# Whisper's times are rough, so less sound than this after its last one may have been written all the same.
+_LEAST_UNWRITTEN = SAMPLE_RATE
 _USUAL_PEAK, _HIGHEST_PEAK = 0.25, 2
 
 
@@ -59,6 +61,13 @@ class Sound:
                 break
             end = rise.end
         return Span(start, min(end + _MARGIN, start + most, len(self._samples)))
+
+    def rest_of(self, window: Span, written: int) -> int:
+        """Where the sound after this position of a window begins, or the window's end if there is little of it."""
+        rises = [each for each in self._rises if window.start < each.end and each.start < window.end]
+        if sum(min(each.end, window.end) - each.start for each in rises if each.start >= written) < _LEAST_UNWRITTEN:
+            return window.end
+        return max([written, *(each.end for each in rises if each.start < written)])
 
     def without_silences(self, most: int) -> Iterator[Array]:
         """All of the sound, joined into pieces of this many samples."""

@@ -17,6 +17,8 @@ from corkage.errors import TooLong
 _MOMENT = 2 * HOP
 # Each window has to move on by this much, or a recording could take thousands of them.
 _LEAST_PROGRESS = SAMPLE_RATE
+# Sound for which Whisper has written nothing once is mostly noise, so by itself it has to be clearly speech.
+_MOST_DOUBT_OF_REST = 0.2
 
 
 class _Phrase(NamedTuple):
@@ -94,7 +96,18 @@ class Transcription:
             Segment(_seconds(start), _seconds(end), vocabulary.decode(tokens), tokens, window.start // HOP, *scores)
             for (start, end), tokens in phrases
         ]
+        if phrases and position == window.end:
+            position = self._passed_over(window, phrases[-1].span.end)
         return segments, position
+
+    def _passed_over(self, window: Span, written: int) -> int:
+        """Where speech begins that Whisper has left out, as it does a faint voice after a loud one, or else the end."""
+        position = self._sound.rest_of(window, written)
+        if not window.start + _LEAST_PROGRESS <= position < window.end:
+            return window.end
+        rest = self._sound.window_from(position, self._network.window_samples)
+        is_speech = rest and self._decoder.hear(self._sound.levelled(rest)).no_speech_prob <= _MOST_DOUBT_OF_REST
+        return position if is_speech else window.end
 
     def _words(self, phrases: list[_Phrase], heard: Span) -> Iterator[Word]:
         vocabulary = self._vocabulary

@@ -8,6 +8,8 @@ from corkage.engines.genai.messages import Grammar
 
 # The library reads this many characters of grammars in about a tenth of a second.
 _CHARACTERS_A_STEP = 200_000
+# The memory that a compiled grammar keeps grows with its text, and an ordinary one has about this many characters.
+_ORDINARY_CHARACTERS = 5_000
 
 
 def structured_output(grammar: Grammar) -> Any:
@@ -31,10 +33,8 @@ class GrammarPace:
     def __init__(self) -> None:
         self._compiled: set[int] = set()
         self._room = _CHARACTERS_A_STEP
-
-    @property
-    def compiled(self) -> int:
-        return len(self._compiled)
+        # A large grammar counts as several.
+        self.compiled = 0
 
     def next_step(self) -> None:
         self._room = _CHARACTERS_A_STEP
@@ -44,6 +44,10 @@ class GrammarPace:
         if not grammar or self._room <= 0:
             return not grammar
         text = repr(grammar)
-        self._room -= len(text) if hash(text) in self._compiled else _CHARACTERS_A_STEP
-        self._compiled.add(hash(text))
+        if hash(text) in self._compiled:
+            self._room -= len(text)
+        else:
+            self._room -= _CHARACTERS_A_STEP
+            self._compiled.add(hash(text))
+            self.compiled += max(1, len(text) // _ORDINARY_CHARACTERS)
         return True

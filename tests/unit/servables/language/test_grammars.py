@@ -203,3 +203,12 @@ def test_a_step_begins_one_new_grammar_or_many_known_ones():
     assert step(first, second, first, None) == [True, False, False, True]
     assert step(first, first, second, first) == [True, True, True, False]
     assert step(second, second, second) == [True, True, False]
+
+
+def test_a_large_grammar_counts_as_many_towards_replacing_the_process():
+    pace, counts = GrammarPace(), []
+    for size in (10, 6_000, 100_000, 100_000):
+        pace.next_step()
+        pace.admits(("EBNF", "a" * size))
+        counts.append(pace.compiled)
+    assert counts == [1, 2, 22, 22]

@@ -177,6 +177,21 @@ def test_a_count_that_would_take_long_to_compile_is_left_to_the_check(model):
         checks.compare("Regex", "[a-z ]{0,200}", "a" * 201)
 
 
+def test_huge_lengths_do_not_use_up_the_time_for_writing(model):
+    schema = {"properties": {f"p{number}": STRING | {"maxLength": 65_535 + number} for number in range(30)}}
+
+    async def write():
+        checker = Checker([])
+        try:
+            return await checker.grammar(
+                "grammar_of_schemas", [("", json.dumps(schema), True)], ("", None, ""), share=1
+            )
+        finally:
+            await checker.close()
+
+    assert model.can_write(asyncio.run(write()), '{"p7": "a"}')
+
+
 @pytest.mark.parametrize(
     ("schema", "text", "complaint"),
     [

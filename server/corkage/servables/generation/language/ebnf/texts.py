@@ -12,7 +12,8 @@ from corkage.servables.generation.language.ebnf.notation import Symbol
 from corkage.servables.generation.language.ebnf.patterns import ANY_TEXT, Pattern, without_counts_above
 from corkage.servables.generation.language.ebnf.rules import Alternatives, Rules, Writer
 
-_LARGEST_COUNTS = (2**32, 16, 1)
+# A higher count can hardly ever be afforded, and finding that out takes up to half a second each time.
+_LARGEST_COUNTS = (1000, 16, 1)
 _SHARE_OF_A_LETTER = 0.1
 # The notation cannot say that nothing follows, so this names a character that hardly any token has.
 _NOTHING = "\x01"

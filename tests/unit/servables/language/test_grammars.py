@@ -192,6 +192,14 @@ def test_huge_lengths_do_not_use_up_the_time_for_writing(model):
     assert model.can_write(asyncio.run(write()), '{"p7": "a"}')
 
 
+def test_a_long_constant_costs_more_where_many_tokens_begin_with_its_characters(model):
+    def steers(character):
+        choices = [("", json.dumps({"type": "string", "const": character * 20_000}), True)]
+        return not model.can_write(checks.grammar_of_schemas(choices, Framing(), LARGE_VOCABULARY, 1), '"b"')
+
+    assert [steers("0"), steers(" ")] == [True, False]
+
+
 @pytest.mark.parametrize(
     ("schema", "text", "complaint"),
     [

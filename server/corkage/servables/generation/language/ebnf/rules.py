@@ -17,6 +17,8 @@ MOST_MICROSECONDS = 200_000
 _RULE, _SYMBOL, _BYTE, _BLOCK_BEYOND_ASCII = 20, 8, 5, 20
 # For each place in a grammar, the library reads through every token that may begin there.
 _BYTE_OF_A_TOKEN = 0.025
+# Within a fixed text, it can skip all but about this share of them.
+_SHARE_IN_FIXED_TEXT = 0.003
 
 
 class TooCostly(Exception):
@@ -102,8 +104,15 @@ class Rules:
             number, write = self._unwritten.pop()
             self._bodies[number] = []
             for body in write():
-                self.spend(sum(map(_cost, body)))
+                self.spend(sum(map(self._cost, body)))
                 self._bodies[number].append(body)
+
+    def _cost(self, symbol: Symbol) -> float:
+        if isinstance(symbol, Characters):
+            return _SYMBOL + sum(_BYTE if last < 0x80 else _BLOCK_BEYOND_ASCII for _, last in symbol.blocks())
+        text = symbol.encode() if isinstance(symbol, str) else b""
+        of_tokens = _BYTE_OF_A_TOKEN * _SHARE_IN_FIXED_TEXT * sum(self._token_bytes[byte] for byte in text)
+        return _SYMBOL + _BYTE * len(text) + of_tokens
 
     def _forget_from(self, number: int) -> None:
         while len(self._bodies) > number:
@@ -133,9 +142,3 @@ class Rules:
 
 def _rules_in(body: Sequence[Symbol]) -> set[int]:
     return {symbol for symbol in body if isinstance(symbol, int)}
-
-
-def _cost(symbol: Symbol) -> int:
-    if isinstance(symbol, Characters):
-        return _SYMBOL + sum(_BYTE if last < 0x80 else _BLOCK_BEYOND_ASCII for _, last in symbol.blocks())
-    return _SYMBOL + (_BYTE * len(symbol.encode()) if isinstance(symbol, str) else 0)

@@ -2,9 +2,10 @@
 
 import asyncio
 import json
-from itertools import cycle, product
+from itertools import compress, cycle, product
 from random import Random
 
+import jsonschema_rs
 import pytest
 
 from corkage.engines.genai.grammars import GrammarPace
@@ -105,6 +106,8 @@ def test_bounds_on_an_integer_are_followed_exactly(model):
         (STRING | {"pattern": r"^(a|b)\1\b"}, ['"bb c"'], ['"cc"']),
         (STRING | {"minLength": 1, "maxLength": 8}, [r'"say \"hi\""', r'"a\nb"'], ['""', '"123456789"']),
         (STRING | {"format": "date"}, ['"2024-02-29"'], ['"2024-13-01"']),
+        (STRING | {"format": "time"}, ['"23:59:60Z"', '"08:00:00+23:59"'], ['"08:00:61Z"', '"08:00:00+24:00"']),
+        (STRING | {"format": "ipv4"}, ['"0.99.199.255"', '"249.10.1.100"'], ['"1.1.1.256"', '"01.1.1.1"']),
         (STRING, [r'"\ud83c\udf77\u003c"'], [r'"\x"', '"\n"']),
         (
             PLACE | {"additionalProperties": True},
@@ -141,6 +144,15 @@ def test_a_grammar_steers_as_far_as_that_is_safe(model, schema, valid, kept_out)
     for text in valid:
         checks.compare("JSONSchema", json.dumps(schema), text)
     assert [text for text in valid + kept_out if model.can_write(grammar, text)] == valid
+
+
+def test_durations_are_followed_exactly(model):
+    schema = STRING | {"format": "duration"}
+    grammar, validator = grammar_of(model, schema), jsonschema_rs.validator_for(schema, validate_formats=True)
+    pieces = ["1Y", "2M", "3W", "40D", "T", "5H", "6M", "7S", "8"]
+    for kept in product((False, True), repeat=len(pieces)):
+        text = "P" + "".join(compress(pieces, kept))
+        assert model.can_write(grammar, f'"{text}"') == validator.is_valid(text), text
 
 
 def test_the_library_takes_every_shape_of_reply(model):

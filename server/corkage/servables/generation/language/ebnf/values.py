@@ -21,14 +21,17 @@ _MOST_SUBSETS = 128
 # Options of the same type may all stay open at once, and a token's time can grow with the square of their number.
 _MOST_OVERLAPS = 64
 _DATE = "[0-9]{4}-(0[1-9]|1[0-2])-(0[1-9]|[12][0-9]|3[01])"
-_TIME = r"([01][0-9]|2[0-3]):[0-5][0-9]:[0-6][0-9](\.[0-9]+)?([Zz]|[+-][0-2][0-9]:[0-5][0-9])"
+_CLOCK = "([01][0-9]|2[0-3]):[0-5][0-9]"
+_TIME = rf"{_CLOCK}:([0-5][0-9]|60)(\.[0-9]+)?([Zz]|[+-]{_CLOCK})"
+_DAYS, _HOURS = (rf"(\d+{high}(\d+M(\d+{low})?)?|\d+M(\d+{low})?|\d+{low})" for high, low in ("YD", "HS"))
+_OCTET = "(25[0-5]|2[0-4][0-9]|1[0-9][0-9]|[1-9]?[0-9])"
 _FORMATS = {
     "date": _DATE,
     "time": _TIME,
     "date-time": f"{_DATE}[Tt]{_TIME}",
-    "duration": "P[0-9TYMWDHS]+",
+    "duration": rf"P({_DAYS}(T{_HOURS})?|T{_HOURS}|\d+W)",
     "email": ".+@.+",
-    "ipv4": r"[0-9]{1,3}(\.[0-9]{1,3}){3}",
+    "ipv4": rf"{_OCTET}(\.{_OCTET}){{3}}",
     "ipv6": "[0-9a-fA-F:.]+",
     "uri": "[A-Za-z][A-Za-z0-9+.-]*:[!-~]*",
     "uuid": "[0-9a-fA-F]{8}(-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12}",

@@ -163,7 +163,9 @@ class Loader:
         return settings, placed, verification
 
     async def _load_generative(self, source: VersionFiles, path: Path, settings: ModelSettings) -> _Placed:
-        process = ModelProcess(settings.name, [_root_of(path, source) / name for name, _ in source.fingerprints])
+        # The process does not read a task's graph, whose path on disk has another root than those of the model's files.
+        names = [name for name, _ in source.fingerprints if not name.endswith(".pbtxt")]
+        process = ModelProcess(settings.name, [_root_of(path, source) / name for name in names])
         try:
             async with self._turn():
                 spec = await start_generative_model(process, path, settings, self._server)

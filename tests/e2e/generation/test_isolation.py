@@ -29,7 +29,7 @@ from harness.generative import (
     streaming,
     tiny,
 )
-from harness.server import Server, wait_until, write_config
+from harness.server import Server, run_corkage, wait_until, write_config
 
 CACHE_BYTES_PER_TOKEN = 256
 EXPECTED = answers_of_transformers()["Which wine is red?"]["text"]
@@ -200,10 +200,14 @@ def test_a_reload_lets_an_answer_finish_and_then_ends_its_process(tmp_path):
         wait_until(lambda: not old.is_running(), "the old process to end")
 
 
-def test_a_running_model_does_not_need_its_files_and_nor_does_a_new_process(tmp_path):
+@pytest.mark.parametrize("has_graph", [False, True])
+def test_a_running_model_does_not_need_its_files_and_nor_does_a_new_process(tmp_path, has_graph):
     folder = tiny("language", tmp_path / "m")
-    flags = "--model_name=m", "--model_path", folder, "--task=text_generation", "--file_system_poll_wait_seconds=0"
-    with Server(*flags) as server:
+    flags = "--model_path", folder, "--task=text_generation"
+    if has_graph:
+        assert run_corkage("--configure", *flags).returncode == 0
+        flags = flags[:2]
+    with Server("--model_name=m", *flags, "--file_system_poll_wait_seconds=0") as server:
         for file in folder.iterdir():
             file.write_bytes(b"")
         assert content(server, "m", max_tokens=24) == EXPECTED

@@ -1,4 +1,4 @@
-"""Sounds at 16 kHz, with and without speech. The spoken sentences were made with espeak-ng."""
+"""Sounds at 16 kHz, with and without speech. The recordings of speech were made with espeak-ng."""
 
 import io
 

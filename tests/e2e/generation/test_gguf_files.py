@@ -87,7 +87,8 @@ def test_a_split_file_with_rope_factors_answers_rightly_also_after_a_restart(tmp
     ) as server:
         assert next_token(server) == pytest.approx(expected, abs=1e-3)
         assert content(server, "m", response_format=exactly("Zoë")) == "Zoë"
-        assert (len(list(scratch.rglob("tokenizer.gguf"))), list(tmp_path.rglob("openvino_*"))) == (1, [])
+        # The conversion was made beside the model's socket, and is gone again.
+        assert (len(list(scratch.rglob("socket"))), list(tmp_path.rglob("openvino_*"))) == (1, [])
         assert not list(tmp_path.rglob("*.blob"))
         (process,) = model_processes(server)
         process.kill()

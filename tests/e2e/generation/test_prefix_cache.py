@@ -1,5 +1,7 @@
 """Whatever the prefix cache holds, an answer comes out as it does without one."""
 
+from concurrent.futures import ThreadPoolExecutor
+
 import numpy as np
 import pytest
 
@@ -71,3 +73,33 @@ def test_answers_to_one_prompt_are_right_without_dynamic_split_fuse(server):
 def test_many_answers_to_a_prompt_that_goes_on_from_an_earlier_one(server, length):
     check(server, "stepwise", start := tokens(200 + length, 1), max_tokens=1)
     check(server, "stepwise", start + tokens(0, length), n=4)
+
+
+@pytest.mark.parametrize("length", [32, 64])
+def test_a_prompt_that_fills_a_block_to_its_end_keeps_it(server, length):
+    check(server, "m", start := tokens(300 + length, length - 9), max_tokens=1)
+    check(server, "m", [whole := start + tokens(1, 9), start + tokens(2, 5)])
+    check(server, "m", whole + tokens(3, 5))
+
+
+def related_requests(random, count):
+    """Each prompt goes on from an earlier one or is cut from it, and many end at or beside the end of a block."""
+    prompts = [tokens(random.integers(2**32), random.choice([1, 20, 31]))]
+    for _ in range(count):
+        earlier = prompts[random.integers(len(prompts))]
+        length = random.choice([1, 20, 30, 31, 32, 32, 33, 34, 63, 64, 64, 65, 96])
+        prompts.append((earlier + tokens(random.integers(2**32), length))[:length])
+        fields = [{}, {}, {}, {"n": 3}, {"best_of": 3, "ignore_eos": False}][random.integers(5)]
+        yield fields | {"prompt": prompts[-1], "max_tokens": int(random.choice([1, 2, 3, 12]))}
+
+
+@pytest.mark.parametrize("model", ["m", "stepwise"])
+def test_random_related_prompts_from_many_clients(server, model):
+    random = np.random.default_rng(0)
+    with ThreadPoolExecutor(6) as pool:
+        for _ in range(30):
+            requests = list(related_requests(random, 12))
+            expected = list(pool.map(lambda fields: scores(server, "uncached", **fields), requests))
+            actual = pool.map(lambda fields: scores(server, model, **fields), requests)
+            for one, other in zip(actual, expected, strict=True):
+                np.testing.assert_allclose(one, other, rtol=0, atol=1e-3)

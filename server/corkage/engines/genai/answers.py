@@ -7,7 +7,7 @@ import numpy as np
 import openvino_genai as genai
 
 from corkage.engines.genai.messages import COUNTING_PENALTIES, CacheUse, Finish, TextRequest, Tokens, seed_of
-from corkage.engines.genai.shared_blocks import Prompt
+from corkage.engines.genai.shared_blocks import Prompt, steps_until_listed
 from corkage.errors import Overloaded, TooLong
 
 NO_ROOM = TooLong("The request does not fit the model's cache or batch - shorten it, or raise the memory or cache_size")
@@ -28,6 +28,7 @@ class Answer:
     def begin(self, add: Callable[[TextRequest], Any]) -> None:
         """It may begin again. Unless it can resume, its seed then makes it repeat the tokens that were sent."""
         request, self._generated = self.request, 0
+        self._steps_until_listed = steps_until_listed(self.prompt)
         if self._sent and self.can_resume:
             self._generated = len(self._sent)
             request = request._replace(
@@ -51,11 +52,16 @@ class Answer:
         counts_tokens = any(request.sampling.get(key) for key in COUNTING_PENALTIES)
         return not (request.grammar or counts_tokens or request.is_limited_by_library or request.is_text)
 
-    def note_progress(self, prompt_tokens: int) -> None:
-        """Beams give nothing before their end, so only counting tells that their prompt has been computed."""
+    @property
+    def may_fill_shared_block(self) -> bool:
+        return self._steps_until_listed > 0
+
+    def note_step(self, prompt_tokens: int) -> None:
+        # Beams give nothing before their end, so only counting tells that their prompt has been computed.
         if self.request.sequences > 1:
             self.backlog -= prompt_tokens
             self.is_prefilling &= self.backlog > 0
+        self._steps_until_listed -= not self.is_prefilling
 
     def give_way(self) -> None:
         """The next step frees its blocks of the cache, and it then has to begin again."""

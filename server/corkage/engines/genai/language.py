@@ -128,7 +128,7 @@ class LanguageEngine(Engine):
 
     def _may_collide(self, answer: Answer) -> bool:
         blocks = self._pipeline.shared_blocks
-        others = [each.prompt for each in self._running.values() if each.is_prefilling]
+        others = [each.prompt for each in self._running.values() if each.may_fill_shared_block]
         return bool(blocks and others and blocks.may_collide(answer.prompt, others))
 
     def _has_room_for(self, answer: Answer) -> bool:
@@ -210,7 +210,7 @@ class LanguageEngine(Engine):
                 self._drop(caller)
         computed = max(1, self._pipeline.tokens_a_step - sequences)
         for answer in self._running.values():
-            answer.note_progress(computed)
+            answer.note_step(computed)
         is_prefilling = any(answer.is_prefilling for answer in self._running.values())
         self._backlog = max(0, self._backlog - computed) * is_prefilling
         self._has_freed_blocks = self._sequences < sequences

@@ -12,6 +12,8 @@ import numpy as np
 from corkage_client.wire.datatypes import Array
 
 Prompt = Array | str
+# A block has this many tokens on a GPU, and twice as many on a CPU.
+_SMALLEST_BLOCK = 16
 
 
 class SharedBlocks:
@@ -25,6 +27,15 @@ class SharedBlocks:
     def may_collide(self, prompt: Prompt, others: Iterable[Prompt]) -> bool:
         """`others` are the prompts that are being computed, all of which have been noted."""
         return any(other[0] == prompt[0] and _parting(prompt, other) >= self._shortest[prompt[0]] for other in others)
+
+
+def steps_until_listed(prompt: Prompt) -> int:
+    """For how many steps a prompt's blocks are open to harm, from the one that gives its first token.
+
+    An answer gets no copy of a block that its prompt has filled to the end. That block is listed under the earlier
+    sequence until the next step, and another prompt could still be given it.
+    """
+    return 2 if isinstance(prompt, str) or len(prompt) % _SMALLEST_BLOCK == 0 else 1
 
 
 def _parting(one: Prompt, other: Prompt) -> int:

@@ -60,6 +60,27 @@ def serving(folder, models, *flags, **options):
     return Server("--config_path", config, "--metrics_enable", *flags, **options)
 
 
+_SMALL_CACHE = """
+import sys
+if "corkage.engines.genai.host" in sys.orig_argv:
+    import openvino_genai
+    usual = openvino_genai.SchedulerConfig
+
+    def small():
+        config = usual()
+        config.num_kv_blocks = %d
+        return config
+
+    openvino_genai.SchedulerConfig = small
+"""
+
+
+def with_cache_of(blocks, folder):
+    """The environment for a server whose KV caches have this many blocks of 32 tokens. No setting is so small."""
+    (folder / "sitecustomize.py").write_text(_SMALL_CACHE % blocks)
+    return {"PYTHONPATH": str(folder)}
+
+
 def client_of(server, prefix="/v1", key="unused"):
     return openai.OpenAI(base_url=f"http://{server.rest_address}{prefix}", api_key=key, max_retries=0, timeout=120)
 

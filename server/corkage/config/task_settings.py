@@ -63,7 +63,7 @@ class TaskSettings(Section):
     kv_cache_precision: Annotated[Literal["u4", "u8", "f16", "bf16", "f32"], _LOWER] | None = None
     """The KV cache's type, such as u8, f16 or f32. Default: f32 for FP32 weights on a CPU, else the device's choice."""
     enable_prefix_caching: bool | None = None
-    """Compute the start that prompts share only once. Default: true."""
+    """Compute the start that prompts share only once. Default: true. On a GPU it needs cache_size."""
     cache_interval_multiplier: _Count | None = None
     """For models with linear attention: after how many blocks of a prompt their state is cached."""
     max_tokens_limit: Integer | None = Field(default=None, ge=1, lt=2**32)

@@ -10,6 +10,7 @@ from corkage.config.tasks import Task
 from corkage.devices.cpu_budget import usable_cores
 from corkage.engines.files import is_gguf
 from corkage.engines.genai.messages import Launch
+from corkage.engines.genai.shared_blocks import can_share_blocks
 from corkage.engines.interface import EngineOptions
 from corkage.engines.inventory import find_target
 from corkage.errors import LoadError
@@ -52,8 +53,7 @@ async def start_generative_model(
             recipe = await run_blocking(lambda: read_language_recipe(folder))
         penalties = settings.penalties or penalties_for(recipe.sampling)
         settings = settings.model_copy(update={"max_length": recipe.context_for(settings), "penalties": penalties})
-        if settings.dynamic_split_fuse is False:
-            # In this mode the library gives a prompt a copy of a shared block, but forgets to fill the copy.
+        if not await run_blocking(lambda: can_share_blocks(folder, settings, target)):
             settings = settings.model_copy(update={"enable_prefix_caching": False})
     elif task is Task.TEXT_TO_SPEECH:
         recipe = await run_blocking(lambda: read_speaker_recipe(folder, settings))

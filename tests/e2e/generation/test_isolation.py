@@ -28,6 +28,7 @@ from harness.generative import (
     streamed_content,
     streaming,
     tiny,
+    with_cache_of,
 )
 from harness.server import Server, run_corkage, wait_until, write_config
 
@@ -217,25 +218,9 @@ def test_a_running_model_does_not_need_its_files_and_nor_does_a_new_process(tmp_
         assert content(server, "m", max_tokens=24) == EXPECTED
 
 
-# No setting makes a cache this small, so the model's process is made to ask the library for 16 blocks of 32 tokens.
-SMALL_CACHE = """
-import sys
-if "corkage.engines.genai.host" in sys.orig_argv:
-    import openvino_genai
-    usual = openvino_genai.SchedulerConfig
-
-    def small():
-        config = usual()
-        config.num_kv_blocks = 16
-        return config
-
-    openvino_genai.SchedulerConfig = small
-"""
-
-
-def test_a_full_cache_fails_only_what_could_never_fit(tmp_path):
-    (tmp_path / "sitecustomize.py").write_text(SMALL_CACHE)
-    with serving(tmp_path, {"m": language()}, env={"PYTHONPATH": str(tmp_path)}) as server:
+@pytest.mark.parametrize("settings", [{"cache_size": 1}, {"enable_prefix_caching": False}])
+def test_a_full_cache_fails_only_what_could_never_fit(tmp_path, settings):
+    with serving(tmp_path, {"m": language(**settings)}, env=with_cache_of(16, tmp_path)) as server:
         text = "0123456789" * 8
 
         def ask(number):

@@ -5,7 +5,10 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 
-from harness.generative import events, language, serving
+from corkage.config.model_settings import ModelSettings
+from corkage.devices.targets import Target
+from corkage.engines.genai.shared_blocks import can_share_blocks
+from harness.generative import events, language, serving, tiny, with_cache_of
 from harness.server import wait_until
 
 
@@ -93,13 +96,37 @@ def related_requests(random, count):
         yield fields | {"prompt": prompts[-1], "max_tokens": int(random.choice([1, 2, 3, 12]))}
 
 
-@pytest.mark.parametrize("model", ["m", "stepwise"])
-def test_random_related_prompts_from_many_clients(server, model):
+def check_random_requests(server, model, rounds):
     random = np.random.default_rng(0)
-    with ThreadPoolExecutor(6) as pool:
-        for _ in range(30):
+    with ThreadPoolExecutor(12) as pool:
+        for _ in range(rounds):
             requests = list(related_requests(random, 12))
             expected = list(pool.map(lambda fields: scores(server, "uncached", **fields), requests))
             actual = pool.map(lambda fields: scores(server, model, **fields), requests)
             for one, other in zip(actual, expected, strict=True):
                 np.testing.assert_allclose(one, other, rtol=0, atol=1e-3)
+
+
+@pytest.mark.parametrize("model", ["m", "stepwise"])
+def test_random_related_prompts_from_many_clients(server, model):
+    check_random_requests(server, model, rounds=30)
+
+
+def test_and_with_a_cache_of_a_fixed_size_that_they_would_overfill(tmp_path):
+    models = {"uncached": language(enable_prefix_caching=False, max_num_seqs=3), "m": language(cache_size=1)}
+    with serving(tmp_path, models, "--workers=1", env=with_cache_of(10, tmp_path)) as server:
+        check_random_requests(server, "m", rounds=60)
+
+
+@pytest.mark.parametrize(
+    ("model", "device", "cache_size", "is_cached"),
+    [
+        ("language", "GPU", 0, False),
+        ("language", "GPU", 1, True),
+        ("vision", "CPU", 0, True),
+        ("vision", "CPU", 1, False),
+    ],
+)
+def test_no_prefixes_are_cached_where_the_library_could_run_out_of_blocks(model, device, cache_size, is_cached):
+    settings = ModelSettings(name="m", base_path="m", cache_size=cache_size)
+    assert can_share_blocks(tiny(model), settings, Target((device,))) == is_cached

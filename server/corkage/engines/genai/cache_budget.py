@@ -1,7 +1,10 @@
-"""How far a KV cache without a fixed size may grow, and when."""
+"""How much a KV cache may hold, and when it grows.
+
+The library must never run out of blocks, since it then mixes up those that answers share.
+"""
 
 from corkage.devices.memory_budget import usable_memory
-from corkage.engines.genai.messages import CacheUse
+from corkage.engines.genai.messages import CacheUse, TextRequest
 
 # This is the size of a block on a CPU.
 BLOCK_TOKENS = 32
@@ -23,6 +26,9 @@ class CacheBudget:
 
     def note(self, use: CacheUse) -> None:
         self._use, self._most_used = use, max(self._most_used, use.used_bytes)
+
+    def reserved_for(self, request: TextRequest) -> int:
+        return request.reserved_tokens
 
     def has_room(self, tokens: int, share: float = 1) -> bool:
         """Whether that many more would fit into that share of the largest cache that there could be."""
@@ -50,3 +56,13 @@ class CacheBudget:
         """Other models and requests take memory too, so it depends on what is left now."""
         memory = usable_memory()
         return min(memory.limit // 2, self._most_used + memory.available - self._spared)
+
+
+class FixedBudget(CacheBudget):
+    """The cache has the size that was set, and the library reserves nothing in it."""
+
+    def reserved_for(self, request: TextRequest) -> int:
+        return 0
+
+    def _ceiling(self) -> int:
+        return 0

@@ -8,7 +8,7 @@ import numpy as np
 
 from corkage.devices.targets import CPU
 from corkage.engines.genai.answers import NO_ROOM, Answer
-from corkage.engines.genai.cache_budget import BLOCK_TOKENS, CacheBudget
+from corkage.engines.genai.cache_budget import BLOCK_TOKENS, CacheBudget, FixedBudget
 from corkage.engines.genai.callers import Caller, Engine, generation_failure, library_message
 from corkage.engines.genai.grammars import GrammarPace
 from corkage.engines.genai.messages import Launch, TextRequest
@@ -46,16 +46,21 @@ class LanguageEngine(Engine):
         handle = pipeline.add(TextRequest(prompt, (), 4, {"ignore_eos": True}, None))
         for _ in range(3):
             pipeline.step()
+        # So far it uses one block, which on other devices has half as many tokens.
+        block_bytes = pipeline.cache_use.used_bytes * (1 if launch.target == CPU else 2)
         handle.cancel()
         pipeline.step()
         self._cache_use = pipeline.cache_use
+        can_count_blocks = not (pipeline.takes_images or pipeline.has_linear_attention)
         # On other devices, the library itself stops the cache from growing where their memory ends.
         self._budget: CacheBudget | None = None
-        if launch.target == CPU and not launch.settings.cache_size:
-            pipeline.is_grown_by_hand = not (pipeline.takes_images or pipeline.has_linear_attention)
-            # So far the cache has one block.
-            self._budget = CacheBudget(self._cache_use.total_bytes if pipeline.is_grown_by_hand else None)
+        if launch.settings.cache_size:
+            self._budget = FixedBudget(block_bytes) if can_count_blocks else None
+        elif launch.target == CPU:
+            pipeline.is_grown_by_hand = can_count_blocks
+            self._budget = CacheBudget(block_bytes if can_count_blocks else None)
             map_large_buffers()
+        self._note_cache_use()
 
     def serve(self, listener: socket.socket) -> str | None:
         self._selector.register(listener, selectors.EVENT_READ)
@@ -117,7 +122,7 @@ class LanguageEngine(Engine):
                 return
             if (request.scores_prompt and self._running) or self._may_collide(answer):
                 continue
-            if self._budget and not self._budget.could_hold(answer.size + request.reserved_tokens):
+            if self._budget and not self._budget.could_hold(answer.size + self._budget.reserved_for(request)):
                 caller.send(NO_ROOM)
                 self._drop(caller)
             elif not self._running or self._has_room_for(answer):
@@ -132,11 +137,14 @@ class LanguageEngine(Engine):
         return bool(blocks and others and blocks.may_collide(answer.prompt, others))
 
     def _has_room_for(self, answer: Answer) -> bool:
-        if self._sequences + answer.request.sequences > self._pipeline.slots:
+        if (sequences := self._sequences + answer.request.sequences) > self._pipeline.slots:
             return False
-        reserved = sum(each.request.reserved_tokens for each in (answer, *self._running.values()))
+        if not (budget := self._budget):
+            return True
+        reserved = sum(budget.reserved_for(each.request) for each in (answer, *self._running.values()))
         share = _SHARE_FOR_FURTHER if answer.request.rank else _SHARE_FOR_FIRST
-        return not self._budget or self._budget.has_room(self._backlog + answer.size + reserved, share)
+        # Without a spare block for each sequence, two answers could make each other give way for ever.
+        return budget.has_room(self._backlog + answer.size + reserved + BLOCK_TOKENS * sequences, share)
 
     def _can_interrupt(self, answer: Answer) -> bool:
         """The library lists a block in the prefix cache before it is computed, and keeps it there if it never is."""
@@ -214,6 +222,9 @@ class LanguageEngine(Engine):
         is_prefilling = any(answer.is_prefilling for answer in self._running.values())
         self._backlog = max(0, self._backlog - computed) * is_prefilling
         self._has_freed_blocks = self._sequences < sequences
+        self._note_cache_use()
+
+    def _note_cache_use(self) -> None:
         if self._budget:
             self._budget.note(self._cache_use if self._running else self._cache_use._replace(used_bytes=0))
 

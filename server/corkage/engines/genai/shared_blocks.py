@@ -6,14 +6,27 @@ fill the rest in place. Two such prompts would overwrite each other's tokens. On
 
 from collections.abc import Iterable
 from os.path import commonprefix
+from pathlib import Path
 
 import numpy as np
 
+from corkage.config.model_settings import ModelSettings
+from corkage.devices.targets import CPU, Target
+from corkage.engines.files import VISION_MODEL
 from corkage_client.wire.datatypes import Array
 
 Prompt = Array | str
 # A block has this many tokens on a GPU, and twice as many on a CPU.
 _SMALLEST_BLOCK = 16
+
+
+def can_share_blocks(folder: Path, settings: ModelSettings, target: Target) -> bool:
+    """Whether a model gives right answers with a prefix cache."""
+    # In this mode the library gives a prompt a copy of a shared block, but forgets to fill the copy.
+    if settings.dynamic_split_fuse is False:
+        return False
+    # It also mixes up blocks once it has none left. To prevent that takes the cache's limit and each prompt's size.
+    return not (folder / VISION_MODEL).exists() if settings.cache_size else target == CPU
 
 
 class SharedBlocks:

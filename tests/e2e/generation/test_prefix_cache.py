@@ -118,6 +118,17 @@ def test_and_with_a_cache_of_a_fixed_size_that_they_would_overfill(tmp_path):
         check_random_requests(server, "m", rounds=60)
 
 
+def test_a_lone_answer_may_fill_a_fixed_cache_to_its_last_token(tmp_path):
+    models = {"uncached": language(enable_prefix_caching=False), "m": language(cache_size=1)}
+    with serving(tmp_path, models, "--workers=1", env=with_cache_of(4, tmp_path)) as server:
+        # An answer's last token is never put into the cache.
+        for length in (100, 120, 100, 128):
+            check(server, "m", tokens(0, length), max_tokens=129 - length)
+        refused = server.http.post("/v1/completions", json=request("m", tokens(0, 100), max_tokens=31))
+        assert "cache_size" in refused.json()["error"]["message"]
+        check(server, "m", tokens(0, 110))
+
+
 @pytest.mark.parametrize(
     ("model", "device", "cache_size", "is_cached"),
     [

@@ -39,6 +39,10 @@ class CacheBudget:
         """Whether that many would fit if nothing else were running."""
         return (needed := self._bytes(tokens)) <= self._use.total_bytes or needed <= self._ceiling()
 
+    def holds_lone_sequence(self, tokens: int) -> bool:
+        """It shares no block, and so needs no spare one to copy into."""
+        return bool(self._block_bytes) and self.could_hold(tokens)
+
     def blocks_to_grow_to(self, tokens: int) -> int | None:
         """None if that many more fit as it is, or if it may not grow."""
         if not self._block_bytes or (needed := self._needed(tokens)) <= self._use.total_bytes:

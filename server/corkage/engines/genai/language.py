@@ -166,11 +166,11 @@ class LanguageEngine(Engine):
         if not (candidates := [each for each in self._running.items() if self._can_interrupt(each[1])]):
             return
         caller, answer = max(candidates, key=lambda each: (each[1].can_resume, each[1].turn))
-        if len(answers) == 1:
+        if len(answers) > 1:
+            answer.give_way()
+        elif answer.request.sequences > 1 or not self._budget.holds_lone_sequence(answer.size):
             caller.send(NO_ROOM)
             answer.stop()
-        else:
-            answer.give_way()
 
     def _listen(self, listener: socket.socket) -> None:
         """Takes in the requests that have come, and drops those that were given up. It waits if there is no work."""

@@ -103,6 +103,12 @@ def test_what_a_generation_config_may_not_hold_is_named(tmp_path, keys):
         defaults_of(tmp_path, keys)
 
 
+@pytest.mark.parametrize("temperature", [float("inf"), float("nan"), -1])
+def test_a_temperature_that_cannot_be_sampled_with_is_named(tmp_path, temperature):
+    with pytest.raises(UnreadableModel, match="temperature"):
+        defaults_of(tmp_path, {"temperature": temperature})
+
+
 def test_an_old_model_has_its_defaults_in_its_config(tmp_path):
     defaults = defaults_of(tmp_path, {"hidden_size": 8, "eos_token_id": [1, 106], "top_k": 5}, "config.json")
     assert (defaults.sampling, defaults.end_ids) == ({"top_k": 5}, {1, 106})

@@ -43,7 +43,7 @@ _NEUTRAL: dict[str, object] = {
 class Sampling(JsonObject):
     """These have the names of a request's fields, whose defaults they are."""
 
-    temperature: float | None = Field(default=None, ge=0)
+    temperature: float | None = Field(default=None, ge=0, allow_inf_nan=False)
     top_p: float | None = Field(default=None, ge=0, le=1)
     top_k: int | None = None
     min_p: float | None = Field(default=None, ge=0, lt=1)

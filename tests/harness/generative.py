@@ -145,7 +145,7 @@ def streamed_content(server, model, **fields):
 
 
 def model_processes(server, module="corkage.engines.genai.host"):
-    return [each for each in server.children() if each.status() != "zombie" and module in each.cmdline()]
+    return server.children_running(module)
 
 
 @contextmanager

@@ -122,6 +122,15 @@ class Server:
     def children(self):
         return psutil.Process(self.process.pid).children(recursive=True)
 
+    def children_running(self, module):
+        found = []
+        for child in self.children():
+            # Any child may end meanwhile, and this also passes over those that have ended and not been waited for.
+            with suppress(psutil.NoSuchProcess):
+                if module in " ".join(child.cmdline()):
+                    found.append(child)
+        return found
+
     @contextmanager
     def suspended(self):
         """What clients send meanwhile waits in the server's sockets."""

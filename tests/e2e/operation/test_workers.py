@@ -38,7 +38,7 @@ def site(tmp_path_factory):
 
 
 def workers(server):
-    return [child for child in server.children() if "corkage.workers.worker" in " ".join(child.cmdline())]
+    return server.children_running("corkage.workers.worker")
 
 
 def infer(client, model, x=ZEROS["x"]):

@@ -1,7 +1,6 @@
 """A shadow is compared with what was served, and whatever it does, the replies stay the same."""
 
 import numpy as np
-import psutil
 import pytest
 
 from harness import models, pipelines
@@ -25,14 +24,7 @@ def shadow_of(server, name, **least):
 
 
 def shadow_processes(server):
-    return [child for child in server.children() if "corkage.repository.shadow_host" in command_of(child)]
-
-
-def command_of(process):
-    try:
-        return " ".join(process.cmdline())
-    except psutil.NoSuchProcess:
-        return ""
+    return server.children_running("corkage.repository.shadow_host")
 
 
 def test_each_request_is_copied_and_compared(unpolled, tmp_path):

@@ -1,16 +1,18 @@
 """Writes generative.tar.xz: tiny models with random weights, in the layout that optimum-cli exports.
 
-It needs optimum-intel, diffusers and gguf, and no network. The tests need none of them. Every model has one token for
-each byte, so a character outside ASCII is always split across tokens.
+It needs optimum-intel, diffusers, gguf and sentencepiece, and no network. The tests need none of them. Every model has
+one token for each byte, so a character outside ASCII is always split across tokens.
 """
 
 import json
+import string
 import tarfile
 import tempfile
 from pathlib import Path
 
 import diffusers
 import gguf
+import sentencepiece
 import tokenizers
 import torch
 import transformers
@@ -181,6 +183,20 @@ def speech(folder):
         export(model, tokenizer, folder, "text-to-audio-with-past", model_kwargs={"vocoder": source})
 
 
+def speech_letters(folder):
+    """A tokenizer for the speech model that, like SpeechT5's own, has letters and no digits."""
+    ids = {"bos_id": 0, "pad_id": 1, "eos_id": 2, "unk_id": 3}
+    with tempfile.NamedTemporaryFile(buffering=0, suffix=".model") as file:
+        sentencepiece.SentencePieceTrainer.train(
+            sentence_iterator=iter([string.ascii_letters + " .,?!'-"]),
+            model_writer=file,
+            model_type="char",
+            normalization_rule_name="identity",
+            **ids,
+        )
+        export_tokenizer(transformers.SpeechT5Tokenizer(file.name), folder)
+
+
 def diffusion(folder):
     tokenizer = byte_tokenizer("<|endoftext|>", model_max_length=77)
     blocks = {"block_out_channels": (8, 8), "layers_per_block": 1, "norm_num_groups": 4}
@@ -210,7 +226,7 @@ def diffusion(folder):
 
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as root:
-        for make in (language, vision, whisper, speech, diffusion):
+        for make in (language, vision, whisper, speech, speech_letters, diffusion):
             torch.manual_seed(0)
             make(Path(root, make.__name__))
         with tarfile.open(Path(__file__).with_name("generative.tar.xz"), "w:xz") as archive:

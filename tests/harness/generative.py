@@ -43,7 +43,7 @@ def _unpacked():
 
 
 def tiny(name, copy_to=None):
-    """The path of language, language.gguf, vision, whisper, speech or diffusion."""
+    """The path of language, language.gguf, vision, whisper, speech, speech_letters or diffusion."""
     return shutil.copytree(_unpacked() / name, copy_to) if copy_to else _unpacked() / name
 
 

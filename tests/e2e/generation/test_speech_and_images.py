@@ -3,6 +3,7 @@
 import base64
 import io
 import re
+import shutil
 from concurrent.futures import ThreadPoolExecutor
 from typing import get_args
 
@@ -32,10 +33,12 @@ def server(tmp_path_factory):
     (voices := tiny("speech", folder / "voiced") / "voices").mkdir()
     for seed, path in enumerate((voices / "low.bin", folder / "high.bin")):
         np.random.default_rng(seed).normal(size=512).astype("<f4").tofile(path)
+    shutil.copytree(tiny("speech_letters"), tiny("speech", folder / "letters"), dirs_exist_ok=True)
     limits = {"max_resolution": "64x48", "max_num_images_per_prompt": 3, "max_num_inference_steps": 900}
     models = {
         "whisper": {"base_path": tiny("whisper")},
         "speech": {"base_path": tiny("speech")},
+        "letters": {"base_path": "letters"},
         "voiced": {"base_path": "voiced", "voices": {"high": "../high.bin"}},
         "painter": {"base_path": tiny("diffusion"), "default_num_inference_steps": 2, **limits},
     }
@@ -204,6 +207,20 @@ def test_each_voice_sounds_different(server):
 )
 def test_what_speech_cannot_honour_is_refused_by_name(server, field, value):
     assert refusal(speak(server, **{field: value}))["param"] == field
+
+
+@pytest.mark.parametrize(
+    ("text", "unknown"),
+    [("Take 10 of them.", "1"), ("Ten €, please.", "€"), ("Five % off", "%"), ("Say 葡萄", "葡"), ("Two + two", "+")],
+)
+def test_a_character_that_the_model_would_leave_unspoken_is_refused(server, text, unknown):
+    error = refusal(speak(server, "letters", input=text))
+    assert (error["param"], repr(unknown) in error["message"]) == ("input", True)
+    assert speak(server, "speech", input=text).status_code == 200
+
+
+def test_punctuation_that_nobody_speaks_may_be_unknown_to_the_model(server):
+    assert speak(server, "letters", input="“Red” (and dry):\nthat is the wine…").status_code == 200
 
 
 def paint(server, **fields):

@@ -1,5 +1,6 @@
 """Speech into text with Whisper, and text into speech."""
 
+import unicodedata
 from typing import Any
 
 import numpy as np
@@ -12,7 +13,10 @@ from corkage.engines.genai.whisper.messages import Transcript, TranscriptionRequ
 from corkage.engines.genai.whisper.network import Network
 from corkage.engines.genai.whisper.transcription import Transcription
 from corkage.engines.genai.whisper.vocabulary import Vocabulary
-from corkage.errors import InferenceFailed, TooLong
+from corkage.errors import InferenceFailed, InvalidField, TooLong
+
+# No vocabulary has this character for private use, so its tokens show what becomes of an unknown one.
+_UNKNOWN_CHARACTER = "\U0010fffd"
 
 
 class WhisperEngine(SerialEngine):
@@ -32,6 +36,26 @@ class WhisperEngine(SerialEngine):
         return transcription.transcript
 
 
+def _is_spoken(character: str) -> bool:
+    """Letters, digits and the signs that are read as words are spoken, while quotes, brackets and emoji are not."""
+    return character.isalnum() or unicodedata.category(character) in ("Sc", "Sm") or character in "%&@#°"
+
+
+def _check_text(text: str, tokenizer: genai.Tokenizer, most_tokens: int) -> None:
+    def tokens(part: str) -> list[int]:
+        return list(tokenizer.encode(part).input_ids.data[0])
+
+    # The pipeline would find this out only in mid-run.
+    if (length := len(tokens(text))) > most_tokens:
+        raise TooLong(f"The input is too long - Expected: at most {most_tokens} tokens; Actual: {length}", "input")
+    # SpeechT5 has no tokens for digits, and would pass over a number in silence.
+    unknown = tokens(_UNKNOWN_CHARACTER)
+    for character in filter(_is_spoken, dict.fromkeys(text)):
+        if tokens(character) == unknown:
+            advice = "Write numbers and signs as words, in letters that it knows"
+            raise InvalidField(f"Invalid input - The model cannot say {character!r}. {advice}", "input")
+
+
 class SpeechEngine(SerialEngine):
     def __init__(self, launch: Launch, properties: dict[str, Any]) -> None:
         self._pipeline = genai.Text2SpeechPipeline(launch.path, str(launch.target), **properties)
@@ -40,10 +64,8 @@ class SpeechEngine(SerialEngine):
         self.traits = {"voice_shape": tuple(self._pipeline.get_speaker_embedding_shape())}
 
     def answer(self, request: SpeechRequest, caller: Caller) -> Speech:
-        # The pipeline would find this out only in mid-run.
-        if self._tokenizer and (length := self._tokenizer.encode(request.text).input_ids.size) > self._longest_text:
-            detail = f"Expected: at most {self._longest_text} tokens; Actual: {length}"
-            raise TooLong(f"The input is too long - {detail}", "input")
+        if self._tokenizer and self._longest_text:
+            _check_text(request.text, self._tokenizer, self._longest_text)
         voice = None if request.voice is None else ov.Tensor(request.voice.copy())
         result = self._pipeline.generate(request.text, voice, **request.options)
         return Speech(np.array(result.speeches[0].data).ravel(), result.output_sample_rate)

@@ -44,6 +44,7 @@ class ModelRegistry:
         self._waiting: Counter[str] = Counter()
         # Each is resolved when another of that name's versions is in memory.
         self._arrivals: dict[str, asyncio.Future[None]] = {}
+        self._is_closing = False
 
     async def acquire(
         self, name: str, version: str = "", choices: Choices | None = None, timeout: int = 0, for_graph: bool = False
@@ -114,6 +115,8 @@ class ModelRegistry:
 
     async def _wait_for_wake(self, name: str, for_graph: bool) -> bool:
         """Gives False if it ends early because one version is there, so that a slow shadow or canary delays nobody."""
+        if self._is_closing:
+            raise NotLoaded(f"{name!r} is not in memory, and the server is stopping")
         if self._waiting[name] >= (most := max(1, self.records[name].most_waiting)):
             raise QueueFull(f"Exceeds maximum queue size - {most} requests wait for {name!r} to load (max_queue_size)")
         self._waiting[name] += 1
@@ -135,6 +138,9 @@ class ModelRegistry:
         return await run_blocking(lambda: describe_servable(servable))
 
     def publish(self, changes: Records) -> None:
+        # A load can finish while the models are being freed, and must not start a shadow or take requests then.
+        if self._is_closing:
+            return
         for name, record in changes.items():
             before = self.records.get(name, record).resident
             if len(record.resident) > len(before) and (arrival := self._arrivals.pop(name, None)):
@@ -195,9 +201,13 @@ class ModelRegistry:
 
     async def close(self) -> None:
         """Frees every servable and ends the processes of Python code, without waiting for leases."""
-        replicas = [*self._replicas.values(), *(each for each in self._freeing if each.leases)]
+        self._is_closing = True
+        replicas = {*self._replicas.values(), *(each for each in self._freeing if each.leases)}
         shadows = [*(shadow.close() for shadow in self._shadows.values()), *self._closing_shadows]
         await asyncio.gather(*(replica.servable.close() for replica in replicas), *shadows)
+        while loaded_meanwhile := set(self._replicas.values()) - replicas:
+            replicas |= loaded_meanwhile
+            await asyncio.gather(*(replica.servable.close() for replica in loaded_meanwhile))
         # FastAPI caches its routes for good, and with them this registry, which must not keep the models.
         self._replicas, self._freeing, self._shadows = {}, set(), {}
 

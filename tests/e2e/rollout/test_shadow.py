@@ -6,7 +6,7 @@ import pytest
 from harness import models, pipelines
 from harness.calls import EVERY_TRANSPORT, grpc_raw
 from harness.handlers import handler
-from harness.server import wait_until
+from harness.server import Server, wait_until, write_config
 from harness.text_models import TextModel, assert_close, embed
 from harness.traffic import ZEROS, Traffic, amount
 
@@ -90,6 +90,25 @@ def test_a_shadow_whose_engine_dies_changes_no_reply_and_starts_again(unpolled, 
         traffic.next_answers(50)
     assert shadow_of(server, "killed", same=before + 2)["different"] == 0
     assert set(traffic.answers) == {(1, 1)}
+
+
+def test_a_shadow_that_loads_while_the_server_stops_is_freed_and_never_started(tmp_path):
+    served, shadow = tmp_path / "late/1", tmp_path / "late/2"
+    handler(served / "model.py", ADDS_ONE, 'def finalize(self): meet("closing", "may_close")')
+    held = 'def initialize(self, _): meet("loading", "may_load")\ndef finalize(self): meet("freed", "freed")'
+    handler(shadow / "model.py", ADDS_ONE, held)
+    config = write_config(tmp_path / "config.json", {"late": {"routing": {"shadow": 2}, "load": "on_demand"}})
+    with Server("--config_path", config, "--file_system_poll_wait_seconds", "0", "--workers", "1") as server:
+        assert amount(server, "late") == 1
+        wait_until((shadow / "loading").exists)
+        server.process.terminate()
+        wait_until((served / "closing").exists)
+        (shadow / "may_load").touch()
+        wait_until(lambda: "Serving 'late' version 2" in server.log)
+        assert not shadow_processes(server)
+        (served / "may_close").touch()
+        assert server.process.wait(30) == 0
+    assert (shadow / "freed").exists()
 
 
 def test_the_calls_of_graphs_and_of_the_openai_style_routes_are_copied(unpolled, tmp_path):

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from harness.example_server import MARKUP, example_server
-from harness.server import free_ports, require_curl, run_corkage
+from harness.server import free_ports, require_curl, run_corkage, wait_until
 
 
 @pytest.fixture(scope="module")
@@ -131,6 +131,7 @@ def test_bench_holds_a_rate_and_knows_when_it_cannot(url, folder):
 
 def test_start_up_suggests_a_request_that_works(server):
     require_curl()
+    wait_until(lambda: "Try: " in server.log)
     command = server.log.partition("Try: ")[2].splitlines()[0]
     assert "Ready with 11 of 12 models" in server.log
     assert json.loads(subprocess.check_output(command, shell=True))["model_name"] == "iris"

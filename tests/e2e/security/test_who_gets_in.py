@@ -13,7 +13,7 @@ import pytest
 from corkage.config.server_settings import ServerSettings
 from corkage_client.wire import inference
 from harness.certificates import make_certificate
-from harness.server import CORKAGE, ROOT, Server, free_ports
+from harness.server import CORKAGE, ROOT, Server, free_ports, wait_until
 
 IRIS = ["--config_path", ROOT / "config.json"]
 INFER, FLOWER = "/v2/models/iris/infer", {"measurements": [5.1, 3.5, 1.4, 0.2]}
@@ -46,6 +46,8 @@ def statuses(server, **headers):
 
 
 def test_a_keyless_server_listens_only_on_loopback_and_says_how_to_open_it(by_default):
+    # With workers, the probe can answer before this line is written.
+    wait_until(lambda: "Ready with" in by_default.log)
     ready = next(line for line in by_default.log.splitlines() if "Ready with" in line)
     assert {url.partition("//")[2].rpartition(":")[0] for url in ready.split() if "//" in url} == {"127.0.0.1", "[::1]"}
     # A server on every interface would hold this port at each of the machine's addresses.

@@ -1,4 +1,7 @@
-"""A client for Corkage and other KServe v2 servers. The names here are the API; the modules are private."""
+"""A client for Corkage and other KServe v2 servers. The names here are the API.
+
+The modules without an underscore are shared with Corkage's server, and change along with it.
+"""
 
 from corkage_client._async_client import AsyncClient
 from corkage_client._client import Client

@@ -9,8 +9,8 @@ from typing import Any, Concatenate, ParamSpec, Self
 
 from corkage_client._calls import STREAM_TIMEOUT_SECONDS, BaseClient, Version, read_reply
 from corkage_client._errors import Error
-from corkage_client._protocol import AsyncTransport, Plan, Result
 from corkage_client._results import Outputs, Parameter
+from corkage_client.transports import AsyncTransport, Plan, Result
 
 Arguments = ParamSpec("Arguments")
 

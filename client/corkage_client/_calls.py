@@ -16,16 +16,26 @@ from corkage_client._errors import (
     Unavailable,
     code_of,
 )
-from corkage_client._protocol import Codec, Endpoint, Exchange, FilePath, Inference, ModelCall, Plan, Result, ServerCall
 from corkage_client._results import ModelMetadata, ModelStatus, Outputs, Parameter, ScoredClass, TensorMetadata
 from corkage_client._segment_pool import SegmentPool
-from corkage_client._tables.answers import joined
-from corkage_client._tables.batches import TableInputs, TableQuestion
-from corkage_client._tables.cells import input_arrays
-from corkage_client._tables.classes import class_names_in, rank, ranking_of
-from corkage_client._tables.frames import Records, Table, as_table
-from corkage_client._tables.matching import check_width, match_columns
-from corkage_client._values import as_tensor, is_untyped
+from corkage_client.tables.answers import joined
+from corkage_client.tables.batches import TableInputs, TableQuestion
+from corkage_client.tables.cells import input_arrays
+from corkage_client.tables.classes import class_names_in, rank, ranking_of
+from corkage_client.tables.frames import Records, Table, as_table
+from corkage_client.tables.matching import check_width, match_columns
+from corkage_client.transports import (
+    Codec,
+    Endpoint,
+    Exchange,
+    FilePath,
+    Inference,
+    ModelCall,
+    Plan,
+    Result,
+    ServerCall,
+)
+from corkage_client.values import as_tensor, is_untyped
 from corkage_client.wire.parameters import CLASS_NAMES
 
 Version = int | str | None
@@ -38,6 +48,8 @@ _BINARY_WITHOUT_SAYING = ("OpenVINO Model Server",)
 
 
 class BaseClient:
+    _transport: Any
+
     def __init__(
         self,
         url: str,

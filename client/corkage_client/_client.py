@@ -10,8 +10,8 @@ from typing import Any, Concatenate, ParamSpec, Self
 
 from corkage_client._calls import STREAM_TIMEOUT_SECONDS, BaseClient, Version, read_reply
 from corkage_client._errors import Error
-from corkage_client._protocol import Plan, Result, Transport
 from corkage_client._results import Outputs, Parameter
+from corkage_client.transports import Plan, Result, Transport
 
 Arguments = ParamSpec("Arguments")
 

@@ -47,18 +47,6 @@ class ServerFailure(Error):
     """The model or the server failed, or the answer makes no sense."""
 
 
-_BY_STATUS: dict[int | str, type[Error]] = {
-    **dict.fromkeys(
-        [400, 412, 413, 422, "INVALID_ARGUMENT", "RESOURCE_EXHAUSTED", "FAILED_PRECONDITION"], InvalidRequest
-    ),
-    **dict.fromkeys([401, 403, "UNAUTHENTICATED", "PERMISSION_DENIED"], Forbidden),
-    **dict.fromkeys([404, 405, 501, "NOT_FOUND", "UNIMPLEMENTED"], NotFound),
-    **dict.fromkeys([204, "ABORTED"], NoContent),
-    **dict.fromkeys([429, 502, 503, "UNAVAILABLE", "CANCELLED"], Unavailable),
-    **dict.fromkeys([408, 504, "DEADLINE_EXCEEDED"], Timeout),
-}
-
-
 # Triton, OVMS and Corkage 0.1.0 send no code, so only for such servers is one read from the text.
 _CODES_BY_WORDING = {
     re.compile(r"Exceeds maximum queue size(?!.*; node: )", re.DOTALL): "queue_full",
@@ -70,9 +58,3 @@ _CODES_BY_WORDING = {
 
 def code_of(error: Error) -> str | None:
     return error.code or next((code for words, code in _CODES_BY_WORDING.items() if words.match(str(error))), None)
-
-
-def error_for(status: int | str, message: str, code: str | None) -> Error:
-    error = _BY_STATUS.get(status, ServerFailure)(message, status, code)
-    # Over REST a model that is still loading is a 404, and over gRPC it is UNAVAILABLE.
-    return Unavailable(message, status, code) if status == 404 and code_of(error) == "not_loaded" else error

@@ -7,9 +7,9 @@ from typing import Any
 
 from corkage_client._errors import Error, InvalidRequest, NoContent, NotFound, ServerFailure, code_of
 from corkage_client._forks import RESET_AFTER_FORK
-from corkage_client._protocol import Codec, Inference, Plan
 from corkage_client._results import Outputs
 from corkage_client._shared_memory import Segment, Sharing
+from corkage_client.transports import Codec, Inference, Plan
 
 _RELEASE_SECONDS = 2
 

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from corkage_client._errors import InvalidRequest
-from corkage_client._values import WireTensor, array_from_raw
+from corkage_client.values import WireTensor, array_from_raw
 from corkage_client.wire.datatypes import NUMPY_TYPES, Array
 
 # The inputs share this much room, and each output gets as much, since its size is not known beforehand. Only written

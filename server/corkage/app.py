@@ -15,7 +15,7 @@ from corkage.core.admin import Admin, Host
 from corkage.core.service import Service
 from corkage.engines.openvino.core import add_extension
 from corkage.errors import ConfigError, LoadError
-from corkage.repository.manager import Repository
+from corkage.lifecycle.repository import Repository
 from corkage.workers.pool import WorkerPool
 from corkage.workers.serving_process import ServingProcess
 
@@ -80,7 +80,7 @@ class Application:
         try:
             if self._model and self._settings.source_model:
                 # This imports the hub's library, which is slow.
-                from corkage.repository.pulling.pull import pull
+                from corkage.lifecycle.pulling.pull import pull
 
                 await pull(self._settings, self._model, to_serve=True)
             await self.repository.start()

@@ -208,9 +208,14 @@ def handlers_exception(error: BaseException) -> str:
     return f"«{kind}: {text}»" if text else kind
 
 
-def printable(text: str) -> str:
+def without_surrogates(text: str) -> str:
     """Escapes lone surrogates, which a file name or a handler's message may hold, and which no protocol can carry."""
     return text.encode(errors="backslashreplace").decode()
+
+
+def printable(text: str) -> str:
+    """Escapes control characters, so that text from a model or a server cannot steer the terminal."""
+    return "".join(letter if letter.isprintable() or letter == "\n" else ascii(letter)[1:-1] for letter in text)
 
 
 def short_repr(value: object) -> str:

@@ -8,11 +8,11 @@ from corkage.api.openai.conversations import _message
 from corkage.api.openai.text_schemas import ChatMessage
 from corkage.config.model_settings import ModelSettings
 from corkage.runtime.byte_budget import UNCOUNTED
-from corkage.servables.generation.language.chat_style import Tool
-from corkage.servables.generation.language.chats import Chat, Chats
-from corkage.servables.generation.language.constraints import ToolUse
-from corkage.servables.generation.language.prompts import PromptMaker
-from corkage.servables.generation.language.recipe import LanguageRecipe
+from corkage.tasks.language.chats.rendering import Chat, Chats
+from corkage.tasks.language.chats.style import Tool
+from corkage.tasks.language.constraints.grammar import ToolUse
+from corkage.tasks.language.prompts import PromptMaker
+from corkage.tasks.language.recipe import LanguageRecipe
 from harness.generative import tiny
 
 SPECIAL = ("<s>", "<|user|>", "<|system|>", "<|assistant|>", "<|tool|>", "<|end|>", "<image>")

@@ -62,7 +62,7 @@ def serving(folder, models, *flags, **options):
 
 _SMALL_CACHE = """
 import sys
-if "corkage.engines.genai.host" in sys.orig_argv:
+if "corkage.tasks.genai.host" in sys.orig_argv:
     import openvino_genai
     usual = openvino_genai.SchedulerConfig
 
@@ -144,7 +144,7 @@ def streamed_content(server, model, **fields):
     return "".join(chunk["choices"][0]["delta"].get("content", "") for chunk in chunks)
 
 
-def model_processes(server, module="corkage.engines.genai.host"):
+def model_processes(server, module="corkage.tasks.genai.host"):
     return server.children_running(module)
 
 

@@ -8,8 +8,8 @@ import openvino as ov
 import openvino.opset13 as ops
 import openvino_genai as genai
 
-from corkage.engines.genai.grammars import structured_output
-from corkage.servables.generation.language.checker import bytes_by_first_byte
+from corkage.tasks.genai.grammars import structured_output
+from corkage.tasks.language.constraints.checker import bytes_by_first_byte
 
 
 class ScriptedModel:

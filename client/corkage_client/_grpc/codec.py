@@ -8,10 +8,10 @@ from typing import Any
 from google.protobuf.message import Message
 
 from corkage_client._errors import ServerFailure
-from corkage_client._protocol import Exchange, Inference, ModelCall, ServerCall, new_outputs
 from corkage_client._results import Outputs
 from corkage_client._shared_memory import Sharing
-from corkage_client._values import array_from_raw, array_from_values
+from corkage_client.transports import Exchange, Inference, ModelCall, ServerCall, new_outputs
+from corkage_client.values import array_from_raw, array_from_values
 from corkage_client.wire import inference as wire
 from corkage_client.wire import introspection
 from corkage_client.wire.datatypes import CONTENTS_FIELDS

@@ -6,8 +6,8 @@ from typing import Any
 
 import grpc
 
-from corkage_client._errors import ConnectionFailed, Error, error_for
-from corkage_client._protocol import Endpoint
+from corkage_client._errors import ConnectionFailed, Error
+from corkage_client.transports import Endpoint, error_for
 from corkage_client.wire.error_codes import ERROR_CODE
 
 Request = tuple[str, bytes]

@@ -5,12 +5,12 @@ from functools import partial
 from typing import Any
 from urllib.parse import quote
 
-from corkage_client._errors import InvalidRequest, error_for
-from corkage_client._protocol import Endpoint, Exchange, Inference, ModelCall, ServerCall, new_outputs
+from corkage_client._errors import InvalidRequest
 from corkage_client._rest.messages import Request, Response
 from corkage_client._results import Outputs
 from corkage_client._shared_memory import Sharing
-from corkage_client._values import WireTensor, array_from_raw, array_from_values
+from corkage_client.transports import Endpoint, Exchange, Inference, ModelCall, ServerCall, error_for, new_outputs
+from corkage_client.values import WireTensor, array_from_raw, array_from_values
 from corkage_client.wire.error_codes import ERROR_CODE
 
 _PATHS = {"live": "/v2/health/live", "ready": "/v2/health/ready", "server": "/v2", "devices": "/v2/devices"}

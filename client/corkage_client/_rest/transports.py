@@ -10,8 +10,8 @@ from contextlib import aclosing, closing
 
 from corkage_client._errors import ConnectionFailed, Error, Timeout, Unavailable
 from corkage_client._forks import RESET_AFTER_FORK
-from corkage_client._protocol import Endpoint
 from corkage_client._rest.messages import Request, Response
+from corkage_client.transports import Endpoint
 
 _READ_BYTES = 2**16
 _Streams = tuple[asyncio.StreamReader, asyncio.StreamWriter]

@@ -12,18 +12,26 @@ from typing import Any
 import uvloop
 from tqdm import tqdm
 
-from corkage.cli import load_generation
-from corkage.cli.chat_client import ChatClient
 from corkage.cli.flags import Parser
 from corkage.cli.latency_plot import Curve, Point, add_plot_argument, save_plot
-from corkage.cli.remote import FILES_HELP, add_connection_arguments, connect, positive, reporting_errors
-from corkage.cli.sample_inputs import add_shape_argument, made_up_inputs
+from corkage.cli.remote import (
+    FILES_HELP,
+    add_connection_arguments,
+    add_shape_argument,
+    connect,
+    positive,
+    reporting_errors,
+    require_chat,
+)
 from corkage.cli.tables import print_table
-from corkage.cli.token_load import DEFAULT_TOKENS, TokenLoad
 from corkage.config.tasks import Task
 from corkage.errors import UsageError
-from corkage.request_files import read_requests
+from corkage.tools.benchmarking import load_generation
+from corkage.tools.benchmarking.sample_inputs import made_up_inputs
+from corkage.tools.benchmarking.token_load import DEFAULT_TOKENS, TokenLoad
+from corkage.verification.request_files import read_requests
 from corkage_client import Error
+from corkage_client.chat import ChatClient
 
 _EXAMPLES = """examples:
   corkage bench grpc://localhost:9000 resnet --plot resnet.svg
@@ -99,6 +107,7 @@ async def _measure(given: dict[str, Any]) -> list[dict[str, Any]]:
         if given["max_tokens"] or await _only_generates_text(client, given):
             if given["files"] or given["shape"] or given["model_version"]:
                 raise UsageError("a language model takes its prompts from --text, and no files, shape or version")
+            require_chat(client)
             tokens = TokenLoad(
                 client, given["model"], given["text"], given["max_tokens"] or DEFAULT_TOKENS, given["timeout"]
             )

@@ -6,11 +6,10 @@ from collections.abc import Sequence
 from contextlib import aclosing, suppress
 from typing import Any
 
-from corkage.cli.chat_client import ChatClient, delta_of
 from corkage.cli.flags import Parser
-from corkage.cli.remote import add_connection_arguments, connect, positive, reporting_errors
-from corkage.cli.tables import printable
-from corkage.errors import CorkageError
+from corkage.cli.remote import add_connection_arguments, connect, positive, reporting_errors, require_chat
+from corkage.errors import CorkageError, printable
+from corkage_client.chat import ChatClient, delta_of
 
 _DESCRIPTION = """\
 Talks to a language model. Each line is a message. Ctrl-C ends an answer, and Ctrl-D the chat.
@@ -32,6 +31,7 @@ def run(arguments: Sequence[str]) -> int:
     with asyncio.Runner() as runner:
         client = connect(ChatClient, given)
         try:
+            require_chat(client)
             if sys.stdin.isatty():
                 _converse(runner, client, given, messages)
             else:

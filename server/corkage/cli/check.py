@@ -7,20 +7,19 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from corkage.cli.checking.loading import interface_changes, load_each
-from corkage.cli.checking.subject import Subject, config_subject, folder_subject
-from corkage.cli.checking.summary import summary
 from corkage.cli.flags import Parser
-from corkage.cli.tables import printable
 from corkage.config.config_file import ConfigDocument
 from corkage.config.flags import validated
 from corkage.config.server_settings import ServerSettings
 from corkage.config.triton_config import TRITON_CONFIG
-from corkage.errors import ConfigError, LoadError
-from corkage.repository.load_log import engine_summary
-from corkage.repository.records import Records, all_failures
-from corkage.repository.storage.interface import names_a_file
-from corkage.repository.storage.locations import is_remote
+from corkage.errors import ConfigError, LoadError, printable
+from corkage.lifecycle.load_log import engine_summary
+from corkage.serving.records import Records, all_failures
+from corkage.storage.interface import names_a_file
+from corkage.storage.locations import is_remote
+from corkage.tools.checking.loading import interface_changes, load_each
+from corkage.tools.checking.subject import Subject, config_subject, folder_subject
+from corkage.tools.checking.summary import summary
 
 _SERVER_FLAGS = [
     "config_path",

@@ -6,11 +6,11 @@ from collections.abc import Sequence
 from contextlib import ExitStack
 from typing import Any
 
-from corkage.cli.comparing.report import Limits, show, summarize
-from corkage.cli.comparing.sides import Side, ask_both
+from corkage.cli.compare_report import Limits, show, summarize
 from corkage.cli.flags import Parser
 from corkage.cli.remote import FILES_HELP, add_connection_arguments, connect, positive
 from corkage.errors import CorkageError, UsageError
+from corkage.tools.comparing import Side, ask_both
 from corkage.verification.comparison import TOLERANCES
 from corkage_client import Client
 

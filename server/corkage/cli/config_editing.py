@@ -10,8 +10,8 @@ from corkage.config.editing import add_entry, remove_entry
 from corkage.config.flags import only, validated
 from corkage.config.model_settings import ModelSettings
 from corkage.errors import UsageError
-from corkage.repository.discovery import find_models
-from corkage.repository.storage.locations import is_remote, open_storage
+from corkage.formats.discovery import find_models
+from corkage.storage.locations import is_remote, open_storage
 
 # These keys stay strings. Other flags are written as JSON values if they parse as JSON.
 _TEXT_KEYS = ("name", "base_path", "mean", "scale", "graph_path", "subconfig", "python")

@@ -14,10 +14,10 @@ import numpy as np
 
 from corkage.cli.flags import Parser
 from corkage.cli.remote import FILES_HELP, add_connection_arguments, connect, positive, reporting_errors
-from corkage.cli.strict_json import json_line
 from corkage.cli.tables import print_table
 from corkage.errors import CorkageError, UsageError
 from corkage.runtime.output_files import is_stream, write_output
+from corkage.tools.strict_json import json_line
 from corkage_client import Client, InvalidRequest, NotFound, Outputs
 from corkage_client.wire.datatypes import DATATYPES, FLOATS, NUMPY_TYPES, Array
 
@@ -98,7 +98,7 @@ def _score(path: Path, given: dict[str, Any]) -> None:
     _spare_inputs([path], output)
     if not find_spec("pyarrow"):
         raise UsageError('a table or a folder needs the extra tables: pip install ".[tables]"')
-    from corkage.cli.scoring.command import score
+    from corkage.cli.score import score
 
     with reporting_errors(), connect(Client, given) as client:
         score(client, path, given)
@@ -113,7 +113,7 @@ def _spare_inputs(paths: Iterable[Path], output: str | None) -> None:
 def _send_each(given: dict[str, Any]) -> None:
     # This imports much of the server, which a table does not have to wait for.
     from corkage.config.model_settings import split_named_file
-    from corkage.request_files import read_requests
+    from corkage.verification.request_files import read_requests
 
     if flag := next(
         (flag for flag in ("header", "columns", "decimal", "quotes", "batch_size") if given[flag] is not None), None

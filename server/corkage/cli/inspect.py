@@ -13,9 +13,9 @@ from corkage.config.config_file import ModelEntry, resolve_path
 from corkage.config.flags import validated
 from corkage.config.model_settings import ModelSettings
 from corkage.config.server_settings import ServerSettings
-from corkage.repository.load_log import task_summary
-from corkage.repository.records import all_failures
+from corkage.lifecycle.load_log import task_summary
 from corkage.runtime.process import keep_scratch_files_in
+from corkage.serving.records import all_failures
 from corkage.verification.verdicts import Verification
 
 _PORT_COLUMNS = ("name", "datatype", "partial_shape", "layout", "names")

@@ -9,8 +9,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from corkage.cli.flags import Parser
-from corkage.cli.tables import printable
-from corkage.errors import UsageError
+from corkage.errors import UsageError, printable
 from corkage.runtime.output_files import is_stream, write_output
 
 _WIDTH, _LEFT, _RIGHT, _TOP, _BOTTOM, _LEGEND, _LINE = 720, 70, 690, 50, 380, 450, 18

@@ -9,10 +9,10 @@ from corkage.config.flags import flag_for, only, source_model_settings, validate
 from corkage.config.model_settings import ModelSettings
 from corkage.config.server_settings import ServerSettings
 from corkage.errors import UsageError
-from corkage.repository.pulling import configuring
-from corkage.repository.pulling import pull as pulling
+from corkage.lifecycle.pulling import configuring
+from corkage.lifecycle.pulling import pull as pulling
 from corkage.runtime.process import keep_scratch_files_in
-from corkage.servables.tasks.graph_file import GRAPH_FILE, GRAPH_SETTINGS
+from corkage.tasks.graph_file import GRAPH_FILE, GRAPH_SETTINGS
 from corkage.telemetry.logs import configure_logging
 
 

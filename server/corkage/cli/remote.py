@@ -7,8 +7,8 @@ from typing import Any, TypeVar, cast
 
 import corkage_client
 from corkage.cli.flags import Parser
-from corkage.cli.tables import printable
-from corkage.errors import CorkageError, UsageError
+from corkage.errors import CorkageError, UsageError, printable
+from corkage_client.chat import ChatClient
 
 Connected = TypeVar("Connected", bound=corkage_client.Client | corkage_client.AsyncClient)
 
@@ -34,6 +34,11 @@ def add_connection_arguments(parser: Parser, timeout: float = 60, *, is_url_opti
     group.add_argument("--tls_key", metavar="FILE", help="Its key.")
 
 
+def add_shape_argument(parser: Parser, flag: str) -> None:
+    summary = "For made-up inputs, whose open sizes are 1."
+    parser.add_argument(flag, action="append", default=[], metavar="[NAME=](1,16)", help=summary)
+
+
 def positive(kind: type[int] | type[float]) -> Any:
     def positive_number(text: str) -> float:
         if not 0 < (number := kind(text)) < 10**9:
@@ -54,6 +59,11 @@ def connect(
         return cast(Connected, client)
     except (ValueError, OSError) as error:
         raise UsageError(f"cannot use {given['url']}: {error}") from None
+
+
+def require_chat(client: ChatClient) -> None:
+    if not client.can_chat:
+        raise UsageError("a language model answers only on the REST port, as in http://localhost:8000")
 
 
 @contextmanager

@@ -3,6 +3,8 @@
 import sys
 from collections.abc import Iterable, Sequence
 
+from corkage.errors import printable
+
 
 def print_table(title: str, rows: Iterable[Sequence[object]], headers: Sequence[str] = ()) -> None:
     # Scoring a file prints no table, and its time is counted from the start of the command.
@@ -25,8 +27,3 @@ def print_table(title: str, rows: Iterable[Sequence[object]], headers: Sequence[
 
 def _cell(value: object) -> str:
     return printable(", ".join(map(str, value)) if isinstance(value, list | tuple) else str(value))
-
-
-def printable(text: str) -> str:
-    """Escapes control characters, so that text from a model or a server cannot steer the terminal."""
-    return "".join(letter if letter.isprintable() or letter == "\n" else ascii(letter)[1:-1] for letter in text)

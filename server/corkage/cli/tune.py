@@ -12,16 +12,10 @@ from typing import Any
 
 import uvloop
 
+from corkage.cli import tune_report as report
 from corkage.cli.flags import Parser
 from corkage.cli.latency_plot import add_plot_argument, save_plot
-from corkage.cli.remote import FILES_HELP, positive
-from corkage.cli.sample_inputs import add_shape_argument, made_up_inputs
-from corkage.cli.tuning import report
-from corkage.cli.tuning.candidates import coarser_precision
-from corkage.cli.tuning.quantization import new_folder, require_quantizable
-from corkage.cli.tuning.search import Findings, Search
-from corkage.cli.tuning.subject import Subject, merged
-from corkage.cli.tuning.trials import Goal
+from corkage.cli.remote import FILES_HELP, add_shape_argument, positive
 from corkage.config.config_file import resolve_path, resolve_python
 from corkage.config.editing import add_entry, require_unlisted
 from corkage.config.fields import decoded
@@ -29,10 +23,16 @@ from corkage.config.flags import only, validated
 from corkage.config.model_settings import CODE_SETTINGS, IMAGE_SETTINGS, RESHAPING_SETTINGS, ModelSettings
 from corkage.config.server_settings import ServerSettings
 from corkage.errors import CorkageError, UsageError
-from corkage.repository.storage.locations import is_remote
-from corkage.request_files import Inputs, read_requests
 from corkage.runtime.output_files import is_stream, write_output
 from corkage.runtime.process import tune_process
+from corkage.storage.locations import is_remote
+from corkage.tools.benchmarking.sample_inputs import made_up_inputs
+from corkage.tools.tuning.candidates import coarser_precision
+from corkage.tools.tuning.quantization import new_folder, require_quantizable
+from corkage.tools.tuning.search import Findings, Search
+from corkage.tools.tuning.subject import Subject, merged
+from corkage.tools.tuning.trials import Goal
+from corkage.verification.request_files import Inputs, read_requests
 from corkage_client import ModelMetadata
 
 _EXAMPLES = """examples:

@@ -8,7 +8,7 @@ from urllib.parse import quote
 
 from corkage.api.transport.sockets import reachable
 from corkage.config.tasks import Task
-from corkage.repository.records import Records
+from corkage.serving.records import Records
 from corkage.tensors.ports import Port
 from corkage_client.wire.datatypes import NUMPY_TYPES
 

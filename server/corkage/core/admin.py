@@ -2,8 +2,8 @@
 
 from typing import Protocol
 
-from corkage.repository.load_spec import Placement
-from corkage.repository.manager import Repository, RepositoryState
+from corkage.lifecycle.repository import Repository, RepositoryState
+from corkage.serving.load_spec import Placement
 from corkage.telemetry.counters import MetricsSnapshot
 from corkage.tensors.shared_memory import Registration, SharedMemoryRegistry
 

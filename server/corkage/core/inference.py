@@ -17,10 +17,6 @@ from corkage.errors import (
     Overloaded,
     short_repr,
 )
-from corkage.repository.registry import Choices, GraphLeases, ModelRegistry
-from corkage.repository.replica import Replica
-from corkage.repository.resolution import resolve
-from corkage.repository.shadow import Question
 from corkage.runtime.byte_budget import ByteReservation
 from corkage.runtime.threads import offload_if_large
 from corkage.servables.interface import (
@@ -33,9 +29,13 @@ from corkage.servables.interface import (
     StreamItem,
 )
 from corkage.servables.outputs import check_wanted, class_names, select
-from corkage.servables.tasks.embeddings import Embeddings
-from corkage.servables.tasks.rerank import Scores
-from corkage.servables.tasks.servable import TaskServable
+from corkage.serving.registry import Choices, GraphLeases, ModelRegistry
+from corkage.serving.replica import Replica
+from corkage.serving.resolution import resolve
+from corkage.serving.shadow import Question
+from corkage.tasks.encoders.embeddings import Embeddings
+from corkage.tasks.encoders.rerank import Scores
+from corkage.tasks.servable import TaskServable
 from corkage.telemetry.calls import note_model
 from corkage.telemetry.counters import NO_VERSION, CallLabels, Counters, ServableKind
 from corkage.tensors.parameters import SCHEDULING_KEYS, Parameters, timeout_in, whole_number

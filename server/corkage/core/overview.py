@@ -4,9 +4,9 @@ import time
 from collections.abc import Sequence
 from typing import Any
 
-from corkage.errors import printable
-from corkage.repository.manager import RepositoryState
-from corkage.repository.records import LoadedVersion, ModelRecord, Records, State
+from corkage.errors import without_surrogates
+from corkage.lifecycle.repository import RepositoryState
+from corkage.serving.records import LoadedVersion, ModelRecord, Records, State
 from corkage.telemetry.counters import Counts, Histogram, MetricsSnapshot, ServableKind
 
 
@@ -22,7 +22,7 @@ def overview(records: Records, state: RepositoryState, snapshot: MetricsSnapshot
         "run_id": state.run_id,
         # All processes of a machine share this clock, so any worker may answer.
         "seconds": time.monotonic(),
-        "read_error": state.read_error and printable(state.read_error),
+        "read_error": state.read_error and without_surrogates(state.read_error),
         "models": [_model(name, records.get(name, ModelRecord()), own) for name, own in sorted(counts.items())],
     }
 
@@ -38,7 +38,7 @@ def _model(name: str, record: ModelRecord, counts: Sequence[Counts]) -> dict[str
         "state": _state(record, has_failed=bool(failures)),
         "is_asleep": record.is_asleep,
         "failures": list(dict.fromkeys(failures)),
-        "warnings": [*map(printable, record.warnings), *warnings],
+        "warnings": [*map(without_surrogates, record.warnings), *warnings],
         "default_version": record.routes.default,
         "has_weights": bool(record.routes.weights),
         "versions": [_version(number, record) for number in sorted(current)],
@@ -66,7 +66,7 @@ def _version(number: int, record: ModelRecord) -> dict[str, Any]:
         "is_shadow": number == routes.shadow,
         "is_streaming": bool(loaded and loaded.info.is_streaming),
         "has_known_ports": bool(loaded and not loaded.undescribed_models),
-        "verification": printable(str(loaded.verification)) if loaded and loaded.verification else None,
+        "verification": without_surrogates(str(loaded.verification)) if loaded and loaded.verification else None,
         "not_verified_because": loaded and _not_verified_because(loaded),
     }
 
@@ -75,7 +75,7 @@ def _not_verified_because(loaded: LoadedVersion) -> str | None:
     """Python code and graphs are not counted as unverified, since no engine's work is in question there."""
     if not (verification := loaded.verification):
         return "a generative model has no reference" if loaded.info.kind is ServableKind.TASK else None
-    return None if verification.status == "agrees" else printable(verification.reason or "")
+    return None if verification.status == "agrees" else without_surrogates(verification.reason or "")
 
 
 def _totals(counts: Sequence[Counts]) -> dict[str, float]:

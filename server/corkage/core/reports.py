@@ -3,10 +3,10 @@
 from collections.abc import Iterable
 from typing import Any
 
-from corkage.repository.records import LoadedVersion, ModelRecord, Records, State, Status
-from corkage.repository.resolution import resolve
 from corkage.servables import descriptions
 from corkage.servables.descriptions import ServableInfo
+from corkage.serving.records import LoadedVersion, ModelRecord, Records, State, Status
+from corkage.serving.resolution import resolve
 from corkage.telemetry.counters import MetricsSnapshot, ServableKind
 from corkage.telemetry.metrics import ModelSeries
 from corkage.telemetry.shadow_tally import ShadowTally

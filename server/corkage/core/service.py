@@ -14,13 +14,13 @@ from corkage.core.inference import Call
 from corkage.core.overview import overview
 from corkage.engines.inventory import describe_devices
 from corkage.errors import InvalidRequest, NotFound, NotLoaded, short_repr
-from corkage.repository.records import LoadedVersion
-from corkage.repository.registry import Choices, ModelRegistry
-from corkage.repository.resolution import named_number, resolve
 from corkage.runtime.byte_budget import UNCOUNTED, ByteReservation
 from corkage.runtime.threads import run_blocking
 from corkage.servables import descriptions
 from corkage.servables.descriptions import ServableInfo
+from corkage.serving.records import LoadedVersion
+from corkage.serving.registry import Choices, ModelRegistry
+from corkage.serving.resolution import named_number, resolve
 from corkage.telemetry.calls import note_model
 from corkage.telemetry.counters import NO_VERSION, CallLabels, MetricsSnapshot
 from corkage.telemetry.metric_names import DEFAULT_METRICS

@@ -6,8 +6,8 @@ from typing import Self
 
 from corkage.core.inference import Call, log_failure
 from corkage.errors import InferenceFailed
-from corkage.repository.replica import Replica
 from corkage.servables.interface import InferRequest, InferResponse, Session
+from corkage.serving.replica import Replica
 from corkage.telemetry.counters import CallLabels
 
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from corkage.errors import InvalidRequest
 from corkage.tensors.tensor import Tensor
-from corkage_client._tables.classes import best_columns
+from corkage_client.tables.classes import best_columns
 from corkage_client.wire.datatypes import FLOATS, NUMPY_TYPES
 
 MOST_CLASSES = 100_000

@@ -158,7 +158,7 @@ def _given_requests(settings: ModelSettings, servable: Servable, max_bytes: int)
     if not settings.verify_inputs:
         return []
     # This import is slow because it brings in the client, so only loads with verify_inputs pay for it.
-    from corkage.request_files import accepted_by, metadata_of, read_requests
+    from corkage.verification.request_files import accepted_by, metadata_of, read_requests
 
     try:
         requests = read_requests(settings.verify_inputs, [], metadata_of(settings.name, servable), lambda _: None)

@@ -10,11 +10,11 @@ from itertools import count
 from corkage.config.server_settings import ServerSettings
 from corkage.core.admin import Admin
 from corkage.errors import CorkageError
-from corkage.repository.load_spec import LoadSpec, Usage
-from corkage.repository.records import ModelRecord, Records
 from corkage.runtime.process import describe_exit, start_program
 from corkage.runtime.threads import run_blocking
 from corkage.servables.descriptions import ServableInfo
+from corkage.serving.load_spec import LoadSpec, Usage
+from corkage.serving.records import ModelRecord, Records
 from corkage.telemetry.counters import MetricsSnapshot
 from corkage.tensors.shared_memory import Region, SharedMemoryRegistry
 from corkage.workers.rpc import ChannelClosed, RpcChannel

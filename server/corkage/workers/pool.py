@@ -16,11 +16,11 @@ from corkage.config.server_settings import ServerSettings
 from corkage.core.admin import Admin
 from corkage.engines.files import own_files, private_copy
 from corkage.errors import ConfigError, CorkageError, LoadError
-from corkage.repository.load_spec import LoadSpec, Usage
-from corkage.repository.records import ModelRecord, Records
 from corkage.runtime.threads import run_blocking
 from corkage.servables.descriptions import ServableInfo
-from corkage.servables.loading import ModelLoadSpec
+from corkage.serving.load_spec import LoadSpec, Usage
+from corkage.serving.records import ModelRecord, Records
+from corkage.tasks.loading import ModelLoadSpec
 from corkage.telemetry.counters import MetricsSnapshot
 from corkage.telemetry.metrics import process_figures
 from corkage.tensors.shared_memory import SharedMemoryRegistry

@@ -12,7 +12,7 @@ from corkage.api.transport.web_pages import OwnNames
 from corkage.config.server_settings import ServerSettings
 from corkage.core.admin import Admin
 from corkage.core.service import Service
-from corkage.repository.registry import ModelRegistry
+from corkage.serving.registry import ModelRegistry
 from corkage.telemetry.counters import MetricsSnapshot
 from corkage.telemetry.metrics import process_figures
 from corkage.telemetry.traces import tracer_from_environment

@@ -10,11 +10,11 @@ from corkage.api.listeners import Sockets
 from corkage.api.transport.auth import ApiKey
 from corkage.config.server_settings import ServerSettings
 from corkage.core.admin import Admin
-from corkage.repository.load_spec import LoadSpec
-from corkage.repository.loader import as_load_error
-from corkage.repository.records import Records
+from corkage.lifecycle.loader import as_load_error
 from corkage.runtime.process import connect_to_parent, exit_at_once, freeze_heap, tune_process
 from corkage.servables.descriptions import ServableInfo
+from corkage.serving.load_spec import LoadSpec
+from corkage.serving.records import Records
 from corkage.telemetry.logs import configure_logging
 from corkage.tensors.shared_memory import Region, Registration
 from corkage.workers.rpc import RpcChannel

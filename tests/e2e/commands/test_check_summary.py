@@ -6,8 +6,8 @@ import shutil
 import numpy as np
 import pytest
 
-from corkage.cli.checking.differences import FROM_OVMS, FROM_TRITON
 from corkage.engines.openvino.precision import default_precision
+from corkage.tools.checking.differences import FROM_OVMS, FROM_TRITON
 from harness import models
 from harness.handlers import graph, handler, python_node
 from harness.server import ROOT, Server, run_corkage, write_config

@@ -19,7 +19,7 @@ from harness.generative import (
 )
 from harness.server import wait_until
 
-CHECKER = "corkage.servables.generation.language.checker_host"
+CHECKER = "corkage.tasks.language.constraints.checker_host"
 STRING = {"type": "string"}
 # To find that a value fits none of these takes 2**50 comparisons.
 DOUBLING = {
@@ -100,8 +100,8 @@ def test_the_end_of_the_checkers_processes_fails_no_later_request(server):
 
 FEW_GRAMMARS = """
 import sys
-if "corkage.engines.genai.host" in sys.orig_argv:
-    from corkage.engines.genai import language
+if "corkage.tasks.genai.host" in sys.orig_argv:
+    from corkage.tasks.genai import language
     language.MOST_GRAMMARS = 3
 """
 

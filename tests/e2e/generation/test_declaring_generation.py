@@ -8,8 +8,8 @@ import openai
 import openvino_genai
 import pytest
 
-from corkage.repository.pulling.model_types import VISION_TYPES
-from corkage.servables.generation.language.recipe import TOOL_TEMPLATE, read_language_recipe
+from corkage.lifecycle.pulling.model_types import VISION_TYPES
+from corkage.tasks.language.recipe import TOOL_TEMPLATE, read_language_recipe
 from harness.generative import (
     CLOCK,
     answers_of_transformers,

@@ -13,7 +13,7 @@ CAP_TOKENS = 2048
 # No container is small enough for so small a model, so the model's process is told that it runs in one.
 SMALL_CONTAINER = f"""
 import sys
-if "corkage.engines.genai.host" in sys.orig_argv:
+if "corkage.tasks.genai.host" in sys.orig_argv:
     from corkage.devices import memory_budget
     memory_budget.usable_memory = lambda: memory_budget.Memory(*[{2 * CAP_TOKENS * TOKEN_BYTES}] * 2)
 """

@@ -7,7 +7,7 @@ import pytest
 
 from corkage.config.model_settings import ModelSettings
 from corkage.devices.targets import Target
-from corkage.engines.genai.shared_blocks import can_share_blocks
+from corkage.tasks.genai.shared_blocks import can_share_blocks
 from harness.generative import events, language, serving, tiny, with_cache_of
 from harness.server import wait_until
 

@@ -8,9 +8,9 @@ import numpy as np
 import pytest
 from openai.types.audio import TranscriptionVerbose
 
-from corkage.engines.genai.whisper.sound import Sound, Span
 from corkage.runtime.turns import at_once
-from corkage.servables.generation.audio_files import write_audio
+from corkage.tasks.genai.whisper.sound import Sound, Span
+from corkage.tasks.speech.audio_files import write_audio
 from harness import hub
 from harness.generative import client_of
 from harness.recordings import RATE, SENTENCE, SPOKEN, STEADY, samples_of, wav

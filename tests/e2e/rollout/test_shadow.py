@@ -24,7 +24,7 @@ def shadow_of(server, name, **least):
 
 
 def shadow_processes(server):
-    return server.children_running("corkage.repository.shadow_host")
+    return server.children_running("corkage.serving.shadow_host")
 
 
 def test_each_request_is_copied_and_compared(unpolled, tmp_path):

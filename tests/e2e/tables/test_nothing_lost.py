@@ -14,7 +14,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from corkage.cli.scoring import csv_quotes
+from corkage.tools.scoring import csv_quotes
 from harness.tabular import saved
 
 BIG = 2**53 + 1

@@ -12,8 +12,8 @@ import onnx
 import psutil
 import pytest
 
-from corkage.repository.storage.interface import StorageError
-from corkage.repository.storage.local import LocalStorage
+from corkage.storage.interface import StorageError
+from corkage.storage.local import LocalStorage
 from harness.mock_hub import COMMIT, mock_hub
 from harness.server import CORKAGE, Server, run_corkage, wait_until, write_config
 from harness.text_models import TextModel, assert_close, embed, sentence, write_json

@@ -1,6 +1,7 @@
 import pytest
 
-from corkage_client._errors import NotFound, Unavailable, code_of, error_for
+from corkage_client._errors import NotFound, Unavailable, code_of
+from corkage_client.transports import error_for
 
 
 @pytest.mark.parametrize(

@@ -10,7 +10,7 @@ import soundfile
 from corkage.errors import InvalidField, TooLarge, TooManyBytes
 from corkage.runtime.byte_budget import UNCOUNTED, ByteBudget, ByteReservation
 from corkage.runtime.turns import at_once
-from corkage.servables.generation.audio_files import read_audio
+from corkage.tasks.speech.audio_files import read_audio
 
 PITCH = 440
 

@@ -11,8 +11,8 @@ from corkage.api.transport.http.statuses import HttpError
 from corkage.config.json_files import UnreadableFile
 from corkage.core.service import Service
 from corkage.errors import CorkageError, LoadError, UnreadableModel
-from corkage.repository.records import all_failures
-from corkage.repository.storage.interface import StorageError
+from corkage.serving.records import all_failures
+from corkage.storage.interface import StorageError
 
 _RELOAD_FAILED = "Reloading config file failed."
 

@@ -12,9 +12,9 @@ from corkage.api.transport.messages import Body, Pieces
 from corkage.core.inference import Call
 from corkage.core.service import Service
 from corkage.core.sessions import StreamSession
-from corkage.repository.registry import Choices
 from corkage.runtime.byte_budget import ByteReservation
 from corkage.servables.interface import FINAL_RESPONSE, InferRequest
+from corkage.serving.registry import Choices
 from corkage.telemetry.counters import CallLabels
 from corkage_client.wire import inference
 from corkage_client.wire.error_codes import ERROR_CODE

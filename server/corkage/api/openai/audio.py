@@ -11,11 +11,11 @@ from corkage.api.openai.language_names import LANGUAGE_NAMES
 from corkage.api.openai.replies import Context, Document, EventStream, FileReply, JsonReply, Reply, event
 from corkage.api.openai.schemas import Fields, FormRequest, Request
 from corkage.api.openai.text_schemas import as_list
-from corkage.engines.genai.whisper.messages import Segment, Transcript, TranscriptionOptions
 from corkage.errors import InvalidField
-from corkage.servables.generation.audio_files import AudioFormat
-from corkage.servables.generation.speech_to_text import Transcriber
-from corkage.servables.generation.text_to_speech import Speaker
+from corkage.tasks.genai.whisper.messages import Segment, Transcript, TranscriptionOptions
+from corkage.tasks.speech.audio_files import AudioFormat
+from corkage.tasks.speech.speech_to_text import Transcriber
+from corkage.tasks.speech.text_to_speech import Speaker
 
 _Granularities = list[Literal["segment", "word"]]
 _Phrases = Annotated[list[Annotated[str, Field(max_length=200)]], Field(max_length=200), as_list(str, list[str])]

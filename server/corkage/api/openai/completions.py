@@ -10,10 +10,10 @@ from contextlib import aclosing
 from corkage.api.openai.conversations import Conversation, chat_for, constraint_of_format, options_of
 from corkage.api.openai.replies import Context, Document, EventStream, JsonReply, Reply, event
 from corkage.api.openai.text_schemas import ChatRequest, ChoicesRequest, CompletionRequest
-from corkage.servables.generation.language.decoding import Delta, TokenProbability
-from corkage.servables.generation.language.generation import Generation
-from corkage.servables.generation.language.model import LanguageModel
-from corkage.servables.generation.language.parts import Part, Text, ToolCall
+from corkage.tasks.language.generation import Generation
+from corkage.tasks.language.model import LanguageModel
+from corkage.tasks.language.replies.decoding import Delta, TokenProbability
+from corkage.tasks.language.replies.parts import Part, Text, ToolCall
 
 # A token takes about this many bytes of a reply, with its probability.
 _TOKEN_BYTES = 128

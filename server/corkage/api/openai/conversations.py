@@ -13,12 +13,12 @@ from corkage.api.openai.replies import Context
 from corkage.errors import InvalidField, TooLarge, short_repr
 from corkage.runtime.threads import run_blocking
 from corkage.runtime.turns import Interruptible
-from corkage.servables.generation.language.chat_messages import Message, PastCall
-from corkage.servables.generation.language.chat_style import Tool
-from corkage.servables.generation.language.chats import Chat
-from corkage.servables.generation.language.constraints import Constraint, ToolUse
-from corkage.servables.generation.language.model import LanguageModel
-from corkage.servables.generation.language.sampling import Options
+from corkage.tasks.language.chats.messages import Message, PastCall
+from corkage.tasks.language.chats.rendering import Chat
+from corkage.tasks.language.chats.style import Tool
+from corkage.tasks.language.constraints.grammar import Constraint, ToolUse
+from corkage.tasks.language.model import LanguageModel
+from corkage.tasks.language.sampling import Options
 from corkage_client.wire.datatypes import Array
 
 MOST_IMAGES = 64

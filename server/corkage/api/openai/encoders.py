@@ -9,10 +9,10 @@ import numpy as np
 from corkage.api.openai.replies import Context, JsonReply, Reply
 from corkage.api.openai.schemas import EmbeddingsRequest, RerankRequest, TokenizeRequest
 from corkage.errors import TooLarge
-from corkage.servables.tasks.embeddings import Embedder, EmbeddingOptions
-from corkage.servables.tasks.rerank import Reranker, RerankOptions
-from corkage.servables.tasks.servable import TextServable
-from corkage.servables.tasks.tokenization import check_count
+from corkage.tasks.encoders.embeddings import Embedder, EmbeddingOptions
+from corkage.tasks.encoders.rerank import Reranker, RerankOptions
+from corkage.tasks.servable import TextServable
+from corkage.tasks.tokenization import check_count
 from corkage.tensors.json_values import JSON_BYTES_PER_BYTE
 
 # An entry of a reply's list takes about this many bytes while it is written, apart from its values.

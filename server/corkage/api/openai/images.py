@@ -14,7 +14,7 @@ from corkage.api.openai.schemas import Count, FormRequest, Request
 from corkage.config.task_settings import Resolution, parse_resolution
 from corkage.errors import InvalidField
 from corkage.runtime.turns import Interruptible
-from corkage.servables.generation.images import ImageGenerator, ImageOptions
+from corkage.tasks.images import ImageGenerator, ImageOptions
 from corkage.tensors.decoding import DecodeBudget
 from corkage_client.wire.datatypes import Array
 

@@ -10,9 +10,9 @@ from itertools import count
 from corkage.api.openai import text_schemas as schemas
 from corkage.api.openai.conversations import Conversation, chat_for, constraint_of, options_of
 from corkage.api.openai.replies import Context, Document, EventStream, JsonReply, Reply, event
-from corkage.servables.generation.language.generation import Generation
-from corkage.servables.generation.language.model import LanguageModel
-from corkage.servables.generation.language.parts import Part, ToolCall
+from corkage.tasks.language.generation import Generation
+from corkage.tasks.language.model import LanguageModel
+from corkage.tasks.language.replies.parts import Part, ToolCall
 
 # Each kind of text has its own names for the events of its part and of its text, and for its part's index.
 _NAMES = {

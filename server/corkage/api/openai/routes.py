@@ -24,10 +24,10 @@ from corkage.api.transport.messages import Body, Pieces
 from corkage.core.inference import Call
 from corkage.core.service import Service
 from corkage.errors import InvalidField, short_repr
-from corkage.repository.records import Records
-from corkage.repository.resolution import resolve, split_label
-from corkage.repository.routes import VersionLabel
 from corkage.runtime.threads import offload_if_large
+from corkage.serving.records import Records
+from corkage.serving.resolution import resolve, split_label
+from corkage.serving.routing import VersionLabel
 from corkage.telemetry.counters import OPENAI_CALL, OPENAI_STREAM
 from corkage.tensors.decoding import DecodeBudget
 from corkage.tensors.json_parsing import parse_json

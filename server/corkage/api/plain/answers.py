@@ -6,8 +6,8 @@ from typing import Any
 from corkage.api.nested_json import nested_json
 from corkage.errors import InvalidRequest
 from corkage.tensors.classification import MOST_CLASSES
-from corkage_client._tables.answers import answer_columns
-from corkage_client._tables.classes import ClassNames, Ranking, rank, score_rows, scores_output
+from corkage_client.tables.answers import answer_columns
+from corkage_client.tables.classes import ClassNames, Ranking, rank, score_rows, scores_output
 from corkage_client.wire.datatypes import Array
 
 

@@ -22,9 +22,9 @@ from corkage.servables.interface import InferRequest, InferResponse
 from corkage.tensors.decoding import DecodeBudget
 from corkage.tensors.ports import Ports
 from corkage.tensors.tensor import Tensor
-from corkage_client._tables.answers import check_empty_cells, one_row_each
-from corkage_client._tables.batches import TableInputs
-from corkage_client._tables.classes import Ranking, class_names_in
+from corkage_client.tables.answers import check_empty_cells, one_row_each
+from corkage_client.tables.batches import TableInputs
+from corkage_client.tables.classes import Ranking, class_names_in
 from corkage_client.wire.parameters import CLASS_NAMES
 
 # curl calls whatever it posts a form, unless it is told otherwise.

@@ -18,10 +18,10 @@ from corkage.tensors.json_parsing import parse_json
 from corkage.tensors.ports import Port, Ports
 from corkage.tensors.tensor import Tensor
 from corkage_client import TensorMetadata
-from corkage_client._tables.batches import TableInputs
-from corkage_client._tables.cells import input_arrays, takes_strings
-from corkage_client._tables.frames import Records
-from corkage_client._tables.matching import find_column
+from corkage_client.tables.batches import TableInputs
+from corkage_client.tables.cells import input_arrays, takes_strings
+from corkage_client.tables.frames import Records
+from corkage_client.tables.matching import find_column
 
 # An answer may repeat an input's name in the title of each of its columns.
 _LONGEST_NAME = 200

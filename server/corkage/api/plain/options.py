@@ -3,7 +3,7 @@
 from urllib.parse import parse_qsl
 
 from corkage.errors import InvalidRequest, short_repr, suggestion
-from corkage_client._tables.classes import Ranking, ranking_of
+from corkage_client.tables.classes import Ranking, ranking_of
 
 _OPTIONS = ("top_k", "softmax", "output")
 _SWITCH = {"": True, "true": True, "1": True, "false": False, "0": False}

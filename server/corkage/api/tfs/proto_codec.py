@@ -6,8 +6,8 @@ from corkage.api.tfs import messages
 from corkage.api.tfs.signatures import DTYPES
 from corkage.api.transport.grpc.parsing_cost import parse_within
 from corkage.api.transport.messages import Body, Pieces
-from corkage.repository.routes import OptionalLabel
 from corkage.servables.interface import InferRequest, InferResponse, WantedOutput
+from corkage.serving.routing import OptionalLabel
 from corkage.tensors import decoding
 from corkage.tensors.ports import Ports
 from corkage.tensors.tensor import Tensor

@@ -14,7 +14,7 @@ from corkage.api.transport.http.model_paths import Model, per_model
 from corkage.api.transport.http.router import Route
 from corkage.core.service import Service
 from corkage.errors import NotFound
-from corkage.repository.routes import OptionalLabel
+from corkage.serving.routing import OptionalLabel
 from corkage.telemetry.counters import CallLabels
 
 _PREDICT, _STATUS = CallLabels(API, "REST", "Predict"), CallLabels(API, "REST", "GetModelStatus")

@@ -11,7 +11,7 @@ from corkage.runtime.channel import tensor_over
 from corkage.servables.python.importing import import_handler
 from corkage.tensors.tensor import Tensor
 from corkage_client import Error, TensorMetadata
-from corkage_client._values import as_tensor
+from corkage_client.values import as_tensor
 
 # `execute` gets each of these if it has an argument of that name.
 _OPTIONAL_ARGUMENTS = ("parameters", "models")

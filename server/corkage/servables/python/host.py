@@ -20,9 +20,9 @@ from corkage.servables.python import protocol
 from corkage.servables.python.cancellation import CancellableCalls
 from corkage.servables.python.file_journal import FileJournal
 from corkage.servables.python.handler import ContractError, Handler, find_handler_class
-from corkage.servables.python.models import AsyncModels, Models
+from corkage.servables.python.models import connect_models
 from corkage.tensors.tensor import Tensor
-from corkage_client import Unavailable
+from corkage_client import AsyncClient, Client, Unavailable
 
 _FINISHED = Message((protocol.FINISHED,))
 
@@ -34,7 +34,7 @@ class Host:
     """
 
     handler: Handler
-    models: Models | AsyncModels | None = None
+    models: Client | AsyncClient | None = None
     is_async = False
 
     def __init__(self) -> None:
@@ -66,7 +66,7 @@ class Host:
             self.handler = Handler(find_handler_class(path, sources), kwargs)
         self.is_async = self.handler.is_async
         if self.handler.traits["takes_models"]:
-            self.models = AsyncModels(to_models) if self.handler.awaits else Models(to_models)
+            self.models = connect_models(to_models, awaits=self.handler.awaits)
         else:
             to_models.close()
         return Message((protocol.STARTED, self.handler.traits))

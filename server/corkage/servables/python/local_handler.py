@@ -18,7 +18,7 @@ from corkage.servables.python.instance import handler_kwargs
 from corkage.servables.python.ports import checked_outputs, declared_ports
 from corkage.tensors.tensor import Tensor
 from corkage_client import Error, TensorMetadata
-from corkage_client._values import array_from_raw
+from corkage_client.values import array_from_raw
 from corkage_client.wire.datatypes import Array
 
 _MOST_BYTES = 2**40

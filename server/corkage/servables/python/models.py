@@ -13,10 +13,9 @@ from corkage.runtime.channel import Channel, Message, tensor_over
 from corkage.runtime.child_side import is_forked
 from corkage.servables.python import protocol
 from corkage_client import AsyncClient, Client, InvalidRequest, Outputs, Timeout, Unavailable
-from corkage_client._calls import BaseClient
-from corkage_client._errors import error_for
-from corkage_client._protocol import Exchange, Inference, new_outputs
-from corkage_client._values import array_from_raw
+from corkage_client.embedded import AsyncEmbeddedClient, EmbeddedClient
+from corkage_client.transports import Exchange, Inference, error_for, new_outputs
+from corkage_client.values import array_from_raw
 
 _GONE = "The server is stopping this handler"
 _TOO_LATE = "The model did not answer in time"
@@ -123,20 +122,7 @@ class _AsyncTransport(_Questions):
         """The connection lasts as long as the process."""
 
 
-class _WithinServer(BaseClient):
-    """It has no URL. A call has no time limit unless it is given one, and is never repeated."""
-
-    _transport_class: type[_Questions]
-
-    def __init__(self, connection: socket.socket) -> None:
-        self._transport: Any = self._transport_class(connection)
-        self._codec, self._takes_binary, self._segments = _Codec(), True, None
-        self._timeout, self._retries, self._metadata = None, 0, {}
-
-
-class Models(_WithinServer, Client):
-    _transport_class = _Transport
-
-
-class AsyncModels(_WithinServer, AsyncClient):
-    _transport_class = _AsyncTransport
+def connect_models(connection: socket.socket, *, awaits: bool) -> Client | AsyncClient:
+    if awaits:
+        return AsyncEmbeddedClient(_Codec(), _AsyncTransport(connection))
+    return EmbeddedClient(_Codec(), _Transport(connection))

@@ -6,9 +6,9 @@ from urllib.parse import unquote
 
 from fastapi import APIRouter, Depends, Request
 
-from corkage.repository.records import Records
-from corkage.repository.resolution import split_label
-from corkage.repository.routes import OptionalLabel, VersionLabel
+from corkage.serving.records import Records
+from corkage.serving.resolution import split_label
+from corkage.serving.routing import OptionalLabel, VersionLabel
 
 Endpoint = TypeVar("Endpoint", bound=Callable[..., Any])
 

@@ -1,0 +1,101 @@
+"""Which files make a Python servable or a graph."""
+
+import hashlib
+import os
+from collections.abc import Hashable, Iterable, Iterator
+from contextlib import nullcontext, suppress
+from functools import lru_cache
+from pathlib import Path
+
+from corkage.config.config_file import ModelEntry
+from corkage.config.model_settings import ModelSettings
+from corkage.errors import LoadError
+from corkage.servables.graphs.from_pbtxt import translate_pbtxt
+from corkage.servables.python.environment import REQUIREMENTS_FILE
+from corkage.storage.interface import Folder, StorageError, VersionFiles
+from corkage.storage.local import LocalFolder
+
+HANDLER_FILE = "model.py"
+_DEEPEST_PACKAGE = 6
+
+Fingerprints = dict[str, Hashable | None]
+
+
+def handler_files(folder: Folder, prefix: str, name: str, *, owns_folder: bool) -> VersionFiles:
+    return VersionFiles.of(prefix + name, _code_in(folder, prefix, owns_folder=owns_folder))
+
+
+def graph_files(folder: Folder, prefix: str, name: str, settings: ModelSettings) -> VersionFiles | None:
+    """The files of a graph and its handlers, or None if the graph file does not exist."""
+    fingerprint = folder.fingerprint(name)
+    if fingerprint is None:
+        return None
+    if not isinstance(folder, LocalFolder):
+        return VersionFiles.of(prefix + name, _code_in(folder, prefix, owns_folder=True))
+    fingerprints: Fingerprints = {
+        os.path.join(prefix, name): fingerprint,
+        os.path.join(prefix, settings.subconfig): folder.fingerprint(settings.subconfig),
+    }
+    return VersionFiles.of(
+        os.path.join(prefix, name), fingerprints | _around(_handlers_of(folder.path_of(name), fingerprint))
+    )
+
+
+def pipeline_files(entry: ModelEntry) -> VersionFiles:
+    nodes = entry.pipeline.nodes if entry.pipeline else []
+    paths = [os.path.join(entry.settings.base_path, node.handler_path) for node in nodes if node.handler_path]
+    return VersionFiles.of("", _around(paths))
+
+
+@lru_cache(maxsize=256)
+def _handlers_of(graph_path: str, fingerprint: Hashable) -> tuple[Path, ...]:
+    try:
+        return tuple(translate_pbtxt(Path(graph_path)).handlers)
+    except LoadError:
+        return ()
+
+
+def _around(handlers: Iterable[str | Path]) -> Fingerprints:
+    """The fingerprints of the code beside each handler, by absolute path."""
+    fingerprints: Fingerprints = {}
+    for folder in {os.path.dirname(os.path.abspath(path)) for path in handlers}:
+        with suppress(StorageError):
+            fingerprints |= _code_in(LocalFolder(folder), f"{folder}/", owns_folder=False)
+    return fingerprints
+
+
+def _code_in(folder: Folder, prefix: str, *, owns_folder: bool) -> Fingerprints:
+    """The fingerprints of a folder's code, and of its data too if the folder has to be downloaded.
+
+    On the local disk only the code is watched, since it may write files of its own.
+    """
+    return dict(_walk(folder, prefix, everything=owns_folder and not isinstance(folder, LocalFolder)))
+
+
+def _code_fingerprint(folder: Folder, name: str) -> Hashable | None:
+    """Fingerprints local code by content, so a handler that rewrites a module on every start is not reloaded."""
+    fingerprint = folder.fingerprint(name)
+    return (
+        _digest(folder.path_of(name), fingerprint) if fingerprint and isinstance(folder, LocalFolder) else fingerprint
+    )
+
+
+@lru_cache(maxsize=8192)
+def _digest(path: str, fingerprint: Hashable) -> Hashable:
+    try:
+        return hashlib.sha256(Path(path).read_bytes()).digest()
+    except OSError:
+        return fingerprint
+
+
+def _walk(folder: Folder, prefix: str, *, everything: bool, depth: int = 0) -> Iterator[tuple[str, Hashable | None]]:
+    if everything:
+        folder.require_whole()
+    names = [name for name in folder.files() if everything or name.endswith(".py") or name == REQUIREMENTS_FILE]
+    yield from ((prefix + name, _code_fingerprint(folder, name)) for name in names)
+    # Descend only from folders that hold code, which keeps the scan out of data sets and virtual environments.
+    for name in folder.folders() if everything or (names and depth < _DEEPEST_PACKAGE) else ():
+        if name != "__pycache__" and (everything or name.isidentifier()):
+            # A download must be whole, while a local folder that cannot be read holds no code that could be imported.
+            with nullcontext() if everything else suppress(StorageError):
+                yield from _walk(folder.child(name), f"{prefix}{name}/", everything=everything, depth=depth + 1)

@@ -1,0 +1,290 @@
+"""Turns a version's spec into a warm servable, beside the ones that are serving."""
+
+import asyncio
+import logging
+import os
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from functools import partial
+from itertools import count
+from pathlib import Path
+from typing import NamedTuple
+
+from corkage.config.config_file import Config, read_config
+from corkage.config.json_files import JsonFile
+from corkage.config.model_settings import ENGINE_SETTINGS, PYTHON_SETTINGS, ModelSettings
+from corkage.config.server_settings import ServerSettings
+from corkage.config.task_settings import TASK_SETTINGS
+from corkage.config.triton_config import TRITON_CONFIG
+from corkage.devices.cpu_budget import usable_cores
+from corkage.engines.failures import plain_message
+from corkage.engines.onnx.model_info import OnnxModelInfo
+from corkage.errors import ConfigError, LoadError, UnreadableModel
+from corkage.lifecycle.data_files import DataFiles
+from corkage.lifecycle.dependencies import GraphDependencies
+from corkage.lifecycle.engine_selector import EngineSelector
+from corkage.lifecycle.generative_loading import start_generative_model
+from corkage.lifecycle.load_log import LoadLog
+from corkage.lifecycle.model_process import ModelProcess
+from corkage.lifecycle.plan import VersionSpec
+from corkage.lifecycle.task_loading import plan_task, serves_task
+from corkage.runtime.threads import run_blocking
+from corkage.servables.descriptions import ServableInfo
+from corkage.servables.graphs.description import Graph
+from corkage.servables.graphs.from_pbtxt import translate_pbtxt
+from corkage.servables.graphs.from_pipeline import translate_pipeline
+from corkage.servables.python.instance import Code, handler_kwargs
+from corkage.serving.load_spec import CodeLoadSpec, GraphLoadSpec, LoadSpec, Placement
+from corkage.serving.records import LoadedVersion
+from corkage.storage.interface import Storage, TaskSource, VersionFiles
+from corkage.storage.locations import is_remote
+from corkage.tasks.encoders.recipe import Recipe
+from corkage.tasks.loading import ModelLoadSpec, read_labels
+from corkage.verification.verdicts import Verification
+
+log = logging.getLogger(__name__)
+
+
+class Attempt(NamedTuple):
+    """What a model's reconciler gives to one load."""
+
+    storage: Storage
+    version: int
+    spec: VersionSpec
+    # The model was thought to keep its weights in these files when the spec was made.
+    weight_files: Sequence[str]
+    # These were read by the code that is to be replaced.
+    data_files: DataFiles | None
+    # This server has loaded the very same spec before, so it is known not to crash the engine.
+    is_proven: bool
+
+
+class NamesOtherFiles(Exception):
+    """The spec has to be made again, since only reading a model shows which files hold its weights."""
+
+    def __init__(self, names: list[str]) -> None:
+        self.names = names
+
+
+class _Placed(NamedTuple):
+    id: int
+    info: ServableInfo
+
+
+class Loader:
+    """Fetches a version's files, decides what to build from them, and has the placement build it."""
+
+    def __init__(self, server: ServerSettings, placement: Placement) -> None:
+        self._server, self._placement, self._ids = server, placement, count()
+        self._selector = EngineSelector(server, self._place_in_turn)
+        # Compiling takes cores and, for a while, twice a model's memory. At start nothing else needs them.
+        self._one_at_a_time, self._a_few_at_a_time = asyncio.Lock(), asyncio.Semaphore(min(usable_cores(), 4))
+        self._all_data_files: set[DataFiles] = set()
+        # These are by the id of their load.
+        self._processes: dict[int, ModelProcess] = {}
+        self._onnx_infos: dict[tuple[str, int], tuple[VersionFiles, OnnxModelInfo]] = {}
+        self.log = LoadLog(fast_precision=server.fast_precision)
+        # Until something is served, a crash costs no request, and a probe would double the time to start.
+        self.is_serving = self.probe_before_load = False
+
+    async def end_start(self) -> None:
+        self.is_serving = self.probe_before_load = True
+        await self._selector.probe.end_start()
+
+    async def read_graph(self, attempt: Attempt) -> tuple[Graph, GraphDependencies] | tuple[None, None]:
+        """The first step of every load. It checks the settings, and reads the version's graph if it is one."""
+        entry, source = attempt.spec
+        settings = entry.settings
+        if problem := entry.error or source.error:
+            raise LoadError(problem)
+        if source.is_model:
+            settings.refuse(PYTHON_SETTINGS, "a model file; nireq sets how many inferences run at once")
+            return None, None
+        if is_remote(settings.base_path) and not settings.trust_remote_code:
+            raise LoadError(f'{source.main} is code from remote storage; to run it, set "trust_remote_code": true')
+        settings.refuse(ENGINE_SETTINGS, "Python code or a graph; set it on the models that they use")
+        settings.refuse(TASK_SETTINGS, "Python code or a graph, but to the folder of a model and its tokenizer")
+        if source.main.endswith(".py"):
+            return None, None
+        settings.refuse(("nireq", "resize", "fast_decode"), "a graph; set it on the models that it uses")
+        subconfig = Config()
+        with as_load_error(settings):
+            if entry.pipeline:
+                graph = translate_pipeline(entry.pipeline, Path(settings.base_path))
+            else:
+                path = await run_blocking(lambda: attempt.storage.fetch(source))
+                graph, subconfig = await run_blocking(lambda: (translate_pbtxt(path), self._subconfig(path, settings)))
+        graph.warnings += subconfig.warnings
+        return graph, GraphDependencies(frozenset(graph.models), subconfig.entries)
+
+    async def load(self, attempt: Attempt, graph: Graph | None) -> tuple[LoadedVersion, DataFiles | None]:
+        """Raises NamesOtherFiles, or else LoadError, whatever went wrong."""
+        entry, source = attempt.spec
+        settings, verification, data_files = entry.settings, None, None
+        with as_load_error(entry.settings):
+            path = await run_blocking(lambda: attempt.storage.fetch(source))
+            has_task = await run_blocking(lambda: serves_task(source.task, path))
+            if source.task and has_task:
+                settings, placed, verification = await self._load_task(attempt, path, source.task)
+            elif source.is_model:
+                placed, verification = await self._load_model(attempt, path, settings, None)
+            else:
+                placed, data_files = await self._load_code(attempt, path, graph)
+        return LoadedVersion(placed.id, attempt.version, settings, placed.info, verification), data_files
+
+    async def unload(self, loaded: LoadedVersion, data_files: DataFiles | None) -> None:
+        try:
+            await self._placement.unload(loaded.id)
+        finally:
+            if data_files:
+                data_files.close()
+            if process := self._processes.get(loaded.id):
+                await process.close()
+                self._processes.pop(loaded.id, None)
+
+    async def close(self) -> None:
+        await asyncio.gather(self._selector.probe.stop(), *(each.close() for each in self._processes.values()))
+
+    async def _load_task(
+        self, attempt: Attempt, path: Path, task: TaskSource
+    ) -> tuple[ModelSettings, _Placed, Verification | None]:
+        (entry, source), verification = attempt.spec, None
+        try:
+            settings, recipe = await run_blocking(lambda: plan_task(source, path, entry.settings, self._server))
+            if recipe:
+                placed, verification = await self._load_model(attempt, path, settings, recipe)
+            else:
+                placed = await self._load_generative(source, path, settings)
+        except LoadError as error:
+            if task.is_implied:
+                raise LoadError(f"{error}. To serve its tensors and no task, point base_path at {path.name}") from None
+            raise
+        placed.info.warnings.extend(task.graph.warnings if task.graph else ())
+        return settings, placed, verification
+
+    async def _load_generative(self, source: VersionFiles, path: Path, settings: ModelSettings) -> _Placed:
+        # The process does not read a task's graph, whose path on disk has another root than those of the model's files.
+        names = [name for name, _ in source.fingerprints if not name.endswith(".pbtxt")]
+        process = ModelProcess(settings.name, [_root_of(path, source) / name for name in names])
+        try:
+            async with self._turn():
+                spec = await start_generative_model(process, path, settings, self._server)
+            placed = await self._place(spec)
+        except BaseException:
+            await process.close()
+            raise
+        self._processes[placed.id] = process
+        return placed
+
+    async def _load_model(
+        self, attempt: Attempt, path: Path, settings: ModelSettings, recipe: Recipe | None
+    ) -> tuple[_Placed, Verification]:
+        entry, source = attempt.spec
+        onnx_info = await self._onnx_info(attempt, path, settings)
+        if onnx_info and onnx_info.external_files != list(attempt.weight_files):
+            raise NamesOtherFiles(onnx_info.external_files)
+        root = _root_of(path, source)
+        label_files = entry.triton.label_files.items()
+        labels = await run_blocking(lambda: {output: read_labels(root / name) for output, name in label_files})
+        probe_first = self.probe_before_load and not attempt.is_proven
+        load = partial(self._selector.load, path, onnx_info, labels, recipe, probe_first=probe_first)
+
+        selected, warnings = None, []
+        if (batching := entry.triton.batching) and not settings.task:
+            # Triton merges requests in ways that Corkage cannot, and the model is of use without that.
+            try:
+                selected = await load(settings.model_copy(update={"dynamic_batching": batching}))
+            except UnreadableModel:
+                raise
+            except LoadError as error:
+                warnings.append(f"dynamic_batching in {TRITON_CONFIG} has no effect: {error}")
+        placed, verification, given_up = selected or await load(settings)
+        placed.info.warnings.extend([*warnings, *given_up])
+        return placed, verification
+
+    async def _onnx_info(self, attempt: Attempt, path: Path, settings: ModelSettings) -> OnnxModelInfo | None:
+        """Reading it takes a third of a load, so it is kept for a model that will be loaded again and again."""
+        key, source = (settings.name, attempt.version), attempt.spec.source
+        if attempt.is_proven and (known := self._onnx_infos.get(key)) and known[0] == source:
+            return known[1]
+        onnx_info = await self._selector.onnx_info(path, settings)
+        # A rewritten model would keep all its weights in memory.
+        if onnx_info and settings.may_sleep and not onnx_info.rewritten:
+            self._onnx_infos[key] = source, onnx_info
+        return onnx_info
+
+    async def _load_code(self, attempt: Attempt, path: Path, graph: Graph | None) -> tuple[_Placed, DataFiles | None]:
+        (entry, source), settings = attempt.spec, attempt.spec.entry.settings
+        files = [os.path.abspath(_root_of(path, source) / name) for name, _ in source.fingerprints]
+        sources = await run_blocking(lambda: {file: Path(file).read_bytes() for file in files if file.endswith(".py")})
+        # The files of a download need no journal, since all of them are watched where they came from.
+        data_files = None if is_remote(settings.base_path) else DataFiles(self._all_data_files)
+        journal, path = data_files.journal if data_files else None, Path(os.path.abspath(path))
+        try:
+            placed = await self._place(
+                GraphLoadSpec(settings, graph, sources, journal)
+                if graph
+                else CodeLoadSpec(settings, Code(path, sources, handler_kwargs(settings.name, path, [], []), journal))
+            )
+        except BaseException:
+            if data_files:
+                data_files.close()
+            raise
+        if data_files:
+            # The server itself may have read the code and the config meanwhile, in the handler's folder.
+            data_files.take_fingerprints([*files, os.path.abspath(self._server.config_path or "")], attempt.data_files)
+        if settings.dynamic_batching is None and entry.triton.batching:
+            placed.info.warnings.append(f"dynamic_batching in {TRITON_CONFIG} has no effect on Python code")
+        return placed, data_files
+
+    async def _place_in_turn(self, spec: ModelLoadSpec) -> _Placed:
+        async with self._turn():
+            return await self._place(spec)
+
+    def _turn(self) -> asyncio.Lock | asyncio.Semaphore:
+        return self._one_at_a_time if self.probe_before_load else self._a_few_at_a_time
+
+    async def _place(self, spec: LoadSpec) -> _Placed:
+        load_id = next(self._ids)
+        try:
+            return _Placed(load_id, await self._placement.load(load_id, spec))
+        except BaseException:
+            await asyncio.shield(self._placement.unload(load_id))
+            raise
+
+    def _subconfig(self, graph: Path, settings: ModelSettings) -> Config:
+        depth = len(Path(settings.graph_path).parts) - 1
+        folder = Path(settings.base_path) if os.path.isabs(settings.graph_path) else graph.parents[depth]
+        path, fallback, main = folder / settings.subconfig, folder / "config.json", self._server.config_path
+        if not path.exists():
+            if "subconfig" in settings.model_fields_set:
+                return Config(warnings=[f"its subconfig {path} does not exist, and so brings no models"])
+            # A config.json beside the graph may as well be the server's own, or a transformer's.
+            if (
+                not fallback.exists()
+                or (main and fallback.samefile(main))
+                or b"model_config_list" not in fallback.read_bytes()
+            ):
+                return Config()
+            path = fallback
+        try:
+            return read_config(JsonFile(path)).require_valid()
+        except ConfigError as error:
+            raise LoadError(str(error)) from None
+
+
+@contextmanager
+def as_load_error(settings: ModelSettings) -> Iterator[None]:
+    """Whatever an engine or a file makes a load raise, only that model fails."""
+    try:
+        yield
+    except (LoadError, NamesOtherFiles):
+        raise
+    except Exception as error:
+        log.debug("Loading %r raised", settings.name, exc_info=True)
+        raise LoadError(plain_message(error)) from None
+
+
+def _root_of(main_file: Path, source: VersionFiles) -> Path:
+    """The folder that the paths of a version's files are relative to."""
+    return Path(str(main_file).removesuffix(source.main))

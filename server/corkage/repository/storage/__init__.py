@@ -1,1 +1,0 @@
-"""Where model files live: folders, buckets and the Hugging Face hub."""

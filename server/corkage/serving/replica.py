@@ -1,0 +1,63 @@
+"""One process's copy of a loaded version."""
+
+import asyncio
+import time
+from collections.abc import Awaitable
+from typing import Self
+
+from corkage.runtime.process import return_freed_memory
+from corkage.runtime.threads import run_blocking
+from corkage.servables.interface import InferRequest, Servable
+from corkage.serving.load_spec import LoadSpec
+from corkage.serving.records import LoadedVersion
+from corkage.serving.shadow import Shadow
+from corkage.serving.shadow_files import FileStates
+from corkage.telemetry.counters import Counters
+from corkage.tensors.tensor import Tensor
+
+
+class Replica:
+    """It is not freed while anyone holds a lease on it."""
+
+    # Both are set when a record first names it.
+    loaded: LoadedVersion
+    counters: Counters
+
+    def __init__(self, servable: Servable, spec: LoadSpec, loaded_from: FileStates) -> None:
+        self.servable, self.spec, self.leases, self.is_published = servable, spec, 0, False
+        self.loaded_from, self.last_used = loaded_from, time.monotonic()
+        # Another version gets a copy of each request that this one answers.
+        self.shadow: Shadow | None = None
+        self._unused: asyncio.Event | None = None
+
+    def gauges(self) -> dict[str, int]:
+        capacity = {"slots": self.servable.slots, "streams": self.servable.engine_streams} if self.is_published else {}
+        return {"in_progress": self.leases, **capacity}
+
+    def lease(self) -> Self:
+        self.leases += 1
+        return self
+
+    def release(self, *, was_used: bool = True) -> None:
+        self.leases -= 1
+        if was_used:
+            self.last_used = time.monotonic()
+        if self._unused and not self.leases:
+            self._unused.set()
+
+    def infer(self, request: InferRequest) -> Awaitable[list[Tensor]]:
+        return self.shadow.beside(self.servable, request) if self.shadow else self.servable.infer(request)
+
+    async def free(self) -> None:
+        """Waits for the last lease to end."""
+
+        def drop() -> None:
+            # Dropping the last reference runs the engine's destructors, which take too long for the event loop.
+            del self.servable
+            return_freed_memory()
+
+        if self.leases:
+            self._unused = asyncio.Event()
+            await self._unused.wait()
+        await self.servable.close()
+        await run_blocking(drop)

@@ -1,0 +1,188 @@
+"""Gives a shadow version its copies of requests.
+
+They run in a process of their own, which gets only the processor time that nothing else wants. A shadow that is slow
+or that crashes its engine therefore cannot touch a reply.
+"""
+
+import asyncio
+import logging
+import pickle
+import time
+from collections import deque
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+from corkage.config.server_settings import ServerSettings
+from corkage.errors import CorkageError, InferenceFailed, LoadError, NotLoaded, public_error
+from corkage.runtime.channel import Message
+from corkage.runtime.child import Child, ChildEnded
+from corkage.runtime.threads import offload_if_large, run_blocking
+from corkage.servables.graphs.description import ModelCall
+from corkage.servables.interface import InferRequest, Servable
+from corkage.serving.load_spec import LoadSpec
+from corkage.serving.records import LoadedVersion
+from corkage.serving.shadow_files import FileStates, ShadowFiles
+from corkage.telemetry.shadow_tally import ShadowTally
+from corkage.tensors.parameters import Parameters
+from corkage.tensors.tensor import Tensor, bytes_of
+
+log = logging.getLogger(__name__)
+
+# Copies have limits of their own, since charging them to the byte budget could get a real request refused.
+_MOST_WAITING, _MOST_BYTES = 256, 2**26
+_RUN_SECONDS = 60
+_FIRST_PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS = 0.5, 30
+# Even at the lowest priority a shadow competes for caches and memory. So while the server uses more than this share of
+# its event loop or its cores, it hands over only one copy in each interval.
+_BUSY_SHARE, _INTERVAL_SECONDS = 0.5, 0.02
+# A copy waits this long, so that the reply to its request is sent first.
+_REPLY_SECONDS = 0.005
+
+
+class ShadowPart(NamedTuple):
+    """The shadow itself, or a model that it calls."""
+
+    call: ModelCall
+    load_id: int
+    spec: LoadSpec
+    loaded_from: FileStates
+
+
+class Question(NamedTuple):
+    """What a request asks besides its tensors."""
+
+    parameters: Parameters
+    # On the OpenAI-style routes, this method of the task is called with these arguments instead.
+    method: str = ""
+    arguments: Sequence[object] = ()
+
+
+class _Copy(NamedTuple):
+    question: Question
+    inputs: Sequence[Tensor]
+    served: Sequence[Tensor]
+    served_seconds: float
+    size: int
+
+
+class Shadow:
+    """Runs one copy at a time, and drops those that would have to wait behind too many."""
+
+    def __init__(
+        self, loaded: LoadedVersion, tally: ShadowTally, parts: Callable[[], list[ShadowPart]], server: ServerSettings
+    ) -> None:
+        self.load_id, self.tally = loaded.id, tally
+        self._label = f"The shadow of {loaded.settings.name!r}, version {loaded.version},"
+        self._parts, self._server, self._cores = parts, server, server.cores_per_worker
+        self._waiting: deque[_Copy] = deque()
+        self._bytes, self._has_copies = 0, asyncio.Event()
+        self._child: Child | None = None
+        self._loaded_ids: list[int] = []
+        self._files = ShadowFiles(server.cache_folder)
+        self._pause = 0.0
+        self._measured_from = self._clocks()
+        self._task = asyncio.create_task(self._work())
+
+    async def beside(self, servable: Servable, request: InferRequest) -> list[Tensor]:
+        """The servable's answer, which is then copied along with the request."""
+        started = time.monotonic()
+        outputs = await servable.infer(request)
+        self.offer(Question(request.parameters), request.inputs, outputs, started)
+        return outputs
+
+    def offer(
+        self, question: Question, inputs: Sequence[Tensor], served: Sequence[Tensor], started: float, size: int = 0
+    ) -> None:
+        """`started` is when the served version got the request, and `size` is about the bytes of the question."""
+        size += sum(map(bytes_of, inputs)) + sum(map(bytes_of, served))
+        if len(self._waiting) >= _MOST_WAITING or self._bytes + size > _MOST_BYTES:
+            self.tally.outcomes["dropped"] += 1
+            return
+        self._bytes += size
+        self._waiting.append(_Copy(question, inputs, tuple(served), time.monotonic() - started, size))
+        self._has_copies.set()
+
+    async def close(self) -> None:
+        self._task.cancel()
+        self.tally.outcomes["dropped"] += len(self._waiting)
+        self._waiting.clear()
+        await self._stop_process()
+        await run_blocking(lambda: self._files.keep_only([]))
+
+    async def _work(self) -> None:
+        # The process starts ahead of the first copy.
+        copy: _Copy | None = None
+        while True:
+            try:
+                await self._start_process()
+                if copy:
+                    self.tally.merge(await self._run(copy))
+            except Exception as error:
+                self._note_failure(public_error(error), had_copy=bool(copy))
+            if copy:
+                self._bytes, copy = self._bytes - copy.size, None
+            while not self._waiting:
+                self._has_copies.clear()
+                await self._has_copies.wait()
+                await asyncio.sleep(_REPLY_SECONDS)
+            await self._let_requests_go_first()
+            copy = self._waiting.popleft()
+
+    async def _let_requests_go_first(self) -> None:
+        seconds, *worked = (now - then for now, then in zip(self._clocks(), self._measured_from, strict=True))
+        is_busy = False
+        if seconds >= _INTERVAL_SECONDS:
+            self._measured_from, is_busy = self._clocks(), max(worked) > _BUSY_SHARE * seconds
+        await asyncio.sleep(_INTERVAL_SECONDS if is_busy else 0)
+
+    def _clocks(self) -> tuple[float, float, float]:
+        """The time, how long the event loop has worked, and how long each core has."""
+        return time.monotonic(), time.thread_time(), time.process_time() / self._cores
+
+    async def _start_process(self) -> None:
+        """A new process takes over if the last has ended, or if a model that the shadow calls has been replaced."""
+        parts = self._parts()
+        if self._child and self._child.is_alive and self._loaded_ids == [part.load_id for part in parts]:
+            return
+        await self._stop_process()
+        await asyncio.sleep(self._pause)
+        self._pause = min(2 * self._pause or _FIRST_PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS)
+        parts = await run_blocking(lambda: self._with_pinned_files(parts))
+        self._child, self._loaded_ids = Child("corkage.serving.shadow_host"), []
+        self._child.use_only_spare_time()
+        await self._call(None, "load", (parts, self._server))
+        self._loaded_ids = [part.load_id for part in parts]
+
+    def _with_pinned_files(self, parts: list[ShadowPart]) -> list[ShadowPart]:
+        self._files.keep_only([part.load_id for part in parts])
+        return [part._replace(spec=self._files.pinned(part.load_id, part.spec, part.loaded_from)) for part in parts]
+
+    async def _stop_process(self) -> None:
+        if child := self._child:
+            child.kill("is no longer needed")
+            await asyncio.shield(child.ended)
+
+    async def _run(self, copy: _Copy) -> ShadowTally:
+        arguments = copy.question, len(copy.inputs), copy.served_seconds
+        tally: ShadowTally = await self._call(_RUN_SECONDS, "compare", arguments, copy)
+        self._pause = 0
+        return tally
+
+    async def _call(self, timeout: float | None, step: str, arguments: object, copy: _Copy | None = None) -> Any:
+        assert self._child
+        size = copy.size if copy and copy.question.arguments else 0
+        content = await offload_if_large(size, pickle.dumps, (step, arguments))
+        try:
+            reply = await self._child.call(Message(content, [*copy.inputs, *copy.served] if copy else ()), timeout)
+        except ChildEnded as ending:
+            raise InferenceFailed(f"its process {ending}") from None
+        if isinstance(outcome := pickle.loads(reply.content), str):
+            raise (InferenceFailed if copy else LoadError)(outcome)
+        return outcome
+
+    def _note_failure(self, error: CorkageError, *, had_copy: bool) -> None:
+        if not self.tally.last_failure:
+            log.warning("%s has failed, and its runtime will show later failures: %s", self._label, error)
+        self.tally.last_failure = str(error)
+        # It is not the shadow's fault if a model that it calls is asleep.
+        self.tally.outcomes["dropped" if isinstance(error, NotLoaded) else "failed"] += had_copy

@@ -1,0 +1,96 @@
+"""The program of a shadow's process. It also compares the answers, so that the server spends no time on that."""
+
+import asyncio
+import logging
+import math
+import pickle
+import time
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from corkage.config.server_settings import ServerSettings
+from corkage.engines.failures import plain_message
+from corkage.errors import Forbidden, InvalidRequest, handlers_exception
+from corkage.runtime.byte_budget import UNCOUNTED
+from corkage.runtime.channel import Message
+from corkage.runtime.child_side import answer_parent
+from corkage.runtime.process import tune_process
+from corkage.servables.graphs.description import ModelCall
+from corkage.servables.interface import InferRequest, Servable
+from corkage.servables.python import protocol
+from corkage.serving.load_spec import build_servable
+from corkage.serving.shadow import Question, ShadowPart
+from corkage.telemetry.shadow_tally import ShadowTally
+from corkage.tensors.tensor import Tensor
+from corkage.verification.comparison import TOLERANCES, compare_answers
+
+
+class _Unleased(NamedTuple):
+    """Nothing is ever unloaded here, so a graph's step needs no lease."""
+
+    servable: Servable
+
+    async def infer(self, request: InferRequest) -> list[Tensor]:
+        return await self.servable.infer(request)
+
+    def release(self) -> None: ...
+
+
+async def _refuse_handler(caller: str, question: Message) -> Message:
+    """A copy that waited in a real model's queue would delay replies."""
+    return Message((protocol.REFUSED, 403, "A handler cannot call models while it is a shadow", Forbidden.code))
+
+
+class ShadowHost:
+    async def load(self, _: Sequence[Tensor], parts: list[ShadowPart], server: ServerSettings) -> None:
+        specs = {part.load_id: part.spec for part in parts}
+        built = {load_id: await build_servable(spec, server, _refuse_handler) for load_id, spec in specs.items()}
+        self._shadow, self._servables = parts[0], {part.call: built[part.load_id] for part in parts}
+
+    async def acquire(self, name: str, version: str) -> _Unleased:
+        return _Unleased(self._servables[ModelCall(name, version)])
+
+    async def compare(
+        self, tensors: Sequence[Tensor], question: Question, inputs: int, served_seconds: float
+    ) -> ShadowTally:
+        """The tensors are the request's inputs, and then the served version's outputs."""
+        started = time.monotonic()
+        outputs = await self._answer(question, list(tensors[:inputs]))
+        tally = ShadowTally(self._shadow.load_id, seconds=[(served_seconds, time.monotonic() - started)])
+        compared = compare_answers(tensors[inputs:], outputs)
+        worst = max(compared, key=lambda each: each.difference.share, default=None)
+        if worst and worst.difference.share > TOLERANCES["FP32"]:
+            # Anyone who may call the model can read this, so it tells none of the answer's own values.
+            tally.outcomes["different"], tally.last_difference = 1, f"{worst.name!r} {worst.difference.without_values}"
+        else:
+            tally.outcomes["same"] = 1
+        gaps = [each.difference.gap for each in compared if each.difference.gap < math.inf]
+        tally.largest_difference = max(gaps, default=0)
+        tally.rows, tally.same_top_class = sum(each.rows for each in compared), sum(each.kept for each in compared)
+        return tally
+
+    async def _answer(self, question: Question, inputs: list[Tensor]) -> list[Tensor]:
+        servable = self._servables[self._shadow.call]
+        if question.method:
+            ask = getattr(servable, question.method)
+            return [(await ask(*question.arguments, UNCOUNTED, {})).tensor]
+        return await servable.infer(InferRequest(self._shadow.call.name, inputs, (), question.parameters, models=self))
+
+    async def answer(self, request: Message) -> Message:
+        step, arguments = pickle.loads(request.content)
+        try:
+            outcome: Any = await getattr(self, step)(request.tensors, *arguments)
+        except InvalidRequest as error:
+            # Its text may quote the request, and so is kept from other callers as a handler's exception is.
+            outcome = handlers_exception(error)
+        except Exception as error:
+            outcome = plain_message(error)
+        return Message(pickle.dumps(outcome))
+
+
+if __name__ == "__main__":
+    tune_process()
+    # The server reports the shadow's failures. Logged here too, each copy would add a traceback.
+    logging.disable()
+    host, loop = ShadowHost(), asyncio.new_event_loop()
+    answer_parent(lambda request: loop.run_until_complete(host.answer(request)))

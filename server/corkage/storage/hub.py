@@ -1,0 +1,130 @@
+"""Models on the Hugging Face hub: `hf://org/repo[@revision][/path]`."""
+
+import posixpath
+import re
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from email.utils import parsedate_to_datetime
+from pathlib import Path
+from typing import cast
+from urllib.parse import unquote
+
+import huggingface_hub as hub
+from huggingface_hub.errors import HfHubHTTPError
+
+from corkage.engines.files import is_gguf, is_model_file
+from corkage.formats.generative_files import main_generative_file
+from corkage.formats.task_files import is_text_model
+from corkage.storage.hub_cache import CachedRevision
+from corkage.storage.hub_hashes import DamagedDownload, contradicts, linked_hash, stated_hash
+from corkage.storage.interface import Folder, ListedFolder, StorageError, VersionFiles, names_a_file
+
+_LOCATION = re.compile(r"hf://([\w.-]+/[\w.-]+)(?:@([^/]+))?(?:/(.*?))?/?")
+_NONE = "none that can be served; --source_model converts PyTorch weights"
+TIMEOUT_SECONDS = 15
+_FIRST_BACK_OFF_SECONDS, _LONGEST_BACK_OFF_SECONDS = 2, 300
+
+
+class HubStorage:
+    """The storage for one `hf://` location. Files are downloaded into the hub library's cache."""
+
+    warnings = ()
+
+    def __init__(self, location: str, cache_dir: Path | None) -> None:
+        match = _LOCATION.fullmatch(location)
+        if not match or ".." in unquote(match[2] or ""):
+            raise StorageError(f"{location}: expected hf://org/repo, optionally with @revision and /path")
+        self._location, self._repository, self._revision = location, match[1], unquote(match[2] or "main")
+        path = match[3] or ""
+        folder, _, name = path.rpartition("/")
+        self._file_name = name if names_a_file(name) else None
+        folder = folder if self._file_name else path
+        self._prefix = f"{folder}/" if folder else ""
+        self._cache = cache_dir / "huggingface" if cache_dir else None
+        self._cached = CachedRevision(self._repository, self._revision, self._cache)
+        self._listing: tuple[str, list[str]] | None = None
+        # These files have passed their check, as they were when they had these modification times.
+        self._sound: set[tuple[Path, int]] = set()
+        self._back_off, self._quiet_until, self._last_failure = 0, 0.0, ""
+
+    def list_root(self, *, force: bool) -> tuple[Folder, str | None]:
+        """Lists the files. The hub is a public service, so a poll reuses the first listing unless `force` is set."""
+        if force:
+            self._quiet_until = 0
+        if force or self._listing is None:
+            self._listing = self._list()
+        commit, paths = self._listing
+        fingerprints = {path.removeprefix(self._prefix): commit for path in paths if path.startswith(self._prefix)}
+        root = ListedFolder(fingerprints)
+        has_model = any(map(names_a_file, root.files())) or any(name.isdigit() for name in root.folders())
+        has_model = has_model or is_text_model(root) or bool(main_generative_file(root))
+        is_missing = self._file_name not in fingerprints if self._file_name else not has_model
+        if is_missing:
+            models = ", ".join([path for path in paths if is_model_file(path) or is_gguf(path)][:20]) or _NONE
+            raise StorageError(f"{self._location} is not a model. Those in {self._repository} are: {models}")
+        return root, self._file_name
+
+    def fetch(self, source: VersionFiles) -> Path:
+        """Downloads the version. The library writes atomically, shows progress, and skips cached files."""
+        with self._asking():
+            files = {path: self._download(path, cast(str, commit)) for path, commit in source.fingerprints}
+            self._cached.remember(cast(str, source.fingerprints[0][1]))
+        return files[posixpath.normpath(source.main)]
+
+    def _download(self, path: str, commit: str) -> Path:
+        """A file from the cache is checked too, since whoever put it there may not have done so."""
+        name, path, cache = self._repository, self._prefix + path, self._cache
+        for is_again in (False, True):
+            file = Path(hub.hf_hub_download(name, path, revision=commit, cache_dir=cache, force_download=is_again))
+            if (state := (file, file.stat().st_mtime_ns)) in self._sound:
+                return file
+            stated = linked_hash(file) or stated_hash(name, path, commit)
+            if not contradicts(file, stated):
+                self._sound.add(state)
+                return file
+            # The link stays, so that a start without the hub knows that the file is missing.
+            file.resolve().unlink()
+        raise DamagedDownload(path, stated)
+
+    def _list(self) -> tuple[str, list[str]]:
+        try:
+            with self._asking():
+                info = hub.model_info(self._repository, revision=self._revision, timeout=TIMEOUT_SECONDS)
+        except StorageError:
+            # The files that an earlier run downloaded stand in, so that a restart does not depend on the hub.
+            if not (listing := self._listing or self._cached.listing()):
+                raise
+            # What has been downloaded can be fetched without the hub.
+            self._quiet_until = 0
+            return listing
+        return str(info.sha), [file.rfilename for file in info.siblings or ()]
+
+    @contextmanager
+    def _asking(self) -> Iterator[None]:
+        """After a failure the hub is left alone for a while, and that failure stands in for its answers."""
+        if time.monotonic() < self._quiet_until:
+            raise StorageError(self._last_failure)
+        try:
+            yield
+        except Exception as error:  # The library lets its HTTP client's exceptions through.
+            self._last_failure = f"{self._location}: {failure_text(error)}"
+            self._back_off = min(2 * self._back_off or _FIRST_BACK_OFF_SECONDS, _LONGEST_BACK_OFF_SECONDS)
+            self._quiet_until = time.monotonic() + max(self._back_off, _retry_after(error))
+            raise StorageError(self._last_failure) from None
+        self._back_off = 0
+
+
+def failure_text(error: Exception) -> str:
+    """One line, without the queries of URLs, which may hold signatures."""
+    return " ".join(re.sub(r"\(Request ID: .*?\)|\?\S*", "", str(error)).split())[:400] or type(error).__name__
+
+
+def _retry_after(error: BaseException | None) -> float:
+    """The seconds that the reply behind an error asks a client to wait."""
+    while error and not isinstance(error, HfHubHTTPError):
+        error = error.__cause__
+    given = error.response.headers.get("retry-after", "") if isinstance(error, HfHubHTTPError) else ""
+    with suppress(ValueError):
+        return float(given) if given.isdigit() else parsedate_to_datetime(given).timestamp() - time.time()
+    return 0

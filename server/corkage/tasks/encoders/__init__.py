@@ -1,0 +1,1 @@
+"""The tasks that run on a tensor engine: embeddings and rerank."""

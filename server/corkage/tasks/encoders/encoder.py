@@ -1,0 +1,157 @@
+"""Runs rows of tokens through a model, in batches of similar length that are shared among requests."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from corkage.config.model_settings import DynamicBatching, ModelSettings, Padding
+from corkage.engines.interface import CompiledModel, Slot
+from corkage.errors import CorkageError, InferenceFailed, LoadError
+from corkage.runtime.byte_budget import ByteReservation
+from corkage.runtime.turns import Interruptible
+from corkage.scheduling.batching import BatchPolicy
+from corkage.scheduling.threaded import ThreadScheduler
+from corkage.tasks.tokenization import Row
+from corkage.tensors.element_types import BY_DATATYPE
+from corkage.tensors.parameters import Parameters
+from corkage.tensors.ports import Port, Ports
+from corkage.tensors.shapes import PartialShape
+from corkage.tensors.tensor import Tensor, bytes_of
+from corkage_client.wire.datatypes import NUMPY_TYPES, Array
+
+# It gets one of the model's outputs and a mask of the tokens to pool, and gives a vector for each row.
+Reduce = Callable[[Array, Array], Array]
+
+# A batch waits in the queue as these three matrices. A token's role is one of the three below.
+_QUEUED = ("ids", "types", "roles")
+_PADDING, _UNPOOLED, _POOLED = range(3)
+_FEEDS: dict[str, Callable[[Array, Array, Array], Array]] = {
+    "input_ids": lambda ids, types, roles: ids,
+    "attention_mask": lambda ids, types, roles: roles != _PADDING,
+    "token_type_ids": lambda ids, types, roles: types,
+    "position_ids": lambda ids, types, roles: np.indices(ids.shape)[1],
+    "beam_idx": lambda ids, types, roles: np.arange(len(ids)),
+}
+# A CPU is quickest on batches whose values stay in its caches. Other devices need large ones to be kept busy.
+_CPU_BATCH_TOKENS, _DEVICE_BATCH_TOKENS = 288, 8192
+# Rounding alone moves a row by less than this share of its largest value.
+_ROUNDING = {"FP32": 1e-4}
+_COARSE_ROUNDING = 5e-2
+
+
+class Batches(NamedTuple):
+    """The rows of one request, sorted by length and padded."""
+
+    parts: list[list[Tensor]]
+    # This is each sorted row's position in the request.
+    order: Array
+    tokens: int
+
+
+class Encoder:
+    """A compiled model behind a scheduler, whose slots take tokens and give one vector for each row."""
+
+    def __init__(
+        self,
+        model: CompiledModel,
+        settings: ModelSettings,
+        batching: DynamicBatching | None,
+        output: Port,
+        reduce: Reduce,
+        examples: list[Row],
+    ) -> None:
+        """Blocks while it runs the examples, which have to differ in length. Raises LoadError."""
+        feeds = [(port, _feed_for(port)) for port in model.inputs]
+        self.slots, self.warnings = settings.nireq or model.streams, []
+        slots = [partial(_run, model.new_slot(), feeds, output, reduce) for _ in range(self.slots)]
+        try:
+            self.examples = np.concatenate([slots[0](_padded([row]))[0].array for row in examples])
+            together = [slot(_padded(examples))[0].array for slot in slots[: model.streams]][-1]
+        except CorkageError as error:
+            raise LoadError(f"the model fails on an example text: {error}") from None
+        self.width: int = together.shape[1]
+
+        on_cpu = model.describe()["execution_devices"] == ["CPU"]
+        given = batching or DynamicBatching()
+        chosen = {
+            "padding": Padding(inputs=dict.fromkeys(_QUEUED, _PADDING)),
+            "max_batch_elements": given.max_batch_elements or (_CPU_BATCH_TOKENS if on_cpu else _DEVICE_BATCH_TOKENS),
+        }
+        moved = np.abs(together - self.examples).max()
+        rounding = _ROUNDING.get(model.precision, _COARSE_ROUNDING) * np.abs(self.examples).max()
+        if model.scale_sharer or moved > rounding:
+            self.warnings.append("its answer to a text depends on the rest of the batch, so each text is run alone")
+            chosen["max_batch_size"] = 1
+        inputs = Ports(_matrix_port(index, name, "INT32", -1) for index, name in enumerate(_QUEUED))
+        outputs = Ports([_matrix_port(0, "vectors", "FP32", self.width)])
+        self._policy = BatchPolicy(given.model_copy(update=chosen), inputs, outputs)
+        self.scheduler = ThreadScheduler(slots, settings.max_queue_size, self._policy)
+        self.batching = self._policy.settings.model_copy(update={"padding": None})
+
+    def pack(self, rows: Sequence[Row], memory: ByteReservation) -> Interruptible[Batches]:
+        """The batches and the answers to them are charged to `memory`."""
+        lengths = np.array([len(row.ids) for row in rows], np.int64)
+        order, start = np.argsort(-lengths, kind="stable"), 0
+        batches = Batches([], order, int(lengths.sum()))
+        memory.take(2 * len(rows) * self.width * 4)
+        for count in self._policy.pack(lengths[order].tolist()):
+            batches.parts.append(part := _padded([rows[index] for index in order[start : start + count]]))
+            memory.take(sum(map(bytes_of, part)))
+            start += count
+            yield
+        return batches
+
+    async def run(self, batches: Batches, parameters: Parameters) -> Array:
+        """A vector for each row, in the request's order."""
+        vectors = np.empty((len(batches.order), self.width), np.float32)
+        if batches.parts:
+            answers = await self.scheduler.run_parts(batches.parts, parameters)
+            vectors[batches.order] = np.concatenate([outputs[0].array for outputs in answers])
+        return vectors
+
+
+def _feed_for(port: Port) -> Callable[[Array, Array, Array], Array]:
+    if not (names := port.names & _FEEDS.keys()):
+        raise LoadError(f"a task cannot fill the model's input {port.name!r}, only {', '.join(_FEEDS)}")
+    if any(dimension.fixed for dimension in port.shape.dimensions or ()):
+        raise LoadError(
+            f"a task needs inputs of any batch size and length, but {port.name!r} is {port.shape}; "
+            'export the model with open axes, or try "shape": "(-1,-1)"'
+        )
+    return _FEEDS[min(names)]
+
+
+def _padded(rows: Sequence[Row]) -> list[Tensor]:
+    ids, types, roles = matrices = np.zeros((3, len(rows), max(len(row.ids) for row in rows)), np.int32)
+    for index, row in enumerate(rows):
+        end = len(row.ids)
+        ids[index, :end], types[index, :end], roles[index, :end] = row.ids, row.types, _POOLED
+        roles[index, : row.unpooled] = _UNPOOLED
+    return [Tensor.wrap(name, "INT32", matrix) for name, matrix in zip(_QUEUED, matrices, strict=True)]
+
+
+def _run(
+    slot: Slot,
+    feeds: list[tuple[Port, Callable[[Array, Array, Array], Array]]],
+    output: Port,
+    reduce: Reduce,
+    queued: Sequence[Tensor],
+) -> list[Tensor]:
+    ids, types, roles = (tensor.array for tensor in queued)
+    inputs = [
+        Tensor.wrap(port.name, port.datatype, feed(ids, types, roles).astype(NUMPY_TYPES[port.datatype]))
+        for port, feed in feeds
+    ]
+    values = slot(inputs)[output.index].array.astype(np.float32, copy=False)
+    if values.shape[:-1] not in (ids.shape, ids.shape[:1]):
+        raise InferenceFailed(f"Inference failed - tokens of shape {ids.shape} gave {output.name!r} {values.shape}")
+    vectors = reduce(values, roles == _POOLED)
+    if not np.isfinite(vectors).all():
+        raise InferenceFailed(f"Inference failed - the model gave NaN or an infinity in {output.name!r}")
+    return [Tensor.wrap("vectors", "FP32", vectors)]
+
+
+def _matrix_port(index: int, name: str, datatype: str, width: int) -> Port:
+    return Port(index, name, BY_DATATYPE[datatype], PartialShape.of([-1, width]))

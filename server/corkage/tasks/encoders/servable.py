@@ -1,0 +1,125 @@
+"""What embeddings and rerank share as servables."""
+
+from collections.abc import Iterable
+from typing import Any, TypeVar
+
+from corkage.config.model_settings import ModelSettings
+from corkage.engines.interface import CompiledModel
+from corkage.errors import InvalidField, LoadError, short_repr
+from corkage.runtime.threads import offload_if_large
+from corkage.servables.inputs import check_fit, in_port_order
+from corkage.servables.interface import InferRequest
+from corkage.tasks.encoders.encoder import Encoder, Reduce
+from corkage.tasks.encoders.recipe import NO_LENGTH, Recipe
+from corkage.tasks.model_folder import TOKENIZER, TOKENIZER_CONFIG
+from corkage.tasks.servable import TextServable
+from corkage.tasks.tokenization import TEXT_CHARACTERS, Row, Tokenizer, check_count
+from corkage.telemetry.counters import Counters
+from corkage.tensors.decoding import invalid_input
+from corkage.tensors.element_types import BY_DATATYPE
+from corkage.tensors.ports import Port, Ports
+from corkage.tensors.shapes import PartialShape
+from corkage.tensors.strings import checked_elements
+from corkage.tensors.tensor import Tensor, bytes_of
+from corkage_client.wire.datatypes import FLOATS
+
+# A load runs these, alone and together. They begin alike, which shows a pooling that looks only at the start.
+EXAMPLES = ("The wine is red.", "The old cellar below the town hall is closed on Sundays and in the winter.")
+
+Result = TypeVar("Result")
+
+
+class EncoderServable(TextServable):
+    """A model with its tokenizer. It takes text, on the OpenAI-style routes and as BYTES tensors alike."""
+
+    _encoder: Encoder
+
+    def __init__(self, model: CompiledModel, reason: str, settings: ModelSettings, recipe: Recipe) -> None:
+        self._model, self._reason, self._settings, self.recipe = model, reason, settings, recipe
+        self.task_name = recipe.task
+        self.platform, self.rt_info, self.engine_streams = model.platform, model.rt_info, model.streams
+        self.warnings = [*settings.plugin_config.warnings, *model.warnings]
+        config = recipe.tokenizer_config
+        self.tokenizer = Tokenizer(
+            recipe.tokenizer_json, lower_case=recipe.lower_case, truncation_side=config.truncation_side
+        )
+        for key, does in self.tokenizer.habits.items():
+            if getattr(config, key) is (not does):
+                raise LoadError(f"{key} in {TOKENIZER_CONFIG} contradicts {TOKENIZER}; correct whichever is wrong")
+        if "token_type_ids" not in (config.model_input_names or ["token_type_ids"]):
+            self.tokenizer.single.drop_types()
+            self.tokenizer.pair.drop_types()
+        if recipe.max_length < self.tokenizer.pair.special_tokens + 4:
+            raise LoadError(f"a limit of {recipe.max_length} tokens leaves no room for text; set max_length")
+
+    def _truncates(self, asked: bool | None) -> bool:
+        if asked and not self.recipe.is_length_stated:
+            raise InvalidField(f"Invalid truncate - {NO_LENGTH}", "truncate")
+        return self.recipe.truncate if asked is None else asked
+
+    def _prompt(self, name: str | None) -> str:
+        prompts, name = self.recipe.prompts, self.recipe.default_prompt_name if name is None else name
+        if name is not None and name not in prompts:
+            detail = f"Expected: {', '.join(prompts) or 'none, since the model has no prompts'}"
+            raise InvalidField(f"Invalid prompt_name - {detail}; Actual: {short_repr(name)}", "prompt_name")
+        return "" if name is None else prompts[name]
+
+    def _find_output(self, rank: int, usual_names: Iterable[str]) -> Port | None:
+        fitting = [port for port in self._model.outputs if port.shape.rank == rank and port.datatype in FLOATS]
+        named = [port for name in usual_names for port in fitting if name in port.names]
+        return named[0] if named else fitting[0] if len(fitting) == 1 else None
+
+    def _lacks_output(self, wanted: str) -> LoadError:
+        found = ", ".join(f"{port.name!r} {port.shape}" for port in self._model.outputs)
+        return LoadError(f"the task {self.recipe.task} needs {wanted}, but the model gives {found}")
+
+    def _start_encoder(self, output: Port, reduce: Reduce, examples: list[Row]) -> None:
+        self._encoder = encoder = Encoder(self._model, self._settings, self.recipe.batching, output, reduce, examples)
+        self.slots, self.batching = encoder.slots, encoder.batching
+        self.warnings += encoder.warnings
+
+    async def _texts_of(self, request: InferRequest) -> list[list[str]]:
+        """The strings of each input of a KServe request."""
+        tensors = in_port_order(request.inputs, self.inputs)
+        for tensor, port in zip(tensors, self.inputs, strict=True):
+            check_fit(tensor, port)
+            check_count(tensor.shape[0])
+        size = sum(map(bytes_of, tensors))
+        request.memory.take(size)
+        work = size + 4 * TEXT_CHARACTERS * sum(tensor.shape[0] for tensor in tensors)
+        return await offload_if_large(work, lambda: list(map(_decoded, tensors)))
+
+    def count_into(self, counters: Counters) -> None:
+        self._encoder.scheduler.count_into(counters)
+
+    def describe(self) -> dict[str, Any]:
+        return self._model.describe() | {"backend_reason": self._reason, "task": self.describe_task()}
+
+    def describe_task(self) -> dict[str, Any]:
+        keys = "max_length", "truncate", "prompts", "default_prompt_name"
+        return super().describe_task() | {key: getattr(self.recipe, key) for key in keys}
+
+
+def ports(datatype: str, **shapes: list[int]) -> Ports:
+    return Ports(
+        Port(index, name, BY_DATATYPE[datatype], PartialShape.of(sizes))
+        for index, (name, sizes) in enumerate(shapes.items())
+    )
+
+
+def parameter(request: InferRequest, key: str, kind: type[Result]) -> Result | None:
+    value = request.parameters.get(key)
+    if value is None or type(value) is kind:
+        return value
+    expected = {bool: "true or false", int: "a whole number"}.get(kind, "a string")
+    raise InvalidField(f"Invalid parameter {key} - Expected: {expected}; Actual: {short_repr(value)}")
+
+
+def _decoded(tensor: Tensor) -> list[str]:
+    texts: list[str] = []
+    try:
+        for element in checked_elements(tensor):
+            texts.append(str(element, "utf-8"))
+    except UnicodeDecodeError:
+        raise invalid_input(tensor.name, "Invalid input value", f"element {len(texts)} is not UTF-8") from None
+    return texts

@@ -1,0 +1,1 @@
+"""A chat into the text of a prompt, by the model's own template."""

@@ -1,0 +1,1 @@
+"""Reads a language model's recipe and tokenizer from a GGUF file."""

@@ -1,0 +1,103 @@
+"""Makes the right kind of servable from a model file."""
+
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, NamedTuple, cast
+
+from corkage.config.model_settings import ModelSettings
+from corkage.config.server_settings import ServerSettings
+from corkage.config.tasks import Task
+from corkage.config.text_files import read_text
+from corkage.engines.files import LABELS_FILE
+from corkage.engines.interface import CompiledModel, EngineOptions, ReshapableModel
+from corkage.engines.selection import EngineSelection, compile_model
+from corkage.errors import short_repr
+from corkage.servables.auto_shape import AutoShapeServable
+from corkage.servables.interface import Servable
+from corkage.servables.model import ModelServable
+from corkage.tasks.encoders.embeddings import Embedder
+from corkage.tasks.encoders.recipe import Recipe
+from corkage.tasks.encoders.rerank import Reranker
+from corkage.tasks.generative import GenerativeLoadSpec, GenerativeServable
+from corkage.tasks.images import ImageGenerator
+from corkage.tasks.language.model import LanguageModel
+from corkage.tasks.speech.speech_to_text import Transcriber
+from corkage.tasks.speech.text_to_speech import Speaker
+
+_TASKS = {Task.EMBEDDINGS: Embedder, Task.RERANK: Reranker}
+_GENERATIVE_TASKS: dict[Task | None, type[GenerativeServable]] = {
+    Task.TEXT_GENERATION: LanguageModel,
+    Task.SPEECH_TO_TEXT: Transcriber,
+    Task.TEXT_TO_SPEECH: Speaker,
+    Task.IMAGE_GENERATION: ImageGenerator,
+}
+
+OutputLabels = dict[str, list[str]]
+
+
+class ModelLoadSpec(NamedTuple):
+    """A model file and the engine that was selected for it. Any process can build a servable from this."""
+
+    settings: ModelSettings
+    path: Path
+    selection: EngineSelection
+    output_labels: OutputLabels
+    recipe: Recipe | None = None
+    # Private files are a copy that nobody will write to.
+    is_private: bool = False
+
+    @property
+    def external_files(self) -> list[str]:
+        return self.selection.onnx_info.external_files if self.selection.onnx_info else []
+
+
+def engine_options(server: ServerSettings, *, is_private: bool = False) -> EngineOptions:
+    return EngineOptions(
+        server.cache_dir, server.cpu_extension, server.cores_per_worker, is_private, server.fast_precision
+    )
+
+
+def load_model(spec: ModelLoadSpec, server: ServerSettings) -> Servable:
+    """Compiles and warms up. Blocks."""
+    options = engine_options(server, is_private=spec.is_private)
+    options = replace(options, has_passing_shapes=bool(spec.recipe))
+    return make_servable(compile_model(spec.path, spec.settings, spec.selection, options), spec, server)
+
+
+def make_servable(model: CompiledModel, spec: ModelLoadSpec, server: ServerSettings) -> Servable:
+    settings, selection = spec.settings, spec.selection
+    if recipe := spec.recipe:
+        return _TASKS[recipe.task](model, selection.reason, settings, recipe)
+    if settings.has_auto_shape:
+        # A shape setting always leads to an engine that can reshape.
+        servable: Servable = AutoShapeServable(cast(ReshapableModel, model), selection.reason, settings, server)
+    else:
+        servable = ModelServable(model, selection.reason, settings, server)
+    if settings.backend == "onnxruntime" and model.platform == "OpenVINO":
+        servable.warnings.append(f"OpenVINO itself stands in for ONNX Runtime's provider: {selection.reason}")
+    labels_file = spec.path.with_name(LABELS_FILE)
+    own_labels = (selection.onnx_info.class_labels if selection.onnx_info else []) or _labels_in(servable.rt_info)
+    servable.labels = read_labels(labels_file) if labels_file.exists() else own_labels
+    servable.trained_labels = selection.onnx_info.trained_labels if selection.onnx_info else {}
+    for name, labels in spec.output_labels.items():
+        if not (port := servable.outputs.find(name)):
+            servable.warnings.append(f"a label file is given for the output {short_repr(name)}, which the model lacks")
+        elif len(model.outputs) == 1:
+            servable.labels = labels
+        else:
+            servable.output_labels = {**servable.output_labels, port.name: labels}
+    return servable
+
+
+def load_generative(spec: GenerativeLoadSpec) -> Servable:
+    return _GENERATIVE_TASKS[spec.settings.task](spec)
+
+
+def read_labels(path: Path) -> list[str]:
+    """A blank line is a class without a label, so it keeps its place."""
+    return [line.strip() for line in read_text(path).rstrip().splitlines()]
+
+
+def _labels_in(rt_info: dict[str, Any]) -> list[str]:
+    given = rt_info.get("model_info", {}).get("labels")
+    return given.split() if isinstance(given, str) else []

@@ -1,0 +1,70 @@
+"""Text in, speech out."""
+
+import math
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from corkage.config.model_settings import ModelSettings
+from corkage.errors import InvalidField, LoadError, UnreadableModel, short_repr
+from corkage.runtime.turns import Turns
+from corkage.tasks.genai.messages import Speech, SpeechRequest
+from corkage.tasks.generative import Exchange, GenerativeLoadSpec, GenerativeServable
+from corkage.tasks.model_folder import CONFIG, VOICES, ModelConfig, read_json
+from corkage.tasks.speech.audio_files import AudioFormat, write_audio
+from corkage_client.wire.datatypes import Array
+
+
+class SpeakerRecipe(NamedTuple):
+    # Each speaker embedding is little-endian FP32.
+    voices: dict[str, bytes]
+    # Only SpeechT5 has this limit. It also speaks only English, and at one speed.
+    most_tokens: int | None
+
+
+def read_speaker_recipe(folder: Path, settings: ModelSettings) -> SpeakerRecipe:
+    files = {path.stem: path for path in sorted(folder.glob(f"{VOICES}/*.bin"))}
+    files |= {name: folder / path for name, path in (settings.voices or {}).items()}
+    try:
+        voices = {name: path.read_bytes() for name, path in files.items()}
+    except OSError as error:
+        raise UnreadableModel(f"the voice {error.filename}: {error.strerror}") from None
+    return SpeakerRecipe(voices, (read_json(folder / CONFIG, ModelConfig) or ModelConfig()).max_text_positions)
+
+
+class Speaker(GenerativeServable):
+    def __init__(self, spec: GenerativeLoadSpec) -> None:
+        super().__init__(spec)
+        shape, self._voices = self._traits["voice_shape"], dict[str, Array]()
+        for name, content in spec.recipe.voices.items():
+            if len(content) != (size := 4 * math.prod(shape)):
+                raise LoadError(f"the voice {name!r} has {len(content)} bytes, but the model takes {size}, as FP32")
+            self._voices[name] = np.frombuffer(content, "<f4").reshape(shape)
+        self._turns = Turns()
+        self._is_speecht5 = bool(spec.recipe.most_tokens)
+        self._speeds = (1, 1) if self._is_speecht5 else (spec.settings.speed_min or 0.25, spec.settings.speed_max or 4)
+
+    async def speak(
+        self, text: str, voice: str | None, language: str | None, speed: float, audio_format: AudioFormat
+    ) -> bytes:
+        if not self._speeds[0] <= speed <= self._speeds[1]:
+            speeds = " to ".join(dict.fromkeys(f"{each:g}" for each in self._speeds))
+            raise InvalidField(f"Invalid speed - Expected: {speeds} for this model; Actual: {speed:g}", "speed")
+        if self._is_speecht5 and language and not language.lower().startswith("en"):
+            raise InvalidField(f"Invalid language - Expected: en; Actual: {short_repr(language)}", "language")
+        options = {} if self._is_speecht5 else {"speed": speed} | ({"language": language} if language else {})
+        speech = await self._last_reply(Exchange(SpeechRequest(text, self._voice(voice), options)), Speech)
+        return await self._turns.run(write_audio(speech.samples, speech.sample_rate, audio_format))
+
+    def _voice(self, name: str | None) -> Array | None:
+        # OpenAI's clients have to name a voice, so a model that has only its own takes any name.
+        if not self._voices or (not name and self._is_speecht5):
+            return None
+        if name and name not in self._voices:
+            detail = f"Expected: one of {', '.join(self._voices)}; Actual: {short_repr(name)}"
+            raise InvalidField(f"Invalid voice - {detail}", "voice")
+        return self._voices[name or next(iter(self._voices))]
+
+    def describe_task(self) -> dict[str, Any]:
+        return super().describe_task() | {"voices": list(self._voices)}

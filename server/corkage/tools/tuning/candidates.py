@@ -1,0 +1,111 @@
+"""The settings that are worth trying on this machine."""
+
+from collections.abc import Iterator, Sequence
+from importlib.util import find_spec
+from itertools import product
+from statistics import fmean
+from typing import Any
+
+from corkage.config.server_settings import ServerSettings
+from corkage.devices.cpu_budget import usable_cores
+from corkage.devices.targets import family
+from corkage.engines.onnx.providers import CUDA_PROVIDER, has_provider
+from corkage.engines.openvino.core import available_devices, core
+from corkage.tools.tuning.samples import Tensors
+from corkage.tools.tuning.subject import Candidate, Subject, merged
+
+# These are settings of the server, by their keys.
+Flags = dict[str, Any]
+
+IN_FP32 = {"plugin_config": {"INFERENCE_PRECISION_HINT": "f32"}}
+IN_BF16 = {"plugin_config": {"INFERENCE_PRECISION_HINT": "bf16"}}
+
+_BATCH_SIZES = (4, 16, 64)
+# Each worker and each instance holds a copy of the model, so more are left for a user to ask for.
+_MOST_PROCESSES = 8
+
+
+def placements(subject: Subject) -> Iterator[Candidate]:
+    """Yields the engines, devices and stream counts to try, or for code the instances. What is given stays as it is."""
+    given = subject.settings
+    if subject.is_task:
+        yield from ({"num_streams": count} for count in _stream_counts("CPU") if not given.num_streams)
+        return
+    if not subject.model_file:
+        if "instances" not in given.model_fields_set and not subject.server.config_path:
+            yield from ({"instances": count} for count in _process_counts() if count > 1)
+        return
+    everywhere = available_devices() + ["CUDA"] * has_provider(CUDA_PROVIDER)
+    devices = [str(given.target_device)] if given.target_device else everywhere
+    backends = ["openvino", "onnxruntime"] if given.backend == "auto" else [given.backend]
+    suits_onnxruntime = subject.onnx_info and not given.reshaping_settings
+    is_fixed = {"NUM_STREAMS", "PERFORMANCE_HINT"} & given.plugin_config.common.keys()
+    for device, backend in product(devices, backends):
+        if backend == "onnxruntime" and not (suits_onnxruntime and family(device) in ("CPU", "CUDA")):
+            continue
+        if backend == "openvino" and family(device) == "CUDA":
+            continue
+        # Naming the CPU would select ONNX Runtime's OpenVINO provider instead of its native CPU provider.
+        is_native = (backend, device) == ("onnxruntime", "CPU") and not given.target_device
+        where = {"backend": backend} | ({} if is_native else {"target_device": device})
+        if is_fixed or family(device) == "NPU":
+            yield where
+        else:
+            yield from (where | {"plugin_config": {"NUM_STREAMS": count}} for count in _stream_counts(device))
+
+
+def has_bf16(placement: Candidate) -> bool:
+    is_openvino_cpu = (placement.get("backend"), placement.get("target_device")) == ("openvino", "CPU")
+    return is_openvino_cpu and "BF16" in core().get_property("CPU", "OPTIMIZATION_CAPABILITIES")
+
+
+def coarser_precision(candidate: Candidate) -> str | None:
+    """Only the quantised copy has a path of its own."""
+    if "base_path" in candidate:
+        return "INT8"
+    return "BF16" if merged(candidate, IN_BF16) == candidate else None
+
+
+def batchings(samples: Sequence[Tensors], padding: dict[str, Any] | None) -> Iterator[Candidate]:
+    """Yields ever larger batches, each of about that many samples."""
+    rows = max(1, *(inputs[0].shape[0] for inputs in samples if inputs and inputs[0].shape), 1)
+    for size in _BATCH_SIZES:
+        batching: dict[str, Any] = {"max_batch_size": size * rows}
+        if padding:
+            padded = [tensor for inputs in samples for tensor in inputs if tensor.name in padding["inputs"]]
+            elements = size * rows * max(1, round(fmean(tensor.shape[1] for tensor in padded)))
+            # Short requests may then come in greater numbers than long ones.
+            batching = {"max_batch_size": 2 * size * rows, "max_batch_elements": elements, "padding": padding}
+        yield {"dynamic_batching": batching}
+
+
+def needs_servers(server: ServerSettings) -> bool:
+    """This process can stand for one worker, but it cannot compare transports."""
+    return server.workers > 1 or not {"workers", "grpc_transport"} <= server.model_fields_set
+
+
+def server_flags(server: ServerSettings) -> list[Flags]:
+    """The transports and counts of workers to try. What is given stays as it is."""
+    choices: dict[str, list[Any]] = {
+        "workers": _process_counts(),
+        "grpc_transport": ["grpcio", "h2"] if find_spec("h2corn") else ["grpcio"],
+    }
+    choices |= {key: [getattr(server, key)] for key in choices if key in server.model_fields_set}
+    return [dict(zip(choices, values, strict=True)) for values in product(*choices.values())]
+
+
+def for_each_worker(candidate: Candidate, workers: int) -> Candidate:
+    """Streams and instances count per worker, so the workers share those that one process had."""
+    if streams := candidate.get("plugin_config", {}).get("NUM_STREAMS"):
+        return merged(candidate, {"plugin_config": {"NUM_STREAMS": max(1, streams // workers)}})
+    return candidate | {key: max(1, count // workers) for key, count in candidate.items() if key == "instances"}
+
+
+def _stream_counts(device: str) -> list[int]:
+    cores = usable_cores()
+    return sorted({1, max(1, cores // 4), max(1, cores // 2), cores}) if device == "CPU" else [1, 2]
+
+
+def _process_counts() -> list[int]:
+    most = min(usable_cores(), _MOST_PROCESSES)
+    return sorted({1, max(1, most // 2), most})

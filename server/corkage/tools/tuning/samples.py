@@ -1,0 +1,93 @@
+"""The requests that tuning sends, and the answers that they should get."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+
+from corkage.errors import CorkageError, InvalidRequest
+from corkage.servables.inputs import InputPreparer, in_port_order
+from corkage.servables.interface import InferRequest, Models, Servable
+from corkage.servables.model import as_served
+from corkage.tasks.loading import engine_options
+from corkage.telemetry.counters import ServableKind
+from corkage.tensors.ports import Ports
+from corkage.tensors.tensor import Tensor, name_of
+from corkage.tools.tuning.subject import Loaded, Subject
+from corkage.verification import comparison
+from corkage.verification.reference import Reference
+from corkage.verification.request_files import Inputs, as_sent
+
+Tensors = list[Tensor]
+
+
+@dataclass(eq=False)
+class Sample:
+    sent: Tensors
+    # These are in port order, with their images decoded.
+    decoded: Tensors
+    # Code whose answers change from call to call has none.
+    expected: Tensors | None
+
+
+async def answer(servable: Servable, inputs: Tensors, models: Models | None = None) -> Tensors:
+    """The outputs by name. Those of a stream's replies follow each other."""
+    request = InferRequest("", inputs, models=models)
+    if servable.is_streaming:
+        return [tensor async for item in servable.stream(request) for tensor in sorted(item.outputs, key=name_of)]
+    return sorted(await servable.infer(request), key=name_of)
+
+
+def difference(expected: Tensors, actual: Tensors, tolerance: float) -> str | None:
+    """Describes the first mismatch, or returns None.
+
+    Floats may differ by the tolerance times the output's largest value. Everything else must be identical.
+    """
+    if (names := [*map(name_of, actual)]) != (wanted := [*map(name_of, expected)]):
+        return f"the outputs are {', '.join(names)} and not {', '.join(wanted)}"
+    for ours, theirs in zip(expected, actual, strict=True):
+        if (found := comparison.difference(ours, theirs)).share > tolerance:
+            return f"{ours.name} {found.text}"
+    return None
+
+
+def reference_of(subject: Subject) -> Reference | None:
+    """Code has none, and nor has a model that the reference's engine refuses."""
+    with suppress(CorkageError):
+        if subject.model_file:
+            return Reference(subject.model_file, subject.onnx_info, subject.settings, engine_options(subject.server))
+    return None
+
+
+async def prepare_samples(
+    subject: Subject, as_given: Loaded, requests: Sequence[tuple[str, Inputs]], tolerance: float
+) -> list[Sample]:
+    """Each request comes with what to call it if it is refused."""
+    reference, samples = reference_of(subject), []
+    for label, inputs in requests:
+        try:
+            sent = as_sent(inputs, as_given.replica.loaded.info.inputs)
+            samples.append(await _sample(sent, as_given, reference, subject.server.max_request_bytes, tolerance))
+        except CorkageError as error:
+            raise CorkageError(f"{label}: {error}") from None
+    return samples
+
+
+async def _sample(
+    sent: Tensors, as_given: Loaded, reference: Reference | None, max_bytes: int, tolerance: float
+) -> Sample:
+    """Expects the reference's answer. Where there is none, it expects that of the settings as given."""
+    servable, decoded = as_given.replica.servable, sent
+    expected, letterboxes = await answer(servable, sent, as_given.models), list[Tensor]()
+    if servable.inputs and servable.kind is ServableKind.MODEL:
+        decoded = in_port_order(sent, servable.inputs)
+        # The servable has taken the request, which with an auto shape or in parts need not fit its ports.
+        with suppress(InvalidRequest):
+            preparer = InputPreparer(servable.inputs, as_given.replica.loaded.settings, max_bytes)
+            decoded, letterboxes = await preparer.accept(sent)
+    if difference(expected, await answer(servable, sent, as_given.models), tolerance):
+        return Sample(sent, decoded, None)
+    if reference:
+        ports = Ports(port for port in servable.outputs if port.name not in map(name_of, letterboxes))
+        with suppress(CorkageError):
+            expected = sorted([*map(as_served, reference.answer(decoded, ports), ports), *letterboxes], key=name_of)
+    return Sample(sent, decoded, expected)

@@ -1,0 +1,127 @@
+"""Checks the answers that a candidate's settings give, and measures them under rising load."""
+
+import asyncio
+import math
+import time
+from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple, Protocol
+
+from corkage.tools.benchmarking.load_generation import with_concurrency
+from corkage.tools.tuning.agreement import Agreement, agreement_of
+from corkage.tools.tuning.candidates import Flags, coarser_precision
+from corkage.tools.tuning.samples import Sample, Tensors, difference
+from corkage.tools.tuning.subject import Candidate
+
+# This is what was measured with one number of clients.
+Load = dict[str, Any]
+
+_MOST_CLIENTS = 512
+_TOO_SLOW = "over the latency budget"
+
+
+class Goal(NamedTuple):
+    tolerance: float
+    seconds: float
+    budget_ms: float | None
+    # If so, a coarser precision need only keep the top class or the direction of a vector.
+    is_approximate: bool
+
+
+@dataclass
+class Trial:
+    settings: Candidate
+    # This is the fastest load within the budget, or else the lightest.
+    measured: Load | None = None
+    # This says why the settings cannot be advised.
+    objection: str | None = None
+    loads: list[Load] = field(default_factory=list)
+    # Only a trial that went through a server has these.
+    flags: Flags | None = None
+    # Only a trial of BF16 or INT8 has these, one for each output.
+    agreement: list[Agreement] = field(default_factory=list)
+
+    @property
+    def is_right(self) -> bool:
+        return self.objection in (None, _TOO_SLOW)
+
+    @property
+    def rate(self) -> float:
+        return self.measured["requests_per_second"] if self.measured and not self.objection else 0
+
+
+class Target(Protocol):
+    """A servable in this process, or a server."""
+
+    async def answer(self, sample: Sample) -> Tensors: ...
+
+    def caller(self, samples: Sequence[Sample]) -> Callable[[], Awaitable[object]]:
+        """A function that sends the next of the samples, and spends as little as it can on the reply."""
+
+
+@dataclass
+class Bench:
+    samples: Sequence[Sample]
+    goal: Goal
+    labels: int
+    # A coarser precision is judged on these, which calibration has not seen.
+    held_out: Sequence[Sample]
+
+    async def run(self, trial: Trial, target: Target, most_clients: int) -> None:
+        """Fills the trial in. A coarser precision is measured even if it is ruled out, to show what it would gain."""
+        if coarser_precision(trial.settings):
+            await self._judge(trial, target)
+        else:
+            await self._check(trial, target)
+            if trial.objection:
+                return
+        budget, most_clients = self.goal.budget_ms or math.inf, min(most_clients, _MOST_CLIENTS)
+        call = target.caller(self.samples)
+        for clients in sorted({1, round(math.sqrt(most_clients)), most_clients}):
+            trial.loads.append(load := await self._measure(call, clients))
+            if load["p99_ms"] > budget:
+                # Once a model is busy, latency grows in step with the number of clients.
+                fitting = int(0.9 * clients * budget / load["p99_ms"])
+                if clients > 1 and fitting > trial.loads[-2]["concurrency"]:
+                    trial.loads.insert(-1, await self._measure(call, fitting))
+                break
+        within = [load for load in trial.loads if load["p99_ms"] <= budget]
+        trial.measured = max(within, key=lambda load: load["requests_per_second"], default=trial.loads[0])
+        trial.objection = trial.objection or (None if within else _TOO_SLOW)
+
+    async def _check(self, trial: Trial, target: Target) -> None:
+        for expected, actual in await _answers(target, [*self.samples] * 2):
+            if problem := difference(expected, actual, self.goal.tolerance):
+                trial.objection = f"other answers: {problem}"
+                return
+
+    async def _judge(self, trial: Trial, target: Target) -> None:
+        pairs = await _answers(target, self.held_out)
+        if not pairs:
+            trial.objection = "its answers change from call to call, so they cannot be judged"
+        elif problem := difference(*pairs[0], math.inf):
+            trial.objection = f"other answers: {problem}"
+        else:
+            by_output = zip(*(zip(expected, actual, strict=True) for expected, actual in pairs), strict=True)
+            trial.agreement = [agreement_of(output, self.labels) for output in by_output]
+        for each in trial.agreement:
+            if not each.is_within(self.goal.tolerance) and not (self.goal.is_approximate and each.keeps_meaning):
+                trial.objection = f"other answers: {each}"
+
+    async def _measure(self, call: Callable[[], Awaitable[object]], clients: int) -> Load:
+        # The first batch of each size is the slowest.
+        started = time.perf_counter()
+        await asyncio.gather(*(call() for _ in range(clients)))
+        return await with_concurrency(call, clients, max(self.goal.seconds, time.perf_counter() - started))
+
+
+async def _answers(target: Target, samples: Sequence[Sample]) -> list[tuple[Tensors, Tensors]]:
+    """Each expected answer with the actual one. Many are sent at once, so that batching gets to merge them."""
+    room = asyncio.Semaphore(_MOST_CLIENTS)
+
+    async def ask(sample: Sample) -> Tensors:
+        async with room:
+            return await target.answer(sample)
+
+    answers = await asyncio.gather(*map(ask, samples))
+    return [(s.expected, actual) for s, actual in zip(samples, answers, strict=True) if s.expected is not None]

@@ -1,0 +1,76 @@
+from hypothesis import given
+from hypothesis import strategies as st
+
+from corkage.config.config_file import ModelEntry
+from corkage.config.model_settings import ModelSettings
+from corkage.lifecycle.plan import Load, Retire, VersionSpec, next_step
+from corkage.storage.interface import VersionFiles
+
+POLICIES = [
+    {"latest": {"num_versions": 1}},
+    {"latest": {"num_versions": 2}},
+    {"all": {}},
+    {"specific": {"versions": [1, 3]}},
+]
+
+
+def entry(policy=POLICIES[0], **settings):
+    return ModelEntry(ModelSettings(name="m", model_version_policy=policy, **settings))
+
+
+def files(fingerprint="old"):
+    return VersionFiles("model.onnx", (("model.onnx", fingerprint),))
+
+
+OLD = VersionSpec(entry(), files())
+
+
+def test_the_new_version_loads_before_the_old_one_retires():
+    found = {1: files(), 2: files()}
+    assert next_step(entry(), found, {1: OLD}, {}) == Load(2, OLD)
+    assert next_step(entry(), found, {1: OLD, 2: OLD}, {}) == Retire(1)
+    assert next_step(entry(), found, {2: OLD}, {}) is None
+
+
+def test_an_older_version_stands_in_for_one_that_failed_until_its_files_change():
+    assert next_step(entry(), {1: files(), 2: files()}, {}, {2: OLD}) == Load(1, OLD)
+    assert next_step(entry(), {1: files(), 2: files("new")}, {1: OLD}, {2: OLD}).version == 2
+
+
+def test_nothing_retires_while_its_successor_is_broken_or_still_arriving():
+    assert next_step(entry(), {2: files()}, {1: OLD}, {2: OLD}) is None
+    assert next_step(entry(), {2: files()}, {1: OLD}, {}, still_changing={2}) is None
+
+
+def test_a_setting_reloads_and_a_policy_does_not():
+    assert next_step(entry(nireq=3), {1: files()}, {1: OLD}, {}).spec.entry.settings.nireq == 3
+    assert next_step(entry({"all": {}}), {1: files()}, {1: OLD}, {}) is None
+
+
+WORLDS = st.tuples(
+    st.none() | st.builds(entry, st.sampled_from(POLICIES), nireq=st.integers(0, 1)),
+    st.dictionaries(st.integers(1, 4), st.sampled_from(["old", "new", "broken"]).map(files)),
+)
+
+
+@given(st.lists(WORLDS, min_size=1, max_size=8))
+def test_any_sequence_of_changes_converges_and_never_leaves_a_wanted_model_unserved(worlds):
+    serving, failed = {}, {}
+    for wanted, found in worlds:
+        selected = wanted.settings.model_version_policy.select(found) if wanted else []
+        was_served = bool(serving)
+        for _ in range(12):
+            if not (step := next_step(wanted, found, serving, failed)):
+                break
+            if isinstance(step, Retire):
+                del serving[step.version]
+            elif step.spec.source == files("broken"):
+                failed[step.version] = step.spec
+            else:
+                serving[step.version] = step.spec
+            assert serving or not (was_served and selected)
+        else:
+            raise AssertionError("no end in sight")
+        if all(found[version] != files("broken") for version in selected):
+            assert sorted(serving) == sorted(selected)
+            assert all(VersionSpec(wanted, found[version]).same_as(serving[version]) for version in serving)

@@ -25,14 +25,14 @@ from corkage_client.tables.classes import class_names_in, rank, ranking_of
 from corkage_client.tables.frames import Records, Table, as_table
 from corkage_client.tables.matching import check_width, match_columns
 from corkage_client.transports import (
-    Codec,
+    ClientCodec,
     Endpoint,
-    Exchange,
     FilePath,
     Inference,
     ModelCall,
     Plan,
     Result,
+    RoundTrip,
     ServerCall,
 )
 from corkage_client.values import as_tensor, is_untyped
@@ -76,7 +76,7 @@ class BaseClient:
         if endpoint.is_grpc:
             from corkage_client._grpc.codec import GrpcCodec
 
-            self._codec: Codec = GrpcCodec()
+            self._codec: ClientCodec = GrpcCodec()
         else:
             from corkage_client._rest.codec import RestCodec
 
@@ -235,7 +235,7 @@ class BaseClient:
 
     def _start_stream(
         self, model: str, inputs: Any, version: Version, outputs: Sequence[str], parameters: Any, timeout: float | None
-    ) -> Plan[Exchange]:
+    ) -> Plan[RoundTrip]:
         key = model, str(version or "")
         inference = yield from self._prepare(key, inputs, outputs, parameters, None, "", self._deadline(timeout))
         return self._codec.stream(inference, binary=bool(self._takes_binary))
@@ -313,12 +313,12 @@ class BaseClient:
     def _ask_model(self, question: ModelCall, model: str, version: Version, timeout: float | None = None) -> Plan[Any]:
         return self._send(self._codec.ask_model(question, model, str(version or "")), self._deadline(timeout))
 
-    def _readiness(self, model: str | None, version: Version) -> Exchange:
+    def _readiness(self, model: str | None, version: Version) -> RoundTrip:
         return (
             self._codec.ask_model("ready", model, str(version or "")) if model else self._codec.build_request("ready")
         )
 
-    def _probe(self, exchange: Exchange, deadline: float | None) -> Plan[bool]:
+    def _probe(self, exchange: RoundTrip, deadline: float | None) -> Plan[bool]:
         try:
             return bool((yield from self._send(exchange, deadline, retries=0)))
         except (Unavailable, NotFound, Timeout):
@@ -340,7 +340,7 @@ class BaseClient:
             self._takes_binary = "binary_tensor_data" in extensions or server.get("name") in _BINARY_WITHOUT_SAYING
 
     def _send(
-        self, exchange: Exchange, deadline: float | None, *, is_repeatable: bool = True, retries: int | None = None
+        self, exchange: RoundTrip, deadline: float | None, *, is_repeatable: bool = True, retries: int | None = None
     ) -> Plan[Any]:
         attempt = 0
         while True:
@@ -367,7 +367,7 @@ def _is_bare_matrix(table: Table, ports: Mapping[str, TensorMetadata]) -> bool:
     return [port.datatype for port in ports.values()] == ["INVALID"] and not isinstance(table, Records)
 
 
-def read_reply(exchange: Exchange, reply: Any) -> Any:
+def read_reply(exchange: RoundTrip, reply: Any) -> Any:
     try:
         return exchange.read(reply)
     except Error:

@@ -8,8 +8,8 @@ from typing import Any
 from corkage_client._errors import Error, InvalidRequest, NoContent, NotFound, ServerFailure, code_of
 from corkage_client._forks import RESET_AFTER_FORK
 from corkage_client._results import Outputs
-from corkage_client._shared_memory import Segment, Sharing
-from corkage_client.transports import Codec, Inference, Plan
+from corkage_client._shared_memory import SharedFile, Sharing
+from corkage_client.transports import ClientCodec, Inference, Plan
 
 _RELEASE_SECONDS = 2
 
@@ -17,11 +17,11 @@ _RELEASE_SECONDS = 2
 class SegmentPool:
     """Threads may share it, so a list is popped without first asking whether it is empty."""
 
-    def __init__(self, codec: Codec, send: Callable[..., Plan[Any]]) -> None:
+    def __init__(self, codec: ClientCodec, send: Callable[..., Plan[Any]]) -> None:
         self._codec, self._send = codec, send
-        self._free: list[Segment] = []
+        self._free: list[SharedFile] = []
         # These are yet to be unregistered.
-        self._spent: list[Segment] = []
+        self._spent: list[SharedFile] = []
         RESET_AFTER_FORK.add(self)
 
     def forget_inherited(self) -> None:
@@ -54,13 +54,13 @@ class SegmentPool:
         yield from self._release(self._free)
         yield from self._release(self._spent)
 
-    def _take(self, outputs: int, deadline: float | None) -> Plan[tuple[Segment, bool]]:
+    def _take(self, outputs: int, deadline: float | None) -> Plan[tuple[SharedFile, bool]]:
         with suppress(IndexError):
             if (segment := self._free.pop()).outputs >= outputs:
                 return segment, False
             self._spent.append(segment)
         yield from self._release(self._spent)
-        segment = Segment(outputs)
+        segment = SharedFile(outputs)
         try:
             yield from self._send(self._codec.register(segment.name, segment.size), deadline, is_repeatable=False)
         except BaseException:
@@ -70,7 +70,7 @@ class SegmentPool:
             segment.unlink()
         return segment, True
 
-    def _release(self, segments: list[Segment]) -> Plan[None]:
+    def _release(self, segments: list[SharedFile]) -> Plan[None]:
         with suppress(IndexError):
             while segment := segments.pop():
                 segment.close()

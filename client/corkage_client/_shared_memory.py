@@ -22,7 +22,7 @@ _ALIGNMENT = 64
 SharedMemorySlice = dict[str, Any]
 
 
-class Segment:
+class SharedFile:
     """A file in /dev/shm with room for a call's inputs and outputs. It serves one call at a time."""
 
     def __init__(self, outputs: int) -> None:
@@ -80,7 +80,7 @@ class Segment:
 class Sharing:
     """The places of one inference's inputs and outputs in a segment. Creating it writes the inputs."""
 
-    def __init__(self, segment: Segment, inputs: Sequence[WireTensor], outputs: Sequence[str]) -> None:
+    def __init__(self, segment: SharedFile, inputs: Sequence[WireTensor], outputs: Sequence[str]) -> None:
         self._segment, self.inputs, self.outputs = segment, segment.write(inputs), segment.room_for(outputs)
 
     def read(self, name: str, datatype: str, shape: Sequence[int], parameters: Mapping[str, Any]) -> Array:

@@ -45,30 +45,30 @@ class Inference(NamedTuple):
     sharing: Sharing | None = None
 
 
-class Exchange(NamedTuple):
+class RoundTrip(NamedTuple):
     """A request in the transport's own form, and how to read what comes back."""
 
     request: Any
     read: Callable[[Any], Any]
 
 
-class Codec(Protocol):
+class ClientCodec(Protocol):
     """Builds the requests of one protocol, each with the function that reads its reply."""
 
-    def build_request(self, question: ServerCall) -> Exchange:
+    def build_request(self, question: ServerCall) -> RoundTrip:
         """Builds a request about the server. Its reply is read as the JSON that the REST route gives."""
 
-    def ask_model(self, question: ModelCall, model: str, version: str) -> Exchange: ...
+    def ask_model(self, question: ModelCall, model: str, version: str) -> RoundTrip: ...
 
-    def register(self, name: str, size: int) -> Exchange:
+    def register(self, name: str, size: int) -> RoundTrip:
         """Builds a request to register a shared memory file, with its name as the region's name."""
 
-    def unregister(self, name: str) -> Exchange: ...
+    def unregister(self, name: str) -> RoundTrip: ...
 
-    def infer(self, inference: Inference, *, binary: bool) -> Exchange:
+    def infer(self, inference: Inference, *, binary: bool) -> RoundTrip:
         """Builds an inference request, whose reply is read as Outputs."""
 
-    def stream(self, inference: Inference, *, binary: bool) -> Exchange:
+    def stream(self, inference: Inference, *, binary: bool) -> RoundTrip:
         """Builds a streaming request, each of whose replies is read as Outputs."""
 
 

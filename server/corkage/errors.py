@@ -60,7 +60,7 @@ class TooLarge(CorkageError):
     code = "too_large"
 
 
-class NotFound(CorkageError):
+class NotKnown(CorkageError):
     """No such model or version."""
 
     code = "not_found"
@@ -78,7 +78,7 @@ class Unauthenticated(CorkageError):
     code = "unauthenticated"
 
 
-class Forbidden(CorkageError):
+class NotAllowed(CorkageError):
     """The server does not allow this call, or not from this caller."""
 
     code = "forbidden"

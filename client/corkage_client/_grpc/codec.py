@@ -10,7 +10,7 @@ from google.protobuf.message import Message
 from corkage_client._errors import ServerFailure
 from corkage_client._results import Outputs
 from corkage_client._shared_memory import Sharing
-from corkage_client.transports import Exchange, Inference, ModelCall, ServerCall, new_outputs
+from corkage_client.transports import Inference, ModelCall, RoundTrip, ServerCall, new_outputs
 from corkage_client.values import array_from_raw, array_from_values
 from corkage_client.wire import inference as wire
 from corkage_client.wire import introspection
@@ -34,38 +34,38 @@ _FIELDS = {"live": "live", "ready": "ready", "index": "models", "config": "confi
 
 
 class GrpcCodec:
-    def build_request(self, question: ServerCall) -> Exchange:
+    def build_request(self, question: ServerCall) -> RoundTrip:
         if question == "devices":
-            return Exchange((f"{_CORKAGE}Devices", b""), _document)
+            return RoundTrip((f"{_CORKAGE}Devices", b""), _document)
         return _kserve(_METHODS[question], _FIELDS.get(question))
 
-    def ask_model(self, question: ModelCall, model: str, version: str) -> Exchange:
+    def ask_model(self, question: ModelCall, model: str, version: str) -> RoundTrip:
         if question == "runtime":
             request = introspection.ModelRuntimeRequest(name=model, version=version)
-            return Exchange((f"{_CORKAGE}ModelRuntime", request.SerializeToString()), _document)
+            return RoundTrip((f"{_CORKAGE}ModelRuntime", request.SerializeToString()), _document)
         fields = {"model_name": model} if question in ("load", "unload") else {"name": model, "version": version}
         return _kserve(_MODEL_METHODS[question], _FIELDS.get(question), **fields)
 
-    def register(self, name: str, size: int) -> Exchange:
+    def register(self, name: str, size: int) -> RoundTrip:
         return _kserve("SystemSharedMemoryRegister", None, name=name, key=f"/{name}", byte_size=size)
 
-    def unregister(self, name: str) -> Exchange:
+    def unregister(self, name: str) -> RoundTrip:
         return _kserve("SystemSharedMemoryUnregister", None, name=name)
 
-    def infer(self, inference: Inference, *, binary: bool) -> Exchange:
+    def infer(self, inference: Inference, *, binary: bool) -> RoundTrip:
         read = partial(_outputs, sharing=inference.sharing) if inference.sharing else _outputs
-        return Exchange((f"{_KSERVE}ModelInfer", _serialised(inference)), read)
+        return RoundTrip((f"{_KSERVE}ModelInfer", _serialised(inference)), read)
 
-    def stream(self, inference: Inference, *, binary: bool) -> Exchange:
-        return Exchange((f"{_KSERVE}ModelStreamInfer", _serialised(inference)), _streamed_outputs)
+    def stream(self, inference: Inference, *, binary: bool) -> RoundTrip:
+        return RoundTrip((f"{_KSERVE}ModelStreamInfer", _serialised(inference)), _streamed_outputs)
 
 
-def _kserve(method: str, only: str | None, **fields: str | int) -> Exchange:
+def _kserve(method: str, only: str | None, **fields: str | int) -> RoundTrip:
     def read(reply: bytes) -> Any:
         document = _as_json(getattr(wire, f"{method}Response").FromString(reply))
         return document[only] if only else document
 
-    return Exchange((_KSERVE + method, getattr(wire, f"{method}Request")(**fields).SerializeToString()), read)
+    return RoundTrip((_KSERVE + method, getattr(wire, f"{method}Request")(**fields).SerializeToString()), read)
 
 
 def _as_json(message: Message) -> dict[str, Any]:

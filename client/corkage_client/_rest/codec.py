@@ -6,10 +6,10 @@ from typing import Any
 from urllib.parse import quote
 
 from corkage_client._errors import InvalidRequest
-from corkage_client._rest.messages import Request, Response
+from corkage_client._rest.messages import Response, RestRequest
 from corkage_client._results import Outputs
 from corkage_client._shared_memory import Sharing
-from corkage_client.transports import Endpoint, Exchange, Inference, ModelCall, ServerCall, error_for, new_outputs
+from corkage_client.transports import Endpoint, Inference, ModelCall, RoundTrip, ServerCall, error_for, new_outputs
 from corkage_client.values import WireTensor, array_from_raw, array_from_values
 from corkage_client.wire.error_codes import ERROR_CODE
 
@@ -23,35 +23,35 @@ class RestCodec:
         key = f"Authorization: Bearer {endpoint.api_key}\r\n" if endpoint.api_key else ""
         self._headers = f"Host: {endpoint.authority.encode('idna').decode()}\r\n{key}"
 
-    def build_request(self, question: ServerCall) -> Exchange:
+    def build_request(self, question: ServerCall) -> RoundTrip:
         if question == "index":
-            return Exchange(self._post("/v2/repository/index", b"{}"), _document)
-        return Exchange(self._get(_PATHS[question]), _readiness if question in ("live", "ready") else _document)
+            return RoundTrip(self._post("/v2/repository/index", b"{}"), _document)
+        return RoundTrip(self._get(_PATHS[question]), _readiness if question in ("live", "ready") else _document)
 
-    def ask_model(self, question: ModelCall, model: str, version: str) -> Exchange:
+    def ask_model(self, question: ModelCall, model: str, version: str) -> RoundTrip:
         if question in ("load", "unload"):
-            return Exchange(self._post(f"/v2/repository/models/{quote(model, safe='')}/{question}", b"{}"), _checked)
+            return RoundTrip(self._post(f"/v2/repository/models/{quote(model, safe='')}/{question}", b"{}"), _checked)
         path = _model_path(model, version) + ("" if question == "metadata" else f"/{question}")
-        return Exchange(self._get(path), _readiness if question == "ready" else _document)
+        return RoundTrip(self._get(path), _readiness if question == "ready" else _document)
 
-    def register(self, name: str, size: int) -> Exchange:
+    def register(self, name: str, size: int) -> RoundTrip:
         text = _encode({"key": f"/{name}", "offset": 0, "byte_size": size}).encode()
-        return Exchange(self._post(f"/v2/systemsharedmemory/region/{name}/register", text), _checked)
+        return RoundTrip(self._post(f"/v2/systemsharedmemory/region/{name}/register", text), _checked)
 
-    def unregister(self, name: str) -> Exchange:
-        return Exchange(self._post(f"/v2/systemsharedmemory/region/{name}/unregister", b""), _checked)
+    def unregister(self, name: str) -> RoundTrip:
+        return RoundTrip(self._post(f"/v2/systemsharedmemory/region/{name}/unregister", b""), _checked)
 
-    def infer(self, inference: Inference, *, binary: bool) -> Exchange:
+    def infer(self, inference: Inference, *, binary: bool) -> RoundTrip:
         read = partial(_outputs, sharing=inference.sharing) if inference.sharing else _outputs
-        return Exchange(self._inference("infer", inference, binary), read)
+        return RoundTrip(self._inference("infer", inference, binary), read)
 
-    def stream(self, inference: Inference, *, binary: bool) -> Exchange:
-        return Exchange(self._inference("infer_stream", inference, binary), _event)
+    def stream(self, inference: Inference, *, binary: bool) -> RoundTrip:
+        return RoundTrip(self._inference("infer_stream", inference, binary), _event)
 
-    def chat(self, request: dict[str, Any]) -> Exchange:
-        return Exchange(self._post("/v1/chat/completions", json.dumps(request).encode()), _chat_chunk)
+    def chat(self, request: dict[str, Any]) -> RoundTrip:
+        return RoundTrip(self._post("/v1/chat/completions", json.dumps(request).encode()), _chat_chunk)
 
-    def _inference(self, route: str, inference: Inference, binary: bool) -> Request:
+    def _inference(self, route: str, inference: Inference, binary: bool) -> RestRequest:
         model, version, inputs, outputs, top_k, parameters, request_id, sharing = inference
         document: dict[str, Any] = {"inputs": [_entry(tensor, binary) for tensor in inputs]}
         if parameters or binary:
@@ -69,14 +69,14 @@ class RestCodec:
         path, text = f"{_model_path(model, version)}/{route}", _encode(document).encode()
         return self._post(path, text, [tensor.content for tensor in inputs] if binary and not sharing else None)
 
-    def _get(self, path: str) -> Request:
-        return Request(f"GET {self._prefix}{path} HTTP/1.1\r\n{self._headers}\r\n".encode())
+    def _get(self, path: str) -> RestRequest:
+        return RestRequest(f"GET {self._prefix}{path} HTTP/1.1\r\n{self._headers}\r\n".encode())
 
-    def _post(self, path: str, text: bytes, tail: list[memoryview] | None = None) -> Request:
+    def _post(self, path: str, text: bytes, tail: list[memoryview] | None = None) -> RestRequest:
         body: list[bytes | memoryview] = [text, *(tail or ())]
         kind = "json" if tail is None else f"octet-stream\r\nInference-Header-Content-Length: {len(text)}"
         sizes = f"Content-Type: application/{kind}\r\nContent-Length: {sum(map(len, body))}\r\n"
-        return Request(f"POST {self._prefix}{path} HTTP/1.1\r\n{self._headers}{sizes}\r\n".encode(), body)
+        return RestRequest(f"POST {self._prefix}{path} HTTP/1.1\r\n{self._headers}{sizes}\r\n".encode(), body)
 
 
 def _model_path(model: str, version: str) -> str:

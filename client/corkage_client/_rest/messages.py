@@ -12,7 +12,7 @@ from corkage_client._errors import ServerFailure, Unavailable
 _LARGE_BYTES = 2**16
 
 
-class Request(NamedTuple):
+class RestRequest(NamedTuple):
     head: bytes
     body: Sequence[bytes | memoryview] = ()
 

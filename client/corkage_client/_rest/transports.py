@@ -10,7 +10,7 @@ from contextlib import aclosing, closing
 
 from corkage_client._errors import ConnectionFailed, Error, Timeout, Unavailable
 from corkage_client._forks import RESET_AFTER_FORK
-from corkage_client._rest.messages import Request, Response
+from corkage_client._rest.messages import Response, RestRequest
 from corkage_client.transports import Endpoint
 
 _READ_BYTES = 2**16
@@ -50,11 +50,11 @@ class RestTransport:
         # Closing the child's copy of a socket sends nothing, so the parent's connection survives.
         self.close()
 
-    def send(self, request: Request, timeout: float | None) -> Response:
+    def send(self, request: RestRequest, timeout: float | None) -> Response:
         *_, response = self._exchange(request, timeout)
         return response
 
-    def stream(self, request: Request, timeout: float | None) -> Generator[bytes | Response, None, None]:
+    def stream(self, request: RestRequest, timeout: float | None) -> Generator[bytes | Response, None, None]:
         with closing(self._exchange(request, timeout)) as progress:
             for response in progress:
                 if _is_event_stream(response):
@@ -62,7 +62,7 @@ class RestTransport:
                 elif response.is_complete:
                     yield response
 
-    def _exchange(self, request: Request, timeout: float | None) -> Generator[Response, None, None]:
+    def _exchange(self, request: RestRequest, timeout: float | None) -> Generator[Response, None, None]:
         """Sends the request, and yields the response each time that more of it has arrived."""
         deadline = None if timeout is None else time.monotonic() + timeout
         response, connection = Response(), None
@@ -134,10 +134,10 @@ class AsyncRestTransport:
         self._endpoint, self._tls = endpoint, _tls_context(endpoint)
         self._idle: list[_Streams] = []
 
-    async def send(self, request: Request, timeout: float | None) -> Response:
+    async def send(self, request: RestRequest, timeout: float | None) -> Response:
         return [response async for response in self._exchange(request, timeout)][-1]
 
-    async def stream(self, request: Request, timeout: float | None) -> AsyncGenerator[bytes | Response, None]:
+    async def stream(self, request: RestRequest, timeout: float | None) -> AsyncGenerator[bytes | Response, None]:
         async with aclosing(self._exchange(request, timeout)) as progress:
             async for response in progress:
                 if _is_event_stream(response):
@@ -146,7 +146,7 @@ class AsyncRestTransport:
                 elif response.is_complete:
                     yield response
 
-    async def _exchange(self, request: Request, timeout: float | None) -> AsyncGenerator[Response, None]:
+    async def _exchange(self, request: RestRequest, timeout: float | None) -> AsyncGenerator[Response, None]:
         deadline = None if timeout is None else asyncio.get_running_loop().time() + timeout
         response, streams = Response(), None
         try:

@@ -88,7 +88,7 @@ def _fastapi(*routers: APIRouter) -> FastAPI:
         redoc_url=None,
         redirect_slashes=False,
         telemetry={"tracing": False, "metrics": False, "logs": False, "auto_configure": False},
-        responses={status: {"model": schemas.Error} for status in ("4XX", "5XX")},
+        responses={status: {"model": schemas.ErrorJson} for status in ("4XX", "5XX")},
     )
     for router in routers:
         app.include_router(router)

@@ -18,7 +18,7 @@ from corkage.serving.records import Records, all_failures
 from corkage.storage.interface import names_a_file
 from corkage.storage.locations import is_remote
 from corkage.tools.checking.loading import interface_changes, load_each
-from corkage.tools.checking.subject import Subject, config_subject, folder_subject
+from corkage.tools.checking.subject import CheckedModels, config_subject, folder_subject
 from corkage.tools.checking.summary import summary
 
 _SERVER_FLAGS = [
@@ -75,7 +75,7 @@ def run(arguments: Sequence[str]) -> int:
     return int(bool(problems))
 
 
-def _subject(given: dict[str, Any], server: ServerSettings) -> Subject:
+def _subject(given: dict[str, Any], server: ServerSettings) -> CheckedModels:
     if not given["path"] and not server.config_path and server.model_repository_path:
         return folder_subject(server.model_repository_path, server.cache_dir, may_be_one_model=False)
     location = given["path"] or str(server.config_path or "config.json")

@@ -30,7 +30,7 @@ from corkage.tools.benchmarking.sample_inputs import made_up_inputs
 from corkage.tools.tuning.candidates import coarser_precision
 from corkage.tools.tuning.quantization import new_folder, require_quantizable
 from corkage.tools.tuning.search import Findings, Search
-from corkage.tools.tuning.subject import Subject, merged
+from corkage.tools.tuning.subject import TunedModel, merged
 from corkage.tools.tuning.trials import Goal
 from corkage.verification.request_files import Inputs, read_requests
 from corkage_client import ModelMetadata
@@ -57,7 +57,7 @@ def run(arguments: Sequence[str]) -> int:
     for number in (signal.SIGTERM, signal.SIGHUP):
         if signal.getsignal(number) == signal.SIG_DFL:
             signal.signal(number, signal.default_int_handler)
-    subject = Subject(entry, server)
+    subject = TunedModel(entry, server)
     int8_folder = home / f"{name.replace('/', '-')}-int8" if given["quantize"] else None
     with _only_to_stderr():
         findings = _search(subject, given, int8_folder)
@@ -111,7 +111,7 @@ def _only_to_stderr() -> Iterator[None]:
         os.close(stdout)
 
 
-def _search(subject: Subject, given: dict[str, Any], int8_folder: Path | None) -> Findings:
+def _search(subject: TunedModel, given: dict[str, Any], int8_folder: Path | None) -> Findings:
     def read(model: ModelMetadata) -> list[tuple[str, Inputs]]:
         requests = read_requests(given["files"], given["text"], model)
         return requests or [("the made-up request", made_up_inputs(model, given["input_shape"], "--input_shape"))]

@@ -14,7 +14,7 @@ log = logging.getLogger(__name__)
 Document = TypeVar("Document")
 
 # These speak only of the request, and quote it, so whatever looks like a path in them is the caller's own.
-_ABOUT_THE_REQUEST = (errors.InvalidRequest, errors.TooLarge, errors.Forbidden)
+_ABOUT_THE_REQUEST = (errors.InvalidRequest, errors.TooLarge, errors.NotAllowed)
 _LOGGED_WHERE_THEY_ARISE = (errors.InferenceFailed, errors.NotLoaded)
 # What a document has under these keys are a model's own words, and exporters write names such as /layer1/Conv.
 _MODELS_OWN = {"name", "inputs", "outputs", "graph_inputs", "graph_outputs", "labels", "version_labels", "prompts"}
@@ -39,7 +39,7 @@ class Disclosure:
         error = errors.public_error(raised)
         if isinstance(error, _ABOUT_THE_REQUEST) or error.code == errors.UnknownMethod.code:
             return error
-        if isinstance(error, errors.NotFound):
+        if isinstance(error, errors.NotKnown):
             # It quotes the name that was asked for, which may look like a path. Only the cause is the server's.
             asked, colon, cause = str(error).partition(": ")
             return error.reworded(asked + colon + self.document(cause))

@@ -9,11 +9,11 @@ from typing import Self, TypeVar
 
 from corkage.errors import (
     CorkageError,
-    Forbidden,
     InferenceFailed,
     InvalidField,
     InvalidRequest,
-    NotFound,
+    NotAllowed,
+    NotKnown,
     Overloaded,
     short_repr,
 )
@@ -129,7 +129,7 @@ class Call:
             return servable
         if isinstance(servable, TaskServable):
             raise InvalidField(f"Invalid model - {self.name!r} serves {servable.task_name}, not this route", "model")
-        raise NotFound(
+        raise NotKnown(
             f"Model with requested name is not found - {self.name!r} takes tensors, at /v2/models. Declare a task, "
             "as in --task embeddings, and it either serves that or says why it cannot"
         )
@@ -168,7 +168,7 @@ class Call:
         if request.signature_name:
             servable.signature.require(request.signature_name)
         if servable.kind is ServableKind.TASK and self._tasks_are_guarded:
-            raise Forbidden("API_KEY keeps this model to the OpenAI-style routes; CORKAGE_API_KEY guards KServe's too")
+            raise NotAllowed("API_KEY keeps this model to the OpenAI-style routes; CORKAGE_API_KEY guards KServe's too")
         # A graph's parameters are for its own nodes, and may be called anything, as in OVMS.
         if request.parameters and servable.kind in (ServableKind.MODEL, ServableKind.TASK):
             for key in SCHEDULING_KEYS:

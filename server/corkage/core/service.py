@@ -13,7 +13,7 @@ from corkage.core.disclosure import Disclosure
 from corkage.core.inference import Call
 from corkage.core.overview import overview
 from corkage.engines.inventory import describe_devices
-from corkage.errors import InvalidRequest, NotFound, NotLoaded, short_repr
+from corkage.errors import InvalidRequest, NotKnown, NotLoaded, short_repr
 from corkage.runtime.byte_budget import UNCOUNTED, ByteReservation
 from corkage.runtime.threads import run_blocking
 from corkage.servables import descriptions
@@ -123,7 +123,7 @@ class Service:
             self.require_model_ready(name, version, labels)
         except NotLoaded:
             return False
-        except NotFound:
+        except NotKnown:
             record = self.registry.records.get(name)
             if record and version and named_number(record, name, version) in record.statuses:
                 return False

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from corkage.config.config_file import ModelEntry
 from corkage.config.server_settings import ServerSettings
-from corkage.errors import CorkageError, Forbidden, LoadError, NotFound
+from corkage.errors import CorkageError, LoadError, NotAllowed, NotKnown
 from corkage.lifecycle import dependencies
 from corkage.lifecycle.dependencies import GraphDependencies
 from corkage.lifecycle.desired_state import DesiredState, is_unchanged
@@ -94,11 +94,11 @@ class Repository:
     async def set_loaded(self, name: str, loaded: bool) -> None:
         """The load API. The name is only looked up, and never becomes part of a path."""
         if not self._server.allow_model_control:
-            raise Forbidden("Loading and unloading are off; start the server with --allow_model_control")
+            raise NotAllowed("Loading and unloading are off; start the server with --allow_model_control")
         if loaded:
             await self._read_desired_state(force=True)
         if name not in self._desired.known:
-            raise NotFound("Model with requested name is not found - neither the config nor the repository lists it")
+            raise NotKnown("Model with requested name is not found - neither the config nor the repository lists it")
         self._desired.requested[name] = loaded
         self._assign_entries()
         if reconciler := self._reconcilers.get(name):

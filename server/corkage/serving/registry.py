@@ -6,7 +6,7 @@ from collections import Counter, defaultdict
 from collections.abc import Awaitable, Callable, Iterator
 
 from corkage.config.server_settings import ServerSettings
-from corkage.errors import NotFound, NotLoaded, QueueFull, QueueTimeout
+from corkage.errors import NotKnown, NotLoaded, QueueFull, QueueTimeout
 from corkage.runtime.threads import run_blocking
 from corkage.servables.descriptions import ServableInfo, describe_servable
 from corkage.servables.graphs.description import ModelCall
@@ -110,7 +110,7 @@ class ModelRegistry:
     async def _describe_for(self, graph: str, name: str, version: str) -> None:
         try:
             await self._wait_for(name, version, None, for_graph=True)
-        except (NotFound, NotLoaded) as error:
+        except (NotKnown, NotLoaded) as error:
             raise NotLoaded(f"Pipeline is not loaded yet - {graph!r} has lost a model: {error}") from None
 
     async def _wait_for_wake(self, name: str, for_graph: bool) -> bool:

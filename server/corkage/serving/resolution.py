@@ -1,6 +1,6 @@
 """Finds the version that a client means, or the error that says why there is none."""
 
-from corkage.errors import CorkageError, InvalidRequest, NotFound, NotLoaded, short_repr, suggestion
+from corkage.errors import CorkageError, InvalidRequest, NotKnown, NotLoaded, short_repr, suggestion
 from corkage.serving.records import ModelRecord, Records, State
 from corkage.serving.routing import OptionalLabel, VersionLabel
 
@@ -13,7 +13,7 @@ def resolve(records: Records, name: str, version: str = "", *, by_weight: bool =
     record = records.get(name)
     if record is None or record.has_left_no_trace:
         desired = [known for known, other in records.items() if other.is_desired]
-        raise NotFound(f"Model with requested name is not found - {short_repr(name)}{suggestion(name, desired[:200])}")
+        raise NotKnown(f"Model with requested name is not found - {short_repr(name)}{suggestion(name, desired[:200])}")
     routes, named = record.routes, named_number(record, name, version) if version else 0
     number = named or (routes.draw() if by_weight and routes.weights else routes.default or 0)
     if loaded := record.versions.get(number):
@@ -37,7 +37,7 @@ def named_number(record: ModelRecord, name: str, version: str) -> int:
         raise _unavailable(name, record, 0)
     if not labels and not is_label:
         raise InvalidRequest(f"Invalid model version - Expected: a number; Actual: {short_repr(version)}")
-    raise NotFound(
+    raise NotKnown(
         f"Model with requested version is not found - {name!r} has no label {short_repr(str(version))}"
         f"{suggestion(version, labels)}; it has {', '.join(sorted(labels)) or 'none'}"
     )
@@ -61,4 +61,4 @@ def _unavailable(name: str, record: ModelRecord, number: int) -> CorkageError:
     problem = "is retired" if number and statuses else "is not found"
     serves = ", ".join(map(str, record.offered))
     detail = f"serves version {serves}" if serves else f"serves no version: {record.error or 'it was unloaded'}"
-    return NotFound(f"Model with requested version {problem} - {name!r} {detail}")
+    return NotKnown(f"Model with requested version {problem} - {name!r} {detail}")

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 from corkage.config.server_settings import ServerSettings
 from corkage.engines.failures import plain_message
-from corkage.errors import Forbidden, InvalidRequest, handlers_exception
+from corkage.errors import InvalidRequest, NotAllowed, handlers_exception
 from corkage.runtime.byte_budget import UNCOUNTED
 from corkage.runtime.channel import Message
 from corkage.runtime.child_side import answer_parent
@@ -38,7 +38,7 @@ class _Unleased(NamedTuple):
 
 async def _refuse_handler(caller: str, question: Message) -> Message:
     """A copy that waited in a real model's queue would delay replies."""
-    return Message((protocol.REFUSED, 403, "A handler cannot call models while it is a shadow", Forbidden.code))
+    return Message((protocol.REFUSED, 403, "A handler cannot call models while it is a shadow", NotAllowed.code))
 
 
 class ShadowHost:

@@ -29,7 +29,7 @@ class GenerativeLoadSpec(NamedTuple):
     recipe: Any
 
 
-class Exchange:
+class OpenOrder:
     """One request to the model's process."""
 
     def __init__(self, request: object, size: int = 0) -> None:
@@ -56,7 +56,7 @@ class GenerativeServable(TaskServable):
         self._description, self._traits = spec.launched.description, spec.launched.traits
         self.inputs, self.outputs, self.rt_info, self.warnings = Ports(), Ports(), {}, [*spec.launched.warnings]
         self.slots = self._traits.get("slots", 1)
-        self._exchanges: set[Exchange] = set()
+        self._exchanges: set[OpenOrder] = set()
         self._counters = Counters()
 
     @property
@@ -66,7 +66,7 @@ class GenerativeServable(TaskServable):
     async def infer(self, request: InferRequest) -> list[Tensor]:
         raise InvalidRequest(f"{request.model_name!r} takes no tensors - POST to {self.task_name.route}")
 
-    async def replies(self, exchange: Exchange) -> AsyncGenerator[Any, None]:
+    async def replies(self, exchange: OpenOrder) -> AsyncGenerator[Any, None]:
         """The replies never end by themselves. Closing the generator gives the request up."""
         if len(self._exchanges) >= self.capacity:
             raise QueueFull(f"Exceeds maximum queue size - {self._settings.max_queue_size} requests are waiting")
@@ -93,7 +93,7 @@ class GenerativeServable(TaskServable):
                 waited, took = exchange.started_at - exchange.queued_at, time.monotonic() - exchange.started_at
                 self._counters.count_run([waited], rows=1, took=took)
 
-    async def _last_reply(self, exchange: Exchange, kind: type) -> Any:
+    async def _last_reply(self, exchange: OpenOrder, kind: type) -> Any:
         async with aclosing(self.replies(exchange)) as replies:
             while not isinstance(reply := await anext(replies), kind):
                 pass

@@ -6,15 +6,15 @@ from typing import Any, NamedTuple
 from corkage.config.task_settings import Resolution
 from corkage.errors import InvalidField, LoadError
 from corkage.runtime.turns import Turns
-from corkage.tasks.genai.messages import ImageRequest
-from corkage.tasks.generative import Exchange, GenerativeLoadSpec, GenerativeServable
+from corkage.tasks.genai.messages import ImageOrder
+from corkage.tasks.generative import GenerativeLoadSpec, GenerativeServable, OpenOrder
 from corkage_client.wire.datatypes import Array
 
 # Every diffusion model can work on sides that are a multiple of this.
 _SIDE_STEP = 16
 
 
-class ImageOptions(NamedTuple):
+class DiffusionOptions(NamedTuple):
     """What one request may choose. None leaves it to the model."""
 
     size: Resolution | None
@@ -41,7 +41,7 @@ class ImageGenerator(GenerativeServable):
             raise LoadError(f"its defaults lie beyond its own limits: {error}") from None
 
     async def generate(
-        self, prompt: str, options: ImageOptions, image: Array | None, mask: Array | None
+        self, prompt: str, options: DiffusionOptions, image: Array | None, mask: Array | None
     ) -> list[bytes]:
         """PNG files. The image and the mask are RGB, and the mask is white where the image is to be painted anew."""
         if image is not None and not self._traits["can_edit"]:
@@ -56,8 +56,8 @@ class ImageGenerator(GenerativeServable):
         if config.get("strength", 1) * steps < 1:
             raise InvalidField(f"Invalid strength - it leaves none of the {steps} steps", "strength")
         seed = secrets.randbits(32) if options.seed is None else options.seed
-        request = ImageRequest(prompt, [seed + index for index in range(count)], config, image, mask)
-        files: list[bytes] = await self._last_reply(Exchange(request, 0 if image is None else image.nbytes), list)
+        request = ImageOrder(prompt, [seed + index for index in range(count)], config, image, mask)
+        files: list[bytes] = await self._last_reply(OpenOrder(request, 0 if image is None else image.nbytes), list)
         return files
 
     def _size_for(self, image: Array) -> Resolution:

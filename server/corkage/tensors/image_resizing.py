@@ -6,14 +6,14 @@ import cv2
 import numpy as np
 from PIL import Image
 
-from corkage.tensors.image_placement import Placement, Size
+from corkage.tensors.image_placement import ImagePlacement, Size
 from corkage_client.wire.datatypes import FLOATS, NUMPY_TYPES, Array, narrow
 
 RESIZABLE = frozenset({"UINT8", "UINT16", "INT16", "FP32", "FP64"})
 _LETTERBOX_GREY = 114
 
 
-def resized(image: Array, mode: str, placement: Placement, target: Size, datatype: str) -> Array:
+def resized(image: Array, mode: str, placement: ImagePlacement, target: Size, datatype: str) -> Array:
     """Pixels that fit the datatype, in an array of any type. Raises ValueError if they do not fit."""
     if mode == "stretch":
         return _stretch(image, target, datatype)
@@ -44,7 +44,7 @@ def rows_that_are_read(height: int, new_height: int) -> list[int]:
     return rows
 
 
-def _crop(image: Array, placement: Placement, target: Size) -> Array:
+def _crop(image: Array, placement: ImagePlacement, target: Size) -> Array:
     """Pillow's filter averages over all the pixels that it drops. Only the part that is kept goes through it."""
 
     def window(size: int, scaled: int, corner: int, kept: int) -> tuple[slice, float, float]:
@@ -62,7 +62,7 @@ def _crop(image: Array, placement: Placement, target: Size) -> Array:
     return cropped if image.dtype.kind == "f" else np.rint(cropped).astype(image.dtype)
 
 
-def _letterbox(image: Array, placement: Placement, target: Size) -> Array:
+def _letterbox(image: Array, placement: ImagePlacement, target: Size) -> Array:
     height, width, top, left = placement
     grey = _LETTERBOX_GREY * (257 if image.dtype == np.uint16 else 1)
     boxed = np.full((*target, image.shape[2]), grey, image.dtype)

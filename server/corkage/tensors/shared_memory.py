@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from io import FileIO
 from typing import NamedTuple
 
-from corkage.errors import Forbidden, InvalidRequest, NotFound, TooLarge, UnknownRegion, short_repr
+from corkage.errors import InvalidRequest, NotAllowed, NotKnown, TooLarge, UnknownRegion, short_repr
 from corkage.tensors.decoding import tensor_from_raw
 from corkage.tensors.sizes import aligned_buffer
 from corkage.tensors.tensor import Tensor
@@ -68,7 +68,7 @@ class SharedMemoryRegistry:
 
     def require_allowed(self) -> None:
         if not self._allowed:
-            raise Forbidden("Shared memory is off; start the server with --allow_shared_memory")
+            raise NotAllowed("Shared memory is off; start the server with --allow_shared_memory")
 
     def register(self, registration: Registration) -> None:
         self.require_allowed()
@@ -95,7 +95,7 @@ class SharedMemoryRegistry:
     def status(self, name: str) -> list[Registration]:
         self.require_allowed()
         if name and name not in self.by_name:
-            raise NotFound(f"Shared memory region {short_repr(name)} is not registered")
+            raise NotKnown(f"Shared memory region {short_repr(name)} is not registered")
         return [region.registration for other, region in self.by_name.items() if name in ("", other)]
 
     def claim(self, shared: SharedTensors) -> dict[str, Region]:

@@ -8,9 +8,9 @@ from pydantic import ValidationError
 from corkage.api.kserve import schemas
 from corkage.api.transport.http.exchange import HttpExchange
 from corkage.api.transport.http.router import EXCHANGE
-from corkage.errors import Forbidden, InvalidRequest
+from corkage.errors import InvalidRequest, NotAllowed
 
-Body = TypeVar("Body", bound=schemas.Schema)
+Body = TypeVar("Body", bound=schemas.KServeSchema)
 
 
 async def read_control_body(request: Request, schema: type[Body]) -> Body:
@@ -31,4 +31,4 @@ def described(schema: type[Body]) -> dict[str, Any]:
 async def refuse_web_pages(request: Request) -> None:
     """A browser adds this header to every POST. Even our own origin is refused, since DNS can be made to claim it."""
     if "origin" in request.headers:
-        raise Forbidden("A web page cannot reload, load or unload models, or register memory")
+        raise NotAllowed("A web page cannot reload, load or unload models, or register memory")

@@ -3,7 +3,7 @@
 from corkage.api.admin.health_messages import HealthCheckRequest, HealthCheckResponse
 from corkage.api.transport.grpc.methods import GrpcExchange, Method, Methods, parse, unary
 from corkage.core.service import Service
-from corkage.errors import NotFound, short_repr
+from corkage.errors import NotKnown, short_repr
 
 _KNOWN_SERVICES = ("", "inference.GRPCInferenceService")
 
@@ -18,7 +18,7 @@ def health_methods(service: Service) -> Methods:
 
     async def check(request: HealthCheckRequest) -> HealthCheckResponse:
         if request.service not in _KNOWN_SERVICES:
-            raise NotFound(f"Unknown service {short_repr(request.service)} - leave the name empty for the whole server")
+            raise NotKnown(f"Unknown service {short_repr(request.service)} - leave the name empty for the whole server")
         return status(request)
 
     async def watch(exchange: GrpcExchange) -> None:

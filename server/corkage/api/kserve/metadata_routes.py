@@ -48,7 +48,7 @@ def model_routes(service: Service) -> APIRouter:
         """The backend, devices, properties and ports in effect, read back from the engine."""
         return await service.model_runtime(*model)
 
-    @route("GET", "", response_model=schemas.ModelMetadata, response_model_exclude_none=True)
+    @route("GET", "", response_model=schemas.ModelMetadataJson, response_model_exclude_none=True)
     async def model_metadata(model: Model) -> Any:
         return (await service.model_metadata(*model, CallLabels("KServe", "REST", "ModelMetadata")))[1]
 

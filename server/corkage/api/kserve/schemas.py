@@ -7,37 +7,37 @@ from pydantic import BaseModel, ConfigDict, Field
 Parameters = dict[str, bool | int | float | str]
 
 
-class Schema(BaseModel):
+class KServeSchema(BaseModel):
     model_config = ConfigDict(protected_namespaces=(), use_attribute_docstrings=True)
 
 
-class Error(Schema):
+class ErrorJson(KServeSchema):
     error: str
 
 
-class ServerMetadata(Schema):
+class ServerMetadata(KServeSchema):
     name: str
     version: str
     extensions: list[str]
 
 
-class TensorMetadata(Schema):
+class TensorMetadataJson(KServeSchema):
     name: str
     datatype: str
     shape: list[int]
     """-1 stands for a size that is not fixed."""
 
 
-class ModelMetadata(Schema):
+class ModelMetadataJson(KServeSchema):
     name: str
     versions: list[str]
     platform: str
-    inputs: list[TensorMetadata]
-    outputs: list[TensorMetadata]
+    inputs: list[TensorMetadataJson]
+    outputs: list[TensorMetadataJson]
     rt_info: dict[str, Any] | None = None
 
 
-class Tensor(Schema):
+class TensorJson(KServeSchema):
     name: str
     datatype: str = Field(examples=["FP32"])
     shape: list[Annotated[int, Field(ge=0)]]
@@ -47,36 +47,36 @@ class Tensor(Schema):
     """Row-major. A request may nest it."""
 
 
-class RequestedOutput(Schema):
+class RequestedOutput(KServeSchema):
     name: str
     parameters: Parameters | None = None
     """`binary_data` asks for this output as bytes after the JSON, and `classification` for its best classes."""
 
 
-class InferenceRequest(Schema):
+class InferenceRequest(KServeSchema):
     id: str | None = None
     parameters: Parameters | None = None
     """`binary_data_output`, `priority`, and `timeout` in microseconds."""
-    inputs: list[Tensor]
+    inputs: list[TensorJson]
     outputs: list[RequestedOutput] | None = None
     """Default: all, sorted by name."""
 
 
-class InferenceResponse(Schema):
+class InferenceResponse(KServeSchema):
     model_name: str
     model_version: str
     id: str | None = None
     parameters: Parameters | None = None
-    outputs: list[Tensor]
+    outputs: list[TensorJson]
 
 
-class ScoredClass(Schema):
+class ScoredClassJson(KServeSchema):
     label: str
     score: float
     index: int
 
 
-class PlainResponse(Schema):
+class PlainResponse(KServeSchema):
     model_name: str
     model_version: str
     id: str | None = None
@@ -84,26 +84,26 @@ class PlainResponse(Schema):
     """Nested values by the output's name."""
     rows: list[dict[str, Any]] | None = None
     """These take the place of `outputs` for a list of records."""
-    classes: list[list[ScoredClass]] | None = None
+    classes: list[list[ScoredClassJson]] | None = None
     """These take the place of both with `top_k`."""
 
 
-class IndexRequest(Schema):
+class IndexRequest(KServeSchema):
     ready: bool = False
 
 
-class IndexEntry(Schema):
+class IndexEntry(KServeSchema):
     name: str
     version: str | None = None
     state: str | None = None
     reason: str | None = None
 
 
-class LoadRequest(Schema):
+class LoadRequest(KServeSchema):
     parameters: dict[str, Any] = {}
 
 
-class RegisterRequest(Schema):
+class RegisterRequest(KServeSchema):
     key: str
     offset: int = 0
     byte_size: int

@@ -12,7 +12,7 @@ from corkage.api.openai.replies import Context, Document, EventStream, FileReply
 from corkage.api.openai.schemas import Fields, FormRequest, Request
 from corkage.api.openai.text_schemas import as_list
 from corkage.errors import InvalidField
-from corkage.tasks.genai.whisper.messages import Segment, Transcript, TranscriptionOptions
+from corkage.tasks.genai.whisper.messages import TimedText, Transcript, TranscriptionOptions
 from corkage.tasks.speech.audio_files import AudioFormat
 from corkage.tasks.speech.speech_to_text import Transcriber
 from corkage.tasks.speech.text_to_speech import Speaker
@@ -127,7 +127,7 @@ def _document(transcript: Transcript, request: TranscriptionRequest, translates:
     return document
 
 
-def _subtitles(segments: list[Segment], *, is_vtt: bool) -> str:
+def _subtitles(segments: list[TimedText], *, is_vtt: bool) -> str:
     def clock(seconds: float) -> str:
         whole, thousandths = divmod(round(seconds * 1000), 1000)
         return f"{whole // 3600:02}:{whole // 60 % 60:02}:{whole % 60:02}{'.' if is_vtt else ','}{thousandths:03}"

@@ -13,7 +13,7 @@ from corkage.api.openai.replies import Context
 from corkage.errors import InvalidField, TooLarge, short_repr
 from corkage.runtime.threads import run_blocking
 from corkage.runtime.turns import Interruptible
-from corkage.tasks.language.chats.messages import Message, PastCall
+from corkage.tasks.language.chats.messages import PastCall, Turn
 from corkage.tasks.language.chats.rendering import Chat
 from corkage.tasks.language.chats.style import Tool
 from corkage.tasks.language.constraints.grammar import Constraint, ToolUse
@@ -89,7 +89,7 @@ async def _image(model: LanguageModel, url: str, number: int, context: Context) 
     return await model.tokenizer.turns.run(decode())
 
 
-def _messages(given: Iterable[schemas.ChatMessage], urls: list[str]) -> Interruptible[list[Message]]:
+def _messages(given: Iterable[schemas.ChatMessage], urls: list[str]) -> Interruptible[list[Turn]]:
     """The URL of each image is added to `urls`."""
     messages = []
     for message in given:
@@ -98,7 +98,7 @@ def _messages(given: Iterable[schemas.ChatMessage], urls: list[str]) -> Interrup
     return messages
 
 
-def _message(given: schemas.ChatMessage, urls: list[str]) -> Message:
+def _message(given: schemas.ChatMessage, urls: list[str]) -> Turn:
     parts: list[str | int] = []
     for part in given.content:
         if part.type == "image_url" and part.image_url:
@@ -109,7 +109,7 @@ def _message(given: schemas.ChatMessage, urls: list[str]) -> Message:
     if given.refusal:
         parts.append(given.refusal)
     calls = [PastCall(call.id, call.function.name, _arguments(call)) for call in given.tool_calls]
-    return Message(given.role, parts, given.name, given.reasoning_content, calls, given.tool_call_id)
+    return Turn(given.role, parts, given.name, given.reasoning_content, calls, given.tool_call_id)
 
 
 def _arguments(call: schemas.PastToolCall) -> object:

@@ -10,7 +10,7 @@ from corkage.api.transport.http.statuses import error_response, response_to, sta
 
 # TensorFlow Serving has /v1/models and OVMS has /v1/config, and the clients of both expect their errors as strings.
 _OPENAI_PATH = re.compile(r"/v3(/|$)|/v2/rerank$|/v1/(?!models|config)")
-_CODES = {errors.NotFound: "model_not_found", errors.Unauthenticated: "invalid_api_key"}
+_CODES = {errors.NotKnown: "model_not_found", errors.Unauthenticated: "invalid_api_key"}
 
 
 def error_for_path(error: errors.CorkageError, path: str) -> HttpResponse:

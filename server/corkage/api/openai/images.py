@@ -14,7 +14,7 @@ from corkage.api.openai.schemas import Count, FormRequest, Request
 from corkage.config.task_settings import Resolution, parse_resolution
 from corkage.errors import InvalidField
 from corkage.runtime.turns import Interruptible
-from corkage.tasks.images import ImageGenerator, ImageOptions
+from corkage.tasks.images import DiffusionOptions, ImageGenerator
 from corkage.tensors.decoding import DecodeBudget
 from corkage_client.wire.datatypes import Array
 
@@ -117,7 +117,7 @@ def _document(files: list[bytes]) -> Interruptible[bytes]:
     return document.getvalue()
 
 
-def _options(request: ImageRequest) -> ImageOptions:
+def _options(request: ImageRequest) -> DiffusionOptions:
     size = request.size
     if request.width or request.height:
         if size or not (request.width and request.height):
@@ -126,7 +126,7 @@ def _options(request: ImageRequest) -> ImageOptions:
     if request.n and request.num_images_per_prompt:
         raise InvalidField("Invalid n - Expected: either n or num_images_per_prompt", "n")
     others = request.model_dump(include=_AS_THEY_ARE, exclude_none=True)
-    return ImageOptions(
+    return DiffusionOptions(
         size, request.n or request.num_images_per_prompt, request.num_inference_steps, request.rng_seed, others
     )
 

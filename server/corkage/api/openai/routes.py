@@ -44,7 +44,7 @@ class _Endpoint(NamedTuple):
     answer: Callable[[Context, Any], Awaitable[Reply]]
     summary: str
     # Without this, the reply is as OpenAI describes it.
-    reply: type[schemas.Schema] | None = None
+    reply: type[schemas.OpenAiSchema] | None = None
     # Clients that are given /v3 as their base add a version of their own.
     prefixes: str = "/v1|/v3|/v3/v1"
 

@@ -29,13 +29,13 @@ def texts_or_ids(value: Any) -> list[str] | list[list[int]]:
     raise ValueError("a string, or an array of one or more strings, token ids, or arrays of token ids")
 
 
-class Schema(BaseModel):
+class OpenAiSchema(BaseModel):
     """As in OVMS, unknown fields are passed over, since every client adds some of its own."""
 
     model_config = ConfigDict(strict=True, protected_namespaces=(), use_attribute_docstrings=True)
 
 
-class Fields(Schema):
+class Fields(OpenAiSchema):
     """An object in a request."""
 
     # Passing these over would change the answer, so each is refused with its advice unless it is empty.
@@ -76,7 +76,7 @@ class EmbeddingsRequest(Request):
     """Overrides the model's setting of this name."""
 
 
-class Document(Schema):
+class RerankDocument(OpenAiSchema):
     text: str
 
 
@@ -134,49 +134,49 @@ class TokenizeRequest(Request):
     add_special_tokens: bool = True
 
 
-class Usage(Schema):
+class TokenUsage(OpenAiSchema):
     prompt_tokens: int
     total_tokens: int
 
 
-class Embedding(Schema):
+class Embedding(OpenAiSchema):
     object: Literal["embedding"]
     index: int
     embedding: list[float] | str
     """In base64, the values are little-endian FP32."""
 
 
-class EmbeddingsReply(Schema):
+class EmbeddingsReply(OpenAiSchema):
     object: Literal["list"]
     model: str
     data: list[Embedding]
-    usage: Usage
+    usage: TokenUsage
 
 
-class Ranked(Schema):
+class RankedDocument(OpenAiSchema):
     index: int
     relevance_score: float
-    document: Document | None = None
+    document: RerankDocument | None = None
 
 
-class RerankReply(Schema):
+class RerankReply(OpenAiSchema):
     id: str
     model: str
-    results: list[Ranked]
+    results: list[RankedDocument]
     """The best comes first."""
-    usage: Usage
+    usage: TokenUsage
 
 
-class TokenizeReply(Schema):
+class TokenizeReply(OpenAiSchema):
     tokens: list[int] | list[list[int]]
 
 
-class ErrorObject(Schema):
+class ErrorObject(OpenAiSchema):
     message: str
     type: str
     param: str | None
     code: str
 
 
-class ErrorReply(Schema):
+class ErrorReply(OpenAiSchema):
     error: ErrorObject

@@ -13,7 +13,7 @@ from corkage.api.transport.http.exchange import JSON, HttpExchange, HttpResponse
 from corkage.api.transport.http.model_paths import Model, per_model
 from corkage.api.transport.http.router import Route
 from corkage.core.service import Service
-from corkage.errors import NotFound
+from corkage.errors import NotKnown
 from corkage.serving.routing import OptionalLabel
 from corkage.telemetry.counters import CallLabels
 
@@ -50,7 +50,7 @@ def tfs_routes(service: Service) -> APIRouter:
     @route("POST", ":regress", include_in_schema=False)
     @route("POST", ":explain", include_in_schema=False)
     async def other_verbs() -> None:
-        raise NotFound(":classify, :regress and :explain are not supported; use :predict")
+        raise NotKnown(":classify, :regress and :explain are not supported; use :predict")
 
     @route("GET", "/metadata")
     async def signature_metadata(model: Model) -> dict[str, Any]:

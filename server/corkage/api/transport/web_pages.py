@@ -7,7 +7,7 @@ from functools import cache
 from ipaddress import ip_address
 
 from corkage.config.server_settings import ServerSettings
-from corkage.errors import Forbidden, short_repr
+from corkage.errors import NotAllowed, short_repr
 
 log = logging.getLogger(__name__)
 
@@ -48,7 +48,7 @@ class Origins:
     def check(self, origin: str) -> None:
         if self._allowed.isdisjoint([origin, "*"]):
             self.warn_of_refusal()
-            raise Forbidden(f"A web page of another origin may not call - {short_repr(origin)}; see --allowed_origins")
+            raise NotAllowed(f"A web page of another origin may not call - {short_repr(origin)}; see --allowed_origins")
 
 
 def _warn_of_refusal() -> None:

@@ -24,7 +24,7 @@ _INTEGER, _CONSTANT, _INTEGERS = 2, 4, 7
 _MOST_SIZES = 1024
 
 
-class TensorType(NamedTuple):
+class OnnxType(NamedTuple):
     """Each part is None where ONNX cannot infer it."""
 
     element_type: int | None = None
@@ -68,12 +68,12 @@ class Editor:
                     nodes.insert(place, each)
 
     @cached_property
-    def types(self) -> dict[str, TensorType]:
+    def types(self) -> dict[str, OnnxType]:
         # This import takes a tenth of a second, and most models need no types.
         import onnx
 
         model = onnx.load_from_string(self._content)
-        known = {each.name: TensorType(each.data_type, len(each.dims)) for each in model.graph.initializer}
+        known = {each.name: OnnxType(each.data_type, len(each.dims)) for each in model.graph.initializer}
         for weights in model.graph.initializer:
             if math.prod(weights.dims) > _MOST_SIZES:
                 weights.ClearField("raw_data")
@@ -87,11 +87,11 @@ class Editor:
             return known
         for value in _values(inferred.graph):
             tensor = value.type.tensor
-            own = TensorType(
+            own = OnnxType(
                 tensor.element_type or None, len(tensor.shape.dimensions) if tensor.HasField("shape") else None
             )
             # Two branches may each have a tensor of one name.
-            known[value.name] = own if known.get(value.name, own) == own else TensorType()
+            known[value.name] = own if known.get(value.name, own) == own else OnnxType()
         return known
 
 
@@ -130,10 +130,10 @@ class Edit:
         """The values of a constant of integers, or None for any other tensor."""
         return integers_in(constant) if (constant := self.scope.constants.get(tensor)) else None
 
-    def type_of(self, tensor: str) -> TensorType:
+    def type_of(self, tensor: str) -> OnnxType:
         if constant := self.scope.constants.get(tensor):
-            return TensorType(constant.element_type, len(constant.sizes))
-        return TensorType() if self.scope.is_function else self.editor.types.get(tensor, TensorType())
+            return OnnxType(constant.element_type, len(constant.sizes))
+        return OnnxType() if self.scope.is_function else self.editor.types.get(tensor, OnnxType())
 
     def new_name(self) -> str:
         return f"added {next(self.editor.numbers)}"

@@ -15,7 +15,7 @@ from openvino.utils import replace_node
 
 from corkage.engines.files import SAVED_MODEL
 from corkage.engines.openvino.core import core
-from corkage.engines.openvino.hazards.graph import Graph
+from corkage.engines.openvino.hazards.graph import OperationGraph
 from corkage.engines.signatures import messages
 from corkage.errors import Declined
 
@@ -113,7 +113,7 @@ def spell_out_quantisation(model: Any) -> None:
     """Replaces each fake quantisation of a request's values by arithmetic, since plugins move it to other levels."""
     if not any(node.get_type_name() == "FakeQuantize" for node in model.get_ops()):
         return
-    graph = Graph(model)
+    graph = OperationGraph(model)
     for node, kind, _, outputs in graph.operations:
         if kind == "FakeQuantize" and outputs[0] in graph.from_request:
             values, low, high, lowest, highest = node.input_values()

@@ -34,7 +34,7 @@ _MOST_UNPAIRED = 1024
 
 
 @dataclass(slots=True)
-class Origin:
+class PacketOrigin:
     """A request, with a count of the packets that stem from it and are not yet used up."""
 
     request: InferRequest
@@ -46,7 +46,7 @@ class Origin:
 class Packet(NamedTuple):
     timestamp: int
     value: Value
-    origin: Origin
+    origin: PacketOrigin
     # This many bytes are charged to its request until the packet is used up.
     size: int = 0
     written_at: float = 0
@@ -89,7 +89,7 @@ class GraphExecution(Session):
         request.branches = Counter() if request.branches is None else request.branches
         if self._topology.graph.demultiply is not None:
             values = await branches.demultiply(values, self._topology.graph.demultiply, request, self._topology)
-        origin, request.entered_graph = Origin(request, timestamp, time.monotonic()), True
+        origin, request.entered_graph = PacketOrigin(request, timestamp, time.monotonic()), True
         self._counters.events["requests_accepted", request.labels] += 1
         await self._write(dict(zip(streams, values, strict=True)), timestamp, origin)
         self._use_up(origin)
@@ -127,13 +127,15 @@ class GraphExecution(Session):
         self._changed.clear()
         await self._changed.wait()
 
-    def _use_up(self, origin: Origin) -> None:
+    def _use_up(self, origin: PacketOrigin) -> None:
         origin.pending -= 1
         if not origin.pending:
             self._outbox.append(Packet(origin.timestamp, None, origin))
             self._changed.set()
 
-    async def _write(self, values: Mapping[str, Value], timestamp: int, origin: Origin, is_new: bool = False) -> None:
+    async def _write(
+        self, values: Mapping[str, Value], timestamp: int, origin: PacketOrigin, is_new: bool = False
+    ) -> None:
         """`is_new` says that the values are tensors which have not been charged to their request yet."""
         readers = [reader for stream in values for reader in self._topology.readers[stream]]
         for stream, value in values.items():
@@ -243,7 +245,7 @@ class GraphExecution(Session):
             async for outputs in stream:
                 timestamp = await self._emit(node, outputs, timestamp, origin) + 1
 
-    async def _emit(self, node: Node, values: list[Value], timestamp: int, origin: Origin) -> int:
+    async def _emit(self, node: Node, values: list[Value], timestamp: int, origin: PacketOrigin) -> int:
         given = {stream: value for (_, stream), value in zip(node.outputs, values, strict=True) if value is not None}
         # An earlier generator may have counted past this input's timestamp.
         timestamp = int(max([timestamp, *(self._settled[stream] + 1 for stream in given)]))

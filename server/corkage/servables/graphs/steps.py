@@ -6,7 +6,7 @@ from contextlib import aclosing
 from dataclasses import replace
 from typing import Protocol
 
-from corkage.errors import InferenceFailed, NotFound, NotLoaded
+from corkage.errors import InferenceFailed, NotKnown, NotLoaded
 from corkage.servables.graphs.description import ModelCall, Node
 from corkage.servables.interface import InferRequest
 from corkage.servables.python.servable import PythonServable
@@ -34,7 +34,7 @@ class ModelStep:
         started = time.monotonic()
         try:
             leased = await request.models.acquire(*self._call)
-        except NotFound as error:
+        except NotKnown as error:
             # The client named a graph that exists, so it is not told that its model is unknown.
             raise NotLoaded(str(error)) from None
         try:

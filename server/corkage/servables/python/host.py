@@ -27,7 +27,7 @@ from corkage_client import AsyncClient, Client, Unavailable
 _FINISHED = Message((protocol.FINISHED,))
 
 
-class Host:
+class HandlerHost:
     """Starts the user's handler. Unless that is async, it goes on to run the server's commands, one at a time.
 
     Each command of the protocol is the method of its name.
@@ -197,7 +197,7 @@ def _failure(error: BaseException, models: object) -> Message:
 
 def main() -> None:
     keep_freed_memory()
-    channel, host = Channel(connect_to_parent()), Host()
+    channel, host = Channel(connect_to_parent()), HandlerHost()
     while answer_next(channel, host.answer):
         if host.is_async:
             host.handler.runner.run(answer_concurrently(channel, AsyncHost(host.handler, host.models).answer))

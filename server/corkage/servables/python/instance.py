@@ -113,7 +113,7 @@ class HandlerInstance:
 
     async def execute(
         self, inputs: Sequence[Tensor], parameters: Parameters, unwanted: "asyncio.Future[None]"
-    ) -> "list[Tensor] | Generation":
+    ) -> "list[Tensor] | RunningGenerator":
         self.executions += 1
         try:
             reply = None
@@ -133,7 +133,7 @@ class HandlerInstance:
         if reply.content[0] == protocol.CANCELLED:
             raise InferenceFailed("The call was cancelled, since its client has left")
         if reply.content[0] == protocol.GENERATOR:
-            return Generation(self, child, reply.content[1])
+            return RunningGenerator(self, child, reply.content[1])
         return list(reply.tensors)
 
     def _cancel(self, child: Child, number: int, _: object) -> None:
@@ -208,7 +208,7 @@ class HandlerInstance:
         return outcome
 
 
-class Generation:
+class RunningGenerator:
     """A generator in a handler's process. It advances only when asked, so other calls run between its steps."""
 
     def __init__(self, instance: HandlerInstance, child: Child, generator_id: int) -> None:

@@ -14,7 +14,7 @@ from corkage.runtime.child_side import is_forked
 from corkage.servables.python import protocol
 from corkage_client import AsyncClient, Client, InvalidRequest, Outputs, Timeout, Unavailable
 from corkage_client.embedded import AsyncEmbeddedClient, EmbeddedClient
-from corkage_client.transports import Exchange, Inference, error_for, new_outputs
+from corkage_client.transports import Inference, RoundTrip, error_for, new_outputs
 from corkage_client.values import array_from_raw
 
 _GONE = "The server is stopping this handler"
@@ -22,17 +22,17 @@ _TOO_LATE = "The model did not answer in time"
 
 
 class _Codec:
-    def infer(self, inference: Inference, *, binary: bool) -> Exchange:
+    def infer(self, inference: Inference, *, binary: bool) -> RoundTrip:
         model, version, inputs, outputs, top_k, parameters, request_id, _ = inference
         tensors = [tensor_over(content, str(name), datatype, shape) for name, datatype, shape, content in inputs]
         wanted = [(str(name), int(top_k or 0)) for name in outputs]
         content = protocol.INFER, str(model), version, wanted, dict(parameters), request_id
-        return Exchange(Message(content, tensors), _outputs)
+        return RoundTrip(Message(content, tensors), _outputs)
 
-    def ask_model(self, question: str, model: str, version: str) -> Exchange:
+    def ask_model(self, question: str, model: str, version: str) -> RoundTrip:
         if question != "metadata":
             self._refuse()
-        return Exchange(Message((protocol.METADATA, str(model), version)), lambda reply: _content(reply)[0])
+        return RoundTrip(Message((protocol.METADATA, str(model), version)), lambda reply: _content(reply)[0])
 
     def _refuse(self, *_: object, **__: object) -> NoReturn:
         raise InvalidRequest("A handler's models offer only infer, infer_table, classify, map and model_metadata")

@@ -14,7 +14,7 @@ from corkage.scheduling.batching import BatchPolicy
 from corkage.servables.inputs import InputPreparer, in_name_order
 from corkage.servables.interface import InferRequest, Servable, StreamItem
 from corkage.servables.python.environment import check_environment
-from corkage.servables.python.instance import AnswerQuestion, Code, Generation, HandlerInstance
+from corkage.servables.python.instance import AnswerQuestion, Code, HandlerInstance, RunningGenerator
 from corkage.servables.python.ports import checked_outputs, declared_ports
 from corkage.telemetry.counters import Counters
 from corkage.tensors.parameters import Parameters
@@ -94,7 +94,7 @@ class PythonServable(Servable):
 
     async def infer(self, request: InferRequest) -> list[Tensor]:
         result = await self._start(in_name_order(request.inputs), request)
-        if isinstance(result, Generation):
+        if isinstance(result, RunningGenerator):
             result.close()
             raise InvalidRequest(
                 f"{request.model_name!r} streams its answer - call ModelStreamInfer, or POST .../infer_stream"
@@ -117,7 +117,7 @@ class PythonServable(Servable):
     ) -> AsyncGenerator[tuple[list[Tensor], bool], None]:
         """What the handler returns or each thing that it yields, and whether it was yielded."""
         result = await self._start(inputs, request)
-        if not isinstance(result, Generation):
+        if not isinstance(result, RunningGenerator):
             yield result, False
             return
         try:
@@ -126,7 +126,7 @@ class PythonServable(Servable):
         finally:
             result.close()
 
-    async def _next_of(self, generation: Generation) -> list[Tensor] | None:
+    async def _next_of(self, generation: RunningGenerator) -> list[Tensor] | None:
         """The scheduler has counted the call that made the generator, in which none of its code ran."""
         started = time.monotonic()
         try:
@@ -134,7 +134,7 @@ class PythonServable(Servable):
         finally:
             self._counters.computed.seconds += time.monotonic() - started
 
-    async def _start(self, inputs: list[Tensor], request: InferRequest) -> list[Tensor] | Generation:
+    async def _start(self, inputs: list[Tensor], request: InferRequest) -> list[Tensor] | RunningGenerator:
         letterboxes: list[Tensor] = []
         if self._preparer:
             inputs, letterboxes = await self._preparer.accept(inputs, request.memory)
@@ -142,19 +142,19 @@ class PythonServable(Servable):
         parameters = request.parameters
         # A handler sees one set of parameters for a whole batch.
         group = frozenset(map(repr, parameters.items())) if self._takes_parameters and self.batching else None
-        result: list[Tensor] | Generation = await self._scheduler.run(inputs, parameters, group)
-        return result if isinstance(result, Generation) else result + letterboxes
+        result: list[Tensor] | RunningGenerator = await self._scheduler.run(inputs, parameters, group)
+        return result if isinstance(result, RunningGenerator) else result + letterboxes
 
     async def _execute(
         self, inputs: Sequence[Tensor], parameters: Parameters, unwanted: asyncio.Future[None]
-    ) -> list[Tensor] | Generation:
+    ) -> list[Tensor] | RunningGenerator:
         """Each instance has its share of the slots, so one has room for the request, though it may have generators."""
         instances = self._instances
         if sum([each.generations for each in instances]) >= self._max_queue_size:
             raise QueueFull(f"Exceeds maximum queue size - {self._max_queue_size} answers are being streamed")
         instance = min(instances, key=lambda each: (each.executions, not each.is_ready, each.generations))
         result = await instance.execute(inputs, parameters if self._takes_parameters else {}, unwanted)
-        return result if isinstance(result, Generation) else checked_outputs(result, self._declared_outputs)
+        return result if isinstance(result, RunningGenerator) else checked_outputs(result, self._declared_outputs)
 
     def count_into(self, counters: Counters) -> None:
         self._counters = counters

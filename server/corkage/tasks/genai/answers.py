@@ -7,7 +7,7 @@ import numpy as np
 import openvino_genai as genai
 
 from corkage.errors import Overloaded, TooLong
-from corkage.tasks.genai.messages import COUNTING_PENALTIES, CacheUse, Finish, TextRequest, Tokens, seed_of
+from corkage.tasks.genai.messages import COUNTING_PENALTIES, CacheUse, Finish, TextOrder, Tokens, seed_of
 from corkage.tasks.genai.shared_blocks import Prompt, steps_until_listed
 
 NO_ROOM = TooLong("The request does not fit the model's cache or batch - shorten it, or raise the memory or cache_size")
@@ -16,7 +16,7 @@ NO_ROOM = TooLong("The request does not fit the model's cache or batch - shorten
 class Answer:
     _handle: Any
 
-    def __init__(self, request: TextRequest, turn: int) -> None:
+    def __init__(self, request: TextOrder, turn: int) -> None:
         """Of the answers that are waiting, the one with the lowest `turn` begins first."""
         self.request, self.turn, self.is_stopped, self.has_ended = request, turn, False, False
         self.is_abandoned = False
@@ -25,7 +25,7 @@ class Answer:
         # At most this many tokens, of its own prompt and of earlier ones, have yet to be computed before it answers.
         self.backlog = 0
 
-    def begin(self, add: Callable[[TextRequest], Any]) -> None:
+    def begin(self, add: Callable[[TextOrder], Any]) -> None:
         """It may begin again. Unless it can resume, its seed then makes it repeat the tokens that were sent."""
         request, self._generated = self.request, 0
         self._steps_until_listed = steps_until_listed(self.prompt)

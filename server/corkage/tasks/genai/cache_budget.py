@@ -4,7 +4,7 @@ The library must never run out of blocks, since it then mixes up those that answ
 """
 
 from corkage.devices.memory_budget import usable_memory
-from corkage.tasks.genai.messages import CacheUse, TextRequest
+from corkage.tasks.genai.messages import CacheUse, TextOrder
 
 # This is the size of a block on a CPU.
 BLOCK_TOKENS = 32
@@ -27,7 +27,7 @@ class CacheBudget:
     def note(self, use: CacheUse) -> None:
         self._use, self._most_used = use, max(self._most_used, use.used_bytes)
 
-    def reserved_for(self, request: TextRequest) -> int:
+    def reserved_for(self, request: TextOrder) -> int:
         return request.reserved_tokens
 
     def has_room(self, tokens: int, share: float = 1) -> bool:
@@ -65,7 +65,7 @@ class CacheBudget:
 class FixedBudget(CacheBudget):
     """The cache has the size that was set, and the library reserves nothing in it."""
 
-    def reserved_for(self, request: TextRequest) -> int:
+    def reserved_for(self, request: TextOrder) -> int:
         return 0
 
     def _ceiling(self) -> int:

@@ -51,7 +51,7 @@ class Caller:
         self.connection.close()
 
 
-class Engine(ABC):
+class GenerativeEngine(ABC):
     """A loaded pipeline of openvino-genai."""
 
     traits: dict[str, Any]
@@ -61,7 +61,7 @@ class Engine(ABC):
         """Returns only to have the process replaced: with a reason, or with None if the pipeline may be unsound."""
 
 
-class SerialEngine(Engine):
+class SerialEngine(GenerativeEngine):
     """Runs one request at a time. The others wait unaccepted, where the end of this process does not harm them."""
 
     @abstractmethod

@@ -15,7 +15,7 @@ from corkage.errors import CorkageError
 from corkage.runtime.channel import Message
 from corkage.runtime.child_side import answer_parent
 from corkage.runtime.process import allow_many_open_files, exit_at_once, return_freed_memory
-from corkage.tasks.genai.callers import Engine, library_message
+from corkage.tasks.genai.callers import GenerativeEngine, library_message
 from corkage.tasks.genai.images import ImageEngine
 from corkage.tasks.genai.language import LanguageEngine
 from corkage.tasks.genai.messages import SERVE, Launch, Launched
@@ -31,7 +31,7 @@ _CACHE_PRECISION = "KV_CACHE_PRECISION"
 
 
 class _Host:
-    _engine: Engine
+    _engine: GenerativeEngine
 
     def answer(self, message: Message) -> Message:
         call, argument = message.content

@@ -12,7 +12,7 @@ from PIL import Image
 from corkage.config.json_files import JsonFile
 from corkage.errors import InvalidRequest, TooLong
 from corkage.tasks.genai.callers import Caller, SerialEngine, library_message
-from corkage.tasks.genai.messages import ImageRequest, Launch
+from corkage.tasks.genai.messages import ImageOrder, Launch
 
 # The library checks a request's parameters in these files, before anything runs.
 _CHECKS_OF_PARAMETERS = re.compile(r"/image_generation/(generation_config\.|schedulers/|\w+_pipeline\.)")
@@ -38,7 +38,7 @@ class ImageEngine(SerialEngine):
         self._positions = JsonFile(encoder / "config.json").parse().get("max_position_embeddings", _NO_LIMIT)
         self._sequence_length = config.max_sequence_length if config.max_sequence_length > 0 else _NO_LIMIT
 
-    def _check_prompts(self, request: ImageRequest) -> None:
+    def _check_prompts(self, request: ImageOrder) -> None:
         """The library would silently drop the end of a long one."""
         most = min(self._positions, request.options.get("max_sequence_length", self._sequence_length))
         for field, text in ({"prompt": request.prompt} | request.options).items():
@@ -47,7 +47,7 @@ class ImageEngine(SerialEngine):
                 if length > most:
                     raise TooLong(f"The {field} is too long - Expected: at most {most} tokens; Actual: {length}", field)
 
-    def answer(self, request: ImageRequest, caller: Caller) -> list[bytes]:
+    def answer(self, request: ImageOrder, caller: Caller) -> list[bytes]:
         self._check_prompts(request)
         given = [np.array(each[None], order="C") for each in (request.image, request.mask) if each is not None]
         pipeline = self._from_text if not given else self._from_image if len(given) == 1 else self._inpainting

@@ -11,10 +11,10 @@ from corkage.errors import InvalidRequest, TooLong
 from corkage.runtime.process import map_large_buffers, return_freed_memory
 from corkage.tasks.genai.answers import NO_ROOM, Answer
 from corkage.tasks.genai.cache_budget import BLOCK_TOKENS, CacheBudget, FixedBudget
-from corkage.tasks.genai.callers import Caller, Engine, generation_failure, library_message
+from corkage.tasks.genai.callers import Caller, GenerativeEngine, generation_failure, library_message
 from corkage.tasks.genai.grammars import GrammarPace
-from corkage.tasks.genai.messages import Launch, TextRequest
-from corkage.tasks.genai.pipeline import DEFAULT_LIMIT, Pipeline
+from corkage.tasks.genai.messages import Launch, TextOrder
+from corkage.tasks.genai.pipeline import DEFAULT_LIMIT, BatchingPipeline
 
 # A core is fully used by this many tokens. More prompts in a step would only make each wait for all the others.
 _TOKENS_A_CORE = 32
@@ -26,11 +26,11 @@ _SHARE_FOR_FIRST, _SHARE_FOR_FURTHER = 0.9, 0.7
 MOST_GRAMMARS = 512
 
 
-class LanguageEngine(Engine):
+class LanguageEngine(GenerativeEngine):
     """A language model, which may also take images."""
 
     def __init__(self, launch: Launch, properties: dict[str, Any]) -> None:
-        self._pipeline = pipeline = Pipeline(launch, properties)
+        self._pipeline = pipeline = BatchingPipeline(launch, properties)
         self._prompt_tokens_a_step = pipeline.tokens_a_step
         if launch.target == CPU:
             self._prompt_tokens_a_step = min(self._prompt_tokens_a_step, _TOKENS_A_CORE * launch.options.cores)
@@ -43,7 +43,7 @@ class LanguageEngine(Engine):
         self.traits = {name: getattr(pipeline, name) for name in ("slots", "takes_images", "stop_ids", "penalties")}
         # The first steps build the kernels, and show whether the model runs at all.
         prompt = "a" if pipeline.takes_images else np.zeros(2, np.int64)
-        handle = pipeline.add(TextRequest(prompt, (), 4, {"ignore_eos": True}, None))
+        handle = pipeline.add(TextOrder(prompt, (), 4, {"ignore_eos": True}, None))
         for _ in range(3):
             pipeline.step()
         # So far it uses one block, which on other devices has half as many tokens.

@@ -46,7 +46,7 @@ class Launched(NamedTuple):
     traits: dict[str, Any]
 
 
-class TextRequest(NamedTuple):
+class TextOrder(NamedTuple):
     # A vision model takes text, with a tag for each image. Any other takes token ids, which the server has checked.
     prompt: Array | str
     images: Sequence[Array]
@@ -107,7 +107,7 @@ class Started(NamedTuple):
     """An engine that runs one request at a time says this when the request's turn has come."""
 
 
-class SpeechRequest(NamedTuple):
+class SpeechOrder(NamedTuple):
     text: str
     voice: Array | None
     options: dict[str, Any]
@@ -118,7 +118,7 @@ class Speech(NamedTuple):
     sample_rate: int
 
 
-class ImageRequest(NamedTuple):
+class ImageOrder(NamedTuple):
     """The reply is a list of PNG files, with one for each seed."""
 
     prompt: str

@@ -12,7 +12,7 @@ from corkage.devices.targets import CPU
 from corkage.engines.files import VISION_MODEL
 from corkage.errors import LoadError
 from corkage.tasks.genai.grammars import structured_output
-from corkage.tasks.genai.messages import CacheUse, Launch, TextRequest
+from corkage.tasks.genai.messages import CacheUse, Launch, TextOrder
 from corkage.tasks.genai.shared_blocks import SharedBlocks
 from corkage.tasks.genai.shifted_logits import with_shifted_logits
 
@@ -20,7 +20,7 @@ DEFAULT_LIMIT = 256
 _NO_LIMIT = 2**63
 
 
-class Pipeline:
+class BatchingPipeline:
     def __init__(self, launch: Launch, properties: dict[str, Any]) -> None:
         settings, scheduler = launch.settings, genai.SchedulerConfig()
         self.context, self.slots = settings.max_length, settings.max_num_seqs or DEFAULT_LIMIT
@@ -62,7 +62,7 @@ class Pipeline:
         """It is known after the first step."""
         return bool(self._pipeline.get_metrics().la_peak_pool_blocks)
 
-    def add(self, request: TextRequest) -> Any:
+    def add(self, request: TextOrder) -> Any:
         """Returns its handle. Unless the request `is_limited_by_library`, the caller has to stop it at its limit."""
         # The model's own file may ask for things that the server has not planned for, such as beams.
         config = genai.GenerationConfig()

@@ -9,11 +9,11 @@ import openvino_genai as genai
 
 from corkage.errors import InferenceFailed, InvalidField, TooLong
 from corkage.tasks.genai.callers import Caller, SerialEngine
-from corkage.tasks.genai.messages import Launch, Speech, SpeechRequest
-from corkage.tasks.genai.whisper.messages import Transcript, TranscriptionRequest
+from corkage.tasks.genai.messages import Launch, Speech, SpeechOrder
+from corkage.tasks.genai.whisper.messages import Transcript, TranscriptionOrder
 from corkage.tasks.genai.whisper.network import Network
 from corkage.tasks.genai.whisper.transcription import Transcription
-from corkage.tasks.genai.whisper.vocabulary import Vocabulary
+from corkage.tasks.genai.whisper.vocabulary import WhisperVocabulary
 
 # No vocabulary has this character for private use, so its tokens show what becomes of an unknown one.
 _UNKNOWN_CHARACTER = "\U0010fffd"
@@ -21,11 +21,11 @@ _UNKNOWN_CHARACTER = "\U0010fffd"
 
 class WhisperEngine(SerialEngine):
     def __init__(self, launch: Launch, properties: dict[str, Any]) -> None:
-        self._vocabulary = Vocabulary(launch.path)
+        self._vocabulary = WhisperVocabulary(launch.path)
         self._network = Network(launch, properties, self._vocabulary.alignment_heads)
         self.traits = {"languages": list(self._vocabulary.languages)}
 
-    def answer(self, request: TranscriptionRequest, caller: Caller) -> Transcript:
+    def answer(self, request: TranscriptionOrder, caller: Caller) -> Transcript:
         def check_in() -> None:
             if caller.has_left():
                 raise InferenceFailed("The transcription was given up")
@@ -63,7 +63,7 @@ class SpeechEngine(SerialEngine):
         self._tokenizer = genai.Tokenizer(launch.path, ENABLE_MMAP=False) if self._longest_text else None
         self.traits = {"voice_shape": tuple(self._pipeline.get_speaker_embedding_shape())}
 
-    def answer(self, request: SpeechRequest, caller: Caller) -> Speech:
+    def answer(self, request: SpeechOrder, caller: Caller) -> Speech:
         if self._tokenizer and self._longest_text:
             _check_text(request.text, self._tokenizer, self._longest_text)
         voice = None if request.voice is None else ov.Tensor(request.voice.copy())

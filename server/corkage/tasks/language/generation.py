@@ -7,8 +7,8 @@ from contextlib import aclosing
 from typing import Any, NamedTuple, Protocol
 
 from corkage.runtime.byte_budget import ByteReservation
-from corkage.tasks.genai.messages import CacheUse, TextRequest, Tokens
-from corkage.tasks.generative import Exchange
+from corkage.tasks.genai.messages import CacheUse, TextOrder, Tokens
+from corkage.tasks.generative import OpenOrder
 from corkage.tasks.language.replies.decoding import Decoder, Delta
 
 # A token takes about this many bytes, from when it is read until the reply has been sent.
@@ -18,17 +18,17 @@ _TOKEN_BYTES = 256
 class Model(Protocol):
     """What a generation needs of its model."""
 
-    def replies(self, exchange: Exchange) -> AsyncGenerator[Tokens, None]: ...
+    def replies(self, exchange: OpenOrder) -> AsyncGenerator[Tokens, None]: ...
 
     def count_tokens(self, tokens: Tokens, seconds: float, *, is_first: bool) -> None: ...
 
     def count_prompt(self, tokens: int) -> None: ...
 
 
-class Job(NamedTuple):
+class TextJob(NamedTuple):
     """One request to the engine. It has one decoder, or with beam search one for each answer."""
 
-    request: TextRequest
+    request: TextOrder
     decoders: list[Decoder]
     # Of the jobs for one prompt, only the first counts the prompt's tokens.
     counts_prompt: bool
@@ -38,7 +38,7 @@ class Generation:
     """The engine's tokens are read as they come, whether or not the client keeps up. So nobody waits for a client."""
 
     def __init__(
-        self, model: Model, jobs: list[Job], verify: Callable[[Decoder], Awaitable[None]], memory: ByteReservation
+        self, model: Model, jobs: list[TextJob], verify: Callable[[Decoder], Awaitable[None]], memory: ByteReservation
     ) -> None:
         self._model, self._jobs, self._verify, self._memory = model, jobs, verify, memory
         self._news: asyncio.Queue[Delta | Exception] = asyncio.Queue()
@@ -77,7 +77,7 @@ class Generation:
                 sums[delta.choice] = so_far._replace(finish=delta.finish)
         return sums
 
-    async def _run(self, job: Job) -> None:
+    async def _run(self, job: TextJob) -> None:
         try:
             last_deltas = await self._read(job)
             for decoder in job.decoders:
@@ -87,7 +87,7 @@ class Generation:
         except Exception as error:
             self._news.put_nowait(error)
 
-    async def _read(self, job: Job) -> list[Delta]:
+    async def _read(self, job: TextJob) -> list[Delta]:
         """Passes on every delta but each answer's last, which it returns."""
         request, last_deltas = job.request, []
         prompt_tokens = None if isinstance(request.prompt, str) else len(request.prompt)
@@ -95,7 +95,7 @@ class Generation:
             # Only the prompt's text is wanted, so the engine has nothing to do.
             self.prompt_tokens += len(request.prompt) * job.counts_prompt
             return [decoder.add(Tokens(0, [], [], CacheUse(), "length")) for decoder in job.decoders]
-        exchange = Exchange(request, sum(image.nbytes for image in request.images))
+        exchange = OpenOrder(request, sum(image.nbytes for image in request.images))
         since = exchange.queued_at
         async with aclosing(self._model.replies(exchange)) as replies:
             async for tokens in replies:

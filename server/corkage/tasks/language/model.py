@@ -7,13 +7,13 @@ from typing import Any
 
 from corkage.errors import InvalidField
 from corkage.runtime.byte_budget import ByteReservation
-from corkage.tasks.genai.messages import CacheUse, Grammar, TextRequest, Tokens, seed_of
+from corkage.tasks.genai.messages import CacheUse, Grammar, TextOrder, Tokens, seed_of
 from corkage.tasks.generative import GenerativeLoadSpec, GenerativeServable
 from corkage.tasks.language.chats.rendering import Chat, Chats
 from corkage.tasks.language.constraints.checker import Checker
 from corkage.tasks.language.constraints.grammar import Constraint, ToolUse
 from corkage.tasks.language.constraints.shape import Shape
-from corkage.tasks.language.generation import BestOf, Generation, Job
+from corkage.tasks.language.generation import BestOf, Generation, TextJob
 from corkage.tasks.language.prompts import Prompt, PromptMaker
 from corkage.tasks.language.recipe import LanguageRecipe
 from corkage.tasks.language.replies.decoding import Decoder, Reading
@@ -80,7 +80,7 @@ class LanguageModel(GenerativeServable, TextServable):
 
         # The library gives a request's sequences only at its end, so each sampled answer is a request of its own.
         per_prompt, per_job = (1, options.n) if searches_beams else (max(options.n, options.best_of), 1)
-        jobs: list[Job] = []
+        jobs: list[TextJob] = []
         for prompt in prompts:
             reading = self._reading(shape, options, grammar, field)._replace(echoed_tokens=len(prompt.ids) * echoes)
             limits = (options.max_tokens, self._settings.max_tokens_limit, self._context - len(prompt.ids))
@@ -89,9 +89,9 @@ class LanguageModel(GenerativeServable, TextServable):
             for number in range(per_prompt):
                 seed = secrets.randbits(32) if options.seed is None else seed_of(options.seed, number)
                 config = sampling | {"rng_seed": seed}
-                request = TextRequest(given, prompt.images, max_tokens, config, grammar, rank=len(jobs))
+                request = TextOrder(given, prompt.images, max_tokens, config, grammar, rank=len(jobs))
                 decoders = [Decoder(len(jobs) * per_job + each, reading) for each in range(per_job)]
-                jobs.append(Job(request, decoders, not number))
+                jobs.append(TextJob(request, decoders, not number))
         if per_prompt > options.n:
             return BestOf(self, jobs, shape.verify, memory, candidates=per_prompt, kept=options.n)
         return Generation(self, jobs, shape.verify, memory)

@@ -9,8 +9,8 @@ import numpy as np
 from corkage.config.model_settings import ModelSettings
 from corkage.errors import InvalidField, LoadError, UnreadableModel, short_repr
 from corkage.runtime.turns import Turns
-from corkage.tasks.genai.messages import Speech, SpeechRequest
-from corkage.tasks.generative import Exchange, GenerativeLoadSpec, GenerativeServable
+from corkage.tasks.genai.messages import Speech, SpeechOrder
+from corkage.tasks.generative import GenerativeLoadSpec, GenerativeServable, OpenOrder
 from corkage.tasks.model_folder import CONFIG, VOICES, ModelConfig, read_json
 from corkage.tasks.speech.audio_files import AudioFormat, write_audio
 from corkage_client.wire.datatypes import Array
@@ -54,7 +54,7 @@ class Speaker(GenerativeServable):
         if self._is_speecht5 and language and not language.lower().startswith("en"):
             raise InvalidField(f"Invalid language - Expected: en; Actual: {short_repr(language)}", "language")
         options = {} if self._is_speecht5 else {"speed": speed} | ({"language": language} if language else {})
-        speech = await self._last_reply(Exchange(SpeechRequest(text, self._voice(voice), options)), Speech)
+        speech = await self._last_reply(OpenOrder(SpeechOrder(text, self._voice(voice), options)), Speech)
         return await self._turns.run(write_audio(speech.samples, speech.sample_rate, audio_format))
 
     def _voice(self, name: str | None) -> Array | None:

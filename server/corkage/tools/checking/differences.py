@@ -24,7 +24,7 @@ class ServedModel(NamedTuple):
         return is_model_file(self.main_file) and self.loaded.info.kind is not ServableKind.TASK
 
 
-class Difference(NamedTuple):
+class Departure(NamedTuple):
     # This is how the difference's row on the migration page begins.
     area: str
     text: str
@@ -61,7 +61,7 @@ def _has_left_openvino(model: ServedModel) -> bool:
     return is_chosen and ML_OPERATORS not in info.description["backend_reason"]
 
 
-_WRONG_ANSWERS = Difference(
+_WRONG_ANSWERS = Departure(
     "A model that OpenVINO computes wrongly",
     "Its answers differ from the reference's, and it serves only because verify is warn.",
     lambda model: model.loaded.verification and model.loaded.verification.warning,
@@ -69,22 +69,22 @@ _WRONG_ANSWERS = Difference(
 
 FROM_OVMS = (
     _WRONG_ANSWERS,
-    Difference(
+    Departure(
         "TFLite and TensorFlow files",
         "It runs on its format's own library, since OpenVINO cannot be trusted with it.",
         lambda model: model.loaded.info.platform in ("LiteRT", "TensorFlow"),
     ),
-    Difference(
+    Departure(
         "Small or integer ONNX models",
         'It runs on ONNX Runtime, so its last digits may differ. "backend": "openvino" keeps it on OpenVINO.',
         _has_left_openvino,
     ),
-    Difference(
+    Departure(
         "Precision",
         "It is computed in FP32, which is more exact and slower. --fast_precision restores OVMS's choice.",
         lambda model: gives_up_quicker_precision(model.loaded),
     ),
-    Difference(
+    Departure(
         "Large integers, NaN and empty tensors on OpenVINO",
         "An integer that OpenVINO would round or wrap is refused.",
         lambda model: (
@@ -92,59 +92,59 @@ FROM_OVMS = (
             and any(port.datatype in ("INT64", "UINT64", "UINT32") for port in model.loaded.info.inputs)
         ),
     ),
-    Difference(
+    Departure(
         "Requested outputs",
         "A request that lists outputs gets only those.",
         lambda model: len(model.loaded.info.outputs) > 1,
     ),
-    Difference(
+    Departure(
         "Images",
         "An encoded image is turned upright, given the input's channels, and always resized to fit.",
         _may_take_images,
     ),
-    Difference(
+    Departure(
         "`auto` shapes",
         "A new shape is compiled beside the others, and four are kept in memory.",
         lambda model: model.loaded.settings.has_auto_shape,
     ),
-    Difference(
+    Departure(
         "`signature_name`",
         "A request that names a signature other than the served one is refused.",
         lambda model: model.main_file.endswith((SAVED_MODEL, ".tflite")),
     ),
-    Difference(
+    Departure(
         "`config.pbtxt`",
         "Its config.pbtxt counts: the version policy, the file name, batching and labels.",
         lambda model: model.triton.exists,
     ),
-    Difference(
+    Departure(
         "A folder with no versions but a model in it",
         "Its folder has no numbered version, and serves as version 1.",
         lambda model: model.takes_tensors_from_file and "/" not in model.main_file and not model.is_single_file,
     ),
-    Difference(
+    Departure(
         "Python nodes",
         "Each Python node has its own process and modules, and takes one call at a time. See instances.",
         _has_python_nodes,
     ),
-    Difference("A handler's exception", "An exception in a handler is a 500 that names its type.", _has_python_nodes),
-    Difference(
+    Departure("A handler's exception", "An exception in a handler is a 500 that names its type.", _has_python_nodes),
+    Departure(
         "Embeddings",
         "Its sentence-transformers files decide on normalisation, the length limit and prompts.",
         _has_task("embeddings"),
     ),
-    Difference("Rerank", "It is given token types, so its scores differ and are right.", _has_task("rerank")),
-    Difference(
+    Departure("Rerank", "It is given token types, so its scores differ and are right.", _has_task("rerank")),
+    Departure(
         "Language models",
         "Its context ends an answer, streams leave their stop string out, and prefixes are cached.",
         _has_task("text_generation"),
     ),
-    Difference(
+    Departure(
         "Penalties",
         "It takes either frequency_penalty and presence_penalty, or repetition_penalty. See penalties.",
         _has_task("text_generation"),
     ),
-    Difference(
+    Departure(
         "A graph's metadata",
         "Its metadata has real datatypes and shapes where they can be derived.",
         lambda model: model.loaded.info.kind is ServableKind.GRAPH,
@@ -153,27 +153,27 @@ FROM_OVMS = (
 
 FROM_TRITON = (
     _WRONG_ANSWERS,
-    Difference(
+    Departure(
         "Larger ONNX models",
         'It runs on OpenVINO, so its last digits may differ. In a config, "backend": "onnxruntime" prevents that.',
         lambda model: model.loaded.info.platform == "OpenVINO" and model.main_file.endswith(".onnx"),
     ),
-    Difference(
+    Departure(
         "`sequence_batching`",
         "It has no sequences. A request with a sequence_id is refused, and state has to be an input and an output.",
         _has_key("sequence_batching"),
     ),
-    Difference(
+    Departure(
         "`reshape`",
         "Its ports have the model's own shapes, and not the dims of config.pbtxt.",
         _has_key("input.reshape", "output.reshape"),
     ),
-    Difference(
+    Departure(
         "`instance_group`",
         "instance_group has no effect. In a config, target_device and nireq take its place.",
         _has_key("instance_group"),
     ),
-    Difference(
+    Departure(
         "Outputs that `config.pbtxt` leaves out",
         "A request that lists no outputs also gets those that config.pbtxt leaves out.",
         _gives_unlisted_outputs,

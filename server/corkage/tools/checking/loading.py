@@ -15,16 +15,16 @@ from corkage.lifecycle.port_changes import interface_change
 from corkage.lifecycle.scanner import Scanner
 from corkage.runtime.process import keep_scratch_files_in
 from corkage.serving.records import Records
-from corkage.tools.checking.subject import Subject
+from corkage.tools.checking.subject import CheckedModels
 
 
-async def load_each(server: ServerSettings, subject: Subject) -> Records:
+async def load_each(server: ServerSettings, subject: CheckedModels) -> Records:
     entries = [entry.with_loading_of(server) for entry in subject.config.entries.values() if not entry.error]
     keep_scratch_files_in(server.cache_folder)
     return await _records(server, subject, entries, [])
 
 
-async def interface_changes(server: ServerSettings, subject: Subject, records: Records) -> list[tuple[str, str]]:
+async def interface_changes(server: ServerSettings, subject: CheckedModels, records: Records) -> list[tuple[str, str]]:
     """Names each model whose default version has other ports than the version before it in its folder."""
     earlier = {name: version for name in records if (version := _version_before(server, subject, name, records))}
     unloaded = [name for name, version in earlier.items() if version not in records[name].versions]
@@ -40,7 +40,7 @@ async def interface_changes(server: ServerSettings, subject: Subject, records: R
 
 
 async def _records(
-    server: ServerSettings, subject: Subject, entries: Sequence[ModelEntry], only: Sequence[str]
+    server: ServerSettings, subject: CheckedModels, entries: Sequence[ModelEntry], only: Sequence[str]
 ) -> Records:
     """Those that load on demand are loaded one after the other, since together they may not fit in memory."""
     changes = {"config_path": subject.file.path if subject.file else None, "max_loaded_models": 1}
@@ -56,7 +56,7 @@ async def _records(
         return dict(records)
 
 
-def _version_before(server: ServerSettings, subject: Subject, name: str, records: Records) -> int | None:
+def _version_before(server: ServerSettings, subject: CheckedModels, name: str, records: Records) -> int | None:
     """Versions that have weights are compared with each other anyway."""
     entry, routes = subject.config.entries.get(name), records[name].routes
     if not entry or not routes.default or routes.weights:

@@ -13,7 +13,7 @@ from corkage.storage.interface import Folder, StorageError
 from corkage.storage.locations import is_remote, open_storage
 
 
-class Subject(NamedTuple):
+class CheckedModels(NamedTuple):
     location: str
     config: Config
     # A folder has no file.
@@ -26,12 +26,12 @@ class Subject(NamedTuple):
         return f"{self.file.place(self.config.locations[name])} ({name})" if self.file else name
 
 
-def config_subject(path: Path) -> Subject:
+def config_subject(path: Path) -> CheckedModels:
     file = JsonFile(path)
-    return Subject(str(path), read_config(file), file)
+    return CheckedModels(str(path), read_config(file), file)
 
 
-def folder_subject(location: str, cache_dir: Path | None, *, may_be_one_model: bool) -> Subject:
+def folder_subject(location: str, cache_dir: Path | None, *, may_be_one_model: bool) -> CheckedModels:
     base = location.rstrip("/") if is_remote(location) else os.path.abspath(location)
     root, file_name = open_storage(base, cache_dir).list_root(force=True)
     config = Config()
@@ -49,7 +49,7 @@ def folder_subject(location: str, cache_dir: Path | None, *, may_be_one_model: b
             config.warnings.append(f"passed over: {error}")
     if not config.entries:
         raise StorageError(f"{location} holds no config.json and no model, such as NAME/1/model.onnx")
-    return Subject(location, config, None)
+    return CheckedModels(location, config, None)
 
 
 def _is_tritons(root: Folder, name: str) -> bool:

@@ -9,12 +9,12 @@ from corkage.formats.discovery import ModelScan
 from corkage.lifecycle.scanner import Scanner
 from corkage.serving.records import ModelRecord, Records
 from corkage.tools.checking.differences import FROM_OVMS, FROM_TRITON, ServedModel
-from corkage.tools.checking.subject import Subject
+from corkage.tools.checking.subject import CheckedModels
 
 _WIDTH, _LONGEST_REASON, _MOST_NAMES = 120, 300, 12
 
 
-def summary(subject: Subject, records: Records, server: ServerSettings) -> list[str]:
+def summary(subject: CheckedModels, records: Records, server: ServerSettings) -> list[str]:
     entries = subject.config.entries
     serving = {name: each for name, each in records.items() if each.default and not each.default.error}
     failures = {name: entry.error for name, entry in entries.items() if entry.error}
@@ -47,7 +47,7 @@ def _with_versions(name: str, record: ModelRecord) -> str:
     return f"{name} (version{'s' * (len(versions) > 1)} {', '.join(map(str, versions))})"
 
 
-def _differences(subject: Subject, serving: Records, server: ServerSettings) -> list[str]:
+def _differences(subject: CheckedModels, serving: Records, server: ServerSettings) -> list[str]:
     models: dict[str, list[ServedModel]] = {}
     is_tritons = False
     for name in subject.config.entries | dict.fromkeys(serving):

@@ -25,7 +25,7 @@ _NO_DELIMITER = "\x1f"
 _SAMPLE_ROWS, _MOST_TITLE_ROWS = 200, 20
 
 
-class Row(NamedTuple):
+class CsvRow(NamedTuple):
     """A row that is not empty."""
 
     # Rows are numbered as a spreadsheet shows them. A row with a line break in a cell takes several lines.
@@ -43,10 +43,10 @@ class Layout(NamedTuple):
     lines_above: int
     rows_above: int
     # These are the first rows of data.
-    sample: list[Row]
+    sample: list[CsvRow]
     notes: list[str]
 
-    def data_rows(self) -> Iterator[Row]:
+    def data_rows(self) -> Iterator[CsvRow]:
         """Reads the file once more, and slowly. That is worth it only to say where a fault lies."""
         return (row for row in _rows(self.file) if row.number > self.rows_above)
 
@@ -72,7 +72,7 @@ def find_layout(path: Path, wanted: Sequence[str], header_number: int | None, qu
     return Layout(file, names, False, lines_above, rows_above, sample, notes)
 
 
-def _split_into_cells(path: Path, wanted: Sequence[str], quotes: str | None) -> tuple[CsvFile, list[Row]]:
+def _split_into_cells(path: Path, wanted: Sequence[str], quotes: str | None) -> tuple[CsvFile, list[CsvRow]]:
     """How the file is split, and its first rows."""
     with path.open("rb") as content:
         start = content.read(4)
@@ -92,7 +92,7 @@ def _split_into_cells(path: Path, wanted: Sequence[str], quotes: str | None) -> 
     return file, _sample(file) or rows
 
 
-def _first_row(rows: list[Row], wanted: Sequence[str]) -> tuple[Row, bool]:
+def _first_row(rows: list[CsvRow], wanted: Sequence[str]) -> tuple[CsvRow, bool]:
     """Where the table starts, and whether that row is a header. Raises CorkageError rather than lose a row."""
     if (named := _named_row(rows, wanted)) and not _is_data(named):
         if not _has_only_titles_above(named, rows, is_named=True):
@@ -115,7 +115,7 @@ def _first_row(rows: list[Row], wanted: Sequence[str]) -> tuple[Row, bool]:
     return first, True
 
 
-def _has_only_titles_above(first: Row, rows: list[Row], *, is_named: bool) -> bool:
+def _has_only_titles_above(first: CsvRow, rows: list[CsvRow], *, is_named: bool) -> bool:
     """A title has fewer cells than the table. So may a row of data, so something else has to speak for it too."""
     if not (above := rows[: rows.index(first)]):
         return True
@@ -126,7 +126,7 @@ def _has_only_titles_above(first: Row, rows: list[Row], *, is_named: bool) -> bo
     return (is_apart or is_caption) and all(_filled(row) < _filled(first) and not _is_data(row) for row in above)
 
 
-def _heads_numbers(first: Row, below: list[Row]) -> bool:
+def _heads_numbers(first: CsvRow, below: list[CsvRow]) -> bool:
     """Whether it holds no number, and has a name above a column of numbers. Nothing else tells a header from data."""
     columns = zip(*(row.cells for row in below if len(row.cells) == len(first.cells)), strict=True)
     return not any(map(looks_like_number, first.cells)) and any(
@@ -134,36 +134,36 @@ def _heads_numbers(first: Row, below: list[Row]) -> bool:
     )
 
 
-def _rows(file: CsvFile) -> Iterator[Row]:
+def _rows(file: CsvFile) -> Iterator[CsvRow]:
     with file.open() as lines:
         lines_before = 0
         for number, (cells, taken) in enumerate(file.split(lines), 1):
             if "".join(cells).strip():
-                yield Row(number, lines_before, lines_before + len(taken), cells)
+                yield CsvRow(number, lines_before, lines_before + len(taken), cells)
             lines_before += len(taken)
 
 
-def _sample(file: CsvFile) -> list[Row]:
-    sample: list[Row] = []
+def _sample(file: CsvFile) -> list[CsvRow]:
+    sample: list[CsvRow] = []
     # With the wrong delimiter, a quote may seem never to close.
     with closing(_rows(file)) as rows, suppress(csv.Error):  # type: ignore[type-var]
         sample += islice(rows, _SAMPLE_ROWS)
     return sample
 
 
-def _fit(rows: list[Row], wanted: Sequence[str]) -> tuple[int, int]:
+def _fit(rows: list[CsvRow], wanted: Sequence[str]) -> tuple[int, int]:
     """The width of the header that has the names, and then how many rows are split alike."""
     width, alike = _usual_width(rows)
     return len(named.cells) if (named := _named_row(rows, wanted)) else 0, alike * (width > 1)
 
 
-def _usual_width(rows: list[Row]) -> tuple[int, int]:
+def _usual_width(rows: list[CsvRow]) -> tuple[int, int]:
     """The commonest number of cells, and how many rows have it. In a short file, titles may be as many."""
     widths = Counter(len(row.cells) for row in rows)
     return max(widths.items(), key=lambda each: each[::-1], default=(0, 0))
 
 
-def _named_row(rows: list[Row], wanted: Sequence[str]) -> Row | None:
+def _named_row(rows: list[CsvRow], wanted: Sequence[str]) -> CsvRow | None:
     for row in rows[:_MOST_TITLE_ROWS] if wanted else ():
         try:
             if all(find_column(row.cells, name) is not None for name in wanted):
@@ -174,18 +174,18 @@ def _named_row(rows: list[Row], wanted: Sequence[str]) -> Row | None:
     return None
 
 
-def _first_full_row(rows: list[Row]) -> Row:
+def _first_full_row(rows: list[CsvRow]) -> CsvRow:
     """A spreadsheet fills a title's row up with empty cells, and pandas leaves the first name of a header empty."""
     width, _ = _usual_width(rows)
     wide = [row for row in rows if len(row.cells) == width]
     return next((row for row in wide if _is_data(row) or _filled(row) + (not row.cells[0]) > width / 2), wide[0])
 
 
-def _filled(row: Row) -> int:
+def _filled(row: CsvRow) -> int:
     return sum(bool(cell.strip()) for cell in row.cells)
 
 
-def _is_data(row: Row) -> bool:
+def _is_data(row: CsvRow) -> bool:
     return _mostly_numbers(row.cells)
 
 

@@ -12,7 +12,7 @@ from corkage.devices.targets import family
 from corkage.engines.onnx.providers import CUDA_PROVIDER, has_provider
 from corkage.engines.openvino.core import available_devices, core
 from corkage.tools.tuning.samples import Tensors
-from corkage.tools.tuning.subject import Candidate, Subject, merged
+from corkage.tools.tuning.subject import Candidate, TunedModel, merged
 
 # These are settings of the server, by their keys.
 Flags = dict[str, Any]
@@ -25,7 +25,7 @@ _BATCH_SIZES = (4, 16, 64)
 _MOST_PROCESSES = 8
 
 
-def placements(subject: Subject) -> Iterator[Candidate]:
+def placements(subject: TunedModel) -> Iterator[Candidate]:
     """Yields the engines, devices and stream counts to try, or for code the instances. What is given stays as it is."""
     given = subject.settings
     if subject.is_task:

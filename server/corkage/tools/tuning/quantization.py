@@ -8,13 +8,13 @@ from pathlib import Path
 from corkage.engines.files import LABELS_FILE, MAPPING_FILE
 from corkage.engines.openvino.quantization import write_quantized
 from corkage.errors import CorkageError, UsageError
-from corkage.tools.tuning.samples import Sample, reference_of
-from corkage.tools.tuning.subject import Subject
+from corkage.tools.tuning.samples import KnownAnswer, reference_of
+from corkage.tools.tuning.subject import TunedModel
 
 _FEWEST_SAMPLES = 4
 
 
-def require_quantizable(subject: Subject, *, has_samples: bool) -> None:
+def require_quantizable(subject: TunedModel, *, has_samples: bool) -> None:
     if not has_samples:
         raise UsageError("--quantize needs files of real requests, since made-up inputs would give it the wrong ranges")
     if not subject.model_file:
@@ -25,7 +25,7 @@ def require_quantizable(subject: Subject, *, has_samples: bool) -> None:
         raise UsageError('--quantize needs the extra of that name: pip install ".[quantize]"')
 
 
-def new_folder(subject: Subject, folder: Path) -> None:
+def new_folder(subject: TunedModel, folder: Path) -> None:
     """Makes the folder for the copy, which therefore replaces nothing."""
     if folder.resolve().is_relative_to(Path(subject.settings.base_path).resolve()):
         raise CorkageError(f"{folder} would lie within the model's own folder; --write a config elsewhere")
@@ -37,7 +37,7 @@ def new_folder(subject: Subject, folder: Path) -> None:
         raise CorkageError(f"cannot make {folder}: {error.strerror}") from None
 
 
-def halves(samples: Sequence[Sample]) -> tuple[list[Sample], list[Sample]]:
+def halves(samples: Sequence[KnownAnswer]) -> tuple[list[KnownAnswer], list[KnownAnswer]]:
     """Every other sample to calibrate on, and the rest to judge on. Repeats are dropped, so that none is in both."""
     by_content = {tuple((t.shape, bytes(t.row_major_bytes())) for t in each.decoded): each for each in samples}
     distinct = list(by_content.values())
@@ -49,7 +49,7 @@ def halves(samples: Sequence[Sample]) -> tuple[list[Sample], list[Sample]]:
     return distinct[::2], distinct[1::2]
 
 
-def quantize(subject: Subject, samples: Sequence[Sample], labels: Sequence[str], folder: Path) -> None:
+def quantize(subject: TunedModel, samples: Sequence[KnownAnswer], labels: Sequence[str], folder: Path) -> None:
     """The copy has no layouts or preprocessing folded in, so it takes the same settings as the original."""
     path, reference = subject.model_file, reference_of(subject)
     if not path or not reference:

@@ -12,7 +12,7 @@ from corkage.tasks.loading import engine_options
 from corkage.telemetry.counters import ServableKind
 from corkage.tensors.ports import Ports
 from corkage.tensors.tensor import Tensor, name_of
-from corkage.tools.tuning.subject import Loaded, Subject
+from corkage.tools.tuning.subject import Loaded, TunedModel
 from corkage.verification import comparison
 from corkage.verification.reference import Reference
 from corkage.verification.request_files import Inputs, as_sent
@@ -21,7 +21,7 @@ Tensors = list[Tensor]
 
 
 @dataclass(eq=False)
-class Sample:
+class KnownAnswer:
     sent: Tensors
     # These are in port order, with their images decoded.
     decoded: Tensors
@@ -50,7 +50,7 @@ def difference(expected: Tensors, actual: Tensors, tolerance: float) -> str | No
     return None
 
 
-def reference_of(subject: Subject) -> Reference | None:
+def reference_of(subject: TunedModel) -> Reference | None:
     """Code has none, and nor has a model that the reference's engine refuses."""
     with suppress(CorkageError):
         if subject.model_file:
@@ -59,8 +59,8 @@ def reference_of(subject: Subject) -> Reference | None:
 
 
 async def prepare_samples(
-    subject: Subject, as_given: Loaded, requests: Sequence[tuple[str, Inputs]], tolerance: float
-) -> list[Sample]:
+    subject: TunedModel, as_given: Loaded, requests: Sequence[tuple[str, Inputs]], tolerance: float
+) -> list[KnownAnswer]:
     """Each request comes with what to call it if it is refused."""
     reference, samples = reference_of(subject), []
     for label, inputs in requests:
@@ -74,7 +74,7 @@ async def prepare_samples(
 
 async def _sample(
     sent: Tensors, as_given: Loaded, reference: Reference | None, max_bytes: int, tolerance: float
-) -> Sample:
+) -> KnownAnswer:
     """Expects the reference's answer. Where there is none, it expects that of the settings as given."""
     servable, decoded = as_given.replica.servable, sent
     expected, letterboxes = await answer(servable, sent, as_given.models), list[Tensor]()
@@ -85,9 +85,9 @@ async def _sample(
             preparer = InputPreparer(servable.inputs, as_given.replica.loaded.settings, max_bytes)
             decoded, letterboxes = await preparer.accept(sent)
     if difference(expected, await answer(servable, sent, as_given.models), tolerance):
-        return Sample(sent, decoded, None)
+        return KnownAnswer(sent, decoded, None)
     if reference:
         ports = Ports(port for port in servable.outputs if port.name not in map(name_of, letterboxes))
         with suppress(CorkageError):
             expected = sorted([*map(as_served, reference.answer(decoded, ports), ports), *letterboxes], key=name_of)
-    return Sample(sent, decoded, expected)
+    return KnownAnswer(sent, decoded, expected)

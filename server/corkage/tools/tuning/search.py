@@ -14,8 +14,8 @@ from corkage.tools.tuning import candidates
 from corkage.tools.tuning.independence import find_padding, why_not_batch
 from corkage.tools.tuning.offers import Offers, best_of
 from corkage.tools.tuning.quantization import halves, quantize
-from corkage.tools.tuning.samples import Sample, prepare_samples
-from corkage.tools.tuning.subject import Candidate, Subject, merged
+from corkage.tools.tuning.samples import KnownAnswer, prepare_samples
+from corkage.tools.tuning.subject import Candidate, TunedModel, merged
 from corkage.tools.tuning.targets import InProcess, served
 from corkage.tools.tuning.trials import Bench, Goal, Trial
 from corkage.verification.comparison import TOLERANCES
@@ -42,7 +42,7 @@ class Search:
 
     _bench: Bench
 
-    def __init__(self, subject: Subject, goal: Goal, report: Callable[[Trial | str], None]) -> None:
+    def __init__(self, subject: TunedModel, goal: Goal, report: Callable[[Trial | str], None]) -> None:
         self._subject, self._goal, self._report, self._found = subject, goal, report, Findings()
         self._may_set_precision = is_left_open(subject.settings.plugin_config, "CPU")
 
@@ -93,7 +93,7 @@ class Search:
             if int8_folder and placement["backend"] == "openvino":
                 await self._in_process(placement | {"base_path": str(int8_folder)})
 
-    async def _try_batches(self, samples: list[Sample], opening: Candidate) -> None:
+    async def _try_batches(self, samples: list[KnownAnswer], opening: Candidate) -> None:
         """`opening` holds the settings that open a fixed batch, which only OpenVINO can do."""
         found, decoded = self._found, [sample.decoded for sample in samples]
         padding = await self._check_independence(samples, opening)
@@ -119,7 +119,7 @@ class Search:
             smaller = larger
         return larger
 
-    async def _check_independence(self, samples: list[Sample], opening: Candidate) -> dict[str, Any] | None:
+    async def _check_independence(self, samples: list[KnownAnswer], opening: Candidate) -> dict[str, Any] | None:
         """Notes why not to batch or pad, and gives the padding that works."""
         found, given = self._found, self._subject.settings
         # A tolerance that is meant to let INT8 in must not hide that rows mix.

@@ -34,7 +34,7 @@ class Loaded(NamedTuple):
     models: Models
 
 
-class Subject:
+class TunedModel:
     """A model, a handler or a graph, with the settings that its owner has fixed.
 
     If the server has a config file, the entry is only a name in it, and just the server's flags are left to tune.

@@ -16,8 +16,8 @@ from corkage.servables.interface import Models, Servable
 from corkage.tensors.decoding import tensor_from_raw
 from corkage.tensors.tensor import name_of
 from corkage.tools.tuning.candidates import Flags
-from corkage.tools.tuning.samples import Sample, Tensors, answer
-from corkage.tools.tuning.subject import Candidate, Subject, merged
+from corkage.tools.tuning.samples import KnownAnswer, Tensors, answer
+from corkage.tools.tuning.subject import Candidate, TunedModel, merged
 from corkage_client.wire import inference
 
 # A connection reaches one worker, so it takes many to keep all of them busy.
@@ -33,10 +33,10 @@ class InProcess:
     def __init__(self, servable: Servable, models: Models) -> None:
         self._servable, self._models = servable, models
 
-    async def answer(self, sample: Sample) -> Tensors:
+    async def answer(self, sample: KnownAnswer) -> Tensors:
         return await answer(self._servable, sample.sent, self._models)
 
-    def caller(self, samples: Sequence[Sample]) -> Callable[[], Awaitable[object]]:
+    def caller(self, samples: Sequence[KnownAnswer]) -> Callable[[], Awaitable[object]]:
         in_turn = cycle(samples)
         return lambda: self.answer(next(in_turn))
 
@@ -48,16 +48,16 @@ class OverGrpc:
         self._name = name
         self._calls: Any = cycle([each.unary_unary("/inference.GRPCInferenceService/ModelInfer") for each in channels])
 
-    async def answer(self, sample: Sample) -> Tensors:
+    async def answer(self, sample: KnownAnswer) -> Tensors:
         reply = inference.ModelInferResponse.FromString(await self._send(self._body(sample)))
         pairs = zip(reply.outputs, reply.raw_output_contents, strict=True)
         return sorted((tensor_from_raw(o.name, o.datatype, tuple(o.shape), raw) for o, raw in pairs), key=name_of)
 
-    def caller(self, samples: Sequence[Sample]) -> Callable[[], Awaitable[object]]:
+    def caller(self, samples: Sequence[KnownAnswer]) -> Callable[[], Awaitable[object]]:
         in_turn = cycle([*map(self._body, samples)])
         return lambda: self._send(next(in_turn))
 
-    def _body(self, sample: Sample) -> bytes:
+    def _body(self, sample: KnownAnswer) -> bytes:
         request = inference.ModelInferRequest(model_name=self._name)
         for tensor in sample.sent:
             request.inputs.add(name=tensor.name, datatype=tensor.datatype, shape=tensor.shape)
@@ -72,7 +72,7 @@ class OverGrpc:
 
 
 @asynccontextmanager
-async def served(subject: Subject, candidate: Candidate, flags: Flags) -> AsyncIterator[OverGrpc]:
+async def served(subject: TunedModel, candidate: Candidate, flags: Flags) -> AsyncIterator[OverGrpc]:
     """Starts a server on the loopback address. Raises CorkageError if it cannot."""
     given = subject.server.model_dump(exclude_unset=True) | flags
     given |= {} if subject.server.config_path else merged(subject.entry, candidate)

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple, Protocol
 from corkage.tools.benchmarking.load_generation import with_concurrency
 from corkage.tools.tuning.agreement import Agreement, agreement_of
 from corkage.tools.tuning.candidates import Flags, coarser_precision
-from corkage.tools.tuning.samples import Sample, Tensors, difference
+from corkage.tools.tuning.samples import KnownAnswer, Tensors, difference
 from corkage.tools.tuning.subject import Candidate
 
 # This is what was measured with one number of clients.
@@ -50,24 +50,24 @@ class Trial:
         return self.measured["requests_per_second"] if self.measured and not self.objection else 0
 
 
-class Target(Protocol):
+class TrialTarget(Protocol):
     """A servable in this process, or a server."""
 
-    async def answer(self, sample: Sample) -> Tensors: ...
+    async def answer(self, sample: KnownAnswer) -> Tensors: ...
 
-    def caller(self, samples: Sequence[Sample]) -> Callable[[], Awaitable[object]]:
+    def caller(self, samples: Sequence[KnownAnswer]) -> Callable[[], Awaitable[object]]:
         """A function that sends the next of the samples, and spends as little as it can on the reply."""
 
 
 @dataclass
 class Bench:
-    samples: Sequence[Sample]
+    samples: Sequence[KnownAnswer]
     goal: Goal
     labels: int
     # A coarser precision is judged on these, which calibration has not seen.
-    held_out: Sequence[Sample]
+    held_out: Sequence[KnownAnswer]
 
-    async def run(self, trial: Trial, target: Target, most_clients: int) -> None:
+    async def run(self, trial: Trial, target: TrialTarget, most_clients: int) -> None:
         """Fills the trial in. A coarser precision is measured even if it is ruled out, to show what it would gain."""
         if coarser_precision(trial.settings):
             await self._judge(trial, target)
@@ -89,13 +89,13 @@ class Bench:
         trial.measured = max(within, key=lambda load: load["requests_per_second"], default=trial.loads[0])
         trial.objection = trial.objection or (None if within else _TOO_SLOW)
 
-    async def _check(self, trial: Trial, target: Target) -> None:
+    async def _check(self, trial: Trial, target: TrialTarget) -> None:
         for expected, actual in await _answers(target, [*self.samples] * 2):
             if problem := difference(expected, actual, self.goal.tolerance):
                 trial.objection = f"other answers: {problem}"
                 return
 
-    async def _judge(self, trial: Trial, target: Target) -> None:
+    async def _judge(self, trial: Trial, target: TrialTarget) -> None:
         pairs = await _answers(target, self.held_out)
         if not pairs:
             trial.objection = "its answers change from call to call, so they cannot be judged"
@@ -115,11 +115,11 @@ class Bench:
         return await with_concurrency(call, clients, max(self.goal.seconds, time.perf_counter() - started))
 
 
-async def _answers(target: Target, samples: Sequence[Sample]) -> list[tuple[Tensors, Tensors]]:
+async def _answers(target: TrialTarget, samples: Sequence[KnownAnswer]) -> list[tuple[Tensors, Tensors]]:
     """Each expected answer with the actual one. Many are sent at once, so that batching gets to merge them."""
     room = asyncio.Semaphore(_MOST_CLIENTS)
 
-    async def ask(sample: Sample) -> Tensors:
+    async def ask(sample: KnownAnswer) -> Tensors:
         async with room:
             return await target.answer(sample)
 

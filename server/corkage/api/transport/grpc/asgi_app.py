@@ -35,7 +35,7 @@ class GrpcApp:
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         """The server cancels this when the client leaves."""
         method = self._methods.get(scope["path"]) or _unknown(scope["path"])
-        exchange = _Exchange(method, self._admission, scope, receive, send)
+        exchange = _AsgiCall(method, self._admission, scope, receive, send)
         # An OSError is ASGI's way of saying that the client has left.
         with exchange.memory, suppress(OSError):
             if not self._admission.observes_calls:
@@ -46,7 +46,7 @@ class GrpcApp:
                 record.status = await exchange.answer()
 
 
-class _Exchange(GrpcExchange):
+class _AsgiCall(GrpcExchange):
     def __init__(self, method: Method, admission: Admission, scope: Scope, receive: Receive, send: Send) -> None:
         super().__init__(method, admission)
         self._headers: dict[bytes, bytes] = dict(scope["headers"])

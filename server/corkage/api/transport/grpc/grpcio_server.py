@@ -96,7 +96,7 @@ class GrpcioServer:
         return reply
 
     async def _answer(self, method: Method, _: object, context: Any) -> bytes | None:
-        exchange = _Exchange(method, self._admission, context)
+        exchange = _GrpcioCall(method, self._admission, context)
         # grpcio sends a unary reply after the handler has returned.
         context.add_done_callback(lambda _, memory=exchange.memory: memory.close())
         try:
@@ -126,7 +126,7 @@ async def _reply_or_abort(handle: Handler, requests: Any, context: Any) -> bytes
     return reply
 
 
-class _Exchange(GrpcExchange):
+class _GrpcioCall(GrpcExchange):
     def __init__(self, method: Method, admission: Admission, context: Any) -> None:
         super().__init__(method, admission)
         self._context = context

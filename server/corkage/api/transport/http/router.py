@@ -13,7 +13,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from corkage.api.transport.admission import Admission
 from corkage.api.transport.http.exchange import AsgiExchange, HttpExchange, HttpResponse
 from corkage.api.transport.http.statuses import HttpError, error_response
-from corkage.errors import CorkageError, Forbidden, InvalidRequest, UnknownMethod, short_repr
+from corkage.errors import CorkageError, InvalidRequest, NotAllowed, UnknownMethod, short_repr
 
 # Routes that FastAPI serves find their exchange in the ASGI scope under this key.
 EXCHANGE = "corkage.exchange"
@@ -74,7 +74,7 @@ class Router:
             return
         actual = [each.decode("latin-1") for each in hosts]
         if len(hosts) == 1 and _HOST.fullmatch(hosts[0]):
-            raise Forbidden(
+            raise NotAllowed(
                 f"The server does not answer to this name - {short_repr(actual[0])}; call it as localhost, "
                 "or add the name to --allowed_hosts"
             )

@@ -16,8 +16,8 @@ _STATUSES: dict[type, int] = {
     errors.LoadError: 400,
     errors.ConfigError: 412,
     errors.Unauthenticated: 401,
-    errors.Forbidden: 403,
-    errors.NotFound: 404,
+    errors.NotAllowed: 403,
+    errors.NotKnown: 404,
     # This is as in OVMS, whose clients poll for a model until the 404 ends.
     errors.NotLoaded: 404,
     errors.TooSlow: 408,

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from openvino import opset15 as ops
 
-from corkage.engines.openvino.hazards.graph import Alarm, Graph, describe
+from corkage.engines.openvino.hazards.graph import Alarm, OperationGraph, describe
 
 
 def may_convolve_wrongly(convolution: Any) -> bool:
@@ -21,7 +21,7 @@ def has_open_sizes(convolution: Any) -> bool:
     return any(size.is_dynamic for size in list(convolution.get_output_partial_shape(0))[2:])
 
 
-def convolution_alarms(graph: Graph) -> Iterator[Alarm]:
+def convolution_alarms(graph: OperationGraph) -> Iterator[Alarm]:
     """With fixed sizes, `corrections` has replaced such a convolution."""
     for operation in graph.operations:
         if operation.kind == "Convolution" and may_convolve_wrongly(operation.node) and has_open_sizes(operation.node):

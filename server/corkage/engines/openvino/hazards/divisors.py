@@ -5,10 +5,10 @@ from collections.abc import Iterator
 import numpy as np
 from openvino import opset15 as ops
 
-from corkage.engines.openvino.hazards.graph import Alarm, Graph, constant_of, describe, disarm
+from corkage.engines.openvino.hazards.graph import Alarm, OperationGraph, constant_of, describe, disarm
 
 
-def divisor_alarms(graph: Graph) -> Iterator[Alarm]:
+def divisor_alarms(graph: OperationGraph) -> Iterator[Alarm]:
     """Also changes the graph, so that each such division is by 1 instead."""
     for operation in graph.operations:
         _, kind, inputs, outputs = operation

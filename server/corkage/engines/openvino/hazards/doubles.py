@@ -1,17 +1,17 @@
 """OpenVINO computes FP64 as FP32, even where it only passes a value on."""
 
-from corkage.engines.openvino.hazards.graph import Graph, Value, bodies_of, describe
+from corkage.engines.openvino.hazards.graph import OperationGraph, Value, bodies_of, describe
 from corkage.errors import Declined
 
 _NARROWER = ("f32", "f16", "bf16")
 
 
-def refuse_fp64(graph: Graph) -> None:
+def refuse_fp64(graph: OperationGraph) -> None:
     """Raises Declined, unless a request's FP64 values are only converted from or to a narrower float."""
     for operation in graph.operations:
         node, kind, inputs, _ = operation
         for body in bodies_of(node):
-            refuse_fp64(Graph(body))
+            refuse_fp64(OperationGraph(body))
         for value in inputs:
             if _type(value) != "f64" or value not in graph.from_request or kind == "ShapeOf":
                 continue

@@ -12,8 +12,8 @@ from corkage.engines.openvino.hazards.graph import (
     COMPARING,
     CONTROL_FLOW,
     Alarm,
-    Graph,
     Operation,
+    OperationGraph,
     Value,
     constant_of,
     describe,
@@ -40,7 +40,7 @@ _NEVER_SHRINK = _KEEP_EMPTINESS | {
 }
 
 
-def tensors_that_may_be_empty(graph: Graph, filled_inputs: Collection[Value]) -> set[Value]:
+def tensors_that_may_be_empty(graph: OperationGraph, filled_inputs: Collection[Value]) -> set[Value]:
     """The tensors that may be empty even though none of `filled_inputs` is.
 
     This infers the shapes again with each open size of those inputs at least 1, and restores them afterwards.
@@ -76,7 +76,7 @@ def tensors_that_may_be_empty(graph: Graph, filled_inputs: Collection[Value]) ->
     return empty
 
 
-def empty_tensor_alarms(graph: Graph, empty: set[Value]) -> Iterator[Alarm]:
+def empty_tensor_alarms(graph: OperationGraph, empty: set[Value]) -> Iterator[Alarm]:
     """Yields an alarm for each operation that may compute a non-empty output from an empty input."""
     for operation in graph.operations:
         node, kind, inputs, outputs = operation

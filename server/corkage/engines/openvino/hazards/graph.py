@@ -41,7 +41,7 @@ class Alarm(NamedTuple):
     is_drawback: bool = True
 
 
-class Graph:
+class OperationGraph:
     """A model's operations in running order, and which inputs each tensor depends on."""
 
     def __init__(self, model: Any) -> None:

@@ -5,7 +5,15 @@ from typing import Any, NamedTuple
 import numpy as np
 from openvino import opset15 as ops
 
-from corkage.engines.openvino.hazards.graph import Alarm, Graph, Operation, Value, constant_of, describe, disarm
+from corkage.engines.openvino.hazards.graph import (
+    Alarm,
+    Operation,
+    OperationGraph,
+    Value,
+    constant_of,
+    describe,
+    disarm,
+)
 from corkage.engines.value_guards import Guard, indexes_a_table
 
 _KEEP_VALUES = frozenset({"Convert", "Reshape", "Squeeze", "Unsqueeze"})
@@ -25,7 +33,7 @@ class IndexHazards(NamedTuple):
     table_rows: dict[int, int]
 
 
-def find_index_hazards(graph: Graph, *, can_guard: bool) -> IndexHazards:
+def find_index_hazards(graph: OperationGraph, *, can_guard: bool) -> IndexHazards:
     """Finds indices that depend on a request.
 
     An input that reaches the operation unchanged gets a guard, which runs first. Other indices need an alarm, and the
@@ -48,7 +56,7 @@ def find_index_hazards(graph: Graph, *, can_guard: bool) -> IndexHazards:
     return found
 
 
-def _add_for_request(found: IndexHazards, graph: Graph, operation: Operation, *, can_guard: bool) -> None:
+def _add_for_request(found: IndexHazards, graph: OperationGraph, operation: Operation, *, can_guard: bool) -> None:
     origin, was_reshaped = _origin(operation.inputs[1])
     if origin.get_node().get_type_name() in _FIND_INDICES and operation.kind == "Gather":
         return

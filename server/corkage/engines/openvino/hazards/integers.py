@@ -12,8 +12,8 @@ from corkage.engines.openvino.hazards.graph import (
     CONTROL_FLOW,
     MOVING,
     Alarm,
-    Graph,
     Operation,
+    OperationGraph,
     Value,
     constant_of,
     describe,
@@ -41,7 +41,7 @@ _GROWING = frozenset(
 _TAKE_POSITIONS = MOVING | CONTROL_FLOW | {"ShapeOf", "OneHot", "StringTensorPack"}
 
 
-def integer_alarms(graph: Graph) -> Iterator[Alarm]:
+def integer_alarms(graph: OperationGraph) -> Iterator[Alarm]:
     # Quantisation keeps its integers in range by design, and an alarm would keep the plugin from using INT8 kernels.
     quantised: set[Value] = set()
     for operation in graph.operations:

@@ -4,7 +4,16 @@ from typing import NamedTuple
 
 from openvino import opset15 as ops
 
-from corkage.engines.openvino.hazards.graph import MOVING, Alarm, Graph, Operation, Value, constant_of, describe, union
+from corkage.engines.openvino.hazards.graph import (
+    MOVING,
+    Alarm,
+    Operation,
+    OperationGraph,
+    Value,
+    constant_of,
+    describe,
+    union,
+)
 from corkage.engines.openvino.hazards.signs import Signs
 from corkage.engines.value_guards import Guard, holds_numbers
 
@@ -30,7 +39,7 @@ class NanHazards(NamedTuple):
     has_meaning: bool
 
 
-def find_nan_hazards(graph: Graph, signs: Signs) -> NanHazards:
+def find_nan_hazards(graph: OperationGraph, signs: Signs) -> NanHazards:
     """Follows NaN and infinity from each input, and from each operation that can make them, to where they are lost."""
     origins: list[Value] = []
     makers: list[Operation] = []

@@ -5,10 +5,10 @@ from collections.abc import Iterator
 import numpy as np
 from openvino import opset15 as ops
 
-from corkage.engines.openvino.hazards.graph import Alarm, Graph, describe
+from corkage.engines.openvino.hazards.graph import Alarm, OperationGraph, describe
 
 
-def pool_alarms(graph: Graph) -> Iterator[Alarm]:
+def pool_alarms(graph: OperationGraph) -> Iterator[Alarm]:
     """Yields alarms for open sizes only, because verification can try just a few of their values."""
     for operation in graph.operations:
         node, kind, inputs, outputs = operation

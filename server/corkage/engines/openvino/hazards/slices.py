@@ -5,11 +5,11 @@ from collections.abc import Iterator
 import numpy as np
 from openvino import opset15 as ops
 
-from corkage.engines.openvino.hazards.graph import Alarm, Graph, constant_of, describe
+from corkage.engines.openvino.hazards.graph import Alarm, OperationGraph, constant_of, describe
 from corkage.engines.slices import dropped_axes
 
 
-def slice_alarms(graph: Graph) -> Iterator[Alarm]:
+def slice_alarms(graph: OperationGraph) -> Iterator[Alarm]:
     for operation in (each for each in graph.operations if each.kind == "StridedSlice"):
         (data, starts, *_), masks = operation.inputs, operation.node.get_attributes()
         shape, given = data.get_partial_shape(), constant_of(starts)

@@ -13,7 +13,15 @@ from corkage.engines.openvino.hazards.empty_tensors import (
     empty_tensor_alarms,
     tensors_that_may_be_empty,
 )
-from corkage.engines.openvino.hazards.graph import CONTROL_FLOW, Alarm, Graph, Operation, Value, bodies_of, describe
+from corkage.engines.openvino.hazards.graph import (
+    CONTROL_FLOW,
+    Alarm,
+    Operation,
+    OperationGraph,
+    Value,
+    bodies_of,
+    describe,
+)
 from corkage.engines.openvino.hazards.indices import find_index_hazards
 from corkage.engines.openvino.hazards.integers import integer_alarms
 from corkage.engines.openvino.hazards.not_a_number import find_nan_hazards
@@ -44,7 +52,7 @@ def with_alarms(original: Any, inputs: Ports) -> tuple[Any, Hazards]:
 
     Raises Declined for a model that OpenVINO would get wrong on any input.
     """
-    graph = Graph(original.clone())
+    graph = OperationGraph(original.clone())
     refuse_fp64(graph)
     # The slot checks these inputs for emptiness, which spares a model such as ResNet-50 an alarm on every operation.
     filled = [port.index for port in inputs if not RUN_WHEN_EMPTY.issuperset(port.consumers)]
@@ -64,7 +72,7 @@ def with_alarms(original: Any, inputs: Ports) -> tuple[Any, Hazards]:
     return graph.model if alarms else original, hazards
 
 
-def _common_alarms(graph: Graph, empty: set[Value]) -> list[Alarm]:
+def _common_alarms(graph: OperationGraph, empty: set[Value]) -> list[Alarm]:
     nested = [_nested_alarm(each) for each in graph.operations if each.kind in CONTROL_FLOW]
     own = [*divisor_alarms(graph), *empty_tensor_alarms(graph, empty), *integer_alarms(graph), *pool_alarms(graph)]
     return [*own, *convolution_alarms(graph), *slice_alarms(graph), *filter(None, nested)]
@@ -73,7 +81,7 @@ def _common_alarms(graph: Graph, empty: set[Value]) -> list[Alarm]:
 def _nested_alarm(operation: Operation) -> Alarm | None:
     """Combines the alarms in the branches of an If, or the body of a loop, into one new output of that operation."""
     node, bodies = operation.node, bodies_of(operation.node)
-    alarms = [_alarms_in_body(Graph(body)) for body in bodies]
+    alarms = [_alarms_in_body(OperationGraph(body)) for body in bodies]
     if not any(alarms):
         return None
     results = [ops.result(ops.convert(_any([alarm.test for alarm in own]), np.int32)) for own in alarms]
@@ -89,7 +97,7 @@ def _nested_alarm(operation: Operation) -> Alarm | None:
     )
 
 
-def _alarms_in_body(graph: Graph) -> list[Alarm]:
+def _alarms_in_body(graph: OperationGraph) -> list[Alarm]:
     empty = tensors_that_may_be_empty(graph, [])
     others = find_nan_hazards(graph, Signs(empty)).alarms + find_index_hazards(graph, can_guard=False).alarms
     return _common_alarms(graph, empty) + others

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from corkage.tasks.genai.whisper.network import Network
-from corkage.tasks.genai.whisper.vocabulary import Vocabulary
+from corkage.tasks.genai.whisper.vocabulary import WhisperVocabulary
 from corkage_client.wire.datatypes import Array
 
 _RISING_TEMPERATURES = (0, 0.2, 0.4, 0.6, 0.8, 1)
@@ -24,7 +24,7 @@ _LEAST_SURE_LOGPROB = -0.7
 _MOST_MILD_NO_SPEECH_PROB, _LEAST_FIRST_LOGPROB = 0.7, -2.3
 
 
-class Attempt(NamedTuple):
+class WindowAttempt(NamedTuple):
     # The end token is not among these.
     tokens: list[int]
     has_ended: bool
@@ -54,7 +54,7 @@ class Impression(NamedTuple):
     def is_of_speech(self) -> bool:
         return self.no_speech_prob <= _MOST_NO_SPEECH_PROB
 
-    def is_overruled_by(self, attempt: Attempt) -> bool:
+    def is_overruled_by(self, attempt: WindowAttempt) -> bool:
         """Whether the attempt shows speech where Whisper has suspected none."""
         is_word = self.no_speech_prob <= _MOST_MILD_NO_SPEECH_PROB and attempt.first_logprob >= _LEAST_FIRST_LOGPROB
         return (is_word or attempt.avg_logprob >= _LEAST_SURE_LOGPROB) and not attempt.is_looping
@@ -63,7 +63,7 @@ class Impression(NamedTuple):
 class WindowDecoder:
     """Works on the window that it has heard last. `check_in` is called at each step, and may raise."""
 
-    def __init__(self, network: Network, vocabulary: Vocabulary, check_in: Callable[[], None]) -> None:
+    def __init__(self, network: Network, vocabulary: WhisperVocabulary, check_in: Callable[[], None]) -> None:
         self._network, self._vocabulary, self._check_in = network, vocabulary, check_in
         self._last: tuple[Array, Impression] | None = None
 
@@ -81,7 +81,7 @@ class WindowDecoder:
         languages = {name: float(logits[token]) for name, token in vocabulary.languages.items()}
         return Impression(float(np.exp(logits[vocabulary.no_speech] - _log_sum(logits))), languages)
 
-    def decode(self, prompt: list[int], temperature: float, impression: Impression) -> Attempt | None:
+    def decode(self, prompt: list[int], temperature: float, impression: Impression) -> WindowAttempt | None:
         """The best attempt, or None if the window has no speech. At the temperature 0, a poor one is not the last."""
         is_chosen = temperature >= _LEAST_TEMPERATURE
         # A request that has not asked for chance gets the same answer every time.
@@ -94,7 +94,7 @@ class WindowDecoder:
                 return attempt
         return max(attempts, key=lambda attempt: (not attempt.is_looping, attempt.avg_logprob))
 
-    def _attempt(self, prompt: list[int], temperature: float, random: np.random.Generator) -> Attempt:
+    def _attempt(self, prompt: list[int], temperature: float, random: np.random.Generator) -> WindowAttempt:
         vocabulary, tokens, logprobs = self._vocabulary, list[int](), list[float]()
         most = min(vocabulary.longest_sequence // 2, vocabulary.longest_sequence - len(prompt))
         while len(tokens) < most:
@@ -109,10 +109,10 @@ class WindowDecoder:
             tokens.append(token)
         text = vocabulary.decode(tokens).strip().encode()
         scores = sum(logprobs) / (len(tokens) + 1), len(text) / len(zlib.compress(text)), sum(logprobs[1:2])
-        return Attempt(tokens, len(tokens) < most, temperature, *scores)
+        return WindowAttempt(tokens, len(tokens) < most, temperature, *scores)
 
 
-def _rule_out(logits: Array, tokens: list[int], vocabulary: Vocabulary) -> None:
+def _rule_out(logits: Array, tokens: list[int], vocabulary: WhisperVocabulary) -> None:
     """Leaves only tokens that continue a series of segments, each of which is a time, some text and a later time."""
     first_time = vocabulary.first_time
     logits[vocabulary.suppressed] = -np.inf

@@ -17,7 +17,7 @@ class TranscriptionOptions(NamedTuple):
     times_words: bool
 
 
-class TranscriptionRequest(NamedTuple):
+class TranscriptionOrder(NamedTuple):
     samples: Array
     options: TranscriptionOptions
 
@@ -28,7 +28,7 @@ class Word(NamedTuple):
     end: float
 
 
-class Segment(NamedTuple):
+class TimedText(NamedTuple):
     """The fields have OpenAI's names. All from `seek` on describe the window in which the segment was heard."""
 
     start: float
@@ -48,7 +48,7 @@ class Transcript(NamedTuple):
 
     # A recording without speech has none, unless the request or the model allows only one.
     language: str | None
-    segments: list[Segment]
+    segments: list[TimedText]
     words: list[Word]
     seconds: float
 

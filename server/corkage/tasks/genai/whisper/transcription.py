@@ -5,12 +5,12 @@ from itertools import pairwise
 from typing import NamedTuple
 
 from corkage.errors import TooLong
-from corkage.tasks.genai.whisper.decoding import Attempt, WindowDecoder
-from corkage.tasks.genai.whisper.messages import SAMPLE_RATE, Segment, Transcript, TranscriptionRequest, Word
+from corkage.tasks.genai.whisper.decoding import WindowAttempt, WindowDecoder
+from corkage.tasks.genai.whisper.messages import SAMPLE_RATE, TimedText, Transcript, TranscriptionOrder, Word
 from corkage.tasks.genai.whisper.network import Network
 from corkage.tasks.genai.whisper.sound import Sound, Span
 from corkage.tasks.genai.whisper.spectrum import HOP
-from corkage.tasks.genai.whisper.vocabulary import Vocabulary
+from corkage.tasks.genai.whisper.vocabulary import WhisperVocabulary
 from corkage.tasks.genai.whisper.word_times import first_moments, split_words
 
 # Whisper tells the time in moments of this many samples.
@@ -31,7 +31,7 @@ class Transcription:
     """`check_in` is called at each step, and may raise to give the work up."""
 
     def __init__(
-        self, request: TranscriptionRequest, network: Network, vocabulary: Vocabulary, check_in: Callable[[], None]
+        self, request: TranscriptionOrder, network: Network, vocabulary: WhisperVocabulary, check_in: Callable[[], None]
     ) -> None:
         self._options, self._network, self._vocabulary = request.options, network, vocabulary
         self._possible_languages = request.options.languages or list(vocabulary.languages) or ["en"]
@@ -80,7 +80,7 @@ class Transcription:
         task = vocabulary.translate if self._options.translates else vocabulary.transcribe
         return [vocabulary.start, vocabulary.languages[str(self.transcript.language)], task]
 
-    def _write(self, window: Span, prompt: list[int]) -> tuple[list[Segment], int]:
+    def _write(self, window: Span, prompt: list[int]) -> tuple[list[TimedText], int]:
         """The window's segments, and the position up to which it has been written down."""
         vocabulary = self._vocabulary
         impression = self._decoder.hear(self._sound.levelled(window))
@@ -93,7 +93,7 @@ class Transcription:
         if phrases and self._options.times_words:
             self.transcript.words.extend(self._words(phrases, Span(window.start, phrases[-1].span.end)))
         segments = [
-            Segment(_seconds(start), _seconds(end), vocabulary.decode(tokens), tokens, window.start // HOP, *scores)
+            TimedText(_seconds(start), _seconds(end), vocabulary.decode(tokens), tokens, window.start // HOP, *scores)
             for (start, end), tokens in phrases
         ]
         if phrases and position == window.end:
@@ -123,7 +123,7 @@ class Transcription:
             at += count
 
 
-def _phrases(attempt: Attempt, window: Span, first_time: int) -> tuple[list[_Phrase], int]:
+def _phrases(attempt: WindowAttempt, window: Span, first_time: int) -> tuple[list[_Phrase], int]:
     """What lies between each two times, and the position from which to go on."""
     tokens = attempt.tokens
     times = [(index, token - first_time) for index, token in enumerate(tokens) if token >= first_time]

@@ -12,7 +12,7 @@ _WITHIN_CONTROL_TOKEN = re.compile(r"(?<=<)(?=\|)")
 _NO_VALUE = 2**31
 
 
-class Vocabulary:
+class WhisperVocabulary:
     def __init__(self, folder: Path) -> None:
         self._tokenizer = genai.Tokenizer(folder, ENABLE_MMAP=False)
         config = genai.WhisperGenerationConfig(folder / "generation_config.json")

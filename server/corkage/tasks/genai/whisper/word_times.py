@@ -5,7 +5,7 @@ import unicodedata
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from corkage.tasks.genai.whisper.vocabulary import Vocabulary
+from corkage.tasks.genai.whisper.vocabulary import WhisperVocabulary
 from corkage_client.wire.datatypes import Array
 
 _WITHOUT_SPACES = ("zh", "yue", "ja", "th", "lo", "my")
@@ -14,7 +14,7 @@ _SMOOTHED_MOMENTS = 7
 _LONGEST_CHARACTER = 4
 
 
-def split_words(tokens: list[int], vocabulary: Vocabulary, language: str) -> list[tuple[str, int]]:
+def split_words(tokens: list[int], vocabulary: WhisperVocabulary, language: str) -> list[tuple[str, int]]:
     """Each word, and how many of the tokens it takes. Punctuation stays with the word that it touches."""
     words, start = list[tuple[str, int]](), 0
     for end in range(1, len(tokens) + 1):

@@ -4,7 +4,7 @@ import json
 from collections.abc import Iterator, Sequence
 from itertools import groupby
 
-from corkage.tasks.language.chats.messages import INSTRUCTING, Draft, Message, joined
+from corkage.tasks.language.chats.messages import INSTRUCTING, Draft, Turn, joined
 from corkage.tasks.language.chats.own_text import OwnText
 from corkage.tasks.language.replies.formats import HERMES
 
@@ -27,7 +27,7 @@ def with_instructions_first(draft: Draft) -> Draft:
 
 def with_instructions_from_the_user(draft: Draft) -> Draft:
     """For a template that prints none. Each stays in its place, and joins the user's messages that it touches."""
-    messages: list[Message] = []
+    messages: list[Turn] = []
     for is_said, group in groupby(draft.messages, lambda each: each.role in (*INSTRUCTING, "user")):
         run = list(group)
         messages += [_as_one("user", run)] if is_said and any(each.role != "user" for each in run) else run
@@ -45,14 +45,14 @@ def with_one_call_a_turn(draft: Draft) -> Draft:
             turn = messages.pop()
             for result in run:
                 messages += turn._replace(calls=[calls[result.call_id or ""]]), result
-                turn = Message("assistant")
+                turn = Turn("assistant")
         else:
             messages += run
     return draft._replace(messages=messages)
 
 
-def _as_one(role: str, messages: Sequence[Message]) -> Message:
-    return Message(role, joined(*(each.parts for each in messages), between="\n\n"))
+def _as_one(role: str, messages: Sequence[Turn]) -> Turn:
+    return Turn(role, joined(*(each.parts for each in messages), between="\n\n"))
 
 
 class HermesWords:
@@ -71,16 +71,16 @@ class HermesWords:
         return Draft([first._replace(parts=parts), *others])
 
     def with_calls_and_results(self, draft: Draft) -> Draft:
-        messages: list[Message] = []
+        messages: list[Turn] = []
         for are_results, group in groupby(draft.messages, lambda message: message.role == "tool"):
             if are_results:
                 runs = (run for each in group for run in ([self._opening], each.parts or [""], [self._closing]))
-                messages.append(Message("user", joined(*runs, between="\n")))
+                messages.append(Turn("user", joined(*runs, between="\n")))
             else:
                 messages += (self._with_calls(each) if each.calls else each for each in group)
         return draft._replace(messages=messages)
 
-    def _with_calls(self, message: Message) -> Message:
+    def _with_calls(self, message: Turn) -> Turn:
         def runs() -> Iterator[Sequence[str | int]]:
             yield [part for part in message.parts if part != ""]
             for call in message.calls:

@@ -13,7 +13,7 @@ class PastCall(NamedTuple):
     arguments: Any
 
 
-class Message(NamedTuple):
+class Turn(NamedTuple):
     role: str
     # Each is a text, or the index of one of the chat's images.
     parts: Sequence[str | int] = ()
@@ -31,7 +31,7 @@ class Message(NamedTuple):
 class Draft(NamedTuple):
     """What a prompt has to hold."""
 
-    messages: Sequence[Message]
+    messages: Sequence[Turn]
     # Each is a function's object as the client wrote it.
     functions: Sequence[dict[str, Any]] = ()
 

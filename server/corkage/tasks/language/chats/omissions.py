@@ -5,7 +5,7 @@ import secrets
 from typing import Any, Literal, NamedTuple
 
 from corkage.runtime.turns import Interruptible
-from corkage.tasks.language.chats.messages import INSTRUCTING, Draft, Message
+from corkage.tasks.language.chats.messages import INSTRUCTING, Draft, Turn
 
 Kind = Literal["instructions", "text", "call", "result", "tool"]
 
@@ -53,7 +53,7 @@ class Numbering:
         found = set(_NUMBER.findall(prompt))
         return [item for number, item in self._items.items() if number not in found]
 
-    def _message(self, message: Message, place: int) -> Message:
+    def _message(self, message: Turn, place: int) -> Turn:
         item = Item("call" if message.calls else _KINDS.get(message.role, "text"), message.role, place)
         if not message.calls:
             return message._replace(parts=[self._if_text(part, item) for part in message.parts])

@@ -8,7 +8,7 @@ from corkage.config.model_settings import ModelSettings
 from corkage.errors import InvalidField, LoadError
 from corkage.runtime.byte_budget import ByteReservation
 from corkage.runtime.turns import Interruptible
-from corkage.tasks.language.chats.messages import Draft, Message
+from corkage.tasks.language.chats.messages import Draft, Turn
 from corkage.tasks.language.chats.style import ChatStyle, Tool
 from corkage.tasks.language.chats.template import ChatTemplate, Writing
 from corkage.tasks.language.chats.truncation import longest_end
@@ -31,7 +31,7 @@ _as_json = json.JSONEncoder(ensure_ascii=False, check_circular=False).encode
 
 
 class Chat(NamedTuple):
-    messages: list[Message]
+    messages: list[Turn]
     # It is None unless the model takes images.
     images: Sequence[Array] | None
     # The prompt describes these tools, and `use` says which of them the reply may call.
@@ -69,7 +69,7 @@ class Chats:
         prompts, functions = self._prompts, [tool.function for tool in chat.tools]
         writing = Writing(chat.template_variables, prompts.most_characters, chat.field)
 
-        def prompt_of(messages: Sequence[Message]) -> Interruptible[Prompt]:
+        def prompt_of(messages: Sequence[Turn]) -> Interruptible[Prompt]:
             prompts.check_length(len(messages), chat.field, is_exact=False)
             text, order = yield from style.write(Draft(messages, functions), writing)
             stretches, images = list(style.own.stretches(text)), []

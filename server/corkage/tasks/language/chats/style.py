@@ -9,7 +9,7 @@ from corkage.errors import InvalidField
 from corkage.runtime.turns import Interruptible
 from corkage.tasks.language.chats import carrying_over
 from corkage.tasks.language.chats.carrying_over import RESULT_MARKERS, HermesWords
-from corkage.tasks.language.chats.messages import Draft, Message
+from corkage.tasks.language.chats.messages import Draft, Turn
 from corkage.tasks.language.chats.omissions import Item, Kind, Numbering
 from corkage.tasks.language.chats.own_text import IMAGE, any_of
 from corkage.tasks.language.chats.template import ChatTemplate, Writing, check_characters
@@ -83,7 +83,7 @@ class ChatStyle:
             raise InvalidField(f"Invalid {writing.field} - {detail}", writing.field)
         return Written(text, images)
 
-    def _as_understood(self, message: Message) -> Message:
+    def _as_understood(self, message: Turn) -> Turn:
         if message.role == "developer" and not self._habits.knows_developer:
             return message._replace(role="system")
         if message.role == "assistant":

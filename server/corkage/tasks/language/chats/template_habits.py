@@ -8,7 +8,7 @@ from typing import Any
 
 from corkage.errors import InvalidField, UnreadableModel
 from corkage.runtime.turns import Interruptible, at_once
-from corkage.tasks.language.chats.messages import Draft, Message, PastCall
+from corkage.tasks.language.chats.messages import Draft, PastCall, Turn
 from corkage.tasks.language.chats.own_text import IMAGE
 from corkage.tasks.language.chats.template import ChatTemplate, Writing
 from corkage.tasks.language.replies.formats import TOOL_FORMATS, ReplyFormat, ReplyParser
@@ -16,11 +16,11 @@ from corkage.tasks.language.replies.parts import ToolCall
 
 _LONGEST_TRIAL = 2**20
 _FIRST, _SECOND = "Zinfandel", "Quincy"
-_QUESTION = Message("user", ["Which wine goes with it?"])
+_QUESTION = Turn("user", ["Which wine goes with it?"])
 _WINE = {"type": "string", "description": "A wine."}
 _FUNCTION: dict[str, Any] = {"name": "pour_a_glass", "parameters": {"type": "object", "properties": {"x": _WINE}}}
-_CALL = Message("assistant", calls=[PastCall("abcde1234", _FUNCTION["name"], {"x": "a dry Riesling"})])
-_RESULT = Message("tool", ["Poured."], call_id=_CALL.calls[0].id)
+_CALL = Turn("assistant", calls=[PastCall("abcde1234", _FUNCTION["name"], {"x": "a dry Riesling"})])
+_RESULT = Turn("tool", ["Poured."], call_id=_CALL.calls[0].id)
 # Some templates fail on a function without these two.
 _USUAL_KEYS = {"description": "", "parameters": {"type": "object", "properties": {}}}
 # Templates look for the reasoning under each of these names.
@@ -60,7 +60,7 @@ class TemplateHabits:
         text = yield from self._template.render(messages, tools, writing)
         return text.replace(self._image, IMAGE) if self._image and draft.images else text
 
-    def _for_template(self, message: Message) -> dict[str, Any]:
+    def _for_template(self, message: Turn) -> dict[str, Any]:
         role, parts, name, reasoning, calls, call_id = message
         if reasoning and calls and not self._takes_text_with_reasoning:
             reasoning, parts = "\n\n".join(filter(None, [reasoning, *message.texts])), ()
@@ -139,7 +139,7 @@ class TemplateHabits:
     def _find_tool_format(self) -> str | None:
         """The parser that can read a call back from the way that the template writes it."""
 
-        def tried(*messages: Message, opens: bool) -> str:
+        def tried(*messages: Turn, opens: bool) -> str:
             return self._own.plain(self._try(Draft(messages, [_FUNCTION]), add_generation_prompt=opens))
 
         whole, (call,) = tried(_QUESTION, _CALL, opens=False), _CALL.calls
@@ -159,7 +159,7 @@ def _part(part: str | int) -> dict[str, str]:
 
 def _chat_with(role: str, *parts: str | int) -> Draft:
     """A message in the place that is usual for its role."""
-    message = Message(role, parts)
+    message = Turn(role, parts)
     if role == "tool":
         return Draft([_QUESTION, _CALL, _RESULT._replace(parts=parts)], [_FUNCTION])
     return Draft({"user": [message], "assistant": [_QUESTION, message, _QUESTION]}.get(role, [message, _QUESTION]))

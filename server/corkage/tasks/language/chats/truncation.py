@@ -5,12 +5,12 @@ from contextlib import suppress
 
 from corkage.errors import TooLong
 from corkage.runtime.turns import Interruptible
-from corkage.tasks.language.chats.messages import INSTRUCTING, Message
+from corkage.tasks.language.chats.messages import INSTRUCTING, Turn
 from corkage.tasks.language.prompts import Prompt
 
 
 def longest_end(
-    messages: Sequence[Message], most_tokens: int, prompt_of: Callable[[Sequence[Message]], Interruptible[Prompt]]
+    messages: Sequence[Turn], most_tokens: int, prompt_of: Callable[[Sequence[Turn]], Interruptible[Prompt]]
 ) -> Interruptible[Prompt]:
     """The prompt of as many of the last turns as fit, or else of the shortest chat that makes sense.
 
@@ -21,7 +21,7 @@ def longest_end(
     rounds = [place for place, each in enumerate(messages) if place > last + 1 and each.role == "assistant"]
     starts = sorted({0, *questions, *rounds})
 
-    def from_place(start: int) -> list[Message]:
+    def from_place(start: int) -> list[Turn]:
         return [each for at, each in enumerate(messages) if at >= start or at == last or each.role in INSTRUCTING]
 
     # Most chats fit whole, so the search begins there.

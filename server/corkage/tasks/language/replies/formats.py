@@ -5,13 +5,13 @@ from collections.abc import Callable, Collection
 from typing import NamedTuple
 
 from corkage.tasks.language.replies.parts import Collector, Part
-from corkage.tasks.language.replies.scanner import Scanner, Step
+from corkage.tasks.language.replies.scanner import Step, TextScanner
 
 THINK, THINK_END = "<think>", "</think>"
 _RECIPIENT = re.compile(r"to=functions\.([^\s<]+)")
 
 
-def _read_hermes(scanner: Scanner, parts: Collector) -> Step[None]:
+def _read_hermes(scanner: TextScanner, parts: Collector) -> Step[None]:
     while opening := (yield from scanner.until(("<tool_call>",), parts.content)):
         call = yield from scanner.json_object()
         closing = yield from scanner.take("</tool_call>")
@@ -19,7 +19,7 @@ def _read_hermes(scanner: Scanner, parts: Collector) -> Step[None]:
             parts.content(opening + call + closing)
 
 
-def _read_llama3(scanner: Scanner, parts: Collector) -> Step[None]:
+def _read_llama3(scanner: TextScanner, parts: Collector) -> Step[None]:
     """A call has no marker if it opens the reply."""
     while True:
         while call := (yield from scanner.json_object()):
@@ -31,7 +31,7 @@ def _read_llama3(scanner: Scanner, parts: Collector) -> Step[None]:
             return
 
 
-def _read_mistral(scanner: Scanner, parts: Collector) -> Step[None]:
+def _read_mistral(scanner: TextScanner, parts: Collector) -> Step[None]:
     while opening := (yield from scanner.until(("[TOOL_CALLS]",), parts.content)):
         opening += yield from scanner.take("[")
         while parts.call(call := (yield from scanner.json_object())):
@@ -43,7 +43,7 @@ def _read_mistral(scanner: Scanner, parts: Collector) -> Step[None]:
             yield from scanner.take("]")
 
 
-def _read_harmony(scanner: Scanner, parts: Collector) -> Step[None]:
+def _read_harmony(scanner: TextScanner, parts: Collector) -> Step[None]:
     """gpt-oss writes a row of messages. The header of each names its channel, and for a call its recipient."""
     ends = ("<|end|>", "<|call|>", "<|return|>")
     while True:
@@ -63,7 +63,7 @@ def _read_harmony(scanner: Scanner, parts: Collector) -> Step[None]:
 
 
 class ToolFormat(NamedTuple):
-    read: Callable[[Scanner, Collector], Step[None]]
+    read: Callable[[TextScanner, Collector], Step[None]]
     # These may be special tokens, which are otherwise left out of the text.
     markers: tuple[str, ...]
     # A call is `begin` with the tool's name in place of %s, its arguments, and `end`. `trigger` is how all begin.
@@ -131,7 +131,7 @@ class ReplyParser:
     """Splits a reply into content, reasoning and tool calls, as its text comes. What is no valid call stays content."""
 
     def __init__(self, reply_format: ReplyFormat) -> None:
-        self._scanner, self._collector = Scanner(), Collector(reply_format.tool_names)
+        self._scanner, self._collector = TextScanner(), Collector(reply_format.tool_names)
         self._steps = _read_reply(reply_format, self._scanner, self._collector)
 
     def feed(self, text: str, *, is_last: bool = False) -> list[Part]:
@@ -143,7 +143,7 @@ class ReplyParser:
         return parts
 
 
-def _read_reply(reply_format: ReplyFormat, scanner: Scanner, parts: Collector) -> Step[None]:
+def _read_reply(reply_format: ReplyFormat, scanner: TextScanner, parts: Collector) -> Step[None]:
     if reply_format.may_think and ((yield from scanner.take(THINK)) or reply_format.is_thinking):
         parts.separate()
         yield from scanner.until((THINK_END,), parts.reasoning)

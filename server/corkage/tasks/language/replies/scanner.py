@@ -19,7 +19,7 @@ def partial_marker_at(text: str, markers: Iterable[str]) -> int:
     return earliest
 
 
-class Scanner:
+class TextScanner:
     """The text that has not been read yet. What a step gives never depends on where the pieces were cut."""
 
     def __init__(self) -> None:

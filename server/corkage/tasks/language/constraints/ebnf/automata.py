@@ -7,7 +7,7 @@ from itertools import pairwise
 from typing import NamedTuple
 
 from corkage.tasks.language.constraints.ebnf.characters import SURROGATES, Characters
-from corkage.tasks.language.constraints.ebnf.patterns import Choice, Pattern, Repeat, Row
+from corkage.tasks.language.constraints.ebnf.patterns import Alternatives, Concatenation, Pattern, Repeat
 from corkage.tasks.language.constraints.ebnf.rules import TooCostly
 
 _MOST_STEPS = 200_000
@@ -15,19 +15,19 @@ _MOST_STEPS = 200_000
 _MOST_STATES_TO_MERGE = 150
 
 
-class State(NamedTuple):
+class AutomatonState(NamedTuple):
     is_final: bool
     # These are the characters that lead to each next state. No character is in two of them.
     moves: dict[int, Characters]
 
 
-def automaton(pattern: Pattern) -> list[State]:
+def automaton(pattern: Pattern) -> list[AutomatonState]:
     """The first state is the start. Raises TooCostly."""
-    states = _without_dead_ends(_Graph(pattern).deterministic())
+    states = _without_dead_ends(_Moves(pattern).deterministic())
     return _merged(states) if len(states) <= _MOST_STATES_TO_MERGE else states
 
 
-class _Graph:
+class _Moves:
     """A text may be at many places of this graph at once. It starts at place 0 and ends at place 1."""
 
     def __init__(self, pattern: Pattern) -> None:
@@ -37,8 +37,8 @@ class _Graph:
         self._places, self._steps = 2, 0
         self._join(0, pattern, 1)
 
-    def deterministic(self) -> list[State]:
-        found, states = [self._reach([0], "^")], list[State]()
+    def deterministic(self) -> list[AutomatonState]:
+        found, states = [self._reach([0], "^")], list[AutomatonState]()
         numbers: dict[frozenset[int], int] = {}
         for places in found:
             ranges = defaultdict[int, list[tuple[int, int]]](list)
@@ -48,7 +48,7 @@ class _Graph:
                 ranges[number] += more
             moves = {number: Characters.within(each) - SURROGATES for number, each in ranges.items()}
             is_final = 1 in self._reach(places, "$" if states else "^$")
-            states.append(State(is_final, {number: each for number, each in moves.items() if each}))
+            states.append(AutomatonState(is_final, {number: each for number, each in moves.items() if each}))
         return states
 
     def _join(self, start: int, pattern: Pattern, end: int) -> None:
@@ -56,10 +56,10 @@ class _Graph:
         self._count(1)
         if isinstance(pattern, Characters):
             self._moves[start].append((pattern, end))
-        elif isinstance(pattern, Choice):
+        elif isinstance(pattern, Alternatives):
             for option in pattern.options:
                 self._join(start, option, end)
-        elif isinstance(pattern, Row):
+        elif isinstance(pattern, Concatenation):
             for part in pattern.parts:
                 start = self._after(start, part)
             self._jumps[start].append(("", end))
@@ -72,7 +72,7 @@ class _Graph:
         for _ in range(repeat.least):
             start = self._after(start, repeat.part)
         if repeat.most is None:
-            start = self._after(start, Row(()))
+            start = self._after(start, Concatenation(()))
             self._jumps[self._after(start, repeat.part)].append(("", start))
         for _ in range(repeat.least, repeat.most or 0):
             self._jumps[start].append(("", end))
@@ -116,7 +116,7 @@ class _Graph:
             raise TooCostly
 
 
-def _without_dead_ends(states: list[State]) -> list[State]:
+def _without_dead_ends(states: list[AutomatonState]) -> list[AutomatonState]:
     sources = defaultdict(list)
     for number, state in enumerate(states):
         for target in state.moves:
@@ -125,10 +125,10 @@ def _without_dead_ends(states: list[State]) -> list[State]:
     while unread:
         unread += (more := set(sources[unread.pop()]) - alive)
         alive |= more
-    return [State(is_final, {key: moves[key] for key in moves if key in alive}) for is_final, moves in states]
+    return [AutomatonState(is_final, {key: moves[key] for key in moves if key in alive}) for is_final, moves in states]
 
 
-def _merged(states: list[State]) -> list[State]:
+def _merged(states: list[AutomatonState]) -> list[AutomatonState]:
     """States that no text can tell apart become one."""
     groups = [0] * len(states)
     while True:
@@ -140,9 +140,9 @@ def _merged(states: list[State]) -> list[State]:
         groups = finer
 
 
-def _renamed(state: State, groups: list[int]) -> State:
+def _renamed(state: AutomatonState, groups: list[int]) -> AutomatonState:
     moves: dict[int, Characters] = {}
     for number, characters in state.moves.items():
         group = groups[number]
         moves[group] = moves[group] | characters if group in moves else characters
-    return State(state.is_final, moves)
+    return AutomatonState(state.is_final, moves)

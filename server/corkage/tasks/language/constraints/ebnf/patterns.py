@@ -7,11 +7,11 @@ from typing import Literal, NamedTuple
 from corkage.tasks.language.constraints.ebnf.characters import ANY, Characters
 
 
-class Row(NamedTuple):
+class Concatenation(NamedTuple):
     parts: tuple["Pattern", ...]
 
 
-class Choice(NamedTuple):
+class Alternatives(NamedTuple):
     options: tuple["Pattern", ...]
 
 
@@ -21,8 +21,8 @@ class Repeat(NamedTuple):
     most: int | None
 
 
-Pattern = Characters | Row | Choice | Repeat | Literal["^", "$"]
-ANY_TEXT, _NOTHING = Repeat(ANY, 0, None), Row(())
+Pattern = Characters | Concatenation | Alternatives | Repeat | Literal["^", "$"]
+ANY_TEXT, _NOTHING = Repeat(ANY, 0, None), Concatenation(())
 
 _SPACES = Characters.of(" \t\n\v\f\r\xa0\u1680\u2028\u2029\u202f\u205f\u3000\ufeff") | Characters(((0x2000, 0x200A),))
 _CLASSES = {"d": Characters.of(string.digits), "w": Characters.of(f"{string.ascii_letters}{string.digits}_")}
@@ -52,11 +52,11 @@ def matching_all_of(source: str) -> Pattern:
 
 def found_within(source: str) -> Pattern:
     """The texts in which a search finds the expression, which is what JSON Schema asks for."""
-    return Row((ANY_TEXT, _Reader(source, ANY - Characters.of("\n")).whole(), ANY_TEXT))
+    return Concatenation((ANY_TEXT, _Reader(source, ANY - Characters.of("\n")).whole(), ANY_TEXT))
 
 
 def without_counts_above(pattern: Pattern, largest: int) -> Pattern:
-    if isinstance(pattern, Row | Choice):
+    if isinstance(pattern, Concatenation | Alternatives):
         return type(pattern)(tuple(without_counts_above(each, largest) for each in pattern[0]))
     if isinstance(pattern, Repeat):
         part, least, most = pattern
@@ -80,7 +80,7 @@ class _Reader:
         options = [self._row()]
         while self._skip("|"):
             options.append(self._row())
-        return Choice(tuple(options))
+        return Alternatives(tuple(options))
 
     def _row(self) -> Pattern:
         parts = []
@@ -91,7 +91,7 @@ class _Reader:
                 limits = _COUNTS[sign] if sign else (int(least), int(most) if most else None if comma else int(least))
                 part = Repeat(part, *limits)
             parts.append(part)
-        return Row(tuple(parts))
+        return Concatenation(tuple(parts))
 
     def _part(self) -> Pattern:
         if self._skip("^") or self._skip(r"\A"):

@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from functools import partial
 
-from corkage.tasks.language.constraints.ebnf.automata import State, automaton
+from corkage.tasks.language.constraints.ebnf.automata import AutomatonState, automaton
 from corkage.tasks.language.constraints.ebnf.characters import ANY, Characters
 from corkage.tasks.language.constraints.ebnf.notation import Symbol
 from corkage.tasks.language.constraints.ebnf.patterns import ANY_TEXT, Pattern, without_counts_above
@@ -119,7 +119,7 @@ class _Automaton:
         return (characters.only, target) if characters.only else None
 
 
-def _openness(states: list[State]) -> list[float]:
+def _openness(states: list[AutomatonState]) -> list[float]:
     """For each state, about what share of the tokens that arrive there can go on for two more characters."""
     shares = [1.0] * len(states)
     for _ in range(2):

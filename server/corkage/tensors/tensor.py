@@ -2,8 +2,8 @@
 
 import math
 from collections.abc import Callable, Iterable, Sequence
-from operator import attrgetter, eq, ne
-from typing import Any, NoReturn, Self
+from operator import attrgetter
+from typing import Any, Self
 
 import numpy as np
 
@@ -167,15 +167,15 @@ class Tensor(np.ndarray[Any, Any]):
     def __reduce_ex__(self, protocol: Any) -> tuple[Any, ...]:
         return self.wrap, (self._name, self._datatype, self._array, self._shape)
 
-    # OVMS's handlers hash and compare tensors by identity, while NumPy compares their elements. Both work.
+    # As in OVMS, tensors are told apart by identity, so that lists and sets of them work.
 
     __hash__ = object.__hash__  # type: ignore[assignment]
 
     def __eq__(self, other: object) -> Any:
-        return _compared(eq, self, other, truth=self is other)
+        return self is other if other is None or isinstance(other, Tensor) else np.asarray(self) == _plain(other)
 
     def __ne__(self, other: object) -> Any:
-        return _compared(ne, self, other, truth=self is not other)
+        return self is not other if other is None or isinstance(other, Tensor) else np.asarray(self) != _plain(other)
 
     def __copy__(self) -> Self:
         return self
@@ -193,45 +193,6 @@ class Tensor(np.ndarray[Any, Any]):
 name_of: Callable[[Tensor], str] = attrgetter("_name")
 shape_of: Callable[[Tensor], tuple[int, ...]] = attrgetter("_shape")
 bytes_of: Callable[[Tensor], int] = attrgetter("nbytes")
-
-
-class _Comparison(np.ndarray[Any, Any]):
-    """Two tensors, compared element by element. Where NumPy would refuse to call that true or false, identity does."""
-
-    truth: bool | None = None
-
-    def __bool__(self) -> bool:
-        return bool(np.asarray(self)) if self.truth is None else self.truth
-
-    def __array_wrap__(self, array: Any, context: Any = None, return_scalar: bool = False) -> Any:
-        return np.asarray(array)[()]
-
-
-class _Incomparable:
-    """Two tensors whose shapes do not broadcast. They are not the same tensor, and any other use is an error."""
-
-    def __init__(self, truth: bool, reason: str) -> None:
-        self._truth, self._reason = truth, reason
-
-    def __bool__(self) -> bool:
-        return self._truth
-
-    def __array__(self, *_: object, **__: object) -> NoReturn:
-        raise ValueError(self._reason)
-
-
-def _compared(operator: Callable[[Any, Any], Any], tensor: Tensor, other: object, *, truth: bool) -> Any:
-    if other is not None and not isinstance(other, Tensor):
-        return operator(np.asarray(tensor), _plain(other))
-    try:
-        elements = operator(np.asarray(tensor), _plain(other))
-    except ValueError as error:
-        return _Incomparable(truth, str(error))
-    if elements.size == 1:
-        return elements
-    comparison = elements.view(_Comparison)
-    comparison.truth = truth
-    return comparison
 
 
 def _datatype_of(array: Array) -> str:

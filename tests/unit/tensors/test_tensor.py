@@ -1,6 +1,5 @@
 import copy
 import gc
-import operator
 import pickle
 
 import ml_dtypes
@@ -179,17 +178,7 @@ def test_tensors_are_told_apart_by_identity_as_in_ovms():
     assert (inputs.index(twin), other in inputs[:2], first in (None, twin)) == (1, False, False)
 
 
-def test_a_comparison_still_holds_each_element():
-    a, b = Tensor("a", np.array([1, 2])), Tensor("b", np.array([1, 3]))
-    assert ((a == b).tolist(), (a != b).tolist(), (a == 2).tolist()) == ([True, False], [False, True], [False, True])
-    assert (type((a == b).any()), type(~(a == b)), Tensor("y", a == b).datatype) == (np.bool, np.ndarray, "BOOL")
-    assert Tensor("a", np.array([1])) == Tensor("b", np.array([1]))
-    for ambiguous in (a == 2, (a == b)[:], ~(a == b)):
-        with pytest.raises(ValueError, match="ambiguous"):
-            bool(ambiguous)
-
-
-@pytest.mark.parametrize("use", [np.mean, np.sum, np.asarray, int, operator.invert, lambda each: Tensor("y", each)])
-def test_tensors_that_do_not_broadcast_have_no_elements_to_compare(use):
-    with pytest.raises((ValueError, TypeError)):
-        use(Tensor("a", np.ones(3)) == Tensor("b", np.ones(2)))
+def test_a_tensor_is_compared_with_numbers_element_by_element():
+    a = Tensor("a", np.array([1, 2]))
+    assert ((a == 2).tolist(), (np.array([1, 3]) != a).tolist()) == ([False, True], [False, True])
+    assert (a == Tensor("b", np.array([1, 2]))) is False

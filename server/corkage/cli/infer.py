@@ -19,7 +19,7 @@ from corkage.errors import CorkageError, UsageError
 from corkage.runtime.output_files import is_stream, write_output
 from corkage.tools.strict_json import json_line
 from corkage_client import Client, InvalidRequest, NotFound, Outputs
-from corkage_client.wire.datatypes import DATATYPES, FLOATS, NUMPY_TYPES, Array
+from corkage_client.wire.datatypes import DATATYPES, NUMPY_TYPES, Array
 
 _EXAMPLES = """examples:
   corkage infer http://localhost:8000 resnet cat.jpg dog.jpg --top 3
@@ -123,48 +123,40 @@ def _send_each(given: dict[str, Any]) -> None:
         raise UsageError(
             "--output takes a name that ends in .npz, unless a table or a folder is scored; for JSON, use --json"
         )
-    if given["output"] and given["softmax"]:
-        raise UsageError("a .npz file cannot hold what --softmax gives; use --json")
+    if given["output"] and given["top"]:
+        raise UsageError("a .npz file cannot hold what --top gives; use --json")
     _spare_inputs((split_named_file(each)[1] for each in given["files"]), given["output"])
     saved: dict[str, Array] = {}
     with reporting_errors(), connect(Client, given) as client:
         model = client.model_metadata(given["model"], version=given["model_version"])
         requests = read_requests(given["files"], given["text"], model)
-        if given["softmax"]:
-            return _show_probabilities(client, requests, given)
-        options = {"version": given["model_version"], "top_k": given["top"], "outputs": given["outputs"] or ()}
-        if given["top"] and not given["outputs"]:
-            numeric = [name for name, port in model.outputs.items() if port.datatype in NUMPY_TYPES]
-            options["outputs"] = [name for name in numeric if model.outputs[name].datatype in FLOATS] or numeric
-        streams = not given["top"] and _streams(client, given)
+        if given["top"]:
+            return _show_classes(client, requests, given)
+        options = {"version": given["model_version"], "outputs": given["outputs"] or ()}
+        streams = _streams(client, given)
         for index, (label, inputs) in enumerate(requests):
-            answers: Iterable[Outputs]
-            if streams:
-                answers = client.stream(
-                    given["model"], inputs, version=given["model_version"], outputs=options["outputs"]
-                )
-            else:
-                answers = [client.infer(given["model"], inputs, **options)]
-            for count, outputs in enumerate(answers):
+            ask: Any = client.stream if streams else client.infer
+            answers = ask(given["model"], inputs, **options)
+            for count, outputs in enumerate(answers if streams else [answers]):
                 if given["output"]:
                     prefix = f"{index}/" * (len(requests) > 1) + f"{count}/" * streams
                     saved |= {prefix + name: _savable(name, array) for name, array in outputs.items()}
                 elif given["json"]:
                     print(json_line({name: _as_json(array) for name, array in outputs.items()}), flush=True)
                 else:
-                    _show(label, outputs, ranked=bool(given["top"]))
+                    _show(label, outputs)
     if given["output"]:
         write_output(Path(given["output"]), _as_npz(saved))
     return None
 
 
-def _show_probabilities(client: Client, requests: list[tuple[str, Any]], given: dict[str, Any]) -> None:
+def _show_classes(client: Client, requests: list[tuple[str, Any]], given: dict[str, Any]) -> None:
     output, *others = given["outputs"] or [None]
     if others:
-        raise UsageError("--softmax works on one output")
+        raise UsageError("--top works on one output")
     options = {"version": given["model_version"], "top_k": given["top"], "output": output}
     for label, inputs in requests:
-        rows = client.classify(given["model"], inputs, softmax=True, **options)
+        rows = client.classify(given["model"], inputs, softmax=given["softmax"], **options)
         if given["json"]:
             print(json_line({"classes": [list(map(asdict, row)) for row in rows]}), flush=True)
             continue
@@ -215,15 +207,9 @@ def _as_npz(arrays: dict[str, Array]) -> bytes:
     return content.getvalue()
 
 
-def _show(label: str, outputs: Outputs, *, ranked: bool) -> None:
-    if not ranked:
-        rows = [(name, DATATYPES.get(x.dtype, "BYTES"), str(list(x.shape)), _summary(x)) for name, x in outputs.items()]
-        print_table(label, rows, ("Output", "Datatype", "Shape", "Values"))
-        return
-    for name, classes in outputs.items():
-        for number, row in enumerate(table := np.atleast_2d(_as_text(classes))):
-            title = f"{label}: {name}" + (f", row {number}" if len(table) > 1 else "")
-            print_table(title, [entry.split(":", 2) for entry in row], ("Score", "Class", "Label"))
+def _show(label: str, outputs: Outputs) -> None:
+    rows = [(name, DATATYPES.get(x.dtype, "BYTES"), str(list(x.shape)), _summary(x)) for name, x in outputs.items()]
+    print_table(label, rows, ("Output", "Datatype", "Shape", "Values"))
 
 
 def _summary(array: Array) -> str:

@@ -3,6 +3,7 @@
 import json
 import math
 import re
+from codecs import BOM_UTF8
 from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any, NamedTuple
@@ -125,11 +126,11 @@ def _loads(text: bytes) -> Any:
     try:
         return orjson.loads(text)
     except orjson.JSONDecodeError as error:
-        if json.detect_encoding(text) == "utf-8" and b"NaN" not in text and b"Infinity" not in text:
+        if not text.startswith(BOM_UTF8) and b"NaN" not in text and b"Infinity" not in text:
             raise InvalidRequest(f"Invalid JSON - {error}") from None
     try:
-        # Only the standard library reads NaN, the infinities, and the byte-order marks that Windows tools write.
-        return json.loads(text, parse_float=_finite)
+        # Only the standard library reads NaN, the infinities, and the byte-order mark that Windows tools write.
+        return json.loads(text.decode("utf-8-sig"), parse_float=_finite)
     except (ValueError, RecursionError) as error:
         raise InvalidRequest(f"Invalid JSON - {error}") from None
 

@@ -150,10 +150,12 @@ def test_a_chunked_body(server):
     assert server.http.post(infer_path("add"), content=iter([b" " * 2**20] * 9)).status_code == 413
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig"])
 def test_json_as_editors_and_shells_save_it(server, encoding):
     text = json.dumps({"inputs": [HEAD | {"data": [1, 2, 3, 4]}]}, indent=2).replace("\n", "\r\n")
     assert read_rest(server.http.post(infer_path("add"), content=text.encode(encoding)))["y"].tolist() == [[2, 3, 4, 5]]
+    refused = server.http.post(infer_path("add"), content=text.encode("utf-16"))
+    assert (refused.status_code, "UTF-8" in refused.text) == (400, True)
 
 
 @pytest.mark.parametrize(

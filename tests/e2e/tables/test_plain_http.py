@@ -87,7 +87,7 @@ def test_best_classes_for_any_body(server):
 
 
 @pytest.mark.parametrize("media_type", ["text/plain;charset=UTF-8", "application/octet-stream", "image/png", ""])
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig"])
 def test_a_kserve_body_stays_one_whatever_its_type_and_query(server, media_type, encoding):
     body = json.dumps(kserve("BYTES", ["a"])).encode(encoding)
     for target in ("text", "text?trace=1&output=json&output=xml"):

@@ -29,10 +29,10 @@ from corkage_client.wire.parameters import CLASS_NAMES
 
 # curl calls whatever it posts a form, unless it is told otherwise.
 _MEANS_JSON = re.compile(rb"\s*(application/(\S*\+)?json|application/x-www-form-urlencoded)?\s*(;|$)", re.IGNORECASE)
-# Before the brace there may be a byte-order mark, and UTF-16 has zeros between the letters.
-_OBJECT_START = re.compile(rb"[\s\0\xef\xbb\xbf\xfe\xff]*\{")
-_INPUTS_KEY = re.compile(b"\0{0,3}".join(bytes([letter]) for letter in b'"inputs"') + rb"[\s\0]*:")
-_JSON_START = re.compile(rb'[\s\0\xef\xbb\xbf]*([{\["\-0-9]|\xff\xfe|\xfe\xff|$)')
+# Windows tools write a byte-order mark before UTF-8.
+_OBJECT_START = re.compile(rb"(\xef\xbb\xbf)?\s*\{")
+_INPUTS_KEY = re.compile(rb'"inputs"\s*:')
+_JSON_START = re.compile(rb'(\xef\xbb\xbf)?\s*([{\["\-0-9]|$)')
 _HEADER_LENGTH = HEADER_LENGTH.lower().encode()
 # A record repeats the name of each column, and is made of Python objects.
 _RECORD_BYTES_PER_BYTE = 8

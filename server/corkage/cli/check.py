@@ -10,6 +10,7 @@ from typing import Any
 from corkage.cli.flags import Parser
 from corkage.config.config_file import ConfigDocument
 from corkage.config.flags import validated
+from corkage.config.json_files import JsonFile
 from corkage.config.server_settings import ServerSettings
 from corkage.config.triton_config import TRITON_CONFIG
 from corkage.errors import ConfigError, LoadError, printable
@@ -82,7 +83,7 @@ def _subject(given: dict[str, Any], server: ServerSettings) -> CheckedModels:
     if Path(location).name == TRITON_CONFIG:
         location = os.path.dirname(location) or "."
     # A transformer's folder has a config.json too.
-    if (own := Path(location, "config.json")).is_file() and b"model_config" in own.read_bytes().replace(b"\0", b""):
+    if (own := Path(location, "config.json")).is_file() and JsonFile(own).mentions("model_config"):
         return config_subject(own)
     if is_remote(location) or Path(location).is_dir() or names_a_file(location):
         return folder_subject(location, server.cache_dir, may_be_one_model=True)

@@ -8,6 +8,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+from corkage.config.text_files import encoding_of
 from corkage.errors import ConfigError, short_repr
 
 Location = Sequence[str | int]
@@ -42,7 +43,7 @@ class JsonFile:
 
     def parse(self) -> Any:
         try:
-            return json.loads(self.content, object_pairs_hook=self._without_repeats)
+            return json.loads(self.text, object_pairs_hook=self._without_repeats)
         except json.JSONDecodeError as error:
             hint = next((hint for sign, hint in _SYNTAX_HINTS if sign.match(error.doc, error.pos)), None)
             raise ConfigError(
@@ -64,7 +65,7 @@ class JsonFile:
 
     @cached_property
     def text(self) -> str:
-        return self.content.decode(json.detect_encoding(self.content), "surrogatepass")
+        return self.content.decode(encoding_of(self.content), "surrogatepass")
 
     @cached_property
     def _line_ends(self) -> list[int]:
@@ -72,7 +73,11 @@ class JsonFile:
 
     def encoded(self, text: str) -> bytes:
         """In the file's own encoding, with its byte-order mark if it has one."""
-        return text.encode(json.detect_encoding(self.content), "surrogatepass")
+        return text.encode(encoding_of(self.content), "surrogatepass")
+
+    def mentions(self, word: str) -> bool:
+        """For a file that may be another program's, or broken."""
+        return word in self.content.decode(encoding_of(self.content), "replace")
 
     def place(self, location: Location) -> str:
         """`config.json:7: model_config_list[0].config.shape`, for a file that parses."""

@@ -263,7 +263,7 @@ class Loader:
             if (
                 not fallback.exists()
                 or (main and fallback.samefile(main))
-                or b"model_config_list" not in fallback.read_bytes()
+                or not JsonFile(fallback).mentions("model_config_list")
             ):
                 return Config()
             path = fallback

@@ -1,6 +1,7 @@
 """Makes a model's inputs from a file, a form, an object of values by name, or a list of records."""
 
 import re
+from codecs import BOM_UTF8, BOM_UTF16_BE, BOM_UTF16_LE
 from collections import defaultdict
 from encodings import normalize_encoding
 from encodings.aliases import aliases
@@ -9,7 +10,7 @@ from typing import Any
 
 from corkage.api.nested_json import element_from_json, is_base64, tensor_from_nested
 from corkage.api.transport.http.multipart import Part
-from corkage.config.text_files import decode_text
+from corkage.config.text_files import decode_text, encoding_of
 from corkage.errors import InvalidRequest, short_repr, suggestion
 from corkage.servables.descriptions import port_metadata
 from corkage.tensors.decoding import DecodeBudget, check_tensor_count, invalid_input, tensor_from_raw
@@ -164,6 +165,8 @@ def _text_in(content: bytes, charset: str = "UTF-8") -> bytes:
     try:
         if (encoding := normalize_encoding(charset.lower())) not in _CHARSETS:
             raise LookupError
+        # A byte-order mark declares the encoding too, and is all that an uploaded file has.
+        encoding = encoding_of(content) if content.startswith((BOM_UTF8, BOM_UTF16_LE, BOM_UTF16_BE)) else encoding
         return decode_text(content, encoding).removesuffix("\n").encode()
     except LookupError:
         raise InvalidRequest(f"Invalid charset - Expected: one such as UTF-8; Actual: {short_repr(charset)}") from None

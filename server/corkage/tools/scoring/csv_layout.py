@@ -1,7 +1,6 @@
 """Where the table lies in a CSV file as a spreadsheet saved it: its delimiter, its header and its first row."""
 
 import csv
-import json
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import closing, suppress
@@ -9,6 +8,7 @@ from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
 
+from corkage.config.text_files import encoding_of
 from corkage.errors import CorkageError
 from corkage.tools.scoring.csv_numbers import looks_like_number
 from corkage.tools.scoring.csv_quotes import CsvFile, is_plain_tsv
@@ -78,7 +78,7 @@ def _split_into_cells(path: Path, wanted: Sequence[str], quotes: str | None) -> 
         start = content.read(4)
     if start.startswith((b"PK\3\4", b"\xd0\xcf\x11\xe0", b"PAR1")):
         raise CorkageError("it is a workbook or a Parquet file, despite its name; save it as CSV")
-    files = [CsvFile(path, json.detect_encoding(start), delimiter, quotes) for delimiter in _DELIMITERS]
+    files = [CsvFile(path, encoding_of(start), delimiter, quotes) for delimiter in _DELIMITERS]
     # In plain TSV, a quote that begins a cell would seem to swallow the rows below.
     files += [CsvFile(path, files[0].encoding, "\t", "none")] * (not quotes)
     file, rows = max(((each, _sample(each)) for each in files), key=lambda each: _fit(each[1], wanted))

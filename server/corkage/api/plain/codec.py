@@ -87,7 +87,7 @@ class InferCodec(JsonCodec):
         if is_kserve and not self._exchange.query:
             return super().decode(parsed, ports, budget)
         with _as_own_errors():
-            self._ranking = ranking_in(self._exchange.query, allows_others=is_kserve)
+            self._ranking = ranking_in(self._exchange.query)
             if is_kserve:
                 request = super().decode(parsed, ports, budget)
             else:

@@ -2,27 +2,24 @@
 
 from urllib.parse import parse_qsl
 
-from corkage.errors import InvalidRequest, short_repr, suggestion
+from corkage.errors import InvalidRequest, short_repr
 from corkage_client.tables.classes import Ranking, ranking_of
 
 _OPTIONS = ("top_k", "softmax", "output")
 _SWITCH = {"": True, "true": True, "1": True, "false": False, "0": False}
 
 
-def ranking_in(query: bytes, *, allows_others: bool) -> Ranking | None:
-    """KServe's requests have always been free to carry other keys, which mean nothing."""
+def ranking_in(query: bytes) -> Ranking | None:
+    """Other keys mean nothing, as in OVMS."""
     pairs = parse_qsl(query.decode("latin-1"), keep_blank_values=True)
-    if allows_others and "top_k" not in dict(pairs):
+    options = dict(pairs)
+    if "top_k" not in options and "softmax" not in options:
         return None
-    options: dict[str, str] = {}
-    for key, value in pairs:
-        if key in options:
-            raise InvalidRequest(f"Invalid option - {key} is given twice")
-        if key in _OPTIONS:
-            options[key] = value
-        elif not allows_others:
-            hint = suggestion(key, _OPTIONS)
-            raise InvalidRequest(f"Invalid option - Expected: {', '.join(_OPTIONS)}; Actual: {short_repr(key)}{hint}")
+    # Nothing in the answer would show that its scores are not the probabilities that were meant.
+    if slips := [key for key in options if key != "softmax" and key.lower().startswith("sof")]:
+        raise InvalidRequest(f"Invalid option - {short_repr(slips[0])} (did you mean 'softmax'?)")
+    if twice := [key for key in _OPTIONS if sum(key == other for other, _ in pairs) > 1]:
+        raise InvalidRequest(f"Invalid option - {twice[0]} is given twice")
     if (softmax := _SWITCH.get(options.get("softmax", "false").lower())) is None:
         raise InvalidRequest(f"Invalid softmax - Expected: true or false; Actual: {short_repr(options['softmax'])}")
     top_k = options.get("top_k")

@@ -67,5 +67,5 @@ securityContext: {{ toJson . }}
 
 {{/* Empty, and so false, when the volume is served as a repository or the model comes from the hub. */}}
 {{- define "corkage.hasConfig" -}}
-{{ if or .Values.config (not (or .Values.modelsVolume (.Values.hub).model)) }}true{{ end }}
+{{ if or .Values.config (not (or .Values.modelsVolume .Values.hub.model)) }}true{{ end }}
 {{- end }}

@@ -1,8 +1,7 @@
 {{- if and .Values.tls.clientSecretName (not .Values.tls.secretName) }}
 {{- fail "tls.clientSecretName needs tls.secretName" }}
 {{- end }}
-{{- $hub := .Values.hub | default dict }}
-{{- if and $hub.model (or .Values.config .Values.modelsVolume) }}
+{{- if and .Values.hub.model (or .Values.config .Values.modelsVolume) }}
 {{- fail "hub.model cannot be combined with config or modelsVolume; a config can name hf://org/repo as a base_path" }}
 {{- end }}
 apiVersion: apps/v1
@@ -48,9 +47,9 @@ spec:
             - --cache_dir=/opt/cache
             {{- if include "corkage.hasConfig" . }}
             - --config_path=/etc/corkage/config/config.json
-            {{- else if $hub.model }}
-            - {{ printf "--source_model=%s" $hub.model | quote }}
-            {{- with $hub.ggufFilename }}
+            {{- else if .Values.hub.model }}
+            - {{ printf "--source_model=%s" .Values.hub.model | quote }}
+            {{- with .Values.hub.ggufFilename }}
             - {{ printf "--gguf_filename=%s" . | quote }}
             {{- end }}
             {{- else }}
@@ -74,7 +73,7 @@ spec:
             - {{ quote . }}
             {{- end }}
           {{- $env := .Values.env | default list }}
-          {{- with $hub.tokenSecretName }}
+          {{- with .Values.hub.tokenSecretName }}
           {{- $env = append $env (dict "name" "HF_TOKEN" "valueFrom" (dict "secretKeyRef" (dict "name" . "key" "token"))) }}
           {{- end }}
           {{- with $env }}

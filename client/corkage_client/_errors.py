@@ -47,12 +47,10 @@ class ServerFailure(Error):
     """The model or the server failed, or the answer makes no sense."""
 
 
-# Triton, OVMS and Corkage 0.1.0 send no code, so only for such servers is one read from the text.
+# Triton and OVMS send no code, so only for such servers is one read from the text.
 _CODES_BY_WORDING = {
-    re.compile(r"Exceeds maximum queue size(?!.*; node: )", re.DOTALL): "queue_full",
-    re.compile(r"The server is overloaded(?!.*; node: )", re.DOTALL): "too_many_bytes",
+    re.compile(r"Exceeds maximum queue size"): "queue_full",
     re.compile(r".{0,43}is not loaded yet"): "not_loaded",
-    re.compile(r"Shared memory region .* is not registered"): "unknown_region",
 }
 
 

@@ -149,7 +149,7 @@ def _event(event: bytes | Response) -> Outputs:
     fields = {name: value for name, _, value in (line.partition(b": ") for line in event.split(b"\n"))}
     document = json.loads(fields[b"data"])
     if fields.get(b"event") == b"error":
-        raise error_for(document["status"], document["error"], fields.get(b"code", b"").decode("latin-1") or None)
+        raise error_for(document["status"], document["error"], document.get("code"))
     return _read_outputs(document, memoryview(b""))
 
 

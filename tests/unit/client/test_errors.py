@@ -10,7 +10,6 @@ from corkage_client.transports import error_for
         ("Any words at all", "queue_full", "queue_full"),
         ("Exceeds maximum queue size", "overloaded", "overloaded"),
         ("Exceeds maximum queue size", None, "queue_full"),
-        ("Exceeds maximum queue size - 1 requests are waiting; node: crop", None, None),
         ("Any words at all", None, None),
     ],
 )

@@ -47,7 +47,7 @@ def response_to(error: errors.CorkageError, status: int, body: bytes) -> HttpRes
 
 def error_event(error: errors.CorkageError) -> bytes:
     """The error as a server-sent event."""
-    return b"event: error\ncode: %b\ndata: %b\n\n" % (error.code.encode(), _json(error, status=status_of(error)))
+    return b"event: error\ndata: %b\n\n" % _json(error, status=status_of(error), code=error.code)
 
 
 def status_of(error: errors.CorkageError) -> int:

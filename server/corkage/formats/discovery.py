@@ -86,8 +86,7 @@ def find_models(root: Folder, known: Container[str] = (), prefix: str = "") -> I
             continue
         if versions or has_own_file or main_generative_file(folder):
             yield prefix + name, prefix + name
-        # A folder such as 01/ may be a version or a model of its own, so it is offered as both.
-        if not has_own_file and all(each[0] == "0" for each in versions) and prefix.count("/") + 1 < _DEEPEST_NAME:
+        if not has_own_file and not versions and prefix.count("/") + 1 < _DEEPEST_NAME:
             yield from find_models(folder, known, f"{prefix}{name}/")
     if not prefix:
         yield from ((name.rpartition(".")[0], name) for name in sorted(root.files()) if is_model_file(name))

@@ -181,7 +181,7 @@ def test_a_repository_offers_a_model_whose_versions_have_leading_zeros(tmp_path)
     models.adder(tmp_path / "team/01/1/model.onnx", 5)
     with Server("--model_repository_path", tmp_path) as server:
         answers = {name: answer(server, name) for name in server.get("/v1/config")}
-        assert answers == {"half": 123, "half/00000123": 123, "team/01": 5}
+        assert answers == {"half": 123, "team/01": 5}
 
 
 def test_a_model_in_a_folder_of_its_own_within_the_version(unpolled, tmp_path):

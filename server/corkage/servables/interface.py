@@ -131,11 +131,8 @@ class Servable(ABC):
     warnings: list[str]
     signature = Signature()
     labels: Sequence[str] = ()
-    # These class labels take the place of `labels` for single outputs.
+    # These take the place of `labels` for single outputs. An empty list marks an output that must not be ranked.
     output_labels: Mapping[str, Sequence[str]] = {}
-    # These are by the output's index, for a model that has no other labels. Triton's `classification` leaves them out.
-    # An empty list marks an output that must not be ranked.
-    trained_labels: Mapping[int, Sequence[str]] = {}
     kind: ServableKind = ServableKind.MODEL
     slots: int = 1
     engine_streams: int = 1

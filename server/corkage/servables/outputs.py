@@ -42,12 +42,13 @@ def class_names(outputs: list[Tensor], servable: Servable) -> str:
     """As JSON, the labels for each of these outputs that could hold scores."""
     names: dict[str, Sequence[str]] = {}
     for tensor in outputs:
+        port, labels = (
+            servable.outputs.find(tensor.name),
+            servable.output_labels.get(tensor.name, servable.labels or None),
+        )
         # A vector of any length has one value for each row, and not for each class.
-        if (port := servable.outputs.find(tensor.name)) and tensor.datatype != "BYTES" and port.shape.sizes != [-1]:
-            trained = servable.trained_labels.get(port.index)
-            given = None if trained == [] else servable.output_labels.get(port.name, servable.labels)
-            if (labels := given or trained) is not None:
-                names[tensor.name] = labels
+        if port and labels is not None and tensor.datatype != "BYTES" and port.shape.sizes != [-1]:
+            names[tensor.name] = labels
     return orjson.dumps(names).decode()
 
 

@@ -78,7 +78,6 @@ def make_servable(model: CompiledModel, spec: ModelLoadSpec, server: ServerSetti
     labels_file = spec.path.with_name(LABELS_FILE)
     own_labels = (selection.onnx_info.class_labels if selection.onnx_info else []) or _labels_in(servable.rt_info)
     servable.labels = read_labels(labels_file) if labels_file.exists() else own_labels
-    servable.trained_labels = selection.onnx_info.trained_labels if selection.onnx_info else {}
     for name, labels in spec.output_labels.items():
         if not (port := servable.outputs.find(name)):
             servable.warnings.append(f"a label file is given for the output {short_repr(name)}, which the model lacks")
@@ -86,6 +85,10 @@ def make_servable(model: CompiledModel, spec: ModelLoadSpec, server: ServerSetti
             servable.labels = labels
         else:
             servable.output_labels = {**servable.output_labels, port.name: labels}
+    for index, labels in selection.onnx_info.trained_labels.items() if selection.onnx_info else ():
+        name = model.outputs[index].name
+        if not labels or not (servable.labels or name in servable.output_labels):
+            servable.output_labels = {**servable.output_labels, name: labels}
     return servable
 
 

@@ -8,7 +8,7 @@ from corkage.api.kserve.parameters import wanted_output
 from corkage.api.transport.http.statuses import status_of
 from corkage.core.service import Service
 from corkage.errors import InferenceFailed
-from corkage.runtime.channel import Message
+from corkage.runtime.children.channel import Message
 from corkage.servables.graphs.description import ModelCall
 from corkage.servables.interface import InferRequest
 from corkage.servables.python import protocol

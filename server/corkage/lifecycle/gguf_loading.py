@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from corkage.lifecycle.model_process import Preparation, result_of
-from corkage.runtime.child import Child
+from corkage.runtime.children.child import Child
 from corkage.runtime.threads import run_blocking
 from corkage.tasks.genai.gguf_corrections import Corrections
 from corkage.tasks.genai.messages import Launch

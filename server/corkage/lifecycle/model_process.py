@@ -14,8 +14,8 @@ from pathlib import Path
 from typing import Any
 
 from corkage.errors import LoadError, UnreadableModel
-from corkage.runtime.channel import Message
-from corkage.runtime.child import Child, ChildEnded
+from corkage.runtime.children.channel import Message
+from corkage.runtime.children.child import Child, ChildEnded
 from corkage.runtime.threads import run_blocking
 from corkage.storage.file_copy import FileCopy, is_copy
 from corkage.storage.fingerprints import fingerprint_of

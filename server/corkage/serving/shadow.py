@@ -14,8 +14,8 @@ from typing import Any, NamedTuple
 
 from corkage.config.server_settings import ServerSettings
 from corkage.errors import CorkageError, InferenceFailed, LoadError, NotLoaded, public_error
-from corkage.runtime.channel import Message
-from corkage.runtime.child import Child, ChildEnded
+from corkage.runtime.children.channel import Message
+from corkage.runtime.children.child import Child, ChildEnded
 from corkage.runtime.threads import offload_if_large, run_blocking
 from corkage.servables.graphs.description import ModelCall
 from corkage.servables.interface import InferRequest, Servable

@@ -12,8 +12,8 @@ from corkage.config.server_settings import ServerSettings
 from corkage.engines.failures import plain_message
 from corkage.errors import InvalidRequest, NotAllowed, handlers_exception
 from corkage.runtime.byte_budget import UNCOUNTED
-from corkage.runtime.channel import Message
-from corkage.runtime.child_side import answer_parent
+from corkage.runtime.children.channel import Message
+from corkage.runtime.children.child_side import answer_parent
 from corkage.runtime.process import tune_process
 from corkage.servables.graphs.description import ModelCall
 from corkage.servables.interface import InferRequest, Servable

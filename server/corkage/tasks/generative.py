@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from corkage.config.model_settings import ModelSettings
 from corkage.errors import CorkageError, InferenceFailed, InvalidRequest, QueueFull
-from corkage.runtime.frames import frame, read_frame
+from corkage.runtime.children.frames import frame, read_frame
 from corkage.runtime.threads import offload_if_large
 from corkage.servables.interface import InferRequest
 from corkage.tasks.genai.messages import Launched

@@ -9,8 +9,8 @@ from typing import Any
 from corkage.config.server_settings import ServerSettings
 from corkage.engines.files import every_file
 from corkage.errors import LoadError, UnreadableModel
-from corkage.runtime.channel import Message
-from corkage.runtime.child import Child, ChildEnded
+from corkage.runtime.children.channel import Message
+from corkage.runtime.children.child import Child, ChildEnded
 from corkage.runtime.threads import run_blocking
 from corkage.tasks.loading import ModelLoadSpec
 from corkage.verification.batches import rows_in_doubt

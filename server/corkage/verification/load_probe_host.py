@@ -7,8 +7,8 @@ from corkage.config.server_settings import ServerSettings
 from corkage.engines.failures import plain_message
 from corkage.engines.selection import compile_model
 from corkage.errors import LoadError
-from corkage.runtime.channel import Message
-from corkage.runtime.child_side import answer_parent
+from corkage.runtime.children.channel import Message
+from corkage.runtime.children.child_side import answer_parent
 from corkage.runtime.process import return_freed_memory, tune_process
 from corkage.tasks.loading import ModelLoadSpec, engine_options, make_servable
 from corkage.verification.verdicts import BatchObjection, CheckFailed, Verdict

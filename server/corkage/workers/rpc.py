@@ -9,7 +9,7 @@ from itertools import count
 from typing import Any, Generic, TypeVar, cast
 
 from corkage.errors import CorkageError, InferenceFailed, Overloaded
-from corkage.runtime.frames import frame, read_frame
+from corkage.runtime.children.frames import frame, read_frame
 
 log = logging.getLogger(__name__)
 

@@ -199,7 +199,7 @@ def test_a_call_behind_a_crashing_generator_goes_to_the_next_process(polled, tmp
 
 FORGED_REPLY = """\
 import gc
-from corkage.runtime.channel import Channel, Message
+from corkage.runtime.children.channel import Channel, Message
 (channel,) = [each for each in gc.get_objects() if type(each) is Channel]
 channel.start_sending(1, Message(("outputs",), [Tensor("y", np.array([[-1.0]]))]))"""
 

@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Awaitable
 from typing import Any
 
-from corkage.runtime.channel import Message
+from corkage.runtime.children.channel import Message
 from corkage.servables.python import protocol
 
 _CANCELLED = Message((protocol.CANCELLED,))

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from operator import index
 from typing import Any
 
-from corkage.runtime.channel import tensor_over
+from corkage.runtime.children.channel import tensor_over
 from corkage.servables.python.importing import import_handler
 from corkage.tensors.tensor import Tensor
 from corkage_client import Error, TensorMetadata

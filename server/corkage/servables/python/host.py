@@ -12,9 +12,9 @@ from itertools import count
 from typing import Any
 
 from corkage.errors import InferenceFailed, InvalidRequest, Overloaded, handlers_exception
-from corkage.runtime.async_channel import answer_concurrently
-from corkage.runtime.channel import Channel, Message
-from corkage.runtime.child_side import answer_next, exit_if_forked
+from corkage.runtime.children.async_channel import answer_concurrently
+from corkage.runtime.children.channel import Channel, Message
+from corkage.runtime.children.child_side import answer_next, exit_if_forked
 from corkage.runtime.process import connect_to_parent, keep_freed_memory
 from corkage.servables.python import protocol
 from corkage.servables.python.cancellation import CancellableCalls

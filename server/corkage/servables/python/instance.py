@@ -15,9 +15,9 @@ from typing import Any, NamedTuple
 
 from corkage.config.model_settings import ModelSettings
 from corkage.errors import CorkageError, InferenceFailed, InvalidRequest, LoadError, Overloaded, UnreadableModel
-from corkage.runtime.async_channel import answer_concurrently
-from corkage.runtime.channel import Channel, Message
-from corkage.runtime.child import Child, ChildEnded, NeverSent
+from corkage.runtime.children.async_channel import answer_concurrently
+from corkage.runtime.children.channel import Channel, Message
+from corkage.runtime.children.child import Child, ChildEnded, NeverSent
 from corkage.servables.python import protocol
 from corkage.servables.python.cancellation import CancellableCalls
 from corkage.servables.python.environment import host_program

@@ -9,8 +9,8 @@ from contextlib import contextmanager, suppress
 from itertools import count
 from typing import Any, NoReturn
 
-from corkage.runtime.channel import Channel, Message, tensor_over
-from corkage.runtime.child_side import is_forked
+from corkage.runtime.children.channel import Channel, Message, tensor_over
+from corkage.runtime.children.child_side import is_forked
 from corkage.servables.python import protocol
 from corkage_client import AsyncClient, Client, InvalidRequest, Outputs, Timeout, Unavailable
 from corkage_client.embedded import AsyncEmbeddedClient, EmbeddedClient

@@ -2,7 +2,7 @@
 
 from collections.abc import Awaitable, Callable
 
-from corkage.runtime.channel import Message
+from corkage.runtime.children.channel import Message
 
 # The server sends these commands.
 START, EXECUTE, NEXT, ABANDON, FINALIZE = "start", "execute", "next", "abandon", "finalize"

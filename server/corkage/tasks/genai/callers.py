@@ -9,7 +9,7 @@ from typing import Any
 
 from corkage.engines.failures import plain_message
 from corkage.errors import CorkageError, InferenceFailed
-from corkage.runtime.frames import frame, receive_frame
+from corkage.runtime.children.frames import frame, receive_frame
 from corkage.tasks.genai.messages import Started
 
 # A serving process reads and writes without waiting for any client, so one that takes this long has hung.

@@ -6,8 +6,8 @@ from pathlib import Path
 import openvino_genai as genai
 
 from corkage.engines.files import is_gguf
-from corkage.runtime.channel import Message
-from corkage.runtime.child_side import answer_parent
+from corkage.runtime.children.channel import Message
+from corkage.runtime.children.child_side import answer_parent
 from corkage.tasks.genai.callers import library_message
 from corkage.tasks.genai.gguf_corrections import correct
 

@@ -12,8 +12,8 @@ from corkage.engines.openvino.precision import keep_fp32, precision_in_effect, w
 from corkage.engines.openvino.reading import read_model
 from corkage.engines.openvino.routing import RoutedProperties, compile_properties, route_properties
 from corkage.errors import CorkageError
-from corkage.runtime.channel import Message
-from corkage.runtime.child_side import answer_parent
+from corkage.runtime.children.channel import Message
+from corkage.runtime.children.child_side import answer_parent
 from corkage.runtime.process import allow_many_open_files, exit_at_once, return_freed_memory
 from corkage.tasks.genai.callers import GenerativeEngine, library_message
 from corkage.tasks.genai.images import ImageEngine

@@ -5,8 +5,8 @@ import pickle
 from contextlib import ExitStack
 
 from corkage.errors import CorkageError
-from corkage.runtime.channel import Message
-from corkage.runtime.child_side import answer_parent
+from corkage.runtime.children.channel import Message
+from corkage.runtime.children.child_side import answer_parent
 from corkage.runtime.process import freeze_heap, tune_process
 from corkage.server import Server
 

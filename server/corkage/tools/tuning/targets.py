@@ -10,8 +10,8 @@ import grpc
 
 from corkage.config.flags import flag_for
 from corkage.errors import CorkageError
-from corkage.runtime.channel import Message
-from corkage.runtime.child import Child, ChildEnded
+from corkage.runtime.children.channel import Message
+from corkage.runtime.children.child import Child, ChildEnded
 from corkage.servables.interface import Models, Servable
 from corkage.tensors.decoding import tensor_from_raw
 from corkage.tensors.tensor import name_of

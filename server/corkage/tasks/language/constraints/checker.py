@@ -16,7 +16,7 @@ from functools import partial
 from typing import Any
 
 from corkage.errors import InferenceFailed
-from corkage.runtime.frames import frame, read_frame
+from corkage.runtime.children.frames import frame, read_frame
 from corkage.runtime.process import start_program
 from corkage.runtime.threads import run_blocking
 

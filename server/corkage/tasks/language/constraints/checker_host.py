@@ -7,7 +7,7 @@ import socket
 from contextlib import suppress
 from pathlib import Path
 
-from corkage.runtime.frames import frame, receive_frame
+from corkage.runtime.children.frames import frame, receive_frame
 from corkage.runtime.process import connect_to_parent
 from corkage.tasks.language.constraints import checks
 from corkage.tasks.language.constraints.checker import BRIEF_SECONDS

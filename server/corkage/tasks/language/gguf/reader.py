@@ -13,8 +13,8 @@ import gguf
 import numpy as np
 
 from corkage.errors import UnreadableModel
-from corkage.runtime.channel import Message
-from corkage.runtime.child_side import answer_parent
+from corkage.runtime.children.channel import Message
+from corkage.runtime.children.child_side import answer_parent
 from corkage.tasks.genai.gguf_corrections import TYPES_WITH_OFFSETS, Corrections, WeightsWithOffsets
 from corkage.tasks.language.gguf.contents import ROPE_FACTORS, GgufContents
 from corkage.tasks.language.gguf.tokenizer import end_ids_of, special_tokens_of, tokenizer_of

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Callable
 
-from corkage.runtime.channel import Channel, Message
+from corkage.runtime.children.channel import Channel, Message
 from corkage.runtime.process import connect_to_parent
 
 _OWN_PROCESS = os.getpid()

@@ -6,7 +6,7 @@ import socket
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 
-from corkage.runtime.channel import Channel, Message, Origin
+from corkage.runtime.children.channel import Channel, Message, Origin
 from corkage.runtime.threads import offload_if_large
 
 

@@ -7,8 +7,8 @@ from contextlib import AbstractAsyncContextManager, nullcontext, suppress
 from itertools import count
 
 from corkage.errors import CorkageError
-from corkage.runtime.async_channel import AsyncChannel
-from corkage.runtime.channel import Channel, Message, Origin
+from corkage.runtime.children.async_channel import AsyncChannel
+from corkage.runtime.children.channel import Channel, Message, Origin
 from corkage.runtime.process import Program, describe_exit, start_program, use_only_spare_time
 from corkage.runtime.threads import run_blocking
 

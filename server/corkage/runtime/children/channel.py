@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from corkage.runtime import segments
+from corkage.runtime.children import segments
 from corkage.tensors.sizes import ALIGNMENT, padding
 from corkage.tensors.tensor import Tensor
 from corkage_client.wire.datatypes import NUMPY_TYPES

@@ -1,8 +1,11 @@
 """Turns an engine's exceptions into messages that a person can act on."""
 
+import logging
 import re
+from collections.abc import Iterator
+from contextlib import contextmanager
 
-from corkage.errors import CorkageError, InferenceFailed, InvalidRequest
+from corkage.errors import CorkageError, InferenceFailed, InvalidRequest, LoadError
 
 # These match locations in the engine's own C++ source, which say nothing about the model.
 _SOURCE_LOCATIONS = re.compile(
@@ -30,3 +33,15 @@ def inference_error(error: Exception) -> CorkageError:
     if _CAUSED_BY_INPUTS.search(str(error)):
         return InvalidRequest(f"The model cannot run on these inputs - {plain_message(error)}")
     return InferenceFailed(f"Inference failed - {plain_message(error)}")
+
+
+@contextmanager
+def as_load_error() -> Iterator[None]:
+    """Whatever an engine or a file makes a load raise, only that model fails."""
+    try:
+        yield
+    except LoadError:
+        raise
+    except Exception as error:
+        logging.getLogger(__name__).debug("A load raised", exc_info=True)
+        raise LoadError(plain_message(error)) from None

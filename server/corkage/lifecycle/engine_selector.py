@@ -64,7 +64,7 @@ class EngineSelector(Generic[Built]):
             return None
         # On a machine with no verdicts yet, the probe process can start while a large file is being read.
         if settings.verify != "off" and await run_blocking(lambda: _is_large(path) and not has_verdicts(self._server)):
-            self.probe.start_early()
+            await self.probe.start_early()
         async with self._reading:
             return await run_blocking(lambda: read_onnx_info(path))
 

@@ -3,8 +3,7 @@
 import asyncio
 import logging
 import os
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from functools import partial
 from itertools import count
 from pathlib import Path
@@ -17,7 +16,7 @@ from corkage.config.server_settings import ServerSettings
 from corkage.config.task_settings import TASK_SETTINGS
 from corkage.config.triton_config import TRITON_CONFIG
 from corkage.devices.cpu_budget import usable_cores
-from corkage.engines.failures import plain_message
+from corkage.engines.failures import as_load_error
 from corkage.engines.onnx.model_info import OnnxModelInfo
 from corkage.errors import ConfigError, LoadError, UnreadableModel
 from corkage.lifecycle.data_files import DataFiles
@@ -59,7 +58,7 @@ class Attempt(NamedTuple):
     is_proven: bool
 
 
-class NamesOtherFiles(Exception):
+class NamesOtherFiles(LoadError):
     """The spec has to be made again, since only reading a model shows which files hold its weights."""
 
     def __init__(self, names: list[str]) -> None:
@@ -108,7 +107,7 @@ class Loader:
             return None, None
         settings.refuse(("nireq", "resize", "fast_decode"), "a graph; set it on the models that it uses")
         subconfig = Config()
-        with as_load_error(settings):
+        with as_load_error():
             if entry.pipeline:
                 graph = translate_pipeline(entry.pipeline, Path(settings.base_path))
             else:
@@ -121,7 +120,7 @@ class Loader:
         """Raises NamesOtherFiles, or else LoadError, whatever went wrong."""
         entry, source = attempt.spec
         settings, verification, data_files = entry.settings, None, None
-        with as_load_error(entry.settings):
+        with as_load_error():
             path = await run_blocking(lambda: attempt.storage.fetch(source))
             has_task = await run_blocking(lambda: serves_task(source.task, path))
             if source.task and has_task:
@@ -271,18 +270,6 @@ class Loader:
             return read_config(JsonFile(path)).require_valid()
         except ConfigError as error:
             raise LoadError(str(error)) from None
-
-
-@contextmanager
-def as_load_error(settings: ModelSettings) -> Iterator[None]:
-    """Whatever an engine or a file makes a load raise, only that model fails."""
-    try:
-        yield
-    except (LoadError, NamesOtherFiles):
-        raise
-    except Exception as error:
-        log.debug("Loading %r raised", settings.name, exc_info=True)
-        raise LoadError(plain_message(error)) from None
 
 
 def _root_of(main_file: Path, source: VersionFiles) -> Path:

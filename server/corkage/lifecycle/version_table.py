@@ -2,7 +2,6 @@
 
 import logging
 import re
-import time
 from collections import Counter
 from collections.abc import Collection
 from typing import NamedTuple
@@ -13,21 +12,20 @@ from corkage.errors import LoadError
 from corkage.lifecycle.dependencies import GraphDependencies
 from corkage.lifecycle.plan import VersionSpec
 from corkage.lifecycle.port_changes import Interface, InterfaceWatch
+from corkage.runtime.back_off import BackOff
 from corkage.serving.records import LoadedVersion, ModelRecord, State, Status
 from corkage.serving.routing import Routes, named_versions, next_routes
 from corkage.telemetry.counters import ServableKind
 
 log = logging.getLogger(__name__)
 
-_FIRST_RETRY_SECONDS = 2
 _LONGEST_RETRY_SECONDS = 300
 
 
 class Failure(NamedTuple):
     spec: VersionSpec
     reason: LoadError
-    back_off: float
-    retry_at: float
+    back_off: BackOff
 
 
 class Served(NamedTuple):
@@ -105,18 +103,19 @@ class VersionTable:
         return named | older | (set() if named.issubset(self.served) else self._routes.versions)
 
     def due_for_retry(self) -> set[int]:
-        return {version for version, failure in self.failures.items() if failure.retry_at <= time.monotonic()}
+        return {version for version, failure in self.failures.items() if not failure.back_off.seconds_left}
 
     def retry_soon(self) -> None:
-        self.failures = {version: failure._replace(retry_at=0) for version, failure in self.failures.items()}
+        for failure in self.failures.values():
+            failure.back_off.until = 0
 
     def fail(self, version: int, spec: VersionSpec, reason: LoadError, last_good: Served | None) -> None:
         """A version that is not in memory goes back to `last_good`, or is withdrawn."""
         self.events["load_failures"] += 1
         last = self.failures.get(version)
-        again = last is not None and spec.same_as(last.spec)
-        back_off = min(2 * last.back_off, _LONGEST_RETRY_SECONDS) if last and again else _FIRST_RETRY_SECONDS
-        self.failures[version] = Failure(spec, reason, back_off, time.monotonic() + back_off)
+        back_off = last.back_off if last and spec.same_as(last.spec) else BackOff(_LONGEST_RETRY_SECONDS)
+        back_off.note_failure()
+        self.failures[version] = Failure(spec, reason, back_off)
         if version not in self.served or not self.served[version].is_resident:
             if last_good:
                 self.put(version, last_good)

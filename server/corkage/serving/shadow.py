@@ -6,17 +6,17 @@ or that crashes its engine therefore cannot touch a reply.
 
 import asyncio
 import logging
-import pickle
 import time
 from collections import deque
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from corkage.config.server_settings import ServerSettings
-from corkage.errors import CorkageError, InferenceFailed, LoadError, NotLoaded, public_error
-from corkage.runtime.children.channel import Message
-from corkage.runtime.children.child import Child, ChildEnded
-from corkage.runtime.threads import offload_if_large, run_blocking
+from corkage.errors import CorkageError, InferenceFailed, NotLoaded, public_error
+from corkage.runtime.children.child import ChildEnded, ChildFailed
+from corkage.runtime.children.hosts import HostProcess
+from corkage.runtime.children.supervised import Supervised
+from corkage.runtime.threads import run_blocking
 from corkage.servables.graphs.description import ModelCall
 from corkage.servables.interface import InferRequest, Servable
 from corkage.serving.load_spec import LoadSpec
@@ -26,12 +26,14 @@ from corkage.telemetry.shadow_tally import ShadowTally
 from corkage.tensors.parameters import Parameters
 from corkage.tensors.tensor import Tensor, bytes_of
 
+if TYPE_CHECKING:
+    from corkage.serving.shadow_host import ShadowHost
+
 log = logging.getLogger(__name__)
 
 # Copies have limits of their own, since charging them to the byte budget could get a real request refused.
 _MOST_WAITING, _MOST_BYTES = 256, 2**26
 _RUN_SECONDS = 60
-_FIRST_PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS = 0.5, 30
 # Even at the lowest priority a shadow competes for caches and memory. So while the server uses more than this share of
 # its event loop or its cores, it hands over only one copy in each interval.
 _BUSY_SHARE, _INTERVAL_SECONDS = 0.5, 0.02
@@ -76,10 +78,9 @@ class Shadow:
         self._parts, self._server, self._cores = parts, server, server.cores_per_worker
         self._waiting: deque[_Copy] = deque()
         self._bytes, self._has_copies = 0, asyncio.Event()
-        self._child: Child | None = None
-        self._loaded_ids: list[int] = []
+        self._process = Supervised(self._label, self._start)
+        self._wanted: list[ShadowPart] = []
         self._files = ShadowFiles(server.cache_folder)
-        self._pause = 0.0
         self._measured_from = self._clocks()
         self._task = asyncio.create_task(self._work())
 
@@ -106,7 +107,7 @@ class Shadow:
         self._task.cancel()
         self.tally.outcomes["dropped"] += len(self._waiting)
         self._waiting.clear()
-        await self._stop_process()
+        await self._process.stop()
         await run_blocking(lambda: self._files.keep_only([]))
 
     async def _work(self) -> None:
@@ -114,9 +115,11 @@ class Shadow:
         copy: _Copy | None = None
         while True:
             try:
-                await self._start_process()
+                child = await self._current_process()
                 if copy:
-                    self.tally.merge(await self._run(copy))
+                    self.tally.merge(await self._run(child, copy))
+            except ChildFailed as failure:
+                self._note_failure(InferenceFailed(_told(failure)), had_copy=bool(copy))
             except Exception as error:
                 self._note_failure(public_error(error), had_copy=bool(copy))
             if copy:
@@ -139,46 +142,29 @@ class Shadow:
         """The time, how long the event loop has worked, and how long each core has."""
         return time.monotonic(), time.thread_time(), time.process_time() / self._cores
 
-    async def _start_process(self) -> None:
+    async def _current_process(self) -> "HostProcess[ShadowHost]":
         """A new process takes over if the last has ended, or if a model that the shadow calls has been replaced."""
-        parts = self._parts()
-        if self._child and self._child.is_alive and self._loaded_ids == [part.load_id for part in parts]:
-            return
-        await self._stop_process()
-        await asyncio.sleep(self._pause)
-        self._pause = min(2 * self._pause or _FIRST_PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS)
-        parts = await run_blocking(lambda: self._with_pinned_files(parts))
-        self._child, self._loaded_ids = Child("corkage.serving.shadow_host"), []
-        self._child.use_only_spare_time()
-        await self._call(None, "load", (parts, self._server))
-        self._loaded_ids = [part.load_id for part in parts]
+        parts, self._wanted = self._wanted, self._parts()
+        if [part.load_id for part in parts] != [part.load_id for part in self._wanted]:
+            await self._process.stop()
+        return await self._process.running()
+
+    async def _start(self) -> "HostProcess[ShadowHost]":
+        parts = await run_blocking(lambda: self._with_pinned_files(self._wanted))
+        child: HostProcess[ShadowHost] = HostProcess("corkage.serving.shadow_host")
+        child.use_only_spare_time()
+        with child.killed_on_failure():
+            await child.host().load(parts, self._server)
+        return child
 
     def _with_pinned_files(self, parts: list[ShadowPart]) -> list[ShadowPart]:
         self._files.keep_only([part.load_id for part in parts])
         return [part._replace(spec=self._files.pinned(part.load_id, part.spec, part.loaded_from)) for part in parts]
 
-    async def _stop_process(self) -> None:
-        if child := self._child:
-            child.kill("is no longer needed")
-            await asyncio.shield(child.ended)
-
-    async def _run(self, copy: _Copy) -> ShadowTally:
-        arguments = copy.question, len(copy.inputs), copy.served_seconds
-        tally: ShadowTally = await self._call(_RUN_SECONDS, "compare", arguments, copy)
-        self._pause = 0
-        return tally
-
-    async def _call(self, timeout: float | None, step: str, arguments: object, copy: _Copy | None = None) -> Any:
-        assert self._child
-        size = copy.size if copy and copy.question.arguments else 0
-        content = await offload_if_large(size, pickle.dumps, (step, arguments))
-        try:
-            reply = await self._child.call(Message(content, [*copy.inputs, *copy.served] if copy else ()), timeout)
-        except ChildEnded as ending:
-            raise InferenceFailed(f"its process {ending}") from None
-        if isinstance(outcome := pickle.loads(reply.content), str):
-            raise (InferenceFailed if copy else LoadError)(outcome)
-        return outcome
+    async def _run(self, child: "HostProcess[ShadowHost]", copy: _Copy) -> ShadowTally:
+        host = child.host(_RUN_SECONDS, copy.size if copy.question.arguments else 0)
+        tensors = [*copy.inputs, *copy.served]
+        return await host.compare(copy.question, len(copy.inputs), copy.served_seconds, tensors=tensors)
 
     def _note_failure(self, error: CorkageError, *, had_copy: bool) -> None:
         if not self.tally.last_failure:
@@ -186,3 +172,7 @@ class Shadow:
         self.tally.last_failure = str(error)
         # It is not the shadow's fault if a model that it calls is asleep.
         self.tally.outcomes["dropped" if isinstance(error, NotLoaded) else "failed"] += had_copy
+
+
+def _told(failure: ChildFailed) -> str:
+    return f"its process {failure}" if isinstance(failure, ChildEnded) else failure.reason

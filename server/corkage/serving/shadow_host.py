@@ -1,19 +1,17 @@
 """The program of a shadow's process. It also compares the answers, so that the server spends no time on that."""
 
-import asyncio
 import logging
 import math
-import pickle
 import time
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from corkage.config.server_settings import ServerSettings
 from corkage.engines.failures import plain_message
 from corkage.errors import InvalidRequest, NotAllowed, handlers_exception
 from corkage.runtime.byte_budget import UNCOUNTED
 from corkage.runtime.children.channel import Message
-from corkage.runtime.children.child_side import answer_parent
+from corkage.runtime.children.hosts import run_host
 from corkage.runtime.process import tune_process
 from corkage.servables.graphs.description import ModelCall
 from corkage.servables.interface import InferRequest, Servable
@@ -42,7 +40,7 @@ async def _refuse_handler(caller: str, question: Message) -> Message:
 
 
 class ShadowHost:
-    async def load(self, _: Sequence[Tensor], parts: list[ShadowPart], server: ServerSettings) -> None:
+    async def load(self, parts: list[ShadowPart], server: ServerSettings) -> None:
         specs = {part.load_id: part.spec for part in parts}
         built = {load_id: await build_servable(spec, server, _refuse_handler) for load_id, spec in specs.items()}
         self._shadow, self._servables = parts[0], {part.call: built[part.load_id] for part in parts}
@@ -51,7 +49,7 @@ class ShadowHost:
         return _Unleased(self._servables[ModelCall(name, version)])
 
     async def compare(
-        self, tensors: Sequence[Tensor], question: Question, inputs: int, served_seconds: float
+        self, question: Question, inputs: int, served_seconds: float, tensors: Sequence[Tensor] = ()
     ) -> ShadowTally:
         """The tensors are the request's inputs, and then the served version's outputs."""
         started = time.monotonic()
@@ -76,21 +74,14 @@ class ShadowHost:
             return [(await ask(*question.arguments, UNCOUNTED, {})).tensor]
         return await servable.infer(InferRequest(self._shadow.call.name, inputs, (), question.parameters, models=self))
 
-    async def answer(self, request: Message) -> Message:
-        step, arguments = pickle.loads(request.content)
-        try:
-            outcome: Any = await getattr(self, step)(request.tensors, *arguments)
-        except InvalidRequest as error:
-            # Its text may quote the request, and so is kept from other callers as a handler's exception is.
-            outcome = handlers_exception(error)
-        except Exception as error:
-            outcome = plain_message(error)
-        return Message(pickle.dumps(outcome))
+
+def _describe(error: Exception) -> str:
+    """A refusal may quote the request, and so is kept from other callers as a handler's exception is."""
+    return handlers_exception(error) if isinstance(error, InvalidRequest) else plain_message(error)
 
 
 if __name__ == "__main__":
     tune_process()
     # The server reports the shadow's failures. Logged here too, each copy would add a traceback.
     logging.disable()
-    host, loop = ShadowHost(), asyncio.new_event_loop()
-    answer_parent(lambda request: loop.run_until_complete(host.answer(request)))
+    run_host(ShadowHost(), _describe)

@@ -16,6 +16,7 @@ from huggingface_hub.errors import HfHubHTTPError
 from corkage.engines.files import is_gguf, is_model_file
 from corkage.formats.generative_files import main_generative_file
 from corkage.formats.task_files import is_text_model
+from corkage.runtime.back_off import BackOff
 from corkage.storage.hub_cache import CachedRevision
 from corkage.storage.hub_hashes import DamagedDownload, contradicts, linked_hash, stated_hash
 from corkage.storage.interface import Folder, ListedFolder, StorageError, VersionFiles, names_a_file
@@ -23,7 +24,7 @@ from corkage.storage.interface import Folder, ListedFolder, StorageError, Versio
 _LOCATION = re.compile(r"hf://([\w.-]+/[\w.-]+)(?:@([^/]+))?(?:/(.*?))?/?")
 _NONE = "none that can be served; --source_model converts PyTorch weights"
 TIMEOUT_SECONDS = 15
-_FIRST_BACK_OFF_SECONDS, _LONGEST_BACK_OFF_SECONDS = 2, 300
+_LONGEST_BACK_OFF_SECONDS = 300
 
 
 class HubStorage:
@@ -46,12 +47,12 @@ class HubStorage:
         self._listing: tuple[str, list[str]] | None = None
         # These files have passed their check, as they were when they had these modification times.
         self._sound: set[tuple[Path, int]] = set()
-        self._back_off, self._quiet_until, self._last_failure = 0, 0.0, ""
+        self._back_off, self._last_failure = BackOff(_LONGEST_BACK_OFF_SECONDS), ""
 
     def list_root(self, *, force: bool) -> tuple[Folder, str | None]:
         """Lists the files. The hub is a public service, so a poll reuses the first listing unless `force` is set."""
         if force:
-            self._quiet_until = 0
+            self._back_off.until = 0
         if force or self._listing is None:
             self._listing = self._list()
         commit, paths = self._listing
@@ -96,23 +97,22 @@ class HubStorage:
             if not (listing := self._listing or self._cached.listing()):
                 raise
             # What has been downloaded can be fetched without the hub.
-            self._quiet_until = 0
+            self._back_off.until = 0
             return listing
         return str(info.sha), [file.rfilename for file in info.siblings or ()]
 
     @contextmanager
     def _asking(self) -> Iterator[None]:
         """After a failure the hub is left alone for a while, and that failure stands in for its answers."""
-        if time.monotonic() < self._quiet_until:
+        if self._back_off.seconds_left:
             raise StorageError(self._last_failure)
         try:
             yield
         except Exception as error:  # The library lets its HTTP client's exceptions through.
             self._last_failure = f"{self._location}: {failure_text(error)}"
-            self._back_off = min(2 * self._back_off or _FIRST_BACK_OFF_SECONDS, _LONGEST_BACK_OFF_SECONDS)
-            self._quiet_until = time.monotonic() + max(self._back_off, _retry_after(error))
+            self._back_off.note_failure(_retry_after(error))
             raise StorageError(self._last_failure) from None
-        self._back_off = 0
+        self._back_off.note_success()
 
 
 def failure_text(error: Exception) -> str:

@@ -2,20 +2,36 @@
 
 import asyncio
 import time
-from collections.abc import AsyncGenerator
-from contextlib import aclosing, suppress
+from collections.abc import AsyncGenerator, Callable, Iterator
+from contextlib import AbstractAsyncContextManager, aclosing, contextmanager, suppress
+from pathlib import Path
 from typing import Any, NamedTuple
 
 from corkage.config.model_settings import ModelSettings
-from corkage.errors import CorkageError, InferenceFailed, InvalidRequest, QueueFull
+from corkage.errors import CorkageError, InferenceFailed, InvalidRequest, LoadError, QueueFull, UnreadableModel
+from corkage.runtime.children.child import ChildEnded, ChildFailed
 from corkage.runtime.children.frames import frame, read_frame
 from corkage.runtime.threads import offload_if_large
 from corkage.servables.interface import InferRequest
-from corkage.tasks.genai.messages import Launched
+from corkage.tasks.genai.messages import Launch, Launched
 from corkage.tasks.servable import TaskServable
 from corkage.telemetry.counters import Counters
 from corkage.tensors.ports import Ports
 from corkage.tensors.tensor import Tensor
+
+# It is entered around each load, and gives what the process is to load in place of the model's own files.
+Preparation = Callable[[Launch], AbstractAsyncContextManager[Launch]]
+
+
+@contextmanager
+def reading(path: Path) -> Iterator[None]:
+    """Words what goes wrong while a child process reads a model."""
+    try:
+        yield
+    except ChildEnded as ending:
+        raise UnreadableModel(f"{path.name}: the process {ending} while it loaded the model") from None
+    except (ChildFailed, LoadError) as error:
+        raise LoadError(f"{path.name}: {error.reason if isinstance(error, ChildFailed) else error}") from None
 
 
 class GenerativeLoadSpec(NamedTuple):

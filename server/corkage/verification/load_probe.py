@@ -1,20 +1,23 @@
 """Loads and verifies a model in another process, since a damaged file or a made-up input can crash an engine."""
 
 import asyncio
-import pickle
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
-from typing import Any
+from contextlib import asynccontextmanager, suppress
+from typing import TYPE_CHECKING
 
 from corkage.config.server_settings import ServerSettings
 from corkage.engines.files import every_file
-from corkage.errors import LoadError, UnreadableModel
-from corkage.runtime.children.channel import Message
-from corkage.runtime.children.child import Child, ChildEnded
+from corkage.errors import UnreadableModel
+from corkage.runtime.children.child import ChildEnded, ChildFailed
+from corkage.runtime.children.hosts import HostProcess
+from corkage.runtime.children.supervised import Supervised
 from corkage.runtime.threads import run_blocking
 from corkage.tasks.loading import ModelLoadSpec
 from corkage.verification.batches import rows_in_doubt
-from corkage.verification.verdicts import CheckFailed, Verdict, Verification
+from corkage.verification.verdicts import Verdict, Verification
+
+if TYPE_CHECKING:
+    from corkage.verification.load_probe_host import LoadProbeHost
 
 
 class LoadProbe:
@@ -24,22 +27,22 @@ class LoadProbe:
     """
 
     def __init__(self) -> None:
-        self._child: Child | None = None
+        self._process = Supervised("the load probe", self._start)
         self._one_at_a_time = asyncio.Lock()
         self._has_low_priority = False
 
-    def start_early(self) -> None:
-        if not self._child:
-            self._start()
+    async def start_early(self) -> None:
+        await self._process.running()
 
-    def _start(self) -> None:
-        self._child = Child("corkage.verification.load_probe_host")
+    async def _start(self) -> "HostProcess[LoadProbeHost]":
+        child: HostProcess[LoadProbeHost] = HostProcess("corkage.verification.load_probe_host")
         if self._has_low_priority:
-            self._child.lower_priority()
+            child.lower_priority()
+        return child
 
-    async def try_model(self, spec: ModelLoadSpec, server: ServerSettings, timeout: float | None = None) -> None:
+    async def try_model(self, spec: ModelLoadSpec, server: ServerSettings) -> None:
         """Raises LoadError unless the model loads and warms up."""
-        async with self._loaded(spec, server, timeout or await run_blocking(lambda: _timeout(spec))):
+        async with self._loaded(spec, server):
             pass
 
     async def verify(self, spec: ModelLoadSpec, server: ServerSettings) -> tuple[Verdict, bool]:
@@ -47,27 +50,25 @@ class LoadProbe:
 
         Also says whether every step came to its end. If not, the machine may be to blame, so the verdict is not kept.
         """
-        timeout = await run_blocking(lambda: _timeout(spec))
-        async with self._loaded(spec, server, timeout):
+        has_batches = bool(spec.settings.dynamic_batching)
+        async with self._loaded(spec, server) as host:
             try:
-                verdict: Verdict | None = await self._call(timeout, "ask_reference")
-            except (ChildEnded, CheckFailed) as failure:
-                reason = _told(failure, "the reference")
-                return Verdict(
-                    _unchecked(reason), rows_in_doubt(reason) if spec.settings.dynamic_batching else None
-                ), False
+                verdict = await host.ask_reference()
+            except ChildFailed as failure:
+                reason = f"the process that ran the reference {failure}"
+                return Verdict(_unchecked(reason), rows_in_doubt(reason) if has_batches else None), False
             try:
-                verdict = verdict or await self._call(timeout, "compare")
-            except (ChildEnded, CheckFailed) as failure:
-                reason = _told(failure, "the model on made-up inputs")
+                verdict = verdict or await host.compare()
+            except ChildFailed as failure:
+                reason = f"the process that ran the model on made-up inputs {failure}"
                 return Verdict(_unchecked(reason), declined=reason), False
-            assert verdict
-            if not spec.settings.dynamic_batching or verdict.declined:
+            if not has_batches or verdict.declined:
                 return verdict, True
             try:
-                return verdict._replace(objection=await self._call(timeout, "check_batches")), True
-            except (ChildEnded, CheckFailed) as failure:
-                return verdict._replace(objection=rows_in_doubt(_told(failure, "made-up batches"))), False
+                return verdict._replace(objection=await host.check_batches()), True
+            except ChildFailed as failure:
+                doubt = rows_in_doubt(f"the process that ran made-up batches {failure}")
+                return verdict._replace(objection=doubt), False
 
     async def end_start(self) -> None:
         """Stops the process after start-up, to free its memory. Later ones run at a lower priority than serving."""
@@ -76,43 +77,29 @@ class LoadProbe:
         self._has_low_priority = True
 
     async def stop(self) -> None:
-        if self._child:
-            self._child.kill("was stopped")
-            await self._child.ended
+        await self._process.stop()
 
     @asynccontextmanager
-    async def _loaded(self, spec: ModelLoadSpec, server: ServerSettings, timeout: float) -> AsyncIterator[None]:
+    async def _loaded(self, spec: ModelLoadSpec, server: ServerSettings) -> AsyncIterator["LoadProbeHost"]:
+        timeout = await run_blocking(lambda: _timeout(spec))
         async with self._one_at_a_time:
-            # Check the process first, so that a model is not blamed for one that was killed while idle.
-            if not await self._free():
-                self._start()
+            # This shows whether the process is there, so that a model is not blamed for one that was killed while idle.
+            await self._free()
+            host = (await self._process.running()).host(timeout)
             try:
                 try:
-                    await self._call(timeout, "load", spec, server)
+                    await host.load(spec, server)
                 except ChildEnded as ending:
                     name = spec.path.name
                     raise UnreadableModel(f"{name} is probably damaged: a process that tried it {ending}") from None
-                yield
+                yield host
             finally:
                 await self._free()
 
-    async def _free(self) -> bool:
-        """Tells the process to free its last model. Returns False if no process is alive."""
-        try:
-            return self._child is not None and await self._call(60, "free") is None
-        except ChildEnded:
-            return False
-
-    async def _call(self, timeout: float, step: str, *arguments: object) -> Any:
-        assert self._child
-        reply = await self._child.call(Message(pickle.dumps((step, arguments))), timeout)
-        if isinstance(outcome := pickle.loads(reply.content), LoadError):
-            raise outcome
-        return outcome
-
-
-def _told(failure: ChildEnded | CheckFailed, what: str) -> str:
-    return f"the process that ran {what} {failure if isinstance(failure, ChildEnded) else f'failed: {failure}'}"
+    async def _free(self) -> None:
+        if child := self._process.alive:
+            with suppress(ChildEnded):
+                await child.host(60).free()
 
 
 def _unchecked(reason: str) -> Verification:

@@ -15,7 +15,6 @@ from corkage.config.server_settings import ServerSettings
 from corkage.engines.files import every_file
 from corkage.engines.inventory import describe_machine
 from corkage.engines.selection import EngineSelection
-from corkage.errors import LoadError
 
 log = logging.getLogger(__name__)
 
@@ -59,10 +58,6 @@ class Verdict(NamedTuple):
     objection: BatchObjection | None = None
     # This is why the way cannot be trusted, although no wrong answer was seen.
     declined: str | None = None
-
-
-class CheckFailed(LoadError):
-    """A check could not handle the model, which may still be sound."""
 
 
 _STORED = TypeAdapter(Verdict)

@@ -1,6 +1,5 @@
 """Runs a compiled model beside its reference, and gives the verdict."""
 
-import asyncio
 import math
 import time
 from collections.abc import Iterator, Sequence
@@ -62,9 +61,9 @@ class Verifier:
         precision = coarsest([*types, "FP16"] if mixes_colors(settings) else types)
         self._judge = Judge(precision, takes_pixels=bool(settings.precision))
 
-    def ask_reference(self, servable: Servable, max_request_bytes: int) -> Verdict | None:
+    async def ask_reference(self, servable: Servable, max_request_bytes: int) -> Verdict | None:
         """Collects the reference's answers. Returns a verdict only if there turns out to be nothing to compare."""
-        self._given = _given_requests(self._settings, servable, max_request_bytes)
+        self._given = await _given_requests(self._settings, servable, max_request_bytes)
         if self._selection.is_reference:
             return Verdict(is_the_reference(self._selection))
         try:
@@ -154,7 +153,9 @@ class Verifier:
         return Verification(status, reference, float(f"{largest:.2g}") if math.isfinite(largest) else None, reason)
 
 
-def _given_requests(settings: ModelSettings, servable: Servable, max_bytes: int) -> list[tuple[str, list[Tensor]]]:
+async def _given_requests(
+    settings: ModelSettings, servable: Servable, max_bytes: int
+) -> list[tuple[str, list[Tensor]]]:
     if not settings.verify_inputs:
         return []
     # This import is slow because it brings in the client, so only loads with verify_inputs pay for it.
@@ -162,7 +163,7 @@ def _given_requests(settings: ModelSettings, servable: Servable, max_bytes: int)
 
     try:
         requests = read_requests(settings.verify_inputs, [], metadata_of(settings.name, servable), lambda _: None)
-        return [(label, asyncio.run(accepted_by(servable, each, settings, max_bytes))) for label, each in requests]
+        return [(label, await accepted_by(servable, each, settings, max_bytes)) for label, each in requests]
     except CorkageError as error:
         raise LoadError(f"verify_inputs: {error}") from None
 

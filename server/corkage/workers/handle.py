@@ -40,11 +40,12 @@ class WorkerHandle:
         self._published: dict[str, ModelRecord] = {}
         self._regions: dict[str, Region] = {}
         self._syncing = asyncio.Lock()
+        self.ended = asyncio.create_task(self._wait_for_exit())
         self._watching = asyncio.create_task(self._kill_if_hung())
 
     async def _kill_if_hung(self) -> None:
         """It counts its own sleeps, not the clock, so a pause of the whole container is not held against the worker."""
-        while not self._channel.closed.done():
+        while self.is_alive:
             # A worker has nothing to flush, so an answer only shows that its event loop turns.
             answer = asyncio.gather(self.remote.flush(), return_exceptions=True)
             for silent_seconds in count(1):
@@ -70,10 +71,14 @@ class WorkerHandle:
             self.kill(f"failed a call: {error}" if str(error) else "hangs")
             raise ChannelClosed from None
 
-    async def ended(self) -> str:
-        await asyncio.shield(self._channel.closed)
+    @property
+    def is_alive(self) -> bool:
+        return not self._channel.closed.done()
+
+    async def _wait_for_exit(self) -> str:
+        await self._channel.closed
         self.process.kill()
-        return describe_exit(await run_blocking(self.process.wait))
+        return f"ended with {describe_exit(await run_blocking(self.process.wait))} (id {self.process.pid})"
 
     def load(self, load_id: int, spec: LoadSpec) -> asyncio.Task[ServableInfo]:
         if load_id not in self._loads:

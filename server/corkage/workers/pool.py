@@ -5,7 +5,6 @@ import fcntl
 import logging
 import os
 import socket
-import time
 from collections.abc import Awaitable, Callable
 from contextlib import ExitStack, suppress
 
@@ -16,6 +15,7 @@ from corkage.config.server_settings import ServerSettings
 from corkage.core.admin import Admin
 from corkage.engines.files import own_files, private_copy
 from corkage.errors import ConfigError, CorkageError, LoadError
+from corkage.runtime.children.supervised import Supervised
 from corkage.runtime.threads import run_blocking
 from corkage.servables.descriptions import ServableInfo
 from corkage.serving.load_spec import LoadSpec, Usage
@@ -30,9 +30,7 @@ from corkage.workers.worker import Worker
 
 log = logging.getLogger(__name__)
 
-# A worker that lived for less than this is replaced only after a pause, which doubles up to the same length.
-_SETTLED_SECONDS = 30
-_SPARE_SECONDS = 4
+_READY_SECONDS, _SPARE_SECONDS = 30, 4
 
 
 class WorkerPool:
@@ -50,7 +48,8 @@ class WorkerPool:
         self._joined, self._changed = asyncio.Event(), asyncio.Event()
         self._exited_worker_metrics = MetricsSnapshot()
         self._reservations: list[socket.socket] = []
-        self._tasks: list[asyncio.Task[None]] = []
+        self._places = [Supervised("a worker", self._start_worker) for _ in range(settings.workers)]
+        self._following: asyncio.Task[None] | None = None
         self._is_ready = False
 
     async def listen(self, admin: Admin) -> list[str]:
@@ -58,30 +57,33 @@ class WorkerPool:
         self._settings, urls = sockets.fixed_in(self._settings), sockets.urls(secure=bool(self._settings.tls_cert))
         # Each worker opens the ports for itself, and until then no other server may take them.
         self._reservations = [reserve(listener) for side in sockets for listener in side]
-        workers = [self._spawn() for _ in range(self._settings.workers)]
         try:
-            await asyncio.gather(*map(self._initialize, workers))
+            await asyncio.gather(*(each.keep_running() for each in self._places))
         except ChannelClosed:
             raise ConfigError("a worker ended as it started") from None
-        self._tasks = list(map(asyncio.create_task, (self._follow_changes(), *map(self._restart_on_exit, workers))))
+        self._following = asyncio.create_task(self._follow_changes())
         return urls
 
     async def become_ready(self) -> None:
         await self.flush()
         self._is_ready = True
-        await self._call_all(lambda worker: worker.become_ready(), _SETTLED_SECONDS)
+        await self._call_all(lambda worker: worker.become_ready(), _READY_SECONDS)
 
     async def drain(self) -> None:
-        for task in self._tasks:
-            task.cancel()
+        if self._following:
+            self._following.cancel()
+        for each in self._places:
+            each.stop_replacing()
         await self._call_all(lambda worker: worker.drain(), _SPARE_SECONDS)
 
     async def stop(self) -> None:
+        for each in self._places:
+            each.stop_replacing()
         await self._call_all(lambda worker: worker.stop(), GRACE_SECONDS + _SPARE_SECONDS)
         self._serving.clear()
         for worker in self._workers:
             worker.process.kill()
-        await asyncio.gather(*(worker.ended() for worker in self._workers))
+        await asyncio.gather(*(worker.ended for worker in self._workers))
         for copies in self._file_copies.values():
             copies.close()
         for reservation in self._reservations:
@@ -148,48 +150,30 @@ class WorkerPool:
         calls = [worker.call_or_kill(call(worker.remote), seconds) for worker in self._serving]
         await asyncio.gather(*calls, return_exceptions=True)
 
-    def _spawn(self) -> WorkerHandle:
-        self._workers.add(worker := WorkerHandle(self._admin, self._settings))
-        return worker
-
-    async def _initialize(self, worker: WorkerHandle) -> None:
+    async def _start_worker(self) -> WorkerHandle:
         """A worker takes requests only once it serves all that the others do."""
-        await worker.sync(self._records, self._specs, self.regions)
-        self._serving.add(worker)
-        self._joined.set()
-        if self._is_ready:
-            await worker.remote.become_ready()
-        await worker.remote.share_ports(self._key)
-
-    async def _restart_on_exit(self, worker: WorkerHandle) -> None:
-        pause = 0.0
-        while True:
-            since, ending = time.monotonic(), await worker.ended()
-            self._serving.discard(worker)
-            self._workers.discard(worker)
-            self._exited_worker_metrics.merge(worker.last_snapshot.without_gauges())
-            log.error("Worker %d ended with %s; starting another", worker.process.pid, ending)
-            pause = 0 if time.monotonic() - since > _SETTLED_SECONDS else min(2 * pause or 0.1, _SETTLED_SECONDS)
-            await asyncio.sleep(pause)
-            worker = await self._start_another()
-
-    async def _start_another(self) -> WorkerHandle:
-        while True:
-            try:
-                worker = self._spawn()
-                break
-            except OSError as error:
-                log.error("A worker cannot be started: %s", error)
-                await asyncio.sleep(_SETTLED_SECONDS)
+        self._workers.add(worker := WorkerHandle(self._admin, self._settings))
+        worker.ended.add_done_callback(lambda _: self._forget(worker))
         try:
-            await self._initialize(worker)
-            log.info("Worker %d is serving", worker.process.pid)
+            await worker.sync(self._records, self._specs, self.regions)
+            self._serving.add(worker)
+            self._joined.set()
+            if self._is_ready:
+                await worker.remote.become_ready()
+            await worker.remote.share_ports(self._key)
         except CorkageError as error:
-            log.error("Worker %d cannot take over: %s", worker.process.pid, error)
             worker.process.kill()
             if isinstance(error, LoadError) and not self._serving:
                 self._on_failure(LoadError("No worker is left; exiting, so that the server can be started afresh"))
+            raise
+        if self._following:
+            log.info("Worker %d is serving", worker.process.pid)
         return worker
+
+    def _forget(self, worker: WorkerHandle) -> None:
+        self._serving.discard(worker)
+        self._workers.discard(worker)
+        self._exited_worker_metrics.merge(worker.last_snapshot.without_gauges())
 
 
 def _with_private_files(spec: ModelLoadSpec, copies: ExitStack) -> ModelLoadSpec:

@@ -3,13 +3,13 @@
 import asyncio
 import logging
 import socket
-from collections.abc import Awaitable, Callable
-from functools import partial
+from collections.abc import Callable
 from itertools import count
 from typing import Any, Generic, TypeVar, cast
 
 from corkage.errors import CorkageError, InferenceFailed, Overloaded
 from corkage.runtime.children.frames import frame, read_frame
+from corkage.runtime.children.hosts import Proxy
 
 log = logging.getLogger(__name__)
 
@@ -22,14 +22,6 @@ class ChannelClosed(Overloaded):
         super().__init__(message)
 
 
-class _Proxy:
-    def __init__(self, call: Callable[..., Awaitable[Any]]) -> None:
-        self._call = call
-
-    def __getattr__(self, method: str) -> Callable[..., Awaitable[Any]]:
-        return partial(self._call, method)
-
-
 class RpcChannel(Generic[Peer]):
     """Each side may call the coroutine methods of the other side's handler, with positional arguments."""
 
@@ -38,7 +30,7 @@ class RpcChannel(Generic[Peer]):
     ) -> None:
         """Each side sends its greeting first, and makes its handler from the other side's."""
         # This has the type of the other side's handler, so mypy checks each call against the real method.
-        self.peer = cast(Peer, _Proxy(self._call))
+        self.peer = cast(Peer, Proxy(self._call))
         self._numbers = count()
         self._awaited: dict[int, asyncio.Future[Any]] = {}
         self._answering: dict[int, asyncio.Task[None]] = {}

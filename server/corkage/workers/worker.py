@@ -10,7 +10,7 @@ from corkage.api.listeners import Sockets
 from corkage.api.transport.auth import ApiKey
 from corkage.config.server_settings import ServerSettings
 from corkage.core.admin import Admin
-from corkage.lifecycle.loader import as_load_error
+from corkage.engines.failures import as_load_error
 from corkage.runtime.process import connect_to_parent, exit_at_once, freeze_heap, tune_process
 from corkage.servables.descriptions import ServableInfo
 from corkage.serving.load_spec import LoadSpec
@@ -32,7 +32,7 @@ class Worker(ServingProcess):
         await self.listen_on(Sockets.of(self._settings, shared=True), self._admin, key)
 
     async def load(self, load_id: int, spec: LoadSpec) -> ServableInfo:
-        with as_load_error(spec.settings):
+        with as_load_error():
             return await super().load(load_id, spec)
 
     async def update(self, changes: Records) -> None:

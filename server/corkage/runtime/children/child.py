@@ -3,8 +3,11 @@
 import asyncio
 import os
 import signal
-from contextlib import AbstractAsyncContextManager, nullcontext, suppress
+import socket
+from collections.abc import Iterator
+from contextlib import AbstractAsyncContextManager, contextmanager, nullcontext, suppress
 from itertools import count
+from typing import Self
 
 from corkage.errors import CorkageError
 from corkage.runtime.children.async_channel import AsyncChannel
@@ -13,8 +16,17 @@ from corkage.runtime.process import Program, describe_exit, start_program, use_o
 from corkage.runtime.threads import run_blocking
 
 
-class ChildEnded(CorkageError):
+class ChildFailed(CorkageError):
     """The text says how, and completes "the process ..."."""
+
+    @property
+    def reason(self) -> str:
+        """What a call has raised, where it goes without saying that this was in another process."""
+        return str(self).removeprefix("failed: ")
+
+
+class ChildEnded(ChildFailed):
+    """It has crashed, or has been killed."""
 
 
 class NeverSent(ChildEnded):
@@ -27,8 +39,8 @@ class Child:
     def __init__(self, program: str | Program, *descriptors: int) -> None:
         """The process inherits the descriptors, under the same numbers."""
         self._loop = asyncio.get_running_loop()
-        self._process, ours = start_program(program, *descriptors)
-        self._channel = AsyncChannel(Channel(ours), self._deliver, self.note_disconnection)
+        self._process, self._socket = start_program(program, *descriptors)
+        self._channel = AsyncChannel(Channel(self._socket), self._deliver, self.note_disconnection)
         self._turn: AbstractAsyncContextManager[None] = asyncio.Lock()
         self._call_numbers = count(1)
         self._replies: dict[int, asyncio.Future[Message | None]] = {}
@@ -71,6 +83,11 @@ class Child:
             if limit:
                 limit.cancel()
 
+    def hand_over(self, descriptor: int) -> None:
+        """For a child that takes no calls, but only descriptors."""
+        with suppress(OSError):
+            socket.send_fds(self._socket, [b"."], [descriptor])
+
     def lower_priority(self) -> None:
         with suppress(OSError):
             os.setpriority(os.PRIO_PROCESS, self._process.pid, 10)
@@ -82,6 +99,21 @@ class Child:
         if self.is_alive:
             self._ended_because = because
             self._kill_group()
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        self.kill("has done its work")
+        await asyncio.shield(self.ended)
+
+    @contextmanager
+    def killed_on_failure(self) -> Iterator[None]:
+        try:
+            yield
+        except BaseException:
+            self.kill("failed to start")
+            raise
 
     def _kill_group(self) -> None:
         """Whatever it has started goes with it."""

@@ -3,7 +3,6 @@
 import asyncio
 import logging
 import socket
-import time
 import weakref
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
@@ -18,6 +17,7 @@ from corkage.errors import CorkageError, InferenceFailed, InvalidRequest, LoadEr
 from corkage.runtime.children.async_channel import answer_concurrently
 from corkage.runtime.children.channel import Channel, Message
 from corkage.runtime.children.child import Child, ChildEnded, NeverSent
+from corkage.runtime.children.supervised import Supervised
 from corkage.servables.python import protocol
 from corkage.servables.python.cancellation import CancellableCalls
 from corkage.servables.python.environment import host_program
@@ -28,8 +28,6 @@ log = logging.getLogger(__name__)
 
 START_TIMEOUT_SECONDS = 900
 _FINALIZE_TIMEOUT_SECONDS = 10
-# A process that keeps dying is started no more often than this.
-_RESTART_SECONDS = 1
 
 # This answers what a handler asks of other models.
 AnswerQuestion = Callable[[Message], Awaitable[Message]]
@@ -57,19 +55,17 @@ class HandlerInstance:
     def __init__(self, label: str, code: Code, settings: ModelSettings, answer_question: AnswerQuestion) -> None:
         self.label, self._code, self._timeout = label, code, settings.timeout_seconds
         self._program, self._answer_question = host_program(settings.python), answer_question
-        self._child: Child | None = None
-        self._restart: asyncio.Task[Child | LoadError] | None = None
-        self._started_at, self._closed = 0.0, False
+        self._process, self._closed = Supervised(label, self._start), False
+        self.traits: dict[str, Any] = {}
         self._chores: set[asyncio.Task[Any]] = set()
-        self._call_numbers, self._is_async = count(), False
-        self.executions = self.generations = self.restarts = 0
+        self._call_numbers = count()
+        self.executions = self.generations = 0
 
-    async def start(self) -> dict[str, Any]:
-        """Starts the process and returns the handler's traits, such as its declared ports.
+    async def start(self) -> None:
+        """Raises LoadError, whose `details` are the traceback. Afterwards `traits` has what the handler declares."""
+        await self._process.keep_running()
 
-        Raises LoadError, whose `details` are the traceback.
-        """
-        self._started_at = time.monotonic()
+    async def _start(self) -> Child:
         path, *arguments = self._code
         for_questions, theirs = socket.socketpair()
         with theirs:
@@ -91,15 +87,12 @@ class HandlerInstance:
             child.kill("failed to start")
             _, _, text, trace = reply.content
             raise UnreadableModel(f"{path.name}: {text}", details=trace)
-        traits: dict[str, Any] = reply.content[1]
-        self._is_async = traits["is_async"]
-        if self._is_async:
+        self.traits = reply.content[1]
+        if self.traits["is_async"]:
             child.allow_concurrent_calls()
-        if traits["takes_models"]:
+        if self.traits["takes_models"]:
             answering.add_done_callback(lambda _: child.note_disconnection())
-        self._child = child
-        child.ended.add_done_callback(self._replace)
-        return traits
+        return child
 
     async def _answer(self, questions: CancellableCalls, question: Message) -> Message:
         number, *content = question.content
@@ -109,7 +102,11 @@ class HandlerInstance:
 
     @property
     def is_ready(self) -> bool:
-        return bool(self._child and self._child.is_alive)
+        return bool(self._process.alive)
+
+    @property
+    def restarts(self) -> int:
+        return self._process.starts - 1
 
     async def execute(
         self, inputs: Sequence[Tensor], parameters: Parameters, unwanted: "asyncio.Future[None]"
@@ -118,9 +115,9 @@ class HandlerInstance:
         try:
             reply = None
             while reply is None:
-                child = self._child if self._child and self._child.is_alive else await self._replacement()
+                child = self._process.alive or await self._replacement()
                 number = next(self._call_numbers)
-                if self._is_async:
+                if self.traits["is_async"]:
                     unwanted.add_done_callback(partial(self._cancel, child, number))
                 try:
                     reply = await self.call(child, Message((protocol.EXECUTE, dict(parameters), number), inputs))
@@ -170,42 +167,19 @@ class HandlerInstance:
 
     async def close(self) -> None:
         self._closed = True
-        if self._restart:
-            self._restart.cancel()
-        if child := self._child:
+        self._process.stop_replacing()
+        if child := self._process.alive:
             with suppress(TimeoutError, CorkageError):
                 await asyncio.wait_for(self.call(child, Message((protocol.FINALIZE,))), _FINALIZE_TIMEOUT_SECONDS)
-            child.kill("was stopped")
-            await child.ended
-
-    def _replace(self, ended: asyncio.Task[str]) -> None:
-        if not self._closed and not ended.cancelled():
-            log.error("The process of %s %s; starting another", self.label, ended.result())
-            self._start_again()
-
-    def _start_again(self) -> "asyncio.Task[Child | LoadError]":
-        async def start_again() -> Child | LoadError:
-            await asyncio.sleep(self._started_at + _RESTART_SECONDS - time.monotonic())
-            self.restarts += 1
-            try:
-                await self.start()
-            except LoadError as error:
-                log.error("%s cannot start again: %s", self.label, error.details or error)
-                return error
-            assert self._child
-            return self._child
-
-        if self._restart is None or self._restart.done():
-            self._restart = asyncio.create_task(start_again())
-        return self._restart
+        await self._process.stop()
 
     async def _replacement(self) -> Child:
         if self._closed:
             raise InferenceFailed("Python code failed - it has been unloaded")
-        outcome = await asyncio.shield(self._start_again())
-        if isinstance(outcome, LoadError):
-            raise InferenceFailed(f"Python code failed - its process cannot start again: {outcome}")
-        return outcome
+        try:
+            return await self._process.running()
+        except LoadError as error:
+            raise InferenceFailed(f"Python code failed - its process cannot start again: {error}") from None
 
 
 class RunningGenerator:

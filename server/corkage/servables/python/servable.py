@@ -84,8 +84,7 @@ class PythonServable(Servable):
                     raise type(outcome)("; ".join([str(outcome), *lacks]), details=outcome.details)
                 if isinstance(outcome, BaseException):
                     raise outcome
-            assert isinstance(started[0], dict)
-            servable = cls(instances, started[0], settings, surroundings.max_request_bytes)
+            servable = cls(instances, instances[0].traits, settings, surroundings.max_request_bytes)
         except BaseException:
             await asyncio.gather(*(instance.close() for instance in instances))
             raise

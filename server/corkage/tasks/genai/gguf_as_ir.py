@@ -1,15 +1,14 @@
 """A program that writes a GGUF model as IR and corrects it, since a pipeline takes a model only from a path."""
 
-import pickle
 from pathlib import Path
 
 import openvino_genai as genai
 
 from corkage.engines.files import is_gguf
-from corkage.runtime.children.channel import Message
-from corkage.runtime.children.child_side import answer_parent
+from corkage.errors import LoadError
+from corkage.runtime.children.hosts import run_host
 from corkage.tasks.genai.callers import library_message
-from corkage.tasks.genai.gguf_corrections import correct
+from corkage.tasks.genai.gguf_corrections import Corrections, correct
 
 _GRAPH = "openvino_model.xml"
 _NO_DEVICE = "NO_DEVICE"
@@ -29,17 +28,15 @@ def _write_ir(file: Path, folder: Path) -> None:
             raise
 
 
-def _answer(message: Message) -> Message:
-    """The reply is None, or else a text that says what has failed."""
-    file, folder, corrections = message.content
-    try:
-        _write_ir(Path(file), Path(folder))
-        correct(Path(folder, _GRAPH), pickle.loads(corrections))
-    except Exception as error:
-        reason = f"it has to be written out as IR in {folder}, which failed"
-        return Message(pickle.dumps(f"{reason}: {library_message(error)}"))
-    return Message(pickle.dumps(None))
+class IrWriter:
+    async def write(self, file: Path, folder: Path, corrections: Corrections) -> None:
+        try:
+            _write_ir(file, folder)
+            correct(folder / _GRAPH, corrections)
+        except Exception as error:
+            reason = f"it has to be written out as IR in {folder}, which failed: {library_message(error)}"
+            raise LoadError(reason) from None
 
 
 if __name__ == "__main__":
-    answer_parent(_answer)
+    run_host(IrWriter())

@@ -1,6 +1,5 @@
 """The program of a generative model's process. It loads the model, and then answers on the socket that it is given."""
 
-import pickle
 import socket
 from typing import Any
 
@@ -11,14 +10,12 @@ from corkage.devices.targets import CPU, family
 from corkage.engines.openvino.precision import keep_fp32, precision_in_effect, weights_type
 from corkage.engines.openvino.reading import read_model
 from corkage.engines.openvino.routing import RoutedProperties, compile_properties, route_properties
-from corkage.errors import CorkageError
-from corkage.runtime.children.channel import Message
-from corkage.runtime.children.child_side import answer_parent
+from corkage.runtime.children.hosts import run_host
 from corkage.runtime.process import allow_many_open_files, exit_at_once, return_freed_memory
 from corkage.tasks.genai.callers import GenerativeEngine, library_message
 from corkage.tasks.genai.images import ImageEngine
 from corkage.tasks.genai.language import LanguageEngine
-from corkage.tasks.genai.messages import SERVE, Launch, Launched
+from corkage.tasks.genai.messages import Launch, Launched
 from corkage.tasks.genai.speech import SpeechEngine, WhisperEngine
 
 _ENGINES: dict[Task, Any] = {
@@ -30,24 +27,16 @@ _ENGINES: dict[Task, Any] = {
 _CACHE_PRECISION = "KV_CACHE_PRECISION"
 
 
-class _Host:
+class GenerativeHost:
     _engine: GenerativeEngine
 
-    def answer(self, message: Message) -> Message:
-        call, argument = message.content
-        if call == SERVE:
-            listener = socket.socket(fileno=argument)
-            listener.setblocking(True)
-            if reason := self._engine.serve(listener):
-                return Message(reason)
-            exit_at_once(1)
-        try:
-            return Message(pickle.dumps(self._load(pickle.loads(argument))))
-        except Exception as error:
-            reason = str(error) if isinstance(error, CorkageError) else library_message(error)
-            return Message(pickle.dumps(reason))
+    async def serve(self, descriptor: int) -> str:
+        """Returns only if the process wants to be replaced, and says why."""
+        listener = socket.socket(fileno=descriptor)
+        listener.setblocking(True)
+        return self._engine.serve(listener) or exit_at_once(1)
 
-    def _load(self, launch: Launch) -> Launched:
+    async def load(self, launch: Launch) -> Launched:
         routed = _route(launch)
         properties = compile_properties(routed, launch.target)
         launch = launch._replace(precision=precision_in_effect(routed))
@@ -90,4 +79,4 @@ def _route(launch: Launch) -> RoutedProperties:
 
 if __name__ == "__main__":
     allow_many_open_files()
-    answer_parent(_Host().answer)
+    run_host(GenerativeHost(), library_message)

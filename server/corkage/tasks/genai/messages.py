@@ -18,7 +18,6 @@ from corkage_client.wire.datatypes import Array
 Grammar = tuple[Any, ...]
 Finish = Literal["stop", "length"]
 # The parent makes these two calls. The second returns only to say why the process is to be replaced.
-START, SERVE = "start", "serve"
 COUNTING_PENALTIES = ("frequency_penalty", "presence_penalty")
 
 

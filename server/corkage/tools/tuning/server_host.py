@@ -1,12 +1,10 @@
-"""The process in which a trial's server runs. The first message starts it, and an empty one stops it."""
+"""The process in which a trial's server runs."""
 
 import os
-import pickle
 from contextlib import ExitStack
+from typing import Any
 
-from corkage.errors import CorkageError
-from corkage.runtime.children.channel import Message
-from corkage.runtime.children.child_side import answer_parent
+from corkage.runtime.children.hosts import run_host
 from corkage.runtime.process import freeze_heap, tune_process
 from corkage.server import Server
 
@@ -15,16 +13,14 @@ class ServerHost:
     def __init__(self) -> None:
         self._running = ExitStack()
 
-    def answer(self, request: Message) -> Message:
-        if not request.content:
-            self._running.close()
-            return Message(b"")
-        try:
-            server = self._running.enter_context(Server(**pickle.loads(request.content)))
-        except CorkageError as error:
-            return Message(pickle.dumps(CorkageError(str(error))))
+    async def start(self, keywords: dict[str, Any]) -> str:
+        """Gives the address for gRPC."""
+        server = self._running.enter_context(Server(**keywords))
         freeze_heap()
-        return Message(pickle.dumps(server.grpc_url.removeprefix("grpc://")))
+        return server.grpc_url.removeprefix("grpc://")
+
+    async def stop(self) -> None:
+        self._running.close()
 
 
 if __name__ == "__main__":
@@ -32,4 +28,4 @@ if __name__ == "__main__":
     for descriptor in (1, 2):
         os.dup2(os.open(os.devnull, os.O_WRONLY), descriptor)
     tune_process()
-    answer_parent(ServerHost().answer)
+    run_host(ServerHost())

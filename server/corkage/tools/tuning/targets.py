@@ -1,6 +1,5 @@
 """The two ways in which a trial reaches a model: in this process, or over gRPC in a server of its own."""
 
-import pickle
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from itertools import cycle
@@ -10,13 +9,14 @@ import grpc
 
 from corkage.config.flags import flag_for
 from corkage.errors import CorkageError
-from corkage.runtime.children.channel import Message
-from corkage.runtime.children.child import Child, ChildEnded
+from corkage.runtime.children.child import ChildFailed
+from corkage.runtime.children.hosts import HostProcess
 from corkage.servables.interface import Models, Servable
 from corkage.tensors.decoding import tensor_from_raw
 from corkage.tensors.tensor import name_of
 from corkage.tools.tuning.candidates import Flags
 from corkage.tools.tuning.samples import KnownAnswer, Tensors, answer
+from corkage.tools.tuning.server_host import ServerHost
 from corkage.tools.tuning.subject import Candidate, TunedModel, merged
 from corkage_client.wire import inference
 
@@ -77,19 +77,14 @@ async def served(subject: TunedModel, candidate: Candidate, flags: Flags) -> Asy
     given = subject.server.model_dump(exclude_unset=True) | flags
     given |= {} if subject.server.config_path else merged(subject.entry, candidate)
     keywords = {flag_for(key).removeprefix("--"): value for key, value in given.items()}
-    child = Child("corkage.tools.tuning.server_host")
-    try:
-        address = pickle.loads((await child.call(Message(pickle.dumps(keywords)))).content)
-        if isinstance(address, CorkageError):
-            raise address
-        async with AsyncExitStack() as stack:
+    async with HostProcess[ServerHost]("corkage.tools.tuning.server_host") as child, AsyncExitStack() as stack:
+        try:
+            address = await child.host().start(keywords)
             channels = [grpc.aio.insecure_channel(address, [*_CHANNEL_OPTIONS.items()]) for _ in range(_CONNECTIONS)]
             yield OverGrpc(subject.settings.name, [await stack.enter_async_context(each) for each in channels])
-    except ChildEnded as ending:
-        raise CorkageError(f"the server {ending}") from None
-    finally:
-        # A server that is only killed would leave its temporary files behind.
-        with suppress(ChildEnded):
-            await child.call(Message(b""), timeout=30)
-        child.kill("was done")
-        await child.ended
+        except ChildFailed as failure:
+            raise CorkageError(f"the server {failure}") from None
+        finally:
+            # A server that is only killed would leave its temporary files behind.
+            with suppress(ChildFailed):
+                await child.host(30).stop()

@@ -6,19 +6,16 @@ or a new fork. A job that is not done at once is begun again among the long ones
 
 import asyncio
 import hashlib
-import os
-import signal
 import socket
-import subprocess
 from collections.abc import Iterable
 from contextlib import suppress
 from functools import partial
 from typing import Any
 
 from corkage.errors import InferenceFailed
+from corkage.runtime.children.child import Child
 from corkage.runtime.children.frames import frame, read_frame
-from corkage.runtime.process import start_program
-from corkage.runtime.threads import run_blocking
+from corkage.runtime.children.supervised import Supervised
 
 # Both are processor time.
 BRIEF_SECONDS, _LONGEST_SECONDS = 0.1, 2
@@ -44,7 +41,7 @@ class Checker:
     def __init__(self, tokens: Iterable[bytes]) -> None:
         self._token_bytes = bytes_by_first_byte(tokens)
         self._grammars: dict[bytes, str] = {}
-        self._host: tuple[subprocess.Popen[bytes], socket.socket] | None = None
+        self._host = Supervised("the checker", _start_host)
         self._idle: list[_Connection] = []
         self._places = {BRIEF_SECONDS: asyncio.Semaphore(_MOST_BRIEF), _LONGEST_SECONDS: asyncio.Semaphore(_MOST_LONG)}
 
@@ -64,12 +61,7 @@ class Checker:
     async def close(self) -> None:
         while self._idle:
             self._idle.pop()[1].close()
-        if self._host:
-            (process, control), self._host = self._host, None
-            control.close()
-            with suppress(OSError):
-                os.killpg(process.pid, signal.SIGKILL)
-            await run_blocking(process.wait)
+        await self._host.stop()
 
     async def _ask(self, *job: object) -> Any:
         for seconds, places in self._places.items():
@@ -106,13 +98,10 @@ class Checker:
             if not reader.at_eof():
                 return reader, writer
             writer.close()
-        if self._host and self._host[0].poll() is not None:
-            self._host[1].close()
-            self._host = None
-        self._host = self._host or start_program(f"{__name__}_host")
+        host = await self._host.running()
         ours, theirs = socket.socketpair()
-        with theirs, suppress(OSError):
-            socket.send_fds(self._host[1], [b"."], [theirs.fileno()])
+        with theirs:
+            host.hand_over(theirs.fileno())
         reader, writer = await asyncio.open_unix_connection(sock=ours)
         try:
             await read_frame(reader)
@@ -120,6 +109,10 @@ class Checker:
             writer.close()
             raise InferenceFailed("Generation failed - no process could be started to check the format") from None
         return reader, writer
+
+
+async def _start_host() -> Child:
+    return Child(f"{__name__}_host")
 
 
 def _free_place(places: asyncio.Semaphore, running: asyncio.Task[Any]) -> None:

@@ -4,7 +4,6 @@ It is a program of its own, since the reader maps the file, and holds the interp
 """
 
 import json
-import pickle
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -13,8 +12,7 @@ import gguf
 import numpy as np
 
 from corkage.errors import UnreadableModel
-from corkage.runtime.children.channel import Message
-from corkage.runtime.children.child_side import answer_parent
+from corkage.runtime.children.hosts import run_host
 from corkage.tasks.genai.gguf_corrections import TYPES_WITH_OFFSETS, Corrections, WeightsWithOffsets
 from corkage.tasks.language.gguf.contents import ROPE_FACTORS, GgufContents
 from corkage.tasks.language.gguf.tokenizer import end_ids_of, special_tokens_of, tokenizer_of
@@ -73,15 +71,11 @@ def _weights_with_offsets(part: Path, reader: gguf.GGUFReader, contents: GgufCon
             yield WeightsWithOffsets(tensor.name, kind, part.name, tensor.data_offset, tensor.data.shape, head_size)
 
 
-def _answer(message: Message) -> Message:
-    """The reply is what was read, or else a text that says why the file cannot be served."""
-    try:
-        return Message(pickle.dumps(_read(*map(Path, message.content))))
-    except UnreadableModel as error:
-        return Message(pickle.dumps(str(error)))
-    except Exception as error:  # A damaged file raises whatever NumPy does.
-        return Message(pickle.dumps(f"it is not a whole GGUF file: {str(error)[:200]}"))
+class GgufReader:
+    async def read(self, file: Path) -> tuple[LanguageRecipe, Corrections]:
+        return _read(file)
 
 
 if __name__ == "__main__":
-    answer_parent(_answer)
+    # A damaged file raises whatever NumPy does.
+    run_host(GgufReader(), lambda error: f"it is not a whole GGUF file: {str(error)[:200]}")

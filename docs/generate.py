@@ -55,35 +55,89 @@ def parser_of(*arguments):
     return read.call_args.args[0]
 
 
-def argument_rows(group):
-    for action in group._group_actions:
+class Argument(typing.NamedTuple):
+    key: str
+    name: str
+    value: str
+    meaning: str
+
+    @property
+    def row(self):
+        return f"`{f'{self.name} {self.value}'.strip()}`", as_markdown(self.meaning)
+
+
+def arguments_in(*groups):
+    for action in (action for group in groups for action in group._group_actions):
         if action.help != argparse.SUPPRESS and action.dest != "help":
             value = (action.metavar or action.dest.upper()) if action.nargs != 0 and action.metavar != "BOOL" else ""
-            written = " ".join(filter(None, [*action.option_strings, value]))
-            yield f"`{written}`", as_markdown((action.help or "").replace("%%", "%"))
+            yield Argument(action.dest, " ".join(action.option_strings), value, (action.help or "").replace("%%", "%"))
+
+
+def server_groups():
+    """The flags of `corkage` itself, by the titles of its help."""
+    groups = {each.title[0].upper() + each.title[1:]: list(arguments_in(each)) for each in parser_of()._action_groups}
+    return {title: flags for title, flags in groups.items() if flags}
+
+
+def are_of_a_model(flags):
+    return all(each.key in ModelSettings.model_fields for each in flags)
+
+
+def link_to(title, path=""):
+    return f"[{title}]({path}#{re.sub(r'[^a-z0-9_ -]', '', title.lower()).replace(' ', '-')})"
+
+
+def names_of(flags):
+    return ", ".join(f"`{each.name}`" for each in flags)
+
+
+def command_parts(command, parser, groups, shared):
+    """A flag that is explained elsewhere on the page is only named."""
+    arguments = list(arguments_in(*parser._action_groups))
+    notes = [parser.description, *(group.description for group in parser._action_groups)]
+    of_a_model = [each for flags in groups.values() if are_of_a_model(flags) for each in flags]
+    of_the_server = [each for flags in groups.values() if not are_of_a_model(flags) for each in flags]
+    also = []
+    for link, flags in (
+        ("[the shared flags](#flags-that-commands-share)", shared),
+        ("[a model's flags](#a-models-settings)", of_a_model),
+        ("[the server's flags](#the-servers-flags)", of_the_server),
+    ):
+        taken, others = [each for each in flags if each in arguments], [each for each in flags if each not in arguments]
+        if taken:
+            is_most = len(taken) > 4 * len(others) > 0
+            also.append(f"Of {link}, it takes {f'all but {names_of(others)}' if is_most else names_of(taken)}.")
+    own = [each.row for each in arguments if each not in (*shared, *of_a_model, *of_the_server)]
+    description = as_markdown(" ".join(filter(None, notes)))
+    return f"## corkage {command}", description, table(["Argument", "Meaning"], own), "\n".join(also)
 
 
 def flags_page():
-    parts = []
-    for group in parser_of()._action_groups:
-        if rows := list(argument_rows(group)):
-            title = group.title[0].upper() + group.title[1:]
-            parts += [f"### {title}", table(["Flag", "Meaning"], rows)]
-    for command in COMMANDS:
-        parser = parser_of(command)
-        rows = [row for group in parser._action_groups for row in argument_rows(group)]
-        notes = [parser.description, *(group.description for group in parser._action_groups)]
-        parts += [
-            f"## corkage {command}",
-            as_markdown(" ".join(filter(None, notes))),
-            table(["Argument", "Meaning"], rows),
-        ]
+    groups, parsers = server_groups(), {command: parser_of(command) for command in COMMANDS}
+    uses = [each for parser in parsers.values() for each in arguments_in(*parser._action_groups) if each.name]
+    of_the_server = [each for flags in groups.values() for each in flags]
+    shared = [each for each in dict.fromkeys(uses) if uses.count(each) > 1 and each not in of_the_server]
+    of_a_model = [
+        (link_to(title, "config-keys.md"), names_of(flags)) for title, flags in groups.items() if are_of_a_model(flags)
+    ]
+    parts = [
+        "## A model's settings",
+        "These flags describe a single model. Each is explained under its key in a config file.",
+        table(["Group", "Flags"], of_a_model),
+        "## The server's flags",
+    ]
+    for title, flags in groups.items():
+        if not are_of_a_model(flags):
+            parts += [f"### {title}", table(["Flag", "Meaning"], [each.row for each in flags])]
+    parts += ["## Flags that commands share", table(["Flag", "Meaning"], [each.row for each in shared])]
+    for command, parser in parsers.items():
+        parts += command_parts(command, parser, groups, shared)
     introduction = (
-        "This page has what `corkage --help` and each command's `--help` print. A flag that takes no value turns "
-        "something on. Dashes work in place of underscores. [Configuration](configuration.md) says how the flags "
-        "fit together."
+        "This page has the flags of `corkage --help` and of each command's `--help`. A setting that is true or false "
+        "is turned on by its flag alone, and off by `false` after it. Dashes work in place of underscores. "
+        "[Configuration](configuration.md) says how the flags fit together."
     )
-    return page("Flags and commands", introduction, "## corkage", *parts)
+    return page("Flags and commands", introduction, *parts)
 
 
 def sections_in(annotation):
@@ -93,8 +147,8 @@ def sections_in(annotation):
         yield from sections_in(argument)
 
 
-def key_rows(section, prefix=""):
-    """A key within an object is written after its parent's and a dot."""
+def key_rows(section, prefix="", explained=()):
+    """A key within an object is written after its parent's and a dot, unless that object is `explained` elsewhere."""
     for key, field in section.model_fields.items():
         name, default, meaning = prefix + (field.alias or key), field.default, field.description or ""
         if field.is_required():
@@ -102,13 +156,22 @@ def key_rows(section, prefix=""):
         elif "Default" not in meaning and isinstance(default, bool | int | float | str) and default != "":
             meaning += f" Default: {str(default).lower()}."
         yield f"`{name}`", as_markdown(meaning)
-        for inner in set(sections_in(field.annotation)) - {ModelSettings, ModelConfigItem}:
-            yield from key_rows(inner, f"{name}.")
+        for inner in set(sections_in(field.annotation)) - set(explained):
+            yield from key_rows(inner, f"{name}.", explained)
 
 
 def keys_page():
-    in_help_order = [action.dest for action in parser_of()._actions]
-    settings = sorted(key_rows(ModelSettings), key=lambda row: in_help_order.index(row[0].strip("`").split(".")[0]))
+    rows = {key: [] for key in ModelSettings.model_fields}
+    for row in key_rows(ModelSettings):
+        rows[row[0].strip("`").split(".")[0]].append(row)
+    groups = {
+        title: [row for each in flags for row in rows.pop(each.key)]
+        for title, flags in server_groups().items()
+        if are_of_a_model(flags)
+    }
+    # The flags of these keys are the server's, since they apply to all its models.
+    groups["When it is in memory"] = [row for left in rows.values() for row in left]
+    within = [inner for field in ModelSettings.model_fields.values() for inner in sections_in(field.annotation)]
     renamed = [f"`{key}` is `{flag}`" for key in ModelSettings.model_fields if (flag := flag_for(key)) != f"--{key}"]
     return page(
         "Config keys",
@@ -117,9 +180,9 @@ def keys_page():
         '`routing.shadow` is written as `"routing": {"shadow": 3}`.',
         "## The settings of a model",
         f"For a single model, each key is also a flag of the same name, except that {' and '.join(renamed)}.",
-        table(["Key", "Meaning"], settings),
+        *(part for title, group in groups.items() for part in (f"### {title}", table(["Key", "Meaning"], group))),
         "## The rest of the file",
-        table(["Key", "Meaning"], key_rows(ConfigDocument)),
+        table(["Key", "Meaning"], key_rows(ConfigDocument, explained=[ModelSettings, ModelConfigItem, *within])),
     )
 
 

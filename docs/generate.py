@@ -11,6 +11,7 @@ import sys
 import typing
 from contextlib import redirect_stdout, suppress
 from dataclasses import fields, is_dataclass
+from itertools import chain
 from pathlib import Path
 from unittest.mock import patch
 
@@ -91,47 +92,70 @@ def names_of(flags):
     return ", ".join(f"`{each.name}`" for each in flags)
 
 
-def command_parts(command, parser, groups, shared):
-    """A flag that is explained elsewhere on the page is only named."""
+def notes_of(parser):
+    return [note for note in (parser.description, *(group.description for group in parser._action_groups)) if note]
+
+
+def beyond(base, argument):
+    """What an argument's help adds to that of `base`, or None if it does not begin with that."""
+    if argument[:3] == base[:3] and argument.meaning.startswith(base.meaning):
+        return argument.meaning.removeprefix(base.meaning).strip()
+    return None
+
+
+def command_parts(command, parser, elsewhere, shared_notes):
+    """An argument that is explained `elsewhere`, under one of those links, is only named."""
     arguments = list(arguments_in(*parser._action_groups))
-    notes = [parser.description, *(group.description for group in parser._action_groups)]
-    of_a_model = [each for flags in groups.values() if are_of_a_model(flags) for each in flags]
-    of_the_server = [each for flags in groups.values() if not are_of_a_model(flags) for each in flags]
+    explained = [each for group in elsewhere.values() for each in group]
+    rows = []
+    for each in arguments:
+        if more := next(filter(None, (beyond(base, each) for base in explained)), None):
+            rows.append(each._replace(meaning=f"As in the shared arguments. {more}").row)
+        elif each not in explained:
+            rows.append(each.row)
     also = []
-    for link, flags in (
-        ("[the shared flags](#flags-that-commands-share)", shared),
-        ("[a model's flags](#a-models-settings)", of_a_model),
-        ("[the server's flags](#the-servers-flags)", of_the_server),
-    ):
-        taken, others = [each for each in flags if each in arguments], [each for each in flags if each not in arguments]
+    for link, group in elsewhere.items():
+        taken = [each for each in group if each.name and each in arguments]
+        others = [each for each in group if each.name and each not in arguments]
         if taken:
-            is_most = len(taken) > 4 * len(others) > 0
-            also.append(f"Of {link}, it takes {f'all but {names_of(others)}' if is_most else names_of(taken)}.")
-    own = [each.row for each in arguments if each not in (*shared, *of_a_model, *of_the_server)]
-    description = as_markdown(" ".join(filter(None, notes)))
-    return f"## corkage {command}", description, table(["Argument", "Meaning"], own), "\n".join(also)
+            is_most = len(taken) > 3 * len(others) > 0
+            listed = f"all but {names_of(others)}" if is_most else names_of(taken) if others else "all"
+            also.append(f"Of {link}, it takes {listed}.")
+    heading = " ".join(["corkage", command, *(each.value for each in arguments if not each.name)])
+    description = as_markdown(" ".join(note for note in notes_of(parser) if note not in shared_notes))
+    return f"## corkage {command}", f"`{heading}`", description, table(["Argument", "Meaning"], rows), "\n".join(also)
 
 
 def flags_page():
     groups, parsers = server_groups(), {command: parser_of(command) for command in COMMANDS}
-    uses = [each for parser in parsers.values() for each in arguments_in(*parser._action_groups) if each.name]
-    of_the_server = [each for flags in groups.values() for each in flags]
-    shared = [each for each in dict.fromkeys(uses) if uses.count(each) > 1 and each not in of_the_server]
-    of_a_model = [
-        (link_to(title, "config-keys.md"), names_of(flags)) for title, flags in groups.items() if are_of_a_model(flags)
+    of_a_model = {title: flags for title, flags in groups.items() if are_of_a_model(flags)}
+    of_the_server = {title: flags for title, flags in groups.items() if title not in of_a_model}
+    uses = [each for parser in parsers.values() for each in arguments_in(*parser._action_groups)]
+    shared = [
+        base
+        for base in sorted(dict.fromkeys(uses), key=lambda each: bool(each.name))
+        if sum(beyond(base, each) is not None for each in uses) > 1 and base not in chain(*groups.values())
     ]
+    notes = [note for parser in parsers.values() for note in notes_of(parser)]
+    shared_notes = [note for note in dict.fromkeys(notes) if notes.count(note) > 1]
+    elsewhere = {
+        "[the shared flags](#arguments-that-commands-share)": shared,
+        "[a model's flags](#a-models-settings)": list(chain(*of_a_model.values())),
+        "[the server's flags](#the-servers-flags)": list(chain(*of_the_server.values())),
+    }
+    links = [(link_to(title, "config-keys.md"), names_of(flags)) for title, flags in of_a_model.items()]
     parts = [
         "## A model's settings",
         "These flags describe a single model. Each is explained under its key in a config file.",
-        table(["Group", "Flags"], of_a_model),
+        table(["Group", "Flags"], links),
         "## The server's flags",
     ]
-    for title, flags in groups.items():
-        if not are_of_a_model(flags):
-            parts += [f"### {title}", table(["Flag", "Meaning"], [each.row for each in flags])]
-    parts += ["## Flags that commands share", table(["Flag", "Meaning"], [each.row for each in shared])]
+    for title, flags in of_the_server.items():
+        parts += [f"### {title}", table(["Flag", "Meaning"], [each.row for each in flags])]
+    parts += ["## Arguments that commands share", table(["Argument", "Meaning"], [each.row for each in shared])]
+    parts += map(as_markdown, shared_notes)
     for command, parser in parsers.items():
-        parts += command_parts(command, parser, groups, shared)
+        parts += command_parts(command, parser, elsewhere, shared_notes)
     introduction = (
         "This page has the flags of `corkage --help` and of each command's `--help`. A setting that is true or false "
         "is turned on by its flag alone, and off by `false` after it. Dashes work in place of underscores. "

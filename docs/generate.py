@@ -226,7 +226,8 @@ def class_parts(name, kind):
     yield prose(kind)
     if issubclass(kind, Exception):
         bases = [base.__name__ for base in kind.__bases__ if base.__name__ in (*corkage_client.__all__, "TimeoutError")]
-        yield bases and f"It is a kind of `{'` and of `'.join(bases)}`."
+        # Error's own text says that it is the base of them all.
+        yield bases not in ([], ["Error"]) and f"It is a kind of `{'` and of `'.join(bases)}`."
     elif is_dataclass(kind):
         yield f"Its fields are {', '.join(f'`{each.name}`' for each in fields(kind))}."
     else:

@@ -29,10 +29,10 @@ from corkage.servables.interface import (
     StreamItem,
 )
 from corkage.servables.outputs import check_wanted, class_names, select
+from corkage.serving.observers import Question
 from corkage.serving.registry import Choices, GraphLeases, ModelRegistry
 from corkage.serving.replica import Replica
 from corkage.serving.resolution import resolve
-from corkage.serving.shadow import Question
 from corkage.tasks.encoders.embeddings import Embeddings
 from corkage.tasks.encoders.rerank import Scores
 from corkage.tasks.servable import TaskServable
@@ -135,25 +135,25 @@ class Call:
         )
 
     async def ask(self, method: Callable[..., Awaitable[Answer]], *arguments: object) -> Answer:
-        """Calls a method of this call's task, and gives the same arguments to its shadow."""
+        """Calls a method of this call's task, and shows the answer to the observers."""
         assert self.replica
         started, answer = time.monotonic(), await method(*arguments, self.memory, {})
-        if shadow := self.replica.shadow:
-            question = Question({}, method.__name__, arguments)
-            shadow.offer(question, (), [answer.tensor], started, self.memory.request_size)
+        if self.replica.observers:
+            question = Question({}, method.__name__, arguments, self.memory.request_size)
+            self.replica.show(question, (), [answer.tensor], started)
         return answer
 
     async def stream(self, request: InferRequest) -> AsyncGenerator[InferResponse, None]:
         """Any number of responses to one request. The servable advances only as they are taken."""
         async with aclosing((await self.prepare(request)).stream(request)) as items:
             assert self.replica
-            shadow, started, outputs = self.replica.shadow, time.monotonic(), []
+            is_observed, started, outputs = bool(self.replica.observers), time.monotonic(), []
             async for item in items:
-                # A servable with a shadow does not generate, so all its items together are one answer.
-                if shadow:
+                # A servable with observers does not generate, so all its items together are one answer.
+                if is_observed:
                     outputs += item.outputs
                     if item.is_final:
-                        shadow.offer(Question(request.parameters), request.inputs, outputs, started)
+                        self.replica.show(Question(request.parameters), request.inputs, outputs, started)
                 if response := await self.respond(item):
                     yield response
 

@@ -171,8 +171,8 @@ class ModelRegistry:
                 counters.shadow = ShadowTally(wanted.first_id)
             self._shadows[name] = Shadow(wanted, counters.shadow, lambda: list(self._parts_of(call)), self._settings)
         for loaded in record.resident:
-            is_copied = loaded.version != record.routes.shadow and loaded.can_be_shadow
-            self._replicas[loaded.id].shadow = self._shadows.get(name) if is_copied else None
+            is_copied = name in self._shadows and loaded.version != record.routes.shadow and loaded.can_be_shadow
+            self._replicas[loaded.id].observers = [self._shadows[name]] if is_copied else ()
 
     def _parts_of(self, call: ModelCall) -> Iterator[ShadowPart]:
         """A version, and after it the models that it uses if it is a graph. Raises CorkageError."""

@@ -2,15 +2,15 @@
 
 import asyncio
 import time
-from collections.abc import Awaitable
+from collections.abc import Awaitable, Sequence
 from typing import Self
 
 from corkage.runtime.process import return_freed_memory
 from corkage.runtime.threads import run_blocking
 from corkage.servables.interface import InferRequest, Servable
 from corkage.serving.load_spec import LoadSpec
+from corkage.serving.observers import Answered, Observer, Question
 from corkage.serving.records import LoadedVersion
-from corkage.serving.shadow import Shadow
 from corkage.serving.shadow_files import FileStates
 from corkage.telemetry.counters import Counters
 from corkage.tensors.tensor import Tensor
@@ -26,8 +26,7 @@ class Replica:
     def __init__(self, servable: Servable, spec: LoadSpec, loaded_from: FileStates) -> None:
         self.servable, self.spec, self.leases, self.is_published = servable, spec, 0, False
         self.loaded_from, self.last_used = loaded_from, time.monotonic()
-        # Another version gets a copy of each request that this one answers.
-        self.shadow: Shadow | None = None
+        self.observers: Sequence[Observer] = ()
         self._unused: asyncio.Event | None = None
 
     def gauges(self) -> dict[str, int]:
@@ -46,7 +45,17 @@ class Replica:
             self._unused.set()
 
     def infer(self, request: InferRequest) -> Awaitable[list[Tensor]]:
-        return self.shadow.beside(self.servable, request) if self.shadow else self.servable.infer(request)
+        return self._infer_observed(request) if self.observers else self.servable.infer(request)
+
+    async def _infer_observed(self, request: InferRequest) -> list[Tensor]:
+        started, outputs = time.monotonic(), await self.servable.infer(request)
+        self.show(Question(request.parameters), request.inputs, outputs, started)
+        return outputs
+
+    def show(self, question: Question, inputs: Sequence[Tensor], outputs: Sequence[Tensor], started: float) -> None:
+        """Tells the observers of a whole answer."""
+        for observer in self.observers:
+            observer.observe(Answered(question, inputs, tuple(outputs), time.monotonic() - started))
 
     async def free(self) -> None:
         """Waits for the last lease to end."""

@@ -8,7 +8,7 @@ import asyncio
 import logging
 import time
 from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import TYPE_CHECKING, NamedTuple
 
 from corkage.config.server_settings import ServerSettings
@@ -18,13 +18,12 @@ from corkage.runtime.children.hosts import HostProcess
 from corkage.runtime.children.supervised import Supervised
 from corkage.runtime.threads import run_blocking
 from corkage.servables.graphs.description import ModelCall
-from corkage.servables.interface import InferRequest, Servable
 from corkage.serving.load_spec import LoadSpec
+from corkage.serving.observers import Answered
 from corkage.serving.records import LoadedVersion
 from corkage.serving.shadow_files import FileStates, ShadowFiles
 from corkage.telemetry.shadow_tally import ShadowTally
-from corkage.tensors.parameters import Parameters
-from corkage.tensors.tensor import Tensor, bytes_of
+from corkage.tensors.tensor import bytes_of
 
 if TYPE_CHECKING:
     from corkage.serving.shadow_host import ShadowHost
@@ -50,25 +49,8 @@ class ShadowPart(NamedTuple):
     loaded_from: FileStates
 
 
-class Question(NamedTuple):
-    """What a request asks besides its tensors."""
-
-    parameters: Parameters
-    # On the OpenAI-style routes, this method of the task is called with these arguments instead.
-    method: str = ""
-    arguments: Sequence[object] = ()
-
-
-class _Copy(NamedTuple):
-    question: Question
-    inputs: Sequence[Tensor]
-    served: Sequence[Tensor]
-    served_seconds: float
-    size: int
-
-
 class Shadow:
-    """Runs one copy at a time, and drops those that would have to wait behind too many."""
+    """An observer that runs one copy at a time, and drops those that would have to wait behind too many."""
 
     def __init__(
         self, loaded: LoadedVersion, tally: ShadowTally, parts: Callable[[], list[ShadowPart]], server: ServerSettings
@@ -76,7 +58,7 @@ class Shadow:
         self.load_id, self.tally = loaded.id, tally
         self._label = f"The shadow of {loaded.settings.name!r}, version {loaded.version},"
         self._parts, self._server, self._cores = parts, server, server.cores_per_worker
-        self._waiting: deque[_Copy] = deque()
+        self._waiting: deque[Answered] = deque()
         self._bytes, self._has_copies = 0, asyncio.Event()
         self._process = Supervised(self._label, self._start)
         self._wanted: list[ShadowPart] = []
@@ -84,23 +66,12 @@ class Shadow:
         self._measured_from = self._clocks()
         self._task = asyncio.create_task(self._work())
 
-    async def beside(self, servable: Servable, request: InferRequest) -> list[Tensor]:
-        """The servable's answer, which is then copied along with the request."""
-        started = time.monotonic()
-        outputs = await servable.infer(request)
-        self.offer(Question(request.parameters), request.inputs, outputs, started)
-        return outputs
-
-    def offer(
-        self, question: Question, inputs: Sequence[Tensor], served: Sequence[Tensor], started: float, size: int = 0
-    ) -> None:
-        """`started` is when the served version got the request, and `size` is about the bytes of the question."""
-        size += sum(map(bytes_of, inputs)) + sum(map(bytes_of, served))
-        if len(self._waiting) >= _MOST_WAITING or self._bytes + size > _MOST_BYTES:
+    def observe(self, copy: Answered) -> None:
+        if len(self._waiting) >= _MOST_WAITING or self._bytes + _size_of(copy) > _MOST_BYTES:
             self.tally.outcomes["dropped"] += 1
             return
-        self._bytes += size
-        self._waiting.append(_Copy(question, inputs, tuple(served), time.monotonic() - started, size))
+        self._bytes += _size_of(copy)
+        self._waiting.append(copy)
         self._has_copies.set()
 
     async def close(self) -> None:
@@ -112,7 +83,7 @@ class Shadow:
 
     async def _work(self) -> None:
         # The process starts ahead of the first copy.
-        copy: _Copy | None = None
+        copy: Answered | None = None
         while True:
             try:
                 child = await self._current_process()
@@ -123,7 +94,7 @@ class Shadow:
             except Exception as error:
                 self._note_failure(public_error(error), had_copy=bool(copy))
             if copy:
-                self._bytes, copy = self._bytes - copy.size, None
+                self._bytes, copy = self._bytes - _size_of(copy), None
             while not self._waiting:
                 self._has_copies.clear()
                 await self._has_copies.wait()
@@ -161,10 +132,10 @@ class Shadow:
         self._files.keep_only([part.load_id for part in parts])
         return [part._replace(spec=self._files.pinned(part.load_id, part.spec, part.loaded_from)) for part in parts]
 
-    async def _run(self, child: "HostProcess[ShadowHost]", copy: _Copy) -> ShadowTally:
-        host = child.host(_RUN_SECONDS, copy.size if copy.question.arguments else 0)
-        tensors = [*copy.inputs, *copy.served]
-        return await host.compare(copy.question, len(copy.inputs), copy.served_seconds, tensors=tensors)
+    async def _run(self, child: "HostProcess[ShadowHost]", copy: Answered) -> ShadowTally:
+        question, inputs, served, seconds = copy
+        host = child.host(_RUN_SECONDS, question.size)
+        return await host.compare(question, len(inputs), seconds, tensors=[*inputs, *served])
 
     def _note_failure(self, error: CorkageError, *, had_copy: bool) -> None:
         if not self.tally.last_failure:
@@ -172,6 +143,10 @@ class Shadow:
         self.tally.last_failure = str(error)
         # It is not the shadow's fault if a model that it calls is asleep.
         self.tally.outcomes["dropped" if isinstance(error, NotLoaded) else "failed"] += had_copy
+
+
+def _size_of(copy: Answered) -> int:
+    return copy.question.size + sum(map(bytes_of, (*copy.inputs, *copy.outputs)))
 
 
 def _told(failure: ChildFailed) -> str:

@@ -17,7 +17,8 @@ from corkage.servables.graphs.description import ModelCall
 from corkage.servables.interface import InferRequest, Servable
 from corkage.servables.python import protocol
 from corkage.serving.load_spec import build_servable
-from corkage.serving.shadow import Question, ShadowPart
+from corkage.serving.observers import Question
+from corkage.serving.shadow import ShadowPart
 from corkage.telemetry.shadow_tally import ShadowTally
 from corkage.tensors.tensor import Tensor
 from corkage.verification.comparison import TOLERANCES, compare_answers

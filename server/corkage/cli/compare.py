@@ -6,11 +6,12 @@ from collections.abc import Sequence
 from contextlib import ExitStack
 from typing import Any
 
-from corkage.cli.compare_report import Limits, show, summarize
 from corkage.cli.flags import Parser
 from corkage.cli.remote import FILES_HELP, add_connection_arguments, connect, positive
+from corkage.cli.tables import print_table
 from corkage.errors import CorkageError, UsageError
-from corkage.tools.comparing import Side, ask_both
+from corkage.tools.comparing.sides import Side, ask_both
+from corkage.tools.comparing.summary import Limits, summarize
 from corkage.verification.comparison import TOLERANCES
 from corkage_client import Client
 
@@ -52,7 +53,7 @@ def run(arguments: Sequence[str]) -> int:
     if given["json"]:
         print(json.dumps(report, indent=2))
     else:
-        show(report)
+        _show(report)
     return int(not report["agree"])
 
 
@@ -95,3 +96,32 @@ def _up_to(most: int) -> Any:
         return number
 
     return share
+
+
+def _show(report: dict[str, Any]) -> None:
+    rows = [
+        [title, side["url"], side["model"], side["versions"], side["calls"]]
+        + [_formatted(side[key], ".2f") for key in ("median_ms", "p95_ms", "slowest_ms")]
+        for title, side in zip(("First", "Other"), report["sides"], strict=True)
+    ]
+    print_table("Latency", rows, ("Side", "Server", "Model", "Version", "Calls", "Median ms", "95% ms", "Slowest ms"))
+    rows = [
+        [
+            each["name"],
+            f"{each['agreeing']} of {each['compared']}",
+            _formatted(each["largest_difference"], ".3g"),
+            _formatted(each["same_top_class"], ".2%"),
+        ]
+        for each in report["outputs"]
+    ]
+    if rows:
+        print_table("Agreement", rows, ("Output", "Agreeing", "Largest difference", "Same top class"))
+    if report["worst"]:
+        print_table("Worst cases", [list(case.values()) for case in report["worst"]], ("Request", "Finding"))
+    count = report["requests"]
+    agreed = f"They agree on {'the request' if count == 1 else f'all {count} requests'}."
+    print(f"They do not agree: {'; '.join(report['objections'])}." if report["objections"] else agreed)
+
+
+def _formatted(value: float | None, form: str) -> str:
+    return "" if value is None else format(value, form)

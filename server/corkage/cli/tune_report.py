@@ -1,6 +1,7 @@
 """What `corkage tune` prints."""
 
 import json
+import math
 import shlex
 import sys
 import textwrap
@@ -16,6 +17,7 @@ from corkage.tools.tuning.offers import MOST_SLOWDOWN, Offer, Offers
 from corkage.tools.tuning.search import Findings
 from corkage.tools.tuning.subject import Candidate, merged
 from corkage.tools.tuning.trials import Load, Trial
+from corkage.verification.agreement import Agreement
 
 _MARKS = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ"
 
@@ -41,7 +43,7 @@ def as_json(entry: Candidate, findings: Findings) -> str:
         "why_not_padding": findings.why_not_padding,
         "quantized_model": findings.quantized_model,
         "notes": findings.notes,
-        "trials": list(map(asdict, findings.trials)),
+        "trials": [asdict(each) | {"agreement": [*map(_as_json, each.agreement)]} for each in findings.trials],
     }
     return json.dumps(document, indent=2)
 
@@ -68,8 +70,7 @@ def show(entry: Candidate, findings: Findings) -> None:
     judged = {coarser_precision(trial.settings): trial for trial in reversed(findings.trials) if trial.agreement}
     for precision, trial in judged.items():
         lines.append(f"{precision}: {'; '.join(map(str, trial.agreement))}.")
-        differences = [each.largest_difference for each in trial.agreement]
-        if not trial.is_right and None not in differences:
+        if not trial.is_right and all(each.is_within(math.inf) for each in trial.agreement):
             lines.append(f"  If that is close enough, a larger --tolerance lets {precision} in.")
     lines += [f"The INT8 model is in {findings.quantized_model}"] if findings.quantized_model else []
     lines += findings.notes
@@ -138,3 +139,14 @@ def _flags(trial: Trial) -> list[str]:
     """Those that differ from the defaults."""
     changed = {k: value for k, value in (trial.flags or {}).items() if value != ServerSettings.model_fields[k].default}
     return [word for key, value in changed.items() for word in (f"--{key}", str(value))]
+
+
+def _as_json(found: Agreement) -> dict[str, Any]:
+    return {
+        "output": found.output,
+        "largest_difference": found.worst.share if found.is_within(math.inf) else None,
+        "top_class_kept": found.top_class_kept if found.rows else None,
+        "rows": found.rows or None,
+        "lowest_cosine": found.lowest_cosine,
+        "holds_classes": found.holds_classes,
+    }

@@ -1,7 +1,6 @@
 """The program of a shadow's process. It also compares the answers, so that the server spends no time on that."""
 
 import logging
-import math
 import time
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -21,7 +20,8 @@ from corkage.serving.observers import Question
 from corkage.serving.shadow import ShadowPart
 from corkage.telemetry.shadow_tally import ShadowTally
 from corkage.tensors.tensor import Tensor
-from corkage.verification.comparison import TOLERANCES, compare_answers
+from corkage.verification.agreement import compare_answers, worst_beyond
+from corkage.verification.comparison import TOLERANCES
 
 
 class _Unleased(NamedTuple):
@@ -57,15 +57,13 @@ class ShadowHost:
         outputs = await self._answer(question, list(tensors[:inputs]))
         tally = ShadowTally(self._shadow.load_id, seconds=[(served_seconds, time.monotonic() - started)])
         compared = compare_answers(tensors[inputs:], outputs)
-        worst = max(compared, key=lambda each: each.difference.share, default=None)
-        if worst and worst.difference.share > TOLERANCES["FP32"]:
+        if worst := worst_beyond(TOLERANCES["FP32"], compared):
             # Anyone who may call the model can read this, so it tells none of the answer's own values.
-            tally.outcomes["different"], tally.last_difference = 1, f"{worst.name!r} {worst.difference.without_values}"
-        else:
-            tally.outcomes["same"] = 1
-        gaps = [each.difference.gap for each in compared if each.difference.gap < math.inf]
-        tally.largest_difference = max(gaps, default=0)
-        tally.rows, tally.same_top_class = sum(each.rows for each in compared), sum(each.kept for each in compared)
+            tally.last_difference = f"{worst.output!r} {worst.worst.without_values}"
+        tally.outcomes["different" if worst else "same"] = 1
+        tally.largest_difference = max((each.largest_gap or 0 for each in compared), default=0)
+        tally.rows = sum(each.rows for each in compared)
+        tally.same_top_class = sum(each.top_class_kept for each in compared)
         return tally
 
     async def _answer(self, question: Question, inputs: list[Tensor]) -> list[Tensor]:

@@ -1,17 +1,18 @@
 """Checks that a request gets the same answer in a batch, and padded, as it does alone."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from itertools import product
 
 import numpy as np
 
-from corkage.engines.interface import CompiledModel
 from corkage.errors import CorkageError, InferenceFailed
 from corkage.scheduling.padding import Padder
 from corkage.scheduling.rows import count_rows, merge_rows, split_rows
+from corkage.tensors.ports import Ports
 from corkage.tensors.tensor import Tensor
-from corkage.verification.comparison import TOLERANCES, difference
+from corkage.verification.agreement import agreement_of, compare_answers, worst_beyond
+from corkage.verification.comparison import TOLERANCES
 from corkage.verification.judge import Finding, Judge, Run
 from corkage.verification.samples import Sample
 from corkage.verification.verdicts import BatchObjection
@@ -23,20 +24,20 @@ _MOST_BATCHES, _MOST_PADDED, _MOST_ROWS = 4, 8, 3
 
 
 class BatchCheck:
-    """Runs a model against itself, so it needs no reference."""
+    """Runs a model against itself, so it needs no reference. `table_rows` bounds the inputs that are indices."""
 
-    def __init__(self, model: CompiledModel, run: Run, judge: Judge) -> None:
-        self._model, self._run, self._judge = model, run, judge
+    def __init__(self, inputs: Ports, run: Run, judge: Judge, table_rows: Mapping[int, int]) -> None:
+        self._inputs, self._run, self._judge, self._table_rows = inputs, run, judge, table_rows
 
     def objection(self, samples: Sequence[Sample], padder: Padder | None) -> BatchObjection | None:
-        if operator := self._model.scale_sharer:
-            return _mixing(f"its {operator} scales a whole batch by one number")
-        if self._model.is_random:
-            return rows_in_doubt("the model has random operators")
         try:
             return self._against_mixing(samples) or (self._against_padding(samples, padder) if padder else None)
         except InferenceFailed as error:
             return BatchObjection("dynamic_batching", True, str(error).removeprefix("Inference failed - "))
+
+    def padded(self, samples: Sequence[Sample], padder: Padder) -> list[Finding]:
+        """How each sample's answer changes when it is padded. Raises InferenceFailed if it cannot be trimmed."""
+        return [each for sample in samples[:_MOST_PADDED] for each in self._padded(sample, padder)]
 
     def _against_mixing(self, samples: Sequence[Sample]) -> BatchObjection | None:
         beside, alone = list[Finding](), list[Finding]()
@@ -44,9 +45,9 @@ class BatchCheck:
             beside += self._beside_other_rows(batch)
             alone += self._alone(batch)
             # Equal shapes run on the same kernels, so a neighbour may not cause even what rounding otherwise would.
-            moved = next((each for each in beside if each.difference.share > TOLERANCES["FP32"]), None)
+            moved = next((each for each in beside if not each.agreement.is_within(TOLERANCES["FP32"])), None)
             if worst := moved or self._judge.worst(alone):
-                return _mixing(str(worst)) if self._repeats(batch) else rows_in_doubt("its answers do not repeat")
+                return rows_mix(str(worst)) if self._repeats(batch) else rows_in_doubt("its answers do not repeat")
         return None if beside else rows_in_doubt("it takes no batch that could be made up, so give verify_inputs")
 
     def _batches(self, samples: Sequence[Sample]) -> Iterator[Sample]:
@@ -70,7 +71,7 @@ class BatchCheck:
             for inputs in self._variations(batch.inputs, kept):
                 if answer := self._judge.attempt(self._run, inputs):
                     pairs = zip(*(split_rows(each, ones)[kept] for each in (batch.expected, answer)), strict=True)
-                    yield from (Finding(batch, before.name, difference(before, after)) for before, after in pairs)
+                    yield from (Finding(batch, agreement_of(*pair)) for pair in pairs)
 
     def _variations(self, inputs: list[Tensor], kept: int) -> Iterator[list[Tensor]]:
         """Batches that differ from this one in every row but one."""
@@ -89,7 +90,7 @@ class BatchCheck:
                 yield merged
 
     def _scaled_row(self, row: list[Tensor], chosen: Sequence[int], factor: int) -> list[Tensor]:
-        tables = self._model.table_rows
+        tables = self._table_rows
         return [_scaled(each, factor, tables.get(index)) if index in chosen else each for index, each in enumerate(row)]
 
     def _alone(self, batch: Sample) -> Iterator[Finding]:
@@ -100,11 +101,11 @@ class BatchCheck:
 
     def _repeats(self, batch: Sample) -> bool:
         again = self._judge.attempt(self._run, batch.inputs) or []
-        return all(difference(*pair).share <= TOLERANCES["FP32"] for pair in zip(batch.expected, again, strict=False))
+        return not again or not worst_beyond(TOLERANCES["FP32"], compare_answers(batch.expected, again))
 
     def _against_padding(self, samples: Sequence[Sample], padder: Padder) -> BatchObjection | None:
         try:
-            findings = [each for sample in samples[:_MOST_PADDED] for each in self._padded(sample, padder)]
+            findings = self.padded(samples, padder)
         except InferenceFailed as error:
             return BatchObjection("padding", True, str(error))
         if worst := self._judge.worst(findings):
@@ -124,10 +125,10 @@ class BatchCheck:
                 return
 
     def _fits(self, inputs: Sequence[Tensor]) -> bool:
-        return all(port.shape.accepts(inputs[port.index].shape) for port in self._model.inputs)
+        return all(port.shape.accepts(inputs[port.index].shape) for port in self._inputs)
 
 
-def _mixing(evidence: str) -> BatchObjection:
+def rows_mix(evidence: str) -> BatchObjection:
     return BatchObjection("dynamic_batching", True, f"a row's answer depends on its neighbours: {evidence}")
 
 

@@ -8,7 +8,8 @@ import numpy as np
 from corkage.errors import CorkageError
 from corkage.tensors.shapes import format_shape
 from corkage.tensors.tensor import Tensor
-from corkage.verification.comparison import TOLERANCES, Difference, difference
+from corkage.verification.agreement import Agreement, agreement_of
+from corkage.verification.comparison import TOLERANCES, difference
 from corkage.verification.samples import Sample
 from corkage_client.wire.datatypes import FLOATS, Array
 
@@ -22,12 +23,11 @@ class Finding(NamedTuple):
     """The difference that one output showed on one sample."""
 
     sample: Sample
-    output: str
-    difference: Difference
+    agreement: Agreement
 
     def __str__(self) -> str:
         shapes = ", ".join(f"{tensor.name} {format_shape(tensor.shape)}" for tensor in self.sample.inputs)
-        return f"on {self.sample.label} ({shapes}), the output {self.output!r} {self.difference.text}"
+        return f"on {self.sample.label} ({shapes}), the output {self.agreement.output!r} {self.agreement.worst.text}"
 
 
 class Judge:
@@ -49,22 +49,22 @@ class Judge:
         """Compares each output, except one that moves about as far when the inputs are nudged, as a near tie does."""
         nudged: list[list[Tensor]] | None = None
         for index, (expected, given) in enumerate(zip(sample.expected, actual, strict=True)):
-            found = difference(expected, given)
-            if found.share > self._tolerance:
+            found = agreement_of(expected, given)
+            if not found.is_within(self._tolerance):
                 # Coarse rounding may well flip a class, by more than any nudge shows.
                 if self.is_coarse and expected.datatype not in FLOATS and expected.shape == given.shape:
                     continue
                 if nudged is None:
                     attempts = (self.attempt(truth, inputs) for inputs in self._nudged(sample.inputs))
                     nudged = list(filter(None, attempts))
-                if any(difference(expected, each[index]).share >= found.share / 4 for each in nudged):
+                if any(difference(expected, each[index]).share >= found.worst.share / 4 for each in nudged):
                     continue
-            yield Finding(sample, expected.name, found)
+            yield Finding(sample, found)
 
     def worst(self, findings: Iterable[Finding]) -> Finding | None:
         """The largest difference, if that is beyond the tolerance."""
-        worst = max(findings, key=lambda each: each.difference.share, default=None)
-        return worst if worst and worst.difference.share > self._tolerance else None
+        beyond = (each for each in findings if not each.agreement.is_within(self._tolerance))
+        return max(beyond, key=lambda each: each.agreement.worst.share, default=None)
 
     def _nudged(self, inputs: list[Tensor]) -> Iterator[list[Tensor]]:
         random, share = np.random.default_rng(0), _COARSE_NUDGE if self.is_coarse else _NUDGE

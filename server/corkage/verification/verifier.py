@@ -17,7 +17,7 @@ from corkage.errors import CorkageError, LoadError
 from corkage.servables.interface import Servable
 from corkage.servables.model import batch_policy
 from corkage.tensors.tensor import Tensor
-from corkage.verification.batches import BatchCheck
+from corkage.verification.batches import BatchCheck, rows_in_doubt, rows_mix
 from corkage.verification.judge import Finding, Judge, Run
 from corkage.verification.processing import mixes_colors
 from corkage.verification.reference import Reference
@@ -98,10 +98,14 @@ class Verifier:
         return Verdict(self._verification("unchecked", reason, findings))
 
     def check_batches(self) -> BatchObjection | None:
-        policy = batch_policy(self._model, self._settings)
+        policy = batch_policy(model := self._model, self._settings)
         assert policy
+        if operator := model.scale_sharer:
+            return rows_mix(f"its {operator} scales a whole batch by one number")
+        if model.is_random:
+            return rows_in_doubt("the model has random operators")
         samples = self._samples or self._answered_by(self._run)
-        return BatchCheck(self._model, self._run, self._judge).objection(samples, policy.padder)
+        return BatchCheck(model.inputs, self._run, self._judge, model.table_rows).objection(samples, policy.padder)
 
     def _without_comparison(self, reason: str) -> Verdict:
         """A model that cannot be compared with its format's own engine goes to that engine, if it is free to."""
@@ -148,7 +152,7 @@ class Verifier:
     def _verification(
         self, status: Literal["agrees", "differs", "unchecked"], reason: str | None, findings: Sequence[Finding] = ()
     ) -> Verification:
-        largest = max((each.difference.share for each in findings), default=math.inf)
+        largest = max((each.agreement.worst.share for each in findings), default=math.inf)
         reference = str(self._reference) if self._reference else None
         return Verification(status, reference, float(f"{largest:.2g}") if math.isfinite(largest) else None, reason)
 

@@ -13,7 +13,7 @@ from corkage.telemetry.counters import ServableKind
 from corkage.tensors.ports import Ports
 from corkage.tensors.tensor import Tensor, name_of
 from corkage.tools.tuning.subject import Loaded, TunedModel
-from corkage.verification import comparison
+from corkage.verification.agreement import compare_answers, worst_beyond
 from corkage.verification.reference import Reference
 from corkage.verification.request_files import Inputs, as_sent
 
@@ -35,19 +35,6 @@ async def answer(servable: Servable, inputs: Tensors, models: Models | None = No
     if servable.is_streaming:
         return [tensor async for item in servable.stream(request) for tensor in sorted(item.outputs, key=name_of)]
     return sorted(await servable.infer(request), key=name_of)
-
-
-def difference(expected: Tensors, actual: Tensors, tolerance: float) -> str | None:
-    """Describes the first mismatch, or returns None.
-
-    Floats may differ by the tolerance times the output's largest value. Everything else must be identical.
-    """
-    if (names := [*map(name_of, actual)]) != (wanted := [*map(name_of, expected)]):
-        return f"the outputs are {', '.join(names)} and not {', '.join(wanted)}"
-    for ours, theirs in zip(expected, actual, strict=True):
-        if (found := comparison.difference(ours, theirs)).share > tolerance:
-            return f"{ours.name} {found.text}"
-    return None
 
 
 def reference_of(subject: TunedModel) -> Reference | None:
@@ -84,7 +71,7 @@ async def _sample(
         with suppress(InvalidRequest):
             preparer = InputPreparer(servable.inputs, as_given.replica.loaded.settings, max_bytes)
             decoded, letterboxes = await preparer.accept(sent)
-    if difference(expected, await answer(servable, sent, as_given.models), tolerance):
+    if worst_beyond(tolerance, compare_answers(expected, await answer(servable, sent, as_given.models))):
         return KnownAnswer(sent, decoded, None)
     if reference:
         ports = Ports(port for port in servable.outputs if port.name not in map(name_of, letterboxes))

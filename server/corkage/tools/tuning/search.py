@@ -11,14 +11,13 @@ from corkage.errors import CorkageError
 from corkage.serving.replica import Replica
 from corkage.telemetry.counters import ServableKind
 from corkage.tools.tuning import candidates
-from corkage.tools.tuning.independence import find_padding, why_not_batch
+from corkage.tools.tuning.independence import Independence
 from corkage.tools.tuning.offers import Offers, best_of
 from corkage.tools.tuning.quantization import halves, quantize
 from corkage.tools.tuning.samples import KnownAnswer, prepare_samples
 from corkage.tools.tuning.subject import Candidate, TunedModel, merged
 from corkage.tools.tuning.targets import InProcess, served
 from corkage.tools.tuning.trials import Bench, Goal, Trial
-from corkage.verification.comparison import TOLERANCES
 from corkage.verification.request_files import Inputs, metadata_of
 from corkage_client import ModelMetadata
 
@@ -105,7 +104,6 @@ class Search:
         for smaller in sorted(usable, key=lambda trial: -trial.rate)[:_MOST_BATCHED_PLACEMENTS]:
             placement = smaller.settings | opening
             last = await self._grow_batches(smaller, placement, candidates.batchings(decoded, padding))
-            # Only the shortest and the longest sample had been padded until now.
             if padding and not last.is_right and not candidates.coarser_precision(placement):
                 padding, found.why_not_padding = None, last.objection
                 await self._grow_batches(smaller, placement, candidates.batchings(decoded, None))
@@ -122,8 +120,6 @@ class Search:
     async def _check_independence(self, samples: list[KnownAnswer], opening: Candidate) -> dict[str, Any] | None:
         """Notes why not to batch or pad, and gives the padding that works."""
         found, given = self._found, self._subject.settings
-        # A tolerance that is meant to let INT8 in must not hide that rows mix.
-        tolerance = min(self._goal.tolerance, TOLERANCES["FP16"])
         decoded, padding = [sample.decoded for sample in samples], None
         try:
             if opening and (given.batch_size or given.shape):
@@ -131,12 +127,16 @@ class Search:
             if any(sample.expected is None for sample in samples):
                 raise CorkageError("answers that change from call to call cannot show that rows are independent")
             async with self._subject.loaded(opening | next(candidates.batchings(decoded, None))) as (replica, _):
-                found.why_not_batching = await why_not_batch(replica.servable, decoded, tolerance)
-                if not found.why_not_batching:
-                    padding, found.why_not_padding = await find_padding(replica.servable, decoded, tolerance)
+                check = Independence(replica.servable, decoded, self._goal.tolerance)
+                if reason := await check.why_not_batch():
+                    raise CorkageError(reason)
+                padding = await check.zero_padding()
+                # A model file's padding is checked as each trial loads it.
+                if padding and not (self._subject.model_file and given.verify != "off"):
+                    found.why_not_padding = await check.why_not_pad(padding)
         except (CorkageError, ValueError) as error:
             found.why_not_batching = str(error)
-        return padding
+        return None if found.why_not_padding else padding
 
     async def _try_servers(self, offers: Offers) -> None:
         finalists = [trial for trial in self._found.trials if any(each and each.trial is trial for each in offers)]

@@ -8,10 +8,10 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Protocol
 
 from corkage.tools.benchmarking.load_generation import with_concurrency
-from corkage.tools.tuning.agreement import Agreement, agreement_of
 from corkage.tools.tuning.candidates import Flags, coarser_precision
-from corkage.tools.tuning.samples import KnownAnswer, Tensors, difference
+from corkage.tools.tuning.samples import KnownAnswer, Tensors
 from corkage.tools.tuning.subject import Candidate
+from corkage.verification.agreement import Agreement, by_output, compare_answers, worst_beyond
 
 # This is what was measured with one number of clients.
 Load = dict[str, Any]
@@ -91,7 +91,7 @@ class Bench:
 
     async def _check(self, trial: Trial, target: TrialTarget) -> None:
         for expected, actual in await _answers(target, [*self.samples] * 2):
-            if problem := difference(expected, actual, self.goal.tolerance):
+            if problem := worst_beyond(self.goal.tolerance, compare_answers(expected, actual)):
                 trial.objection = f"other answers: {problem}"
                 return
 
@@ -99,11 +99,7 @@ class Bench:
         pairs = await _answers(target, self.held_out)
         if not pairs:
             trial.objection = "its answers change from call to call, so they cannot be judged"
-        elif problem := difference(*pairs[0], math.inf):
-            trial.objection = f"other answers: {problem}"
-        else:
-            by_output = zip(*(zip(expected, actual, strict=True) for expected, actual in pairs), strict=True)
-            trial.agreement = [agreement_of(output, self.labels) for output in by_output]
+        trial.agreement = by_output(each for pair in pairs for each in compare_answers(*pair, self.labels))
         for each in trial.agreement:
             if not each.is_within(self.goal.tolerance) and not (self.goal.is_approximate and each.keeps_meaning):
                 trial.objection = f"other answers: {each}"

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from corkage.errors import CorkageError, printable
 from corkage.tensors.tensor import Tensor
-from corkage.verification.comparison import ComparedOutput, compare_answers
+from corkage.verification.agreement import Agreement, compare_answers
 from corkage.verification.request_files import Inputs, print_note, read_requests
 from corkage_client import Client, ConnectionFailed, Error, Outputs
 
@@ -49,7 +49,7 @@ class Case(NamedTuple):
     """One request, as both sides answered it once."""
 
     label: str
-    outputs: list[ComparedOutput]
+    outputs: list[Agreement]
     failure: str | None = None
 
 
@@ -72,7 +72,7 @@ def ask_both(sides: tuple[Side, Side], files: Sequence[str], texts: Sequence[str
 
 
 def largest_share(case: Case) -> float:
-    return max((output.difference.share for output in case.outputs), default=0)
+    return max((output.worst.share for output in case.outputs), default=0)
 
 
 def _case(label: str, first: Outputs | str, other: Outputs | str) -> Case:

@@ -112,7 +112,7 @@ def _spare_inputs(paths: Iterable[Path], output: str | None) -> None:
 
 def _send_each(given: dict[str, Any]) -> None:
     # This imports much of the server, which a table does not have to wait for.
-    from corkage.config.model_settings import split_named_file
+    from corkage.config.kind_settings import split_named_file
     from corkage.verification.request_files import read_requests
 
     if flag := next(

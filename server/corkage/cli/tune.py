@@ -20,7 +20,8 @@ from corkage.config.config_file import resolve_path, resolve_python
 from corkage.config.editing import add_entry, require_unlisted
 from corkage.config.fields import decoded
 from corkage.config.flags import only, validated
-from corkage.config.model_settings import CODE_SETTINGS, IMAGE_SETTINGS, RESHAPING_SETTINGS, ModelSettings
+from corkage.config.kind_settings import CODE_SETTINGS, IMAGE_SETTINGS, RESHAPING_SETTINGS
+from corkage.config.model_settings import ModelSettings
 from corkage.config.server_settings import ServerSettings
 from corkage.errors import CorkageError, UsageError
 from corkage.runtime.output_files import is_stream, write_output

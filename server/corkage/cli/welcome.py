@@ -7,19 +7,12 @@ from typing import Any
 from urllib.parse import quote
 
 from corkage.api.transport.sockets import reachable
-from corkage.config.tasks import Task
+from corkage.config.tasks import Task, parse_task
 from corkage.serving.records import Records
 from corkage.tensors.ports import Port
 from corkage_client.wire.datatypes import NUMPY_TYPES
 
 _MOST_VALUES = 16
-_TASK_SAMPLES: dict[str, dict[str, object]] = {
-    "embeddings": {"input": "some text"},
-    "rerank": {"query": "Which wine is red?", "documents": ["Riesling is white.", "Merlot is red."]},
-    "text_generation": {"messages": [{"role": "user", "content": "Name a red wine."}], "max_tokens": 50},
-    "text2speech": {"input": "The wine is red."},
-    "image_generation": {"prompt": "a glass of red wine"},
-}
 
 
 def welcome(records: Records, urls: list[str]) -> str:
@@ -45,11 +38,11 @@ def welcome(records: Records, urls: list[str]) -> str:
 def _task_request(url: str, name: str, task: dict[str, Any]) -> list[str]:
     if task.get("chat") is False:
         return [f"{url}/v1/completions", "-d", json.dumps({"model": name, "prompt": "Red wine", "max_tokens": 50})]
-    route = url + (kind := Task(task["name"])).route
-    if kind is Task.SPEECH_TO_TEXT:
-        return [route, "--form-string", f"model={name}", "-F", "file=@speech.wav"]
-    saving = ["-o", "speech.mp3"] if kind is Task.TEXT_TO_SPEECH else []
-    return [route, "-d", json.dumps({"model": name, **_TASK_SAMPLES[kind]}), *saving]
+    kind = parse_task(task["name"]).kind
+    if not kind.example:
+        return [url + kind.route, "--form-string", f"model={name}", "-F", "file=@speech.wav"]
+    saving = ["-o", "speech.mp3"] if task["name"] == Task.TEXT_TO_SPEECH else []
+    return [url + kind.route, "-d", json.dumps({"model": name, **kind.example}), *saving]
 
 
 def _sample(port: Port) -> dict[str, object] | None:

@@ -11,7 +11,8 @@ from pydantic import Field, ValidationError
 
 from corkage.config.fields import Section
 from corkage.config.json_files import JsonFile, Location
-from corkage.config.model_settings import ModelSettings, check_name
+from corkage.config.kind_settings import check_name
+from corkage.config.model_settings import ModelSettings
 from corkage.config.monitoring import Monitoring
 from corkage.config.pipeline import Pipeline
 from corkage.config.routing_settings import LoadingSettings

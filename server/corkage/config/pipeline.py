@@ -5,7 +5,7 @@ from typing import Annotated, Literal, Self
 from pydantic import Field, model_validator
 
 from corkage.config.fields import Integer, Section
-from corkage.config.model_settings import DynamicBatching, Instances, ModelName, QueueSize, TimeoutSeconds
+from corkage.config.kind_settings import DynamicBatching, Instances, ModelName, QueueSize, TimeoutSeconds
 from corkage.config.routing_settings import VersionOrLabel
 
 DemultiplyCount = Annotated[Integer, Field(ge=-1, le=10_000)]

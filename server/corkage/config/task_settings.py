@@ -1,13 +1,14 @@
-"""The settings of a model that serves a task. None means that nobody has given the setting."""
+"""The settings of each task. None means that nobody has given the setting."""
 
 import re
 from typing import Annotated, Literal, NamedTuple
 
 from pydantic import BeforeValidator, Field
 
-from corkage.config.fields import Integer, Number, Section, decoded, grammar, json_types, quoting
-from corkage.config.tasks import Pooling, Task, parse_task
-from corkage.errors import LoadError
+from corkage.config.fields import Integer, Number, decoded, grammar, json_types, quoting
+from corkage.config.kind_settings import DeviceSettings, NetworkSettings
+
+Pooling = Literal["CLS", "MEAN", "LAST", "MAX"]
 
 
 class Resolution(NamedTuple):
@@ -35,23 +36,36 @@ _Speed = Annotated[Number, Field(gt=0, le=100)]
 _Size = Annotated[Resolution | None, grammar(quoting(parse_resolution)), json_types("string")]
 
 
-class TaskSettings(Section):
-    task: Annotated[Task | None, grammar(parse_task), json_types("string")] = None
-    """embeddings, rerank, text_generation, speech2text, text2speech or image_generation. Default: as its files say."""
+class TaskSettings(DeviceSettings):
+    applies_to = "a task such as {task}"
+
     num_streams: Integer | None = Field(default=None, ge=1, le=1024)
     """Batches that run at once. Default for embeddings and rerank on a CPU: 2, or one for every four cores."""
+
+
+class TextSettings(TaskSettings):
     max_length: Integer | None = Field(default=None, ge=8, lt=2**31)
     """The most tokens in a text, a query with a document, or a prompt with its answer. Default: as its files say."""
 
+
+class EncoderSettings(TextSettings, NetworkSettings):
+    truncate: bool | None = None
+    """Cut a text that is too long for the model, instead of refusing it. Default: false."""
+
+
+class EmbeddingSettings(EncoderSettings):
     pooling: Annotated[Pooling, _UPPER] | None = None
     """How tokens' vectors become a text's: CLS, MEAN, LAST or MAX. Default: as its files or its base model say."""
     normalize: bool | None = None
     """Scale each embedding to length 1. Default: what the model's files say, else true."""
-    truncate: bool | None = None
-    """Cut a text that is too long for the model, instead of refusing it. Default: false."""
+
+
+class RerankSettings(EncoderSettings):
     max_allowed_chunks: _Count | None = None
     """The most documents in one rerank request, once long ones are split. Default: 10000."""
 
+
+class LanguageSettings(TextSettings):
     max_num_seqs: _Count | None = None
     """Answers that are generated at once. Default: 256."""
     max_num_batched_tokens: _Count | None = None
@@ -81,8 +95,13 @@ class TaskSettings(Section):
     pipeline_type: Annotated[Literal["AUTO", "LM", "LM_CB", "VLM", "VLM_CB"], _UPPER] | None = None
     """Accepted for OVMS's sake. Every language model runs with continuous batching."""
 
+
+class TranscriptionSettings(TaskSettings):
     enable_word_timestamps: bool | None = None
     """Let a transcription ask for the time of each word. Default: false."""
+
+
+class SpeechSettings(TaskSettings):
     voices: Annotated[dict[str, str], BeforeValidator(decoded)] | None = None
     """Speaker embeddings by name, as in {"amy": "amy.bin"}, from the model's folder. Default: those in voices/."""
     speed_min: _Speed | None = None
@@ -90,6 +109,8 @@ class TaskSettings(Section):
     speed_max: _Speed | None = None
     """The highest speed that it may ask for. Default: 4."""
 
+
+class ImageSettings(TaskSettings):
     resolution: Annotated[
         tuple[Resolution, ...] | None, grammar(quoting(_resolutions)), json_types("string", "array")
     ] = None
@@ -108,30 +129,3 @@ class TaskSettings(Section):
     """The most denoising steps that a request may ask for. Default: 100."""
     guidance_scale: Number | None = Field(default=None, ge=0, le=1000)
     """How closely an image follows its prompt, unless the request says. Default: the model's own."""
-
-    @property
-    def asks_for_task(self) -> bool:
-        return any(getattr(self, key) is not None for key in TASK_SETTINGS)
-
-    def refuse_other_tasks_settings(self, task: Task) -> None:
-        for key in TASK_SETTINGS:
-            owners = [owner for owner, keys in SETTINGS_BY_TASK.items() if key in keys]
-            if getattr(self, key) is not None and owners and task not in owners:
-                raise LoadError(f"{key} applies to the task {' or '.join(owners)}, and this model's is {task}")
-
-
-TASK_SETTINGS = tuple(TaskSettings.model_fields)
-
-
-def _settings_from(first: str, last: str) -> tuple[str, ...]:
-    return TASK_SETTINGS[TASK_SETTINGS.index(first) : TASK_SETTINGS.index(last) + 1]
-
-
-SETTINGS_BY_TASK = {
-    Task.EMBEDDINGS: ("max_length", "pooling", "normalize", "truncate"),
-    Task.RERANK: ("max_length", "truncate", "max_allowed_chunks"),
-    Task.TEXT_GENERATION: ("max_length", *_settings_from("max_num_seqs", "pipeline_type")),
-    Task.SPEECH_TO_TEXT: ("enable_word_timestamps",),
-    Task.TEXT_TO_SPEECH: ("voices", "speed_min", "speed_max"),
-    Task.IMAGE_GENERATION: _settings_from("resolution", "guidance_scale"),
-}

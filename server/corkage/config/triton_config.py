@@ -8,7 +8,7 @@ from google.protobuf.json_format import MessageToDict
 from pydantic import ValidationError
 
 from corkage.config import triton_messages as messages
-from corkage.config.model_settings import LONGEST_QUEUE_DELAY_MICROSECONDS, DynamicBatching
+from corkage.config.kind_settings import LONGEST_QUEUE_DELAY_MICROSECONDS, DynamicBatching
 from corkage.config.pbtxt import parse_pbtxt
 from corkage.config.text_files import read_text
 from corkage.config.version_policy import VersionPolicy

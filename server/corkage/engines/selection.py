@@ -7,7 +7,7 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import NamedTuple
 
-from corkage.config.model_settings import ModelSettings
+from corkage.config.kind_settings import TensorSettings
 from corkage.devices.targets import CPU, Target
 from corkage.engines.files import is_foreign
 from corkage.engines.interface import CompiledModel, EngineOptions
@@ -59,7 +59,7 @@ class EngineSelection(NamedTuple):
         return f"{self.engine.value}{where}{' in FP32' * self.in_fp32}"
 
 
-def reference_engines(path: Path, settings: ModelSettings) -> tuple[Engine, ...]:
+def reference_engines(path: Path, settings: TensorSettings) -> tuple[Engine, ...]:
     match path.suffix.lower():
         case ".onnx":
             return Engine.CPU_PROVIDER, Engine.EVALUATOR
@@ -72,7 +72,7 @@ def reference_engines(path: Path, settings: ModelSettings) -> tuple[Engine, ...]
 
 
 def rank_engines(
-    path: Path, onnx_info: OnnxModelInfo | None, settings: ModelSettings, cores: int
+    path: Path, onnx_info: OnnxModelInfo | None, settings: TensorSettings, cores: int
 ) -> list[EngineSelection]:
     """The first way that loads the model and can be trusted with it serves. Each keeps to what the settings fix."""
     target, references = find_target(settings.target_device), reference_engines(path, settings)
@@ -121,7 +121,7 @@ def _rank_on_cpu(openvino: EngineSelection, cores: int) -> list[EngineSelection]
 
 
 def compile_model(
-    path: Path, settings: ModelSettings, selection: EngineSelection, options: EngineOptions
+    path: Path, settings: TensorSettings, selection: EngineSelection, options: EngineOptions
 ) -> CompiledModel:
     engine, target, onnx_info = selection.engine, selection.target, selection.onnx_info
     options = replace(options, fast_precision=False) if selection.in_fp32 else options
@@ -173,7 +173,7 @@ def _beyond_openvino(onnx_info: OnnxModelInfo) -> str | None:
 
 
 def _require_onnxruntime_fits(
-    path: Path, onnx_info: OnnxModelInfo | None, settings: ModelSettings, target: Target
+    path: Path, onnx_info: OnnxModelInfo | None, settings: TensorSettings, target: Target
 ) -> None:
     if target.is_cuda and settings.backend == "openvino":
         raise LoadError("CUDA is not an OpenVINO device; leave backend out")

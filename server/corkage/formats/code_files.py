@@ -8,7 +8,7 @@ from functools import lru_cache
 from pathlib import Path
 
 from corkage.config.config_file import ModelEntry
-from corkage.config.model_settings import ModelSettings
+from corkage.config.kind_settings import CommonSettings
 from corkage.errors import LoadError
 from corkage.servables.graphs.from_pbtxt import translate_pbtxt
 from corkage.servables.python.environment import REQUIREMENTS_FILE
@@ -25,7 +25,7 @@ def handler_files(folder: Folder, prefix: str, name: str, *, owns_folder: bool) 
     return VersionFiles.of(prefix + name, _code_in(folder, prefix, owns_folder=owns_folder))
 
 
-def graph_files(folder: Folder, prefix: str, name: str, settings: ModelSettings) -> VersionFiles | None:
+def graph_files(folder: Folder, prefix: str, name: str, settings: CommonSettings) -> VersionFiles | None:
     """The files of a graph and its handlers, or None if the graph file does not exist."""
     fingerprint = folder.fingerprint(name)
     if fingerprint is None:

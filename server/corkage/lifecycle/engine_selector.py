@@ -15,8 +15,7 @@ from corkage.engines.openvino.precision import is_left_open
 from corkage.engines.selection import Engine, EngineSelection, rank_engines
 from corkage.errors import Declined, LoadError, UnreadableModel
 from corkage.runtime.threads import run_blocking
-from corkage.tasks.encoders.recipe import Recipe
-from corkage.tasks.loading import ModelLoadSpec, OutputLabels
+from corkage.servables.loading import ModelLoadSpec, OutputLabels
 from corkage.verification.load_probe import LoadProbe
 from corkage.verification.verdicts import BatchObjection, Verdict, VerdictFile, Verification, has_verdicts
 from corkage.verification.verifier import is_the_reference
@@ -73,7 +72,7 @@ class EngineSelector(Generic[Built]):
         path: Path,
         onnx_info: OnnxModelInfo | None,
         labels: OutputLabels,
-        recipe: Recipe | None,
+        recipe: object,
         settings: ModelSettings,
         *,
         probe_first: bool,

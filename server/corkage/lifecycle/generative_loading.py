@@ -2,9 +2,8 @@
 
 from importlib.util import find_spec
 from pathlib import Path
-from typing import Any
 
-from corkage.config.model_settings import RESHAPING_SETTINGS, ModelSettings
+from corkage.config.model_settings import ModelSettings
 from corkage.config.server_settings import ServerSettings
 from corkage.config.tasks import Task
 from corkage.devices.cpu_budget import usable_cores
@@ -12,18 +11,12 @@ from corkage.engines.files import is_gguf
 from corkage.engines.interface import EngineOptions
 from corkage.engines.inventory import find_target
 from corkage.errors import LoadError
-from corkage.lifecycle.gguf_loading import read_gguf
 from corkage.lifecycle.model_process import ModelProcess
 from corkage.runtime.threads import run_blocking
 from corkage.tasks.genai.messages import Launch
-from corkage.tasks.genai.shared_blocks import can_share_blocks
 from corkage.tasks.generative import GenerativeLoadSpec
-from corkage.tasks.language.recipe import read_language_recipe
-from corkage.tasks.language.sampling import penalties_for
-from corkage.tasks.model_folder import DECODER_MODEL, DIFFUSION_INDEX
-from corkage.tasks.speech.text_to_speech import read_speaker_recipe
+from corkage.tasks.model_folder import DIFFUSION_INDEX
 
-_FOR_OTHER_MODELS = ("nireq", "dynamic_batching", "verify_inputs", *RESHAPING_SETTINGS)
 _EXTRA = ("openvino_genai", "jinja2", "jsonschema_rs", "av", "gguf")
 _DENOISERS = ("unet/openvino_model.xml", "transformer/openvino_model.xml")
 
@@ -44,36 +37,20 @@ async def start_generative_model(
     target = await run_blocking(lambda: find_target(settings.target_device))
     if target.is_cuda:
         raise LoadError(f"the task {task} runs on OpenVINO's devices, and not on CUDA")
-    folder, preparation = main_file.parent, None
-    recipe: Any = None
-    if task is Task.TEXT_GENERATION:
-        if is_gguf(main_file.name):
-            recipe, preparation = await read_gguf(main_file, process.folder, settings.penalties)
-        else:
-            recipe = await run_blocking(lambda: read_language_recipe(folder))
-        penalties = settings.penalties or penalties_for(recipe.sampling)
-        settings = settings.model_copy(update={"max_length": recipe.context_for(settings), "penalties": penalties})
-        if not await run_blocking(lambda: can_share_blocks(folder, settings, target)):
-            settings = settings.model_copy(update={"enable_prefix_caching": False})
-    elif task is Task.TEXT_TO_SPEECH:
-        recipe = await run_blocking(lambda: read_speaker_recipe(folder, settings))
-        settings = settings.model_copy(update={"max_length": recipe.most_tokens})
+    settings, recipe, preparation = await task.servable_class.prepare(main_file, settings, target, process.folder)
     # The workers share the one process, so it has all the cores.
     options = EngineOptions(server.cache_dir, cores=usable_cores(), fast_precision=server.fast_precision)
-    path = main_file if is_gguf(main_file.name) else folder
+    path = main_file if is_gguf(main_file.name) else main_file.parent
     launch = Launch(task, path, _weights_file(main_file), settings, target, options)
     launched = await process.start(launch, server.cache_folder, preparation)
     return GenerativeLoadSpec(settings, process.address, launched, recipe)
 
 
 def _refuse_what_does_not_apply(main_file: Path, settings: ModelSettings) -> None:
-    settings.refuse(_FOR_OTHER_MODELS, f"the task {settings.task}")
     if settings.backend == "onnxruntime":
         raise LoadError(f"backend does not apply to the task {settings.task}, which only OpenVINO can run")
     if main_file.suffix not in (".xml", ".json") and not is_gguf(main_file.name):
         raise LoadError(f"the task {settings.task} needs OpenVINO IR from optimum-cli, and not {main_file.name}")
-    if main_file.name == DECODER_MODEL and settings.task is Task.TEXT_GENERATION:
-        raise LoadError("text_generation takes no model with an encoder, such as T5; a Python handler can run it")
     if is_gguf(main_file.name) and settings.task is not Task.TEXT_GENERATION:
         raise LoadError(f"a GGUF file serves text_generation, and not {settings.task}")
 

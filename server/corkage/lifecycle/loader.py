@@ -11,9 +11,9 @@ from typing import NamedTuple
 
 from corkage.config.config_file import Config, read_config
 from corkage.config.json_files import JsonFile
-from corkage.config.model_settings import ENGINE_SETTINGS, PYTHON_SETTINGS, ModelSettings
+from corkage.config.kind_settings import GraphSettings, HandlerSettings, TensorSettings
+from corkage.config.model_settings import ModelSettings
 from corkage.config.server_settings import ServerSettings
-from corkage.config.task_settings import TASK_SETTINGS
 from corkage.config.triton_config import TRITON_CONFIG
 from corkage.devices.cpu_budget import usable_cores
 from corkage.engines.failures import as_load_error
@@ -32,13 +32,13 @@ from corkage.servables.descriptions import ServableInfo
 from corkage.servables.graphs.description import Graph
 from corkage.servables.graphs.from_pbtxt import translate_pbtxt
 from corkage.servables.graphs.from_pipeline import translate_pipeline
+from corkage.servables.loading import ModelLoadSpec, read_labels
 from corkage.servables.python.instance import Code, handler_kwargs
 from corkage.serving.load_spec import CodeLoadSpec, GraphLoadSpec, LoadSpec, Placement
 from corkage.serving.records import LoadedVersion
 from corkage.storage.interface import Storage, TaskSource, VersionFiles
 from corkage.storage.locations import is_remote
 from corkage.tasks.encoders.recipe import Recipe
-from corkage.tasks.loading import ModelLoadSpec, read_labels
 from corkage.verification.verdicts import Verification
 
 log = logging.getLogger(__name__)
@@ -97,15 +97,13 @@ class Loader:
         if problem := entry.error or source.error:
             raise LoadError(problem)
         if source.is_model:
-            settings.refuse(PYTHON_SETTINGS, "a model file; nireq sets how many inferences run at once")
             return None, None
         if is_remote(settings.base_path) and not settings.trust_remote_code:
             raise LoadError(f'{source.main} is code from remote storage; to run it, set "trust_remote_code": true')
-        settings.refuse(ENGINE_SETTINGS, "Python code or a graph; set it on the models that they use")
-        settings.refuse(TASK_SETTINGS, "Python code or a graph, but to the folder of a model and its tokenizer")
         if source.main.endswith(".py"):
+            settings.as_kind(HandlerSettings)
             return None, None
-        settings.refuse(("nireq", "resize", "fast_decode"), "a graph; set it on the models that it uses")
+        settings.as_kind(GraphSettings)
         subconfig = Config()
         with as_load_error():
             if entry.pipeline:
@@ -126,6 +124,7 @@ class Loader:
             if source.task and has_task:
                 settings, placed, verification = await self._load_task(attempt, path, source.task)
             elif source.is_model:
+                settings.as_kind(TensorSettings)
                 placed, verification = await self._load_model(attempt, path, settings, None)
             else:
                 placed, data_files = await self._load_code(attempt, path, graph)

@@ -7,7 +7,7 @@ import os
 import socket
 import tempfile
 from collections.abc import Sequence
-from contextlib import ExitStack, closing, nullcontext, suppress
+from contextlib import ExitStack, closing, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -47,11 +47,10 @@ class ModelProcess:
         self._listener = self._resources.enter_context(closing(socket.socket(socket.AF_UNIX)))
         self._process = Supervised(repr(name), self._start_child)
         self._copy: FileCopy | None = None
-        self._preparation: Preparation = nullcontext
 
-    async def start(self, launch: Launch, cache_folder: Path, preparation: Preparation | None = None) -> Launched:
+    async def start(self, launch: Launch, cache_folder: Path, preparation: Preparation) -> Launched:
         """Raises LoadError."""
-        self._launch, self._preparation = launch, preparation or nullcontext
+        self._launch, self._preparation = launch, preparation
         try:
             self._listener.bind(self.address)
         except OSError as error:

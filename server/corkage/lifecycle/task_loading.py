@@ -15,7 +15,6 @@ from corkage.tasks.encoders.recipe import Recipe, read_recipe
 from corkage.tasks.graph_file import with_streams
 from corkage.tasks.model_folder import UNKNOWN_TASK, infer_task
 
-_FOR_TENSORS = ("layout", "mean", "scale", "color_format", "precision", "resize", "fast_decode")
 _CORES_PER_STREAM = 4
 
 
@@ -36,12 +35,11 @@ def plan_task(files: VersionFiles, model_file: Path, own: ModelSettings, server:
     assert source
     folder = model_file.parent.parent if source.is_in_subfolder else model_file.parent
     settings = source.graph.beneath(own) if source.graph else own
-    settings.refuse(_FOR_TENSORS, "a task, which takes text")
     if settings.has_auto_shape:
         raise LoadError("an auto shape does not apply to a task; use -1")
     if not (task := settings.task or (Task.TEXT_GENERATION if is_gguf(model_file.name) else infer_task(folder))):
         raise LoadError(UNKNOWN_TASK)
-    settings.refuse_other_tasks_settings(task)
+    settings.as_kind(task.kind.settings)
     if task.is_generative:
         return TaskPlan(with_streams(settings.model_copy(update={"task": task})))
     if not is_model_file(model_file.name):

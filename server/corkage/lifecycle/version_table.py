@@ -7,7 +7,7 @@ from collections.abc import Collection
 from typing import NamedTuple
 
 from corkage.config.config_file import ModelEntry
-from corkage.config.model_settings import ModelSettings
+from corkage.config.kind_settings import CommonSettings
 from corkage.errors import LoadError
 from corkage.lifecycle.dependencies import GraphDependencies
 from corkage.lifecycle.plan import VersionSpec
@@ -58,7 +58,7 @@ class VersionTable:
 
         self._is_desired = False
         # These are the last settings that had no error.
-        self.settings: ModelSettings | None = None
+        self.settings: CommonSettings | None = None
         self._routes, self._interfaces = Routes(), InterfaceWatch()
         # A sleeping model accepts new routes without loading their versions. It goes back to these if one fails.
         self._fallback: Routes | None = None
@@ -146,7 +146,7 @@ class VersionTable:
             self._routing_error = LoadError(problem)
             log.error("%r: %s", self._name, problem)
 
-    def _routing_problem(self, settings: ModelSettings) -> str | None:
+    def _routing_problem(self, settings: CommonSettings) -> str | None:
         if missing := named_versions(settings) - self.served.keys():
             version = min(missing)
             key = "version_labels" if version in settings.version_labels.values() else "routing"

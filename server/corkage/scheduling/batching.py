@@ -9,7 +9,7 @@ from dataclasses import replace
 from itertools import islice
 from typing import NamedTuple
 
-from corkage.config.model_settings import DynamicBatching
+from corkage.config.kind_settings import DynamicBatching
 from corkage.errors import InferenceFailed, LoadError, TooLarge
 from corkage.scheduling.padding import Padder
 from corkage.scheduling.rows import count_rows, merge_rows, split_rows

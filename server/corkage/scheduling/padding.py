@@ -4,7 +4,7 @@ from collections.abc import Hashable, Sequence
 
 import numpy as np
 
-from corkage.config.model_settings import Padding
+from corkage.config.kind_settings import Padding
 from corkage.errors import InferenceFailed, LoadError, short_repr
 from corkage.tensors.ports import Port, Ports
 from corkage.tensors.tensor import Tensor

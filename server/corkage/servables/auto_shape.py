@@ -5,7 +5,7 @@ from collections import OrderedDict
 from dataclasses import replace
 from typing import Any
 
-from corkage.config.model_settings import ModelSettings
+from corkage.config.kind_settings import TensorSettings
 from corkage.config.server_settings import ServerSettings
 from corkage.engines.interface import ReshapableModel
 from corkage.errors import InvalidRequest, LoadError, QueueFull
@@ -28,7 +28,7 @@ Shapes = tuple[tuple[str, tuple[int, ...]], ...]
 class AutoShapeServable(Servable):
     """Gives each request to a variant of the model that was compiled for its shapes."""
 
-    def __init__(self, model: ReshapableModel, reason: str, settings: ModelSettings, server: ServerSettings) -> None:
+    def __init__(self, model: ReshapableModel, reason: str, settings: TensorSettings, server: ServerSettings) -> None:
         # Images are decoded here, so the variants get only pixels.
         self._settings = settings.model_copy(update={"resize": Resize()})
         self._model, self._reason, self._server = model, reason, server

@@ -3,7 +3,8 @@
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from corkage.config.model_settings import DynamicBatching, ModelSettings
+from corkage.config.kind_settings import DynamicBatching
+from corkage.config.model_settings import ModelSettings
 from corkage.servables.graphs.port_types import UntypedGraph
 from corkage.servables.graphs.servable import GraphServable
 from corkage.servables.interface import Servable

@@ -6,7 +6,7 @@ from itertools import pairwise
 
 import numpy as np
 
-from corkage.config.model_settings import ModelSettings
+from corkage.config.kind_settings import TensorSettings
 from corkage.config.unsupported import NO_SEQUENCES
 from corkage.errors import InvalidRequest, LoadError, QueueFull, short_repr, suggestion
 from corkage.runtime.byte_budget import UNCOUNTED, ByteReservation
@@ -26,7 +26,7 @@ _UNMOVED = np.array([0, 0, 1, 1], np.float32)
 class InputPreparer:
     """Turns what a client sent into what a servable's ports take."""
 
-    def __init__(self, ports: Ports, settings: ModelSettings, max_request_bytes: int) -> None:
+    def __init__(self, ports: Ports, settings: TensorSettings, max_request_bytes: int) -> None:
         """Raises LoadError for a `resize` that no input can follow."""
         self._ports, self._settings, self._max_request_bytes = ports, settings, max_request_bytes
         self._decoding = 0
@@ -128,12 +128,12 @@ def _has_bounded_images(port: Port) -> bool:
     return bool(axes and axes["H"].high and axes["W"].high)
 
 
-def _planar_format(settings: ModelSettings) -> str | None:
+def _planar_format(settings: TensorSettings) -> str | None:
     colors = settings.color_format.client if settings.color_format else ""
     return colors if colors.startswith(("NV12", "I420")) else None
 
 
-def check_frame(planes: list[Tensor], settings: ModelSettings) -> None:
+def check_frame(planes: list[Tensor], settings: TensorSettings) -> None:
     """Each colour sample covers two by two pixels. The engine reads past a frame of any other size."""
     if not (color_format := _planar_format(settings)):
         return

@@ -7,7 +7,7 @@ from collections.abc import AsyncGenerator, Awaitable, Hashable, Mapping, Sequen
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Protocol
 
-from corkage.config.model_settings import DynamicBatching
+from corkage.config.kind_settings import DynamicBatching
 from corkage.engines.signatures.signature import Signature
 from corkage.errors import InvalidRequest, short_repr
 from corkage.runtime.byte_budget import UNCOUNTED, ByteReservation

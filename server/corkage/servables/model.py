@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from corkage.config.model_settings import ModelSettings
+from corkage.config.kind_settings import TensorSettings
 from corkage.config.server_settings import ServerSettings
 from corkage.engines.interface import CompiledModel, Slot
 from corkage.errors import CorkageError
@@ -30,7 +30,7 @@ _MOST_SLOTS = 1024
 class ModelServable(Servable):
     """Checks each request against the model's ports, and queues it for the model's slots."""
 
-    def __init__(self, model: CompiledModel, reason: str, settings: ModelSettings, server: ServerSettings) -> None:
+    def __init__(self, model: CompiledModel, reason: str, settings: TensorSettings, server: ServerSettings) -> None:
         self._model, self._reason = model, reason
         self.platform, self.rt_info = model.platform, model.rt_info
         self.inputs, self.signature = model.inputs, model.signature
@@ -80,7 +80,7 @@ class ModelServable(Servable):
             self.warnings.append(f"warm-up with made-up inputs failed, so the first request may be slow: {error}")
 
 
-def batch_policy(model: CompiledModel, settings: ModelSettings) -> BatchPolicy | None:
+def batch_policy(model: CompiledModel, settings: TensorSettings) -> BatchPolicy | None:
     if not settings.dynamic_batching:
         return None
     advice = "export the model with an open first axis"

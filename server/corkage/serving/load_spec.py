@@ -10,12 +10,12 @@ from corkage.servables.descriptions import ServableInfo
 from corkage.servables.graphs.description import Graph
 from corkage.servables.graphs.servable import GraphServable
 from corkage.servables.interface import Servable
+from corkage.servables.loading import ModelLoadSpec, load_model
 from corkage.servables.python.instance import Code
 from corkage.servables.python.protocol import AnswerHandler
 from corkage.servables.python.servable import PythonServable, Surroundings
 from corkage.serving.records import Records
 from corkage.tasks.generative import GenerativeLoadSpec
-from corkage.tasks.loading import ModelLoadSpec, load_generative, load_model
 
 
 class CodeLoadSpec(NamedTuple):
@@ -40,7 +40,7 @@ async def build_servable(spec: LoadSpec, server: ServerSettings, answer_handler:
     if isinstance(spec, GraphLoadSpec):
         return await GraphServable.start(*spec, surroundings)
     if isinstance(spec, GenerativeLoadSpec):
-        return await run_blocking(lambda: load_generative(spec))
+        return await run_blocking(spec.build)
     return await run_blocking(lambda: load_model(spec, server))
 
 

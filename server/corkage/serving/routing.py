@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import accumulate
 
-from corkage.config.model_settings import ModelSettings
+from corkage.config.kind_settings import CommonSettings
 
 # A program that embeds the server may seed the shared generator, or rely on its sequence.
 _RANDOM = random.Random()
@@ -51,12 +51,12 @@ class Routes:
         return set(filter(None, [self.default, self.shadow, *self.labels.values(), *self.weights]))
 
 
-def named_versions(settings: ModelSettings) -> set[int]:
+def named_versions(settings: CommonSettings) -> set[int]:
     return set(filter(None, [settings.routing.shadow, *settings.version_labels.values(), *settings.routing.weights]))
 
 
 def next_routes(
-    settings: ModelSettings, served: Collection[int], selected: Collection[int], in_force: Routes, *, is_settled: bool
+    settings: CommonSettings, served: Collection[int], selected: Collection[int], in_force: Routes, *, is_settled: bool
 ) -> Routes:
     """The routes of the settings once every version that they name is served, and until then those in force.
 
@@ -71,7 +71,7 @@ def next_routes(
 
 
 def _possible_routes(
-    settings: ModelSettings, served: Collection[int], selected: Collection[int], default: int | None
+    settings: CommonSettings, served: Collection[int], selected: Collection[int], default: int | None
 ) -> Routes:
     routing = settings.routing
     weights = {version: weight for version, weight in routing.weights.items() if version in served}

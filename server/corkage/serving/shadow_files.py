@@ -5,11 +5,11 @@ from pathlib import Path
 
 from corkage.engines.files import every_file
 from corkage.errors import LoadError
+from corkage.servables.loading import ModelLoadSpec
 from corkage.serving.load_spec import LoadSpec
 from corkage.storage.file_copy import FileCopy
 from corkage.storage.fingerprints import fingerprint_of
 from corkage.storage.locations import is_remote
-from corkage.tasks.loading import ModelLoadSpec
 
 FileStates = dict[Path, object]
 

@@ -3,11 +3,12 @@
 import asyncio
 import time
 from collections.abc import AsyncGenerator, Callable, Iterator
-from contextlib import AbstractAsyncContextManager, aclosing, contextmanager, suppress
+from contextlib import AbstractAsyncContextManager, aclosing, contextmanager, nullcontext, suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from corkage.config.model_settings import ModelSettings
+from corkage.devices.targets import Target
 from corkage.errors import CorkageError, InferenceFailed, InvalidRequest, LoadError, QueueFull, UnreadableModel
 from corkage.runtime.children.child import ChildEnded, ChildFailed
 from corkage.runtime.children.frames import frame, read_frame
@@ -44,6 +45,19 @@ class GenerativeLoadSpec(NamedTuple):
     # Each task has its own kind, with what it needs from the model's files.
     recipe: Any
 
+    def build(self) -> "GenerativeServable":
+        assert self.settings.task
+        servable: GenerativeServable = self.settings.task.servable_class(self)
+        return servable
+
+
+class Prepared(NamedTuple):
+    """What a task makes of its settings and files before its process starts."""
+
+    settings: ModelSettings
+    recipe: Any = None
+    preparation: Preparation = nullcontext
+
 
 class OpenOrder:
     """One request to the model's process."""
@@ -66,6 +80,11 @@ class GenerativeServable(TaskServable):
 
     platform = "OpenVINO GenAI"
 
+    @staticmethod
+    async def prepare(main_file: Path, settings: ModelSettings, target: Target, private: Path) -> Prepared:
+        """`private` is a folder that lasts as long as the model is served. Raises LoadError."""
+        return Prepared(settings)
+
     def __init__(self, spec: GenerativeLoadSpec) -> None:
         assert spec.settings.task
         self.task_name, self._settings, self._address = spec.settings.task, spec.settings, spec.address
@@ -80,7 +99,7 @@ class GenerativeServable(TaskServable):
         return self.slots + self._settings.max_queue_size
 
     async def infer(self, request: InferRequest) -> list[Tensor]:
-        raise InvalidRequest(f"{request.model_name!r} takes no tensors - POST to {self.task_name.route}")
+        raise InvalidRequest(f"{request.model_name!r} takes no tensors - POST to {self.task_name.kind.route}")
 
     async def replies(self, exchange: OpenOrder) -> AsyncGenerator[Any, None]:
         """The replies never end by themselves. Closing the generator gives the request up."""

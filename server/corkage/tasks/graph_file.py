@@ -1,56 +1,22 @@
 """The graph.pbtxt of one node with which OVMS declares a task, read as settings and written from them."""
 
 import json
-from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from google.protobuf import json_format, text_format
 from pydantic import ValidationError
 
-from corkage.config.model_settings import ModelSettings
-from corkage.config.task_settings import TASK_SETTINGS
+from corkage.config.model_settings import TASK_SETTINGS, ModelSettings
 from corkage.config.tasks import Task
 from corkage.errors import LoadError
 from corkage.servables.graphs import messages
-from corkage.servables.graphs.pbtxt_file import TASK_CALCULATORS, node_options, read_graph_config
+from corkage.servables.graphs.pbtxt_file import node_options, read_graph_config
 
 GRAPH_FILE = "graph.pbtxt"
 GRAPH_SETTINGS = (*TASK_SETTINGS, "target_device", "plugin_config")
 
-
-class _Calculator(NamedTuple):
-    options: Any
-    side_packets: tuple[str, ...]
-    # These options have another name as settings.
-    renamed: Mapping[str, str] = {}
-    streams: bool = False
-
-
-_CALCULATORS = {
-    Task.EMBEDDINGS: _Calculator(
-        messages.EmbeddingsCalculatorOVOptions,
-        ("EMBEDDINGS_NODE_RESOURCES:embeddings_servable",),
-        {"normalize_embeddings": "normalize"},
-    ),
-    Task.RERANK: _Calculator(
-        messages.RerankCalculatorOVOptions,
-        ("RERANK_NODE_RESOURCES:rerank_servable",),
-        {"max_position_embeddings": "max_length"},
-    ),
-    Task.TEXT_GENERATION: _Calculator(
-        messages.LLMCalculatorOptions,
-        ("LLM_NODE_RESOURCES:llm", "LLM_NODE_EXECUTION_CONTEXTS:llm_ctx"),
-        {"device": "target_device"},
-        streams=True,
-    ),
-    Task.SPEECH_TO_TEXT: _Calculator(messages.S2tCalculatorOptions, ("STT_NODE_RESOURCES:s2t_servable",), streams=True),
-    Task.TEXT_TO_SPEECH: _Calculator(messages.T2sCalculatorOptions, ("TTS_NODE_RESOURCES:t2s_servable",)),
-    Task.IMAGE_GENERATION: _Calculator(
-        messages.ImageGenCalculatorOptions, ("IMAGE_GEN_NODE_RESOURCES:pipes",), {"device": "target_device"}
-    ),
-}
 _GRAPH = """\
 input_stream: "{http}REQUEST_PAYLOAD:input"
 output_stream: "{http}RESPONSE_PAYLOAD:output"
@@ -99,9 +65,10 @@ def read_task_graph(path: Path) -> TaskGraph | None:
         config, warnings = read_graph_config(path)
     except LoadError:
         return None
-    for task, calculator in _CALCULATORS.items():
-        if [node.calculator for node in config.node] == [name := TASK_CALCULATORS[task]]:
-            options = node_options(path.name, config.node[0], calculator.options)
+    for task in Task:
+        calculator = task.kind.calculator
+        if [node.calculator for node in config.node] == [name := calculator.name]:
+            options = node_options(path.name, config.node[0], getattr(messages, calculator.options))
             given = json_format.MessageToDict(options, preserving_proto_field_name=True)
             if not (models_path := given.pop("models_path", "")) or "\0" in models_path:
                 raise LoadError(f'{path.name}: {name} needs a models_path, such as "./"')
@@ -129,7 +96,7 @@ def with_streams(settings: ModelSettings) -> ModelSettings:
 
 def task_graph_text(task: Task, settings: ModelSettings, models_path: str) -> str:
     """Only what the settings give is written, so that the model's own files still decide the rest."""
-    calculator = _CALCULATORS[task]
+    calculator, message = task.kind.calculator, getattr(messages, task.kind.calculator.options)
     written = {
         "models_path": models_path,
         "target_device": settings.target_device and str(settings.target_device),
@@ -138,16 +105,16 @@ def task_graph_text(task: Task, settings: ModelSettings, models_path: str) -> st
         "resolution": settings.resolution and " ".join(map(str, settings.resolution)),
         **{key: (size := getattr(settings, key)) and str(size) for key in ("default_resolution", "max_resolution")},
     }
-    keys = {option: calculator.renamed.get(option, option) for option in calculator.options.DESCRIPTOR.fields_by_name}
+    keys = {option: calculator.renamed.get(option, option) for option in message.DESCRIPTOR.fields_by_name}
     options = {option: written.get(key, getattr(settings, key, None)) for option, key in keys.items()}
     side_packets = "".join(f'  input_side_packet: "{each}"\n' for each in calculator.side_packets)
     return _GRAPH.format(
         http="HTTP_" * task.is_generative,
         task=task,
-        calculator=TASK_CALCULATORS[task],
+        calculator=calculator.name,
         wiring=side_packets + _LOOPBACK * calculator.streams,
-        options_type=calculator.options.DESCRIPTOR.full_name,
-        options=text_format.MessageToString(calculator.options(**options), indent=6),
+        options_type=message.DESCRIPTOR.full_name,
+        options=text_format.MessageToString(message(**options), indent=6),
     )
 
 

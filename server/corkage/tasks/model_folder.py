@@ -28,14 +28,6 @@ TEXT_FILES = (CONFIG, TOKENIZER, TOKENIZER_CONFIG, MODULES, SENTENCE_MODEL, *TRA
 UNKNOWN_TASK = f"the model's {CONFIG} does not tell its task; give --task, as one of {', '.join(Task)}"
 
 TASKS_BY_MODEL_TYPE = {"SentenceTransformer": Task.EMBEDDINGS, "CrossEncoder": Task.RERANK}
-# The first that matches the end of an architecture's name decides.
-_TASKS_BY_ARCHITECTURE: dict[str | tuple[str, ...], Task] = {
-    "WhisperForConditionalGeneration": Task.SPEECH_TO_TEXT,
-    "ForTextToSpeech": Task.TEXT_TO_SPEECH,
-    "ForSequenceClassification": Task.RERANK,
-    ("ForCausalLM", "ForConditionalGeneration", "LMHeadModel"): Task.TEXT_GENERATION,
-    ("Model", "ForMaskedLM"): Task.EMBEDDINGS,
-}
 
 Content = TypeVar("Content")
 
@@ -112,8 +104,9 @@ def infer_task(folder: Path) -> Task | None:
     if any(module.kind == "Pooling" for module in read_json(folder / MODULES, list[Module]) or ()):
         return Task.EMBEDDINGS
     config = read_json(folder / CONFIG, ModelConfig) or ModelConfig()
-    names = config.architectures or ()
-    task = next((task for ends, task in _TASKS_BY_ARCHITECTURE.items() for name in names if name.endswith(ends)), None)
+    names = tuple(config.architectures or ())
+    ends = {end: task for task in Task for end in task.kind.architectures if any(name.endswith(end) for name in names)}
+    task = ends.get(max(ends, key=len, default=""))
     # A classifier of sentiment has a reranker's architecture, and differs only in having named its classes.
     is_classifier = any(label not in ("LABEL_0", "LABEL_1") for label in (config.id2label or {}).values())
     return None if task is Task.RERANK and is_classifier else task

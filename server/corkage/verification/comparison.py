@@ -12,6 +12,8 @@ from corkage_client.wire.datatypes import FLOATS, NUMPY_TYPES, Array
 # A tolerance is a fraction of an output's largest value, chosen by the coarsest type that the model computes in.
 # docs/performance.md lists the differences of the real models that these values are based on.
 TOLERANCES = {"FP64": 2e-4, "FP32": 2e-4, "TF32": 0.05, "FP16": 0.05, "BF16": 0.25, "INT8": 0.25}
+# A tolerance that is meant to let coarse types in must not hide that rows mix.
+LOOSEST_FOR_BATCHES = TOLERANCES["FP16"]
 # An output near zero is only rounding noise, so differences are measured against at least this scale.
 _SMALLEST_SCALE = 1e-2
 # Engines differ in where they overflow, so anything from here on counts as infinite.

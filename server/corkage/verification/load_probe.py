@@ -12,7 +12,7 @@ from corkage.runtime.children.child import ChildEnded, ChildFailed
 from corkage.runtime.children.hosts import HostProcess
 from corkage.runtime.children.supervised import Supervised
 from corkage.runtime.threads import run_blocking
-from corkage.tasks.loading import ModelLoadSpec
+from corkage.servables.loading import ModelLoadSpec
 from corkage.verification.batches import rows_in_doubt
 from corkage.verification.verdicts import Verdict, Verification
 

@@ -7,7 +7,7 @@ from corkage.engines.failures import as_load_error, plain_message
 from corkage.engines.selection import compile_model
 from corkage.runtime.children.hosts import run_host
 from corkage.runtime.process import return_freed_memory, tune_process
-from corkage.tasks.loading import ModelLoadSpec, engine_options, make_servable
+from corkage.servables.loading import ModelLoadSpec, engine_options, make_servable
 from corkage.verification.verdicts import BatchObjection, Verdict
 from corkage.verification.verifier import Verifier
 

@@ -4,7 +4,7 @@ import numpy as np
 
 from corkage.config.fields import EVERY_PORT
 from corkage.config.grammars import ColorChange, LayoutChange
-from corkage.config.model_settings import ModelSettings
+from corkage.config.kind_settings import TensorSettings
 from corkage.tensors.layouts import spell_out
 from corkage.tensors.ports import Port
 from corkage_client.wire.datatypes import NUMPY_TYPES, Array
@@ -14,18 +14,18 @@ _GREY_FROM_RGB = (0.299, 0.587, 0.114)
 _RGB_FROM_YUV = np.array([[1.164, 0, 1.596], [1.164, -0.391, -0.813], [1.164, 2.018, 0]])
 
 
-def mixes_colors(settings: ModelSettings) -> bool:
+def mixes_colors(settings: TensorSettings) -> bool:
     """Whether the colour conversion mixes channels. That rounds each pixel, and correct versions may round apart."""
     return bool(settings.color_format and not {*settings.color_format} <= {"RGB", "BGR"})
 
 
-def layout_change(settings: ModelSettings, port: Port, *, is_input: bool) -> LayoutChange:
+def layout_change(settings: TensorSettings, port: Port, *, is_input: bool) -> LayoutChange:
     names = [*port.names, EVERY_PORT] if is_input else port.names
     unchanged = LayoutChange(port.layout, port.layout)
     return next((settings.layout[name] for name in names if name in settings.layout), unchanged)
 
 
-def model_input(planes: list[Array], port: Port, settings: ModelSettings) -> Array:
+def model_input(planes: list[Array], port: Port, settings: TensorSettings) -> Array:
     """Turns what a client sends into what the unmodified model takes at this port. Only YUV has several planes."""
     values, (layout, model_layout) = planes[0], layout_change(settings, port, is_input=True)
     if colors := settings.color_format:

@@ -5,7 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import cast
 
-from corkage.config.model_settings import ModelSettings
+from corkage.config.kind_settings import TensorSettings
 from corkage.devices.targets import CPU
 from corkage.engines.interface import CompiledModel, EngineOptions, ReshapableModel
 from corkage.engines.onnx.model_info import OnnxModelInfo, without_declared_sizes
@@ -28,13 +28,13 @@ class Reference:
     """Runs the model in the most trusted way, with its layouts and preprocessing done in NumPy."""
 
     def __init__(
-        self, path: Path, onnx_info: OnnxModelInfo | None, settings: ModelSettings, options: EngineOptions
+        self, path: Path, onnx_info: OnnxModelInfo | None, settings: TensorSettings, options: EngineOptions
     ) -> None:
         """Raises LoadError if every engine refuses the model."""
         self._settings, is_reshaped = settings, bool(settings.shape or settings.batch_size)
         if onnx_info and is_reshaped:
             onnx_info = replace(onnx_info, rewritten=without_declared_sizes(path, onnx_info))
-        plain = ModelSettings.model_validate(
+        plain = TensorSettings.model_validate(
             {"name": settings.name, "plugin_config": _EXACT, "shape": "auto" if is_reshaped else None}
         )
         options = EngineOptions(

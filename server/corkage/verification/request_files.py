@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from corkage.config.json_files import JsonFile
-from corkage.config.model_settings import ModelSettings, split_named_file
+from corkage.config.kind_settings import TensorSettings, split_named_file
 from corkage.config.text_files import read_text
 from corkage.errors import CorkageError, InvalidRequest, short_repr, suggestion
 from corkage.servables import descriptions
@@ -190,6 +190,6 @@ def as_sent(inputs: Inputs, ports: Ports) -> list[Tensor]:
     return [tensor(name, value) for name, value in inputs.items()]
 
 
-async def accepted_by(servable: Servable, inputs: Inputs, settings: ModelSettings, max_bytes: int) -> list[Tensor]:
+async def accepted_by(servable: Servable, inputs: Inputs, settings: TensorSettings, max_bytes: int) -> list[Tensor]:
     """The request as the engine gets it: checked, in port order, and with its images decoded."""
     return (await InputPreparer(servable.inputs, settings, max_bytes).accept(as_sent(inputs, servable.inputs)))[0]

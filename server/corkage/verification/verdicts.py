@@ -10,7 +10,7 @@ from typing import Literal, NamedTuple
 
 from pydantic import TypeAdapter
 
-from corkage.config.model_settings import IMAGE_SETTINGS, RESHAPING_SETTINGS, ModelSettings, split_named_file
+from corkage.config.kind_settings import IMAGE_SETTINGS, RESHAPING_SETTINGS, TensorSettings, split_named_file
 from corkage.config.server_settings import ServerSettings
 from corkage.engines.files import every_file
 from corkage.engines.inventory import describe_machine
@@ -66,7 +66,9 @@ _STORED = TypeAdapter(Verdict)
 class VerdictFile:
     """The cache file of one verdict. Its name hashes all that the verdict depends on, so an existing one is valid."""
 
-    def __init__(self, path: Path, settings: ModelSettings, selection: EngineSelection, server: ServerSettings) -> None:
+    def __init__(
+        self, path: Path, settings: TensorSettings, selection: EngineSelection, server: ServerSettings
+    ) -> None:
         """This reads every file of the model and blocks, so call it on a thread."""
         self._files = every_file(path, selection.onnx_info.external_files if selection.onnx_info else [])
         others = [server.cpu_extension, *(split_named_file(each)[1] for each in settings.verify_inputs)]

@@ -7,7 +7,7 @@ from functools import partial
 from pathlib import Path
 from typing import Literal
 
-from corkage.config.model_settings import ModelSettings
+from corkage.config.kind_settings import TensorSettings
 from corkage.devices.targets import family
 from corkage.engines.files import every_file
 from corkage.engines.interface import CompiledModel, EngineOptions
@@ -42,7 +42,7 @@ class Verifier:
     def __init__(
         self,
         path: Path,
-        settings: ModelSettings,
+        settings: TensorSettings,
         selection: EngineSelection,
         options: EngineOptions,
         model: CompiledModel,
@@ -158,7 +158,7 @@ class Verifier:
 
 
 async def _given_requests(
-    settings: ModelSettings, servable: Servable, max_bytes: int
+    settings: TensorSettings, servable: Servable, max_bytes: int
 ) -> list[tuple[str, list[Tensor]]]:
     if not settings.verify_inputs:
         return []

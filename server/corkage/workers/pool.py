@@ -18,9 +18,9 @@ from corkage.errors import ConfigError, CorkageError, LoadError
 from corkage.runtime.children.supervised import Supervised
 from corkage.runtime.threads import run_blocking
 from corkage.servables.descriptions import ServableInfo
+from corkage.servables.loading import ModelLoadSpec
 from corkage.serving.load_spec import LoadSpec, Usage
 from corkage.serving.records import ModelRecord, Records
-from corkage.tasks.loading import ModelLoadSpec
 from corkage.telemetry.counters import MetricsSnapshot
 from corkage.telemetry.metrics import process_figures
 from corkage.tensors.shared_memory import SharedMemoryRegistry

@@ -8,7 +8,7 @@ from corkage.config.server_settings import ServerSettings
 from corkage.devices.targets import CPU
 from corkage.engines.selection import Engine, EngineSelection
 from corkage.errors import LoadError
-from corkage.tasks.loading import ModelLoadSpec
+from corkage.servables.loading import ModelLoadSpec
 from corkage.verification.load_probe import LoadProbe
 from harness import models
 from harness.server import Server, wait_until

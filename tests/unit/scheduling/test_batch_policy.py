@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from corkage import Tensor
-from corkage.config.model_settings import DynamicBatching
+from corkage.config.kind_settings import DynamicBatching
 from corkage.errors import InferenceFailed, LoadError, TooLarge
 from corkage.scheduling.batching import BatchPolicy, Size, join_parts
 from corkage.scheduling.rows import merge_rows, split_rows

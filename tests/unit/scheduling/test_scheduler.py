@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from corkage import Tensor
-from corkage.config.model_settings import DynamicBatching
+from corkage.config.kind_settings import DynamicBatching
 from corkage.errors import InferenceFailed, Overloaded
 from corkage.scheduling.asynchronous import TaskScheduler
 from corkage.scheduling.batching import BatchPolicy

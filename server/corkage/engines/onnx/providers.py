@@ -6,7 +6,7 @@ from pathlib import Path
 
 import onnxruntime as ort
 
-from corkage.config.model_settings import ModelSettings
+from corkage.config.kind_settings import TensorSettings
 from corkage.devices.cpu_budget import visible_cores
 from corkage.devices.properties import Properties
 from corkage.devices.property_types import Value
@@ -100,7 +100,7 @@ def cuda_provider(target: Target, properties: Properties, *, fast_precision: boo
 
 
 def openvino_provider(
-    path: Path, onnx_info: OnnxModelInfo, settings: ModelSettings, target: Target, engine_options: EngineOptions
+    path: Path, onnx_info: OnnxModelInfo, settings: TensorSettings, target: Target, engine_options: EngineOptions
 ) -> Provider:
     """Raises Declined for a model that needs an alarm in its graph, since the provider cannot be given one."""
     if not has_provider(OPENVINO_PROVIDER):

@@ -10,7 +10,7 @@ from openvino.preprocess import ColorFormat, PrePostProcessor
 
 from corkage.config.fields import EVERY_PORT
 from corkage.config.grammars import AUTO, LayoutChange
-from corkage.config.model_settings import ModelSettings
+from corkage.config.kind_settings import TensorSettings
 from corkage.engines.openvino.ports import as_fed, openvino_shape, openvino_type
 from corkage.errors import LoadError, suggestion
 from corkage.tensors.layouts import spell_out
@@ -33,7 +33,7 @@ _PLANES = {"NV12_2": ["Y", "UV"], "I420_3": ["Y", "U", "V"]}
 _PREPROCESSING = ("color_format", "precision", "mean", "scale")
 
 
-def add_processing(model: Any, settings: ModelSettings, inputs: Ports, outputs: Ports) -> Any:
+def add_processing(model: Any, settings: TensorSettings, inputs: Ports, outputs: Ports) -> Any:
     steps = [key for key in _PREPROCESSING if getattr(settings, key)]
     if not steps and not settings.layout:
         return model
@@ -60,7 +60,7 @@ def _set_layout(side: Any, port: Port, change: LayoutChange) -> None:
     side.model().set_layout(ov.Layout(change.model))
 
 
-def _add_preprocessing(side: Any, settings: ModelSettings, port: Port, layouts: LayoutChange) -> None:
+def _add_preprocessing(side: Any, settings: TensorSettings, port: Port, layouts: LayoutChange) -> None:
     client_layout, layout = layouts
     per_channel = [key for key in ("mean", "scale") if len(getattr(settings, key) or ()) > 1]
     if "C" not in layout and (needy := ["color_format"] if settings.color_format else per_channel):
@@ -94,7 +94,7 @@ def reshape(model: Any, inputs: Ports, shapes: Mapping[str, PartialShape]) -> No
         model.reshape({inputs[name].index: openvino_shape(shape) for name, shape in shapes.items()})
 
 
-def configured_shapes(settings: ModelSettings, inputs: Ports) -> dict[str, PartialShape]:
+def configured_shapes(settings: TensorSettings, inputs: Ports) -> dict[str, PartialShape]:
     """The shapes that `shape` or `batch_size` gives to inputs, apart from those that are auto."""
     if settings.shape:
         return {name: shape for name, shape in _shape_settings(settings, inputs).items() if shape != AUTO}
@@ -103,7 +103,7 @@ def configured_shapes(settings: ModelSettings, inputs: Ports) -> dict[str, Parti
     return {}
 
 
-def auto_shapes(settings: ModelSettings, inputs: Ports) -> dict[str, PartialShape]:
+def auto_shapes(settings: TensorSettings, inputs: Ports) -> dict[str, PartialShape]:
     """For each input that is auto, the shapes that a request may ask it to take."""
     if settings.shape:
         automatic = [inputs[name] for name, shape in _shape_settings(settings, inputs).items() if shape == AUTO]
@@ -111,7 +111,7 @@ def auto_shapes(settings: ModelSettings, inputs: Ports) -> dict[str, PartialShap
     return _with_batch(inputs, FREE) if settings.batch_size == AUTO else {}
 
 
-def _shape_settings(settings: ModelSettings, inputs: Ports) -> dict[str, Any]:
+def _shape_settings(settings: TensorSettings, inputs: Ports) -> dict[str, Any]:
     if settings.shape.get(EVERY_PORT) == AUTO:
         return {port.name: AUTO for port in inputs}
     return _by_name("shape", settings.shape, inputs)

@@ -9,7 +9,7 @@ from typing import Any, Self
 
 import openvino as ov
 
-from corkage.config.model_settings import ModelSettings
+from corkage.config.kind_settings import TensorSettings
 from corkage.devices.targets import Target
 from corkage.engines.failures import plain_message
 from corkage.engines.interface import EngineOptions, Slot
@@ -49,7 +49,7 @@ class OpenVinoModel:
         self,
         path: Path,
         onnx_info: OnnxModelInfo | None,
-        settings: ModelSettings,
+        settings: TensorSettings,
         target: Target,
         options: EngineOptions,
         *,
@@ -102,7 +102,7 @@ class OpenVinoModel:
         self._source = model if self.auto_shapes else None
 
     def _plugin_properties(
-        self, routed: RoutedProperties, settings: ModelSettings, options: EngineOptions
+        self, routed: RoutedProperties, settings: TensorSettings, options: EngineOptions
     ) -> dict[str, Any]:
         if "FORCE_TBB_TERMINATE" in routed.outer:
             core().set_property({"FORCE_TBB_TERMINATE": routed.outer["FORCE_TBB_TERMINATE"]})
@@ -193,7 +193,7 @@ class OpenVinoModel:
         return description
 
 
-def _gains_from_streams(model: Any, settings: ModelSettings) -> bool:
+def _gains_from_streams(model: Any, settings: TensorSettings) -> bool:
     """Whether a batched model should get the THROUGHPUT hint.
 
     Batching asks for throughput. On a CPU, convolutions gain that from streams, and next to nothing from batches.

@@ -12,7 +12,7 @@ import huggingface_hub as hub
 from huggingface_hub.errors import HfHubHTTPError
 from pydantic import Field
 
-from corkage.config.model_settings import ModelSettings
+from corkage.config.task_settings import EmbeddingSettings
 from corkage.errors import LoadError
 from corkage.formats.task_files import text_fingerprints
 from corkage.lifecycle.pulling.hub_repository import HubRepository
@@ -37,7 +37,7 @@ class _Identity(JsonObject):
     vocab_size: int | None = None
 
 
-def needs_base_model(folder: Path, settings: ModelSettings) -> bool:
+def needs_base_model(folder: Path, settings: EmbeddingSettings) -> bool:
     """For an embedding model."""
     is_stated = (folder / files.MODULES).is_file() or (folder / files.USUAL_POOLING_FOLDER / files.CONFIG).is_file()
     return not is_stated and None in (settings.pooling, settings.normalize, settings.max_length)

@@ -19,7 +19,7 @@ def task_of(folder: Path, settings: ModelSettings) -> Task:
     """Raises an error unless it can be served with these settings."""
     if not (task := settings.task or infer_task(folder)):
         raise UsageError(UNKNOWN_TASK)
-    settings.refuse_other_tasks_settings(task)
+    settings.as_kind(task.kind.settings)
     return task
 
 

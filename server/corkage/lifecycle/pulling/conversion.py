@@ -36,14 +36,6 @@ from corkage.tasks.model_folder import (
 log = logging.getLogger(__name__)
 
 _CONVERTER = "optimum-cli"
-_EXPORT_TASKS = {
-    Task.EMBEDDINGS: "feature-extraction",
-    Task.RERANK: "text-classification",
-    Task.TEXT_GENERATION: "text-generation-with-past",
-    Task.SPEECH_TO_TEXT: "automatic-speech-recognition-with-past",
-    Task.TEXT_TO_SPEECH: "text-to-audio-with-past",
-    Task.IMAGE_GENERATION: "text-to-image",
-}
 _VOCODER = "microsoft/speecht5_hifigan"
 _INDEX = ".index.json"
 # The first of these that a repository has is used. An index stands for the shards that it names.
@@ -124,7 +116,7 @@ def command_for(source: Path, task: Task, server: ServerSettings, *, trusts_code
     return [
         *(program, "export", "openvino", "--model", str(source)),
         *("--library", "diffusers" if task is Task.IMAGE_GENERATION else "transformers"),
-        *("--task", "image-text-to-text" if takes_images else _EXPORT_TASKS[task]),
+        *("--task", "image-text-to-text" if takes_images else task.kind.export),
         *("--weight-format", server.weight_format or ("int8" if task.is_generative else "fp32")),
         *extra,
         *["--trust-remote-code"] * trusts_code,

@@ -154,7 +154,7 @@ class _Pull:
             raise UsageError(
                 f"--gguf_filename must name a GGUF file of {name}{actual}: {_listed(firsts) or 'it has none'}"
             )
-        self._settings.refuse_other_tasks_settings(task := gguf_task(self._settings))
+        self._settings.as_kind((task := gguf_task(self._settings)).kind.settings)
         if to_serve:
             require_genai(task)
         await self._download(parts)

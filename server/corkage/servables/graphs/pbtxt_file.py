@@ -15,15 +15,8 @@ from corkage.servables.graphs import messages
 
 PYTHON, SESSION = "PythonExecutorCalculator", "OpenVINOModelServerSessionCalculator"
 INFERENCE, CONVERTER = "OpenVINOInferenceCalculator", "PyTensorOvTensorConverterCalculator"
-TASK_CALCULATORS = {
-    Task.EMBEDDINGS: "EmbeddingsCalculatorOV",
-    Task.RERANK: "RerankCalculatorOV",
-    Task.TEXT_GENERATION: "HttpLLMCalculator",
-    Task.SPEECH_TO_TEXT: "S2tCalculator",
-    Task.TEXT_TO_SPEECH: "T2sCalculator",
-    Task.IMAGE_GENERATION: "ImageGenCalculator",
-}
-_CALCULATORS = (PYTHON, SESSION, INFERENCE, CONVERTER, *TASK_CALCULATORS.values())
+_OF_TASKS = [task.kind.calculator.name for task in Task]
+_CALCULATORS = (PYTHON, SESSION, INFERENCE, CONVERTER, *_OF_TASKS)
 
 # With those in graph.proto, these two sets hold every field of a graph and of a node in MediaPipe. The first only
 # name, schedule or profile a graph, so its answers are the same without them.
@@ -52,7 +45,7 @@ def read_graph_config(path: Path) -> tuple[messages.CalculatorGraphConfig, list[
             if node.calculator not in _CALCULATORS:
                 hint = suggestion(node.calculator, _CALCULATORS)
                 raise LoadError(f"{where} is not supported{hint}; use {PYTHON} to do its work in Python")
-            if node.calculator in TASK_CALCULATORS.values() and len(calculators.node) > 1:
+            if node.calculator in _OF_TASKS and len(calculators.node) > 1:
                 raise LoadError(f"{where} has to be a graph's only node; other graphs can call that graph as a model")
         unknown = parse_pbtxt(text, config := messages.CalculatorGraphConfig())
     except (ParseError, RecursionError) as error:

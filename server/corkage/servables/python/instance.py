@@ -12,7 +12,7 @@ from itertools import count
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from corkage.config.model_settings import ModelSettings
+from corkage.config.kind_settings import HandlerSettings
 from corkage.errors import CorkageError, InferenceFailed, InvalidRequest, LoadError, Overloaded, UnreadableModel
 from corkage.runtime.children.async_channel import answer_concurrently
 from corkage.runtime.children.channel import Channel, Message
@@ -52,7 +52,7 @@ def handler_kwargs(name: str, path: Path, input_names: list[str], output_names: 
 class HandlerInstance:
     """Runs calls in one handler process, and starts a replacement when that process ends."""
 
-    def __init__(self, label: str, code: Code, settings: ModelSettings, answer_question: AnswerQuestion) -> None:
+    def __init__(self, label: str, code: Code, settings: HandlerSettings, answer_question: AnswerQuestion) -> None:
         self.label, self._code, self._timeout = label, code, settings.timeout_seconds
         self._program, self._answer_question = host_program(settings.python), answer_question
         self._process, self._closed = Supervised(label, self._start), False

@@ -178,7 +178,8 @@ class PythonServable(Servable):
 
 def _calls_at_once(settings: ModelSettings, *, is_async: bool) -> int:
     if not is_async:
-        settings.refuse(["nireq"], "Python code that is not async; instances sets how many processes it has")
+        if settings.nireq:
+            raise LoadError("nireq does not apply to Python code that is not async; instances sets its processes")
         return 1
     # A batch forms only while requests wait, which they hardly would with many free slots.
     return min(settings.nireq, _MOST_ASYNC_CALLS) or (1 if settings.dynamic_batching else _ASYNC_CALLS)

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, cast
 
 import numpy as np
 
-from corkage.config.model_settings import ModelSettings
+from corkage.config.task_settings import EmbeddingSettings
 from corkage.engines.interface import CompiledModel
 from corkage.errors import InvalidField, LoadError, TooLong, short_repr
 from corkage.runtime.byte_budget import UNCOUNTED, ByteReservation
@@ -61,7 +61,9 @@ class Embeddings(NamedTuple):
 class Embedder(EncoderServable):
     """An encoder whose tokens' vectors are pooled into one for each text."""
 
-    def __init__(self, model: CompiledModel, reason: str, settings: ModelSettings, recipe: Recipe) -> None:
+    _settings: EmbeddingSettings
+
+    def __init__(self, model: CompiledModel, reason: str, settings: EmbeddingSettings, recipe: Recipe) -> None:
         super().__init__(model, reason, settings, recipe)
         output = self._choose_output()
         self._poolings = recipe.poolings if output.shape.rank == 3 else ()

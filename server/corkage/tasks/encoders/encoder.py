@@ -6,7 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from corkage.config.model_settings import DynamicBatching, ModelSettings, Padding
+from corkage.config.kind_settings import DynamicBatching, Padding
+from corkage.config.task_settings import EncoderSettings
 from corkage.engines.interface import CompiledModel, Slot
 from corkage.errors import CorkageError, InferenceFailed, LoadError
 from corkage.runtime.byte_budget import ByteReservation
@@ -19,6 +20,7 @@ from corkage.tensors.parameters import Parameters
 from corkage.tensors.ports import Port, Ports
 from corkage.tensors.shapes import PartialShape
 from corkage.tensors.tensor import Tensor, bytes_of
+from corkage.verification.comparison import LOOSEST_FOR_BATCHES, TOLERANCES, difference
 from corkage_client.wire.datatypes import NUMPY_TYPES, Array
 
 # It gets one of the model's outputs and a mask of the tokens to pool, and gives a vector for each row.
@@ -36,9 +38,6 @@ _FEEDS: dict[str, Callable[[Array, Array, Array], Array]] = {
 }
 # A CPU is quickest on batches whose values stay in its caches. Other devices need large ones to be kept busy.
 _CPU_BATCH_TOKENS, _DEVICE_BATCH_TOKENS = 288, 8192
-# Rounding alone moves a row by less than this share of its largest value.
-_ROUNDING = {"FP32": 1e-4}
-_COARSE_ROUNDING = 5e-2
 
 
 class Batches(NamedTuple):
@@ -56,7 +55,7 @@ class Encoder:
     def __init__(
         self,
         model: CompiledModel,
-        settings: ModelSettings,
+        settings: EncoderSettings,
         batching: DynamicBatching | None,
         output: Port,
         reduce: Reduce,
@@ -79,9 +78,8 @@ class Encoder:
             "padding": Padding(inputs=dict.fromkeys(_QUEUED, _PADDING)),
             "max_batch_elements": given.max_batch_elements or (_CPU_BATCH_TOKENS if on_cpu else _DEVICE_BATCH_TOKENS),
         }
-        moved = np.abs(together - self.examples).max()
-        rounding = _ROUNDING.get(model.precision, _COARSE_ROUNDING) * np.abs(self.examples).max()
-        if model.scale_sharer or moved > rounding:
+        moved = difference(Tensor("vectors", self.examples), Tensor("vectors", together))
+        if model.scale_sharer or moved.share > min(TOLERANCES.get(model.precision, 1), LOOSEST_FOR_BATCHES):
             self.warnings.append("its answer to a text depends on the rest of the batch, so each text is run alone")
             chosen["max_batch_size"] = 1
         inputs = Ports(_matrix_port(index, name, "INT32", -1) for index, name in enumerate(_QUEUED))

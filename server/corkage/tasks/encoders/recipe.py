@@ -4,7 +4,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
 
-from corkage.config.model_settings import DynamicBatching, ModelSettings
+from corkage.config.kind_settings import DynamicBatching
+from corkage.config.model_settings import ModelSettings
 from corkage.config.tasks import Task
 from corkage.config.text_files import read_text
 from corkage.errors import LoadError, UnreadableModel

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from corkage.config.model_settings import ModelSettings
+from corkage.config.task_settings import RerankSettings
 from corkage.engines.interface import CompiledModel
 from corkage.errors import InvalidField, TooLong
 from corkage.runtime.byte_budget import UNCOUNTED, ByteReservation
@@ -42,7 +42,7 @@ class Scores(NamedTuple):
 class Reranker(EncoderServable):
     """A cross-encoder. A document that does not fit beside the query is split, and scores as its best chunk does."""
 
-    def __init__(self, model: CompiledModel, reason: str, settings: ModelSettings, recipe: Recipe) -> None:
+    def __init__(self, model: CompiledModel, reason: str, settings: RerankSettings, recipe: Recipe) -> None:
         super().__init__(model, reason, settings, recipe)
         output = self._find_output(2, ["logits"])
         if not output or output.shape.sizes[1] > 2:

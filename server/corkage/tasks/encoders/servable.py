@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from typing import Any, TypeVar
 
-from corkage.config.model_settings import ModelSettings
+from corkage.config.task_settings import EncoderSettings
 from corkage.engines.interface import CompiledModel
 from corkage.errors import InvalidField, LoadError, short_repr
 from corkage.runtime.threads import offload_if_large
@@ -34,7 +34,7 @@ class EncoderServable(TextServable):
 
     _encoder: Encoder
 
-    def __init__(self, model: CompiledModel, reason: str, settings: ModelSettings, recipe: Recipe) -> None:
+    def __init__(self, model: CompiledModel, reason: str, settings: EncoderSettings, recipe: Recipe) -> None:
         self._model, self._reason, self._settings, self.recipe = model, reason, settings, recipe
         self.task_name = recipe.task
         self.platform, self.rt_info, self.engine_streams = model.platform, model.rt_info, model.streams

@@ -1,7 +1,7 @@
 """The program of a generative model's process. It loads the model, and then answers on the socket that it is given."""
 
 import socket
-from typing import Any
+from pkgutil import resolve_name
 
 import openvino_genai as genai
 
@@ -13,17 +13,8 @@ from corkage.engines.openvino.routing import RoutedProperties, compile_propertie
 from corkage.runtime.children.hosts import run_host
 from corkage.runtime.process import allow_many_open_files, exit_at_once, return_freed_memory
 from corkage.tasks.genai.callers import GenerativeEngine, library_message
-from corkage.tasks.genai.images import ImageEngine
-from corkage.tasks.genai.language import LanguageEngine
 from corkage.tasks.genai.messages import Launch, Launched
-from corkage.tasks.genai.speech import SpeechEngine, WhisperEngine
 
-_ENGINES: dict[Task, Any] = {
-    Task.TEXT_GENERATION: LanguageEngine,
-    Task.SPEECH_TO_TEXT: WhisperEngine,
-    Task.TEXT_TO_SPEECH: SpeechEngine,
-    Task.IMAGE_GENERATION: ImageEngine,
-}
 _CACHE_PRECISION = "KV_CACHE_PRECISION"
 
 
@@ -40,8 +31,9 @@ class GenerativeHost:
         routed = _route(launch)
         properties = compile_properties(routed, launch.target)
         launch = launch._replace(precision=precision_in_effect(routed))
+        engine_class = resolve_name(f"corkage.tasks.{launch.task.kind.engine}")
         # Mapped weights would change under the running model when someone overwrites their file.
-        self._engine = _ENGINES[launch.task](launch, properties | {"ENABLE_MMAP": False})
+        self._engine = engine_class(launch, properties | {"ENABLE_MMAP": False})
         return_freed_memory()
         description = {
             "backend": "openvino-genai",

@@ -17,7 +17,6 @@ from corkage_client.wire.datatypes import Array
 # A grammar is the name of one of openvino-genai's structural tags and then its arguments, which may be grammars.
 Grammar = tuple[Any, ...]
 Finish = Literal["stop", "length"]
-# The parent makes these two calls. The second returns only to say why the process is to be replaced.
 COUNTING_PENALTIES = ("frequency_penalty", "presence_penalty")
 
 

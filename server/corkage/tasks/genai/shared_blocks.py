@@ -10,7 +10,7 @@ from pathlib import Path
 
 import numpy as np
 
-from corkage.config.model_settings import ModelSettings
+from corkage.config.task_settings import LanguageSettings
 from corkage.devices.targets import CPU, Target
 from corkage.engines.files import VISION_MODEL
 from corkage_client.wire.datatypes import Array
@@ -20,7 +20,7 @@ Prompt = Array | str
 _SMALLEST_BLOCK = 16
 
 
-def can_share_blocks(folder: Path, settings: ModelSettings, target: Target) -> bool:
+def can_share_blocks(folder: Path, settings: LanguageSettings, target: Target) -> bool:
     """Whether a model gives right answers with a prefix cache."""
     # In this mode the library gives a prompt a copy of a shared block, but forgets to fill the copy.
     if settings.dynamic_split_fuse is False:

@@ -14,6 +14,7 @@ from corkage.tasks.language.constraints.checker import Checker
 from corkage.tasks.language.constraints.grammar import Constraint, ToolUse
 from corkage.tasks.language.constraints.shape import Shape
 from corkage.tasks.language.generation import BestOf, Generation, TextJob
+from corkage.tasks.language.loading import prepare_language
 from corkage.tasks.language.prompts import Prompt, PromptMaker
 from corkage.tasks.language.recipe import LanguageRecipe
 from corkage.tasks.language.replies.decoding import Decoder, Reading
@@ -26,6 +27,8 @@ _BEST_OF_LIMIT = 20
 
 
 class LanguageModel(GenerativeServable, TextServable):
+    prepare = staticmethod(prepare_language)
+
     def __init__(self, spec: GenerativeLoadSpec) -> None:
         super().__init__(spec)
         recipe: LanguageRecipe = spec.recipe

@@ -7,7 +7,7 @@ from typing import Any
 
 from pydantic import AliasChoices, ConfigDict, Field
 
-from corkage.config.model_settings import ModelSettings
+from corkage.config.task_settings import LanguageSettings
 from corkage.config.text_files import read_text
 from corkage.errors import LoadError, UnreadableModel
 from corkage.tasks import model_folder as files
@@ -56,7 +56,7 @@ class LanguageRecipe:
     # A chat with tools takes this template in place of the default one.
     tool_template: str | None = None
 
-    def context_for(self, settings: ModelSettings) -> int:
+    def context_for(self, settings: LanguageSettings) -> int:
         """The most tokens in a prompt and its answer together."""
         if settings.max_length and self.positions and settings.max_length > self.positions:
             raise LoadError(f"max_length is {settings.max_length}, but the model has only {self.positions} positions")

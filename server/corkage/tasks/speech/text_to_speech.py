@@ -7,10 +7,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from corkage.config.model_settings import ModelSettings
+from corkage.config.task_settings import SpeechSettings
+from corkage.devices.targets import Target
 from corkage.errors import InvalidField, LoadError, UnreadableModel, short_repr
+from corkage.runtime.threads import run_blocking
 from corkage.runtime.turns import Turns
 from corkage.tasks.genai.messages import Speech, SpeechOrder
-from corkage.tasks.generative import GenerativeLoadSpec, GenerativeServable, OpenOrder
+from corkage.tasks.generative import GenerativeLoadSpec, GenerativeServable, OpenOrder, Prepared
 from corkage.tasks.model_folder import CONFIG, VOICES, ModelConfig, read_json
 from corkage.tasks.speech.audio_files import AudioFormat, write_audio
 from corkage_client.wire.datatypes import Array
@@ -23,7 +26,7 @@ class SpeakerRecipe(NamedTuple):
     most_tokens: int | None
 
 
-def read_speaker_recipe(folder: Path, settings: ModelSettings) -> SpeakerRecipe:
+def _read_recipe(folder: Path, settings: SpeechSettings) -> SpeakerRecipe:
     files = {path.stem: path for path in sorted(folder.glob(f"{VOICES}/*.bin"))}
     files |= {name: folder / path for name, path in (settings.voices or {}).items()}
     try:
@@ -34,6 +37,11 @@ def read_speaker_recipe(folder: Path, settings: ModelSettings) -> SpeakerRecipe:
 
 
 class Speaker(GenerativeServable):
+    @staticmethod
+    async def prepare(main_file: Path, settings: ModelSettings, target: Target, private: Path) -> Prepared:
+        recipe = await run_blocking(lambda: _read_recipe(main_file.parent, settings))
+        return Prepared(settings.model_copy(update={"max_length": recipe.most_tokens}), recipe)
+
     def __init__(self, spec: GenerativeLoadSpec) -> None:
         super().__init__(spec)
         shape, self._voices = self._traits["voice_shape"], dict[str, Array]()

@@ -6,7 +6,8 @@ from typing import NamedTuple
 
 from corkage.config.config_file import Config, ModelEntry, read_config
 from corkage.config.json_files import JsonFile
-from corkage.config.model_settings import ModelSettings, check_name
+from corkage.config.kind_settings import check_name
+from corkage.config.model_settings import ModelSettings
 from corkage.config.triton_config import TRITON_CONFIG
 from corkage.formats.discovery import find_models, is_one_model
 from corkage.storage.interface import Folder, StorageError

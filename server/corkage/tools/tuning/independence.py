@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Sequence
 from typing import Any
 
-from corkage.config.model_settings import Padding
+from corkage.config.kind_settings import Padding
 from corkage.errors import CorkageError
 from corkage.runtime.threads import run_blocking
 from corkage.scheduling.padding import Padder

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from corkage.errors import CorkageError, InvalidRequest
 from corkage.servables.inputs import InputPreparer, in_port_order
 from corkage.servables.interface import InferRequest, Models, Servable
+from corkage.servables.loading import engine_options
 from corkage.servables.model import as_served
-from corkage.tasks.loading import engine_options
 from corkage.telemetry.counters import ServableKind
 from corkage.tensors.ports import Ports
 from corkage.tensors.tensor import Tensor, name_of

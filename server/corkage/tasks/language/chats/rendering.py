@@ -4,7 +4,7 @@ import json
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from corkage.config.model_settings import ModelSettings
+from corkage.config.task_settings import LanguageSettings
 from corkage.errors import InvalidField, LoadError
 from corkage.runtime.byte_budget import ByteReservation
 from corkage.runtime.turns import Interruptible
@@ -45,7 +45,7 @@ class Chat(NamedTuple):
 
 
 class Chats:
-    def __init__(self, recipe: LanguageRecipe, settings: ModelSettings, prompts: PromptMaker) -> None:
+    def __init__(self, recipe: LanguageRecipe, settings: LanguageSettings, prompts: PromptMaker) -> None:
         self._prompts, self.warnings = prompts, list[str]()
         self._style: ChatStyle | None = None
         self._why_no_chat = "it has no chat template"

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import Any, NamedTuple
 
-from corkage.config.model_settings import ModelSettings
+from corkage.config.task_settings import LanguageSettings
 from corkage.errors import InvalidField
 from corkage.runtime.turns import Interruptible
 from corkage.tasks.language.chats import carrying_over
@@ -39,7 +39,7 @@ class Written(NamedTuple):
 
 
 class ChatStyle:
-    def __init__(self, template: ChatTemplate, settings: ModelSettings, special_tokens: set[str]) -> None:
+    def __init__(self, template: ChatTemplate, settings: LanguageSettings, special_tokens: set[str]) -> None:
         """A reply's text lacks the special tokens, unless its parser needs them."""
         self.own, self._habits = template.own, TemplateHabits(template)
         own_format = self._habits.tool_format if self._habits.knows_tools else "hermes3"

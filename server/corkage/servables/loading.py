@@ -6,7 +6,6 @@ from typing import Any, NamedTuple, cast
 
 from corkage.config.model_settings import ModelSettings
 from corkage.config.server_settings import ServerSettings
-from corkage.config.tasks import Task
 from corkage.config.text_files import read_text
 from corkage.engines.files import LABELS_FILE
 from corkage.engines.interface import CompiledModel, EngineOptions, ReshapableModel
@@ -15,22 +14,6 @@ from corkage.errors import short_repr
 from corkage.servables.auto_shape import AutoShapeServable
 from corkage.servables.interface import Servable
 from corkage.servables.model import ModelServable
-from corkage.tasks.encoders.embeddings import Embedder
-from corkage.tasks.encoders.recipe import Recipe
-from corkage.tasks.encoders.rerank import Reranker
-from corkage.tasks.generative import GenerativeLoadSpec, GenerativeServable
-from corkage.tasks.images import ImageGenerator
-from corkage.tasks.language.model import LanguageModel
-from corkage.tasks.speech.speech_to_text import Transcriber
-from corkage.tasks.speech.text_to_speech import Speaker
-
-_TASKS = {Task.EMBEDDINGS: Embedder, Task.RERANK: Reranker}
-_GENERATIVE_TASKS: dict[Task | None, type[GenerativeServable]] = {
-    Task.TEXT_GENERATION: LanguageModel,
-    Task.SPEECH_TO_TEXT: Transcriber,
-    Task.TEXT_TO_SPEECH: Speaker,
-    Task.IMAGE_GENERATION: ImageGenerator,
-}
 
 OutputLabels = dict[str, list[str]]
 
@@ -42,7 +25,8 @@ class ModelLoadSpec(NamedTuple):
     path: Path
     selection: EngineSelection
     output_labels: OutputLabels
-    recipe: Recipe | None = None
+    # An encoder task has this, with what it has read from its files.
+    recipe: object = None
     # Private files are a copy that nobody will write to.
     is_private: bool = False
 
@@ -66,8 +50,8 @@ def load_model(spec: ModelLoadSpec, server: ServerSettings) -> Servable:
 
 def make_servable(model: CompiledModel, spec: ModelLoadSpec, server: ServerSettings) -> Servable:
     settings, selection = spec.settings, spec.selection
-    if recipe := spec.recipe:
-        return _TASKS[recipe.task](model, selection.reason, settings, recipe)
+    if settings.task and (recipe := spec.recipe):
+        return cast(Servable, settings.task.servable_class(model, selection.reason, settings, recipe))
     if settings.has_auto_shape:
         # A shape setting always leads to an engine that can reshape.
         servable: Servable = AutoShapeServable(cast(ReshapableModel, model), selection.reason, settings, server)
@@ -90,10 +74,6 @@ def make_servable(model: CompiledModel, spec: ModelLoadSpec, server: ServerSetti
         if not labels or not (servable.labels or name in servable.output_labels):
             servable.output_labels = {**servable.output_labels, name: labels}
     return servable
-
-
-def load_generative(spec: GenerativeLoadSpec) -> Servable:
-    return _GENERATIVE_TASKS[spec.settings.task](spec)
 
 
 def read_labels(path: Path) -> list[str]:

@@ -14,10 +14,10 @@ from corkage.config.json_files import JsonFile
 from corkage.config.server_settings import ServerSettings
 from corkage.config.triton_config import TRITON_CONFIG
 from corkage.errors import ConfigError, LoadError, printable
+from corkage.formats.table import names_a_file
 from corkage.lifecycle.load_log import engine_summary
 from corkage.serving.records import Records, all_failures
-from corkage.storage.interface import names_a_file
-from corkage.storage.locations import is_remote
+from corkage.storage.interface import is_remote
 from corkage.tools.checking.loading import interface_changes, load_each
 from corkage.tools.checking.subject import CheckedModels, config_subject, folder_subject
 from corkage.tools.checking.summary import summary

@@ -11,7 +11,8 @@ from corkage.config.flags import only, validated
 from corkage.config.model_settings import ModelSettings
 from corkage.errors import UsageError
 from corkage.formats.discovery import find_models
-from corkage.storage.locations import is_remote, open_storage
+from corkage.formats.locations import open_storage
+from corkage.storage.interface import is_remote
 
 # These keys stay strings. Other flags are written as JSON values if they parse as JSON.
 _TEXT_KEYS = ("name", "base_path", "mean", "scale", "graph_path", "subconfig", "python")

@@ -26,7 +26,7 @@ from corkage.config.server_settings import ServerSettings
 from corkage.errors import CorkageError, UsageError
 from corkage.runtime.output_files import is_stream, write_output
 from corkage.runtime.process import tune_process
-from corkage.storage.locations import is_remote
+from corkage.storage.interface import is_remote
 from corkage.tools.benchmarking.sample_inputs import made_up_inputs
 from corkage.tools.tuning.candidates import coarser_precision
 from corkage.tools.tuning.quantization import new_folder, require_quantizable

@@ -2,18 +2,19 @@
 
 import hashlib
 import os
-from collections.abc import Hashable, Iterable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator
 from contextlib import nullcontext, suppress
-from functools import lru_cache
+from functools import lru_cache, partial
 from pathlib import Path
 
 from corkage.config.config_file import ModelEntry
-from corkage.config.kind_settings import CommonSettings
 from corkage.errors import LoadError
+from corkage.formats.format import Format, Place, VersionFiles
 from corkage.servables.graphs.from_pbtxt import translate_pbtxt
 from corkage.servables.python.environment import REQUIREMENTS_FILE
-from corkage.storage.interface import Folder, StorageError, VersionFiles
+from corkage.storage.interface import Folder, StorageError
 from corkage.storage.local import LocalFolder
+from corkage.tasks.graph_file import GRAPH_FILE
 
 HANDLER_FILE = "model.py"
 _DEEPEST_PACKAGE = 6
@@ -21,12 +22,24 @@ _DEEPEST_PACKAGE = 6
 Fingerprints = dict[str, Hashable | None]
 
 
-def handler_files(folder: Folder, prefix: str, name: str, *, owns_folder: bool) -> VersionFiles:
-    return VersionFiles.of(prefix + name, _code_in(folder, prefix, owns_folder=owns_folder))
+def _handler_files(place: Place, name: str, *, owns_folder: bool = False) -> VersionFiles:
+    code = _code_in(place.folder, place.prefix, owns_folder=owns_folder or bool(place.prefix))
+    return VersionFiles.of(place.prefix + name, code)
 
 
-def graph_files(folder: Folder, prefix: str, name: str, settings: CommonSettings) -> VersionFiles | None:
+def _handler_in(place: Place) -> VersionFiles | None:
+    return _handler_files(place, HANDLER_FILE, owns_folder=True) if HANDLER_FILE in place.folder.files() else None
+
+
+def at_graph_path(from_file: Callable[[Place, str], VersionFiles | None], place: Place) -> VersionFiles | None:
+    name = place.entry.settings.graph_path
+    # Checking the existing listing first saves most polls a file lookup.
+    return from_file(place, name) if "/" in name or name in place.folder.files() else None
+
+
+def _graph_files(place: Place, name: str) -> VersionFiles | None:
     """The files of a graph and its handlers, or None if the graph file does not exist."""
+    folder, prefix, settings = place.folder, place.prefix, place.entry.settings
     fingerprint = folder.fingerprint(name)
     if fingerprint is None:
         return None
@@ -44,7 +57,7 @@ def graph_files(folder: Folder, prefix: str, name: str, settings: CommonSettings
 def pipeline_files(entry: ModelEntry) -> VersionFiles:
     nodes = entry.pipeline.nodes if entry.pipeline else []
     paths = [os.path.join(entry.settings.base_path, node.handler_path) for node in nodes if node.handler_path]
-    return VersionFiles.of("", _around(paths))
+    return VersionFiles.of("", _around(paths))._replace(format=GRAPH)
 
 
 @lru_cache(maxsize=256)
@@ -99,3 +112,9 @@ def _walk(folder: Folder, prefix: str, *, everything: bool, depth: int = 0) -> I
             # A download must be whole, while a local folder that cannot be read holds no code that could be imported.
             with nullcontext() if everything else suppress(StorageError):
                 yield from _walk(folder.child(name), f"{prefix}{name}/", everything=everything, depth=depth + 1)
+
+
+HANDLER = Format((".py",), _handler_files, _handler_in, HANDLER_FILE.__eq__, HANDLER_FILE, runs_code=True)
+GRAPH = Format(
+    (".pbtxt",), _graph_files, partial(at_graph_path, _graph_files), GRAPH_FILE.__eq__, GRAPH_FILE, runs_code=True
+)

@@ -1,7 +1,7 @@
 """Finds models and their versions in a folder, wherever it is stored."""
 
 import os
-from collections.abc import Container, Hashable, Iterator
+from collections.abc import Callable, Container, Hashable, Iterable, Iterator
 from dataclasses import replace
 from functools import lru_cache
 from pathlib import Path
@@ -10,22 +10,20 @@ from typing import NamedTuple
 from corkage.config.config_file import ModelEntry
 from corkage.config.model_settings import ModelSettings
 from corkage.config.triton_config import TRITON_CONFIG, TritonConfig, read_triton_config
-from corkage.engines.files import SAVED_MODEL, is_gguf, is_model_file, pick_model_file
+from corkage.engines.files import SAVED_MODEL, is_model_file
 from corkage.errors import LoadError, short_repr
 from corkage.formats import passed_over
-from corkage.formats.code_files import HANDLER_FILE, graph_files, handler_files, pipeline_files
-from corkage.formats.generative_files import gguf_files, main_generative_file
-from corkage.formats.model_files import NamedFiles, fingerprint_below, model_files
+from corkage.formats.code_files import HANDLER_FILE, pipeline_files
+from corkage.formats.format import Format, NamedFiles, Place, VersionFiles
+from corkage.formats.generative_files import main_generative_file
+from corkage.formats.model_files import fingerprint_below
+from corkage.formats.network_files import NETWORK
+from corkage.formats.table import FORMATS, GRAPHS, expected_files, has_servable_file, holds_model
 from corkage.formats.task_files import (
-    as_task_with_tokenizer_nearby,
-    find_task_files,
     is_text_model,
-    task_graph_files,
-    with_text_files,
 )
-from corkage.storage.interface import Folder, Storage, StorageError, TaskSource, VersionFiles
+from corkage.storage.interface import Folder, Storage, StorageError, is_remote
 from corkage.storage.local import LocalFolder
-from corkage.storage.locations import is_remote
 
 _DEEPEST_NAME = 3
 
@@ -45,29 +43,30 @@ class ModelScan(NamedTuple):
 def find_versions(storage: Storage, entry: ModelEntry, named: NamedFiles, *, force: bool) -> ModelScan:
     if entry.pipeline:
         return _selected(entry, {1: pipeline_files(entry)})
-    search = _Search(storage, entry, named)
     if _lies_apart(entry.settings):
-        graph = search.graph_in(LocalFolder(entry.settings.base_path), "")
+        graph = _graph_in(Place(storage, entry, named, LocalFolder(entry.settings.base_path)))
         if not graph:
             raise StorageError(f"{entry.settings.graph_path} does not exist")
         return _selected(entry, {1: graph})
     root, file_name = storage.list_root(force=force)
+    place = Place(storage, entry, named, root)
     if file_name is not None:
-        return _selected(entry, {1: search.single_file(root, "", file_name)})
-    if graph := search.graph_in(root, ""):
+        return _selected(entry, {1: _single_file(place, file_name)})
+    if graph := _graph_in(place):
         return _selected(entry, {1: graph})
 
     entry, warnings = _with_triton_config(entry, storage, root) if TRITON_CONFIG in root.files() else (entry, [])
     if "ensemble_scheduling" in entry.triton.unused_keys:
         return ModelScan(entry, {}, error=passed_over.ENSEMBLE)
-    folders, search = _version_folders(root), search._replace(entry=entry)
-    sources = {int(name): search.in_folder(root.child(name), f"{name}/") for name in folders}
-    if not sources and (any(map(_is_servable, root.files())) or is_text_model(root) or main_generative_file(root)):
-        sources = {1: search.in_folder(root, "")}
+    folders, place, base_path = _version_folders(root), place._replace(entry=entry), entry.settings.base_path
+    sources = {int(name): _version_in(place.child(name)) for name in folders}
+    if not sources and holds_model(root):
+        sources = {1: _version_in(place)}
     if not sources and "graph_path" in entry.settings.model_fields_set:
-        raise StorageError(f"{os.path.join(entry.settings.base_path, entry.settings.graph_path)} does not exist")
+        raise StorageError(f"{os.path.join(base_path, entry.settings.graph_path)} does not exist")
     if not sources:
-        return ModelScan(entry, {}, error=passed_over.no_version_in(root, entry.settings.base_path))
+        expected = f"{base_path}/1/model.onnx or {base_path}/model.onnx, as {expected_files()}"
+        return ModelScan(entry, {}, error=passed_over.no_model_in(root, base_path, expected))
     if labels := {name: fingerprint_below(root, name) for name in entry.triton.label_files.values()}:
         sources = {version: each if each.error else each.with_files(labels) for version, each in sources.items()}
     return _selected(entry, sources, (*warnings, *passed_over.misnamed_versions(root, folders)))
@@ -78,7 +77,7 @@ def find_models(root: Folder, known: Container[str] = (), prefix: str = "") -> I
     for name in sorted(root.folders()):
         try:
             folder = root.child(name)
-            versions, has_own_file = _version_folders(folder), any(map(_is_servable, folder.files()))
+            versions, has_own_file = _version_folders(folder), has_servable_file(folder)
         except StorageError:
             # An unreadable folder, such as lost+found, must not hide the others. A known model there stays listed.
             if prefix + name in known:
@@ -145,82 +144,46 @@ def _version_folders(root: Folder) -> list[str]:
     """The version folders. Zero-padded ones, like TensorFlow's 00000123, count only if nothing else can be served."""
     numbers = sorted(name for name in root.folders() if name.isascii() and name.isdigit() and len(name) < 19)
     plain = [name for name in numbers if name[0] != "0"]
-    if plain or any(map(_is_servable, root.files())):
+    if plain or has_servable_file(root):
         return plain
-    return [name for name in numbers if int(name) and any(map(_is_servable, root.child(name).files()))]
+    return [name for name in numbers if int(name) and has_servable_file(root.child(name))]
 
 
-def _is_servable(name: str) -> bool:
-    return is_model_file(name) or is_gguf(name) or name in (HANDLER_FILE, "graph.pbtxt")
+def _search(formats: Iterable[Format], ask: Callable[[Format], VersionFiles | None]) -> VersionFiles | None:
+    return next((files._replace(format=each) for each in formats if (files := ask(each))), None)
 
 
-class _Search(NamedTuple):
-    """Finds the files of one version of an entry. `prefix` is always the path of `folder` below the storage's root."""
+def _graph_in(place: Place) -> VersionFiles | None:
+    return _search(GRAPHS, lambda each: each.in_folder(place))
 
-    storage: Storage
-    entry: ModelEntry
-    named: NamedFiles
 
-    def graph_in(self, folder: Folder, prefix: str) -> VersionFiles | None:
-        name = self.entry.settings.graph_path
-        # Checking the existing listing first saves most polls a file lookup.
-        return self._graph(folder, prefix, name) if "/" in name or name in folder.files() else None
+def _single_file(place: Place, name: str) -> VersionFiles:
+    fitting = (each for each in FORMATS if name.lower().endswith(each.suffixes))
+    found = _search(fitting, lambda each: each.from_file(place, name))
+    return found or VersionFiles(name, (), passed_over.not_a_model(name, expected_files()))
 
-    def _graph(self, folder: Folder, prefix: str, name: str) -> VersionFiles | None:
-        of_task = task_graph_files(self.storage, folder, prefix, name, self.named)
-        return of_task or graph_files(folder, prefix, name, self.entry.settings)
 
-    def single_file(self, folder: Folder, prefix: str, name: str) -> VersionFiles:
-        if name.endswith(".py"):
-            return handler_files(folder, prefix, name, owns_folder=bool(prefix))
-        if name.endswith(".pbtxt") and (graph := self._graph(folder, prefix, name)):
-            return graph
-        if is_gguf(name) and (gguf := gguf_files(folder, prefix, name)):
-            return gguf
-        if name.endswith(".pdiparams"):
-            name = name.removesuffix(".pdiparams") + ".pdmodel"
-        if not is_model_file(name):
-            return VersionFiles(name, (), passed_over.not_a_model(name))
-        model = model_files(folder, prefix, name, self.named)
-        return as_task_with_tokenizer_nearby(model, folder, prefix) if self.entry.settings.asks_for_task else model
+def _version_in(place: Place) -> VersionFiles:
+    try:
+        if wanted := place.entry.triton.model_file:
+            return _graph_in(place) or _named_by_triton(place, wanted)
+        if found := _search(FORMATS, lambda each: each.in_folder(place)):
+            return found
+        raise _no_model(place, expected_files())
+    except LoadError as error:
+        return VersionFiles("", (), str(error))
 
-    def in_folder(self, folder: Folder, prefix: str) -> VersionFiles:
-        try:
-            return self.graph_in(folder, prefix) or self._without_graph(folder, prefix)
-        except LoadError as error:
-            return VersionFiles("", (), str(error))
 
-    def _without_graph(self, folder: Folder, prefix: str) -> VersionFiles:
-        entry, named = self.entry, self.named
-        *parents, wanted = entry.triton.model_file.split("/")
-        while parents and parents[0] in folder.folders():
-            folder, prefix = folder.child(parents[0]), f"{prefix}{parents.pop(0)}/"
-        files = () if parents else folder.files()
-        if wanted in files:
-            return self.single_file(folder, prefix, wanted)
-        is_task = entry.settings.asks_for_task or (main_generative_file(folder) and HANDLER_FILE not in files)
-        if not wanted and is_task and (task := find_task_files(folder, prefix, named)):
-            return task
-        if not wanted and (main := pick_model_file(files)):
-            model = model_files(folder, prefix, main, named)
-            # A numbered version is laid out for KServe, and settings such as `shape` only make sense for tensors.
-            is_bare = not prefix and is_text_model(folder) and not entry.settings.reshaping_settings
-            return with_text_files(model, folder, prefix, TaskSource(is_implied=True)) if is_bare else model
-        if not wanted and HANDLER_FILE in files:
-            return handler_files(folder, prefix, HANDLER_FILE, owns_folder=True)
-        # Triton keeps a model of several files in a folder such as model.savedmodel/ or model.onnx/.
-        inner = [name for name in folder.folders() if name == wanted or (not wanted and name.startswith("model."))]
-        if len(inner) == 1 and (main := pick_model_file(folder.child(inner[0]).files())):
-            return model_files(folder.child(inner[0]), f"{prefix}{inner[0]}/", main, named)
-        if (
-            not wanted
-            and (is_text_model(folder) or any(map(is_gguf, files)))
-            and (task := find_task_files(folder, prefix, named))
-        ):
-            return task
-        expected = (
-            f"{short_repr(entry.triton.model_file)}, the default_model_filename in {TRITON_CONFIG}"
-            if wanted
-            else passed_over.FORMATS
-        )
-        raise LoadError(passed_over.no_model_in(folder, f"the folder {prefix or './'}", expected))
+def _named_by_triton(place: Place, path: str) -> VersionFiles:
+    *parents, name = path.split("/")
+    while parents and parents[0] in place.folder.folders():
+        place = place.child(parents.pop(0))
+    if not parents and name in place.folder.files():
+        return _single_file(place, name)
+    if name in place.folder.folders() and (found := _search([NETWORK], lambda each: each.in_folder(place.child(name)))):
+        return found
+    raise _no_model(place, f"{short_repr(path)}, the default_model_filename in {TRITON_CONFIG}")
+
+
+def _no_model(place: Place, expected: str) -> LoadError:
+    return LoadError(passed_over.no_model_in(place.folder, f"the folder {place.prefix or './'}", expected))

@@ -5,7 +5,8 @@ from collections.abc import Collection, Hashable
 
 from corkage.engines.files import VISION_MODEL, is_gguf
 from corkage.errors import LoadError
-from corkage.storage.interface import Folder, TaskSource, VersionFiles
+from corkage.formats.format import TaskSource, VersionFiles
+from corkage.storage.interface import Folder
 from corkage.tasks.graph_file import TaskGraph
 from corkage.tasks.language.recipe import TOOL_TEMPLATE
 from corkage.tasks.model_folder import CONFIG, DECODER_MODEL, DIFFUSION_INDEX, GENERATION_CONFIG, VOICES

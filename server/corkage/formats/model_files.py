@@ -1,13 +1,11 @@
 """Which files make a model, wherever they are stored."""
 
 import posixpath
-from collections.abc import Collection, Hashable, Mapping
+from collections.abc import Hashable
 
 from corkage.engines.files import SAVED_MODEL, companion_names
-from corkage.storage.interface import Folder, VersionFiles
-
-# This maps each main file that has been read to the weight files that it names.
-NamedFiles = Mapping[str, Collection[str]]
+from corkage.formats.format import NamedFiles, VersionFiles
+from corkage.storage.interface import Folder
 
 
 def model_files(folder: Folder, prefix: str, main: str, named: NamedFiles) -> VersionFiles:

@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 from corkage.engines.files import MODEL_SUFFIXES, SAVED_MODEL
 from corkage.errors import LoadError, short_repr
+from corkage.formats.format import VersionFiles
 from corkage.storage.fingerprints import has_grown
-from corkage.storage.interface import VersionFiles
 
 
 class Accepted(NamedTuple):

@@ -6,7 +6,6 @@ from corkage.errors import short_repr
 from corkage.storage.interface import Folder
 from corkage.tasks.model_folder import is_module_folder
 
-FORMATS = ".onnx, .xml with .bin, .pdmodel with .pdiparams, .pb, .tflite, .gguf, model.py or graph.pbtxt"
 ENSEMBLE = "Triton's ensembles are not supported; write its steps as a pipeline in config.json"
 _MOST_NAMES = 8
 _ADVICE = {
@@ -20,18 +19,14 @@ _ADVICE = {
 }
 
 
-def not_a_model(name: str) -> str:
-    return _advice([name]) or f"{name} is not a model that can be served. Expected {FORMATS}"
+def not_a_model(name: str, expected: str) -> str:
+    return _advice([name]) or f"{name} is not a model that can be served. Expected {expected}"
 
 
-def no_model_in(folder: Folder, place: str, expected: str = FORMATS) -> str:
+def no_model_in(folder: Folder, place: str, expected: str) -> str:
     names = [*sorted(folder.files()), *(f"{name}/" for name in sorted(folder.folders()))]
     found = f", only {_listed(names)}" if names else ""
     return f"{place} holds no model{found}. {_advice(names) or f'Expected {expected}'}"
-
-
-def no_version_in(root: Folder, location: str) -> str:
-    return no_model_in(root, location, f"{location}/1/model.onnx or {location}/model.onnx, as {FORMATS}")
 
 
 def misnamed_versions(root: Folder, versions: Collection[str]) -> list[str]:

@@ -2,21 +2,29 @@
 
 import posixpath
 from collections.abc import Hashable
-from functools import lru_cache, reduce
+from functools import lru_cache, partial, reduce
 from pathlib import Path
 
 from corkage.engines.files import is_gguf, is_model_file, pick_model_file
 from corkage.errors import LoadError, short_repr
 from corkage.formats import passed_over
-from corkage.formats.generative_files import find_generative_files, generative_fingerprints, gguf_files
-from corkage.formats.model_files import NamedFiles, model_files
-from corkage.storage.interface import Folder, Storage, TaskSource, VersionFiles
+from corkage.formats.code_files import HANDLER_FILE, at_graph_path
+from corkage.formats.format import Format, NamedFiles, Place, TaskSource, VersionFiles
+from corkage.formats.generative_files import (
+    find_generative_files,
+    generative_fingerprints,
+    gguf_files,
+    main_generative_file,
+)
+from corkage.formats.model_files import model_files
+from corkage.storage.interface import Folder, Storage
 from corkage.storage.local import LocalFolder
-from corkage.tasks.graph_file import TaskGraph, read_task_graph
+from corkage.tasks.graph_file import GRAPH_FILE, TaskGraph, read_task_graph
 from corkage.tasks.model_folder import CONFIG, TEXT_FILES, TOKENIZER, VOICES, is_module_folder
 
 # Repositories on the hub keep their exports in these folders, and the tokenizer above them.
 _EXPORT_FOLDERS = ("openvino", "onnx")
+TASK_MODEL = "an IR, ONNX or GGUF model"
 _TOKENIZER_MODELS = ("openvino_tokenizer.", "openvino_detokenizer.")
 
 
@@ -90,7 +98,7 @@ def task_graph_files(
         if not (
             found := gguf_files(place, below, gguf, graph) if gguf else find_task_files(place, below, named, graph)
         ):
-            raise LoadError(passed_over.no_model_in(place, f"models_path {short_repr(graph.models_path)}"))
+            raise LoadError(passed_over.no_model_in(place, f"models_path {short_repr(graph.models_path)}", TASK_MODEL))
         return found.with_files(own)
     except LoadError as error:
         return VersionFiles("", (), str(error))
@@ -114,3 +122,24 @@ def _task_graph(path: Path, fingerprint: Hashable) -> TaskGraph | None:
 
 def _model_places(folder: Folder) -> list[tuple[Folder, str]]:
     return [(folder, ""), *((folder.child(name), f"{name}/") for name in _EXPORT_FOLDERS if name in folder.folders())]
+
+
+def _graph_files(place: Place, name: str) -> VersionFiles | None:
+    return task_graph_files(place.storage, place.folder, place.prefix, name, place.named)
+
+
+def _from_file(place: Place, name: str) -> VersionFiles | None:
+    return gguf_files(place.folder, place.prefix, name)
+
+
+def _in_folder(place: Place) -> VersionFiles | None:
+    """Unless a task is asked for, a handler or a single network in the folder itself comes first."""
+    folder, files = place.folder, place.folder.files()
+    is_below = not any(map(is_model_file, files)) and (is_text_model(folder) or any(map(is_gguf, files)))
+    is_implied = HANDLER_FILE not in files and (is_below or main_generative_file(folder))
+    is_task = place.entry.settings.asks_for_task or is_implied
+    return find_task_files(folder, place.prefix, place.named) if is_task else None
+
+
+TASK_GRAPH = Format((".pbtxt",), _graph_files, partial(at_graph_path, _graph_files), GRAPH_FILE.__eq__)
+TASK = Format((".gguf",), _from_file, _in_folder, is_gguf, ".gguf")

@@ -11,9 +11,9 @@ from corkage.config.json_files import JsonFile
 from corkage.config.model_settings import ModelSettings
 from corkage.config.server_settings import ServerSettings
 from corkage.formats.discovery import find_models
+from corkage.formats.locations import open_storage
 from corkage.storage.fingerprints import ScanCache
 from corkage.storage.interface import Storage, StorageError
-from corkage.storage.locations import open_storage
 
 log = logging.getLogger(__name__)
 

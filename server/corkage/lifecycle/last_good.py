@@ -18,8 +18,7 @@ from corkage.runtime.threads import run_blocking
 from corkage.servables.graphs.description import Graph
 from corkage.serving.records import LoadedVersion
 from corkage.storage.file_copy import FileCopy
-from corkage.storage.interface import Folder, Storage, StorageError, VersionFiles
-from corkage.storage.locations import is_remote
+from corkage.storage.interface import Folder, Storage, StorageError, StoredFiles, is_remote
 
 log = logging.getLogger(__name__)
 
@@ -33,7 +32,7 @@ class _Fetched(NamedTuple):
     def list_root(self, *, force: bool) -> tuple[Folder, str | None]:
         raise StorageError(f"{self.main_file} is only there to be loaded")
 
-    def fetch(self, source: VersionFiles) -> Path:
+    def fetch(self, source: StoredFiles) -> Path:
         return self.main_file
 
 
@@ -67,7 +66,7 @@ class LastGood:
             self._copy: FileCopy = earlier._copy
         else:
             is_download = is_remote(entry.settings.base_path)
-            self._copy = FileCopy(files, cache_folder, is_download=is_download, is_for_code=not source.is_model)
+            self._copy = FileCopy(files, cache_folder, is_download=is_download, is_for_code=source.runs_code)
 
     def attempt(self) -> tuple[Attempt, Graph | None]:
         """How to load it again: from its own files if only its settings have changed. Raises LoadError."""
@@ -78,10 +77,10 @@ class LastGood:
             if not copy.is_whole():
                 raise LoadError("the copy of its files has been deleted")
             source, main_file = spec.source, copy.place_of(main_file)
-            if not source.is_model:
+            if source.runs_code:
                 self._has_stood_in, graph = True, graph and graph_within(copy, graph)
                 link_the_rest(copy, newcomers)
-            if os.path.isabs(source.main) or not source.is_model:
+            if os.path.isabs(source.main) or source.runs_code:
                 files = tuple((str(copy.place_of(self._root / name)), each) for name, each in source.fingerprints)
                 spec = spec._replace(source=source._replace(main=str(main_file), fingerprints=files))
         assert loaded

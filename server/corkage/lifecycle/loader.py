@@ -19,6 +19,8 @@ from corkage.devices.cpu_budget import usable_cores
 from corkage.engines.failures import as_load_error
 from corkage.engines.onnx.model_info import OnnxModelInfo
 from corkage.errors import ConfigError, LoadError, UnreadableModel
+from corkage.formats.code_files import GRAPH
+from corkage.formats.format import TaskSource, VersionFiles
 from corkage.lifecycle.data_files import DataFiles
 from corkage.lifecycle.dependencies import GraphDependencies
 from corkage.lifecycle.engine_selector import EngineSelector
@@ -36,8 +38,7 @@ from corkage.servables.loading import ModelLoadSpec, read_labels
 from corkage.servables.python.instance import Code, handler_kwargs
 from corkage.serving.load_spec import CodeLoadSpec, GraphLoadSpec, LoadSpec, Placement
 from corkage.serving.records import LoadedVersion
-from corkage.storage.interface import Storage, TaskSource, VersionFiles
-from corkage.storage.locations import is_remote
+from corkage.storage.interface import Storage, is_remote
 from corkage.tasks.encoders.recipe import Recipe
 from corkage.verification.verdicts import Verification
 
@@ -96,11 +97,11 @@ class Loader:
         settings = entry.settings
         if problem := entry.error or source.error:
             raise LoadError(problem)
-        if source.is_model:
+        if not source.runs_code:
             return None, None
         if is_remote(settings.base_path) and not settings.trust_remote_code:
             raise LoadError(f'{source.main} is code from remote storage; to run it, set "trust_remote_code": true')
-        if source.main.endswith(".py"):
+        if source.format is not GRAPH:
             settings.as_kind(HandlerSettings)
             return None, None
         settings.as_kind(GraphSettings)
@@ -123,7 +124,7 @@ class Loader:
             has_task = await run_blocking(lambda: serves_task(source.task, path))
             if source.task and has_task:
                 settings, placed, verification = await self._load_task(attempt, path, source.task)
-            elif source.is_model:
+            elif not source.runs_code:
                 settings.as_kind(TensorSettings)
                 placed, verification = await self._load_model(attempt, path, settings, None)
             else:
@@ -218,12 +219,11 @@ class Loader:
         # The files of a download need no journal, since all of them are watched where they came from.
         data_files = None if is_remote(settings.base_path) else DataFiles(self._all_data_files)
         journal, path = data_files.journal if data_files else None, Path(os.path.abspath(path))
+        handler, kwargs = source.format and source.format.handler, handler_kwargs(settings.name, path, [], [])
+        code = Code(handler or path, sources, kwargs | ({"model_file": str(path)} if handler else {}), journal)
         try:
-            placed = await self._place(
-                GraphLoadSpec(settings, graph, sources, journal)
-                if graph
-                else CodeLoadSpec(settings, Code(path, sources, handler_kwargs(settings.name, path, [], []), journal))
-            )
+            spec = GraphLoadSpec(settings, graph, sources, journal) if graph else CodeLoadSpec(settings, code)
+            placed = await self._place(spec)
         except BaseException:
             if data_files:
                 data_files.close()

@@ -18,7 +18,7 @@ from corkage.runtime.children.supervised import Supervised
 from corkage.runtime.threads import run_blocking
 from corkage.storage.file_copy import FileCopy, is_copy
 from corkage.storage.fingerprints import fingerprint_of
-from corkage.storage.locations import is_remote
+from corkage.storage.interface import is_remote
 from corkage.tasks.genai.messages import Launch, Launched
 from corkage.tasks.generative import Preparation, reading
 

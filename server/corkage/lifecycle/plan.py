@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from corkage.config.config_file import ModelEntry
 from corkage.config.routing_settings import LOADING_SETTINGS, ROUTING_SETTINGS
-from corkage.storage.interface import VersionFiles
+from corkage.formats.format import VersionFiles
 
 
 class VersionSpec(NamedTuple):

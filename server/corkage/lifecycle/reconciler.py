@@ -291,7 +291,7 @@ class ModelReconciler:
         try:
             if not force and (accepted := self._accepted.get(version)):
                 refuse_partial_replacement(accepted, spec.source, self.scanner.weight_files.get(spec.source.main, ()))
-            may_hang = self._loader.is_serving and not spec.source.is_model
+            may_hang = self._loader.is_serving and spec.source.runs_code
             attempt = self._attempt(step, entry, is_proven)
             loaded, data_files = await (self._while_desired(step, entry, attempt) if may_hang else attempt)
         except NamesOtherFiles as news:
@@ -361,7 +361,7 @@ class ModelReconciler:
         loaded, data_files = await self._build(attempt, graph, dependencies)
         # A model file that was written to meanwhile may have been read half old and half new. Code is exempt,
         # since it was read in one moment and may write files of its own as it starts.
-        if spec.source.is_model and await self._files_have_changed(step, entry):
+        if not spec.source.runs_code and await self._files_have_changed(step, entry):
             await self._loader.unload(loaded, data_files)
             raise LoadError("its files changed while they were being read")
         return loaded, data_files

@@ -20,7 +20,7 @@ from corkage.lifecycle.residency import Residency
 from corkage.runtime.threads import run_blocking
 from corkage.serving.load_spec import Placement
 from corkage.serving.records import ModelRecord
-from corkage.storage.locations import is_remote
+from corkage.storage.interface import is_remote
 
 log = logging.getLogger(__name__)
 

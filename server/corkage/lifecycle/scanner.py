@@ -6,10 +6,10 @@ from pathlib import Path
 
 from corkage.config.config_file import ModelEntry
 from corkage.formats.discovery import ModelScan, find_versions
+from corkage.formats.locations import open_storage
 from corkage.lifecycle.data_files import DataFiles
 from corkage.storage.fingerprints import ScanCache
 from corkage.storage.interface import Storage, StorageError
-from corkage.storage.locations import open_storage
 
 log = logging.getLogger(__name__)
 

@@ -10,7 +10,7 @@ from corkage.devices.targets import CPU
 from corkage.engines.files import is_gguf, is_model_file
 from corkage.engines.inventory import find_target
 from corkage.errors import LoadError
-from corkage.storage.interface import TaskSource, VersionFiles
+from corkage.formats.format import TaskSource, VersionFiles
 from corkage.tasks.encoders.recipe import Recipe, read_recipe
 from corkage.tasks.graph_file import with_streams
 from corkage.tasks.model_folder import UNKNOWN_TASK, infer_task

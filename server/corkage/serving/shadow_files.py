@@ -9,7 +9,7 @@ from corkage.servables.loading import ModelLoadSpec
 from corkage.serving.load_spec import LoadSpec
 from corkage.storage.file_copy import FileCopy
 from corkage.storage.fingerprints import fingerprint_of
-from corkage.storage.locations import is_remote
+from corkage.storage.interface import is_remote
 
 FileStates = dict[Path, object]
 

@@ -17,14 +17,7 @@ from tqdm import tqdm
 
 from corkage.storage.bucket_hashes import damage_in
 from corkage.storage.clouds import connect
-from corkage.storage.interface import (
-    Folder,
-    ListedFolder,
-    StorageError,
-    StoredObject,
-    VersionFiles,
-    names_a_file,
-)
+from corkage.storage.interface import Folder, ListedFolder, StorageError, StoredFiles, StoredObject
 from corkage.storage.listing import Lister
 
 _UNFINISHED = ".unfinished-"
@@ -47,7 +40,7 @@ class _OneLevel(ListedFolder):
 class BucketStorage:
     """The storage for one bucket location. It lists the objects there and downloads versions into a local cache."""
 
-    def __init__(self, location: str, downloads: Path) -> None:
+    def __init__(self, location: str, downloads: Path, names_a_file: Callable[[str], bool]) -> None:
         self._location, self._downloads = location, downloads / _digest(location.rstrip("/"))
         with self._reporting():
             self._store, path = connect(location)
@@ -77,7 +70,7 @@ class BucketStorage:
         with self._reporting():
             return self._lister.objects(self._prefix + below, recursive=not self._file_name)
 
-    def fetch(self, source: VersionFiles) -> Path:
+    def fetch(self, source: StoredFiles) -> Path:
         """Downloads the version unless it is cached, and returns the local path of its main file.
 
         A download is named after its files' sizes and tags, and appears only when it is complete and checked.

@@ -3,7 +3,7 @@
 import posixpath
 import re
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from email.utils import parsedate_to_datetime
 from pathlib import Path
@@ -13,13 +13,10 @@ from urllib.parse import unquote
 import huggingface_hub as hub
 from huggingface_hub.errors import HfHubHTTPError
 
-from corkage.engines.files import is_gguf, is_model_file
-from corkage.formats.generative_files import main_generative_file
-from corkage.formats.task_files import is_text_model
 from corkage.runtime.back_off import BackOff
 from corkage.storage.hub_cache import CachedRevision
 from corkage.storage.hub_hashes import DamagedDownload, contradicts, linked_hash, stated_hash
-from corkage.storage.interface import Folder, ListedFolder, StorageError, VersionFiles, names_a_file
+from corkage.storage.interface import Folder, ListedFolder, StorageError, StoredFiles
 
 _LOCATION = re.compile(r"hf://([\w.-]+/[\w.-]+)(?:@([^/]+))?(?:/(.*?))?/?")
 _NONE = "none that can be served; --source_model converts PyTorch weights"
@@ -32,7 +29,14 @@ class HubStorage:
 
     warnings = ()
 
-    def __init__(self, location: str, cache_dir: Path | None) -> None:
+    def __init__(
+        self,
+        location: str,
+        cache_dir: Path | None,
+        names_a_file: Callable[[str], bool],
+        holds_model: Callable[[Folder], bool],
+    ) -> None:
+        self._names_a_file, self._holds_model = names_a_file, holds_model
         match = _LOCATION.fullmatch(location)
         if not match or ".." in unquote(match[2] or ""):
             raise StorageError(f"{location}: expected hf://org/repo, optionally with @revision and /path")
@@ -58,15 +62,14 @@ class HubStorage:
         commit, paths = self._listing
         fingerprints = {path.removeprefix(self._prefix): commit for path in paths if path.startswith(self._prefix)}
         root = ListedFolder(fingerprints)
-        has_model = any(map(names_a_file, root.files())) or any(name.isdigit() for name in root.folders())
-        has_model = has_model or is_text_model(root) or bool(main_generative_file(root))
-        is_missing = self._file_name not in fingerprints if self._file_name else not has_model
-        if is_missing:
-            models = ", ".join([path for path in paths if is_model_file(path) or is_gguf(path)][:20]) or _NONE
+        has_model = any(map(self._names_a_file, root.files())) or any(name.isdigit() for name in root.folders())
+        if not (self._file_name in fingerprints if self._file_name else has_model or self._holds_model(root)):
+            offered = [path for path in paths if self._names_a_file(path) and not path.endswith((".py", ".pbtxt"))]
+            models = ", ".join(offered[:20]) or _NONE
             raise StorageError(f"{self._location} is not a model. Those in {self._repository} are: {models}")
         return root, self._file_name
 
-    def fetch(self, source: VersionFiles) -> Path:
+    def fetch(self, source: StoredFiles) -> Path:
         """Downloads the version. The library writes atomically, shows progress, and skips cached files."""
         with self._asking():
             files = {path: self._download(path, cast(str, commit)) for path, commit in source.fingerprints}

@@ -5,53 +5,21 @@ from datetime import datetime
 from pathlib import Path
 from typing import NamedTuple, Protocol
 
-from corkage.engines.files import is_gguf, is_model_file
 from corkage.errors import LoadError
-from corkage.tasks.graph_file import TaskGraph
 
 
 class StorageError(LoadError):
     """The storage is missing or cannot be reached. Its contents are unknown, so nothing is unloaded."""
 
 
-class TaskSource(NamedTuple):
-    """What is known of a task before its model's files are fetched."""
-
-    # If so, the tokenizer lies one folder above the model's file.
-    is_in_subfolder: bool = False
-    graph: TaskGraph | None = None
-    # Nobody has asked for a task, so the model serves its tensors unless its files tell of one.
-    is_implied: bool = False
-
-
-class VersionFiles(NamedTuple):
-    """The files of one version, by their paths below the storage's root. Equality changes when any file does."""
-
-    main: str
-    fingerprints: tuple[tuple[str, Hashable], ...]
-    # The error is set, in place of any files, if the version's folder holds nothing that can be loaded.
-    error: str | None = None
-    # These data files have changed since the code that serves this version read them.
-    changed_data: tuple[tuple[str, Hashable], ...] = ()
-    task: TaskSource | None = None
-
-    @classmethod
-    def of(cls, main: str, fingerprints: Mapping[str, Hashable | None]) -> "VersionFiles":
-        return cls(
-            main,
-            tuple(sorted((path, fingerprint) for path, fingerprint in fingerprints.items() if fingerprint is not None)),
-        )
+class StoredFiles(Protocol):
+    """Files by their paths below a storage's root, each with its fingerprint."""
 
     @property
-    def is_model(self) -> bool:
-        """Otherwise it is Python code or a graph."""
-        return bool(self.task) or is_model_file(self.main)
+    def main(self) -> str: ...
 
-    def with_files(self, more: Mapping[str, Hashable | None]) -> "VersionFiles":
-        return self._replace(fingerprints=self.of(self.main, {**dict(self.fingerprints), **more}).fingerprints)
-
-    def has_files_of(self, other: "VersionFiles | None") -> bool:
-        return other is not None and (self.main, self.fingerprints) == (other.main, other.fingerprints)
+    @property
+    def fingerprints(self) -> tuple[tuple[str, Hashable], ...]: ...
 
 
 class Folder(Protocol):
@@ -83,13 +51,12 @@ class Storage(Protocol):
         `force` is false for a routine poll, which may be answered from an earlier listing.
         """
 
-    def fetch(self, source: VersionFiles) -> Path:
+    def fetch(self, source: StoredFiles) -> Path:
         """Makes the version's files available on the local disk, and returns the path of the main one."""
 
 
-def names_a_file(name: str) -> bool:
-    """Remote storage has only paths, so a file is told from a folder by how its name ends."""
-    return is_model_file(name) or is_gguf(name) or name.endswith((".pdiparams", ".py", ".pbtxt"))
+def is_remote(location: str) -> bool:
+    return "://" in location
 
 
 class StoredObject(NamedTuple):

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from corkage.errors import suggestion
 from corkage.storage.fingerprints import fingerprint_of
-from corkage.storage.interface import Folder, StorageError, VersionFiles
+from corkage.storage.interface import Folder, StorageError, StoredFiles
 
 
 class LocalFolder:
@@ -69,7 +69,7 @@ class LocalStorage:
             return LocalFolder(self._parent), self._name
         raise StorageError(f"{self._path} does not exist{self._hint()}")
 
-    def fetch(self, source: VersionFiles) -> Path:
+    def fetch(self, source: StoredFiles) -> Path:
         return Path(self._path if os.path.isdir(self._path) else self._parent, source.main)
 
     def _hint(self) -> str:

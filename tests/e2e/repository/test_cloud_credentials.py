@@ -9,8 +9,8 @@ from urllib.parse import parse_qsl, urlsplit
 import boto3
 import pytest
 
+from corkage.formats.locations import open_storage
 from corkage.storage.interface import StorageError
-from corkage.storage.locations import open_storage
 from harness import models
 from harness.certificates import make_certificate
 from harness.server import Server, run_corkage

@@ -3,8 +3,8 @@ from hypothesis import strategies as st
 
 from corkage.config.config_file import ModelEntry
 from corkage.config.model_settings import ModelSettings
+from corkage.formats.format import VersionFiles
 from corkage.lifecycle.plan import Load, Retire, VersionSpec, next_step
-from corkage.storage.interface import VersionFiles
 
 POLICIES = [
     {"latest": {"num_versions": 1}},

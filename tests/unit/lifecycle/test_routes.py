@@ -3,12 +3,12 @@ from hypothesis import strategies as st
 
 from corkage.config.config_file import ModelEntry
 from corkage.config.model_settings import ModelSettings
+from corkage.formats.format import VersionFiles
 from corkage.lifecycle.plan import Retire, next_step, selected_versions
 from corkage.lifecycle.version_table import Served, VersionTable
 from corkage.servables.descriptions import ServableInfo
 from corkage.serving.records import LoadedVersion, State
 from corkage.serving.routing import named_versions
-from corkage.storage.interface import VersionFiles
 from corkage.tensors.ports import Ports
 
 VERSIONS = st.integers(1, 5)

@@ -11,6 +11,7 @@ from corkage.config.tasks import Task
 from corkage.engines.files import is_gguf, is_model_file
 from corkage.engines.onnx.model_info import read_onnx_info
 from corkage.errors import LoadError, UsageError, short_repr
+from corkage.formats.format import VersionFiles
 from corkage.formats.generative_files import gguf_parts, main_generative_file
 from corkage.formats.task_files import find_task_files, has_export, text_fingerprints
 from corkage.lifecycle.generative_loading import require_genai
@@ -22,7 +23,6 @@ from corkage.lifecycle.pulling.model_types import refuse_unservable
 from corkage.lifecycle.pulling.own_files import carry_over, record_pulled_files
 from corkage.lifecycle.pulling.staging import land, staging_for
 from corkage.runtime.threads import run_blocking
-from corkage.storage.interface import VersionFiles
 from corkage.tasks.graph_file import GRAPH_FILE, read_task_graph, task_graph_text
 from corkage.tasks.language.recipe import TOOL_TEMPLATE
 from corkage.tasks.model_folder import CONFIG, DIFFUSION_INDEX, TOKENIZER

@@ -10,8 +10,8 @@ from corkage.config.kind_settings import check_name
 from corkage.config.model_settings import ModelSettings
 from corkage.config.triton_config import TRITON_CONFIG
 from corkage.formats.discovery import find_models, is_one_model
-from corkage.storage.interface import Folder, StorageError
-from corkage.storage.locations import is_remote, open_storage
+from corkage.formats.locations import open_storage
+from corkage.storage.interface import Folder, StorageError, is_remote
 
 
 class CheckedModels(NamedTuple):

@@ -13,11 +13,11 @@ from corkage.config.server_settings import ServerSettings
 from corkage.engines.onnx.model_info import OnnxModelInfo, read_onnx_info
 from corkage.errors import LoadError
 from corkage.formats.discovery import find_versions
-from corkage.formats.model_files import NamedFiles
+from corkage.formats.format import NamedFiles
+from corkage.formats.locations import open_storage
 from corkage.lifecycle.task_loading import serves_task
 from corkage.servables.interface import Models
 from corkage.serving.replica import Replica
-from corkage.storage.locations import open_storage
 
 # A candidate holds the keys of a config entry that one trial sets.
 Candidate = dict[str, Any]
@@ -70,7 +70,7 @@ class TunedModel:
         source = found.sources[max(found.entry.settings.model_version_policy.select(found.sources))]
         if source.error:
             raise LoadError(source.error)
-        if not source.is_model:
+        if source.runs_code:
             return None
         self.is_task = serves_task(source.task, path := storage.fetch(source))
         if self.is_task:

@@ -1,0 +1,86 @@
+"""What a format is, and what it finds."""
+
+from collections.abc import Callable, Collection, Hashable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple
+
+from corkage.config.config_file import ModelEntry
+from corkage.storage.interface import Folder, Storage
+from corkage.tasks.graph_file import TaskGraph
+
+# This maps each main file that has been read to the weight files that it names.
+NamedFiles = Mapping[str, Collection[str]]
+
+
+class TaskSource(NamedTuple):
+    """What is known of a task before its model's files are fetched."""
+
+    # If so, the tokenizer lies one folder above the model's file.
+    is_in_subfolder: bool = False
+    graph: TaskGraph | None = None
+    # Nobody has asked for a task, so the model serves its tensors unless its files tell of one.
+    is_implied: bool = False
+
+
+class VersionFiles(NamedTuple):
+    """The files of one version, by their paths below the storage's root. Equality changes when any file does."""
+
+    main: str
+    fingerprints: tuple[tuple[str, Hashable], ...]
+    # The error is set, in place of any files, if the version's folder holds nothing that can be loaded.
+    error: str | None = None
+    # These data files have changed since the code that serves this version read them.
+    changed_data: tuple[tuple[str, Hashable], ...] = ()
+    task: TaskSource | None = None
+    # Discovery fills this in, from the row of the table that has found the files.
+    format: "Format | None" = None
+
+    @classmethod
+    def of(cls, main: str, fingerprints: Mapping[str, Hashable | None]) -> "VersionFiles":
+        return cls(
+            main,
+            tuple(sorted((path, fingerprint) for path, fingerprint in fingerprints.items() if fingerprint is not None)),
+        )
+
+    @property
+    def runs_code(self) -> bool:
+        return bool(self.format and self.format.runs_code)
+
+    def with_files(self, more: Mapping[str, Hashable | None]) -> "VersionFiles":
+        return self._replace(fingerprints=self.of(self.main, {**dict(self.fingerprints), **more}).fingerprints)
+
+    def has_files_of(self, other: "VersionFiles | None") -> bool:
+        return other is not None and (self.main, self.fingerprints) == (other.main, other.fingerprints)
+
+
+class Place(NamedTuple):
+    """A folder in which to look for one version of an entry."""
+
+    storage: Storage
+    entry: ModelEntry
+    named: NamedFiles
+    folder: Folder
+    # This is the folder's path below the storage's root.
+    prefix: str = ""
+
+    def child(self, name: str) -> "Place":
+        return self._replace(folder=self.folder.child(name), prefix=f"{self.prefix}{name}/")
+
+
+@dataclass(frozen=True, eq=False)
+class Format:
+    """Both searches give None for what is not theirs, and raise LoadError for what is theirs but cannot be served."""
+
+    # A path that ends in one of these names a file, which `from_file` is then asked about.
+    suffixes: tuple[str, ...]
+    from_file: Callable[[Place, str], VersionFiles | None]
+    in_folder: Callable[[Place], VersionFiles | None]
+    # A file for which this holds makes its folder a model's.
+    marks_folder: Callable[[str], bool]
+    # Messages list this among what they expected.
+    described_as: str = ""
+    # Such files need `trust_remote_code` if they come from a bucket or the hub.
+    runs_code: bool = False
+    # This handler serves the files, and gets the main one as `model_file`. Without one, code is its own handler.
+    handler: Path | None = None

@@ -1,7 +1,7 @@
 """The table of tasks. Classes are named as text, so that nothing is imported for a task that is not served."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import StrEnum
 from pkgutil import resolve_name
 from typing import Any, NamedTuple, Self
@@ -22,13 +22,21 @@ class Calculator(NamedTuple):
     streams: bool = False
 
 
+class EncoderTraits(NamedTuple):
+    # sentence-transformers calls such a model this.
+    model_type: str = ""
+    # These say what its Transformer module is for, which of the model's outputs it takes, and what it calls that.
+    wiring: tuple[str, str, str] = ("", "", "")
+    # This is OVMS's limit for a model that states none. No text is ever cut to it.
+    default_length: int = 512
+
+
 @dataclass(frozen=True)
 class TaskKind:
     name: str
     settings: type[settings.TaskSettings]
-    # Both are below `corkage.tasks`. A task without an engine of its own runs on a tensor engine, as an encoder.
+    # This and `engine` are below `corkage.tasks`.
     servable: str
-    engine: str | None
     # A model has this task if its architecture ends in one of these, and in no longer one of another task.
     architectures: tuple[str, ...]
     # This is optimum-cli's name for the task.
@@ -36,96 +44,102 @@ class TaskKind:
     calculator: Calculator
     # A newcomer is shown this route, with a body for it unless it takes a file.
     route: str
-    example: Mapping[str, object] | None
+    example: Mapping[str, object] | None = None
+    # A generative task has an engine of its own, and any other runs on a tensor engine as an encoder.
+    engine: str | None = None
+    encoder: EncoderTraits = field(default_factory=EncoderTraits)
 
 
 class Task(StrEnum):
     EMBEDDINGS = TaskKind(
         "embeddings",
         settings.EmbeddingSettings,
-        "encoders.embeddings:Embedder",
-        None,
-        ("Model", "ForMaskedLM"),
-        "feature-extraction",
-        Calculator(
+        servable="encoders.embeddings:Embedder",
+        encoder=EncoderTraits(
+            "SentenceTransformer", ("feature-extraction", "last_hidden_state", "token_embeddings"), 1024
+        ),
+        architectures=("Model", "ForMaskedLM"),
+        export="feature-extraction",
+        calculator=Calculator(
             "EmbeddingsCalculatorOV",
             "EmbeddingsCalculatorOVOptions",
             ("EMBEDDINGS_NODE_RESOURCES:embeddings_servable",),
             {"normalize_embeddings": "normalize"},
         ),
-        "/v1/embeddings",
-        {"input": "some text"},
+        route="/v1/embeddings",
+        example={"input": "some text"},
     )
     RERANK = TaskKind(
         "rerank",
         settings.RerankSettings,
-        "encoders.rerank:Reranker",
-        None,
-        ("ForSequenceClassification",),
-        "text-classification",
-        Calculator(
+        servable="encoders.rerank:Reranker",
+        encoder=EncoderTraits("CrossEncoder", ("sequence-classification", "logits", "scores")),
+        architectures=("ForSequenceClassification",),
+        export="text-classification",
+        calculator=Calculator(
             "RerankCalculatorOV",
             "RerankCalculatorOVOptions",
             ("RERANK_NODE_RESOURCES:rerank_servable",),
             {"max_position_embeddings": "max_length"},
         ),
-        "/v1/rerank",
-        {"query": "Which wine is red?", "documents": ["Riesling is white.", "Merlot is red."]},
+        route="/v1/rerank",
+        example={"query": "Which wine is red?", "documents": ["Riesling is white.", "Merlot is red."]},
     )
     TEXT_GENERATION = TaskKind(
         "text_generation",
         settings.LanguageSettings,
-        "language.model:LanguageModel",
-        "genai.language:LanguageEngine",
-        ("ForCausalLM", "ForConditionalGeneration", "LMHeadModel"),
-        "text-generation-with-past",
-        Calculator(
+        servable="language.model:LanguageModel",
+        engine="genai.language:LanguageEngine",
+        architectures=("ForCausalLM", "ForConditionalGeneration", "LMHeadModel"),
+        export="text-generation-with-past",
+        calculator=Calculator(
             "HttpLLMCalculator",
             "LLMCalculatorOptions",
             ("LLM_NODE_RESOURCES:llm", "LLM_NODE_EXECUTION_CONTEXTS:llm_ctx"),
             {"device": "target_device"},
             streams=True,
         ),
-        "/v1/chat/completions",
-        {"messages": [{"role": "user", "content": "Name a red wine."}], "max_tokens": 50},
+        route="/v1/chat/completions",
+        example={"messages": [{"role": "user", "content": "Name a red wine."}], "max_tokens": 50},
     )
     SPEECH_TO_TEXT = TaskKind(
         "speech2text",
         settings.TranscriptionSettings,
-        "speech.speech_to_text:Transcriber",
-        "genai.speech:WhisperEngine",
-        ("WhisperForConditionalGeneration",),
-        "automatic-speech-recognition-with-past",
-        Calculator("S2tCalculator", "S2tCalculatorOptions", ("STT_NODE_RESOURCES:s2t_servable",), streams=True),
-        "/v1/audio/transcriptions",
-        None,
+        servable="speech.speech_to_text:Transcriber",
+        engine="genai.speech:WhisperEngine",
+        architectures=("WhisperForConditionalGeneration",),
+        export="automatic-speech-recognition-with-past",
+        calculator=Calculator(
+            "S2tCalculator", "S2tCalculatorOptions", ("STT_NODE_RESOURCES:s2t_servable",), streams=True
+        ),
+        route="/v1/audio/transcriptions",
     )
     TEXT_TO_SPEECH = TaskKind(
         "text2speech",
         settings.SpeechSettings,
-        "speech.text_to_speech:Speaker",
-        "genai.speech:SpeechEngine",
-        ("ForTextToSpeech",),
-        "text-to-audio-with-past",
-        Calculator("T2sCalculator", "T2sCalculatorOptions", ("TTS_NODE_RESOURCES:t2s_servable",)),
-        "/v1/audio/speech",
-        {"input": "The wine is red."},
+        servable="speech.text_to_speech:Speaker",
+        engine="genai.speech:SpeechEngine",
+        architectures=("ForTextToSpeech",),
+        export="text-to-audio-with-past",
+        calculator=Calculator("T2sCalculator", "T2sCalculatorOptions", ("TTS_NODE_RESOURCES:t2s_servable",)),
+        route="/v1/audio/speech",
+        example={"input": "The wine is red."},
     )
     IMAGE_GENERATION = TaskKind(
         "image_generation",
         settings.ImageSettings,
-        "images:ImageGenerator",
-        "genai.images:ImageEngine",
-        (),
-        "text-to-image",
-        Calculator(
+        servable="images:ImageGenerator",
+        engine="genai.images:ImageEngine",
+        architectures=(),
+        export="text-to-image",
+        calculator=Calculator(
             "ImageGenCalculator",
             "ImageGenCalculatorOptions",
             ("IMAGE_GEN_NODE_RESOURCES:pipes",),
             {"device": "target_device"},
         ),
-        "/v1/images/generations",
-        {"prompt": "a glass of red wine"},
+        route="/v1/images/generations",
+        example={"prompt": "a glass of red wine"},
     )
 
     kind: TaskKind

@@ -27,7 +27,6 @@ DIFFUSION_INDEX, DECODER_MODEL, VOICES = "model_index.json", "openvino_decoder_m
 TEXT_FILES = (CONFIG, TOKENIZER, TOKENIZER_CONFIG, MODULES, SENTENCE_MODEL, *TRANSFORMER_CONFIGS)
 UNKNOWN_TASK = f"the model's {CONFIG} does not tell its task; give --task, as one of {', '.join(Task)}"
 
-TASKS_BY_MODEL_TYPE = {"SentenceTransformer": Task.EMBEDDINGS, "CrossEncoder": Task.RERANK}
 
 Content = TypeVar("Content")
 
@@ -99,7 +98,7 @@ def infer_task(folder: Path) -> Task | None:
     if (folder / VISION_MODEL).is_file():
         return Task.TEXT_GENERATION
     if model_type := (read_json(folder / SENTENCE_MODEL, ModelConfig) or ModelConfig()).model_type:
-        return TASKS_BY_MODEL_TYPE.get(model_type)
+        return next((task for task in Task if task.kind.encoder.model_type == model_type), None)
     # This comes next, since an embedding model that was made from a language model keeps that architecture's name.
     if any(module.kind == "Pooling" for module in read_json(folder / MODULES, list[Module]) or ()):
         return Task.EMBEDDINGS

@@ -13,8 +13,6 @@ from corkage.tasks import model_folder as files
 from corkage.tasks.encoders.sentence_files import SentenceFiles, read_sentence_files
 from corkage.tasks.model_folder import JsonObject, ModelConfig, read_json
 
-# These are OVMS's limits for a model that states none. No text is ever cut to them.
-_DEFAULT_LENGTHS = {Task.EMBEDDINGS: 1024, Task.RERANK: 512}
 # transformers writes a huge number where it knows no limit.
 _NO_LIMIT = 2**31
 # These count their positions from just past the id of the padding token.
@@ -93,7 +91,8 @@ def _read_length_limit(recipe: Recipe, folder: Path, given: int | None, meant_fo
         raise LoadError(f"max_length is {given}, but {files.CONFIG} gives the model only {positions} positions")
     limits = given or meant_for or recipe.tokenizer_config.model_max_length, positions
     stated = [int(each) for each in limits if each and 0 < each < _NO_LIMIT]
-    recipe.max_length, recipe.is_length_stated = min(stated, default=_DEFAULT_LENGTHS[recipe.task]), bool(stated)
+    recipe.max_length = min(stated, default=recipe.task.kind.encoder.default_length)
+    recipe.is_length_stated = bool(stated)
     if recipe.truncate and not stated:
         raise LoadError(NO_LENGTH)
 

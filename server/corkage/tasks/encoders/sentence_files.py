@@ -19,11 +19,6 @@ _POOLINGS = {
     "WEIGHTED_MEAN": ("weightedmean", "pooling_mode_weightedmean_tokens"),
     "LAST": ("lasttoken", "pooling_mode_lasttoken"),
 }
-# These say what the Transformer module is for, which of the model's outputs it takes, and what it calls that.
-_WIRING = {
-    Task.EMBEDDINGS: ("feature-extraction", "last_hidden_state", "token_embeddings"),
-    Task.RERANK: ("sequence-classification", "logits", "scores"),
-}
 # A score is a probability, so it is the same whether the model's own last step is a sigmoid or nothing.
 _ACTIVATIONS = ("Sigmoid", "Identity")
 
@@ -91,7 +86,7 @@ Keys = TypeVar("Keys", bound=_Listed)
 def read_sentence_files(folder: Path, task: Task, pooling: str | None) -> SentenceFiles:
     """`pooling` takes the place of what the files say. Raises UnreadableModel."""
     model = _read(folder, files.SENTENCE_MODEL, ModelKeys) or ModelKeys()
-    if model.model_type and files.TASKS_BY_MODEL_TYPE.get(model.model_type) is not task:
+    if model.model_type and model.model_type != task.kind.encoder.model_type:
         raise UnreadableModel(
             f"{files.SENTENCE_MODEL}: the model_type {short_repr(model.model_type)} cannot serve the task {task}"
         )
@@ -100,7 +95,7 @@ def read_sentence_files(folder: Path, task: Task, pooling: str | None) -> Senten
         raise UnreadableModel(f"{files.SENTENCE_MODEL}: the default prompt {name} is not among its prompts")
     modules = _read_modules(folder, task)
     transformer = _read_transformer(folder, task)
-    if task is Task.RERANK:
+    if task is not Task.EMBEDDINGS:
         _check_activation(folder, model)
         return SentenceFiles(model, transformer, modules, (), True)
     path = next((module.path for module in modules or () if module.kind == "Pooling"), files.USUAL_POOLING_FOLDER)
@@ -141,7 +136,7 @@ def _read_modules(folder: Path, task: Task) -> list[Module] | None:
     if modules[0].kind != "Transformer" or modules[0].path:
         first = f"{short_repr(modules[0].type)} at the path {short_repr(modules[0].path)}"
         raise UnreadableModel(f"{files.MODULES} begins with {first}, and not with the Transformer in this folder")
-    if task is Task.RERANK and len(modules) > 1:
+    if task is not Task.EMBEDDINGS and len(modules) > 1:
         kinds = short_repr([module.kind for module in modules[1:]])
         raise UnreadableModel(f"{files.MODULES} scores a pair with the modules {kinds}, which Corkage cannot apply")
     for module in modules:
@@ -152,7 +147,8 @@ def _read_modules(folder: Path, task: Task) -> list[Module] | None:
 
 def _read_transformer(folder: Path, task: Task) -> TransformerKeys:
     name = next((name for name in files.TRANSFORMER_CONFIGS if (folder / name).is_file()), files.TRANSFORMER_CONFIGS[0])
-    keys, (purpose, output, renamed) = _read(folder, name, TransformerKeys) or TransformerKeys(), _WIRING[task]
+    keys = _read(folder, name, TransformerKeys) or TransformerKeys()
+    purpose, output, renamed = task.kind.encoder.wiring
     if keys.transformer_task not in (None, purpose):
         raise _not_applied(name, "transformer_task", keys.transformer_task)
     if keys.module_output_name not in (None, renamed):

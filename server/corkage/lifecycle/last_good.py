@@ -12,6 +12,7 @@ from corkage.formats.discovery import ModelScan
 from corkage.lifecycle.data_files import DataFiles
 from corkage.lifecycle.handler_stand_in import graph_within, hand_back_written_files, link_the_rest
 from corkage.lifecycle.loader import Attempt
+from corkage.lifecycle.plan import VersionSpec
 from corkage.lifecycle.scanner import Scanner
 from corkage.lifecycle.version_table import Served, VersionTable
 from corkage.runtime.threads import run_blocking
@@ -23,7 +24,7 @@ from corkage.storage.interface import Folder, Storage, StorageError, StoredFiles
 log = logging.getLogger(__name__)
 
 
-class _Fetched(NamedTuple):
+class _OnDisk(NamedTuple):
     """The storage of one version whose place on the local disk is known."""
 
     main_file: Path
@@ -43,14 +44,13 @@ class LastGood:
         self,
         served: Served,
         storage: Storage,
-        weight_files: list[str],
         data_files: DataFiles | None,
         cache_folder: Path,
         earlier: "LastGood | None",
     ) -> None:
         """It takes over the copy of `earlier` if that has the same files. Raises OSError or StorageError."""
         assert served.loaded
-        self.served, self.data_files, self._weight_files = served.asleep(), data_files, weight_files
+        self.served, self.data_files = served.asleep(), data_files
         self._graph = served.loaded.info.graph.topology.graph if served.loaded.info.graph else None
         entry, source = served.spec
         self._main_file = storage.fetch(source)
@@ -84,7 +84,7 @@ class LastGood:
                 files = tuple((str(copy.place_of(self._root / name)), each) for name, each in source.fingerprints)
                 spec = spec._replace(source=source._replace(main=str(main_file), fingerprints=files))
         assert loaded
-        return Attempt(_Fetched(main_file), loaded.version, spec, self._weight_files, None, is_proven=True), graph
+        return Attempt(_OnDisk(main_file), loaded.version, spec, None, is_proven=True), graph
 
     def hand_back(self) -> None:
         """Call it when what was loaded from `attempt` has been freed."""
@@ -119,8 +119,8 @@ class LastGoodVersions:
     def __getitem__(self, version: int) -> LastGood:
         return self._versions[version]
 
-    def newest_first(self) -> list[tuple[int, LastGood]]:
-        return [(version, self._versions[version]) for version in sorted(self._versions, reverse=True)]
+    def specs(self) -> dict[int, VersionSpec]:
+        return {version: good.served.spec for version, good in self._versions.items()}
 
     def offer(self, version: int) -> Served | None:
         return self._versions[version].served if version in self._versions else None
@@ -165,8 +165,9 @@ class LastGoodVersions:
     def _copy(self, version: int, served: Served, entry: ModelEntry | None) -> LastGood | None:
         """Blocks. Gives None if the files have changed meanwhile, and so are not known to be good."""
         scanner, earlier, (own_entry, source) = self._scanner, self._versions.get(version), served.spec
-        files = scanner.weight_files.get(source.main, []), scanner.data_files.get(version)
-        good = LastGood(served, scanner.storage(own_entry), *files, self._cache_folder, earlier)
+        good = LastGood(
+            served, scanner.storage(own_entry), scanner.data_files.get(version), self._cache_folder, earlier
+        )
         if is_remote(own_entry.settings.base_path):
             return good
         if isinstance(found := scanner.scan(entry), ModelScan) and found.sources.get(version) == source:

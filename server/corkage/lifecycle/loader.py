@@ -3,7 +3,6 @@
 import asyncio
 import logging
 import os
-from collections.abc import Sequence
 from functools import partial
 from itertools import count
 from pathlib import Path
@@ -51,19 +50,22 @@ class Attempt(NamedTuple):
     storage: Storage
     version: int
     spec: VersionSpec
-    # The model was thought to keep its weights in these files when the spec was made.
-    weight_files: Sequence[str]
     # These were read by the code that is to be replaced.
     data_files: DataFiles | None
     # This server has loaded the very same spec before, so it is known not to crash the engine.
     is_proven: bool
 
 
-class NamesOtherFiles(LoadError):
-    """The spec has to be made again, since only reading a model shows which files hold its weights."""
+class Fetched(NamedTuple):
+    """A version's main file on the local disk."""
 
-    def __init__(self, names: list[str]) -> None:
-        self.names = names
+    path: Path
+    onnx_info: OnnxModelInfo | None
+
+    @property
+    def weight_files(self) -> list[str]:
+        """Only reading a model shows which files hold its weights."""
+        return self.onnx_info.external_files if self.onnx_info else []
 
 
 class _Placed(NamedTuple):
@@ -115,20 +117,26 @@ class Loader:
         graph.warnings += subconfig.warnings
         return graph, GraphDependencies(frozenset(graph.models), subconfig.entries)
 
-    async def load(self, attempt: Attempt, graph: Graph | None) -> tuple[LoadedVersion, DataFiles | None]:
-        """Raises NamesOtherFiles, or else LoadError, whatever went wrong."""
+    async def fetch(self, attempt: Attempt) -> Fetched:
+        with as_load_error():
+            path = await run_blocking(lambda: attempt.storage.fetch(attempt.spec.source))
+            return Fetched(path, await self._onnx_info(attempt, path))
+
+    async def load(
+        self, attempt: Attempt, fetched: Fetched, graph: Graph | None
+    ) -> tuple[LoadedVersion, DataFiles | None]:
+        """Raises LoadError, whatever went wrong."""
         entry, source = attempt.spec
         settings, verification, data_files = entry.settings, None, None
         with as_load_error():
-            path = await run_blocking(lambda: attempt.storage.fetch(source))
-            has_task = await run_blocking(lambda: serves_task(source.task, path))
+            has_task = await run_blocking(lambda: serves_task(source.task, fetched.path))
             if source.task and has_task:
-                settings, placed, verification = await self._load_task(attempt, path, source.task)
+                settings, placed, verification = await self._load_task(attempt, fetched, source.task)
             elif not source.runs_code:
                 settings.as_kind(TensorSettings)
-                placed, verification = await self._load_model(attempt, path, settings, None)
+                placed, verification = await self._load_model(attempt, fetched, settings, None)
             else:
-                placed, data_files = await self._load_code(attempt, path, graph)
+                placed, data_files = await self._load_code(attempt, fetched.path, graph)
         return LoadedVersion(placed.id, attempt.version, settings, placed.info, verification), data_files
 
     async def unload(self, loaded: LoadedVersion, data_files: DataFiles | None) -> None:
@@ -145,13 +153,13 @@ class Loader:
         await asyncio.gather(self._selector.probe.stop(), *(each.close() for each in self._processes.values()))
 
     async def _load_task(
-        self, attempt: Attempt, path: Path, task: TaskSource
+        self, attempt: Attempt, fetched: Fetched, task: TaskSource
     ) -> tuple[ModelSettings, _Placed, Verification | None]:
-        (entry, source), verification = attempt.spec, None
+        (entry, source), path, verification = attempt.spec, fetched.path, None
         try:
             settings, recipe = await run_blocking(lambda: plan_task(source, path, entry.settings, self._server))
             if recipe:
-                placed, verification = await self._load_model(attempt, path, settings, recipe)
+                placed, verification = await self._load_model(attempt, fetched, settings, recipe)
             else:
                 placed = await self._load_generative(source, path, settings)
         except LoadError as error:
@@ -176,12 +184,9 @@ class Loader:
         return placed
 
     async def _load_model(
-        self, attempt: Attempt, path: Path, settings: ModelSettings, recipe: Recipe | None
+        self, attempt: Attempt, fetched: Fetched, settings: ModelSettings, recipe: Recipe | None
     ) -> tuple[_Placed, Verification]:
-        entry, source = attempt.spec
-        onnx_info = await self._onnx_info(attempt, path, settings)
-        if onnx_info and onnx_info.external_files != list(attempt.weight_files):
-            raise NamesOtherFiles(onnx_info.external_files)
+        (entry, source), (path, onnx_info) = attempt.spec, fetched
         root = _root_of(path, source)
         label_files = entry.triton.label_files.items()
         labels = await run_blocking(lambda: {output: read_labels(root / name) for output, name in label_files})
@@ -201,9 +206,10 @@ class Loader:
         placed.info.warnings.extend([*warnings, *given_up])
         return placed, verification
 
-    async def _onnx_info(self, attempt: Attempt, path: Path, settings: ModelSettings) -> OnnxModelInfo | None:
+    async def _onnx_info(self, attempt: Attempt, path: Path) -> OnnxModelInfo | None:
         """Reading it takes a third of a load, so it is kept for a model that will be loaded again and again."""
-        key, source = (settings.name, attempt.version), attempt.spec.source
+        settings, source = attempt.spec.entry.settings, attempt.spec.source
+        key = settings.name, attempt.version
         if attempt.is_proven and (known := self._onnx_infos.get(key)) and known[0] == source:
             return known[1]
         onnx_info = await self._selector.onnx_info(path, settings)

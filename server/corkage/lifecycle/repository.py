@@ -126,7 +126,7 @@ class Repository:
         await self._loader.close()
 
     def _revision(self) -> int:
-        return sum(reconciler.revision for reconciler in self._reconcilers.values())
+        return sum(reconciler.applier.revision for reconciler in self._reconcilers.values())
 
     async def _read_desired_state(self, *, force: bool) -> bool:
         async with self._reading:
@@ -172,7 +172,7 @@ class Repository:
             elif name in self.records and self.records[name].was_unloaded != self._was_unloaded(name):
                 self._publish(name)
 
-        awaited = {model for name in self._graphs for model in self._reconcilers[name].awaited_models}
+        awaited = {model for name in self._graphs for model in self._reconcilers[name].applier.awaited_models}
         before, self._tied_to_graphs = self._tied_to_graphs, {*held, *awaited, *self._desired.from_subconfigs}
         for name in (before | self._tied_to_graphs) & self._reconcilers.keys():
             if self._reconcilers[name].has_new_entry:
@@ -181,7 +181,7 @@ class Repository:
                 task.add_done_callback(self._follow_ups.discard)
 
     def _on_change(self, name: str) -> None:
-        if (graphs := self._reconcilers[name].graph_dependencies()) or name in self._graphs:
+        if (graphs := self._reconcilers[name].applier.graph_dependencies()) or name in self._graphs:
             # They keep the config's order, which decides between two subconfigs that name the same model.
             known = self._graphs | {name: graphs}
             self._graphs = {other: known[other] for other in self._reconcilers if known.get(other)}
@@ -192,11 +192,11 @@ class Repository:
 
     def _release_if_ready(self, graph: str) -> None:
         """A graph waits to be loaded until each of its models has been tried, or nothing can bring it any more."""
-        if models := (reconciler := self._reconcilers[graph]).awaited_models:
+        if models := (applier := self._reconcilers[graph].applier).awaited_models:
             if graph in dependencies.reachable_models(self._graphs, models):
-                reconciler.stop_waiting(LoadError(f"{graph!r} uses itself, by way of {', '.join(sorted(models))}"))
+                applier.stop_waiting(LoadError(f"{graph!r} uses itself, by way of {', '.join(sorted(models))}"))
             elif not any(map(self._may_yet_change, models)):
-                reconciler.stop_waiting(None)
+                applier.stop_waiting(None)
 
     def _may_yet_change(self, model: str) -> bool:
         reconciler = self._reconcilers.get(model)

@@ -34,8 +34,11 @@ class Scanner:
             opened = self._storage = location, open_storage(location, self._cache_dir)
         return opened[1]
 
-    def note_weight_files(self, main: str, names: list[str]) -> None:
-        self.weight_files[main], self._cache = names, ScanCache()
+    def note_weight_files(self, main: str, names: list[str]) -> bool:
+        """Tells whether that is news, and so whether earlier scans have missed files."""
+        if is_news := names != self.weight_files.get(main, []):
+            self.weight_files[main], self._cache = names, ScanCache()
+        return is_news
 
     def scan(self, entry: ModelEntry | None, *, force: bool = False) -> ScanResult:
         """Blocks. With `force`, nothing that an earlier scan saw is trusted."""

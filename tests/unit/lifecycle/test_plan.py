@@ -4,7 +4,7 @@ from hypothesis import strategies as st
 from corkage.config.config_file import ModelEntry
 from corkage.config.model_settings import ModelSettings
 from corkage.formats.format import VersionFiles
-from corkage.lifecycle.plan import Load, Retire, VersionSpec, next_step
+from corkage.lifecycle.plan import Free, Load, Restore, Retire, Situation, VersionSpec, next_step
 
 POLICIES = [
     {"latest": {"num_versions": 1}},
@@ -27,24 +27,47 @@ OLD = VersionSpec(entry(), files())
 
 def test_the_new_version_loads_before_the_old_one_retires():
     found = {1: files(), 2: files()}
-    assert next_step(entry(), found, {1: OLD}, {}) == Load(2, OLD)
-    assert next_step(entry(), found, {1: OLD, 2: OLD}, {}) == Retire(1)
-    assert next_step(entry(), found, {2: OLD}, {}) is None
+    assert next_step(Situation(entry(), found, {1: OLD}, {})) == Load(2, OLD)
+    assert next_step(Situation(entry(), found, {1: OLD, 2: OLD}, {})) == Retire(1)
+    assert next_step(Situation(entry(), found, {2: OLD}, {})) is None
 
 
 def test_an_older_version_stands_in_for_one_that_failed_until_its_files_change():
-    assert next_step(entry(), {1: files(), 2: files()}, {}, {2: OLD}) == Load(1, OLD)
-    assert next_step(entry(), {1: files(), 2: files("new")}, {1: OLD}, {2: OLD}).version == 2
+    assert next_step(Situation(entry(), {1: files(), 2: files()}, {}, {2: OLD})) == Load(1, OLD)
+    assert next_step(Situation(entry(), {1: files(), 2: files("new")}, {1: OLD}, {2: OLD})).version == 2
 
 
 def test_nothing_retires_while_its_successor_is_broken_or_still_arriving():
-    assert next_step(entry(), {2: files()}, {1: OLD}, {2: OLD}) is None
-    assert next_step(entry(), {2: files()}, {1: OLD}, {}, still_changing={2}) is None
+    assert next_step(Situation(entry(), {2: files()}, {1: OLD}, {2: OLD})) is None
+    assert next_step(Situation(entry(), {2: files()}, {1: OLD}, {}, still_changing={2})) is None
 
 
 def test_a_setting_reloads_and_a_policy_does_not():
-    assert next_step(entry(nireq=3), {1: files()}, {1: OLD}, {}).spec.entry.settings.nireq == 3
-    assert next_step(entry({"all": {}}), {1: files()}, {1: OLD}, {}) is None
+    assert next_step(Situation(entry(nireq=3), {1: files()}, {1: OLD}, {})).spec.entry.settings.nireq == 3
+    assert next_step(Situation(entry({"all": {}}), {1: files()}, {1: OLD}, {})) is None
+
+
+def test_a_sleeping_model_frees_its_versions_and_is_only_offered_new_ones():
+    asleep = Situation(entry(), {1: files(), 2: files()}, {1: OLD}, {}, is_awake=False)
+    assert next_step(asleep) == Free(1, stays_offered=True)
+    assert next_step(asleep._replace(not_in_memory=[1])) == Load(2, OLD, in_memory=False)
+
+
+def test_a_version_whose_files_no_longer_load_stays_on_offer_only_with_a_copy_of_the_good_ones():
+    broken = VersionSpec(entry(), files("broken"))
+    asleep = Situation(entry(), {1: broken.source}, {1: OLD}, {1: broken}, is_awake=False)
+    assert next_step(asleep) == Free(1, stays_offered=False)
+    assert next_step(asleep._replace(last_good={1: OLD})) == Free(1, stays_offered=True)
+
+    woken = asleep._replace(is_awake=True, not_in_memory=[1])
+    assert next_step(woken._replace(last_good={1: OLD})) == Restore(1, in_memory=True)
+    assert next_step(woken) == Retire(1)
+
+
+def test_a_woken_model_loads_its_present_files_unless_storage_is_out_of_reach():
+    woken = Situation(entry(), {1: files()}, {1: OLD}, {}, not_in_memory=[1], last_good={1: OLD})
+    assert next_step(woken) == Load(1, OLD)
+    assert next_step(woken._replace(is_outage=True)) == Restore(1, in_memory=True)
 
 
 WORLDS = st.tuples(
@@ -60,7 +83,7 @@ def test_any_sequence_of_changes_converges_and_never_leaves_a_wanted_model_unser
         selected = wanted.settings.model_version_policy.select(found) if wanted else []
         was_served = bool(serving)
         for _ in range(12):
-            if not (step := next_step(wanted, found, serving, failed)):
+            if not (step := next_step(Situation(wanted, found, serving, failed))):
                 break
             if isinstance(step, Retire):
                 del serving[step.version]

@@ -4,7 +4,7 @@ from hypothesis import strategies as st
 from corkage.config.config_file import ModelEntry
 from corkage.config.model_settings import ModelSettings
 from corkage.formats.format import VersionFiles
-from corkage.lifecycle.plan import Retire, next_step, selected_versions
+from corkage.lifecycle.plan import Retire, Situation, next_step, selected_versions
 from corkage.lifecycle.version_table import Served, VersionTable
 from corkage.servables.descriptions import ServableInfo
 from corkage.serving.records import LoadedVersion, State
@@ -29,7 +29,7 @@ def records_on_the_way_to(settings, found, table, is_awake):
     yield table.record()
     for _ in range(20):
         serving = {version: each.spec for version, each in table.served.items()}
-        step = next_step(entry, found, serving, {}, kept=table.kept())
+        step = next_step(Situation(entry, found, serving, {}, kept=table.kept()))
         table.select(selected_versions(entry, found, serving, {}), is_settled=not step)
         yield table.record()
         if not step:

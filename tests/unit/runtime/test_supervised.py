@@ -26,16 +26,14 @@ def test_callers_share_one_start_and_a_dead_process_is_replaced():
     asyncio.run(scenario())
 
 
-def test_a_failed_start_answers_for_the_pause_after_it():
+def test_callers_share_the_error_of_a_start_that_fails():
     async def refuse():
         raise LoadError("broken")
 
     async def scenario():
         supervised = Supervised("a test", refuse)
-        for _ in range(3):
-            with pytest.raises(LoadError, match="broken"):
-                await supervised.running()
-        assert supervised.starts == 1
+        errors = await asyncio.gather(*(supervised.running() for _ in range(3)), return_exceptions=True)
+        assert (list(map(str, errors)), supervised.starts) == (["broken"] * 3, 1)
 
     asyncio.run(scenario())
 

@@ -1,6 +1,7 @@
 """The one policy for replacing a child process.
 
-A process is started at most once a second, and after a start that fails, less and less often.
+A process is started at most once a second. While its starts fail, it is tried less and less often,
+unless a caller needs it.
 """
 
 import asyncio
@@ -38,7 +39,7 @@ class Supervised(Generic[Process]):
         self._process: Process | None = None
         self._starting: asyncio.Task[Process] | None = None
         self._keeping: asyncio.Task[None] | None = None
-        self._back_off, self._not_before = BackOff(_LONGEST_PAUSE_SECONDS), 0.0
+        self._not_before = 0.0
         self._retired: Process | None = None
 
     @property
@@ -46,10 +47,10 @@ class Supervised(Generic[Process]):
         return self._process if self._process and self._process.is_alive else None
 
     async def running(self) -> Process:
-        """Callers share one start. During the pause after one that has failed, they get its error at once."""
+        """Callers share one start, and its error."""
         if process := self.alive:
             return process
-        if not self._starting or (self._starting.done() and not self._back_off.seconds_left):
+        if not self._starting or self._starting.done():
             self._starting = asyncio.create_task(self._start_in_time())
             self._starting.add_done_callback(lambda done: done.cancelled() or done.exception())
         # Unlike awaiting the task, this lets a caller leave without cancelling it.
@@ -72,7 +73,6 @@ class Supervised(Generic[Process]):
         """A later call of `running` starts another at once."""
         self.stop_replacing()
         starting, self._starting, self._not_before = self._starting, None, 0
-        self._back_off.note_success()
         self.retire("is no longer needed")
         for task in filter(None, [starting, self._process.ended if self._process else None]):
             await asyncio.wait([task])
@@ -87,27 +87,25 @@ class Supervised(Generic[Process]):
         clock = asyncio.get_running_loop().time
         await asyncio.sleep(self._not_before - clock())
         self._not_before, self.starts = clock() + _SHORTEST_LIFE_SECONDS, self.starts + 1
-        try:
-            self._process = await self._start()
-        except Exception:
-            self._back_off.note_failure()
-            raise
-        self._back_off.note_success()
+        self._process = await self._start()
         return self._process
 
     async def _replace_forever(self, process: Process) -> None:
         while True:
             ending = await asyncio.shield(process.ended)
-            level = logging.INFO if process is self._retired else logging.ERROR
-            log.log(level, "The process of %s %s; starting another", self._label, ending)
-            while not (replacement := await self._replacement()):
-                await asyncio.sleep(self._back_off.seconds_left)
-            process = replacement
+            if process is self._retired:
+                log.info("The process of %s %s", self._label, ending)
+            else:
+                log.error("The process of %s %s; starting another", self._label, ending)
+            process = await self._replacement()
 
-    async def _replacement(self) -> Process | None:
-        try:
-            return await self.running()
-        except (CorkageError, OSError) as error:
-            reason, pause = getattr(error, "details", "") or error, self._back_off.seconds_left
-            log.error("%s cannot start again, so starting another in %.0f s: %s", self._label, pause, reason)
-            return None
+    async def _replacement(self) -> Process:
+        back_off = BackOff(_LONGEST_PAUSE_SECONDS)
+        while True:
+            try:
+                return await self.running()
+            except (CorkageError, OSError) as error:
+                back_off.note_failure()
+                reason, pause = getattr(error, "details", "") or error, back_off.seconds_left
+                log.error("%s cannot start again, so starting another in %.0f s: %s", self._label, pause, reason)
+                await asyncio.sleep(pause)

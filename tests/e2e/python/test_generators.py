@@ -80,7 +80,7 @@ def test_server_sent_events(server):
     assert [[output["data"] for output in each["outputs"]] for each in documents] == [[[0]], [[1]], []]
     assert [each["parameters"]["triton_final_response"] for each in documents] == [False, False, True]
     with event_stream(server, "counter", counting(5, fail_at=1)) as (_, events):
-        assert list(events)[1:] == [("error", {"error": "not that far", "status": 400})]
+        assert list(events)[1:] == [("error", {"error": "not that far", "status": 400, "code": "invalid_request"})]
     with event_stream(server, "counter", counting(5, fail_at=0)) as (response, _):
         assert response.status_code == 400
     with event_stream(server, "plain", counting(1)) as (_, events):

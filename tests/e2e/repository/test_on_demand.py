@@ -165,7 +165,8 @@ def test_routing_to_a_version_that_turns_out_to_be_broken_gives_way_to_the_old_r
     (tmp_path / "routed/2/model.onnx").write_text("not a model")
     site.serve(routed=entry | {"routing": {"weights": {"2": 1}}, "version_labels": {"stable": 2}})
     assert (amount(server, "routed"), amount(server, "routed", version="stable")) == (1, 1)
-    assert "names version 2, which failed to load; the earlier" in server.failure("routed")
+    # Callers are answered as soon as a version is in memory, and the routing is judged only after that.
+    wait_until(lambda: "names version 2, which failed to load; the earlier" in server.failure("routed"))
 
 
 def test_a_model_that_could_not_be_loaded_again_is_the_last_to_go(site, tmp_path):

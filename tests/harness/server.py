@@ -119,8 +119,19 @@ class Server:
     def log(self):
         return Path(self._log.name).read_text(errors="replace")
 
+    def complaints(self, name):
+        """The warnings and errors in the log that name a model, however they are worded."""
+        lines = re.findall(rf"(?m)^\S+ \S+ ([A-Z]+) (.*{re.escape(repr(name))}.*)", self.log)
+        assert lines, f"the log's format has changed, or it has no line at all about {name!r}"
+        return [text for level, text in lines if level not in ("DEBUG", "INFO")]
+
     def children(self):
-        return psutil.Process(self.process.pid).children(recursive=True)
+        found = []
+        for child in psutil.Process(self.process.pid).children(recursive=True):
+            with suppress(psutil.NoSuchProcess):
+                if child.name() != TEMPLATE_NAME:
+                    found.append(child)
+        return found
 
     def children_running(self, module):
         found = []

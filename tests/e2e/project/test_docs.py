@@ -29,9 +29,19 @@ from harness.manual import (
 )
 from harness.replicas import POLICY
 from harness.server import ROOT, Server, require_curl, run_corkage, write_config
-from harness.text_models import TextModel
+from harness.text_models import WIDTH, TextModel
 
 BLOCKS = [(page.name, block) for page in PAGES if page not in GUIDES for block in blocks_of(page)]
+# A snippet that makes one of these calls has to print what matches its pattern.
+PRINTED_BY = {
+    '.classify("iris"': r"setosa\D+0\.9847.*versicolor\D+0\.0152",
+    '.infer("iris", [[': r"9\.847\d+e-01.*b'setosa'",
+    '.infer("iris", {': r"b'setosa' b'virginica'",
+    '.map("iris"': r"\[\[9\.847\d+e-01 .*\n\[\[.* 9\.817\d+e-01\]\]",
+    '.infer_table("iris"': r"setosa +0\.9847.*virginica +0\.9817.*versicolor +0\.9534",
+    '.infer("minilm"': rf"^\(2, {WIDTH}\)$",
+    ".stream(": r"\[2\]\D+3\D+5\D+7\D+11\]",
+}
 
 
 def blocks(language):
@@ -103,7 +113,10 @@ def test_python(server, clone, text):
                 [0, 2, 4, 6]
             ]
     else:
-        assert subprocess.check_output([sys.executable, "snippet.py"], cwd=clone)
+        printed = subprocess.check_output([sys.executable, "snippet.py"], cwd=clone, text=True)
+        patterns = [pattern for call, pattern in PRINTED_BY.items() if call in text]
+        assert patterns, "say in PRINTED_BY what this snippet prints"
+        assert [pattern for pattern in patterns if not re.search(pattern, printed, re.DOTALL)] == [], printed
 
 
 @pytest.mark.parametrize("text", blocks("json"))

@@ -11,9 +11,13 @@ from corkage.config.config_file import ConfigDocument
 from corkage.config.model_settings import ModelSettings
 from corkage.telemetry.metric_names import METRICS
 from harness import models
+from harness.calls import flat_json
 from harness.generative import asking, language, tiny
+from harness.handlers import graph, model_node
+from harness.pipelines import node, pipeline
 from harness.server import ROOT, Server, run_corkage, write_config
 from harness.text_models import TextModel
+from harness.traffic import amount
 
 FLAGS = """port rest_port grpc_bind_address rest_bind_address grpc_workers grpc_max_threads grpc_memory_quota
 grpc_channel_arguments rest_workers log_level log_path trace_path file_system_poll_wait_seconds
@@ -64,6 +68,75 @@ def test_keys(name, verdict):
     key, sections = name.strip('"'), (ModelSettings, ConfigDocument)
     assert any(key in section.model_fields for section in sections) == (verdict == "Works")
     assert any("not supported" in section.refusal(key) for section in sections) == (verdict == "Refused")
+
+
+def test_each_key_that_works_has_its_effect(tmp_path):
+    planar, pixel = models.ir_copy(tmp_path / "planar.xml", [1, 3, 1, 1]), np.float32([[[[2, 4, 6]]]])
+    for version in (1, 2):
+        models.adder(tmp_path / f"versions/{version}/m.onnx", version)
+    folder = graph(tmp_path / "graph", "x", "y", model_node("node", "brought", "x:x", "y:y"))
+    (folder / "graph.pbtxt").rename(folder / "other.pbtxt")
+    write_config(folder / "own.json", {"brought": {"base_path": tmp_path / "versions/2/m.onnx"}})
+    interleaved = {"layout": "NHWC:NCHW"}
+    entries = {
+        "plain": {},
+        "nireq": {"nireq": 3},
+        "device": {"target_device": "GPU.99"},
+        "plugin": {"plugin_config": {"PERFORMANCE_HINT_NUM_REQUESTS": 5}},
+        "uncached": {"allow_cache": False, "base_path": models.ir_copy(tmp_path / "uncached.xml", [7])},
+        "batch": {"batch_size": 5},
+        "shape": {"shape": "(2,3,4,5)"},
+        "layout": interleaved,
+        "mean": interleaved | {"mean": 1},
+        "scale": interleaved | {"scale": 2},
+        "colour": interleaved | {"color_format": "RGB:BGR"},
+        "precision": {"precision": "UINT8:FP32"},
+        "versions": {"base_path": "versions", "model_version_policy": {"specific": {"versions": [1]}}},
+    }
+    lists = {
+        "mediapipe_config_list": [{"name": "graph", "graph_path": "other.pbtxt", "subconfig": "own.json"}],
+        "pipeline_config_list": [pipeline("chain", node("a", "versions", x="request.x"), y="a.y")],
+        "custom_node_library_config_list": [{"name": "unused", "base_path": "absent.so"}],
+        "monitoring": {"metrics": {"enable": True, "metrics_list": ["ovms_infer_req_queue_size"]}},
+    }
+    config = write_config(tmp_path / "config.json", {k: {"base_path": planar} | v for k, v in entries.items()}, **lists)
+    with Server("--config_path", config, "--cache_dir", tmp_path / "cache") as server:
+
+        def port(name):
+            return server.get(f"/v2/models/{name}")["inputs"][0]
+
+        def answer(name):
+            return flat_json(server, name, {"x": pixel})["y"].ravel().tolist()
+
+        def cached_after_a_change_of(name):
+            before = set((tmp_path / "cache").rglob("*.blob"))
+            entries[name]["batch_size"] = 9
+            write_config(config, {k: {"base_path": planar} | v for k, v in entries.items()}, **lists)
+            server.reload()
+            assert port(name)["shape"][0] == 9
+            return bool(set((tmp_path / "cache").rglob("*.blob")) - before)
+
+        works = {
+            "model_config_list name base_path": port("plain")["shape"] == [1, 3, 1, 1],
+            "mediapipe_config_list graph_path subconfig": amount(server, "graph") == 2,
+            "pipeline_config_list": amount(server, "chain") == 1,
+            "custom_node_library_config_list": not server.failure("chain"),
+            "monitoring": server.http.get("/metrics").status_code == 200,
+            "model_version_policy": server.states("versions") == {1: "AVAILABLE"},
+            "nireq": server.metric("ovms_infer_req_queue_size", name="nireq") == 3,
+            "target_device": "GPU.99" in server.failure("device"),
+            "plugin_config": int(server.runtime("plugin")["properties"]["PERFORMANCE_HINT_NUM_REQUESTS"]) == 5,
+            "batch_size": port("batch")["shape"] == [5, 3, 1, 1],
+            "shape": port("shape")["shape"] == [2, 3, 4, 5],
+            "layout": port("layout")["shape"] == [1, 1, 1, 3],
+            "mean": answer("mean") == [1, 3, 5],
+            "scale": answer("scale") == [1, 2, 3],
+            "color_format": answer("colour") == [6, 4, 2],
+            "precision": port("precision")["datatype"] == "UINT8",
+            "allow_cache": cached_after_a_change_of("plain") and not cached_after_a_change_of("uncached"),
+        }
+    shown = {f'"{key}"' for keys, has_effect in works.items() if has_effect for key in keys.split()}
+    assert shown == {name for name, verdict in rows(r'"\w+"') if verdict == "Works"}
 
 
 def test_metrics():

@@ -1,6 +1,7 @@
 """Seeded searches for a tensor that changes on its way, and for an input that gives a 5xx, a hang or a crash."""
 
 import json
+import math
 import socket
 import struct
 import subprocess
@@ -11,28 +12,35 @@ from pathlib import Path
 import grpc
 import numpy as np
 import pytest
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
+from ovmsclient.tfs_compat.protos.tensorflow_serving.apis.predict_pb2 import PredictResponse
+from tritonclient.grpc.service_pb2 import ModelInferResponse
 
 from harness import models
 from harness.calls import (
+    CONTENTS,
     DTYPES,
     EVERY_TRANSPORT,
     HEADER_LENGTH,
     Refused,
     assert_same_bits,
     flat_json,
+    from_raw,
     grpc_raw,
     grpc_request,
     grpc_typed,
     head,
     infer_path,
     nested_json,
+    read_grpc,
+    read_rest,
     strings,
     to_raw,
 )
+from harness.documents import assert_same_values
 from harness.server import Server
-from harness.tfs import TFS_TRANSPORTS, post_predict, predict_request, tfs_columns, tfs_rows, tfs_typed
+from harness.tfs import FIELDS, TFS_TRANSPORTS, post_predict, predict_request, tfs_columns, tfs_rows, tfs_typed
 
 TRANSPORTS = [*EVERY_TRANSPORT, *TFS_TRANSPORTS]
 # These pass each float through a Python float, which does not keep every NaN's bits.
@@ -91,6 +99,27 @@ def test_a_damaged_binary_body(server, datatype, backend, data):
         infer_path(datatype + backend), content=text + raw, headers={HEADER_LENGTH: str(len(text))}
     )
     assert reply.status_code in (200, 400, 413), reply.text
+    if reply.status_code == 200:
+        (entry,) = json.loads(text)["inputs"]
+        assert_same_bits(read_rest(reply)["y"], from_raw(raw, datatype, entry["shape"]))
+
+
+def sent_in_kserve(request, datatype):
+    ((entry,), raw) = request.inputs, request.raw_input_contents
+    if raw:
+        return from_raw(raw[0], datatype, entry.shape)
+    return np.array(list(getattr(entry.contents, f"{CONTENTS[datatype]}_contents")), DTYPES[datatype]).reshape(
+        entry.shape
+    )
+
+
+def held_by(proto, datatype):
+    """As in TensorFlow, the last of too few values fills the rest."""
+    shape = [dimension.size for dimension in proto.tensor_shape.dim]
+    if proto.tensor_content:
+        return from_raw(proto.tensor_content, datatype, shape)
+    values = list(getattr(proto, f"{FIELDS[datatype]}_val"))
+    return np.array(values + values[-1:] * (math.prod(shape) - len(values)), DTYPES[datatype]).reshape(shape)
 
 
 @settings(max_examples=400)
@@ -101,11 +130,20 @@ def test_a_damaged_grpc_message(server, datatype, typed, is_kserve, data):
         if is_kserve
         else (predict_request, "/tensorflow.serving.PredictionService/Predict")
     )
-    message = data.draw(damaged(build(datatype, {"x": SAMPLES[datatype]}, typed=typed).SerializeToString()))
+    request = build(datatype, {"x": SAMPLES[datatype]}, typed=typed)
+    message = data.draw(damaged(request.SerializeToString()))
     try:
-        server.channel.unary_unary(path)(message, timeout=30)
+        reply = server.channel.unary_unary(path)(message, timeout=30)
     except grpc.RpcError as error:
         assert error.code().name in ("INVALID_ARGUMENT", "NOT_FOUND", "RESOURCE_EXHAUSTED"), error
+        return
+    request.ParseFromString(message)
+    if is_kserve:
+        answer, sent = read_grpc(ModelInferResponse.FromString(reply))["y"], sent_in_kserve(request, datatype)
+    else:
+        protos = PredictResponse.FromString(reply).outputs["y"], *request.inputs.values()
+        answer, sent = (held_by(proto, datatype) for proto in protos)
+    assert_same_bits(answer, sent)
 
 
 LENGTHS = st.sampled_from([0, 1, 2, 3, 2**31, 2**32 - 1]).map(struct.Struct("<I").pack)
@@ -134,11 +172,17 @@ VALUES = st.recursive(
 
 @settings(max_examples=400)
 @given(st.sampled_from(["FP32", "INT8", "BYTES", "BOOL", "scalar", "pair", "padded"]), st.booleans(), VALUES)
+@example("FP32", True, [{"x": [0.1, -2]}, {"x": [3, 1e30]}])
+@example("BYTES", False, [["ż", {"b64": "/w=="}]])
 def test_any_predict_document(server, model, by_rows, value):
     try:
-        post_predict(server, model, {"instances" if by_rows else "inputs": value})
+        answer = post_predict(server, model, {"instances" if by_rows else "inputs": value})
     except Refused as refused:
         assert refused.status == 400, refused.text
+    else:
+        # Every other model copies its input.
+        if model not in ("pair", "padded"):
+            assert_same_values(answer, value)
 
 
 def http_request(value, *headers):

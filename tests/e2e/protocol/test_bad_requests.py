@@ -5,10 +5,22 @@ import json
 import grpc
 import numpy as np
 import pytest
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
-from harness.calls import BOTH_PROTOCOLS, call_grpc, flat_json, grpc_request, infer_path, post, refusal
+from harness.calls import (
+    BOTH_PROTOCOLS,
+    call_grpc,
+    flat_json,
+    from_raw,
+    grpc_request,
+    head,
+    infer_path,
+    post,
+    read_rest,
+    refusal,
+)
+from harness.documents import assert_same_values
 
 ROW = np.float32([[1, 2, 3, 4]])
 PAIR = np.float32([[1, 2]])
@@ -220,6 +232,13 @@ OUTPUTS = st.fixed_dictionaries({"name": st.just("y") | JUNK}, optional={"parame
     tail=st.none() | st.binary(max_size=16),
     model=st.sampled_from(["FP32", "BYTES", "padded"]),
 )
+@example(document={"inputs": [head("x", PAIR) | {"data": [0.1, 2**65]}]}, tail=None, model="FP32")
+@example(document={"inputs": [head("x", np.empty((2, 1), object)) | {"data": ["ż", ""]}]}, tail=b"", model="BYTES")
 def test_no_document_gives_a_server_error(server, document, tail, model):
     reply = post(server, model, document, tail)
     assert reply.status_code in (200, 400, 413), (json.dumps(document), reply.text)
+    if reply.status_code == 200:
+        ((entry,), (answer,)) = document["inputs"], read_rest(reply).values()
+        assert list(answer.shape) == entry["shape"]
+        sent = entry["data"] if "data" in entry else from_raw(tail or b"", entry["datatype"], answer.shape).tolist()
+        assert_same_values(answer.tolist(), sent)

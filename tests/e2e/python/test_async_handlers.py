@@ -152,7 +152,11 @@ def test_an_async_generator_streams_and_is_closed_when_its_client_leaves(server,
         stream.send(grpc_request("counting", {"x": np.array([10**9])}))
         assert [stream.next()[0]["y"] for _ in range(3)] == [[0], [1], [2]]
     wait_until((folder / f"counting/closed-{10**9}").exists)
-    assert "'counting' failed" not in server.log
+    # The server has dealt with the closed call by the time that it has answered another.
+    with Stream(server) as stream:
+        stream.send(grpc_request("counting", {"x": np.array([1])}))
+        assert len(stream.rest()) == 1
+    assert server.complaints("counting") == []
 
 
 def test_a_plain_handler_runs_outside_any_loop(server):

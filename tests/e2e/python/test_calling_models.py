@@ -115,7 +115,8 @@ def test_graphs_and_other_handlers_call_and_are_called(server):
 
 def test_a_model_that_sleeps_is_loaded_even_beyond_the_limit(server):
     assert relayed(server, name="asleep_relay", to="asleep").tolist() == [[2, 3, 4, 5]]
-    assert "since all the others are busy" not in server.log
+    # Had it waited in vain for room, a warning would say so.
+    assert server.complaints("asleep") == []
 
 
 @pytest.mark.parametrize(

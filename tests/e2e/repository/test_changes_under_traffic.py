@@ -3,6 +3,7 @@
 import json
 import os
 import shutil
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -160,15 +161,26 @@ def test_a_folder_that_vanishes_for_a_while(polled, tmp_path):
     assert polled.server.log.count("Cannot find the files of 'mounted'") == 1
 
 
-def test_a_retired_version_finishes_its_last_request(unpolled, tmp_path):
-    server = unpolled.server
-    unpolled.serve(slow={"base_path": models.spinner(tmp_path / "m.onnx"), "nireq": 1})
-    call = server.stub.ModelInfer.future(grpc_request("slow", {"turns": np.array(2_000_000)}))
+def is_retired_amid_a_request(site, path, turns):
+    server = site.server
+    site.serve(slow={"base_path": path, "nireq": 1})
+    call = server.stub.ModelInfer.future(grpc_request("slow", {"turns": np.array(turns)}))
     probe = grpc_request("slow", {"turns": np.array(1)}, parameters={"timeout": 50_000})
     wait_until(lambda: call.done() or server.stub.ModelInfer.future(probe).exception())
-    assert unpolled.serve().status_code == 201
-    assert read_grpc(call.result())["count"] == 2_000_000
+    with ThreadPoolExecutor(1) as pool:
+        retiring = pool.submit(site.serve)
+        states = wait_until(lambda: (states := server.states("slow")) != {1: "AVAILABLE"} and states)
+        was_amid = states == {1: "UNLOADING"} and not call.done()
+        assert retiring.result().status_code == 201
+    assert read_grpc(call.result())["count"] == turns
     wait_until(lambda: server.states("slow") == {1: "END"})
+    return was_amid
+
+
+def test_a_retired_version_finishes_its_last_request(unpolled, tmp_path):
+    server, path = unpolled.server, models.spinner(tmp_path / "m.onnx")
+    # A quick machine may finish the request too soon, and then gets a longer one.
+    assert any(is_retired_amid_a_request(unpolled, path, turns) for turns in (500_000, 2_000_000, 8_000_000))
     assert "is retired" in refusal(grpc_raw, server, "slow", ZEROS, version=1).text
 
 

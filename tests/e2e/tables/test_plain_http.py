@@ -3,10 +3,12 @@
 import base64
 import json
 
+import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 
+from harness.documents import assert_same_values, values_in
 from harness.tabular import FLOWERS, SPECIES, png
 
 BASE64 = base64.b64encode(png("green")).decode()
@@ -150,11 +152,27 @@ NAMES = st.sampled_from(["x", "note", "count", "unit_price", "inputs", "b64", "\
 LEAVES = st.none() | st.booleans() | st.integers() | st.floats() | st.sampled_from(["", "a", "\ud800", BASE64])
 VALUES = st.recursive(LEAVES, lambda inner: st.lists(inner, max_size=3) | st.dictionaries(NAMES, inner), max_leaves=8)
 RECORD = st.dictionaries(NAMES, VALUES, min_size=1)
+# These models answer each value by itself.
+ANSWER_TO = {
+    "text": lambda value: value,
+    "echo": lambda value: value,
+    "add": lambda value: float(np.float32(value) + 1),
+    "nan_safe": lambda value: 0 if value != value else value,
+}
 
 
 @given(
     model=st.sampled_from(["orders", "colour", "text", "add", "echo", "nan_safe"]),
     document=VALUES | RECORD | st.lists(RECORD, max_size=3),
 )
+@example(model="text", document=[{"x": "a"}, {"x": ""}])
+@example(model="add", document={"x": [[0.5, 7]]})
+@example(model="nan_safe", document=[1, 3, float("nan")])
 def test_no_json_makes_the_server_fail(server, model, document):
-    assert post(server, model, content=json.dumps(document)).status_code in (200, 400)
+    response = post(server, model, content=json.dumps(document))
+    assert response.status_code in (200, 400)
+    if response.status_code == 200 and model in ANSWER_TO:
+        answer = response.json()
+        assert_same_values(
+            answer.get("rows", answer.get("outputs")), [ANSWER_TO[model](value) for value in values_in(document)]
+        )

@@ -10,17 +10,16 @@ from pathlib import Path
 from typing import cast
 from urllib.parse import unquote
 
-import huggingface_hub as hub
 from huggingface_hub.errors import HfHubHTTPError
 
 from corkage.runtime.back_off import BackOff
+from corkage.storage.fingerprints import fingerprint_of
 from corkage.storage.hub_cache import CachedRevision
-from corkage.storage.hub_hashes import DamagedDownload, contradicts, linked_hash, stated_hash
+from corkage.storage.hub_client import HubListing, download, failure_text, list_files
 from corkage.storage.interface import Folder, ListedFolder, StorageError, StoredFiles
 
 _LOCATION = re.compile(r"hf://([\w.-]+/[\w.-]+)(?:@([^/]+))?(?:/(.*?))?/?")
 _NONE = "none that can be served; --source_model converts PyTorch weights"
-TIMEOUT_SECONDS = 15
 _LONGEST_BACK_OFF_SECONDS = 300
 
 
@@ -48,9 +47,9 @@ class HubStorage:
         self._prefix = f"{folder}/" if folder else ""
         self._cache = cache_dir / "huggingface" if cache_dir else None
         self._cached = CachedRevision(self._repository, self._revision, self._cache)
-        self._listing: tuple[str, list[str]] | None = None
-        # These files have passed their check, as they were when they had these modification times.
-        self._sound: set[tuple[Path, int]] = set()
+        self._listing: HubListing | None = None
+        # These files have passed their check, as they were when they had these fingerprints.
+        self._sound: dict[tuple[str, str], tuple[Path, object]] = {}
         self._back_off, self._last_failure = BackOff(_LONGEST_BACK_OFF_SECONDS), ""
 
     def list_root(self, *, force: bool) -> tuple[Folder, str | None]:
@@ -77,24 +76,16 @@ class HubStorage:
         return files[posixpath.normpath(source.main)]
 
     def _download(self, path: str, commit: str) -> Path:
-        """A file from the cache is checked too, since whoever put it there may not have done so."""
-        name, path, cache = self._repository, self._prefix + path, self._cache
-        for is_again in (False, True):
-            file = Path(hub.hf_hub_download(name, path, revision=commit, cache_dir=cache, force_download=is_again))
-            if (state := (file, file.stat().st_mtime_ns)) in self._sound:
-                return file
-            stated = linked_hash(file) or stated_hash(name, path, commit)
-            if not contradicts(file, stated):
-                self._sound.add(state)
-                return file
-            # The link stays, so that a start without the hub knows that the file is missing.
-            file.resolve().unlink()
-        raise DamagedDownload(path, stated)
+        known = self._sound.get((path, commit))
+        if not known or known[1] != fingerprint_of(str(known[0])):
+            file = download(self._repository, self._prefix + path, commit, cache_dir=self._cache)
+            known = self._sound[path, commit] = file, fingerprint_of(str(file))
+        return known[0]
 
-    def _list(self) -> tuple[str, list[str]]:
+    def _list(self) -> HubListing:
         try:
             with self._asking():
-                info = hub.model_info(self._repository, revision=self._revision, timeout=TIMEOUT_SECONDS)
+                return list_files(self._repository, self._revision)
         except StorageError:
             # The files that an earlier run downloaded stand in, so that a restart does not depend on the hub.
             if not (listing := self._listing or self._cached.listing()):
@@ -102,7 +93,6 @@ class HubStorage:
             # What has been downloaded can be fetched without the hub.
             self._back_off.until = 0
             return listing
-        return str(info.sha), [file.rfilename for file in info.siblings or ()]
 
     @contextmanager
     def _asking(self) -> Iterator[None]:
@@ -116,11 +106,6 @@ class HubStorage:
             self._back_off.note_failure(_retry_after(error))
             raise StorageError(self._last_failure) from None
         self._back_off.note_success()
-
-
-def failure_text(error: Exception) -> str:
-    """One line, without the queries of URLs, which may hold signatures."""
-    return " ".join(re.sub(r"\(Request ID: .*?\)|\?\S*", "", str(error)).split())[:400] or type(error).__name__
 
 
 def _retry_after(error: BaseException | None) -> float:

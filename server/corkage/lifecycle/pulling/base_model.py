@@ -8,15 +8,13 @@ import tempfile
 from pathlib import Path
 from typing import Any
 
-import huggingface_hub as hub
-from huggingface_hub.errors import HfHubHTTPError
 from pydantic import Field
 
 from corkage.config.task_settings import EmbeddingSettings
 from corkage.errors import LoadError
 from corkage.formats.task_files import text_fingerprints
-from corkage.lifecycle.pulling.hub_repository import HubRepository
-from corkage.storage.hub import TIMEOUT_SECONDS, failure_text
+from corkage.storage.hub_client import failure_text, is_offered, model_info
+from corkage.storage.hub_repository import HubRepository
 from corkage.tasks import model_folder as files
 from corkage.tasks.model_folder import JsonObject, read_json
 
@@ -47,7 +45,8 @@ def add_base_model_files(name: str, revision: str | None, folder: Path) -> list[
     """`folder` has the JSON files of the repository `name`. Gives the paths that it adds there. Raises LoadError."""
     own = read_json(folder / files.CONFIG, _Identity) or _Identity()
     try:
-        if not (base := _declared_base(name, revision, own)) or not _is_offered(base):
+        # `_name_or_path` is often a folder on the exporter's machine.
+        if not (base := _declared_base(name, revision, own)) or not is_offered(base):
             return []
         repository = HubRepository(base)
         paths = [path for path, commit in text_fingerprints(repository.root, "").items() if commit]
@@ -92,7 +91,7 @@ def with_base_model_files(location: str, commit: str, folder: Path, cache_folder
 
 def _declared_base(name: str, revision: str | None, own: _Identity) -> str | None:
     """None for a model that was trained further or merged, since that may pool in another way than its base."""
-    info = hub.model_info(name, revision=revision, timeout=TIMEOUT_SECONDS)
+    info = model_info(name, revision)
     card: Any = info.card_data or {}
     has_own_weights = any(_PYTORCH_WEIGHTS.fullmatch(file.rfilename) for file in info.siblings or ())
     if has_own_weights or card.get("base_model_relation") not in (None, "quantized"):
@@ -100,19 +99,6 @@ def _declared_base(name: str, revision: str | None, own: _Identity) -> str | Non
     declared = card.get("base_model") or own.name_or_path
     base = declared[0] if isinstance(declared, list) and len(declared) == 1 else declared
     return base if isinstance(base, str) and _NAME.fullmatch(base) and base != name else None
-
-
-def _is_offered(name: str) -> bool:
-    """`_name_or_path` is often a folder on the exporter's machine, and a base model may be private or gated."""
-    try:
-        info = hub.model_info(name, timeout=TIMEOUT_SECONDS)
-        if info.gated:
-            hub.auth_check(name)
-    except HfHubHTTPError as error:
-        if error.response.status_code not in (401, 403, 404):
-            raise
-        return False
-    return True
 
 
 def _copy(paths: list[str], source: Path, target: Path) -> None:

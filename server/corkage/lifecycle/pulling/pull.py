@@ -18,11 +18,11 @@ from corkage.lifecycle.generative_loading import require_genai
 from corkage.lifecycle.pulling import conversion
 from corkage.lifecycle.pulling.base_model import add_base_model_files, needs_base_model
 from corkage.lifecycle.pulling.configuring import configure, gguf_task, task_of
-from corkage.lifecycle.pulling.hub_repository import HubRepository
 from corkage.lifecycle.pulling.model_types import refuse_unservable
 from corkage.lifecycle.pulling.own_files import carry_over, record_pulled_files
 from corkage.lifecycle.pulling.staging import land, staging_for
 from corkage.runtime.threads import run_blocking
+from corkage.storage.hub_repository import HubRepository
 from corkage.tasks.graph_file import GRAPH_FILE, read_task_graph, task_graph_text
 from corkage.tasks.language.recipe import TOOL_TEMPLATE
 from corkage.tasks.model_folder import CONFIG, DIFFUSION_INDEX, TOKENIZER

@@ -1,4 +1,4 @@
-"""One commit of a repository on the hub."""
+"""One commit of a repository on the hub, whose files are fetched into a folder of the caller's."""
 
 import logging
 import shutil
@@ -9,14 +9,19 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import unquote
 
-import huggingface_hub as hub
 from huggingface_hub import constants
 from tqdm import tqdm
 
 from corkage.errors import LoadError
-from corkage.storage.hub import TIMEOUT_SECONDS, failure_text
 from corkage.storage.hub_cache import CachedRevision
-from corkage.storage.hub_hashes import DamagedDownload, contradicts, linked_hash, stated_hash
+from corkage.storage.hub_client import (
+    HubListing,
+    damage_in,
+    download,
+    failure_text,
+    linked_hash,
+    list_files,
+)
 from corkage.storage.interface import Folder, ListedFolder
 
 log = logging.getLogger(__name__)
@@ -48,11 +53,10 @@ class HubRepository:
         self.root = ListedFolder(dict.fromkeys(paths, self.commit))
         self.paths = sorted(_paths_in(self.root))
 
-    def _list(self, revision: str) -> tuple[str, list[str]]:
+    def _list(self, revision: str) -> HubListing:
         if not self._cached:
             with self._reporting():
-                info = hub.model_info(self.name, revision=revision, timeout=TIMEOUT_SECONDS)
-            return str(info.sha), [file.rfilename for file in info.siblings or ()]
+                return list_files(self.name, revision)
         if not (listing := self._cached.listing()):
             raise LoadError(f"HF_HUB_OFFLINE is set, and {self.source} is not in the cache {self._cached.cache}")
         log.info("HF_HUB_OFFLINE is set, so %s has only its files in %s", self.source, self._cached.cache)
@@ -66,19 +70,8 @@ class HubRepository:
                 if self._cached:
                     _copy(self._cached.snapshot(self.commit), path, into)
                 else:
-                    self._download(path, into)
-
-    def _download(self, path: str, into: Path) -> None:
-        progress = None if sys.stderr.isatty() else _LoggedProgress
-        stated = stated_hash(self.name, path, self.commit)
-        # The first may be a copy from the library's cache, and the second is not.
-        for is_again in (False, True):
-            hub.hf_hub_download(
-                self.name, path, revision=self.commit, local_dir=into, tqdm_class=progress, force_download=is_again
-            )
-            if not contradicts(into / path, stated):
-                return
-        raise DamagedDownload(path, stated)
+                    progress = None if sys.stderr.isatty() else _LoggedProgress
+                    download(self.name, path, self.commit, local_dir=into, tqdm_class=progress)
 
     @contextmanager
     def _reporting(self) -> Iterator[None]:
@@ -94,8 +87,8 @@ def _copy(snapshot: Path, path: str, into: Path) -> None:
         raise LoadError(f"HF_HUB_OFFLINE is set, and the cache lacks {path}")
     (into / path).parent.mkdir(parents=True, exist_ok=True)
     shutil.copyfile(snapshot / path, into / path)
-    if contradicts(into / path, stated := linked_hash(snapshot / path)):
-        raise DamagedDownload(path, stated)
+    if damage := damage_in(into / path, path, linked_hash(snapshot / path)):
+        raise LoadError(damage)
 
 
 def _paths_in(folder: Folder) -> Iterator[str]:

@@ -38,6 +38,7 @@ from corkage.servables.python.instance import Code, handler_kwargs
 from corkage.serving.load_spec import CodeLoadSpec, GraphLoadSpec, LoadSpec, Placement
 from corkage.serving.records import LoadedVersion
 from corkage.storage.interface import Storage, is_remote
+from corkage.storage.loaded_files import LoadedFiles
 from corkage.tasks.encoders.recipe import Recipe
 from corkage.verification.verdicts import Verification
 
@@ -172,7 +173,8 @@ class Loader:
     async def _load_generative(self, source: VersionFiles, path: Path, settings: ModelSettings) -> _Placed:
         # The process does not read a task's graph, whose path on disk has another root than those of the model's files.
         names = [name for name, _ in source.fingerprints if not name.endswith(".pbtxt")]
-        process = ModelProcess(settings.name, [_root_of(path, source) / name for name in names])
+        files = [_root_of(path, source) / name for name in names]
+        process = ModelProcess(settings.name, LoadedFiles(files, is_download=is_remote(settings.base_path)))
         try:
             async with self._turn():
                 spec = await start_generative_model(process, path, settings, self._server)

@@ -6,7 +6,6 @@ import logging
 import os
 import socket
 import tempfile
-from collections.abc import Sequence
 from contextlib import ExitStack, closing, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -17,8 +16,7 @@ from corkage.runtime.children.hosts import HostProcess
 from corkage.runtime.children.supervised import Supervised
 from corkage.runtime.threads import run_blocking
 from corkage.storage.file_copy import FileCopy, is_copy
-from corkage.storage.fingerprints import fingerprint_of
-from corkage.storage.interface import is_remote
+from corkage.storage.loaded_files import LoadedFiles
 from corkage.tasks.genai.messages import Launch, Launched
 from corkage.tasks.generative import Preparation, reading
 
@@ -35,9 +33,8 @@ _MOST_COPIED_BYTES = 2**32
 class ModelProcess:
     """It owns the socket that the process answers on, so requests that come during a restart wait for the next one."""
 
-    def __init__(self, name: str, files: Sequence[Path]) -> None:
+    def __init__(self, name: str, files: LoadedFiles) -> None:
         self._name, self._files, self._resources = name, files, ExitStack()
-        self._fingerprints = self._look_at_files()
         # Only this user may enter the folder, and so only this server can reach the socket.
         self.folder = Path(self._resources.enter_context(tempfile.TemporaryDirectory(prefix="corkage-")))
         # systemd-tmpfiles clears old temporary files, but not from a folder that is locked.
@@ -74,18 +71,11 @@ class ModelProcess:
 
     def _copy_files(self, launch: Launch, cache_folder: Path) -> None:
         """Blocks."""
-        if is_copy(launch.path, cache_folder):
-            return
-        is_download = is_remote(launch.settings.base_path)
         try:
-            copy = FileCopy(self._files, cache_folder, is_download=is_download, most_bytes=_MOST_COPIED_BYTES)
-        except OSError as error:
-            log.info("A new process for %r will need its files to be unchanged: %s", self._name, error)
-            return
-        if is_download or self._look_at_files() == self._fingerprints:
-            self._copy = copy
-        else:
-            copy.close()
+            if not is_copy(launch.path, cache_folder):
+                self._copy = self._files.copy(cache_folder, _MOST_COPIED_BYTES)
+        except LoadError as error:
+            log.info("A new process for %r will need its files to be unchanged, since they %s", self._name, error)
 
     async def _start_child(self) -> Child:
         loop = asyncio.get_running_loop()
@@ -110,9 +100,9 @@ class ModelProcess:
     async def _load_again(self) -> "HostProcess[GenerativeHost]":
         launch = self._launch
         # The servables hold the tokenizer of the old files, which must never meet other weights.
-        if self._look_at_files() == self._fingerprints:
+        if self._files.are_unchanged():
             child = await self._load(launch)
-            if self._look_at_files() == self._fingerprints:
+            if self._files.are_unchanged():
                 return child
             child.kill("has read other files")
         if not (copy := self._copy) or not copy.is_whole():
@@ -129,6 +119,3 @@ class ModelProcess:
     def _turn_request_away(self) -> None:
         with suppress(OSError):
             self._listener.accept()[0].close()
-
-    def _look_at_files(self) -> list[object]:
-        return [fingerprint_of(str(file)) for file in self._files]

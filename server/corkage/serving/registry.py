@@ -11,12 +11,11 @@ from corkage.runtime.threads import run_blocking
 from corkage.servables.descriptions import ServableInfo, describe_servable
 from corkage.servables.graphs.description import ModelCall
 from corkage.servables.python.protocol import AnswerHandler
-from corkage.serving.load_spec import LoadSpec, Usage, build_servable
+from corkage.serving.load_spec import LoadSpec, Usage, build_servable, files_of
 from corkage.serving.records import LoadedVersion, ModelRecord, Records
 from corkage.serving.replica import Replica
 from corkage.serving.resolution import resolve
 from corkage.serving.shadow import Shadow, ShadowPart
-from corkage.serving.shadow_files import file_states
 from corkage.telemetry.counters import NO_VERSION, Counters
 from corkage.telemetry.shadow_tally import ShadowTally
 
@@ -132,7 +131,7 @@ class ModelRegistry:
             self._waiting[name] -= 1
 
     async def load(self, load_id: int, spec: LoadSpec) -> ServableInfo:
-        loaded_from = await run_blocking(lambda: file_states(spec))
+        loaded_from = await run_blocking(lambda: files_of(spec))
         servable = await build_servable(spec, self._settings, self.answer_handler)
         self._replicas[load_id] = Replica(servable, spec, loaded_from)
         return await run_blocking(lambda: describe_servable(servable))

@@ -11,7 +11,7 @@ from corkage.servables.interface import InferRequest, Servable
 from corkage.serving.load_spec import LoadSpec
 from corkage.serving.observers import Answered, Observer, Question
 from corkage.serving.records import LoadedVersion
-from corkage.serving.shadow_files import FileStates
+from corkage.storage.loaded_files import LoadedFiles
 from corkage.telemetry.counters import Counters
 from corkage.tensors.tensor import Tensor
 
@@ -23,7 +23,7 @@ class Replica:
     loaded: LoadedVersion
     counters: Counters
 
-    def __init__(self, servable: Servable, spec: LoadSpec, loaded_from: FileStates) -> None:
+    def __init__(self, servable: Servable, spec: LoadSpec, loaded_from: LoadedFiles | None) -> None:
         self.servable, self.spec, self.leases, self.is_published = servable, spec, 0, False
         self.loaded_from, self.last_used = loaded_from, time.monotonic()
         self.observers: Sequence[Observer] = ()

@@ -12,16 +12,18 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, NamedTuple
 
 from corkage.config.server_settings import ServerSettings
-from corkage.errors import CorkageError, InferenceFailed, NotLoaded, public_error
+from corkage.errors import CorkageError, InferenceFailed, LoadError, NotLoaded, public_error
 from corkage.runtime.children.child import ChildEnded, ChildFailed
 from corkage.runtime.children.hosts import HostProcess
 from corkage.runtime.children.supervised import Supervised
 from corkage.runtime.threads import run_blocking
 from corkage.servables.graphs.description import ModelCall
+from corkage.servables.loading import ModelLoadSpec
 from corkage.serving.load_spec import LoadSpec
 from corkage.serving.observers import Answered
 from corkage.serving.records import LoadedVersion
-from corkage.serving.shadow_files import FileStates, ShadowFiles
+from corkage.storage.file_copy import FileCopy
+from corkage.storage.loaded_files import LoadedFiles
 from corkage.telemetry.shadow_tally import ShadowTally
 from corkage.tensors.tensor import bytes_of
 
@@ -46,7 +48,7 @@ class ShadowPart(NamedTuple):
     call: ModelCall
     load_id: int
     spec: LoadSpec
-    loaded_from: FileStates
+    loaded_from: LoadedFiles | None
 
 
 class Shadow:
@@ -62,7 +64,8 @@ class Shadow:
         self._bytes, self._has_copies = 0, asyncio.Event()
         self._process = Supervised(self._label, self._start)
         self._wanted: list[ShadowPart] = []
-        self._files = ShadowFiles(server.cache_folder)
+        # Each process gets the very files that the server has loaded. These are by the id of their load.
+        self._copies: dict[int, FileCopy] = {}
         self._measured_from = self._clocks()
         self._task = asyncio.create_task(self._work())
 
@@ -79,7 +82,7 @@ class Shadow:
         self.tally.outcomes["dropped"] += len(self._waiting)
         self._waiting.clear()
         await self._process.stop()
-        await run_blocking(lambda: self._files.keep_only([]))
+        await run_blocking(lambda: self._with_copied_files([]))
 
     async def _work(self) -> None:
         # The process starts ahead of the first copy.
@@ -121,16 +124,28 @@ class Shadow:
         return await self._process.running()
 
     async def _start(self) -> "HostProcess[ShadowHost]":
-        parts = await run_blocking(lambda: self._with_pinned_files(self._wanted))
+        parts = await run_blocking(lambda: self._with_copied_files(self._wanted))
         child: HostProcess[ShadowHost] = HostProcess("corkage.serving.shadow_host")
         child.use_only_spare_time()
         with child.killed_on_failure():
             await child.host().load(parts, self._server)
         return child
 
-    def _with_pinned_files(self, parts: list[ShadowPart]) -> list[ShadowPart]:
-        self._files.keep_only([part.load_id for part in parts])
-        return [part._replace(spec=self._files.pinned(part.load_id, part.spec, part.loaded_from)) for part in parts]
+    def _with_copied_files(self, parts: list[ShadowPart]) -> list[ShadowPart]:
+        """Blocks, and drops the copies that these do not need."""
+        for load_id in self._copies.keys() - {part.load_id for part in parts}:
+            self._copies.pop(load_id).close()
+        return [part._replace(spec=self._from_copy(part)) for part in parts]
+
+    def _from_copy(self, part: ShadowPart) -> LoadSpec:
+        if not part.loaded_from or not isinstance(spec := part.spec, ModelLoadSpec):
+            return part.spec
+        if part.load_id not in self._copies:
+            try:
+                self._copies[part.load_id] = part.loaded_from.copy(self._server.cache_folder)
+            except LoadError as error:
+                raise LoadError(f"the files of {spec.settings.name!r} {error}") from None
+        return spec._replace(path=self._copies[part.load_id].place_of(spec.path))
 
     async def _run(self, child: "HostProcess[ShadowHost]", copy: Answered) -> ShadowTally:
         question, inputs, served, seconds = copy

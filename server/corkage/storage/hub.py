@@ -13,7 +13,6 @@ from urllib.parse import unquote
 from huggingface_hub.errors import HfHubHTTPError
 
 from corkage.runtime.back_off import BackOff
-from corkage.storage.fingerprints import fingerprint_of
 from corkage.storage.hub_cache import CachedRevision
 from corkage.storage.hub_client import HubListing, download, failure_text, list_files
 from corkage.storage.interface import Folder, ListedFolder, StorageError, StoredFiles
@@ -48,8 +47,8 @@ class HubStorage:
         self._cache = cache_dir / "huggingface" if cache_dir else None
         self._cached = CachedRevision(self._repository, self._revision, self._cache)
         self._listing: HubListing | None = None
-        # These files have passed their check, as they were when they had these fingerprints.
-        self._sound: dict[tuple[str, str], tuple[Path, object]] = {}
+        # These files have passed their check, as they were when they had these modification times.
+        self._sound: dict[tuple[str, str], tuple[Path, int]] = {}
         self._back_off, self._last_failure = BackOff(_LONGEST_BACK_OFF_SECONDS), ""
 
     def list_root(self, *, force: bool) -> tuple[Folder, str | None]:
@@ -76,11 +75,11 @@ class HubStorage:
         return files[posixpath.normpath(source.main)]
 
     def _download(self, path: str, commit: str) -> Path:
-        known = self._sound.get((path, commit))
-        if not known or known[1] != fingerprint_of(str(known[0])):
+        file, modified = self._sound.get((path, commit), (None, 0))
+        if not file or not file.exists() or file.stat().st_mtime_ns != modified:
             file = download(self._repository, self._prefix + path, commit, cache_dir=self._cache)
-            known = self._sound[path, commit] = file, fingerprint_of(str(file))
-        return known[0]
+            self._sound[path, commit] = file, file.stat().st_mtime_ns
+        return file
 
     def _list(self) -> HubListing:
         try:

@@ -126,12 +126,7 @@ class Server:
         return [text for level, text in lines if level not in ("DEBUG", "INFO")]
 
     def children(self):
-        found = []
-        for child in psutil.Process(self.process.pid).children(recursive=True):
-            with suppress(psutil.NoSuchProcess):
-                if child.name() != TEMPLATE_NAME:
-                    found.append(child)
-        return found
+        return psutil.Process(self.process.pid).children(recursive=True)
 
     def children_running(self, module):
         found = []

@@ -13,13 +13,13 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
-import psutil
 import soundfile
 
 from harness import hub
 from harness.generative import asking, events, schema_format, serving, streaming
 from harness.server import run_corkage
 from lab import LAB
+from memory import megabytes
 
 
 def prompts(count, length):
@@ -69,16 +69,6 @@ def pulled(name, *flags):
     result = run_corkage("--pull", "--source_model", name, "--model_repository_path", LAB / "text/pulled", *flags)
     assert result.returncode == 0, result.stderr
     return {"base_path": result.stdout.strip()}
-
-
-def megabytes(server):
-    total = 0
-    for process in (psutil.Process(server.process.pid), *server.children()):
-        try:
-            total += process.memory_info().rss
-        except psutil.NoSuchProcess:
-            continue
-    return total / 1e6
 
 
 def longest_pause(server, costly):

@@ -7,7 +7,6 @@ three times --max_request_bytes, or if one below 1 MB holds up a probe for 0.25 
 """
 
 import multiprocessing
-import re
 import resource
 import socket
 import sys
@@ -16,10 +15,7 @@ import time
 from pathlib import Path
 
 from harness.costly import COSTLY, LIMIT, MEGABYTE, costly_server
-
-
-def status_bytes(pid, field):
-    return 1024 * int(re.search(rf"{field}:\s+(\d+)", Path(f"/proc/{pid}/status").read_text())[1])
+from memory import reset_peak, status_bytes
 
 
 def probe(port, started, longest):
@@ -37,18 +33,18 @@ def probe(port, started, longest):
 
 def measure(send, flags):
     with tempfile.TemporaryDirectory() as folder, costly_server(Path(folder), *flags) as server:
-        pid, processes = server.process.pid, multiprocessing.get_context("spawn")
+        processes = multiprocessing.get_context("spawn")
         started, longest = processes.Event(), processes.Value("d", 0, lock=False)
         prober = processes.Process(target=probe, args=(server.rest_port, started, longest))
         prober.start()
         started.wait()
-        resource.prlimit(pid, resource.RLIMIT_DATA, (status_bytes(pid, "VmData") + 2**30,) * 2)
-        Path(f"/proc/{pid}/clear_refs").write_text("5")
-        idle, before = status_bytes(pid, "VmRSS"), time.perf_counter()
+        resource.prlimit(server.process.pid, resource.RLIMIT_DATA, (status_bytes(server, "VmData") + 2**30,) * 2)
+        reset_peak(server)
+        idle, before = status_bytes(server, "VmRSS"), time.perf_counter()
         try:
             outcome, took = send(server), time.perf_counter() - before
             server.get("/v2/health/live")
-            return outcome, took, status_bytes(pid, "VmHWM") - idle, longest.value
+            return outcome, took, status_bytes(server, "VmHWM") - idle, longest.value
         finally:
             prober.kill()
 

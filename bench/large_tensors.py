@@ -1,6 +1,5 @@
 """Time and peak memory for an Identity model as its tensor grows, on each way of sending it."""
 
-import re
 import statistics
 import tempfile
 import time
@@ -13,6 +12,7 @@ import tritonclient.grpc as triton
 from corkage_client import Client
 from harness import models
 from harness.server import Server
+from memory import reset_peak, status_bytes
 
 # The server's flags, the scheme, and whether the client shares memory.
 ROUTES = {
@@ -24,22 +24,17 @@ ROUTES = {
 CALLS = {600_000: 300, 6_000_000: 60, 256_000_000: 3}
 
 
-def megabytes(server, field):
-    return int(re.search(rf"{field}:\s+(\d+)", Path(f"/proc/{server.process.pid}/status").read_text())[1]) * 1024 / 1e6
-
-
 def measure(server, client, size, calls):
     x, times = np.ones((1, size // 4), "f"), []
-    # Resets the peak.
-    Path(f"/proc/{server.process.pid}/clear_refs").write_text("5")
-    before, peak = megabytes(server, "VmRSS"), None
+    reset_peak(server)
+    before, peak = status_bytes(server, "VmRSS"), None
     for _ in range(calls):
         started = time.perf_counter()
         y = client.infer("m", x)["y"]
         times.append(1000 * (time.perf_counter() - started))
-        peak = peak or megabytes(server, "VmHWM")
+        peak = peak or status_bytes(server, "VmHWM")
         assert np.array_equal(x, y)
-    return f"{statistics.median(times):.1f} ms, {(peak - before) * 1e6 / size:.1f}x"
+    return f"{statistics.median(times):.1f} ms, {(peak - before) / size:.1f}x"
 
 
 def with_tritonclient(server, x):

@@ -6,17 +6,16 @@ import sys
 import tempfile
 import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
 import numpy as np
-import psutil
 
 from checked_load import Request, checked_round
 from harness import models
 from harness.calls import BOTH_PROTOCOLS, grpc_raw, grpc_request
 from harness.server import Server, write_config
+from memory import megabytes
 
 MODELS, LOADED, WIDTH = 100, 10, 3354
 CLIENTS, SECONDS, PERIODS = 8, 120, 4
@@ -24,15 +23,6 @@ CLIENTS, SECONDS, PERIODS = 8, 120, 4
 SKEW = 1.5
 MOST_BYTES = 1.5e9
 X = np.random.default_rng(0).random((1, WIDTH), "f")
-
-
-def megabytes(server):
-    """Resident memory, with the load probe and any workers."""
-    total = 0
-    for process in (psutil.Process(server.process.pid), *server.children()):
-        with suppress(psutil.NoSuchProcess):
-            total += process.memory_info().rss
-    return total / 1e6
 
 
 def check(expected, actual):

@@ -7,10 +7,9 @@ import time
 from collections import defaultdict
 from pathlib import Path
 
-import psutil
-
 from harness import hub, models
 from harness.server import Server
+from memory import megabytes
 
 ROUNDS = 11
 
@@ -21,8 +20,7 @@ def start(path, flags, env):
     with Server("--model_name", "m", "--model_path", path, *flags, env=env) as server:
         seconds = time.perf_counter() - started
         time.sleep(0.5)
-        processes = [psutil.Process(server.process.pid), *server.children()]
-        return seconds, sum(process.memory_info().rss for process in processes) / 1e6
+        return seconds, megabytes(server)
 
 
 with tempfile.TemporaryDirectory() as folder:
@@ -36,5 +34,5 @@ with tempfile.TemporaryDirectory() as folder:
             for kind, (flags, env) in kinds.items():
                 measured[model, kind].append(start(path, flags, env))
 for (model, kind), runs in measured.items():
-    seconds, megabytes = map(statistics.median, zip(*runs, strict=True))
-    print(f"{model}, {kind}: ready after {seconds:.2f} s, holding {megabytes:.0f} MB")
+    seconds, held = map(statistics.median, zip(*runs, strict=True))
+    print(f"{model}, {kind}: ready after {seconds:.2f} s, holding {held:.0f} MB")

@@ -14,7 +14,7 @@ import uvloop
 from hpack import Encoder
 from tritonclient.grpc import service_pb2
 
-from compare import INFER
+from workloads import INFER
 
 DATA, HEADERS, RESET, SETTINGS, PING, GO_AWAY, WINDOW_UPDATE = 0, 1, 3, 4, 6, 7, 8
 END_STREAM, ACKNOWLEDGED, END_HEADERS = 1, 1, 4

@@ -7,11 +7,11 @@ from itertools import product
 
 import numpy as np
 
-from compare import WORKLOADS, inputs_for
 from corkage import Tensor
 from corkage.devices.cpu_budget import usable_cores
 from harness.models import compiled
 from lab import MODELS
+from workloads import WORKLOADS, inputs_for
 
 
 def rows_per_second(model, batches, seconds):

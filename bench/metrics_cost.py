@@ -5,9 +5,11 @@ import time
 import timeit
 import urllib.request
 
-from compare import call, load, running
+import h2load
+from compare import running
 from corkage.telemetry.counters import CallLabels, Counters
 from lab import prepare
+from workloads import call
 
 BATCH = 32
 counters, caller = Counters(), CallLabels("KServe", "REST", "ModelInfer")
@@ -25,7 +27,7 @@ prepare([], ["tiny"])
 counting = statistics.median(timeit.repeat(count_a_batch, number=1000, repeat=9)) / 1000 / BATCH
 with running("corkage:FLAGS=--metrics_enable", ["tiny"]) as ports:
     size = call(ports, "tiny", "json")[1]
-    rate = statistics.median(load(ports, "tiny", "json", BATCH, 2, size) for _ in range(3))
+    rate = statistics.median(h2load.rate(ports, "tiny-json", 2, size) for _ in range(3))
     url = f"http://127.0.0.1:{ports['json']}/metrics"
     scrape = statistics.median(timeit.repeat(lambda: urllib.request.urlopen(url).read(), number=1, repeat=30))
 print(f"Counting takes {counting * 1e6:.1f} of a request's {1e6 / rate:.0f} microseconds ({counting * rate:.1%})")

@@ -1,11 +1,11 @@
 """Runs the whole comparison with Triton, prints the manual's tables, and draws its chart. Takes about 14 minutes."""
 
-import shutil
 from functools import cache
 
-from compare import WORKLOADS, compare
+from compare import compare
 from harness.server import ROOT
 from in_process import limit
+from workloads import WORKLOADS
 
 H2 = "--metrics_enable --grpc_transport h2"
 OURS = {"Default": "--metrics_enable", "h2": H2, "h2, 2 workers": f"{H2} --workers 2"}
@@ -49,8 +49,6 @@ def chart(ratios):
 
 
 if __name__ == "__main__":
-    if not shutil.which("h2load"):
-        raise SystemExit("The comparison needs h2load (Debian: nghttp2-client).")
     results = compare(SPECS, list(WORKLOADS), seconds=2, rounds=4)
     ratios = {name: [row[spec][0] / row["triton-py"][0] for spec in SPECS[:-1]] for name, row in results.items()}
     # The protocol makes no difference in process.

@@ -13,8 +13,10 @@ from pathlib import Path
 import psutil
 from prometheus_client.parser import text_string_to_metric_families
 
-from compare import WORKLOADS, call, load, running
+import h2load
+from compare import running
 from lab import prepare
+from workloads import WORKLOADS, call
 
 SECONDS = 8
 PARTS = ["Event loop", "HTTP/2 thread", "Engine's threads", "h2load", "Idle"]
@@ -41,12 +43,12 @@ def samples(ports):
 
 
 def profile(workload, flags):
-    model, protocol, clients = WORKLOADS[workload]
+    model, protocol, _ = WORKLOADS[workload]
     prepare([], [model])
     with running(f"corkage:FLAGS=--metrics_enable {' '.join(flags)}", [model]) as ports:
-        load(ports, model, protocol, clients, 1, size := call(ports, model, protocol)[1])
+        h2load.rate(ports, workload, 1, size := call(ports, model, protocol)[1])
         counted, spent, started = samples(ports), seconds_so_far(), time.monotonic()
-        load(ports, model, protocol, clients, SECONDS, size)
+        h2load.rate(ports, workload, SECONDS, size)
         took, spent, counted = time.monotonic() - started, seconds_so_far() - spent, samples(ports) - counted
     requests = counted["ovms_request_time_us_count"]
     in_engine = counted["ovms_inference_time_us_sum"] / counted["ovms_inference_time_us_count"]

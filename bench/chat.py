@@ -4,7 +4,6 @@ All contenders are started and checked, and then loaded in turn. A cell is the m
 """
 
 import asyncio
-import contextlib
 import itertools
 import random
 import statistics
@@ -13,9 +12,9 @@ import sys
 import time
 from pathlib import Path
 
-import uvloop
-
-from text.contenders import HOME, Server, running
+from load import run
+from memory import megabytes
+from text.contenders import HOME, over_http, running
 
 CONTENDERS = sys.argv[1:] or ["corkage", "llama", "limit"]
 SECONDS, ROUNDS = 4, 5
@@ -56,26 +55,25 @@ def show(label, cells):
     print(f"| {label} | {row} |", flush=True)
 
 
-async def compare():
-    async with contextlib.AsyncExitStack() as stack:
-        contenders = {name: await stack.enter_async_context(running(name, "chat")) for name in CONTENDERS}
+def compare():
+    with running(CONTENDERS, "chat") as contenders:
         for name, contender in contenders.items():
-            assert "Paris" in (await contender.chat("What is the capital of France?")).text, name
+            assert "Paris" in run(contender.chat("What is the capital of France?")).text, name
         for clients in (1, 8):
             rounds = {name: [] for name in contenders}
             for turn, name in itertools.product(range(1 + ROUNDS), rounds):
-                rounds[name].append(await one_round(contenders[name], clients, f"{clients} {turn}"))
+                rounds[name].append(run(one_round(contenders[name], clients, f"{clients} {turn}")))
             for index, unit in enumerate(("tokens/s", "first token, ms")):
                 # The first round only warms up.
                 medians = {name: statistics.median(each[index] for each in own[1:]) for name, own in rounds.items()}
                 show(f"{clients} at once, {unit}", medians)
-        servers = {name: each for name, each in contenders.items() if isinstance(each, Server)}
+        servers = over_http(contenders)
         ours = {name: server for name, server in servers.items() if name.startswith("corkage")}
-        show("slowest liveness, ms", {name: await slowest_liveness(server) for name, server in ours.items()})
-        show("MB afterwards", {name: server.megabytes() for name, server in servers.items()})
+        show("slowest liveness, ms", {name: run(slowest_liveness(server)) for name, server in ours.items()})
+        show("MB afterwards", {name: megabytes(each.server) for name, each in servers.items()})
 
 
 if __name__ == "__main__":
     subprocess.run([Path(__file__).parent / "text/setup", HOME], check=True)
     print("| |", " | ".join(CONTENDERS), "|")
-    uvloop.run(compare())
+    compare()

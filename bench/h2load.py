@@ -16,7 +16,7 @@ def require():
         raise SystemExit("This benchmark needs h2load (Debian: nghttp2-client).")
 
 
-def rate(ports, workload, seconds, reply_size, more_options=()):
+def rate(server, workload, seconds, reply_size, more_options=()):
     model, protocol, clients = WORKLOADS[workload]
     body, options = body_for(model, protocol), ["--h1", "-H", "content-type: application/json"]
     if protocol == "grpc":
@@ -26,18 +26,18 @@ def rate(ports, workload, seconds, reply_size, more_options=()):
     options += [*more_options, "-c", str(clients), "-D", str(seconds), "--warm-up-time", "1"]
     with tempfile.NamedTemporaryFile() as file:
         file.write(body), file.flush()
-        command = ["h2load", *options, "-d", file.name, url_for(ports, model, protocol)]
+        command = ["h2load", *options, "-d", file.name, url_for(server, model, protocol)]
         report = subprocess.run(command, capture_output=True, text=True, timeout=90).stdout
     done = int(re.search(r"(\d+) succeeded", report)[1])
     received = int(re.search(r"\((\d+)\) data", report)[1])
     # This lets the server finish what the clients left behind.
-    call(ports, model, protocol)
+    call(server, model, protocol)
     # A gRPC error is an HTTP 200 with no body, so count only as many replies as the bytes allow.
     return min(done, received / (0.9 * reply_size)) / seconds
 
 
-def p99_milliseconds(ports, workload, seconds):
+def p99_milliseconds(server, workload, seconds):
     """In a round of its own, since writing down each request slows h2load."""
     with tempfile.NamedTemporaryFile() as times:
-        rate(ports, workload, seconds, 1, ["--log-file", times.name])
+        rate(server, workload, seconds, 1, ["--log-file", times.name])
         return np.percentile(np.loadtxt(times.name, usecols=2, ndmin=1), 99) / 1000

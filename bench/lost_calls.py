@@ -1,6 +1,5 @@
 """Counts the gRPC calls that fail as a server stops or renews a connection, for each way in which a client retries."""
 
-import subprocess
 import sys
 import tempfile
 from collections import Counter
@@ -11,8 +10,9 @@ from pathlib import Path
 from harness import models
 from harness.calls import grpc_request
 from harness.replicas import RETRIES, Callers
-from harness.server import Server, free_ports
+from harness.server import Server
 from harness.traffic import ZEROS
+from launching import LAUNCHERS, Launched
 
 STOPS, CALLS_WHILE_RENEWING, CONNECTION_AGE_MS = 10, 20_000, 50
 MESSAGE = grpc_request("m", ZEROS).SerializeToString()
@@ -20,14 +20,9 @@ MESSAGE = grpc_request("m", ZEROS).SerializeToString()
 
 @contextmanager
 def bare_grpcio(*, renews):
-    address = f"127.0.0.1:{free_ports(1)[0]}"
-    command = [sys.executable, Path(__file__).parent / "servers/bare_grpcio.py", address]
-    with subprocess.Popen(command + [str(CONNECTION_AGE_MS)] * renews, stdout=subprocess.PIPE) as process:
-        try:
-            process.stdout.readline()
-            yield address
-        finally:
-            process.terminate()
+    command = [sys.executable, LAUNCHERS / "bare_grpcio.py"] + [f"--max_connection_age_ms={CONNECTION_AGE_MS}"] * renews
+    with Launched(command, lambda server: "serving" in server.log) as server:
+        yield server.grpc_address
 
 
 @contextmanager

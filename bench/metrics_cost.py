@@ -6,10 +6,9 @@ import timeit
 import urllib.request
 
 import h2load
-from compare import running
 from corkage.telemetry.counters import CallLabels, Counters
 from lab import prepare
-from workloads import call
+from workloads import call, serving
 
 BATCH = 32
 counters, caller = Counters(), CallLabels("KServe", "REST", "ModelInfer")
@@ -25,10 +24,10 @@ def count_a_batch():
 
 prepare([], ["tiny"])
 counting = statistics.median(timeit.repeat(count_a_batch, number=1000, repeat=9)) / 1000 / BATCH
-with running("corkage:FLAGS=--metrics_enable", ["tiny"]) as ports:
-    size = call(ports, "tiny", "json")[1]
-    rate = statistics.median(h2load.rate(ports, "tiny-json", 2, size) for _ in range(3))
-    url = f"http://127.0.0.1:{ports['json']}/metrics"
+with serving("corkage:FLAGS=--metrics_enable", ["tiny"]) as server:
+    size = call(server, "tiny", "json")[1]
+    rate = statistics.median(h2load.rate(server, "tiny-json", 2, size) for _ in range(3))
+    url = f"http://{server.rest_address}/metrics"
     scrape = statistics.median(timeit.repeat(lambda: urllib.request.urlopen(url).read(), number=1, repeat=30))
 print(f"Counting takes {counting * 1e6:.1f} of a request's {1e6 / rate:.0f} microseconds ({counting * rate:.1%})")
 print(f"A scrape takes {scrape * 1000:.1f} ms")

@@ -4,7 +4,6 @@ For each model all contenders are started and checked, and then loaded in turn. 
 """
 
 import asyncio
-import contextlib
 import itertools
 import random
 import statistics
@@ -14,11 +13,12 @@ import time
 from pathlib import Path
 
 import numpy as np
-import uvloop
 
-from text.contenders import HOME, Limit, Server, running
+from load import run
+from memory import megabytes
+from text.contenders import HOME, Limit, over_http, running
 
-CONTENDERS = sys.argv[1:] or ["corkage", "corkage:--num_streams 1", "llama", "infinity:4", "limit"]
+CONTENDERS = sys.argv[1:] or ["corkage", "corkage:FLAGS=--num_streams 1", "llama", "infinity:BATCH=4", "limit"]
 SECONDS, ROUNDS = 4, 5
 # Each workload has its number of clients, and of texts in a request.
 WORKLOADS = {"embed": {"embed-16": (16, 1), "embed-batch": (2, 32)}, "rerank": {"rerank": (2, 16)}}
@@ -75,24 +75,23 @@ def show(label, cells):
     print(f"| {label} |", " | ".join(f"{cells[name]:,.1f}" if name in cells else "" for name in CONTENDERS), "|")
 
 
-async def compare(model):
-    async with contextlib.AsyncExitStack() as stack:
-        contenders = {name: await stack.enter_async_context(running(name, model)) for name in CONTENDERS}
-        servers = {name: each for name, each in contenders.items() if isinstance(each, Server)}
-        await check(contenders, model)
+def compare(model):
+    with running(CONTENDERS, model) as contenders:
+        servers = over_http(contenders)
+        run(check(contenders, model))
         for workload, sizes in WORKLOADS[model].items():
             rates = {name: [] for name in contenders}
             for turn, (name, contender) in itertools.product(range(1 + ROUNDS), contenders.items()):
-                rates[name].append(await texts_a_second(getattr(contender, model), *sizes, f"{workload} {turn}"))
+                rates[name].append(run(texts_a_second(getattr(contender, model), *sizes, f"{workload} {turn}")))
             # The first round only warms up.
             show(f"{workload}, texts/s", {name: statistics.median(own[1:]) for name, own in rates.items()})
         for label, size in {"a query alone": 0, "a query beside 1,000 texts": 1000}.items() if model == "embed" else ():
-            show(f"{label}, ms", {name: await query_milliseconds(each, size) for name, each in servers.items()})
-        show(f"{model}, MB afterwards", {name: server.megabytes() for name, server in servers.items()})
+            show(f"{label}, ms", {name: run(query_milliseconds(each, size)) for name, each in servers.items()})
+        show(f"{model}, MB afterwards", {name: megabytes(each.server) for name, each in servers.items()})
 
 
 if __name__ == "__main__":
     subprocess.run([Path(__file__).parent / "text/setup", HOME], check=True)
     print("| |", " | ".join(CONTENDERS), "|")
     for each in WORKLOADS:
-        uvloop.run(compare(each))
+        compare(each)

@@ -6,17 +6,14 @@ The processor times come from the kernel's accounts of each thread, so measuring
 import os
 import sys
 import time
-import urllib.request
 from collections import Counter
 from pathlib import Path
 
 import psutil
-from prometheus_client.parser import text_string_to_metric_families
 
 import h2load
-from compare import running
 from lab import prepare
-from workloads import WORKLOADS, call
+from workloads import WORKLOADS, call, serving
 
 SECONDS = 8
 PARTS = ["Event loop", "HTTP/2 thread", "Engine's threads", "h2load", "Idle"]
@@ -33,23 +30,21 @@ def seconds_so_far():
     return spent
 
 
-def samples(ports):
+def samples(server):
     totals = Counter()
-    with urllib.request.urlopen(f"http://127.0.0.1:{ports['json']}/metrics") as reply:
-        for family in text_string_to_metric_families(reply.read().decode()):
-            for sample in family.samples:
-                totals[sample.name] += sample.value
+    for name, _, value in server.series():
+        totals[name] += value
     return totals
 
 
 def profile(workload, flags):
     model, protocol, _ = WORKLOADS[workload]
     prepare([], [model])
-    with running(f"corkage:FLAGS=--metrics_enable {' '.join(flags)}", [model]) as ports:
-        h2load.rate(ports, workload, 1, size := call(ports, model, protocol)[1])
-        counted, spent, started = samples(ports), seconds_so_far(), time.monotonic()
-        h2load.rate(ports, workload, SECONDS, size)
-        took, spent, counted = time.monotonic() - started, seconds_so_far() - spent, samples(ports) - counted
+    with serving(f"corkage:FLAGS=--metrics_enable {' '.join(flags)}", [model]) as server:
+        h2load.rate(server, workload, 1, size := call(server, model, protocol)[1])
+        counted, spent, started = samples(server), seconds_so_far(), time.monotonic()
+        h2load.rate(server, workload, SECONDS, size)
+        took, spent, counted = time.monotonic() - started, seconds_so_far() - spent, samples(server) - counted
     requests = counted["ovms_request_time_us_count"]
     in_engine = counted["ovms_inference_time_us_sum"] / counted["ovms_inference_time_us_count"]
     return [1e6 * took / requests, in_engine, *(1e6 * spent[part] / requests for part in PARTS)]

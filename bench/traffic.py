@@ -16,18 +16,17 @@ from itertools import product
 from pathlib import Path
 
 import cv2
-import grpc
 import numpy as np
-from tritonclient.grpc import service_pb2, service_pb2_grpc
+from tritonclient.grpc import service_pb2
 
 import real_requests
 from checked_load import Round, checked_round
-from compare import running
 from corkage.devices.cpu_budget import usable_cores
 from harness.server import CORKAGE, Server, write_config
 from in_process import in_fp32, rows_per_second, sorted_batches
 from lab import MODELS, prepare
 from real_requests import is_close, jpeg_requests, keeps_top_class, photographs, sentence_requests, tensor_requests
+from workloads import serving
 
 CORES = usable_cores()
 FP32 = {"INFERENCE_PRECISION_HINT": "f32"}
@@ -44,17 +43,13 @@ H2 = ["--grpc_transport", "h2"]
 class Contender:
     """A running server, and what it is sent."""
 
-    def __init__(self, port, model, requests, callers):
-        self._port, self._model, self._load = port, model, partial(checked_round, port, requests, callers)
-
-    def run(self, seconds):
-        return self._load(seconds)
+    def __init__(self, server, model, requests, callers):
+        self._server, self._model = server, model
+        self.run = partial(checked_round, server.grpc_port, requests, callers)
 
     def batch_and_engine_ms(self):
         """The mean rows of a run, and a request's share of its time."""
-        with grpc.insecure_channel(f"127.0.0.1:{self._port}") as channel:
-            asked = service_pb2.ModelStatisticsRequest(name=self._model)
-            (counts,) = service_pb2_grpc.GRPCInferenceServiceStub(channel).ModelStatistics(asked).model_stats
+        (counts,) = self._server.stub.ModelStatistics(service_pb2.ModelStatisticsRequest(name=self._model)).model_stats
         in_engine = sum(size.compute_infer.ns for size in counts.batch_stats) / 1e6
         return f"{counts.inference_count / counts.execution_count:.1f}", f"{in_engine / counts.inference_count:.1f}"
 
@@ -75,15 +70,15 @@ def corkage(name, settings, requests, callers, flags=()):
     with tempfile.TemporaryDirectory() as folder:
         config = write_config(Path(folder, "config.json"), {name: settings})
         with Server("--config_path", config, *flags) as server:
-            yield Contender(server.grpc_port, name, requests, callers)
+            yield Contender(server, name, requests, callers)
 
 
 @contextmanager
 def triton(name, instances, requests, callers):
     # It opens its ports once all its models have loaded, so it is enough to wait for the tiny one.
     spec = f"triton-py:NAMES=tiny {name}:INSTANCES={instances}" + f":OV_THREADS={CORES // instances}" * (instances > 1)
-    with running(spec, ["tiny"]) as ports:
-        yield Contender(ports["grpc"], name, requests, callers)
+    with serving(spec, ["tiny"]) as server:
+        yield Contender(server, name, requests, callers)
 
 
 def tritons(name, requests, callers):

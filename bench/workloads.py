@@ -1,4 +1,4 @@
-"""The requests on which servers are compared, and how to send one of them."""
+"""The requests on which servers are compared, how to send one, and how to start a server that answers them."""
 
 import json
 import urllib.request
@@ -8,6 +8,8 @@ import numpy as np
 from tritonclient.grpc import service_pb2
 
 from harness.calls import grpc_request, head, infer_path
+from lab import MODELS
+from launching import Launched, launcher_and_switches
 
 INFER = "/inference.GRPCInferenceService/ModelInfer"
 # Each has its model, its protocol, and its number of clients.
@@ -42,19 +44,32 @@ def body_for(model, protocol):
     return json.dumps({"inputs": [head(name, x) | {"data": x.ravel().tolist()} for name, x in inputs.items()]}).encode()
 
 
-def url_for(ports, model, protocol):
-    return f"http://127.0.0.1:{ports[protocol]}" + (INFER if protocol == "grpc" else infer_path(model))
+def url_for(server, model, protocol):
+    return "http://" + (server.grpc_address + INFER if protocol == "grpc" else server.rest_address + infer_path(model))
 
 
-def call(ports, model, protocol):
+def call(server, model, protocol):
     """Returns the first output and the size of the reply."""
     body = body_for(model, protocol)
     if protocol == "json":
-        request = urllib.request.Request(url_for(ports, model, protocol), body, {"Content-Type": "application/json"})
+        request = urllib.request.Request(url_for(server, model, protocol), body, {"Content-Type": "application/json"})
         reply = urllib.request.urlopen(request, timeout=30).read()
         return np.ravel(json.loads(reply)["outputs"][0]["data"]), len(reply)
-    with grpc.insecure_channel(f"127.0.0.1:{ports['grpc']}") as channel:
+    with grpc.insecure_channel(server.grpc_address) as channel:
         reply = channel.unary_unary(INFER)(body, timeout=30)
     message = service_pb2.ModelInferResponse.FromString(reply)
     raw = message.raw_output_contents
     return np.frombuffer(raw[0], "f") if raw else np.array(message.outputs[0].contents.fp32_contents), len(reply)
+
+
+def serving(spec, models):
+    """A launcher's server, once each of the models answers."""
+
+    def is_ready(server):
+        try:
+            return all(call(server, model, "grpc") for model in models)
+        except grpc.RpcError:
+            return False
+
+    launcher, switches = launcher_and_switches(spec, models)
+    return Launched(["setsid", launcher, MODELS], is_ready, switches)

@@ -3,19 +3,16 @@
 import asyncio
 import base64
 import contextlib
-import os
-import subprocess
-import tempfile
 import time
 
 import aiohttp
 import numpy as np
 import openvino_genai as genai
 import orjson
-import psutil
 
-from harness.server import free_ports
 from lab import LAB
+from launching import LAUNCHERS, Launched, launcher_and_switches
+from load import run
 from text.in_process_chat import ANSWER_TOKENS, Answer, Batching
 
 HOME = LAB / "text"
@@ -24,37 +21,9 @@ QUERY = "How many people live in Berlin?"
 _LIMIT_BATCH_TOKENS = 256
 
 
-def corkage(model, port, flags=""):
-    place = ["--model_path", MODELS / model, "--model_name", model]
-    return ["corkage", *place, "--rest_port", port, "--rest_bind_address", "127.0.0.1", *flags.split()]
-
-
-def llama(model, port):
-    # An input has to fit into one physical batch, and each slot gets an equal share of the context.
-    encoder = "--parallel 16 --ctx-size 8192 --batch-size 512 --ubatch-size 512"
-    own = {
-        "chat": "--parallel 8 --ctx-size 4096",
-        "embed": f"--embeddings {encoder}",
-        "rerank": f"--reranking {encoder}",
-    }
-    flags = f"""{own[model]} --alias {model} --host 127.0.0.1 --port {port} --threads {len(os.sched_getaffinity(0))}
-    --threads-http 20 --cache-ram 0 --offline --no-webui --log-verbosity 1"""
-    return [HOME / "llama/bin/llama-server", "--model", MODELS / f"{model}.gguf", *flags.split()]
-
-
-def infinity(model, port, batch="32"):
-    flags = f"""v2 --model-id . --served-model-name {model} --engine optimum --device cpu --pooling-method mean
-    --batch-size {batch} --no-bettertransformer --no-model-warmup --no-trust-remote-code --url-prefix /v1
-    --host 127.0.0.1 --port {port} --log-level warning"""
-    return [HOME / "infinity/bin/infinity_emb", *flags.split()]
-
-
-COMMANDS = {"corkage": corkage, "llama": llama, "infinity": infinity}
-
-
-class Server:
-    def __init__(self, session, port, process):
-        self._session, self._url, self._process = session, f"http://127.0.0.1:{port}/v1", psutil.Process(process.pid)
+class OverHttp:
+    def __init__(self, session, server):
+        self._session, self._url, self.server = session, f"http://{server.rest_address}/v1", server
 
     async def _post(self, route, **body):
         async with self._session.post(f"{self._url}/{route}", json=body) as response:
@@ -86,9 +55,6 @@ class Server:
         async with self._session.get(self._url.replace("/v1", "/v2/health/live")) as response:
             await response.read()
 
-    def megabytes(self):
-        return sum(each.memory_info().rss for each in (self._process, *self._process.children(recursive=True))) / 1e6
-
 
 class Limit:
     """The same calls with no HTTP. Waiting texts are sorted by length and run in small batches, one at a time."""
@@ -119,40 +85,33 @@ class Limit:
         return await self._batched(texts, lambda batch: [s for _, s in sorted(self._pipeline.rerank(QUERY, batch))])
 
 
-@contextlib.asynccontextmanager
-async def running(contender, model):
-    """`contender` is a name, and after a colon perhaps Corkage's flags or Infinity's batch size."""
-    name, *options = contender.split(":", 1)
-    if name == "limit":
-        yield Batching(MODELS / model, {}) if model == "chat" else Limit(model)
-        return
-    (port,) = free_ports(1)
-    # Infinity may keep an optimised copy of the model under HF_HOME, and finds an ONNX file only in the current folder.
-    environment = os.environ | dict.fromkeys(["HF_HOME", "INFINITY_HOME"], str(HOME / "infinity-home" / model))
-    environment |= {"HF_HUB_OFFLINE": "1", "DO_NOT_TRACK": "1", "INFINITY_ANONYMOUS_USAGE_STATS": "0"}
-    command, folder = (
-        COMMANDS[name](model, str(port), *options),
-        MODELS / f"{model}-onnx" if name == "infinity" else None,
-    )
-    with tempfile.TemporaryFile() as log:
-        process = subprocess.Popen(command, cwd=folder, env=environment, stdout=log, stderr=log)
+@contextlib.contextmanager
+def running(specs, model):
+    """Gives the contenders by their specs, each of which is `limit` or names a launcher in servers/text."""
+
+    def is_ready(server):
+        with contextlib.suppress(aiohttp.ClientError):
+            ask = getattr(OverHttp(session, server), model)
+            return run(ask("Is anyone there?" if model == "chat" else ["Is anyone there?"]))
+
+    def start(spec):
+        if spec == "limit":
+            return Batching(MODELS / model, {}) if model == "chat" else Limit(model)
+        launcher, switches = launcher_and_switches(spec, [model], LAUNCHERS / "text")
+        return OverHttp(session, servers.enter_context(Launched([launcher, MODELS], is_ready, switches)))
+
+    with contextlib.ExitStack() as servers:
+        session = run(_new_session())
         try:
-            # A server may close an idle connection just as the next round begins, so none is kept that long.
-            connector = aiohttp.TCPConnector(keepalive_timeout=1)
-            async with aiohttp.ClientSession(connector=connector, raise_for_status=True) as session:
-                server, deadline = Server(session, port, process), time.monotonic() + 300
-                while not await _answers(server, model):
-                    if process.poll() is not None or time.monotonic() > deadline:
-                        log.seek(0)
-                        raise SystemExit(f"{log.read()[-900:].decode()}\n{contender} did not start")
-                    await asyncio.sleep(0.2)
-                yield server
+            yield {spec: start(spec) for spec in specs}
         finally:
-            process.kill()
-            process.wait()
+            run(session.close())
 
 
-async def _answers(server, model):
-    with contextlib.suppress(aiohttp.ClientError):
-        return await getattr(server, model)("Is anyone there?" if model == "chat" else ["Is anyone there?"])
-    return None
+def over_http(contenders):
+    return {name: each for name, each in contenders.items() if isinstance(each, OverHttp)}
+
+
+async def _new_session():
+    # A server may close an idle connection just as the next round begins, so none is kept that long.
+    return aiohttp.ClientSession(connector=aiohttp.TCPConnector(keepalive_timeout=1), raise_for_status=True)

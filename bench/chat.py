@@ -3,18 +3,18 @@
 All contenders are started and checked, and then loaded in turn. A cell is the median round.
 """
 
-import asyncio
 import itertools
 import random
 import statistics
 import subprocess
 import sys
-import time
+from itertools import repeat
 from pathlib import Path
 
-from load import run
+from load import beside, checked_round, run, span_seconds
 from memory import megabytes
 from text.contenders import HOME, over_http, running
+from text.in_process_chat import ANSWER_TOKENS
 
 CONTENDERS = sys.argv[1:] or ["corkage", "llama", "limit"]
 SECONDS, ROUNDS = 4, 5
@@ -26,28 +26,26 @@ def story(chance):
     return f"{' '.join(chance.choices(WORDS.split(), k=32))}. Go on with this story at length."
 
 
+def check_length(answer):
+    assert answer.tokens == ANSWER_TOKENS, answer
+
+
 async def one_round(contender, clients, seed):
     """No request starts after the round's time, and the clock runs until the last has ended."""
-    chance, started, answers = random.Random(seed), time.perf_counter(), []
+    chance = random.Random(seed)
 
-    async def client():
-        while time.perf_counter() - started < SECONDS:
-            answers.append(await contender.chat(story(chance)))
+    async def ask():
+        return await contender.chat(story(chance))
 
-    await asyncio.gather(*(client() for _ in range(clients)))
-    rate = sum(answer.tokens for answer in answers) / (time.perf_counter() - started)
-    return rate, 1000 * statistics.median(answer.first_token_seconds for answer in answers)
+    calls = await checked_round([ask] * clients, SECONDS, check_length)
+    rate = sum(call.answer.tokens for call in calls) / span_seconds(calls)
+    return rate, 1000 * statistics.median(call.answer.first_token_seconds for call in calls)
 
 
-async def slowest_liveness(server):
+def slowest_liveness(server):
     """In milliseconds, while eight clients chat."""
-    load, times = asyncio.gather(*(one_round(server, 4, f"liveness {seed}") for seed in range(2))), []
-    while not load.done():
-        started = time.perf_counter()
-        await server.check_liveness()
-        times.append(time.perf_counter() - started)
-        await asyncio.sleep(0.02)
-    return 1000 * max(times)
+    _, probes = run(beside(one_round(server, 8, "liveness"), server.check_liveness, repeat(0.02)))
+    return max(probe.milliseconds for probe in probes)
 
 
 def show(label, cells):
@@ -69,7 +67,7 @@ def compare():
                 show(f"{clients} at once, {unit}", medians)
         servers = over_http(contenders)
         ours = {name: server for name, server in servers.items() if name.startswith("corkage")}
-        show("slowest liveness, ms", {name: run(slowest_liveness(server)) for name, server in ours.items()})
+        show("slowest liveness, ms", {name: slowest_liveness(server) for name, server in ours.items()})
         show("MB afterwards", {name: megabytes(each.server) for name, each in servers.items()})
 
 

@@ -4,12 +4,14 @@ Each input gets a new server with SmolLM2 in 8 bits and whisper-tiny. The words 
 server under a limit on memory, run this in a container or with `systemd-run --user --scope -p MemoryMax=2G`.
 """
 
+import asyncio
 import io
 import itertools
 import sys
 import tempfile
 import time
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -19,6 +21,7 @@ from harness import hub
 from harness.generative import asking, events, schema_format, serving, streaming
 from harness.server import run_corkage
 from lab import LAB
+from load import beside, run
 from memory import megabytes
 
 
@@ -85,7 +88,7 @@ def measure(server, route, request):
     """The status, the seconds, the megabytes before and at the most, and the longest pause."""
     with streaming(server, "chat", ignore_eos=True, max_tokens=4) as response:
         list(events(response))
-    before = peak = megabytes(server)
+    before = megabytes(server)
 
     def send():
         # This lets the other stream begin.
@@ -96,9 +99,8 @@ def measure(server, route, request):
     with ThreadPoolExecutor(2) as pool:
         costly = pool.submit(send)
         pause = pool.submit(longest_pause, server, costly)
-        while not costly.done():
-            peak = max(peak, megabytes(server))
-            time.sleep(0.05)
+        _, readings = run(beside(asyncio.to_thread(costly.result), partial(megabytes, server), itertools.repeat(0.05)))
+    peak = max(before, *(reading.answer for reading in readings))
     return *costly.result(), before, peak, pause.result()
 
 

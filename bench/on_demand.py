@@ -5,16 +5,17 @@ import statistics
 import sys
 import tempfile
 import time
-from concurrent.futures import ThreadPoolExecutor
 from functools import partial
+from itertools import repeat
 from pathlib import Path
 
 import numpy as np
 
-from checked_load import Request, checked_round
+from grpc_load import Request, grpc_round
 from harness import models
 from harness.calls import BOTH_PROTOCOLS, grpc_raw, grpc_request
 from harness.server import Server, write_config
+from load import beside, checked_round, run
 from memory import megabytes
 
 MODELS, LOADED, WIDTH = 100, 10, 3354
@@ -29,34 +30,28 @@ def check(expected, actual):
     np.testing.assert_allclose(actual, expected, atol=1e-4)
 
 
-def timed_call(server, expected, index, call=grpc_raw):
+def call_milliseconds(server, expected, index):
     started = time.perf_counter()
-    answer = call(server, f"m{index}", {"x": X})
+    answer = grpc_raw(server, f"m{index}", {"x": X})
     took = time.perf_counter() - started
     check(expected[index], answer["y"])
-    return took
+    return 1000 * took
 
 
 def skewed_traffic(server, expected):
-    weights, end = [1 / rank**SKEW for rank in range(1, MODELS + 1)], time.monotonic() + SECONDS
+    weights, loads = [1 / rank**SKEW for rank in range(1, MODELS + 1)], server.metric("corkage_loads_total")
 
-    def client(seed):
-        chooser, times = random.Random(seed), []
-        while time.monotonic() < end:
-            (index,) = chooser.choices(range(MODELS), weights)
-            times.append(timed_call(server, expected, index, BOTH_PROTOCOLS[seed % 2]))
-        return times
+    def ask(chooser, call):
+        (index,) = chooser.choices(range(MODELS), weights)
+        return expected[index], call(server, f"m{index}", {"x": X})["y"]
 
-    loads, samples = server.metric("corkage_loads_total"), []
-    with ThreadPoolExecutor(CLIENTS) as pool:
-        clients = [pool.submit(client, seed) for seed in range(CLIENTS)]
-        while time.monotonic() < end:
-            samples.append(megabytes(server))
-            time.sleep(0.1)
-        times = [took for each in clients for took in each.result()]
-    median, slow = np.percentile(times, [50, 99]) * 1000
-    print(f"{len(times)} calls, all right, with {server.metric('corkage_loads_total') - loads:.0f} loads")
+    clients = [partial(ask, random.Random(seed), BOTH_PROTOCOLS[seed % 2]) for seed in range(CLIENTS)]
+    traffic = checked_round(clients, SECONDS, lambda answer: check(*answer))
+    calls, readings = run(beside(traffic, partial(megabytes, server), repeat(0.1)))
+    median, slow = np.percentile([call.milliseconds for call in calls], [50, 99])
+    print(f"{len(calls)} calls, all right, with {server.metric('corkage_loads_total') - loads:.0f} loads")
     print(f"Median {median:.1f} ms, p99 {slow:.0f} ms")
+    samples = [reading.answer for reading in readings]
     periods = np.array_split(samples, PERIODS)
     print(
         "MB in each period, median (peak):", ", ".join(f"{np.median(each):.0f} ({each.max():.0f})" for each in periods)
@@ -70,7 +65,7 @@ def warm_calls(server, expected):
     for _ in range(7):
         for name, found in medians.items():
             request = Request(grpc_request(name, {"x": X}).SerializeToString(), partial(check, expected[0]))
-            found.append(statistics.median(checked_round(server.grpc_port, [request], 1, 1).latencies) * 1000)
+            found.append(statistics.median(grpc_round(server, [request], 1, 1).milliseconds))
     print(
         "A warm call: {:.2f} ms on demand, {:.2f} ms loaded at start".format(*map(statistics.median, medians.values()))
     )
@@ -85,8 +80,8 @@ with tempfile.TemporaryDirectory() as temporary:
     with Server("--config_path", config, *flags) as running:
         print(f"Ready after {time.perf_counter() - began:.1f} s, with {megabytes(running):.0f} MB", flush=True)
         for title, count in (("The first call to a model, which verifies it", MODELS), ("A later load", 30)):
-            seconds = statistics.median(timed_call(running, answers, index) for index in range(count))
-            print(f"{title}: {seconds * 1000:.0f} ms, with {megabytes(running):.0f} MB afterwards", flush=True)
+            took = statistics.median(call_milliseconds(running, answers, index) for index in range(count))
+            print(f"{title}: {took:.0f} ms, with {megabytes(running):.0f} MB afterwards", flush=True)
         peak = skewed_traffic(running, answers)
         write_config(config, entries | {"always": entries["m0"] | {"load": "at_start"}})
         running.reload().raise_for_status()

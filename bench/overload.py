@@ -8,11 +8,12 @@ from pathlib import Path
 
 import numpy as np
 import psutil
-import uvloop
 
+from corkage.tools.benchmarking.load_generation import at_rate
 from corkage_client import AsyncClient, Unavailable
 from harness.server import Server, write_config
 from lab import MODELS, prepare
+from load import keep_calling, run
 
 SECONDS, IMAGE = 30, np.random.default_rng(0).random((1, 3, 224, 224), "f")
 # Past this the client has fallen behind. It would spend the cores on its own backlog, and never catch up.
@@ -24,28 +25,24 @@ async def overload(url, process):
     async with AsyncClient(url, retries=0, timeout=60) as client:
         started = time.monotonic()
         await asyncio.gather(*(client.infer("m", IMAGE) for _ in range(15)))
-        capacity, latencies, memory, calls = 15 / (time.monotonic() - started), defaultdict(list), {}, []
+        capacity, latencies, room = 15 / (time.monotonic() - started), defaultdict(list), asyncio.Semaphore(MOST_OPEN)
 
         async def call():
+            if room.locked():
+                return
             sent, outcome = time.monotonic(), "served"
             try:
-                await client.infer("m", IMAGE)
+                async with room:
+                    await client.infer("m", IMAGE)
             except Unavailable:
                 outcome = "refused"
             latencies[outcome].append(1000 * (time.monotonic() - sent))
 
-        started, skipped = time.monotonic(), 0
-        while (elapsed := time.monotonic() - started) < SECONDS:
-            due = int(elapsed * 10 * capacity) - len(calls) - skipped
-            room = MOST_OPEN - len(calls) + sum(map(len, latencies.values()))
-            calls += [asyncio.create_task(call()) for _ in range(min(due, room))]
-            skipped += max(0, due - room)
-            memory[int(elapsed // 10)] = process.memory_info().rss // 10**6
-            await asyncio.sleep(0.002)
-        await asyncio.gather(*calls)
-    print(
-        f"  {url[:4]}: capacity {capacity:.1f}/s, offered {len(calls) / SECONDS:.0f}/s; MB each 10 s", *memory.values()
-    )
+        memory = keep_calling(lambda: process.memory_info().rss // 10**6, [10] * (SECONDS // 10))
+        summary, readings = await asyncio.gather(at_rate(call, 10 * capacity, SECONDS), memory)
+    assert not summary["failed"], summary["errors"]
+    offered, held = sum(map(len, latencies.values())) / SECONDS, [reading.answer for reading in readings]
+    print(f"  {url[:4]}: capacity {capacity:.1f}/s, offered {offered:.0f}/s; MB each 10 s", *held)
     for outcome, times in latencies.items():
         print(f"    {outcome} {len(times)}: p50 {np.median(times):.0f} ms, p99 {np.percentile(times, 99):.0f} ms")
 
@@ -60,4 +57,4 @@ if __name__ == "__main__":
             )
             with Server("--config_path", config, *flags) as server:
                 for url in (f"http://{server.rest_address}", f"grpc://{server.grpc_address}"):
-                    uvloop.run(overload(url, psutil.Process(server.process.pid)))
+                    run(overload(url, psutil.Process(server.process.pid)))

@@ -4,8 +4,6 @@ import http.client
 import json
 import statistics
 import tempfile
-import time
-from concurrent.futures import ThreadPoolExecutor
 from itertools import pairwise
 from pathlib import Path
 
@@ -15,21 +13,20 @@ from harness import models
 from harness.calls import HEADER_LENGTH, head
 from harness.handlers import graph, handler, python_node
 from harness.server import Server, write_config
+from load import checked_milliseconds, checked_round, run
 
 CHAIN = 5
 
 
 def caller(server, model, x):
-    """A call with as little client in it as Python allows."""
+    """A call with as little client in it as Python allows. It gives the status, and the bytes beyond the tensor's."""
     text = json.dumps({"inputs": [head("x", x)], "parameters": {"binary_data_output": True}}).encode()
     connection, body = http.client.HTTPConnection(server.rest_address), text + x.tobytes()
 
     def call():
-        started = time.perf_counter()
         connection.request("POST", f"/v2/models/{model}/infer", body, {HEADER_LENGTH: len(text)})
         response = connection.getresponse()
-        assert len(response.read()) > x.nbytes and response.status == 200
-        return (time.perf_counter() - started) * 1000
+        return response.status, len(response.read()) - x.nbytes
 
     return call
 
@@ -38,20 +35,18 @@ def median_milliseconds(server, names, x, calls):
     callers, times = {name: caller(server, name, x) for name in names}, {name: [] for name in names}
     for _ in range(10):
         for name, call in callers.items():
-            times[name] += [call() for _ in range(calls // 10)]
+            times[name] += checked_milliseconds(call, calls // 10, check)
     return [statistics.median(times[name]) for name in names]
 
 
-def rate(server, model, seconds=3):
-    def count(call):
-        end, done = time.perf_counter() + seconds, 0
-        while time.perf_counter() < end:
-            call()
-            done += 1
-        return done
+def check(reply):
+    status, further_bytes = reply
+    assert status == 200 and further_bytes > 0
 
-    with ThreadPoolExecutor(4) as pool:
-        return sum(pool.map(count, [caller(server, model, np.zeros((1, 1), "f")) for _ in range(4)])) / seconds
+
+def rate(server, model, seconds=3):
+    clients = [caller(server, model, np.zeros((1, 1), "f")) for _ in range(4)]
+    return len(run(checked_round(clients, seconds, check))) / seconds
 
 
 def chain(folder, length):

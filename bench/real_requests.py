@@ -11,7 +11,7 @@ import sklearn.datasets
 from tritonclient.grpc import service_pb2
 from tritonclient.utils import np_to_triton_dtype
 
-from checked_load import Request
+from grpc_load import Request
 from lab import LAB, MODELS, install
 
 MEAN, SCALE = [123.675, 116.28, 103.53], [58.395, 57.12, 57.375]

@@ -1,8 +1,10 @@
 """Many models, load cycles, and the stall that a load causes."""
 
+import asyncio
 import tempfile
-import threading
 import time
+from functools import partial
+from itertools import repeat
 from pathlib import Path
 
 import openvino as ov
@@ -12,6 +14,7 @@ from harness import hub, models
 from harness.configurable_server import ConfigurableServer
 from harness.server import Server, write_config
 from harness.traffic import amount
+from load import beside, run
 
 MODELS, POLL_SECONDS, CYCLES = 200, 30, 50
 
@@ -72,13 +75,9 @@ def stalls(site, folder):
                 assert not settings or site.serve(steady=steady, big=settings).status_code == 201
                 site.serve(steady=steady)
 
-        (loading := threading.Thread(target=load_three_times)).start()
-        longest = 0
-        while loading.is_alive():
-            started = time.perf_counter()
-            amount(site.server, "steady")
-            longest = max(longest, time.perf_counter() - started)
-        print(f"Longest call to another model while loading {what}: {longest * 1000:.0f} ms", flush=True)
+        _, calls = run(beside(asyncio.to_thread(load_three_times), partial(amount, site.server, "steady"), repeat(0)))
+        longest = max(call.milliseconds for call in calls)
+        print(f"Longest call to another model while loading {what}: {longest:.0f} ms", flush=True)
 
 
 with tempfile.TemporaryDirectory() as temporary:

@@ -2,16 +2,16 @@
 
 import statistics
 import tempfile
-import time
 from functools import partial
 from pathlib import Path
 
 import numpy as np
 
-from checked_load import Request, checked_round
+from grpc_load import Request, grpc_round
 from harness import models
 from harness.calls import grpc_raw, grpc_request
 from harness.server import Server, wait_until, write_config
+from load import keep_calling, run
 
 WIDTHS = {"16 kB": 64, "17 MB": 2048}
 ROUNDS, SECONDS, PACED_CALLS, PAUSE_SECONDS = 7, 1, 50, 0.02
@@ -19,19 +19,14 @@ ROUNDS, SECONDS, PACED_CALLS, PAUSE_SECONDS = 7, 1, 50, 0.02
 
 def paced(server, name, x):
     """The median milliseconds of calls that leave the machine time to spare."""
-    times = []
-    for _ in range(PACED_CALLS):
-        time.sleep(PAUSE_SECONDS)
-        started = time.perf_counter()
-        grpc_raw(server, name, {"x": x})
-        times.append(time.perf_counter() - started)
-    return statistics.median(times) * 1000
+    calls = run(keep_calling(partial(grpc_raw, server, name, {"x": x}), [PAUSE_SECONDS] * PACED_CALLS))
+    return statistics.median(call.milliseconds for call in calls)
 
 
 def flat_out(clients, server, name, x):
     check = partial(np.testing.assert_allclose, desired=models.dense_answer(x), atol=1e-4)
     request = Request(grpc_request(name, {"x": x}).SerializeToString(), check)
-    return checked_round(server.grpc_port, [request], clients, SECONDS, warm_up=0.5).rate
+    return grpc_round(server, [request], clients, SECONDS, warm_up=0.5).rate
 
 
 def copies(server):

@@ -3,18 +3,17 @@
 For each model all contenders are started and checked, and then loaded in turn. A cell is the median round.
 """
 
-import asyncio
 import itertools
 import random
 import statistics
 import subprocess
 import sys
-import time
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 
-from load import run
+from load import beside, checked_round, keep_calling, run, span_seconds
 from memory import megabytes
 from text.contenders import HOME, Limit, over_http, running
 
@@ -35,29 +34,30 @@ def endless_texts(seed):
             yield " ".join(chance.choices(STORY.split(), k=length))
 
 
-async def texts_a_second(call, clients, size, seed):
+def texts_a_second(call, clients, size, seed):
     """No request starts after the round's time, and the clock runs until the last has ended."""
-    texts, started, answered = endless_texts(seed), time.perf_counter(), []
+    texts = endless_texts(seed)
 
-    async def client():
-        while time.perf_counter() - started < SECONDS:
-            answered.append(len(await call(list(itertools.islice(texts, size)))))
+    async def ask():
+        return len(await call(list(itertools.islice(texts, size))))
 
-    await asyncio.gather(*(client() for _ in range(clients)))
-    return sum(answered) / (time.perf_counter() - started)
+    calls = run(checked_round([ask] * clients, SECONDS, partial(np.testing.assert_equal, desired=size)))
+    return size * len(calls) / span_seconds(calls)
 
 
-async def query_milliseconds(server, batch_size):
+def query_milliseconds(server, batch_size):
     """The median for queries of 3 to 30 words. With a batch size, they are sent while one such request runs."""
-    batch = batch_size and asyncio.create_task(server.embed(list(itertools.islice(endless_texts(0), batch_size))))
-    times, chance = [], random.Random(0)
-    while not batch.done() if batch else len(times) < 100:
-        await asyncio.sleep(chance.uniform(0.01, 0.05))
-        started = time.perf_counter()
+    chance = random.Random(0)
+    pauses = (chance.uniform(0.01, 0.05) for _ in itertools.count())
+
+    async def ask():
         await server.embed([" ".join(chance.choices(STORY.split(), k=chance.randint(3, 30)))])
-        times.append(time.perf_counter() - started)
-    await (batch or asyncio.sleep(0))
-    return 1000 * statistics.median(times)
+
+    if batch_size:
+        _, calls = run(beside(server.embed(list(itertools.islice(endless_texts(0), batch_size))), ask, pauses))
+    else:
+        calls = run(keep_calling(ask, itertools.islice(pauses, 100)))
+    return statistics.median(call.milliseconds for call in calls)
 
 
 async def check(contenders, model):
@@ -82,11 +82,11 @@ def compare(model):
         for workload, sizes in WORKLOADS[model].items():
             rates = {name: [] for name in contenders}
             for turn, (name, contender) in itertools.product(range(1 + ROUNDS), contenders.items()):
-                rates[name].append(run(texts_a_second(getattr(contender, model), *sizes, f"{workload} {turn}")))
+                rates[name].append(texts_a_second(getattr(contender, model), *sizes, f"{workload} {turn}"))
             # The first round only warms up.
             show(f"{workload}, texts/s", {name: statistics.median(own[1:]) for name, own in rates.items()})
         for label, size in {"a query alone": 0, "a query beside 1,000 texts": 1000}.items() if model == "embed" else ():
-            show(f"{label}, ms", {name: run(query_milliseconds(each, size)) for name, each in servers.items()})
+            show(f"{label}, ms", {name: query_milliseconds(each, size) for name, each in servers.items()})
         show(f"{model}, MB afterwards", {name: megabytes(each.server) for name, each in servers.items()})
 
 

@@ -20,8 +20,8 @@ import numpy as np
 from tritonclient.grpc import service_pb2
 
 import real_requests
-from checked_load import Round, checked_round
 from corkage.devices.cpu_budget import usable_cores
+from grpc_load import Round, grpc_round
 from harness.server import CORKAGE, Server, write_config
 from in_process import in_fp32, rows_per_second, sorted_batches
 from lab import MODELS, prepare
@@ -45,7 +45,7 @@ class Contender:
 
     def __init__(self, server, model, requests, callers):
         self._server, self._model = server, model
-        self.run = partial(checked_round, server.grpc_port, requests, callers)
+        self.run = partial(grpc_round, server, requests, callers)
 
     def batch_and_engine_ms(self):
         """The mean rows of a run, and a request's share of its time."""
@@ -159,8 +159,8 @@ def measure(workload, starts, seconds, rounds):
         rates = {name: statistics.median(each.rate for each in own) for name, own in results.items()}
         best_triton = max(rate for name, rate in rates.items() if name.startswith("Triton"))
         for name, own in results.items():
-            latencies = [latency for each in own for latency in each.latencies]
-            p99 = f"{np.percentile(latencies, 99) * 1000:.0f}" if latencies else ""
+            latencies = [latency for each in own for latency in each.milliseconds]
+            p99 = f"{np.percentile(latencies, 99):.0f}" if latencies else ""
             figures = [f"{rates[name]:.1f}", f"{rates[name] / best_triton:.2f}", p99]
             figures += contenders[name].batch_and_engine_ms()
             print(f"| {' | '.join([workload, name, *figures])} |", flush=True)

@@ -5,15 +5,15 @@ h2load can do neither. This speaks just enough HTTP/2 to leave the cores to the 
 
 import asyncio
 import struct
-import time
+from functools import partial
 from itertools import cycle
 from typing import NamedTuple
 
 import numpy as np
-import uvloop
 from hpack import Encoder
 from tritonclient.grpc import service_pb2
 
+from load import checked_round, run
 from workloads import INFER
 
 DATA, HEADERS, RESET, SETTINGS, PING, GO_AWAY, WINDOW_UPDATE = 0, 1, 3, 4, 6, 7, 8
@@ -34,7 +34,7 @@ class Request(NamedTuple):
 
 class Round(NamedTuple):
     rate: float
-    latencies: list[float]
+    milliseconds: list[float]
 
 
 def frame(kind, flags, stream, payload=b""):
@@ -101,28 +101,31 @@ class Caller(asyncio.Protocol):
             self.reply.set_result(self.pieces)
 
 
-async def _load(port, requests, callers, seconds, warm_up):
-    in_turn, answered, loop = cycle(requests), [], asyncio.get_running_loop()
-    start = time.perf_counter() + warm_up
-
-    async def keep_calling():
-        transport, caller = await loop.create_connection(Caller, "127.0.0.1", port)
-        while (sent := time.perf_counter()) < start + seconds:
-            request = next(in_turn)
-            answered.append((request, await caller.call(request.body), sent, time.perf_counter()))
-        transport.close()
-
-    async with asyncio.timeout(seconds + 60):
-        await asyncio.gather(*(keep_calling() for _ in range(callers)))
-    return answered, start
+def _check(answer):
+    request, pieces = answer
+    reply = service_pb2.ModelInferResponse.FromString(b"".join(pieces)[5:])
+    assert reply.outputs, "a call failed"
+    request.check(np.frombuffer(reply.raw_output_contents[0], "f").reshape(reply.outputs[0].shape))
 
 
-def checked_round(port, requests, callers, seconds, warm_up=1):
-    answered, start = uvloop.run(_load(port, requests, callers, seconds, warm_up))
-    for request, pieces, *_ in answered:
-        reply = service_pb2.ModelInferResponse.FromString(b"".join(pieces)[5:])
-        assert reply.outputs, "a call failed"
-        request.check(np.frombuffer(reply.raw_output_contents[0], "f").reshape(reply.outputs[0].shape))
+async def _calls(port, requests, callers, seconds):
+    in_turn, loop = cycle(requests), asyncio.get_running_loop()
+
+    async def ask(caller):
+        request = next(in_turn)
+        return request, await caller.call(request.body)
+
+    connections = [await loop.create_connection(Caller, "127.0.0.1", port) for _ in range(callers)]
+    try:
+        return await checked_round([partial(ask, caller) for _, caller in connections], seconds, _check)
+    finally:
+        for transport, _ in connections:
+            transport.close()
+
+
+def grpc_round(server, requests, callers, seconds, warm_up=1):
+    calls = run(_calls(server.grpc_port, requests, callers, warm_up + seconds))
+    start = min(call.sent for call in calls) + warm_up
     # Replies come in batches, so a call counts for the part of it that lay within the round.
-    done = sum(max(0, min(ended, start + seconds) - max(sent, start)) / (ended - sent) for *_, sent, ended in answered)
-    return Round(done / seconds, [ended - sent for *_, sent, ended in answered if sent >= start])
+    done = sum(max(0, min(ended, start + seconds) - max(sent, start)) / (ended - sent) for _, sent, ended in calls)
+    return Round(done / seconds, [call.milliseconds for call in calls if call.sent >= start])

@@ -3,18 +3,19 @@
 All contenders are started and checked, and then loaded in turn. A cell is the median round.
 """
 
-import itertools
 import random
 import statistics
 import subprocess
 import sys
-from itertools import repeat
+from functools import partial
+from itertools import count, repeat
 from pathlib import Path
 
 from load import beside, checked_round, run, span_seconds
 from memory import megabytes
 from text.contenders import HOME, over_http, running
 from text.in_process_chat import ANSWER_TOKENS
+from turns import medians
 
 CONTENDERS = sys.argv[1:] or ["corkage", "llama", "limit"]
 SECONDS, ROUNDS = 4, 5
@@ -42,6 +43,10 @@ async def one_round(contender, clients, seed):
     return rate, 1000 * statistics.median(call.answer.first_token_seconds for call in calls)
 
 
+def measure(contender, clients, turns):
+    return run(one_round(contender, clients, f"{clients} {next(turns)}"))
+
+
 def slowest_liveness(server):
     """In milliseconds, while eight clients chat."""
     _, probes = run(beside(one_round(server, 8, "liveness"), server.check_liveness, repeat(0.02)))
@@ -58,13 +63,10 @@ def compare():
         for name, contender in contenders.items():
             assert "Paris" in run(contender.chat("What is the capital of France?")).text, name
         for clients in (1, 8):
-            rounds = {name: [] for name in contenders}
-            for turn, name in itertools.product(range(1 + ROUNDS), rounds):
-                rounds[name].append(run(one_round(contenders[name], clients, f"{clients} {turn}")))
+            measures = {name: partial(measure, each, clients, count()) for name, each in contenders.items()}
+            figures = medians(measures, ROUNDS, warm_up_rounds=1)
             for index, unit in enumerate(("tokens/s", "first token, ms")):
-                # The first round only warms up.
-                medians = {name: statistics.median(each[index] for each in own[1:]) for name, own in rounds.items()}
-                show(f"{clients} at once, {unit}", medians)
+                show(f"{clients} at once, {unit}", {name: own[index] for name, own in figures.items()})
         servers = over_http(contenders)
         ours = {name: server for name, server in servers.items() if name.startswith("corkage")}
         show("slowest liveness, ms", {name: slowest_liveness(server) for name, server in ours.items()})

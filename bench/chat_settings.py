@@ -3,16 +3,17 @@
 The contenders answer in turn, one request each, so that a busy spell of the machine hits all of them alike.
 """
 
-import asyncio
 import random
-import statistics
 import subprocess
 import time
+from functools import partial
 from pathlib import Path
 
 from chat import story
+from load import run
 from text.contenders import HOME, MODELS
 from text.in_process_chat import Batching, Stateful
+from turns import medians
 
 REQUESTS = 12
 SETTINGS = [
@@ -25,19 +26,19 @@ SETTINGS = [
 ]
 
 
-async def compare():
+def tokens_a_second(contender, chance):
+    text, started = story(chance), time.perf_counter()
+    return run(contender.chat(text)).tokens / (time.perf_counter() - started)
+
+
+def compare():
     contenders = {str(each or "defaults"): Batching(MODELS / "chat", each) for each in SETTINGS}
     contenders["the stateful pipeline"] = Stateful(MODELS / "chat")
-    chance, rates = random.Random(0), {name: [] for name in contenders}
-    for _ in range(1 + REQUESTS):
-        text = story(chance)
-        for name, contender in contenders.items():
-            started = time.perf_counter()
-            rates[name].append((await contender.chat(text)).tokens / (time.perf_counter() - started))
-    for name, (_, *measured) in rates.items():
-        print(f"| {name} | {statistics.median(measured):.1f} tokens/s |")
+    measures = {name: partial(tokens_a_second, each, random.Random(0)) for name, each in contenders.items()}
+    for name, rate in medians(measures, REQUESTS, warm_up_rounds=1).items():
+        print(f"| {name} | {rate:.1f} tokens/s |")
 
 
 if __name__ == "__main__":
     subprocess.run([Path(__file__).parent / "text/setup", HOME], check=True)
-    asyncio.run(compare())
+    compare()

@@ -1,8 +1,6 @@
 """Milliseconds per call, from array to array, for this client and for tritonclient against one server."""
 
-import statistics
 import tempfile
-import time
 from functools import partial
 from pathlib import Path
 
@@ -13,6 +11,8 @@ import tritonclient.http
 from corkage_client import Client
 from harness import models
 from harness.server import Server
+from load import keep_calling, run
+from turns import medians
 
 ROUNDS = 20
 
@@ -27,16 +27,14 @@ def with_ours(client, x):
     return client.infer("m", {"x": x})["y"]
 
 
-def median_milliseconds(calls, x, count):
-    times = [[] for _ in calls]
-    for _ in range(ROUNDS):
-        for call, own in zip(calls, times, strict=True):
-            assert np.array_equal(call(x), x)
-            for _ in range(count // ROUNDS):
-                started = time.perf_counter()
-                call(x)
-                own.append((time.perf_counter() - started) * 1000)
-    return map(statistics.median, times)
+def one_round(call, x, count):
+    """Only the first answer is checked and none is kept, since either would disturb the next call's memory."""
+    assert np.array_equal(call(x), x)
+
+    def call_and_forget():
+        call(x)
+
+    return [each.milliseconds for each in run(keep_calling(call_and_forget, [None] * count))]
 
 
 print("| Tensor | Protocol | corkage_client | tritonclient |\n|---|---|---|---|")
@@ -50,5 +48,8 @@ with (
             ("grpc", tritonclient.grpc, server.grpc_address),
         ):
             with Client(f"{scheme}://{address}") as ours, module.InferenceServerClient(address) as theirs:
-                times = median_milliseconds([partial(with_ours, ours), partial(with_triton, module, theirs)], x, count)
-                print(f"| {size} | {scheme} |", *(f"{each:.2f} |" for each in times), flush=True)
+                calls = partial(with_ours, ours), partial(with_triton, module, theirs)
+                times = medians(
+                    {call: partial(one_round, call, x, count // ROUNDS) for call in calls}, ROUNDS, pooled=True
+                )
+                print(f"| {size} | {scheme} |", *(f"{each:.2f} |" for each in times.values()), flush=True)

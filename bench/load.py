@@ -54,14 +54,6 @@ async def checked_round(clients, seconds, check):
     return calls
 
 
-def checked_milliseconds(client, count, check):
-    """The times of so many calls in a row."""
-    calls = run(keep_calling(client, [None] * count))
-    for call in calls:
-        check(call.answer)
-    return [call.milliseconds for call in calls]
-
-
 async def beside(work, client, pauses):
     """Keeps calling until `work` is done, and gives the result of that work and the calls."""
     task = asyncio.ensure_future(work)

@@ -17,6 +17,7 @@ from harness.calls import BOTH_PROTOCOLS, grpc_raw, grpc_request
 from harness.server import Server, write_config
 from load import beside, checked_round, run
 from memory import megabytes
+from turns import medians
 
 MODELS, LOADED, WIDTH = 100, 10, 3354
 CLIENTS, SECONDS, PERIODS = 8, 120, 4
@@ -61,14 +62,13 @@ def skewed_traffic(server, expected):
 
 def warm_calls(server, expected):
     """`always` has the files of `m0`, and is loaded at start."""
-    medians = {"m0": [], "always": []}
-    for _ in range(7):
-        for name, found in medians.items():
-            request = Request(grpc_request(name, {"x": X}).SerializeToString(), partial(check, expected[0]))
-            found.append(statistics.median(grpc_round(server, [request], 1, 1).milliseconds))
-    print(
-        "A warm call: {:.2f} ms on demand, {:.2f} ms loaded at start".format(*map(statistics.median, medians.values()))
-    )
+
+    def milliseconds(name):
+        request = Request(grpc_request(name, {"x": X}).SerializeToString(), partial(check, expected[0]))
+        return statistics.median(grpc_round(server, [request], 1, 1).milliseconds)
+
+    on_demand, at_start = medians({name: partial(milliseconds, name) for name in ("m0", "always")}, 7).values()
+    print(f"A warm call: {on_demand:.2f} ms on demand, {at_start:.2f} ms loaded at start")
 
 
 with tempfile.TemporaryDirectory() as temporary:

@@ -2,8 +2,8 @@
 
 import http.client
 import json
-import statistics
 import tempfile
+from functools import partial
 from itertools import pairwise
 from pathlib import Path
 
@@ -13,9 +13,11 @@ from harness import models
 from harness.calls import HEADER_LENGTH, head
 from harness.handlers import graph, handler, python_node
 from harness.server import Server, write_config
-from load import checked_milliseconds, checked_round, run
+from load import checked_round, keep_calling, run
+from turns import medians
 
 CHAIN = 5
+TIMED = ["model", "python", "short", "long"]
 
 
 def caller(server, model, x):
@@ -31,17 +33,16 @@ def caller(server, model, x):
     return call
 
 
-def median_milliseconds(server, names, x, calls):
-    callers, times = {name: caller(server, name, x) for name in names}, {name: [] for name in names}
-    for _ in range(10):
-        for name, call in callers.items():
-            times[name] += checked_milliseconds(call, calls // 10, check)
-    return [statistics.median(times[name]) for name in names]
-
-
 def check(reply):
     status, further_bytes = reply
     assert status == 200 and further_bytes > 0
+
+
+def milliseconds(client, count):
+    calls = run(keep_calling(client, [None] * count))
+    for call in calls:
+        check(call.answer)
+    return [call.milliseconds for call in calls]
 
 
 def rate(server, model, seconds=3):
@@ -68,12 +69,12 @@ with tempfile.TemporaryDirectory() as temporary:
     }
     with Server("--config_path", write_config(folder / "config.json", config)) as server:
         for size, x, calls in (("40 bytes", np.ones((1, 10), "f"), 3000), ("6 MB", np.ones((1500, 1000), "f"), 300)):
-            model, python, short, long = median_milliseconds(server, ["model", "python", "short", "long"], x, calls)
+            measures = {name: partial(milliseconds, caller(server, name, x), calls // 10) for name in TIMED}
+            model, python, short, long = medians(measures, 10, pooled=True).values()
             print(
                 f"{size}: an Identity model takes {model:.2f} ms, a handler {python - model:.2f} ms more, "
                 f"a graph of one node {short - model:.2f} ms more, "
                 f"and each further node {(long - short) / (CHAIN - 1):.2f} ms"
             )
-        rounds = [(rate(server, "busy1"), rate(server, "busy2")) for _ in range(3)]
-        one, two = map(statistics.median, zip(*rounds, strict=True))
+        one, two = medians({name: partial(rate, server, name) for name in ("busy1", "busy2")}, 3).values()
         print(f"A CPU-bound handler: {one:.0f} requests/s with one instance, {two:.0f} with two ({two / one:.2f}x)")

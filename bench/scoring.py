@@ -1,11 +1,11 @@
 """`corkage infer` on a million rows, beside ONNX Runtime with the same rows already in memory."""
 
 import os
-import statistics
 import subprocess
 import sys
 import tempfile
 import time
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -18,6 +18,7 @@ from sklearn.datasets import make_classification
 from sklearn.ensemble import GradientBoostingClassifier, RandomForestClassifier
 
 from harness.server import CORKAGE, Server, write_config
+from turns import medians
 
 ROWS, FEATURES, ROUNDS = 1_000_000, 20, 5
 MODELS = {
@@ -27,14 +28,16 @@ MODELS = {
 }
 
 
+def in_batches(session, x, size):
+    """The seconds, and the answers."""
+    started = time.perf_counter()
+    answers = [session.run(None, {"X": x[start : start + size]})[1] for start in range(0, len(x), size)]
+    return time.perf_counter() - started, np.concatenate(answers)
+
+
 def in_process(session, x):
     """The better of one call and batches that fit the caches."""
-    times = []
-    for size in (len(x), 8192):
-        started = time.perf_counter()
-        answers = [session.run(None, {"X": x[start : start + size]})[1] for start in range(0, len(x), size)]
-        times.append(time.perf_counter() - started)
-    return min(times), np.concatenate(answers)
+    return min(in_batches(session, x, size)[0] for size in (len(x), 8192))
 
 
 def command(url, name, source, output):
@@ -50,6 +53,10 @@ def command(url, name, source, output):
         time.sleep(0.02)
     assert process.returncode == 0
     return time.perf_counter() - started, peak
+
+
+def command_seconds(name, url, suffix):
+    return command(url, name, f"rows.{suffix}", f"scored.{suffix}")[0]
 
 
 x, y = make_classification(ROWS, FEATURES, n_informative=10, random_state=0)
@@ -71,15 +78,12 @@ with tempfile.TemporaryDirectory() as temporary:
         ways = {"CSV, REST": (rest, "csv"), "CSV, gRPC": (grpc, "csv"), "Parquet, REST": (rest, "parquet")}
         for name in MODELS:
             session = onnxruntime.InferenceSession(f"{name}.onnx", providers=["CPUExecutionProvider"])
-            times = {way: [] for way in ("in process", *ways)}
-            for _ in range(ROUNDS):
-                seconds, expected = in_process(session, x)
-                times["in process"].append(seconds)
-                for way, (url, suffix) in ways.items():
-                    times[way].append(command(url, name, f"rows.{suffix}", f"scored.{suffix}")[0])
+            measures = {"in process": partial(in_process, session, x)}
+            measures |= {way: partial(command_seconds, name, *how) for way, how in ways.items()}
+            rates = {way: ROWS / seconds for way, seconds in medians(measures, ROUNDS).items()}
+            _, expected = in_batches(session, x, 8192)
             for scored in (pyarrow.csv.read_csv("scored.csv"), pyarrow.parquet.read_table("scored.parquet")):
                 np.testing.assert_allclose(scored["probabilities_1"], expected[:, 1], atol=1e-6)
-            rates = {way: ROWS / statistics.median(each) for way, each in times.items()}
             for way, rate in rates.items():
                 print(f"{name}, {way}: {rate:,.0f} rows a second ({rate / rates['in process']:.2f})", flush=True)
         for source in ("quarter.csv", "rows.csv", "fourfold.csv"):

@@ -12,6 +12,7 @@ from harness import models
 from harness.calls import grpc_raw, grpc_request
 from harness.server import Server, wait_until, write_config
 from load import keep_calling, run
+from turns import medians
 
 WIDTHS = {"16 kB": 64, "17 MB": 2048}
 ROUNDS, SECONDS, PACED_CALLS, PAUSE_SECONDS = 7, 1, 50, 0.02
@@ -43,6 +44,12 @@ def copies(server):
     return np.array(wait_until(counts))
 
 
+def until_caught_up(measure, server, name, x):
+    figure = measure(server, name, x)
+    copies(server)
+    return figure
+
+
 LOADS = {"paced, ms": paced, "1 client, per s": partial(flat_out, 1), "16 clients, per s": partial(flat_out, 16)}
 for size, width in WIDTHS.items():
     with tempfile.TemporaryDirectory() as temporary:
@@ -52,15 +59,9 @@ for size, width in WIDTHS.items():
         with Server("--config_path", write_config(folder / "config.json", entries)) as running:
             grpc_raw(running, "shadowed", {"x": row})
             for title, measure in LOADS.items():
-                before, found = copies(running), {name: [] for name in entries}
-                for _ in range(ROUNDS):
-                    for name, values in found.items():
-                        values.append(measure(running, name, row))
-                        copies(running)
+                before = copies(running)
+                turns = {name: partial(until_caught_up, measure, running, name, row) for name in entries}
+                alone, shadowed = medians(turns, ROUNDS).values()
                 compared, dropped = copies(running) - before
-                alone, shadowed = map(statistics.median, found.values())
-                share = compared / (compared + dropped)
-                print(
-                    f"{size}, {title}: {alone:.4g} alone, {shadowed:.4g} with a shadow, {share:.0%} compared",
-                    flush=True,
-                )
+                figures = f"{alone:.4g} alone, {shadowed:.4g} with a shadow, {compared / (compared + dropped):.0%}"
+                print(f"{size}, {title}: {figures} compared", flush=True)

@@ -1,15 +1,16 @@
 """What verification adds to a start. `bench/run start [CHECKOUT]` also times another checkout, such as a release."""
 
-import statistics
 import sys
 import tempfile
 import time
-from collections import defaultdict
+from functools import partial
+from itertools import count
 from pathlib import Path
 
 from harness import hub, models
 from harness.server import Server
 from memory import megabytes
+from turns import medians
 
 ROUNDS = 11
 
@@ -23,16 +24,19 @@ def start(path, flags, env):
         return seconds, megabytes(server)
 
 
+def start_cached(path, flags, caches):
+    return start(path, flags, {"XDG_CACHE_HOME": next(caches)})
+
+
 with tempfile.TemporaryDirectory() as folder:
     paths = {"tiny": models.adder(Path(folder, "tiny.onnx")), "ResNet-50": hub.resnet50(Path(folder, "resnet.onnx"))}
-    measured = defaultdict(list)
-    for turn in range(ROUNDS):
-        cache = {"XDG_CACHE_HOME": f"{folder}/cache-{turn}"}
-        kinds = {"first start": ([], cache), "second start": ([], cache), "verify off": (["--verify", "off"], cache)}
-        kinds |= {other: ([], {"PYTHONPATH": f"{other}/server:{other}/client"}) for other in sys.argv[1:]}
-        for model, path in paths.items():
-            for kind, (flags, env) in kinds.items():
-                measured[model, kind].append(start(path, flags, env))
-for (model, kind), runs in measured.items():
-    seconds, held = map(statistics.median, zip(*runs, strict=True))
-    print(f"{model}, {kind}: ready after {seconds:.2f} s, holding {held:.0f} MB")
+    measures = {}
+    for model, path in paths.items():
+        for kind, flags in {"first start": [], "second start": [], "verify off": ["--verify", "off"]}.items():
+            # The starts of one round share a cache, which is empty at first.
+            caches = (f"{folder}/cache-{turn}" for turn in count())
+            measures[model, kind] = partial(start_cached, path, flags, caches)
+        for other in sys.argv[1:]:
+            measures[model, other] = partial(start, path, [], {"PYTHONPATH": f"{other}/server:{other}/client"})
+    for (model, kind), (seconds, held) in medians(measures, ROUNDS).items():
+        print(f"{model}, {kind}: ready after {seconds:.2f} s, holding {held:.0f} MB")

@@ -16,6 +16,7 @@ import numpy as np
 from load import beside, checked_round, keep_calling, run, span_seconds
 from memory import megabytes
 from text.contenders import HOME, Limit, over_http, running
+from turns import medians
 
 CONTENDERS = sys.argv[1:] or ["corkage", "corkage:FLAGS=--num_streams 1", "llama", "infinity:BATCH=4", "limit"]
 SECONDS, ROUNDS = 4, 5
@@ -34,12 +35,12 @@ def endless_texts(seed):
             yield " ".join(chance.choices(STORY.split(), k=length))
 
 
-def texts_a_second(call, clients, size, seed):
+def texts_a_second(contender, model, workload, turns):
     """No request starts after the round's time, and the clock runs until the last has ended."""
-    texts = endless_texts(seed)
+    (clients, size), texts = WORKLOADS[model][workload], endless_texts(f"{workload} {next(turns)}")
 
     async def ask():
-        return len(await call(list(itertools.islice(texts, size))))
+        return len(await getattr(contender, model)(list(itertools.islice(texts, size))))
 
     calls = run(checked_round([ask] * clients, SECONDS, partial(np.testing.assert_equal, desired=size)))
     return size * len(calls) / span_seconds(calls)
@@ -79,12 +80,12 @@ def compare(model):
     with running(CONTENDERS, model) as contenders:
         servers = over_http(contenders)
         run(check(contenders, model))
-        for workload, sizes in WORKLOADS[model].items():
-            rates = {name: [] for name in contenders}
-            for turn, (name, contender) in itertools.product(range(1 + ROUNDS), contenders.items()):
-                rates[name].append(texts_a_second(getattr(contender, model), *sizes, f"{workload} {turn}"))
-            # The first round only warms up.
-            show(f"{workload}, texts/s", {name: statistics.median(own[1:]) for name, own in rates.items()})
+        for workload in WORKLOADS[model]:
+            measures = {
+                name: partial(texts_a_second, each, model, workload, itertools.count())
+                for name, each in contenders.items()
+            }
+            show(f"{workload}, texts/s", medians(measures, ROUNDS, warm_up_rounds=1))
         for label, size in {"a query alone": 0, "a query beside 1,000 texts": 1000}.items() if model == "embed" else ():
             show(f"{label}, ms", {name: query_milliseconds(each, size) for name, each in servers.items()})
         show(f"{model}, MB afterwards", {name: megabytes(each.server) for name, each in servers.items()})

@@ -26,6 +26,7 @@ from harness.server import CORKAGE, Server, write_config
 from in_process import in_fp32, rows_per_second, sorted_batches
 from lab import MODELS, prepare
 from real_requests import is_close, jpeg_requests, keeps_top_class, photographs, sentence_requests, tensor_requests
+from turns import in_turns
 from workloads import serving
 
 CORES = usable_cores()
@@ -154,8 +155,8 @@ def measure(workload, starts, seconds, rounds):
     with ExitStack() as stack:
         contenders = {name: stack.enter_context(start) for name, start in starts.items()}
         # The first round has every shape compiled.
-        _, *table = [[each.run(seconds) for each in contenders.values()] for _ in range(1 + rounds)]
-        results = dict(zip(contenders, zip(*table, strict=True), strict=True))
+        measures = {name: partial(each.run, seconds) for name, each in contenders.items()}
+        results = in_turns(measures, rounds, warm_up_rounds=1)
         rates = {name: statistics.median(each.rate for each in own) for name, own in results.items()}
         best_triton = max(rate for name, rate in rates.items() if name.startswith("Triton"))
         for name, own in results.items():

@@ -1,17 +1,15 @@
 """What OpenVINO's settings do for one client of a language model, in this process: chat_settings
 
-The contenders answer in turn, one request each, so that a busy spell of the machine hits all of them alike.
+The contenders answer in turn, one request each.
 """
 
 import random
-import subprocess
 import time
 from functools import partial
-from pathlib import Path
 
 from chat import story
 from load import run
-from text.contenders import HOME, MODELS
+from text.contenders import MODELS, install
 from text.in_process_chat import Batching, Stateful
 from turns import medians
 
@@ -40,5 +38,5 @@ def compare():
 
 
 if __name__ == "__main__":
-    subprocess.run([Path(__file__).parent / "text/setup", HOME], check=True)
+    install()
     compare()

@@ -1,4 +1,4 @@
-"""Embeddings and rerank in FP32, beside llama-server, Infinity and openvino-genai: text_tasks [CONTENDER...]
+"""Embeddings and rerank in FP32, beside llama-server, Infinity and openvino-genai.
 
 For each model all contenders are started and checked, and then loaded in turn. A cell is the median round.
 """
@@ -6,23 +6,18 @@ For each model all contenders are started and checked, and then loaded in turn. 
 import itertools
 import random
 import statistics
-import subprocess
-import sys
 from functools import partial
-from pathlib import Path
 
 import numpy as np
 
 from load import beside, checked_round, keep_calling, run, span_seconds
 from memory import megabytes
-from text.contenders import HOME, Limit, over_http, running
-from turns import medians
+from text.comparison import Comparison
+from text.contenders import WORDS, Limit, over_http, running
 
-CONTENDERS = sys.argv[1:] or ["corkage", "corkage:FLAGS=--num_streams 1", "llama", "infinity:BATCH=4", "limit"]
-SECONDS, ROUNDS = 4, 5
+CONTENDERS = ["corkage", "corkage:FLAGS=--num_streams 1", "llama", "infinity:BATCH=4", "limit"]
 # Each workload has its number of clients, and of texts in a request.
 WORKLOADS = {"embed": {"embed-16": (16, 1), "embed-batch": (2, 32)}, "rerank": {"rerank": (2, 16)}}
-STORY = "the old ship left port at night with wine and salt for a small town where people wait by cold water"
 PROBES = ["The ship left at night.", "Berlin has 3.5 million inhabitants.", "Wine is kept in a cold cellar. " * 9]
 
 
@@ -32,17 +27,17 @@ def endless_texts(seed):
     lengths = [min(250, round(np.exp(spread.inv_cdf((index + 0.5) / 32)))) for index in range(32)]
     while True:
         for length in chance.sample(lengths, 32):
-            yield " ".join(chance.choices(STORY.split(), k=length))
+            yield " ".join(chance.choices(WORDS.split(), k=length))
 
 
-def texts_a_second(contender, model, workload, turns):
+def texts_a_second(model, workload, contender, seconds, turn):
     """No request starts after the round's time, and the clock runs until the last has ended."""
-    (clients, size), texts = WORKLOADS[model][workload], endless_texts(f"{workload} {next(turns)}")
+    (clients, size), texts = WORKLOADS[model][workload], endless_texts(f"{workload} {turn}")
 
     async def ask():
         return len(await getattr(contender, model)(list(itertools.islice(texts, size))))
 
-    calls = run(checked_round([ask] * clients, SECONDS, partial(np.testing.assert_equal, desired=size)))
+    calls = run(checked_round([ask] * clients, seconds, partial(np.testing.assert_equal, desired=size)))
     return size * len(calls) / span_seconds(calls)
 
 
@@ -52,7 +47,7 @@ def query_milliseconds(server, batch_size):
     pauses = (chance.uniform(0.01, 0.05) for _ in itertools.count())
 
     async def ask():
-        await server.embed([" ".join(chance.choices(STORY.split(), k=chance.randint(3, 30)))])
+        await server.embed([" ".join(chance.choices(WORDS.split(), k=chance.randint(3, 30)))])
 
     if batch_size:
         _, calls = run(beside(server.embed(list(itertools.islice(endless_texts(0), batch_size))), ask, pauses))
@@ -72,27 +67,18 @@ async def check(contenders, model):
             np.testing.assert_allclose(given, expected, atol=1e-4 if name.startswith("corkage") else 5e-3, err_msg=name)
 
 
-def show(label, cells):
-    print(f"| {label} |", " | ".join(f"{cells[name]:,.1f}" if name in cells else "" for name in CONTENDERS), "|")
-
-
-def compare(model):
-    with running(CONTENDERS, model) as contenders:
-        servers = over_http(contenders)
+def compare(comparison, model):
+    with running(comparison.specs, model) as contenders:
+        servers, show = over_http(contenders), comparison.show
         run(check(contenders, model))
         for workload in WORKLOADS[model]:
-            measures = {
-                name: partial(texts_a_second, each, model, workload, itertools.count())
-                for name, each in contenders.items()
-            }
-            show(f"{workload}, texts/s", medians(measures, ROUNDS, warm_up_rounds=1))
+            show(f"{workload}, texts/s", comparison.medians(contenders, partial(texts_a_second, model, workload)))
         for label, size in {"a query alone": 0, "a query beside 1,000 texts": 1000}.items() if model == "embed" else ():
             show(f"{label}, ms", {name: query_milliseconds(each, size) for name, each in servers.items()})
         show(f"{model}, MB afterwards", {name: megabytes(each.server) for name, each in servers.items()})
 
 
 if __name__ == "__main__":
-    subprocess.run([Path(__file__).parent / "text/setup", HOME], check=True)
-    print("| |", " | ".join(CONTENDERS), "|")
+    chosen = Comparison(__doc__, CONTENDERS)
     for each in WORKLOADS:
-        compare(each)
+        compare(chosen, each)

@@ -3,7 +3,9 @@
 import asyncio
 import base64
 import contextlib
+import subprocess
 import time
+from pathlib import Path
 
 import aiohttp
 import numpy as np
@@ -18,7 +20,12 @@ from text.in_process_chat import ANSWER_TOKENS, Answer, Batching
 HOME = LAB / "text"
 MODELS = HOME / "models"
 QUERY = "How many people live in Berlin?"
+WORDS = "the old ship left port at night with wine and salt for a small town where people wait by cold water"
 _LIMIT_BATCH_TOKENS = 256
+
+
+def install():
+    subprocess.run([Path(__file__).with_name("setup"), HOME], check=True)
 
 
 class OverHttp:

@@ -1,4 +1,4 @@
-"""Has the harness's `Server` start a program that is not the plain command `corkage`, such as a peer's launcher."""
+"""Has the harness's `Server` start something other than this checkout's Corkage, such as a peer."""
 
 import os
 import signal
@@ -37,3 +37,9 @@ def launcher_and_switches(spec, models, folder=LAUNCHERS):
     name, *switches = spec.split(":")
     launcher = name if "/" in name else folder / f"{name}.sh"
     return launcher, {"NAMES": " ".join(models)} | dict(switch.split("=", 1) for switch in switches)
+
+
+def code_from(checkout):
+    """The environment in which `Server` runs another checkout's code, on this one's libraries."""
+    root = Path(checkout).resolve(strict=True)
+    return {"PYTHONPATH": f"{root}/server:{root}/client"}

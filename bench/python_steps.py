@@ -1,8 +1,13 @@
-"""What a Python step adds to a request, and what a second instance gains."""
+"""What a Python step adds to a request, and what a second instance gains: python_steps [CHECKOUT...]
+
+Other checkouts take turns with this one, and their lines begin with their paths.
+"""
 
 import http.client
 import json
+import sys
 import tempfile
+from contextlib import ExitStack
 from functools import partial
 from itertools import pairwise
 from pathlib import Path
@@ -13,6 +18,7 @@ from harness import models
 from harness.calls import HEADER_LENGTH, head
 from harness.handlers import graph, handler, python_node
 from harness.server import Server, write_config
+from launching import code_from
 from load import checked_round, keep_calling, run
 from turns import medians
 
@@ -57,7 +63,32 @@ def chain(folder, length):
     return graph(folder, "x", streams[-1], *(python_node(b, f"IN:{a}", f"OUT:{b}") for a, b in pairwise(streams)))
 
 
-with tempfile.TemporaryDirectory() as temporary:
+def print_steps(servers, size, x, calls):
+    measures = {
+        (label, name): partial(milliseconds, caller(server, name, x), calls // 10)
+        for label, server in servers.items()
+        for name in TIMED
+    }
+    times = medians(measures, 10, pooled=True)
+    for label in servers:
+        model, python, short, long = (times[label, name] for name in TIMED)
+        print(
+            f"{label}{size}: an Identity model takes {model:.2f} ms, a handler {python - model:.2f} ms more, "
+            f"a graph of one node {short - model:.2f} ms more, "
+            f"and each further node {(long - short) / (CHAIN - 1):.2f} ms"
+        )
+
+
+def print_gain(servers):
+    measures = {(label, n): partial(rate, server, f"busy{n}") for label, server in servers.items() for n in (1, 2)}
+    rates = medians(measures, 3)
+    for label in servers:
+        one, two = rates[label, 1], rates[label, 2]
+        figures = f"{one:.0f} requests/s with one instance, {two:.0f} with two ({two / one:.2f}x)"
+        print(f"{label}A CPU-bound handler: {figures}")
+
+
+with tempfile.TemporaryDirectory() as temporary, ExitStack() as stack:
     folder = Path(temporary)
     busy = handler(folder / "busy/h.py", "sum(n * n for n in range(200_000))\nreturn inputs")
     config = {
@@ -67,14 +98,9 @@ with tempfile.TemporaryDirectory() as temporary:
         "long": {"base_path": chain(folder / "long", CHAIN)},
         **{f"busy{count}": {"base_path": busy, "instances": count} for count in (1, 2)},
     }
-    with Server("--config_path", write_config(folder / "config.json", config)) as server:
-        for size, x, calls in (("40 bytes", np.ones((1, 10), "f"), 3000), ("6 MB", np.ones((1500, 1000), "f"), 300)):
-            measures = {name: partial(milliseconds, caller(server, name, x), calls // 10) for name in TIMED}
-            model, python, short, long = medians(measures, 10, pooled=True).values()
-            print(
-                f"{size}: an Identity model takes {model:.2f} ms, a handler {python - model:.2f} ms more, "
-                f"a graph of one node {short - model:.2f} ms more, "
-                f"and each further node {(long - short) / (CHAIN - 1):.2f} ms"
-            )
-        one, two = medians({name: partial(rate, server, name) for name in ("busy1", "busy2")}, 3).values()
-        print(f"A CPU-bound handler: {one:.0f} requests/s with one instance, {two:.0f} with two ({two / one:.2f}x)")
+    start = partial(Server, "--config_path", write_config(folder / "config.json", config))
+    environments = {"": {}} | {f"{other}, ": code_from(other) for other in sys.argv[1:]}
+    running = {label: stack.enter_context(start(env=env)) for label, env in environments.items()}
+    print_steps(running, "40 bytes", np.ones((1, 10), "f"), 3000)
+    print_steps(running, "6 MB", np.ones((1500, 1000), "f"), 300)
+    print_gain(running)

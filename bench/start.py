@@ -1,6 +1,6 @@
 """What verification adds to a start. `bench/run start [CHECKOUT]` also times another checkout, such as a release."""
 
-import sys
+import argparse
 import tempfile
 import time
 from functools import partial
@@ -9,10 +9,9 @@ from pathlib import Path
 
 from harness import hub, models
 from harness.server import Server
+from launching import code_from
 from memory import megabytes
 from turns import medians
-
-ROUNDS = 11
 
 
 def start(path, flags, env):
@@ -28,6 +27,10 @@ def start_cached(path, flags, caches):
     return start(path, flags, {"XDG_CACHE_HOME": next(caches)})
 
 
+parser = argparse.ArgumentParser(description=__doc__)
+parser.add_argument("checkouts", nargs="*")
+parser.add_argument("--rounds", type=int, default=11)
+args = parser.parse_args()
 with tempfile.TemporaryDirectory() as folder:
     paths = {"tiny": models.adder(Path(folder, "tiny.onnx")), "ResNet-50": hub.resnet50(Path(folder, "resnet.onnx"))}
     measures = {}
@@ -36,7 +39,7 @@ with tempfile.TemporaryDirectory() as folder:
             # The starts of one round share a cache, which is empty at first.
             caches = (f"{folder}/cache-{turn}" for turn in count())
             measures[model, kind] = partial(start_cached, path, flags, caches)
-        for other in sys.argv[1:]:
-            measures[model, other] = partial(start, path, [], {"PYTHONPATH": f"{other}/server:{other}/client"})
-    for (model, kind), (seconds, held) in medians(measures, ROUNDS).items():
+        for other in args.checkouts:
+            measures[model, other] = partial(start, path, [], code_from(other))
+    for (model, kind), (seconds, held) in medians(measures, args.rounds).items():
         print(f"{model}, {kind}: ready after {seconds:.2f} s, holding {held:.0f} MB")

@@ -13,6 +13,7 @@ import numpy as np
 from hpack import Encoder
 from tritonclient.grpc import service_pb2
 
+from harness.calls import grpc_request
 from load import checked_round, run
 from workloads import INFER
 
@@ -35,6 +36,10 @@ class Request(NamedTuple):
 class Round(NamedTuple):
     rate: float
     milliseconds: list[float]
+
+
+def request(name, inputs, check):
+    return Request(grpc_request(name, inputs).SerializeToString(), check)
 
 
 def frame(kind, flags, stream, payload=b""):

@@ -11,9 +11,9 @@ from pathlib import Path
 
 import numpy as np
 
-from grpc_load import Request, grpc_round
+from grpc_load import grpc_round, request
 from harness import models
-from harness.calls import BOTH_PROTOCOLS, grpc_raw, grpc_request
+from harness.calls import BOTH_PROTOCOLS, grpc_raw
 from harness.server import Server, write_config
 from load import beside, checked_round, run
 from memory import megabytes
@@ -64,8 +64,8 @@ def warm_calls(server, expected):
     """`always` has the files of `m0`, and is loaded at start."""
 
     def milliseconds(name):
-        request = Request(grpc_request(name, {"x": X}).SerializeToString(), partial(check, expected[0]))
-        return statistics.median(grpc_round(server, [request], 1, 1).milliseconds)
+        requests = [request(name, {"x": X}, partial(check, expected[0]))]
+        return statistics.median(grpc_round(server, requests, 1, 1).milliseconds)
 
     on_demand, at_start = medians({name: partial(milliseconds, name) for name in ("m0", "always")}, 7).values()
     print(f"A warm call: {on_demand:.2f} ms on demand, {at_start:.2f} ms loaded at start")

@@ -1,6 +1,5 @@
 """Sentences of many lengths and large photographs, each with a check of its answer against ONNX Runtime's."""
 
-import struct
 from functools import cache, partial
 from pathlib import Path
 
@@ -8,10 +7,9 @@ import cv2
 import numpy as np
 import onnxruntime
 import sklearn.datasets
-from tritonclient.grpc import service_pb2
-from tritonclient.utils import np_to_triton_dtype
 
-from grpc_load import Request
+from grpc_load import request
+from harness.calls import strings
 from lab import LAB, MODELS, install
 
 MEAN, SCALE = [123.675, 116.28, 103.53], [58.395, 57.12, 57.375]
@@ -34,16 +32,6 @@ def reference(model):
     # Threads that spin would take cores from the servers.
     options.intra_op_num_threads = 1
     return onnxruntime.InferenceSession(MODELS / f"{model}.onnx", options, providers=["CPUExecutionProvider"])
-
-
-def request(name, inputs, check, file_shape=(1,)):
-    message = service_pb2.ModelInferRequest(model_name=name)
-    for key, value in inputs.items():
-        is_file = isinstance(value, bytes)
-        datatype, shape = ("BYTES", file_shape) if is_file else (np_to_triton_dtype(value.dtype), value.shape)
-        message.inputs.add(name=key, datatype=datatype, shape=shape)
-        message.raw_input_contents.append(struct.pack("<I", len(value)) + value if is_file else value.tobytes())
-    return Request(message.SerializeToString(), check)
 
 
 def is_close(expected, actual, tolerance=2e-3):
@@ -101,6 +89,6 @@ def jpeg_requests(paths, check, decoding=cv2.IMREAD_COLOR, shape=(1,)):
     """`check` takes the expected logits and the actual ones."""
     checks = [partial(check, logits(as_tensor(path, decoding))) for path in paths]
     return [
-        request("resnet50-jpeg", {"image": path.read_bytes()}, own, shape)
+        request("resnet50-jpeg", {"image": strings(path.read_bytes()).reshape(shape)}, own)
         for path, own in zip(paths, checks, strict=True)
     ]

@@ -7,9 +7,9 @@ from pathlib import Path
 
 import numpy as np
 
-from grpc_load import Request, grpc_round
+from grpc_load import grpc_round, request
 from harness import models
-from harness.calls import grpc_raw, grpc_request
+from harness.calls import grpc_raw
 from harness.server import Server, wait_until, write_config
 from load import keep_calling, run
 from turns import medians
@@ -26,8 +26,7 @@ def paced(server, name, x):
 
 def flat_out(clients, server, name, x):
     check = partial(np.testing.assert_allclose, desired=models.dense_answer(x), atol=1e-4)
-    request = Request(grpc_request(name, {"x": x}).SerializeToString(), check)
-    return grpc_round(server, [request], clients, SECONDS, warm_up=0.5).rate
+    return grpc_round(server, [request(name, {"x": x}, check)], clients, SECONDS, warm_up=0.5).rate
 
 
 def copies(server):

@@ -13,7 +13,6 @@ import tempfile
 import threading
 import time
 from collections import Counter
-from contextlib import suppress
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -96,14 +95,11 @@ class Soak:
         self.elder = self.workers()[0]
 
     def workers(self):
-        return self.processes(psutil.Process(self.server.process.pid), "workers.worker")
+        return self.server.children_running("workers.worker")
 
-    def processes(self, parent, module):
-        found = []
-        for child in parent.children(recursive=True):
-            with suppress(psutil.Error):
-                found += [child] if module in " ".join(child.cmdline()) else []
-        return found
+    def elders_handlers(self):
+        own = self.elder.children(recursive=True)
+        return [each for each in self.server.children_running("python/launcher.py") if each in own]
 
     def keep_calling(self):
         server, options = self.server, [("grpc.use_local_subchannel_pool", 1)]
@@ -147,7 +143,7 @@ class Soak:
             return
         self.killed_at, kind = time.monotonic(), "workers" if turn % 12 else "handlers"
         younger = [worker for worker in self.workers() if worker != self.elder]
-        random.choice(younger if kind == "workers" else self.processes(self.elder, "python/launcher.py")).kill()
+        random.choice(younger if kind == "workers" else self.elders_handlers()).kill()
         self.counts[f"{kind} killed"] += 1
 
     def levels(self):

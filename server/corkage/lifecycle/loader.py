@@ -101,6 +101,9 @@ class Loader:
         if problem := entry.error or source.error:
             raise LoadError(problem)
         if not source.runs_code:
+            # Which task it is, if any, shows only in the files.
+            if not source.task:
+                settings.as_kind(TensorSettings)
             return None, None
         if is_remote(settings.base_path) and not settings.trust_remote_code:
             raise LoadError(f'{source.main} is code from remote storage; to run it, set "trust_remote_code": true')

@@ -6,7 +6,6 @@ from contextlib import asynccontextmanager, suppress
 from typing import TYPE_CHECKING
 
 from corkage.config.server_settings import ServerSettings
-from corkage.engines.files import every_file
 from corkage.errors import UnreadableModel
 from corkage.runtime.children.child import ChildEnded, ChildFailed
 from corkage.runtime.children.hosts import HostProcess
@@ -15,6 +14,7 @@ from corkage.runtime.threads import run_blocking
 from corkage.servables.loading import ModelLoadSpec
 from corkage.verification.batches import rows_in_doubt
 from corkage.verification.verdicts import Verdict, Verification
+from corkage.verification.verifier import bytes_on_disk
 
 if TYPE_CHECKING:
     from corkage.verification.load_probe_host import LoadProbeHost
@@ -81,7 +81,8 @@ class LoadProbe:
 
     @asynccontextmanager
     async def _loaded(self, spec: ModelLoadSpec, server: ServerSettings) -> AsyncIterator["LoadProbeHost"]:
-        timeout = await run_blocking(lambda: _timeout(spec))
+        # Each step gets a minute, plus a second for each megabyte of the model's files.
+        timeout = 60 + await run_blocking(lambda: bytes_on_disk(spec)) // 10**6
         async with self._one_at_a_time:
             # This shows whether the process is there, so that a model is not blamed for one that was killed while idle.
             await self._free()
@@ -104,8 +105,3 @@ class LoadProbe:
 
 def _unchecked(reason: str) -> Verification:
     return Verification("unchecked", None, None, reason)
-
-
-def _timeout(spec: ModelLoadSpec) -> float:
-    """The timeout in seconds: a minute, plus a second for each megabyte of the model's files."""
-    return 60 + sum(file.stat().st_size for file in every_file(spec.path, spec.external_files)) // 10**6

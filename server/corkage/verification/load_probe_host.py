@@ -4,10 +4,9 @@ import gc
 
 from corkage.config.server_settings import ServerSettings
 from corkage.engines.failures import as_load_error, plain_message
-from corkage.engines.selection import compile_model
 from corkage.runtime.children.hosts import run_host
 from corkage.runtime.process import return_freed_memory, tune_process
-from corkage.servables.loading import ModelLoadSpec, engine_options, make_servable
+from corkage.servables.loading import ModelLoadSpec
 from corkage.verification.verdicts import BatchObjection, Verdict
 from corkage.verification.verifier import Verifier
 
@@ -16,15 +15,11 @@ class LoadProbeHost:
     """The server calls the steps in the order that they stand here."""
 
     async def load(self, spec: ModelLoadSpec, server: ServerSettings) -> None:
-        (settings, path, selection, *_), options = spec, engine_options(server)
         with as_load_error():
-            model = compile_model(path, settings, selection, options)
-            # A task is verified as the model within it, whose inputs are tensors.
-            self._servable, self._server = make_servable(model, spec._replace(recipe=None), server), server
-            self._verifier = Verifier(path, settings, selection, options, model)
+            self._verifier = Verifier(spec, server)
 
     async def ask_reference(self) -> Verdict | None:
-        return await self._verifier.ask_reference(self._servable, self._server.max_request_bytes)
+        return await self._verifier.ask_reference()
 
     async def compare(self) -> Verdict:
         return self._verifier.compare()

@@ -11,7 +11,7 @@ import numpy as np
 from corkage.config.json_files import JsonFile
 from corkage.config.kind_settings import TensorSettings, split_named_file
 from corkage.config.text_files import read_text
-from corkage.errors import CorkageError, InvalidRequest, short_repr, suggestion
+from corkage.errors import CorkageError, InvalidRequest, LoadError, short_repr, suggestion
 from corkage.servables import descriptions
 from corkage.servables.inputs import InputPreparer
 from corkage.servables.interface import Servable
@@ -190,6 +190,13 @@ def as_sent(inputs: Inputs, ports: Ports) -> list[Tensor]:
     return [tensor(name, value) for name, value in inputs.items()]
 
 
-async def accepted_by(servable: Servable, inputs: Inputs, settings: TensorSettings, max_bytes: int) -> list[Tensor]:
-    """The request as the engine gets it: checked, in port order, and with its images decoded."""
-    return (await InputPreparer(servable.inputs, settings, max_bytes).accept(as_sent(inputs, servable.inputs)))[0]
+async def given_requests(
+    settings: TensorSettings, servable: Servable, max_bytes: int
+) -> list[tuple[str, list[Tensor]]]:
+    """Each request of `verify_inputs` as the engine gets it: checked, in port order, and with its images decoded."""
+    try:
+        requests = read_requests(settings.verify_inputs, [], metadata_of(settings.name, servable), lambda _: None)
+        accept = InputPreparer(servable.inputs, settings, max_bytes).accept
+        return [(label, (await accept(as_sent(inputs, servable.inputs)))[0]) for label, inputs in requests]
+    except CorkageError as error:
+        raise LoadError(f"verify_inputs: {error}") from None

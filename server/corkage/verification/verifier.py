@@ -4,17 +4,15 @@ import math
 import time
 from collections.abc import Iterator, Sequence
 from functools import partial
-from pathlib import Path
 from typing import Literal
 
-from corkage.config.kind_settings import TensorSettings
+from corkage.config.server_settings import ServerSettings
 from corkage.devices.targets import family
 from corkage.engines.files import every_file
-from corkage.engines.interface import CompiledModel, EngineOptions
 from corkage.engines.openvino.precision import coarsest
-from corkage.engines.selection import EngineSelection
-from corkage.errors import CorkageError, LoadError
-from corkage.servables.interface import Servable
+from corkage.engines.selection import EngineSelection, compile_model
+from corkage.errors import LoadError
+from corkage.servables.loading import ModelLoadSpec, engine_options, make_servable
 from corkage.servables.model import batch_policy
 from corkage.tensors.tensor import Tensor
 from corkage.verification.batches import BatchCheck, rows_in_doubt, rows_mix
@@ -33,22 +31,24 @@ def is_the_reference(selection: EngineSelection) -> Verification:
     return Verification("unchecked", None, None, f"{selection.engine.value} is the reference itself")
 
 
+def bytes_on_disk(spec: ModelLoadSpec) -> int:
+    return sum(file.stat().st_size for file in every_file(spec.path, spec.external_files))
+
+
 class Verifier:
     """Checks one way to run a model.
 
     The steps are separate, so that a crash can be blamed on the reference, on the engine or on batches.
     """
 
-    def __init__(
-        self,
-        path: Path,
-        settings: TensorSettings,
-        selection: EngineSelection,
-        options: EngineOptions,
-        model: CompiledModel,
-    ) -> None:
-        self._path, self._settings, self._selection, self._options = path, settings, selection, options
-        self._model, self._run = model, model.new_slot()
+    def __init__(self, spec: ModelLoadSpec, server: ServerSettings) -> None:
+        """Compiles the model and warms it up, as the server would."""
+        settings, selection = spec.settings, spec.selection
+        self._spec, self._settings, self._selection, self._server = spec, settings, selection, server
+        self._model = model = compile_model(spec.path, settings, selection, engine_options(server))
+        # A task is verified as the model within it, whose inputs are tensors.
+        self._servable = make_servable(model, spec._replace(recipe=None), server)
+        self._run = model.new_slot()
         self._reference: Reference | None = None
         self._given: list[tuple[str, list[Tensor]]] = []
         self._samples: list[Sample] = []
@@ -61,13 +61,19 @@ class Verifier:
         precision = coarsest([*types, "FP16"] if mixes_colors(settings) else types)
         self._judge = Judge(precision, takes_pixels=bool(settings.precision))
 
-    async def ask_reference(self, servable: Servable, max_request_bytes: int) -> Verdict | None:
+    async def ask_reference(self) -> Verdict | None:
         """Collects the reference's answers. Returns a verdict only if there turns out to be nothing to compare."""
-        self._given = await _given_requests(self._settings, servable, max_request_bytes)
+        if self._settings.verify_inputs:
+            # This import is slow because it brings in the client, so only loads with verify_inputs pay for it.
+            from corkage.verification.request_files import given_requests
+
+            self._given = await given_requests(self._settings, self._servable, self._server.max_request_bytes)
         if self._selection.is_reference:
             return Verdict(is_the_reference(self._selection))
         try:
-            self._reference = Reference(self._path, self._selection.onnx_info, self._settings, self._options)
+            self._reference = Reference(
+                self._spec.path, self._selection.onnx_info, self._settings, engine_options(self._server)
+            )
         except LoadError as error:
             return Verdict(self._verification("unchecked", f"the reference refuses the model: {error}"))
         if self._model.is_random:
@@ -126,14 +132,12 @@ class Verifier:
         if odd := [port for port in inputs if not can_make_up(port)]:
             self._judge.refusals.append(f"none can be made up for {odd[0].name!r}, which is {odd[0].datatype}")
             return samples
-        external = self._selection.onnx_info.external_files if self._selection.onnx_info else []
-        size = sum(file.stat().st_size for file in every_file(self._path, external))
         is_light = all(math.prod(map(abs, port.shape.sizes)) < 2**16 for port in inputs)
         return samples + made_up_samples(
             inputs,
             self._model.table_rows,
             partial(self._judge.attempt, run),
-            thorough=size < _THOROUGH_BELOW_BYTES and is_light,
+            thorough=bytes_on_disk(self._spec) < _THOROUGH_BELOW_BYTES and is_light,
             # Values that no real request has may overflow a narrow type.
             large_values=not self._judge.is_coarse or bool(self._settings.scale),
         )
@@ -155,21 +159,6 @@ class Verifier:
         largest = max((each.agreement.worst.share for each in findings), default=math.inf)
         reference = str(self._reference) if self._reference else None
         return Verification(status, reference, float(f"{largest:.2g}") if math.isfinite(largest) else None, reason)
-
-
-async def _given_requests(
-    settings: TensorSettings, servable: Servable, max_bytes: int
-) -> list[tuple[str, list[Tensor]]]:
-    if not settings.verify_inputs:
-        return []
-    # This import is slow because it brings in the client, so only loads with verify_inputs pay for it.
-    from corkage.verification.request_files import accepted_by, metadata_of, read_requests
-
-    try:
-        requests = read_requests(settings.verify_inputs, [], metadata_of(settings.name, servable), lambda _: None)
-        return [(label, await accepted_by(servable, each, settings, max_bytes)) for label, each in requests]
-    except CorkageError as error:
-        raise LoadError(f"verify_inputs: {error}") from None
 
 
 def _wait_for_kernels() -> None:

@@ -1,9 +1,10 @@
 """All that the rest of the server knows of an engine."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any
 
 from corkage.devices.cpu_budget import usable_cores
 from corkage.engines.signatures.signature import Signature
@@ -36,38 +37,41 @@ class EngineOptions:
     has_passing_shapes: bool = False
 
 
-class CompiledModel(Protocol):
+class CompiledModel(ABC):
     """A model that an engine has compiled for a device. It is run through slots."""
 
     platform: str
     inputs: Ports
     outputs: Ports
-    signature: Signature
+    signature: Signature = Signature()
     rt_info: dict[str, Any]
     warnings: list[str]
     # The engine can usefully run this many inferences at once.
-    streams: int
+    streams: int = 1
     # This is true only if inputs of one shape always take about the same time, whatever their values.
-    cost_follows_shape: bool
+    cost_follows_shape: bool = False
     # A random model may give equal inputs other answers.
-    is_random: bool
+    is_random: bool = False
     # This names an operator that scales all rows of a batch by one number, if the model has one.
-    scale_sharer: str | None
+    scale_sharer: str | None = None
     # The engine computes floats in the first of these datatypes. The second is the coarsest that the file calls for.
-    precision: str
-    rounding_type: str
+    precision: str = "FP32"
+    rounding_type: str = "FP32"
     # Each input that is known to pick rows of a table has that table's number of rows here.
-    table_rows: Mapping[int, int]
+    table_rows: Mapping[int, int] = {}
 
+    @abstractmethod
     def new_slot(self) -> Slot: ...
 
+    @abstractmethod
     def describe(self) -> dict[str, Any]:
         """`backend`, `execution_devices`, `precision` and `properties`, read back from the engine."""
 
 
-class ReshapableModel(CompiledModel, Protocol):
+class ReshapableModel(CompiledModel):
     # Each input that is `auto` has here the shapes that it may be asked to take.
     auto_shapes: dict[str, PartialShape]
 
+    @abstractmethod
     def with_shapes(self, shapes: Mapping[str, tuple[int, ...]]) -> CompiledModel:
         """The same model, compiled anew for other shapes of the named inputs."""

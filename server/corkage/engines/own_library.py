@@ -1,16 +1,15 @@
 """What the engines share that hand NumPy arrays to a format's own library. They are references and last resorts."""
 
-from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from abc import abstractmethod
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from corkage.engines.failures import inference_error
-from corkage.engines.interface import Slot
+from corkage.engines.interface import CompiledModel, Slot
 from corkage.engines.port_names import publish, read_port_names
-from corkage.engines.signatures.signature import Signature
 from corkage.errors import CorkageError, LoadError
 from corkage.tensors.element_types import BY_DATATYPE, STRING, ElementType
 from corkage.tensors.ports import Port
@@ -22,21 +21,15 @@ from corkage_client.wire.datatypes import DATATYPES, NUMPY_TYPES, Array
 RunArrays = Callable[[list[Array]], Iterable[Any]]
 
 
-class OwnLibraryModel(ABC):
+class OwnLibraryModel(CompiledModel):
     """A model that its format's own library runs on the CPU, one request at a time in each slot."""
 
-    platform: str
     backend: str
     version: str
-    signature = Signature()
-    streams, precision, rounding_type = 1, "FP32", "FP32"
-    cost_follows_shape = is_random = False
-    scale_sharer: str | None = None
 
     def __init__(self, path: Path, inputs: Iterable[Port], outputs: Iterable[Port]) -> None:
-        self.warnings: list[str] = []
-        self.rt_info: dict[str, Any] = {}
-        self.table_rows: Mapping[int, int] = {}
+        self.warnings = []
+        self.rt_info = {}
         names = read_port_names(path)
         self.inputs = publish(inputs, names.inputs, "input", self.warnings)
         self.outputs = publish(outputs, names.outputs, "output", self.warnings)

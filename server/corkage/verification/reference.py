@@ -7,7 +7,7 @@ from typing import cast
 
 from corkage.config.kind_settings import TensorSettings
 from corkage.devices.targets import CPU
-from corkage.engines.interface import CompiledModel, EngineOptions, ReshapableModel
+from corkage.engines.interface import EngineOptions, ReshapableModel
 from corkage.engines.onnx.model_info import OnnxModelInfo, without_declared_sizes
 from corkage.engines.selection import Engine, EngineSelection, compile_model, reference_engines
 from corkage.errors import InvalidRequest, LoadError
@@ -43,7 +43,6 @@ class Reference:
         engines = reference_engines(path, settings)
         # This says why the reference is OpenVINO itself, if it is.
         self.lack = _WITHOUT_TENSORFLOW if path.suffix.lower() == ".pb" else "no other engine reads this format"
-        self._model: CompiledModel
         for engine in (*engines, Engine.OPENVINO):
             try:
                 self._model = compile_model(path, plain, EngineSelection(engine, "", onnx_info, (), CPU), options)

@@ -5,7 +5,7 @@ import json
 import re
 import threading
 import weakref
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
 from functools import partial
@@ -17,14 +17,13 @@ import onnxruntime as ort
 
 from corkage.engines.failures import inference_error, plain_message
 from corkage.engines.files import private_copy
-from corkage.engines.interface import Slot
+from corkage.engines.interface import CompiledModel, Slot
 from corkage.engines.onnx.cuda import load_cuda_libraries, missing_cuda_libraries
 from corkage.engines.onnx.mends import failed_check, mended
 from corkage.engines.onnx.model_info import TYPE_NUMBERS, OnnxModelInfo
 from corkage.engines.onnx.providers import CPU_PROVIDER, CUDA_PROVIDER, OPENVINO_PROVIDER, Provider
 from corkage.engines.operators import is_random, scale_sharer
 from corkage.engines.port_names import publish, read_port_names
-from corkage.engines.signatures.signature import Signature
 from corkage.errors import CorkageError, LoadError
 from corkage.tensors.decoding import invalid_input
 from corkage.tensors.ports import Port
@@ -47,10 +46,9 @@ ort.set_default_logger_severity(_LOG_ONLY_FATAL)
 ort.disable_telemetry_events()
 
 
-class OnnxRuntimeModel:
+class OnnxRuntimeModel(CompiledModel):
     """A model loaded into one ONNX Runtime session, which all of its slots share."""
 
-    signature = Signature()
     platform = "ONNX Runtime"
 
     def __init__(self, path: Path, onnx_info: OnnxModelInfo, provider: Provider) -> None:
@@ -85,7 +83,6 @@ class OnnxRuntimeModel:
         self.is_random, self.scale_sharer = is_random(onnx_info.operators), scale_sharer(onnx_info.operators)
         self.rounding_type = onnx_info.weights_type
         self.precision = "FP64" if onnx_info.uses_fp64 and provider.name == CPU_PROVIDER else provider.precision
-        self.table_rows: Mapping[int, int] = {}
 
         self._input_names = [port.name for port in onnx_info.inputs]
         self._output_names = [port.name for port in onnx_info.outputs]

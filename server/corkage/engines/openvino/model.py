@@ -12,7 +12,7 @@ import openvino as ov
 from corkage.config.kind_settings import TensorSettings
 from corkage.devices.targets import Target
 from corkage.engines.failures import plain_message
-from corkage.engines.interface import EngineOptions, Slot
+from corkage.engines.interface import EngineOptions, ReshapableModel, Slot
 from corkage.engines.onnx.model_info import OnnxModelInfo
 from corkage.engines.openvino import adaptation
 from corkage.engines.openvino.compilation import Compilation
@@ -37,7 +37,7 @@ from corkage.tensors.shapes import PartialShape
 _KERNELS_KEPT = 16
 
 
-class OpenVinoModel:
+class OpenVinoModel(ReshapableModel):
     """A model compiled by OpenVINO for one target, with its settings folded into the graph.
 
     With `may_decline`, it raises Declined if ONNX Runtime would answer requests that OpenVINO has to refuse.
@@ -147,7 +147,7 @@ class OpenVinoModel:
         operators = {operation.get_type_name() for operation in operations}
         self._plan = SlotPlan(compilation, self.inputs, self.outputs, hazards, operators)
         self.is_random = is_random(operators)
-        self.table_rows: Mapping[int, int] = hazards.table_rows
+        self.table_rows = hazards.table_rows
         # One that may have to be compiled again in mid-request has no place on the event loop.
         self.cost_follows_shape = self._target.is_cpu and not is_open and fixed_graph_cost_follows_shape(operators)
         self._slots: list[OpenVinoSlot] = []

@@ -32,6 +32,8 @@ class PythonCall(NamedTuple):
     # These are the node's settings that override the graph's.
     settings: dict[str, Any]
     may_yield: bool = False
+    # If so, an output that the node does not name is dropped, and is no error.
+    may_give_more: bool = False
 
 
 @dataclass(eq=False)

@@ -222,7 +222,7 @@ class GraphExecution(Session):
                 own = InferRequest(node.name, inputs, (), request.parameters, memory=memory, models=request.models)
                 # A pipeline holds all its branches at once, while a graph's packets follow one another.
                 own.branches = request.branches if self._topology.graph.is_pipeline else None
-                timed = NodeTimer(self._counters.nodes[node.name], waited).over(self._steps[node].run(own))
+                timed = NodeTimer(self._counters.nodes[node.name], waited).over(self._steps[node](own))
                 async with aclosing(timed) as outputs:
                     async for each in outputs:
                         yield each

@@ -42,7 +42,7 @@ def _node(node: PipelineNode, folder: Path) -> Node:
         settings = {key: getattr(node, key) for key in _PYTHON_SETTINGS & node.model_fields_set}
         if node.python:
             settings["python"] = resolve_python(node.python, folder)
-        call = PythonCall(path, kwargs | {"params": node.params}, settings)
+        call = PythonCall(path, kwargs | {"params": node.params}, settings, may_give_more=True)
     else:
         call = ModelCall(node.model_name, str(node.version or ""))
     return Node(

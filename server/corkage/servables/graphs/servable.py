@@ -4,6 +4,7 @@ import asyncio
 import time
 from collections.abc import AsyncGenerator
 from contextlib import aclosing
+from functools import partial
 from typing import Any
 
 from corkage.config.model_settings import ModelSettings
@@ -11,7 +12,7 @@ from corkage.errors import InferenceFailed, LoadError
 from corkage.servables.graphs.description import Graph, ModelCall, Node, PythonCall
 from corkage.servables.graphs.execution import GraphExecution
 from corkage.servables.graphs.port_types import NodePorts, UntypedGraph, untyped_ports
-from corkage.servables.graphs.steps import ModelStep, PythonStep, Step
+from corkage.servables.graphs.steps import Step, run_handler, run_model
 from corkage.servables.graphs.topology import Topology
 from corkage.servables.inputs import in_port_order
 from corkage.servables.interface import InferRequest, Servable, Session, StreamItem
@@ -35,16 +36,14 @@ class GraphServable(Servable):
         self._steps: dict[Node, Step] = {}
         for node in topology.nodes:
             if isinstance(node.call, ModelCall):
-                self._steps[node] = ModelStep(node, node.call)
+                self._steps[node] = partial(run_model, node, node.call)
                 continue
             if handlers[node].is_streaming and not node.call.may_yield:
                 raise LoadError(
                     f"node {node.name!r} yields, which needs a graph.pbtxt node with LOOPBACK on both sides"
                 )
             self.is_streaming |= node.call.may_yield
-            self._steps[node] = PythonStep(
-                node, handlers[node], may_yield=node.call.may_yield, may_give_more=self._graph.is_pipeline
-            )
+            self._steps[node] = partial(run_handler, node, node.call, handlers[node])
         self.inputs, self.outputs = untyped_ports(self._graph.inputs), untyped_ports(self._graph.outputs)
         self.untyped = UntypedGraph(topology, {n: NodePorts(each.inputs, each.outputs) for n, each in handlers.items()})
 

@@ -50,10 +50,10 @@ def derive_ports(topology: Topology, node_ports: Mapping[Node, NodePorts]) -> No
 
     for node in topology.nodes:
         inputs, outputs = node_ports[node]
+        taken_types = _types_of(node, node.inputs, inputs, "input")
         if unfed := [port.name for port in inputs.required if not port.names & {name for name, _ in node.inputs}]:
-            _types_of(node, node.inputs, inputs, "input")
             raise LoadError(f"node {node.name!r} gets nothing for its input {unfed[0]!r}")
-        for (name, stream), taken in zip(node.inputs, _types_of(node, node.inputs, inputs, "input"), strict=True):
+        for (name, stream), taken in zip(node.inputs, taken_types, strict=True):
             gathered = topology.levels[stream][len(topology.node_levels[node]) :]
             given = stacked(types[stream], gathered)
             both = _both(given, taken)
@@ -112,8 +112,6 @@ def _both(one: TensorType, other: TensorType) -> TensorType | None:
 
 
 def _overlap(one: Dimension, other: Dimension = FREE) -> Dimension | None:
-    low, high = (
-        max(one.low, other.low),
-        min((each.high for each in (one, other) if each.high is not None), default=None),
-    )
+    low = max(one.low, other.low)
+    high = min((each.high for each in (one, other) if each.high is not None), default=None)
     return Dimension(low, high) if high is None or low <= high else None

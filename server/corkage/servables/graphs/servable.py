@@ -137,8 +137,9 @@ class GraphServable(Servable):
     def describe(self) -> dict[str, Any]:
         def described(node: Node) -> dict[str, Any]:
             call = node.call
-            runs = {"model": call.name, "version": call.version} if isinstance(call, ModelCall) else {}
-            if isinstance(call, PythonCall):
+            if isinstance(call, ModelCall):
+                runs = {"model": call.name, "version": call.version}
+            else:
                 runs = {"handler": call.path.name, **self._handlers[node].describe()["properties"]}
             streams = {"inputs": dict(node.inputs), "outputs": dict(node.outputs)}
             return {"name": node.name, **runs, **streams, "demultiplies": node.demultiply is not None}

@@ -1,6 +1,5 @@
 """Checks how a graph's nodes are connected, and derives what the executor needs from the connections."""
 
-from collections import defaultdict
 from graphlib import CycleError, TopologicalSorter
 
 from corkage.errors import LoadError, suggestion
@@ -23,11 +22,10 @@ class Topology:
         _require_distinct("two outputs are called", [name for name, _ in graph.outputs])
         self.producers = self._find_producers()
         self.nodes = self._in_running_order()
-        self.readers: dict[str, list[tuple[Node, int]]] = defaultdict(list)
+        self.readers: dict[str, list[tuple[Node, int]]] = {stream: [] for stream in self.producers}
         for node in self.nodes:
             for position, (_, stream) in enumerate(node.inputs):
                 self.readers[stream].append((node, position))
-        self.readers = {stream: self.readers[stream] for stream in self.producers}
         self.output_names = {stream: [n for n, s in graph.outputs if s == stream] for _, stream in graph.outputs}
 
         start: Level = () if graph.demultiply is None else (REQUEST,)

@@ -18,7 +18,6 @@ from corkage_client.transports import Inference, RoundTrip, error_for, new_outpu
 from corkage_client.values import array_from_raw
 
 _GONE = "The server is stopping this handler"
-_TOO_LATE = "The model did not answer in time"
 
 
 class _Codec:
@@ -66,6 +65,8 @@ class _Questions:
         number, reply = self._ask(question)
         try:
             yield reply
+        except TimeoutError:
+            raise Timeout("The model did not answer in time") from None
         finally:
             if not reply.done():
                 with suppress(Unavailable):
@@ -100,11 +101,8 @@ class _Questions:
 
 class _Transport(_Questions):
     def send(self, request: Message, timeout: float | None) -> Message:
-        try:
-            with self.asking(request) as reply:
-                return reply.result(timeout)
-        except TimeoutError:
-            raise Timeout(_TOO_LATE) from None
+        with self.asking(request) as reply:
+            return reply.result(timeout)
 
     def close(self) -> None:
         """The connection lasts as long as the process."""
@@ -112,11 +110,8 @@ class _Transport(_Questions):
 
 class _AsyncTransport(_Questions):
     async def send(self, request: Message, timeout: float | None) -> Message:
-        try:
-            with self.asking(request) as reply:
-                return await asyncio.wait_for(asyncio.wrap_future(reply), timeout)
-        except TimeoutError:
-            raise Timeout(_TOO_LATE) from None
+        with self.asking(request) as reply:
+            return await asyncio.wait_for(asyncio.wrap_future(reply), timeout)
 
     async def close(self) -> None:
         """The connection lasts as long as the process."""

@@ -8,13 +8,6 @@ from pathlib import Path
 
 from corkage.errors import ConfigError
 
-LEVELS = {
-    "TRACE": logging.DEBUG,
-    "DEBUG": logging.DEBUG,
-    "INFO": logging.INFO,
-    "WARNING": logging.WARNING,
-    "ERROR": logging.ERROR,
-}
 ACCESS_LOG = logging.getLogger("corkage.access")
 
 
@@ -40,11 +33,12 @@ def configure_logging(level: str, path: Path | None, style: str) -> None:
     formatter = _JsonFormatter() if style == "json" else logging.Formatter("%(asctime)s %(levelname)s %(message)s")
     for handler in handlers:
         handler.setFormatter(formatter)
+    threshold = logging.DEBUG if level == "TRACE" else logging.getLevelNamesMapping()[level]
     # Libraries stay at WARNING or above: at lower levels they log each request, with its headers.
-    logging.basicConfig(level=max(LEVELS[level], logging.WARNING), handlers=handlers)
+    logging.basicConfig(level=max(threshold, logging.WARNING), handlers=handlers)
     logging.captureWarnings(True)
     # grpcio logs a traceback whenever a client leaves while its reply is being sent.
     logging.getLogger("grpc._cython.cygrpc").addFilter(lambda record: "ExecuteBatchError" not in record.getMessage())
-    logging.getLogger("corkage").setLevel(LEVELS[level])
+    logging.getLogger("corkage").setLevel(threshold)
     # The access log has its own flag, so the log level must not silence it.
     ACCESS_LOG.setLevel(logging.INFO)

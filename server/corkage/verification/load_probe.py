@@ -56,12 +56,13 @@ class LoadProbe:
                 verdict = await host.ask_reference()
             except ChildFailed as failure:
                 reason = f"the process that ran the reference {failure}"
-                return Verdict(_unchecked(reason), rows_in_doubt(reason) if has_batches else None), False
+                doubt = rows_in_doubt(reason) if has_batches else None
+                return Verdict(Verification("unchecked", reason=reason), doubt), False
             try:
                 verdict = verdict or await host.compare()
             except ChildFailed as failure:
                 reason = f"the process that ran the model on made-up inputs {failure}"
-                return Verdict(_unchecked(reason), declined=reason), False
+                return Verdict(Verification("unchecked", reason=reason), declined=reason), False
             if not has_batches or verdict.declined:
                 return verdict, True
             try:
@@ -101,7 +102,3 @@ class LoadProbe:
         if child := self._process.alive:
             with suppress(ChildEnded):
                 await child.host(60).free()
-
-
-def _unchecked(reason: str) -> Verification:
-    return Verification("unchecked", None, None, reason)

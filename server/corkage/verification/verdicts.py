@@ -27,10 +27,10 @@ class Verification(NamedTuple):
 
     # Only a comparison with another engine can give "agrees".
     status: Literal["agrees", "differs", "unchecked"]
-    reference: str | None
+    reference: str | None = None
     # The difference is a fraction of an output's largest value.
-    largest_difference: float | None
-    reason: str | None
+    largest_difference: float | None = None
+    reason: str | None = None
 
     @property
     def warning(self) -> str | None:

@@ -28,7 +28,7 @@ _LONGEST_WAIT_FOR_KERNELS_SECONDS = 30
 
 
 def is_the_reference(selection: EngineSelection) -> Verification:
-    return Verification("unchecked", None, None, f"{selection.engine.value} is the reference itself")
+    return Verification("unchecked", reason=f"{selection.engine.value} is the reference itself")
 
 
 def bytes_on_disk(spec: ModelLoadSpec) -> int:

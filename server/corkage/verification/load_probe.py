@@ -40,9 +40,9 @@ class LoadProbe:
             child.lower_priority()
         return child
 
-    async def try_model(self, spec: ModelLoadSpec, server: ServerSettings) -> None:
+    async def try_model(self, spec: ModelLoadSpec, server: ServerSettings, timeout: float | None = None) -> None:
         """Raises LoadError unless the model loads and warms up."""
-        async with self._loaded(spec, server):
+        async with self._loaded(spec, server, timeout):
             pass
 
     async def verify(self, spec: ModelLoadSpec, server: ServerSettings) -> tuple[Verdict, bool]:
@@ -81,9 +81,11 @@ class LoadProbe:
         await self._process.stop()
 
     @asynccontextmanager
-    async def _loaded(self, spec: ModelLoadSpec, server: ServerSettings) -> AsyncIterator["LoadProbeHost"]:
-        # Each step gets a minute, plus a second for each megabyte of the model's files.
-        timeout = 60 + await run_blocking(lambda: bytes_on_disk(spec)) // 10**6
+    async def _loaded(
+        self, spec: ModelLoadSpec, server: ServerSettings, timeout: float | None = None
+    ) -> AsyncIterator["LoadProbeHost"]:
+        # By default each step gets a minute, plus a second for each megabyte of the model's files.
+        timeout = timeout or 60 + await run_blocking(lambda: bytes_on_disk(spec)) // 10**6
         async with self._one_at_a_time:
             # This shows whether the process is there, so that a model is not blamed for one that was killed while idle.
             await self._free()

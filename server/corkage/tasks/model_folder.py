@@ -26,7 +26,10 @@ GENERATION_CONFIG, CHAT_TEMPLATE, CHAT_TEMPLATE_JSON = (
 DIFFUSION_INDEX, DECODER_MODEL, VOICES = "model_index.json", "openvino_decoder_model.xml", "voices"
 TEXT_FILES = (CONFIG, TOKENIZER, TOKENIZER_CONFIG, MODULES, SENTENCE_MODEL, *TRANSFORMER_CONFIGS)
 UNKNOWN_TASK = f"the model's {CONFIG} does not tell its task; give --task, as one of {', '.join(Task)}"
-
+# Each family of models has its own key for its positions, and the first that is given counts.
+_POSITION_KEYS = ("max_position_embeddings", "n_positions", "seq_length", "max_seq_len", "max_sequence_length")
+# These count their positions from just past the id of the padding token.
+_OFFSET_POSITIONS = ("roberta", "xlm-roberta", "xlm-roberta-xl", "camembert", "mpnet", "longformer")
 
 Content = TypeVar("Content")
 
@@ -43,9 +46,11 @@ class ModelConfig(JsonObject):
     max_position_embeddings: int | None = None
     n_positions: int | None = None
     seq_length: int | None = None
+    max_seq_len: int | None = None
+    max_sequence_length: int | None = None
     max_text_positions: int | None = None
     vocab_size: int | None = None
-    pad_token_id: int | None = None
+    pad_token_id: int | list[int] | None = None
     # A vision model keeps its language model's keys under one of the first two.
     text_config: "ModelConfig | None" = None
     llm_config: "ModelConfig | None" = None
@@ -53,6 +58,14 @@ class ModelConfig(JsonObject):
     id2label: dict[str, Any] | None = None
     # This maps classes of transformers to code that comes with the model.
     auto_map: dict[str, Any] | None = None
+
+    @property
+    def positions(self) -> int | None:
+        """How many tokens the model can take, if its config says so. Some say with -1 that there is no limit."""
+        positions = next(filter(None, (getattr(self, key) for key in _POSITION_KEYS)), 0)
+        if self.model_type in _OFFSET_POSITIONS:
+            positions -= 1 + (self.pad_token_id if isinstance(self.pad_token_id, int) else 1)
+        return positions if positions > 0 else None
 
 
 class Module(JsonObject):
@@ -76,6 +89,10 @@ def read_json(path: Path, schema: type[Content]) -> Content | None:
         raise UnreadableModel(f"{file.place(error['loc'])}: {error['msg']}") from None
     except ConfigError as error:
         raise UnreadableModel(str(error)) from None
+
+
+def read_config(folder: Path) -> ModelConfig:
+    return read_json(folder / CONFIG, ModelConfig) or ModelConfig()
 
 
 def other_modules(folder: Path) -> list[str]:
@@ -102,7 +119,7 @@ def infer_task(folder: Path) -> Task | None:
     # This comes next, since an embedding model that was made from a language model keeps that architecture's name.
     if any(module.kind == "Pooling" for module in read_json(folder / MODULES, list[Module]) or ()):
         return Task.EMBEDDINGS
-    config = read_json(folder / CONFIG, ModelConfig) or ModelConfig()
+    config = read_config(folder)
     names = tuple(config.architectures or ())
     ends = {end: task for task in Task for end in task.kind.architectures if any(name.endswith(end) for name in names)}
     task = ends.get(max(ends, key=len, default=""))

@@ -11,12 +11,10 @@ from corkage.config.text_files import read_text
 from corkage.errors import LoadError, UnreadableModel
 from corkage.tasks import model_folder as files
 from corkage.tasks.encoders.sentence_files import SentenceFiles, read_sentence_files
-from corkage.tasks.model_folder import JsonObject, ModelConfig, read_json
+from corkage.tasks.model_folder import JsonObject, read_json
 
 # transformers writes a huge number where it knows no limit.
 _NO_LIMIT = 2**31
-# These count their positions from just past the id of the padding token.
-_OFFSET_POSITIONS = ("roberta", "xlm-roberta", "xlm-roberta-xl", "camembert", "mpnet", "longformer")
 NO_LENGTH = "the model's files do not say how long a text may be, so truncate needs the setting max_length"
 
 
@@ -83,11 +81,8 @@ def read_recipe(folder: Path, task: Task, settings: ModelSettings, sentence_fold
 
 
 def _read_length_limit(recipe: Recipe, folder: Path, given: int | None, meant_for: int | None) -> None:
-    config = read_json(folder / files.CONFIG, ModelConfig) or ModelConfig()
-    positions = max(0, config.max_position_embeddings or config.n_positions or 0)
-    if positions and config.model_type in _OFFSET_POSITIONS:
-        positions -= 1 + (1 if config.pad_token_id is None else config.pad_token_id)
-    if given and 0 < positions < given:
+    positions = files.read_config(folder).positions
+    if given and positions and positions < given:
         raise LoadError(f"max_length is {given}, but {files.CONFIG} gives the model only {positions} positions")
     limits = given or meant_for or recipe.tokenizer_config.model_max_length, positions
     stated = [int(each) for each in limits if each and 0 < each < _NO_LIMIT]

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from pydantic import AliasChoices, ConfigDict, Field
+from pydantic import ConfigDict
 
 from corkage.config.task_settings import LanguageSettings
 from corkage.config.text_files import read_text
@@ -16,7 +16,6 @@ from corkage.tasks.model_folder import JsonObject, read_json
 
 # transformers keeps each template but the default one in this folder, under its name.
 TOOL_TEMPLATE = "additional_chat_templates/tool_use.jinja"
-_CONTEXT_KEYS = ("max_position_embeddings", "n_positions", "seq_length", "max_seq_len", "max_sequence_length")
 _TOKENIZER_MODELS = [f"openvino_{part}.{suffix}" for part in ("tokenizer", "detokenizer") for suffix in ("xml", "bin")]
 
 
@@ -29,13 +28,6 @@ class _TokenizerConfig(JsonObject):
     model_config = ConfigDict(extra="allow")
 
     chat_template: str | list[_NamedTemplate] | None = None
-
-
-class _Sizes(JsonObject):
-    positions: int | None = Field(default=None, validation_alias=AliasChoices(*_CONTEXT_KEYS))
-    vocab_size: int | None = None
-    # A vision model keeps its language model's keys under one of these.
-    language: "_Sizes | None" = Field(default=None, validation_alias=AliasChoices("text_config", "llm_config"))
 
 
 @dataclass
@@ -74,8 +66,8 @@ def read_language_recipe(folder: Path) -> LanguageRecipe:
     for name in (files.TOKENIZER, *_TOKENIZER_MODELS):
         if not (folder / name).is_file():
             raise UnreadableModel(f"a language model needs {name} in {folder}; optimum-cli export openvino writes it")
-    whole = read_json(folder / files.CONFIG, _Sizes) or _Sizes()
-    sizes = whole.language or whole
+    whole = files.read_config(folder)
+    config = whole.text_config or whole.llm_config or whole
     of_tokenizer = read_json(folder / files.TOKENIZER_CONFIG, _TokenizerConfig) or _TokenizerConfig()
     defaults, tokenizer_json = read_generation_defaults(folder), read_text(folder / files.TOKENIZER)
     templates = _templates(folder, of_tokenizer)
@@ -85,8 +77,8 @@ def read_language_recipe(folder: Path) -> LanguageRecipe:
         tokenizer_json,
         templates.get("default"),
         _special_tokens(of_tokenizer),
-        sizes.positions,
-        sizes.vocab_size,
+        config.positions,
+        config.vocab_size,
         defaults.sampling,
         defaults.end_ids | {special_ids[stop] for stop in defaults.stops if stop in special_ids},
         tuple(stop for stop in defaults.stops if stop not in special_ids),

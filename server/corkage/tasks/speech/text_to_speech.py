@@ -14,7 +14,7 @@ from corkage.runtime.threads import run_blocking
 from corkage.runtime.turns import Turns
 from corkage.tasks.genai.messages import Speech, SpeechOrder
 from corkage.tasks.generative import GenerativeLoadSpec, GenerativeServable, OpenOrder, Prepared
-from corkage.tasks.model_folder import CONFIG, VOICES, ModelConfig, read_json
+from corkage.tasks.model_folder import VOICES, read_config
 from corkage.tasks.speech.audio_files import AudioFormat, write_audio
 from corkage_client.wire.datatypes import Array
 
@@ -33,7 +33,7 @@ def _read_recipe(folder: Path, settings: SpeechSettings) -> SpeakerRecipe:
         voices = {name: path.read_bytes() for name, path in files.items()}
     except OSError as error:
         raise UnreadableModel(f"the voice {error.filename}: {error.strerror}") from None
-    return SpeakerRecipe(voices, (read_json(folder / CONFIG, ModelConfig) or ModelConfig()).max_text_positions)
+    return SpeakerRecipe(voices, read_config(folder).max_text_positions)
 
 
 class Speaker(GenerativeServable):

@@ -65,8 +65,9 @@ class Embedder(EncoderServable):
 
     def __init__(self, model: CompiledModel, reason: str, settings: EmbeddingSettings, recipe: Recipe) -> None:
         super().__init__(model, reason, settings, recipe)
+        self._normalizes = recipe.sentence.normalizes if settings.normalize is None else settings.normalize
         output = self._choose_output()
-        self._poolings = recipe.poolings if output.shape.rank == 3 else ()
+        self._poolings = recipe.sentence.poolings if output.shape.rank == 3 else ()
         options = EmbeddingOptions(truncate=recipe.is_length_stated)
         self._start_encoder(output, self._reduce(), at_once(self._rows_of_texts(EXAMPLES, options, UNCOUNTED)))
         if self._poolings == ("CLS",) and np.allclose(self._encoder.examples[0], self._encoder.examples[1], atol=1e-5):
@@ -75,7 +76,7 @@ class Embedder(EncoderServable):
         self.outputs = ports("FP32", embeddings=[-1, self._encoder.width])
 
     def _reduce(self) -> Reduce:
-        poolings, normalize, kept = self._poolings, self.recipe.normalize, self.recipe.kept_dimensions
+        poolings, normalize, kept = self._poolings, self._normalizes, self.recipe.sentence.model.truncate_dim
         if not kept:
             return partial(pool, poolings, normalize)
         # sentence-transformers shortens a vector after its last module, and normalises it again only on request.
@@ -85,20 +86,20 @@ class Embedder(EncoderServable):
     def _choose_output(self) -> Port:
         of_tokens = self._find_output(3, ["last_hidden_state", "token_embeddings"])
         of_texts = self._model.outputs.find(_POOLED_BY_MODEL)
-        if others := self.recipe.other_modules:
+        if others := self.recipe.sentence.other_modules:
             if not of_texts or self._settings.pooling:
                 raise LoadError(
                     f"modules.json lists the module {short_repr(others[0])}, which Corkage cannot apply. Export the "
                     f"model with the output {_POOLED_BY_MODEL}, which includes it, and leave pooling out"
                 )
-        elif not of_texts or self._settings.pooling or (of_tokens and self.recipe.poolings):
+        elif not of_texts or self._settings.pooling or (of_tokens and self.recipe.sentence.poolings):
             # A language model's logits have this rank too, and are not vectors of tokens.
             if not of_tokens or "logits" in of_tokens.names:
                 raise self._lacks_output(f"a vector for each token, such as last_hidden_state, or {_POOLED_BY_MODEL}")
-            if not self.recipe.poolings:
+            if not self.recipe.sentence.poolings:
                 raise LoadError(_NO_POOLING)
             return of_tokens
-        if not self.recipe.pools_prompt and any(self.recipe.prompts.values()):
+        if not self.recipe.sentence.pools_prompt and any(self._prompts.values()):
             raise LoadError(f"its pooling has include_prompt false, but the output {_POOLED_BY_MODEL} pools the prompt")
         return of_texts
 
@@ -120,7 +121,7 @@ class Embedder(EncoderServable):
         vectors = await self._encoder.run(batches, parameters)
         if options.dimensions and options.dimensions < width:
             shortened = vectors[:, : options.dimensions]
-            vectors = normalized(shortened) if self.recipe.normalize else shortened.copy()
+            vectors = normalized(shortened) if self._normalizes else shortened.copy()
         return Embeddings(vectors, batches.tokens)
 
     async def infer(self, request: InferRequest) -> list[Tensor]:
@@ -139,7 +140,7 @@ class Embedder(EncoderServable):
     ) -> Interruptible[list[Row]]:
         template, prompt = self.tokenizer.single, self._prompt(options.prompt_name)
         rows, room, unpooled = [], self.recipe.max_length - template.special_tokens, 0
-        if prompt and not self.recipe.pools_prompt:
+        if prompt and not self.recipe.sentence.pools_prompt:
             (alone,) = yield from self.tokenizer.encode(self._as_read([""], prompt), "prompt", memory)
             unpooled = len(template.opening) + len(alone)
         given = self._as_read(texts, prompt)
@@ -198,5 +199,5 @@ class Embedder(EncoderServable):
         return super().describe_task() | {
             "dimensions": self._encoder.width,
             "pooling": "+".join(self._poolings) or "the model's own",
-            "normalize": self.recipe.normalize,
+            "normalize": self._normalizes,
         }

@@ -47,6 +47,7 @@ class Reranker(EncoderServable):
         output = self._find_output(2, ["logits"])
         if not output or output.shape.sizes[1] > 2:
             raise self._lacks_output("one or two logits for each pair, as a cross-encoder gives")
+        self._most_chunks = settings.max_allowed_chunks or 10_000
         self._room = recipe.max_length - self.tokenizer.pair.special_tokens
         _, examples = at_once(self._rows(EXAMPLES[0], EXAMPLES, RerankOptions(recipe.is_length_stated), UNCOUNTED))
         self._start_encoder(output, _log_odds, examples)
@@ -85,7 +86,7 @@ class Reranker(EncoderServable):
     ) -> Interruptible[tuple[list[int], list[Row]]]:
         """The position of each row's document, and the rows."""
         truncate = self._truncates(options.truncate)
-        owners, rows, most = [], list[Row](), self.recipe.max_allowed_chunks
+        owners, rows, most = [], list[Row](), self._most_chunks
         (asked,) = yield from self.tokenizer.encode(self._as_read([query], self._prompt(None)), "query", memory)
         enough = max(self._room, len(asked)) if truncate else options.max_tokens_per_doc
         tokens = yield from self.tokenizer.encode(self._as_read(documents), "documents", memory, enough)
@@ -128,7 +129,7 @@ class Reranker(EncoderServable):
         raise TooLong(f"The text is too long - {detail}. {advice}, or set truncate", field)
 
     def describe_task(self) -> dict[str, Any]:
-        return super().describe_task() | {"max_allowed_chunks": self.recipe.max_allowed_chunks}
+        return super().describe_task() | {"max_allowed_chunks": self._most_chunks}
 
 
 def _log_odds(logits: Array, _mask: Array) -> Array:

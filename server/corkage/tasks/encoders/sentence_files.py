@@ -1,5 +1,6 @@
 """What is understood of the files that sentence-transformers keeps beside a model. Anything else fails the load."""
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, ClassVar, Literal, NamedTuple, TypeVar
 
@@ -37,6 +38,7 @@ class ModelKeys(_Listed):
     model_type: str | None = None
     prompts: dict[str, str | None] | None = None
     default_prompt_name: str | None = None
+    # Only this many values of each vector are kept.
     truncate_dim: int | None = Field(default=None, ge=1)
     activation_fn: str | None = None
 
@@ -73,11 +75,12 @@ class _OlderActivation(JsonObject):
 class SentenceFiles(NamedTuple):
     model: ModelKeys
     transformer: TransformerKeys
-    # It is None without a modules.json.
-    modules: list[Module] | None
-    # The vectors of several poolings are joined end to end.
-    poolings: tuple[str, ...]
-    pools_prompt: bool
+    # The vectors of several poolings are joined end to end. It is empty if nobody has said how to pool.
+    poolings: tuple[str, ...] = ()
+    pools_prompt: bool = True
+    normalizes: bool = True
+    # Corkage cannot apply these modules, so the model's graph has to hold them.
+    other_modules: Sequence[str] = ()
 
 
 Keys = TypeVar("Keys", bound=_Listed)
@@ -97,11 +100,15 @@ def read_sentence_files(folder: Path, task: Task, pooling: str | None) -> Senten
     transformer = _read_transformer(folder, task)
     if task is not Task.EMBEDDINGS:
         _check_activation(folder, model)
-        return SentenceFiles(model, transformer, modules, (), True)
-    path = next((module.path for module in modules or () if module.kind == "Pooling"), files.USUAL_POOLING_FOLDER)
+        return SentenceFiles(model, transformer)
+    path = next((module.path for module in modules if module.kind == "Pooling"), files.USUAL_POOLING_FOLDER)
     keys = _read_module(folder, path, _PoolingKeys)
     poolings = (pooling,) if pooling else _poolings(keys, path) if keys else ()
-    return SentenceFiles(model, transformer, modules, poolings, keys.include_prompt if keys else True)
+    pools_prompt = keys.include_prompt if keys else True
+    # Without a list of modules, vectors have the length 1 that OpenAI's clients count on. That changes no cosine.
+    kinds = [module.kind for module in modules if module.kind != "Dropout"]
+    normalizes = not kinds or kinds[-1] == "Normalize"
+    return SentenceFiles(model, transformer, poolings, pools_prompt, normalizes, files.other_modules(folder))
 
 
 def _read(folder: Path, name: str, schema: type[Keys]) -> Keys | None:
@@ -129,9 +136,9 @@ def _read_module(folder: Path, path: str, schema: type[Keys]) -> Keys | None:
     return _read(folder, f"{path}/{files.CONFIG}", schema) if files.is_module_folder(path) else None
 
 
-def _read_modules(folder: Path, task: Task) -> list[Module] | None:
+def _read_modules(folder: Path, task: Task) -> list[Module]:
     if not (modules := read_json(folder / files.MODULES, list[Module])):
-        return None
+        return []
     # Any other first module tokenises text in a way of its own, which no export holds.
     if modules[0].kind != "Transformer" or modules[0].path:
         first = f"{short_repr(modules[0].type)} at the path {short_repr(modules[0].path)}"

@@ -39,10 +39,10 @@ class EncoderServable(TextServable):
         self.task_name = recipe.task
         self.platform, self.rt_info, self.engine_streams = model.platform, model.rt_info, model.streams
         self.warnings = [*settings.plugin_config.warnings, *model.warnings]
-        config = recipe.tokenizer_config
-        self.tokenizer = Tokenizer(
-            recipe.tokenizer_json, lower_case=recipe.lower_case, truncation_side=config.truncation_side
-        )
+        self._prompts = {name: text or "" for name, text in (recipe.sentence.model.prompts or {}).items()}
+        self._default_prompt_name = recipe.sentence.model.default_prompt_name
+        config, lower_case = recipe.tokenizer_config, recipe.sentence.transformer.do_lower_case
+        self.tokenizer = Tokenizer(recipe.tokenizer_json, lower_case=lower_case, truncation_side=config.truncation_side)
         for key, does in self.tokenizer.habits.items():
             if getattr(config, key) is (not does):
                 raise LoadError(f"{key} in {TOKENIZER_CONFIG} contradicts {TOKENIZER}; correct whichever is wrong")
@@ -55,10 +55,10 @@ class EncoderServable(TextServable):
     def _truncates(self, asked: bool | None) -> bool:
         if asked and not self.recipe.is_length_stated:
             raise InvalidField(f"Invalid truncate - {NO_LENGTH}", "truncate")
-        return self.recipe.truncate if asked is None else asked
+        return bool(self._settings.truncate) if asked is None else asked
 
     def _prompt(self, name: str | None) -> str:
-        prompts, name = self.recipe.prompts, self.recipe.default_prompt_name if name is None else name
+        prompts, name = self._prompts, self._default_prompt_name if name is None else name
         if name is not None and name not in prompts:
             detail = f"Expected: {', '.join(prompts) or 'none, since the model has no prompts'}"
             raise InvalidField(f"Invalid prompt_name - {detail}; Actual: {short_repr(name)}", "prompt_name")
@@ -96,8 +96,12 @@ class EncoderServable(TextServable):
         return self._model.describe() | {"backend_reason": self._reason, "task": self.describe_task()}
 
     def describe_task(self) -> dict[str, Any]:
-        keys = "max_length", "truncate", "prompts", "default_prompt_name"
-        return super().describe_task() | {key: getattr(self.recipe, key) for key in keys}
+        return super().describe_task() | {
+            "max_length": self.recipe.max_length,
+            "truncate": bool(self._settings.truncate),
+            "prompts": self._prompts,
+            "default_prompt_name": self._default_prompt_name,
+        }
 
 
 def ports(datatype: str, **shapes: list[int]) -> Ports:

@@ -12,10 +12,10 @@ from corkage.errors import InvalidField, LoadError, TooLong, short_repr
 from corkage.runtime.byte_budget import UNCOUNTED, ByteReservation
 from corkage.runtime.turns import Interruptible, at_once
 from corkage.servables.interface import InferRequest
-from corkage.tasks.encoders.encoder import Batches, Reduce
+from corkage.tasks.encoders.encoder import Batches, Reduce, ports
 from corkage.tasks.encoders.pooling import normalized, pool
 from corkage.tasks.encoders.recipe import Recipe
-from corkage.tasks.encoders.servable import EXAMPLES, EncoderServable, parameter, ports
+from corkage.tasks.encoders.servable import EXAMPLES, EncoderServable, parameter
 from corkage.tasks.tokenization import Row, is_read_whole
 from corkage.tensors.parameters import Parameters
 from corkage.tensors.ports import Port

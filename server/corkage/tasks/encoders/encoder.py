@@ -82,8 +82,8 @@ class Encoder:
         if model.scale_sharer or moved.share > min(TOLERANCES.get(model.precision, 1), LOOSEST_FOR_BATCHES):
             self.warnings.append("its answer to a text depends on the rest of the batch, so each text is run alone")
             chosen["max_batch_size"] = 1
-        inputs = Ports(_matrix_port(index, name, "INT32", -1) for index, name in enumerate(_QUEUED))
-        outputs = Ports([_matrix_port(0, "vectors", "FP32", self.width)])
+        inputs = ports("INT32", **{name: [-1, -1] for name in _QUEUED})
+        outputs = ports("FP32", vectors=[-1, self.width])
         self._policy = BatchPolicy(given.model_copy(update=chosen), inputs, outputs)
         self.scheduler = ThreadScheduler(slots, settings.max_queue_size, self._policy)
         self.batching = self._policy.settings.model_copy(update={"padding": None})
@@ -151,5 +151,8 @@ def _run(
     return [Tensor.wrap("vectors", "FP32", vectors)]
 
 
-def _matrix_port(index: int, name: str, datatype: str, width: int) -> Port:
-    return Port(index, name, BY_DATATYPE[datatype], PartialShape.of([-1, width]))
+def ports(datatype: str, **shapes: list[int]) -> Ports:
+    return Ports(
+        Port(index, name, BY_DATATYPE[datatype], PartialShape.of(sizes))
+        for index, (name, sizes) in enumerate(shapes.items())
+    )

@@ -12,9 +12,9 @@ from corkage.errors import InvalidField, TooLong
 from corkage.runtime.byte_budget import UNCOUNTED, ByteReservation
 from corkage.runtime.turns import Interruptible, at_once
 from corkage.servables.interface import InferRequest
-from corkage.tasks.encoders.encoder import Batches
+from corkage.tasks.encoders.encoder import Batches, ports
 from corkage.tasks.encoders.recipe import Recipe
-from corkage.tasks.encoders.servable import EXAMPLES, EncoderServable, parameter, ports
+from corkage.tasks.encoders.servable import EXAMPLES, EncoderServable, parameter
 from corkage.tasks.tokenization import Row
 from corkage.tensors.parameters import Parameters
 from corkage.tensors.tensor import Tensor

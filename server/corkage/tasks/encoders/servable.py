@@ -16,9 +16,7 @@ from corkage.tasks.servable import TextServable
 from corkage.tasks.tokenization import TEXT_CHARACTERS, Row, Tokenizer, check_count
 from corkage.telemetry.counters import Counters
 from corkage.tensors.decoding import invalid_input
-from corkage.tensors.element_types import BY_DATATYPE
-from corkage.tensors.ports import Port, Ports
-from corkage.tensors.shapes import PartialShape
+from corkage.tensors.ports import Port
 from corkage.tensors.strings import checked_elements
 from corkage.tensors.tensor import Tensor, bytes_of
 from corkage_client.wire.datatypes import FLOATS
@@ -102,13 +100,6 @@ class EncoderServable(TextServable):
             "prompts": self._prompts,
             "default_prompt_name": self._default_prompt_name,
         }
-
-
-def ports(datatype: str, **shapes: list[int]) -> Ports:
-    return Ports(
-        Port(index, name, BY_DATATYPE[datatype], PartialShape.of(sizes))
-        for index, (name, sizes) in enumerate(shapes.items())
-    )
 
 
 def parameter(request: InferRequest, key: str, kind: type[Result]) -> Result | None:

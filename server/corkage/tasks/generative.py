@@ -13,6 +13,7 @@ from corkage.errors import CorkageError, InferenceFailed, InvalidRequest, LoadEr
 from corkage.runtime.children.child import ChildEnded, ChildFailed
 from corkage.runtime.children.frames import frame, read_frame
 from corkage.runtime.threads import offload_if_large
+from corkage.runtime.turns import Turns
 from corkage.servables.interface import InferRequest
 from corkage.tasks.genai.messages import Launch, Launched
 from corkage.tasks.servable import TaskServable
@@ -93,6 +94,8 @@ class GenerativeServable(TaskServable):
         self.slots = self._traits.get("slots", 1)
         self._exchanges: set[OpenOrder] = set()
         self._counters = Counters()
+        # Audio and images are converted on these threads.
+        self.turns = Turns()
 
     @property
     def capacity(self) -> int:

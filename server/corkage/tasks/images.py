@@ -5,7 +5,6 @@ from typing import Any, NamedTuple
 
 from corkage.config.task_settings import Resolution
 from corkage.errors import InvalidField, LoadError
-from corkage.runtime.turns import Turns
 from corkage.tasks.genai.messages import ImageOrder
 from corkage.tasks.generative import GenerativeLoadSpec, GenerativeServable, OpenOrder
 from corkage_client.wire.datatypes import Array
@@ -28,7 +27,7 @@ class DiffusionOptions(NamedTuple):
 class ImageGenerator(GenerativeServable):
     def __init__(self, spec: GenerativeLoadSpec) -> None:
         super().__init__(spec)
-        settings, self.turns = spec.settings, Turns()
+        settings = spec.settings
         self._largest = settings.max_resolution or Resolution(4096, 4096)
         self._most_images = settings.max_num_images_per_prompt or 10
         self._most_steps = settings.max_num_inference_steps or 100

@@ -6,10 +6,9 @@ from typing import Any
 
 from corkage.errors import InvalidField, short_repr
 from corkage.runtime.byte_budget import ByteReservation
-from corkage.runtime.turns import Turns
 from corkage.tasks.genai.messages import Started
 from corkage.tasks.genai.whisper.messages import SAMPLE_RATE, Transcript, TranscriptionOptions, TranscriptionOrder
-from corkage.tasks.generative import GenerativeLoadSpec, GenerativeServable, OpenOrder
+from corkage.tasks.generative import GenerativeServable, OpenOrder
 from corkage.tasks.speech.audio_files import LONGEST_SECONDS, read_audio
 
 # Whisper reads only the last 223 tokens of a prompt, and no ordinary text has as many characters in those.
@@ -17,10 +16,6 @@ _PROMPT_CHARACTERS = 2**12
 
 
 class Transcriber(GenerativeServable):
-    def __init__(self, spec: GenerativeLoadSpec) -> None:
-        super().__init__(spec)
-        self._turns = Turns()
-
     async def transcribe(
         self, file: bytes, options: TranscriptionOptions, memory: ByteReservation
     ) -> AsyncGenerator[str | Transcript, None]:
@@ -31,7 +26,7 @@ class Transcriber(GenerativeServable):
             field = "timestamp_granularities"
             raise InvalidField(f"Invalid {field} - words need the model's setting enable_word_timestamps", field)
         options = options._replace(prompt=options.prompt.strip()[-_PROMPT_CHARACTERS:])
-        samples = await self._turns.run(read_audio(file, SAMPLE_RATE, memory))
+        samples = await self.turns.run(read_audio(file, SAMPLE_RATE, memory))
         async with aclosing(self.replies(OpenOrder(TranscriptionOrder(samples, options), samples.nbytes))) as replies:
             while not isinstance(reply := await anext(replies), Transcript):
                 if not isinstance(reply, Started):

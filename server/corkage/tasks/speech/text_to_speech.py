@@ -11,7 +11,6 @@ from corkage.config.task_settings import SpeechSettings
 from corkage.devices.targets import Target
 from corkage.errors import InvalidField, LoadError, UnreadableModel, short_repr
 from corkage.runtime.threads import run_blocking
-from corkage.runtime.turns import Turns
 from corkage.tasks.genai.messages import Speech, SpeechOrder
 from corkage.tasks.generative import GenerativeLoadSpec, GenerativeServable, OpenOrder, Prepared
 from corkage.tasks.model_folder import VOICES, read_config
@@ -49,7 +48,6 @@ class Speaker(GenerativeServable):
             if len(content) != (size := 4 * math.prod(shape)):
                 raise LoadError(f"the voice {name!r} has {len(content)} bytes, but the model takes {size}, as FP32")
             self._voices[name] = np.frombuffer(content, "<f4").reshape(shape)
-        self._turns = Turns()
         self._is_speecht5 = bool(spec.recipe.most_tokens)
         self._speeds = (1, 1) if self._is_speecht5 else (spec.settings.speed_min or 0.25, spec.settings.speed_max or 4)
 
@@ -63,7 +61,7 @@ class Speaker(GenerativeServable):
             raise InvalidField(f"Invalid language - Expected: en; Actual: {short_repr(language)}", "language")
         options = {} if self._is_speecht5 else {"speed": speed} | ({"language": language} if language else {})
         speech = await self._last_reply(OpenOrder(SpeechOrder(text, self._voice(voice), options)), Speech)
-        return await self._turns.run(write_audio(speech.samples, speech.sample_rate, audio_format))
+        return await self.turns.run(write_audio(speech.samples, speech.sample_rate, audio_format))
 
     def _voice(self, name: str | None) -> Array | None:
         # OpenAI's clients have to name a voice, so a model that has only its own takes any name.

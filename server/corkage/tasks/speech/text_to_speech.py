@@ -2,7 +2,7 @@
 
 import math
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -18,37 +18,32 @@ from corkage.tasks.speech.audio_files import AudioFormat, write_audio
 from corkage_client.wire.datatypes import Array
 
 
-class SpeakerRecipe(NamedTuple):
-    # Each speaker embedding is little-endian FP32.
-    voices: dict[str, bytes]
-    # Only SpeechT5 has this limit. It also speaks only English, and at one speed.
-    most_tokens: int | None
-
-
-def _read_recipe(folder: Path, settings: SpeechSettings) -> SpeakerRecipe:
+def _read_voices(folder: Path, settings: SpeechSettings) -> dict[str, bytes]:
+    """Each speaker embedding is little-endian FP32."""
     files = {path.stem: path for path in sorted(folder.glob(f"{VOICES}/*.bin"))}
     files |= {name: folder / path for name, path in (settings.voices or {}).items()}
     try:
-        voices = {name: path.read_bytes() for name, path in files.items()}
+        return {name: path.read_bytes() for name, path in files.items()}
     except OSError as error:
         raise UnreadableModel(f"the voice {error.filename}: {error.strerror}") from None
-    return SpeakerRecipe(voices, read_config(folder).max_text_positions)
 
 
 class Speaker(GenerativeServable):
     @staticmethod
     async def prepare(main_file: Path, settings: ModelSettings, target: Target, private: Path) -> Prepared:
-        recipe = await run_blocking(lambda: _read_recipe(main_file.parent, settings))
-        return Prepared(settings.model_copy(update={"max_length": recipe.most_tokens}), recipe)
+        voices = await run_blocking(lambda: _read_voices(main_file.parent, settings))
+        config = await run_blocking(lambda: read_config(main_file.parent))
+        return Prepared(settings.model_copy(update={"max_length": config.max_text_positions}), voices)
 
     def __init__(self, spec: GenerativeLoadSpec) -> None:
         super().__init__(spec)
         shape, self._voices = self._traits["voice_shape"], dict[str, Array]()
-        for name, content in spec.recipe.voices.items():
+        for name, content in spec.recipe.items():
             if len(content) != (size := 4 * math.prod(shape)):
                 raise LoadError(f"the voice {name!r} has {len(content)} bytes, but the model takes {size}, as FP32")
             self._voices[name] = np.frombuffer(content, "<f4").reshape(shape)
-        self._is_speecht5 = bool(spec.recipe.most_tokens)
+        # Only SpeechT5 limits the length of a text. It also speaks only English, and at one speed.
+        self._is_speecht5 = bool(spec.settings.max_length)
         self._speeds = (1, 1) if self._is_speecht5 else (spec.settings.speed_min or 0.25, spec.settings.speed_max or 4)
 
     async def speak(

@@ -34,7 +34,7 @@ class ControlTokens:
     def __init__(self, document: dict[str, Any], is_control: Callable[[str], bool]) -> None:
         """Renames the tokens in `document`, which is a tokenizer.json."""
         added, secret = document.get("added_tokens") or [], secrets.token_hex(8)
-        self._spellings = re.compile(_longest_of({token["content"] for token in added} - {""}) or "(?!)")
+        self._spellings = any_of({token["content"] for token in added} - {""})
         self._whole_words = {token["content"] for token in added if token.get("single_word")}
         self._after_spaces: set[str] = set()
         # The normaliser starts afresh after each of these.
@@ -101,6 +101,11 @@ def _rename_in_model(model: dict[str, Any], aliases: dict[str, str]) -> None:
             for merge, pair in zip(model["merges"], pairs, strict=True)
             if renamed.isdisjoint(pair) and "".join(pair) not in renamed
         ]
+
+
+def any_of(spellings: Collection[str]) -> re.Pattern[str]:
+    """Where several begin at the same place, it finds the longest."""
+    return re.compile(_longest_of(spellings) or "(?!)")
 
 
 def _longest_of(words: Collection[str]) -> str:

@@ -5,11 +5,11 @@ that spelling through whatever the template does with them, and nothing that it 
 """
 
 import re
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterator
 from itertools import cycle
 
 from corkage.errors import UnreadableModel
-from corkage.tasks.control_tokens import Stretch
+from corkage.tasks.control_tokens import Stretch, any_of
 
 # This stands for an image until the prompt is complete. The alphabet has the other surrogates.
 IMAGE = "\udfff"
@@ -24,10 +24,6 @@ def is_marker(spelling: str, protocol: str) -> bool:
     Other added tokens are ordinary text, such as words, runs of spaces and Gemma's HTML tags.
     """
     return bool(_MARKER.fullmatch(spelling)) and (spelling in protocol or not {"|", "\uff5c"}.isdisjoint(spelling))
-
-
-def any_of(spellings: Iterable[str]) -> re.Pattern[str]:
-    return re.compile("|".join(map(re.escape, sorted(spellings, key=len, reverse=True))) or "(?!)")
 
 
 class OwnText:

@@ -7,11 +7,12 @@ from typing import Any, NamedTuple
 from corkage.config.task_settings import LanguageSettings
 from corkage.errors import InvalidField
 from corkage.runtime.turns import Interruptible
+from corkage.tasks.control_tokens import any_of
 from corkage.tasks.language.chats import carrying_over
 from corkage.tasks.language.chats.carrying_over import RESULT_MARKERS, HermesWords
 from corkage.tasks.language.chats.messages import Draft, Turn
 from corkage.tasks.language.chats.omissions import Item, Kind, Numbering
-from corkage.tasks.language.chats.own_text import IMAGE, any_of
+from corkage.tasks.language.chats.own_text import IMAGE
 from corkage.tasks.language.chats.template import ChatTemplate, Writing, check_characters
 from corkage.tasks.language.chats.template_habits import TemplateHabits
 from corkage.tasks.language.replies.formats import HARMONY, HERMES, THINK, THINK_END, TOOL_FORMATS

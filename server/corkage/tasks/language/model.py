@@ -63,7 +63,7 @@ class LanguageModel(GenerativeServable, TextServable):
         self._check_choices(len(given), options)
         if self.takes_images and not all(isinstance(each, str) for each in given):
             raise InvalidField("Invalid prompt - a vision model takes text, and not token ids", "prompt")
-        prompts = await self._prompts.of_completions(given, memory)
+        prompts = await self.tokenizer.run(self._prompts.of_completions(given, memory), list(map(len, given)))
         shape = Shape(self._checker, ReplyFormat(), ToolUse(), content, guides_calls=False)
         return await self._generation(prompts, shape, options, memory, "prompt"), prompts
 

@@ -53,22 +53,18 @@ class PromptMaker:
         ids = yield from self._encode(counted, field, memory)
         return Prompt(text, self._checked(ids, field), images)
 
-    async def of_completions(self, given: Sequence[str | Sequence[int]], memory: ByteReservation) -> list[Prompt]:
-        return await self.tokenizer.run(self._of_completions(given, "prompt", memory), list(map(len, given)))
-
-    def _of_completions(
-        self, given: Sequence[str | Sequence[int]], field: str, memory: ByteReservation
+    def of_completions(
+        self, given: Sequence[str | Sequence[int]], memory: ByteReservation
     ) -> Interruptible[list[Prompt]]:
         prompts = []
         for each in given:
             if isinstance(each, str):
-                ids = yield from self._encode([Stretch(each, is_trusted=True)], field, memory)
-                prompts.append(Prompt(each, self._checked(self.tokenizer.single.row(ids).ids, field)))
+                ids = yield from self._encode([Stretch(each, is_trusted=True)], "prompt", memory)
+                prompts.append(Prompt(each, self._checked(self.tokenizer.single.row(ids).ids, "prompt")))
             else:
-                self.check_length(len(each), field)
-                prompts.append(
-                    Prompt(self.vocabulary.text_of(list(each)), self._checked(np.array(each, object), field))
-                )
+                self.check_length(len(each), "prompt")
+                ids = self._checked(np.array(each, object), "prompt")
+                prompts.append(Prompt(self.vocabulary.text_of(list(each)), ids))
             yield
         return prompts
 

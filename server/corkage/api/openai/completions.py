@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import AsyncGenerator
 from contextlib import aclosing
 
-from corkage.api.openai.conversations import Conversation, chat_for, constraint_of_format, options_of
+from corkage.api.openai.conversations import chat_for, constraint_of, options_of
 from corkage.api.openai.replies import Context, Document, EventStream, JsonReply, Reply, event
 from corkage.api.openai.text_schemas import ChatRequest, ChoicesRequest, CompletionRequest
 from corkage.tasks.language.generation import Generation
@@ -21,26 +21,17 @@ _TOKEN_BYTES = 128
 
 async def chat_completions(context: Context, request: ChatRequest) -> Reply:
     model = await context.call.task(LanguageModel)
-    conversation = Conversation(
-        request.messages,
-        [tool.function for tool in request.tools],
-        request.tool_choice,
-        request.parallel_tool_calls,
-        request.chat_template_kwargs,
-        request.reasoning_effort,
-        "messages",
-    )
     max_tokens = request.max_completion_tokens or request.max_tokens
     options = options_of(request, max_tokens=max_tokens, wants_log_probabilities=request.logprobs)
-    chat, content = await chat_for(model, conversation, context), constraint_of_format(request.response_format)
-    generation = await model.chat(chat, content, options, context.call.memory)
+    chat = await chat_for(model, request, request.messages, context)
+    generation = await model.chat(chat, constraint_of(request.response_format), options, context.call.memory)
     return await _ChatWriter(context.call.name, request, generation, request.logprobs).reply()
 
 
 async def completions(context: Context, request: CompletionRequest) -> Reply:
     model = await context.call.task(LanguageModel)
     options = options_of(request, wants_log_probabilities=request.logprobs is not None)
-    content = constraint_of_format(request.response_format)
+    content = constraint_of(request.response_format)
     generation, prompts = await model.complete(request.prompt, content, options, context.call.memory)
     writer = _CompletionWriter(context.call.name, request, generation, options.wants_log_probabilities)
     writer.prompts = [prompt.text for prompt in prompts for _ in range(request.n)]

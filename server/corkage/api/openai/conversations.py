@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import fields
-from typing import Any, NamedTuple
+from typing import Any
 
 from corkage.api.openai import text_schemas as schemas
 from corkage.api.openai.media import read_media, rgba_pixels
@@ -23,21 +23,7 @@ from corkage_client.wire.datatypes import Array
 
 MOST_IMAGES = 64
 _OPTIONS = [field.name for field in fields(Options)]
-
-
-class Conversation(NamedTuple):
-    """What chat completions and responses have in common."""
-
-    # These are read only once, and off the event loop if they are many.
-    messages: Iterable[schemas.ChatMessage]
-    functions: Sequence[schemas.Function]
-    tool_choice: str | schemas.NamedFunction | schemas.AllowedTools
-    parallel_tool_calls: bool
-    template_variables: dict[str, Any]
-    reasoning_effort: str | None
-    field: str
-    # If it is given, the oldest turns may be dropped to leave room for an answer of this many tokens.
-    room_to_make: int | None = None
+_ChatBody = schemas.ChatRequest | schemas.ResponsesRequest
 
 
 def options_of(request: schemas.TextRequest, **others: Any) -> Options:
@@ -45,38 +31,40 @@ def options_of(request: schemas.TextRequest, **others: Any) -> Options:
     return Options(**{name: getattr(request, name) for name in _OPTIONS if name in given} | others)
 
 
-def constraint_of(kind: str, schema: dict[str, Any] | None, pattern: str | None = None) -> Constraint | None:
-    if kind == "regex":
-        return Constraint("Regex", pattern or "")
-    return (
-        None if kind == "text" else Constraint.of_schema(schema or {} if kind == "json_schema" else {"type": "object"})
-    )
-
-
-def constraint_of_format(given: schemas.ResponseFormat | None) -> Constraint | None:
-    if not given:
+def constraint_of(given: schemas.ResponseFormat | schemas.TextFormat | None) -> Constraint | None:
+    if not given or given.type == "text":
         return None
-    return constraint_of(given.type, given.json_schema.json_schema if given.json_schema else None, given.pattern)
+    if given.type == "regex":
+        return Constraint("Regex", given.pattern or "")
+    if given.type == "json_object":
+        return Constraint.of_schema({"type": "object"})
+    schema = given.json_schema
+    return Constraint.of_schema(schema.json_schema if isinstance(schema, schemas.NamedSchema) else schema or {})
 
 
-async def chat_for(model: LanguageModel, conversation: Conversation, context: Context) -> Chat:
-    field, urls = conversation.field, list[str]()
-    messages = await model.tokenizer.run(_messages(conversation.messages, urls), [context.call.memory.request_size])
+async def chat_for(
+    model: LanguageModel, request: _ChatBody, given: Iterable[schemas.ChatMessage], context: Context
+) -> Chat:
+    """The messages are read only once, and off the event loop if they are many."""
+    if isinstance(request, schemas.ChatRequest):
+        field, functions, effort = "messages", [tool.function for tool in request.tools], request.reasoning_effort
+    else:
+        field, functions, effort = "input", list(request.tools), request.reasoning.effort
+    urls: list[str] = []
+    messages = await model.tokenizer.run(_messages(given, urls), [context.call.memory.request_size])
     if urls and not model.takes_images:
         raise InvalidField(f"Invalid {field} - {context.call.name!r} takes no images", field)
     if len(urls) > MOST_IMAGES:
         raise TooLarge(f"Too many images - Expected: at most {MOST_IMAGES}; Actual: {len(urls)}")
-    tools, use = _tool_use(conversation)
-    variables = dict(conversation.template_variables)
+    tools, use = _tool_use(request, functions)
+    variables = dict(request.chat_template_kwargs)
     if reserved := variables.keys() & {"messages", "tools"}:
         text = f"Invalid chat_template_kwargs - {min(reserved)} is a field of the request itself"
         raise InvalidField(text, "chat_template_kwargs")
-    if effort := conversation.reasoning_effort:
+    if effort:
         variables = {"reasoning_effort": effort, "enable_thinking": effort != "none"} | variables
     images = [await _image(model, url, number, context) for number, url in enumerate(urls, 1)]
-    return Chat(
-        messages, images if model.takes_images else None, tools, use, variables, field, conversation.room_to_make
-    )
+    return Chat(messages, images if model.takes_images else None, tools, use, variables, field)
 
 
 async def _image(model: LanguageModel, url: str, number: int, context: Context) -> Array:
@@ -120,10 +108,10 @@ def _arguments(call: schemas.PastToolCall) -> object:
     return arguments
 
 
-def _tool_use(conversation: Conversation) -> tuple[list[Tool], ToolUse]:
+def _tool_use(request: _ChatBody, functions: Sequence[schemas.Function]) -> tuple[list[Tool], ToolUse]:
     """The tools that the prompt describes, and how the reply may use them."""
-    tools = callable_tools = list(map(_tool, conversation.functions))
-    choice = conversation.tool_choice
+    tools = callable_tools = list(map(_tool, functions))
+    choice = request.tool_choice
     for name, count in Counter(tool.name for tool in tools).most_common(1):
         if count > 1:
             raise InvalidField(f"Invalid tools - {short_repr(name)} is defined twice", "tools")
@@ -135,7 +123,7 @@ def _tool_use(conversation: Conversation) -> tuple[list[Tool], ToolUse]:
         callable_tools, choice = _named(tools, choice.tools), choice.mode
     if choice == "required" and not callable_tools:
         raise InvalidField("Invalid tool_choice - a call is required, but there are no tools", "tool_choice")
-    return tools, ToolUse(callable_tools, choice == "required", conversation.parallel_tool_calls)
+    return tools, ToolUse(callable_tools, choice == "required", request.parallel_tool_calls)
 
 
 def _tool(function: schemas.Function) -> Tool:

@@ -8,7 +8,7 @@ from contextlib import aclosing
 from itertools import count
 
 from corkage.api.openai import text_schemas as schemas
-from corkage.api.openai.conversations import Conversation, chat_for, constraint_of, options_of
+from corkage.api.openai.conversations import chat_for, constraint_of, options_of
 from corkage.api.openai.replies import Context, Document, EventStream, JsonReply, Reply, event
 from corkage.tasks.language.generation import Generation
 from corkage.tasks.language.model import LanguageModel
@@ -23,21 +23,10 @@ _NAMES = {
 
 async def responses(context: Context, request: schemas.ResponsesRequest) -> Reply:
     model, memory = await context.call.task(LanguageModel), context.call.memory
-    conversation = Conversation(
-        _messages(request),
-        request.tools,
-        request.tool_choice,
-        request.parallel_tool_calls,
-        request.chat_template_kwargs,
-        request.reasoning.effort,
-        "input",
-        (request.max_output_tokens or sys.maxsize) if request.truncation == "auto" else None,
-    )
-    chat, options = (
-        await chat_for(model, conversation, context),
-        options_of(request, max_tokens=request.max_output_tokens),
-    )
-    content = constraint_of(request.text.format.type, request.text.format.json_schema)
+    chat = await chat_for(model, request, _messages(request), context)
+    if request.truncation == "auto":
+        chat = chat._replace(room_to_make=request.max_output_tokens or sys.maxsize)
+    content, options = constraint_of(request.text.format), options_of(request, max_tokens=request.max_output_tokens)
     response = _Response(context.call.name, request, await model.chat(chat, content, options, memory))
     if request.stream:
         return EventStream(response.stream(), response.failure)

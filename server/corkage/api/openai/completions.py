@@ -12,6 +12,7 @@ from corkage.api.openai.replies import Context, Document, EventStream, JsonReply
 from corkage.api.openai.text_schemas import ChatRequest, ChoicesRequest, CompletionRequest
 from corkage.tasks.language.generation import Generation
 from corkage.tasks.language.model import LanguageModel
+from corkage.tasks.language.prompts import Prompt
 from corkage.tasks.language.replies.decoding import Delta, TokenProbability
 from corkage.tasks.language.replies.parts import Part, Text, ToolCall
 
@@ -25,7 +26,7 @@ async def chat_completions(context: Context, request: ChatRequest) -> Reply:
     options = options_of(request, max_tokens=max_tokens, wants_log_probabilities=request.logprobs)
     chat = await chat_for(model, request, request.messages, context)
     generation = await model.chat(chat, constraint_of(request.response_format), options, context.call.memory)
-    return await _ChatWriter(context.call.name, request, generation, request.logprobs).reply()
+    return await _ChatWriter(context.call.name, request, generation).reply()
 
 
 async def completions(context: Context, request: CompletionRequest) -> Reply:
@@ -33,14 +34,9 @@ async def completions(context: Context, request: CompletionRequest) -> Reply:
     options = options_of(request, wants_log_probabilities=request.logprobs is not None)
     content = constraint_of(request.response_format)
     generation, prompts = await model.complete(request.prompt, content, options, context.call.memory)
-    writer = _CompletionWriter(context.call.name, request, generation, options.wants_log_probabilities)
-    writer.prompts = [prompt.text for prompt in prompts for _ in range(request.n)]
     # The engine tells only of the token that it chose, which must not pass for the likeliest unless it is.
-    is_complete = request.logprobs == 0 or (
-        request.logprobs == 1 and not content and model.picks_the_likeliest(options)
-    )
-    writer.echoes, writer.has_top_logprobs = request.echo, is_complete and not request.echo
-    return await writer.reply()
+    knows_top = request.logprobs == 0 or (request.logprobs == 1 and not content and model.picks_the_likeliest(options))
+    return await _CompletionWriter(context.call.name, request, generation, prompts, knows_top).reply()
 
 
 class _Writer(ABC):
@@ -50,8 +46,8 @@ class _Writer(ABC):
     whole_object: str
     chunk_object: str
 
-    def __init__(self, model: str, request: ChoicesRequest, generation: Generation, has_probabilities: bool) -> None:
-        self._request, self._generation, self._has_probabilities = request, generation, has_probabilities
+    def __init__(self, model: str, request: ChoicesRequest, generation: Generation) -> None:
+        self._request, self._generation = request, generation
         self._head = {"id": f"{self.id_prefix}-{uuid.uuid4().hex}", "created": int(time.time()), "model": model}
         self._begun: set[int] = set()
 
@@ -92,8 +88,9 @@ class _Writer(ABC):
 class _ChatWriter(_Writer):
     id_prefix, whole_object, chunk_object = "chatcmpl", "chat.completion", "chat.completion.chunk"
 
-    def __init__(self, model: str, request: ChoicesRequest, generation: Generation, has_probabilities: bool) -> None:
-        super().__init__(model, request, generation, has_probabilities)
+    def __init__(self, model: str, request: ChatRequest, generation: Generation) -> None:
+        super().__init__(model, request, generation)
+        self._has_probabilities = request.logprobs
         self._calls: Counter[int] = Counter()
 
     def _fields(self, delta: Delta, *, is_first: bool) -> Document:
@@ -116,31 +113,30 @@ class _ChatWriter(_Writer):
 
 class _CompletionWriter(_Writer):
     id_prefix, whole_object, chunk_object = "cmpl", "text_completion", "text_completion"
-    # There is a prompt for each choice.
-    prompts: list[str]
-    echoes: bool
-    has_top_logprobs: bool
 
-    def __init__(self, model: str, request: ChoicesRequest, generation: Generation, has_probabilities: bool) -> None:
-        super().__init__(model, request, generation, has_probabilities)
-        self._offsets: dict[int, int] = {}
+    def __init__(
+        self, model: str, request: CompletionRequest, generation: Generation, prompts: list[Prompt], knows_top: bool
+    ) -> None:
+        super().__init__(model, request, generation)
+        self._has_probabilities, self._has_top_logprobs = request.logprobs is not None, knows_top and not request.echo
+        # Both lists have an entry for each choice.
+        self._echoes = [prompt.text if request.echo else "" for prompt in prompts for _ in range(request.n)]
+        self._offsets = [0 if request.echo else len(prompt.text) for prompt in prompts for _ in range(request.n)]
 
     def _fields(self, delta: Delta, *, is_first: bool) -> Document:
-        text = (self.prompts[delta.choice] if self.echoes and is_first else "") + _text(delta.parts, "content")
+        text = (self._echoes[delta.choice] if is_first else "") + _text(delta.parts, "content")
         return {"text": text, "logprobs": self._probabilities(delta) if self._has_probabilities else None}
 
     def _probabilities(self, delta: Delta) -> Document:
-        offset = self._offsets.get(delta.choice, 0 if self.echoes else len(self.prompts[delta.choice]))
-        table: Document = {"tokens": [], "token_logprobs": [], "text_offset": []}
+        texts, values, offsets = [], [], []
         for token, log_probability in delta.probabilities:
-            row = token.decode(errors="backslashreplace"), log_probability, offset
-            for column, value in zip(table.values(), row, strict=True):
-                column.append(value)
+            texts.append(token.decode(errors="backslashreplace"))
+            values.append(log_probability)
+            offsets.append(self._offsets[delta.choice])
             # Every byte but those that continue a character begins one.
-            offset += sum(byte & 0xC0 != 0x80 for byte in token)
-        self._offsets[delta.choice] = offset
-        top = [{text: value} for text, value in zip(table["tokens"], table["token_logprobs"], strict=True)]
-        return table | {"top_logprobs": top if self.has_top_logprobs else None}
+            self._offsets[delta.choice] += sum(byte & 0xC0 != 0x80 for byte in token)
+        top = [{text: value} for text, value in zip(texts, values, strict=True)] if self._has_top_logprobs else None
+        return {"tokens": texts, "token_logprobs": values, "text_offset": offsets, "top_logprobs": top}
 
 
 def _text(parts: list[Part], kind: str) -> str:

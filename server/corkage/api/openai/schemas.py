@@ -21,12 +21,16 @@ def _texts(value: object) -> list[str] | str:
     raise ValueError("a string or an array of strings")
 
 
-def texts_or_ids(value: Any) -> list[str] | list[list[int]]:
+def _texts_or_ids(value: Any) -> list[str] | list[list[int]]:
     if type(value) is str or (value and _is_list_of(int, value)):
         return [value]
     if value and (_is_list_of(str, value) or (type(value) is list and all(_is_list_of(int, each) for each in value))):
         return value  # type: ignore[no-any-return]
     raise ValueError("a string, or an array of one or more strings, token ids, or arrays of token ids")
+
+
+_AS_SENT = str | list[str] | list[int] | list[list[int]]
+TextsOrIds = Annotated[list[str] | list[list[int]], PlainValidator(_texts_or_ids, json_schema_input_type=_AS_SENT)]
 
 
 class OpenAiSchema(BaseModel):
@@ -62,10 +66,7 @@ class FormRequest(Request):
 
 
 class EmbeddingsRequest(Request):
-    input: Annotated[
-        list[str] | list[list[int]],
-        PlainValidator(texts_or_ids, json_schema_input_type=str | list[str] | list[int] | list[list[int]]),
-    ]
+    input: TextsOrIds
     """Token ids have to be the model's own, with its special tokens, as `tokenize` gives them."""
     encoding_format: Literal["float", "base64"] = "float"
     dimensions: Count | None = None

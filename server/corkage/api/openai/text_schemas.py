@@ -4,7 +4,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, AliasChoices, BeforeValidator, Field, PlainValidator, model_validator
 
-from corkage.api.openai.schemas import Count, Fields, Request, texts_or_ids
+from corkage.api.openai.schemas import Count, Fields, Request, TextsOrIds
 from corkage.errors import InvalidField, TooLarge
 
 _Penalty = Annotated[float, Field(ge=-2, le=2)]
@@ -129,10 +129,7 @@ class ChoicesRequest(TextRequest):
 
 
 class CompletionRequest(ChoicesRequest):
-    prompt: Annotated[
-        list[str] | list[list[int]],
-        PlainValidator(texts_or_ids, json_schema_input_type=str | list[str] | list[int] | list[list[int]]),
-    ]
+    prompt: TextsOrIds
     max_tokens: Annotated[int, Field(ge=0, lt=2**63)] | None = None
     """It may be 0 with `echo`. Default: whatever the context has room for."""
     logprobs: Annotated[int, Field(ge=0, le=5)] | None = None

@@ -37,6 +37,10 @@ class InvalidField(InvalidRequest):
         super().__init__(message)
         self.field = field
 
+    @classmethod
+    def of(cls, field: str, detail: str) -> Self:
+        return cls(f"Invalid {field} - {detail}", field)
+
 
 class TooLong(InvalidField):
     """A text has more tokens than the model takes."""

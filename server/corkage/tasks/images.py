@@ -44,7 +44,7 @@ class ImageGenerator(GenerativeServable):
     ) -> list[bytes]:
         """PNG files. The image and the mask are RGB, and the mask is white where the image is to be painted anew."""
         if image is not None and not self._traits["can_edit"]:
-            raise InvalidField("Invalid model - it has no vae_encoder, and so cannot edit images", "model")
+            raise InvalidField.of("model", "it has no vae_encoder, and so cannot edit images")
         size = options.size or (self._size if image is None else self._size_for(image))
         count, steps = options.n or self._count, options.steps or self._steps
         self._check(size, count, steps)
@@ -53,7 +53,7 @@ class ImageGenerator(GenerativeServable):
             config.setdefault("guidance_scale", self._settings.guidance_scale)
         # Some of the library's schedulers divide by the number of steps that are left.
         if config.get("strength", 1) * steps < 1:
-            raise InvalidField(f"Invalid strength - it leaves none of the {steps} steps", "strength")
+            raise InvalidField.of("strength", f"it leaves none of the {steps} steps")
         seed = secrets.randbits(32) if options.seed is None else options.seed
         request = ImageOrder(prompt, [seed + index for index in range(count)], config, image, mask)
         files: list[bytes] = await self._last_reply(OpenOrder(request, 0 if image is None else image.nbytes), list)
@@ -66,12 +66,12 @@ class ImageGenerator(GenerativeServable):
 
     def _check(self, size: Resolution | None, count: int, steps: int) -> None:
         if size and (allowed := self._settings.resolution) and size not in allowed:
-            raise InvalidField(f"Invalid size - Expected: {' or '.join(map(str, allowed))}; Actual: {size}", "size")
+            raise InvalidField.of("size", f"Expected: {' or '.join(map(str, allowed))}; Actual: {size}")
         if size and (size.width > self._largest.width or size.height > self._largest.height):
-            raise InvalidField(f"Invalid size - Expected: at most {self._largest}; Actual: {size}", "size")
+            raise InvalidField.of("size", f"Expected: at most {self._largest}; Actual: {size}")
         for field, actual, most in (("n", count, self._most_images), ("num_inference_steps", steps, self._most_steps)):
             if actual > most:
-                raise InvalidField(f"Invalid {field} - Expected: at most {most}; Actual: {actual}", field)
+                raise InvalidField.of(field, f"Expected: at most {most}; Actual: {actual}")
 
     def describe_task(self) -> dict[str, Any]:
         return super().describe_task() | {

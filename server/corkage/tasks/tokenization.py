@@ -195,7 +195,7 @@ class Tokenizer:
             try:
                 encodings = self._library.encode_batch(texts, add_special_tokens=False)
             except TypeError:
-                raise InvalidField(f"Invalid {field} - a text is not valid Unicode", field) from None
+                raise InvalidField.of(field, "a text is not valid Unicode") from None
             except Exception as error:
                 detail = f"{TOKENIZER} cannot split the text: {str(error)[:300]}"
                 raise InferenceFailed(f"Inference failed - {detail}") from None

@@ -89,12 +89,11 @@ async def speech(context: Context, request: SpeechRequest) -> Reply:
 def _options(request: TranscriptionRequest, model: Transcriber, translates: bool) -> TranscriptionOptions:
     kind, granularities = request.response_format, request.timestamp_granularities
     if request.stream and (granularities or kind not in ("json", "text")):
-        raise InvalidField("Invalid stream - a stream has only text, and no times", "stream")
+        raise InvalidField.of("stream", "a stream has only text, and no times")
     if (granularities and kind == "text") or ("word" in granularities and kind in ("srt", "vtt")):
-        field = "timestamp_granularities"
-        raise InvalidField(f"Invalid {field} - {kind} has no place for these times; use verbose_json", field)
+        raise InvalidField.of("timestamp_granularities", f"{kind} has no place for these times; use verbose_json")
     if request.language and request.languages:
-        raise InvalidField("Invalid languages - Expected: either language or languages", "languages")
+        raise InvalidField.of("languages", "Expected: either language or languages")
     field, tags = ("language", [request.language]) if request.language else ("languages", request.languages)
     languages = [model.known_language(tag, field) for tag in tags]
     return TranscriptionOptions(

@@ -53,14 +53,13 @@ async def chat_for(
     urls: list[str] = []
     messages = await model.tokenizer.run(_messages(given, urls), [context.call.memory.request_size])
     if urls and not model.takes_images:
-        raise InvalidField(f"Invalid {field} - {context.call.name!r} takes no images", field)
+        raise InvalidField.of(field, f"{context.call.name!r} takes no images")
     if len(urls) > MOST_IMAGES:
         raise TooLarge(f"Too many images - Expected: at most {MOST_IMAGES}; Actual: {len(urls)}")
     tools, use = _tool_use(request, functions)
     variables = dict(request.chat_template_kwargs)
     if reserved := variables.keys() & {"messages", "tools"}:
-        text = f"Invalid chat_template_kwargs - {min(reserved)} is a field of the request itself"
-        raise InvalidField(text, "chat_template_kwargs")
+        raise InvalidField.of("chat_template_kwargs", f"{min(reserved)} is a field of the request itself")
     if effort:
         variables = {"reasoning_effort": effort, "enable_thinking": effort != "none"} | variables
     images = [await _image(model, url, number, context) for number, url in enumerate(urls, 1)]
@@ -114,7 +113,7 @@ def _tool_use(request: _ChatBody, functions: Sequence[schemas.Function]) -> tupl
     choice = request.tool_choice
     for name, count in Counter(tool.name for tool in tools).most_common(1):
         if count > 1:
-            raise InvalidField(f"Invalid tools - {short_repr(name)} is defined twice", "tools")
+            raise InvalidField.of("tools", f"{short_repr(name)} is defined twice")
     if choice == "none":
         return [], ToolUse()
     if isinstance(choice, schemas.NamedFunction):
@@ -122,7 +121,7 @@ def _tool_use(request: _ChatBody, functions: Sequence[schemas.Function]) -> tupl
     if isinstance(choice, schemas.AllowedTools):
         callable_tools, choice = _named(tools, choice.tools), choice.mode
     if choice == "required" and not callable_tools:
-        raise InvalidField("Invalid tool_choice - a call is required, but there are no tools", "tool_choice")
+        raise InvalidField.of("tool_choice", "a call is required, but there are no tools")
     return tools, ToolUse(callable_tools, choice == "required", request.parallel_tool_calls)
 
 
@@ -134,5 +133,5 @@ def _tool(function: schemas.Function) -> Tool:
 def _named(tools: list[Tool], chosen: Sequence[schemas.NamedFunction]) -> list[Tool]:
     names = {each.name for each in chosen}
     if unknown := names - {tool.name for tool in tools}:
-        raise InvalidField(f"Invalid tool_choice - {short_repr(min(unknown))} is not among the tools", "tool_choice")
+        raise InvalidField.of("tool_choice", f"{short_repr(min(unknown))} is not among the tools")
     return [tool for tool in tools if tool.name in names]

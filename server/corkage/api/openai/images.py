@@ -121,10 +121,10 @@ def _options(request: ImageRequest) -> DiffusionOptions:
     size = request.size
     if request.width or request.height:
         if size or not (request.width and request.height):
-            raise InvalidField("Invalid size - Expected: either size, or both width and height", "size")
+            raise InvalidField.of("size", "Expected: either size, or both width and height")
         size = Resolution(request.width, request.height)
     if request.n and request.num_images_per_prompt:
-        raise InvalidField("Invalid n - Expected: either n or num_images_per_prompt", "n")
+        raise InvalidField.of("n", "Expected: either n or num_images_per_prompt")
     others = request.model_dump(include=_AS_THEY_ARE, exclude_none=True)
     return DiffusionOptions(
         size, request.n or request.num_images_per_prompt, request.num_inference_steps, request.rng_seed, others
@@ -141,6 +141,6 @@ def _image_and_mask(request: ImageEditRequest, budget: DecodeBudget) -> Interrup
     mask, alpha = rgba_pixels(request.mask, "the mask", budget)
     if mask.shape != image.shape:
         sizes = [Resolution(each.shape[1], each.shape[0]) for each in (image, mask)]
-        raise InvalidField(f"Invalid mask - Expected: {sizes[0]}, as the image is; Actual: {sizes[1]}", "mask")
+        raise InvalidField.of("mask", f"Expected: {sizes[0]}, as the image is; Actual: {sizes[1]}")
     # OpenAI's masks are transparent where OVMS's are white.
     return image, mask if alpha is None or alpha.min() == 255 else np.dstack([255 - alpha] * 3)

@@ -51,7 +51,7 @@ class Fields(OpenAiSchema):
         if not isinstance(given, dict):
             return given
         if field := next((key for key in cls.refused if given.get(key)), None):
-            raise InvalidField(f"Invalid {field} - it is not supported; {cls.refused[field]}", field)
+            raise InvalidField.of(field, f"it is not supported; {cls.refused[field]}")
         return {key: value for key, value in given.items() if value is not None}
 
 
@@ -122,7 +122,7 @@ class RerankRequest(Request):
 def _field_of(document: dict[str, Any], name: str, index: int) -> str:
     if type(value := document.get(name)) is not str:
         detail = f"Expected: a string as {short_repr(name)} in documents[{index}]; Actual: {short_repr(value)}"
-        raise InvalidField(f"Invalid documents - {detail}. rank_fields names the fields to rank", "documents")
+        raise InvalidField.of("documents", f"{detail}. rank_fields names the fields to rank")
     return value
 
 

@@ -122,9 +122,7 @@ class ChoicesRequest(TextRequest):
     @model_validator(mode="after")
     def _the_best_is_known_at_the_end(self) -> Self:
         if self.stream and self.best_of > self.n:
-            raise InvalidField(
-                "Invalid best_of - the best answers cannot be streamed, as they are known last", "best_of"
-            )
+            raise InvalidField.of("best_of", "the best answers cannot be streamed, as they are known last")
         return self
 
 
@@ -138,7 +136,7 @@ class CompletionRequest(ChoicesRequest):
     @model_validator(mode="after")
     def _asks_for_something(self) -> Self:
         if self.max_tokens == 0 and not self.echo:
-            raise InvalidField("Invalid max_tokens - Expected: at least 1, or 0 with echo; Actual: 0", "max_tokens")
+            raise InvalidField.of("max_tokens", "Expected: at least 1, or 0 with echo; Actual: 0")
         return self
 
 

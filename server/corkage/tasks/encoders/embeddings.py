@@ -110,7 +110,7 @@ class Embedder(EncoderServable):
         width = self._encoder.width
         if options.dimensions is not None and not 0 < options.dimensions <= width:
             detail = f"Expected: 1 to {width}, which the model gives; Actual: {options.dimensions}"
-            raise InvalidField(f"Invalid dimensions - {detail}", "dimensions")
+            raise InvalidField.of("dimensions", detail)
         to_rows = self._rows_of_ids if inputs and not isinstance(inputs[0], str) else self._rows_of_texts
 
         def pack() -> Interruptible[Batches]:
@@ -157,7 +157,7 @@ class Embedder(EncoderServable):
         self, inputs: Sequence[Sequence[int]], options: EmbeddingOptions, memory: ByteReservation
     ) -> Interruptible[list[Row]]:
         if options.prompt_name is not None:
-            raise InvalidField("Invalid prompt_name - a prompt can be put before text, not token ids", "prompt_name")
+            raise InvalidField.of("prompt_name", "a prompt can be put before text, not token ids")
         template, rows = self.tokenizer.single, []
         for index, ids in enumerate(inputs):
             self._check_length(len(ids), index, options)
@@ -190,7 +190,7 @@ class Embedder(EncoderServable):
     def _check_length(self, length: int, index: int, options: EmbeddingOptions, *, is_exact: bool = True) -> None:
         where, limit = f"{options.field}[{index}]", self.recipe.max_length
         if not length:
-            raise InvalidField(f"Invalid {options.field} - {where} has no tokens", options.field)
+            raise InvalidField.of(options.field, f"{where} has no tokens")
         if length > limit and not self._truncates(options.truncate):
             detail = f"Expected: at most {limit} tokens; Actual: {'' if is_exact else 'at least '}{length} in {where}"
             raise TooLong(f"The text is too long - {detail}. Shorten it, or set truncate", options.field)

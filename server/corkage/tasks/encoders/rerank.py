@@ -105,7 +105,7 @@ class Reranker(EncoderServable):
     def _chunks(self, asked: Array, document: Array, index: int, *, truncate: bool) -> Iterator[Row]:
         template = self.tokenizer.pair
         if not len(asked) + len(document) + template.special_tokens:
-            raise InvalidField(f"Invalid documents - the query and documents[{index}] have no tokens", "documents")
+            raise InvalidField.of("documents", f"the query and documents[{index}] have no tokens")
         if truncate or len(asked) + len(document) <= self._room:
             shares = _shares(len(asked), len(document), self._room)
             yield template.row(*map(self.tokenizer.cut, (asked, document), shares))

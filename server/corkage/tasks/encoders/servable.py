@@ -52,14 +52,14 @@ class EncoderServable(TextServable):
 
     def _truncates(self, asked: bool | None) -> bool:
         if asked and not self.recipe.is_length_stated:
-            raise InvalidField(f"Invalid truncate - {NO_LENGTH}", "truncate")
+            raise InvalidField.of("truncate", NO_LENGTH)
         return bool(self._settings.truncate) if asked is None else asked
 
     def _prompt(self, name: str | None) -> str:
         prompts, name = self._prompts, self._default_prompt_name if name is None else name
         if name is not None and name not in prompts:
             detail = f"Expected: {', '.join(prompts) or 'none, since the model has no prompts'}"
-            raise InvalidField(f"Invalid prompt_name - {detail}; Actual: {short_repr(name)}", "prompt_name")
+            raise InvalidField.of("prompt_name", f"{detail}; Actual: {short_repr(name)}")
         return "" if name is None else prompts[name]
 
     def _find_output(self, rank: int, usual_names: Iterable[str]) -> Port | None:

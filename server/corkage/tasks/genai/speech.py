@@ -53,7 +53,7 @@ def _check_text(text: str, tokenizer: genai.Tokenizer, most_tokens: int) -> None
     for character in filter(_is_spoken, dict.fromkeys(text)):
         if tokens(character) == unknown:
             advice = "Write numbers and signs as words, in letters that it knows"
-            raise InvalidField(f"Invalid input - The model cannot say {character!r}. {advice}", "input")
+            raise InvalidField.of("input", f"The model cannot say {character!r}. {advice}")
 
 
 class SpeechEngine(SerialEngine):

@@ -62,7 +62,7 @@ class LanguageModel(GenerativeServable, TextServable):
         """The answers come prompt by prompt, with `n` for each."""
         self._check_choices(len(given), options)
         if self.takes_images and not all(isinstance(each, str) for each in given):
-            raise InvalidField("Invalid prompt - a vision model takes text, and not token ids", "prompt")
+            raise InvalidField.of("prompt", "a vision model takes text, and not token ids")
         prompts = await self.tokenizer.run(self._prompts.of_completions(given, memory), list(map(len, given)))
         shape = Shape(self._checker, ReplyFormat(), ToolUse(), content, guides_calls=False)
         return await self._generation(prompts, shape, options, memory, "prompt"), prompts
@@ -106,9 +106,7 @@ class LanguageModel(GenerativeServable, TextServable):
         }
         for field, most in limits.items():
             if most and (actual := getattr(options, field) or 0) > most:
-                raise InvalidField(
-                    f"Invalid {field} - Expected: at most {most} ({field}_limit); Actual: {actual}", field
-                )
+                raise InvalidField.of(field, f"Expected: at most {most} ({field}_limit); Actual: {actual}")
         self._check_choices(1, options)
         scores_prompt = options.echo and options.wants_log_probabilities
         caches_prefixes = self._settings.enable_prefix_caching is not False
@@ -123,13 +121,13 @@ class LanguageModel(GenerativeServable, TextServable):
         ]
         for field, applies, reason in conflicts:
             if applies:
-                raise InvalidField(f"Invalid {field} - {reason}", field)
+                raise InvalidField.of(field, reason)
 
     def _check_choices(self, prompts: int, options: Options) -> None:
         field = "best_of" if options.best_of > options.n else "n"
         if (count := prompts * max(options.n, options.best_of)) > (most := min(MOST_CHOICES, self.capacity)):
-            text = f"Invalid {field} - Expected: at most {most} answers or candidates to a request; Actual: {count}"
-            raise InvalidField(text, field)
+            detail = f"Expected: at most {most} answers or candidates to a request; Actual: {count}"
+            raise InvalidField.of(field, detail)
 
     def _reading(self, shape: Shape, options: Options, grammar: Grammar | None, field: str) -> Reading:
         markers, vocabulary = shape.reply.markers, self._vocabulary

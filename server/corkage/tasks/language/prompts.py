@@ -98,15 +98,13 @@ class PromptMaker:
 
     def _checked(self, ids: Array, field: str) -> Array:
         if not len(ids):
-            raise InvalidField(f"Invalid {field} - it has no tokens", field)
+            raise InvalidField.of(field, "it has no tokens")
         self.check_length(len(ids), field)
         if len(strays := ids[(ids < 0) | (ids >= self._known_ids)]):
             detail = f"Expected: token ids from 0 to {self._known_ids - 1}; Actual: {short_repr(int(strays[0]))}"
-            raise InvalidField(f"Invalid {field} - {detail}", field)
+            raise InvalidField.of(field, detail)
         return ids.astype(np.int32)
 
 
 def _not_plain_to_vision_model(spelled: str, field: str) -> InvalidField:
-    return InvalidField(
-        f"Invalid {field} - a text holds {spelled}, which a vision model cannot read as plain text", field
-    )
+    return InvalidField.of(field, f"a text holds {spelled}, which a vision model cannot read as plain text")

@@ -73,14 +73,14 @@ def sampling_config(options: Options, of_model: dict[str, Any], penalties: str) 
     for key, neutral in _NO_PENALTIES.items():
         kind = _kind_of(key)
         if given.get(key, neutral) != neutral and (searches_beams or kind != penalties):
-            raise InvalidField(f"Invalid {key} - {_NO_BEAMS if searches_beams else _OTHER_KIND[kind]}", key)
+            raise InvalidField.of(key, _NO_BEAMS if searches_beams else _OTHER_KIND[kind])
         config[key] = chosen[key] if kind == penalties and not searches_beams else neutral
     if searches_beams:
         length_penalty = 1.0 if options.length_penalty is None else options.length_penalty
         beams = {"num_beams": options.best_of, "num_return_sequences": options.n, "length_penalty": length_penalty}
         return config | beams
     if options.best_of > 1 and options.length_penalty not in (None, 1):
-        raise InvalidField("Invalid length_penalty - it is for beams, which need a temperature of 0", "length_penalty")
+        raise InvalidField.of("length_penalty", "it is for beams, which need a temperature of 0")
     if is_greedy:
         return config
     return config | {

@@ -68,11 +68,11 @@ def read_audio(content: bytes, sample_rate: int, memory: ByteReservation) -> Int
                     samples += piece.data
                 yield
     except (av.FFmpegError, ValueError, OSError):
-        raise _invalid(
-            "Expected: WAV, MP3, FLAC, Ogg, M4A or WebM; Actual: another format, or a damaged file"
+        raise InvalidField.of(
+            "file", "Expected: WAV, MP3, FLAC, Ogg, M4A or WebM; Actual: another format, or a damaged file"
         ) from None
     if not length:
-        raise _invalid("it holds no sound")
+        raise InvalidField.of("file", "it holds no sound")
     return np.frombuffer(samples, np.float32)
 
 
@@ -108,14 +108,14 @@ def _mixed(frames: Iterator[Any], sample_rate: int, memory: ByteReservation) -> 
     for (rate, channels, *_), run in groupby(frames, _kind_of):
         if not 1000 <= rate * channels <= _MOST_SAMPLES_A_SECOND or channels > _MOST_CHANNELS:
             expected = f"1000 to {_MOST_SAMPLES_A_SECOND} samples a second, in up to {_MOST_CHANNELS} channels"
-            raise _invalid(f"Expected: {expected}; Actual: {channels} times {rate}")
+            raise InvalidField.of("file", f"Expected: {expected}; Actual: {channels} times {rate}")
         resampler, mixer = av.AudioResampler("flt", rate=sample_rate, frame_size=sample_rate), ChannelMixer(channels)
         with memory.part() as working:
             working.take(_WORKING_BYTES_A_CHANNEL * channels)
             for frame in chain(run, [None]):
                 for second in resampler.resample(frame):
                     if not np.abs(piece := second.to_ndarray().reshape(-1, channels)).max() < _WILDEST_SAMPLE:
-                        raise _invalid("some of its samples are not finite numbers")
+                        raise InvalidField.of("file", "some of its samples are not finite numbers")
                     yield mixer.mix(piece)
                 yield None
 
@@ -145,8 +145,4 @@ def _too_long(actual: str) -> TooLarge:
 
 
 def _cut_short() -> InvalidField:
-    return _invalid("it is cut short or damaged, so a part of its sound is missing; send the whole file")
-
-
-def _invalid(detail: str) -> InvalidField:
-    return InvalidField(f"Invalid file - {detail}", "file")
+    return InvalidField.of("file", "it is cut short or damaged, so a part of its sound is missing; send the whole file")

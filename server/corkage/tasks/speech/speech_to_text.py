@@ -21,10 +21,9 @@ class Transcriber(GenerativeServable):
     ) -> AsyncGenerator[str | Transcript, None]:
         """Pieces of the text as they are made, and then the whole."""
         if options.translates and not self._traits["languages"]:
-            raise InvalidField("Invalid model - it knows only English, and so cannot translate", "model")
+            raise InvalidField.of("model", "it knows only English, and so cannot translate")
         if options.times_words and not self._settings.enable_word_timestamps:
-            field = "timestamp_granularities"
-            raise InvalidField(f"Invalid {field} - words need the model's setting enable_word_timestamps", field)
+            raise InvalidField.of("timestamp_granularities", "words need the model's setting enable_word_timestamps")
         options = options._replace(prompt=options.prompt.strip()[-_PROMPT_CHARACTERS:])
         samples = await self.turns.run(read_audio(file, SAMPLE_RATE, memory))
         async with aclosing(self.replies(OpenOrder(TranscriptionOrder(samples, options), samples.nbytes))) as replies:
@@ -38,7 +37,7 @@ class Transcriber(GenerativeServable):
         known = self._traits["languages"] or ["en"]
         if (language := tag.lower().replace("_", "-").partition("-")[0]) not in known:
             detail = f"Expected: one of {', '.join(known)}; Actual: {short_repr(tag)}"
-            raise InvalidField(f"Invalid {field} - {detail}", field)
+            raise InvalidField.of(field, detail)
         return language
 
     def describe_task(self) -> dict[str, Any]:

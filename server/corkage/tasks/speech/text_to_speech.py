@@ -51,9 +51,9 @@ class Speaker(GenerativeServable):
     ) -> bytes:
         if not self._speeds[0] <= speed <= self._speeds[1]:
             speeds = " to ".join(dict.fromkeys(f"{each:g}" for each in self._speeds))
-            raise InvalidField(f"Invalid speed - Expected: {speeds} for this model; Actual: {speed:g}", "speed")
+            raise InvalidField.of("speed", f"Expected: {speeds} for this model; Actual: {speed:g}")
         if self._is_speecht5 and language and not language.lower().startswith("en"):
-            raise InvalidField(f"Invalid language - Expected: en; Actual: {short_repr(language)}", "language")
+            raise InvalidField.of("language", f"Expected: en; Actual: {short_repr(language)}")
         options = {} if self._is_speecht5 else {"speed": speed} | ({"language": language} if language else {})
         speech = await self._last_reply(OpenOrder(SpeechOrder(text, self._voice(voice), options)), Speech)
         return await self.turns.run(write_audio(speech.samples, speech.sample_rate, audio_format))
@@ -64,7 +64,7 @@ class Speaker(GenerativeServable):
             return None
         if name and name not in self._voices:
             detail = f"Expected: one of {', '.join(self._voices)}; Actual: {short_repr(name)}"
-            raise InvalidField(f"Invalid voice - {detail}", "voice")
+            raise InvalidField.of("voice", detail)
         return self._voices[name or next(iter(self._voices))]
 
     def describe_task(self) -> dict[str, Any]:

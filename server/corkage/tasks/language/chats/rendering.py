@@ -60,7 +60,7 @@ class Chats:
 
     async def read(self, chat: Chat, memory: ByteReservation) -> tuple[Prompt, ReplyFormat]:
         if not (style := self._style):
-            raise InvalidField(f"Invalid model - {self._why_no_chat}; use /v1/completions", "model")
+            raise InvalidField.of("model", f"{self._why_no_chat}; use /v1/completions")
         work = _MESSAGE_WORK * (len(chat.messages) + len(chat.tools)) + memory.request_size
         prompt = await self._prompts.tokenizer.run(self._prompt(style, chat, memory), [work])
         return prompt, _reply_format(style, chat.use, prompt.text)
@@ -105,9 +105,7 @@ def _check_unicode(values: Sequence[object], field: str) -> Interruptible[None]:
         try:
             _as_json(value).encode()
         except (UnicodeEncodeError, RecursionError):
-            raise InvalidField(
-                f"Invalid {field} - a text is not valid Unicode, or is nested too deeply", field
-            ) from None
+            raise InvalidField.of(field, "a text is not valid Unicode, or is nested too deeply") from None
         yield
 
 
@@ -118,10 +116,10 @@ def _reply_format(style: ChatStyle, use: ToolUse, prompt: str) -> ReplyFormat:
     elif use.is_forced:
         tools = tools or HERMES
     elif use.tools and not style.tool_parser:
-        raise InvalidField(
-            "Invalid tools - no parser reads this model's tool calls. Force a call with tool_choice, or give the "
-            "model a tool_parser; none leaves the calls in the content",
+        raise InvalidField.of(
             "tools",
+            "no parser reads this model's tool calls. Force a call with tool_choice, or give the "
+            "model a tool_parser; none leaves the calls in the content",
         )
     # A template turns reasoning off by closing it before it has begun.
     ending = prompt[-64:].rstrip()

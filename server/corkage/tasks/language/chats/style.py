@@ -81,7 +81,7 @@ class ChatStyle:
         text = yield from self._habits.render(draft, writing)
         if text.count(IMAGE) != len(images := draft.images):
             detail = "the model's chat template leaves out an image, or a text spells the placeholder of one"
-            raise InvalidField(f"Invalid {writing.field} - {detail}", writing.field)
+            raise InvalidField.of(writing.field, detail)
         return Written(text, images)
 
     def _as_understood(self, message: Turn) -> Turn:
@@ -111,7 +111,7 @@ class ChatStyle:
                         chosen, missing = [*chosen, remedy], still_missing
         if missing:
             field = "tools" if missing[0].kind == "tool" else writing.field
-            raise InvalidField(f"Invalid {field} - the model's chat template leaves out {missing[0]}", field)
+            raise InvalidField.of(field, f"the model's chat template leaves out {missing[0]}")
         return chosen + self._always
 
     def _check_results_stand_apart(self, draft: Draft, field: str) -> None:
@@ -122,7 +122,7 @@ class ChatStyle:
             text = "".join(message.texts) if message.role in ("user", "tool") else ""
             if marker := next((each for each in self._plain_result_markers if each in text), None):
                 detail = f"message {place} holds {marker}, which this model would take for the edge of a tool's result"
-                raise InvalidField(f"Invalid {field} - {detail}", field)
+                raise InvalidField.of(field, detail)
 
 
 def _reworded(draft: Draft, rewordings: Sequence[Rewording]) -> Draft:

@@ -50,8 +50,7 @@ class ChatTemplate:
                     yield
         except Exception as error:  # A template can raise whatever Python does.
             reason = without_surrogates(self.own.plain(str(error)[:300]))
-            text = f"Invalid {writing.field} - the model's chat template refuses them: {reason}"
-            raise InvalidField(text, writing.field) from None
+            raise InvalidField.of(writing.field, f"the model's chat template refuses them: {reason}") from None
         check_characters(length, writing)
         return self.own.with_joined_tokens("".join(pieces))
 

@@ -71,7 +71,7 @@ class Shape:
         if calls or decoder.finish == "length":
             return
         if self.use.is_forced:
-            raise InvalidField("Invalid tools - the model's answer ended without a valid call", "tools")
+            raise InvalidField.of("tools", "the model's answer ended without a valid call")
         if not (content := self._content) or (content.kind == "Regex" and decoder.met_stop_string):
             return
         is_whole = content.kind == "Regex" and not self.reply.is_thinking
@@ -86,7 +86,7 @@ class Shape:
         try:
             return await self._checker.grammar(f"grammar_of_{kind}", *subject, share=share)
         except Objection as objection:
-            raise InvalidField(f"Invalid {field} - it cannot be made into a grammar: {objection}", field) from None
+            raise InvalidField.of(field, f"it cannot be made into a grammar: {objection}") from None
 
     async def _compare(self, constraint: Constraint, text: str, field: str, complaint: str) -> None:
         async with self._turn:
@@ -94,12 +94,10 @@ class Shape:
                 if not self._failure:
                     return await self._checker.compare(*constraint, text)
             except Objection as objection:
-                self._failure = InvalidField(f"Invalid {field} - {complaint}: {objection}", field)
+                self._failure = InvalidField.of(field, f"{complaint}: {objection}")
             raise self._failure
 
 
 def _check_size(field: str, characters: int) -> None:
     if characters > _MOST_CHARACTERS:
-        raise InvalidField(
-            f"Invalid {field} - Expected: at most {_MOST_CHARACTERS} characters; Actual: {characters}", field
-        )
+        raise InvalidField.of(field, f"Expected: at most {_MOST_CHARACTERS} characters; Actual: {characters}")

@@ -3,14 +3,14 @@
 import json
 import re
 from collections.abc import Sequence
-from dataclasses import asdict
 from typing import Any
 
 from corkage.cli.flags import Parser
-from corkage.cli.model_report import model_report, show_model
+from corkage.cli.model_report import show_model
 from corkage.cli.remote import add_connection_arguments, connect, reporting_errors
 from corkage.cli.tables import print_table
-from corkage_client import Client, Error, ModelStatus
+from corkage.tools.status import model_report, server_report
+from corkage_client import Client
 
 _LOCAL_SERVER = "http://localhost:8000"
 
@@ -45,23 +45,13 @@ def _show_one(client: Client, given: dict[str, Any]) -> list[str]:
 
 
 def _show_all(client: Client, given: dict[str, Any]) -> list[str]:
-    server, is_ready = client.server_metadata(), client.is_ready()
-    rows = [asdict(status) | _placement(client, status) for status in client.status()]
+    report = server_report(client)
+    server, is_ready, rows = report["server"], report["ready"], report["models"]
     if given["json"]:
-        print(json.dumps({"server": server, "ready": is_ready, "models": rows}, indent=2))
+        print(json.dumps(report, indent=2))
     else:
         title = f"{server['name']} {server['version']} at {given['url']} is {'ready' if is_ready else 'not ready'}"
         columns = ("name", "version", "state", "backend", "devices", "reason")
         shown = [row | {"devices": "not loaded"} if row["loaded"] is False else row for row in rows]
         print_table(title, [[row[key] for key in columns] for row in shown], [key.capitalize() for key in columns])
     return [row["reason"] for row in rows]
-
-
-def _placement(client: Client, status: ModelStatus) -> dict[str, Any]:
-    try:
-        runtime = client.runtime(status.name, version=status.version) if status.state == "READY" else {}
-    except Error:
-        # The model was unloaded a moment ago, or the server is not Corkage.
-        runtime = {}
-    devices = runtime.get("execution_devices", [])
-    return {"backend": runtime.get("backend", ""), "devices": devices, "loaded": runtime.get("loaded")}

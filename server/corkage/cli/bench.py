@@ -5,8 +5,6 @@ import json
 import sys
 import time
 from collections.abc import Awaitable, Sequence
-from contextlib import suppress
-from itertools import cycle
 from typing import Any
 
 import uvloop
@@ -24,13 +22,10 @@ from corkage.cli.remote import (
     require_chat,
 )
 from corkage.cli.tables import print_table
-from corkage.config.tasks import Task
 from corkage.errors import UsageError
 from corkage.tools.benchmarking import load_generation
-from corkage.tools.benchmarking.sample_inputs import made_up_inputs
-from corkage.tools.benchmarking.token_load import DEFAULT_TOKENS, TokenLoad
-from corkage.verification.request_files import read_requests
-from corkage_client import Error
+from corkage.tools.benchmarking.tensor_load import tensor_call
+from corkage.tools.benchmarking.token_load import DEFAULT_TOKENS, TokenLoad, only_generates_text
 from corkage_client.chat import ChatClient
 
 _EXAMPLES = """examples:
@@ -103,16 +98,16 @@ def _list_of(kind: type[int] | type[float]) -> Any:
 async def _measure(given: dict[str, Any]) -> list[dict[str, Any]]:
     # Retries are off, because they would hide refusals as extra latency.
     async with connect(ChatClient, given, retries=0) as client:
-        tokens = None
-        if given["max_tokens"] or await _only_generates_text(client, given):
-            if given["files"] or given["shape"] or given["model_version"]:
+        model, version, tokens = given["model"], given["model_version"], None
+        if given["max_tokens"] or await only_generates_text(client, model, version):
+            if given["files"] or given["shape"] or version:
                 raise UsageError("a language model takes its prompts from --text, and no files, shape or version")
             require_chat(client)
-            tokens = TokenLoad(
-                client, given["model"], given["text"], given["max_tokens"] or DEFAULT_TOKENS, given["timeout"]
-            )
-            await tokens.call()
-        call = tokens.call if tokens else await _tensor_call(client, given)
+            tokens = TokenLoad(client, model, given["text"], given["max_tokens"] or DEFAULT_TOKENS, given["timeout"])
+            call: load_generation.Call = tokens.call
+            await call()
+        else:
+            call = await tensor_call(client, model, version, given["files"], given["text"], given["shape"])
         await load_generation.with_concurrency(call, 1, min(given["seconds"] / 3, 1))
         if tokens:
             tokens.take_figures(1)
@@ -129,29 +124,6 @@ async def _measure(given: dict[str, Any]) -> list[dict[str, Any]]:
                 result, seconds = measuring.result()
                 results.append(result | (tokens.take_figures(seconds) if tokens else {}))
         return results
-
-
-async def _only_generates_text(client: ChatClient, given: dict[str, Any]) -> bool:
-    if (await client.model_metadata(given["model"], version=given["model_version"])).inputs:
-        return False
-    # Only Corkage has this route.
-    with suppress(Error):
-        return bool((await client.runtime(given["model"])).get("task", {}).get("name") == Task.TEXT_GENERATION)
-    return False
-
-
-async def _tensor_call(client: ChatClient, given: dict[str, Any]) -> load_generation.Call:
-    model = await client.model_metadata(given["model"], version=given["model_version"])
-    requests = [inputs for _, inputs in read_requests(given["files"], given["text"], model)]
-    in_turn = cycle(requests or [made_up_inputs(model, given["shape"], "--shape")])
-
-    async def call() -> None:
-        await client.infer(given["model"], next(in_turn), version=given["model_version"])
-
-    # Inputs that the model refuses end the run here, with the reason.
-    for _ in range(max(1, len(requests))):
-        await call()
-    return call
 
 
 async def _timed(measuring: Awaitable[dict[str, Any]]) -> tuple[dict[str, Any], float]:

@@ -3,12 +3,14 @@
 import random
 import time
 from collections.abc import Sequence
-from contextlib import aclosing
+from contextlib import aclosing, suppress
 from itertools import cycle
 from typing import Any
 
 import numpy as np
 
+from corkage.config.tasks import Task
+from corkage_client import Error
 from corkage_client.chat import ChatClient, delta_of
 
 DEFAULT_TOKENS = 64
@@ -41,3 +43,12 @@ class TokenLoad:
         tokens, times, self._tokens, self._first_tokens = self._tokens, self._first_tokens, 0, []
         firsts = {f"first_token_p{p}_ms": float(np.percentile(times, p)) * 1000 if times else None for p in (50, 95)}
         return {"tokens_per_second": tokens / seconds, **firsts}
+
+
+async def only_generates_text(client: ChatClient, model: str, version: str | None) -> bool:
+    if (await client.model_metadata(model, version=version)).inputs:
+        return False
+    # Only Corkage has this route.
+    with suppress(Error):
+        return bool((await client.runtime(model)).get("task", {}).get("name") == Task.TEXT_GENERATION)
+    return False

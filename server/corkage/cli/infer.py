@@ -1,9 +1,7 @@
 """`corkage infer URL MODEL FILE...`"""
 
 import csv
-import io
 import os
-import zipfile
 from collections.abc import Iterable, Sequence
 from dataclasses import asdict
 from importlib.util import find_spec
@@ -15,11 +13,12 @@ import numpy as np
 from corkage.cli.flags import Parser
 from corkage.cli.remote import FILES_HELP, add_connection_arguments, connect, positive, reporting_errors
 from corkage.cli.tables import print_table
-from corkage.errors import CorkageError, UsageError
+from corkage.errors import UsageError
 from corkage.runtime.output_files import is_stream, write_output
+from corkage.tools.answers import as_json, as_npz, is_streaming, savable
 from corkage.tools.strict_json import json_line
-from corkage_client import Client, InvalidRequest, NotFound, Outputs
-from corkage_client.wire.datatypes import DATATYPES, NUMPY_TYPES, Array
+from corkage_client import Client, Outputs
+from corkage_client.wire.datatypes import DATATYPES, Array
 
 _EXAMPLES = """examples:
   corkage infer http://localhost:8000 resnet cat.jpg dog.jpg --top 3
@@ -133,20 +132,20 @@ def _send_each(given: dict[str, Any]) -> None:
         if given["top"]:
             return _show_classes(client, requests, given)
         options = {"version": given["model_version"], "outputs": given["outputs"] or ()}
-        streams = _streams(client, given)
+        streams = is_streaming(client, given["model"], given["model_version"])
         for index, (label, inputs) in enumerate(requests):
             ask: Any = client.stream if streams else client.infer
             answers = ask(given["model"], inputs, **options)
             for count, outputs in enumerate(answers if streams else [answers]):
                 if given["output"]:
                     prefix = f"{index}/" * (len(requests) > 1) + f"{count}/" * streams
-                    saved |= {prefix + name: _savable(name, array) for name, array in outputs.items()}
+                    saved |= {prefix + name: savable(name, array) for name, array in outputs.items()}
                 elif given["json"]:
-                    print(json_line({name: _as_json(array) for name, array in outputs.items()}), flush=True)
+                    print(json_line({name: as_json(array) for name, array in outputs.items()}), flush=True)
                 else:
                     _show(label, outputs)
     if given["output"]:
-        write_output(Path(given["output"]), _as_npz(saved))
+        write_output(Path(given["output"]), as_npz(saved))
     return None
 
 
@@ -165,46 +164,10 @@ def _show_classes(client: Client, requests: list[tuple[str, Any]], given: dict[s
             print_table(label + f", row {number}" * (len(rows) > 1), cells, ("Score", "Class", "Label"))
 
 
-def _streams(client: Client, given: dict[str, Any]) -> bool:
-    try:
-        config = client.model_config(given["model"], version=given["model_version"])
-    except (NotFound, InvalidRequest):
-        # Not every KServe server has the model config call.
-        return False
-    return bool(config.get("model_transaction_policy", {}).get("decoupled"))
-
-
 def _as_text(array: Array) -> Array:
     if array.dtype != object:
         return array
     return np.array([item.decode(errors="backslashreplace") for item in array.flat], object).reshape(array.shape)
-
-
-def _as_json(array: Array) -> Any:
-    if array.dtype != object:
-        return array.tolist()
-    try:
-        return np.array([item.decode() for item in array.flat], object).reshape(array.shape).tolist()
-    except UnicodeDecodeError:
-        return array.tolist()
-
-
-def _savable(name: str, array: Array) -> Array:
-    """The array in a type that `np.load` reads without pickle or ml_dtypes."""
-    if array.dtype != object:
-        return array.astype(np.float32) if array.dtype == NUMPY_TYPES["BF16"] else array
-    if any(item.endswith(b"\0") for item in array.flat):
-        raise CorkageError(f"a .npz file would drop the zero bytes that end an element of {name!r}; use --json")
-    return array.astype(bytes)
-
-
-def _as_npz(arrays: dict[str, Array]) -> bytes:
-    """`np.savez` would take an output called `file` or `allow_pickle` for an argument of its own."""
-    with zipfile.ZipFile(content := io.BytesIO(), "w") as archive:
-        for name, array in arrays.items():
-            with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
-                np.save(member, array, allow_pickle=False)
-    return content.getvalue()
 
 
 def _show(label: str, outputs: Outputs) -> None:

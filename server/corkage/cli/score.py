@@ -6,12 +6,11 @@ import time
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import pyarrow as pa
 from tqdm import tqdm
 
 from corkage.errors import CorkageError, printable
-from corkage.tools.scoring.blocks import Block, Source
+from corkage.tools.scoring.blocks import Source
 from corkage.tools.scoring.csv_layout import SAVE_AS_UTF8
 from corkage.tools.scoring.csv_source import CsvSource
 from corkage.tools.scoring.image_source import ImageSource
@@ -63,21 +62,13 @@ def _source(path: Path, ports: Ports, given: dict[str, Any]) -> Source:
 
 
 def _write_scores(source: Source, scorer: Scorer, given: dict[str, Any]) -> None:
-    started, rows, empty_cells = time.monotonic(), 0, 0
-
-    def counted(block: Block) -> Block:
-        nonlocal empty_cells
-        empty_cells += sum(
-            int(np.isnan(array).sum()) for array in block.inputs.arrays.values() if array.dtype.kind == "f"
-        )
-        return block
-
+    started, rows = time.monotonic(), 0
     output = Path(given["output"]) if given["output"] else None
     # The bar shows only on a terminal, and there only if the rows themselves go elsewhere.
     hidden = None if output or not sys.stdout.isatty() else True
     bar = tqdm(total=source.rows, unit=" rows", unit_scale=True, leave=False, disable=hidden)
     with bar, writing(output, as_json=given["json"]) as writer:
-        for kept, answer in scorer.scored(map(counted, source.blocks())):
+        for kept, answer in scorer.scored(source.blocks()):
             writer.add(kept, answer)
             rows += len(kept.table)
             bar.total = max(source.rows, rows)
@@ -87,7 +78,7 @@ def _write_scores(source: Source, scorer: Scorer, given: dict[str, Any]) -> None
             f"cells that a spreadsheet would run as formulas got an apostrophe in front: {writer.marked_cells:,}; "
             "Parquet and --json hold them as they are"
         )
-    if empty_cells:
+    if empty_cells := scorer.empty_cells:
         _tell(f"{empty_cells:,} empty cell{'s were' if empty_cells > 1 else ' was'} sent as NaN")
     if output:
         version = f" with version {scorer.question.version}" if scorer.question.version else ""

@@ -5,6 +5,8 @@ from collections import deque
 from collections.abc import Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 
+import numpy as np
+
 from corkage.errors import CorkageError
 from corkage.tools.scoring.blocks import Block, Kept
 from corkage_client import Client, InvalidRequest, ServerFailure
@@ -23,6 +25,8 @@ class Scorer:
         self._client, self.question = client, question
         fixed = question.fixed_rows or batch_size
         self._size, self._adapts, self._most_rows = fixed or 1, not fixed, 2**31
+        # So many cells have been sent as NaN.
+        self.empty_cells = 0
 
     def scored(self, blocks: Iterable[Block]) -> Iterator[tuple[Kept, Columns]]:
         """Some rows of a block, and the answer's columns for them."""
@@ -30,6 +34,8 @@ class Scorer:
         pool, at_once = ThreadPoolExecutor(_REQUESTS_AT_ONCE), 1
         try:
             for block in blocks:
+                floats = [array for array in block.inputs.arrays.values() if array.dtype.kind == "f"]
+                self.empty_cells += sum(int(np.isnan(array).sum()) for array in floats)
                 left = range(block.inputs.table.rows)
                 while rows := left[: self._size]:
                     left = left[len(rows) :]

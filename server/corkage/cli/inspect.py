@@ -6,16 +6,15 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from corkage.app import without_ports
 from corkage.cli.flags import Parser
 from corkage.cli.tables import print_table
-from corkage.config.config_file import ModelEntry, resolve_path
+from corkage.config.config_file import resolve_path
 from corkage.config.flags import validated
 from corkage.config.model_settings import ModelSettings
 from corkage.config.server_settings import ServerSettings
 from corkage.lifecycle.load_log import task_summary
 from corkage.runtime.process import keep_scratch_files_in
-from corkage.serving.records import all_failures
+from corkage.tools.inspecting import runtime_of
 from corkage.verification.verdicts import Verification
 
 _PORT_COLUMNS = ("name", "datatype", "partial_shape", "layout", "names")
@@ -37,21 +36,14 @@ def run(arguments: Sequence[str]) -> int:
     given = parser.read(arguments)
     path = resolve_path(given["model"], Path.cwd())
     model = validated(ModelSettings, given | {"name": Path(path).stem.strip(". ") or "model", "base_path": path})
-    runtime = asyncio.run(_load(validated(ServerSettings, given), model))
+    server = validated(ServerSettings, given)
+    keep_scratch_files_in(server.cache_folder)
+    runtime = asyncio.run(runtime_of(server, model))
     if given["json"]:
         print(json.dumps(runtime, indent=2))
     else:
         _show(runtime)
     return 0
-
-
-async def _load(server: ServerSettings, model: ModelSettings) -> dict[str, Any]:
-    keep_scratch_files_in(server.cache_folder)
-    async with without_ports(server, [ModelEntry(model)]) as service:
-        for _, failure in all_failures(service.registry.records):
-            raise failure
-        await service.registry.describe(model.name)
-        return await service.model_runtime(model.name, "")
 
 
 def _show(runtime: dict[str, Any]) -> None:

@@ -13,14 +13,12 @@ from corkage.errors import CorkageError
 from corkage.formats.discovery import ModelScan
 from corkage.lifecycle.port_changes import interface_change
 from corkage.lifecycle.scanner import Scanner
-from corkage.runtime.process import keep_scratch_files_in
 from corkage.serving.records import Records
 from corkage.tools.checking.subject import CheckedModels
 
 
 async def load_each(server: ServerSettings, subject: CheckedModels) -> Records:
     entries = [entry.with_loading_of(server) for entry in subject.config.entries.values() if not entry.error]
-    keep_scratch_files_in(server.cache_folder)
     return await _records(server, subject, entries, [])
 
 

@@ -8,9 +8,11 @@ from corkage.config.config_file import Config, ModelEntry, read_config
 from corkage.config.json_files import JsonFile
 from corkage.config.kind_settings import check_name
 from corkage.config.model_settings import ModelSettings
+from corkage.config.server_settings import ServerSettings
 from corkage.config.triton_config import TRITON_CONFIG
 from corkage.formats.discovery import find_models, is_one_model
 from corkage.formats.locations import open_storage
+from corkage.formats.table import names_a_file
 from corkage.storage.interface import Folder, StorageError, is_remote
 
 
@@ -27,12 +29,26 @@ class CheckedModels(NamedTuple):
         return f"{self.file.place(self.config.locations[name])} ({name})" if self.file else name
 
 
-def config_subject(path: Path) -> CheckedModels:
+def find_subject(path: str | None, server: ServerSettings) -> CheckedModels:
+    if not path and not server.config_path and server.model_repository_path:
+        return _folder_subject(server.model_repository_path, server.cache_dir, may_be_one_model=False)
+    location = path or str(server.config_path or "config.json")
+    if Path(location).name == TRITON_CONFIG:
+        location = os.path.dirname(location) or "."
+    # A transformer's folder has a config.json too.
+    if (own := Path(location, "config.json")).is_file() and JsonFile(own).mentions("model_config"):
+        return _config_subject(own)
+    if is_remote(location) or Path(location).is_dir() or names_a_file(location):
+        return _folder_subject(location, server.cache_dir, may_be_one_model=True)
+    return _config_subject(Path(location))
+
+
+def _config_subject(path: Path) -> CheckedModels:
     file = JsonFile(path)
     return CheckedModels(str(path), read_config(file), file)
 
 
-def folder_subject(location: str, cache_dir: Path | None, *, may_be_one_model: bool) -> CheckedModels:
+def _folder_subject(location: str, cache_dir: Path | None, *, may_be_one_model: bool) -> CheckedModels:
     base = location.rstrip("/") if is_remote(location) else os.path.abspath(location)
     root, file_name = open_storage(base, cache_dir).list_root(force=True)
     config = Config()

@@ -2,15 +2,12 @@
 
 import json
 import os
-import shutil
 import signal
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
-
-import uvloop
 
 from corkage.cli import tune_report as report
 from corkage.cli.flags import Parser
@@ -28,8 +25,7 @@ from corkage.runtime.output_files import is_stream, write_output
 from corkage.runtime.process import tune_process
 from corkage.storage.interface import is_remote
 from corkage.tools.benchmarking.sample_inputs import made_up_inputs
-from corkage.tools.tuning.candidates import coarser_precision
-from corkage.tools.tuning.quantization import new_folder, require_quantizable
+from corkage.tools.tuning.quantization import require_quantizable
 from corkage.tools.tuning.search import Findings, Search
 from corkage.tools.tuning.subject import TunedModel, merged
 from corkage.tools.tuning.trials import Goal
@@ -118,21 +114,9 @@ def _search(subject: TunedModel, given: dict[str, Any], int8_folder: Path | None
         return requests or [("the made-up request", made_up_inputs(model, given["input_shape"], "--input_shape"))]
 
     goal = Goal(given["tolerance"], given["seconds"], given["latency_ms"], is_approximate=given["quantize"])
-    search = Search(subject, goal, report.show_progress)
-    if not int8_folder:
-        return uvloop.run(search.run(read, None))
-    require_quantizable(subject, has_samples=bool(given["files"] or given["text"]))
-    new_folder(subject, int8_folder)
-    findings = Findings()
-    try:
-        findings = uvloop.run(search.run(read, int8_folder))
-    finally:
-        # A copy whose answers are not good enough must not be left where someone may serve it.
-        if any(trial.is_right and coarser_precision(trial.settings) == "INT8" for trial in findings.trials):
-            findings.quantized_model = str(int8_folder)
-        else:
-            shutil.rmtree(int8_folder)
-    return findings
+    if int8_folder:
+        require_quantizable(subject, has_samples=bool(given["files"] or given["text"]))
+    return Search(subject, goal, report.show_progress).run(read, int8_folder)
 
 
 def _parser() -> Parser:

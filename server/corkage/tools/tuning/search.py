@@ -1,9 +1,12 @@
 """Tries placements, precisions and batches in this process, and then the best of them in real servers."""
 
+import shutil
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
+
+import uvloop
 
 from corkage.devices.cpu_budget import usable_cores
 from corkage.engines.openvino.precision import is_left_open
@@ -13,13 +16,15 @@ from corkage.telemetry.counters import ServableKind
 from corkage.tools.tuning import candidates
 from corkage.tools.tuning.independence import Independence
 from corkage.tools.tuning.offers import Offers, best_of
-from corkage.tools.tuning.quantization import halves, quantize
+from corkage.tools.tuning.quantization import halves, new_folder, quantize
 from corkage.tools.tuning.samples import KnownAnswer, prepare_samples
 from corkage.tools.tuning.subject import Candidate, TunedModel, merged
 from corkage.tools.tuning.targets import InProcess, served
 from corkage.tools.tuning.trials import Bench, Goal, Trial
 from corkage.verification.request_files import Inputs, metadata_of
 from corkage_client import ModelMetadata
+
+ReadRequests = Callable[[ModelMetadata], Sequence[tuple[str, Inputs]]]
 
 _MOST_BATCHED_PLACEMENTS = 4
 # A transport needs this many clients to show what it can do, however few the model needs.
@@ -45,9 +50,22 @@ class Search:
         self._subject, self._goal, self._report, self._found = subject, goal, report, Findings()
         self._may_set_precision = is_left_open(subject.settings.plugin_config, "CPU")
 
-    async def run(
-        self, read: Callable[[ModelMetadata], Sequence[tuple[str, Inputs]]], int8_folder: Path | None
-    ) -> Findings:
+    def run(self, read: ReadRequests, int8_folder: Path | None) -> Findings:
+        if not int8_folder:
+            return uvloop.run(self._search(read, None))
+        new_folder(self._subject, int8_folder)
+        findings = Findings()
+        try:
+            findings = uvloop.run(self._search(read, int8_folder))
+        finally:
+            # A copy whose answers are not good enough must not be left where someone may serve it.
+            if "INT8" in [candidates.coarser_precision(trial.settings) for trial in findings.trials if trial.is_right]:
+                findings.quantized_model = str(int8_folder)
+            else:
+                shutil.rmtree(int8_folder)
+        return findings
+
+    async def _search(self, read: ReadRequests, int8_folder: Path | None) -> Findings:
         subject, found = self._subject, self._found
         self._report(f"Loading {subject.settings.name}")
         async with subject.loaded({}) as as_given:

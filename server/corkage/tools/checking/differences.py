@@ -1,4 +1,4 @@
-"""Which of the deliberate differences from OVMS and from Triton apply to a model. The migration page has them all."""
+"""Which of the deliberate differences from OVMS and Triton apply to a model. The migration page explains them."""
 
 from collections.abc import Callable
 from typing import NamedTuple
@@ -19,21 +19,30 @@ class ServedModel(NamedTuple):
     is_single_file: bool
     triton: TritonConfig
 
-    @property
-    def takes_tensors_from_file(self) -> bool:
-        return is_model_file(self.main_file) and self.loaded.info.kind is not ServableKind.TASK
-
 
 class Departure(NamedTuple):
     # This is how the difference's row on the migration page begins.
     area: str
-    text: str
     applies_to: Callable[[ServedModel], object]
+
+    @property
+    def text(self) -> str:
+        return f'see "{self.area}"'
 
 
 def _may_take_images(model: ServedModel) -> bool:
     """OVMS decodes an image only for an input whose channels come last."""
     return any(port.shape.rank == 4 and port.shape.sizes[3] in (1, 3, 4) for port in model.loaded.info.inputs)
+
+
+def _takes_large_integers_on_openvino(model: ServedModel) -> bool:
+    info = model.loaded.info
+    return info.platform == "OpenVINO" and any(port.datatype in ("INT64", "UINT64", "UINT32") for port in info.inputs)
+
+
+def _has_no_version_folder(model: ServedModel) -> bool:
+    serves_tensors = is_model_file(model.main_file) and model.loaded.info.kind is not ServableKind.TASK
+    return serves_tensors and "/" not in model.main_file and not model.is_single_file
 
 
 def _has_python_nodes(model: ServedModel) -> bool:
@@ -63,119 +72,38 @@ def _has_left_openvino(model: ServedModel) -> bool:
 
 _WRONG_ANSWERS = Departure(
     "A model that OpenVINO computes wrongly",
-    "Its answers differ from the reference's, and it serves only because verify is warn.",
     lambda model: model.loaded.verification and model.loaded.verification.warning,
 )
 
 FROM_OVMS = (
     _WRONG_ANSWERS,
-    Departure(
-        "TFLite and TensorFlow files",
-        "It runs on its format's own library, since OpenVINO cannot be trusted with it.",
-        lambda model: model.loaded.info.platform in ("LiteRT", "TensorFlow"),
-    ),
-    Departure(
-        "Small or integer ONNX models",
-        'It runs on ONNX Runtime, so its last digits may differ. "backend": "openvino" keeps it on OpenVINO.',
-        _has_left_openvino,
-    ),
-    Departure(
-        "Precision",
-        "It is computed in FP32, which is more exact and slower. --fast_precision restores OVMS's choice.",
-        lambda model: gives_up_quicker_precision(model.loaded),
-    ),
-    Departure(
-        "Large integers, NaN and empty tensors on OpenVINO",
-        "An integer that OpenVINO would round or wrap is refused.",
-        lambda model: (
-            model.loaded.info.platform == "OpenVINO"
-            and any(port.datatype in ("INT64", "UINT64", "UINT32") for port in model.loaded.info.inputs)
-        ),
-    ),
-    Departure(
-        "Requested outputs",
-        "A request that lists outputs gets only those.",
-        lambda model: len(model.loaded.info.outputs) > 1,
-    ),
-    Departure(
-        "Images",
-        "An encoded image is turned upright, given the input's channels, and always resized to fit.",
-        _may_take_images,
-    ),
-    Departure(
-        "`auto` shapes",
-        "A new shape is compiled beside the others, and four are kept in memory.",
-        lambda model: model.loaded.settings.has_auto_shape,
-    ),
-    Departure(
-        "`signature_name`",
-        "A request that names a signature other than the served one is refused.",
-        lambda model: model.main_file.endswith((SAVED_MODEL, ".tflite")),
-    ),
-    Departure(
-        "`config.pbtxt`",
-        "Its config.pbtxt counts: the version policy, the file name, batching and labels.",
-        lambda model: model.triton.exists,
-    ),
-    Departure(
-        "A folder with no versions but a model in it",
-        "Its folder has no numbered version, and serves as version 1.",
-        lambda model: model.takes_tensors_from_file and "/" not in model.main_file and not model.is_single_file,
-    ),
-    Departure(
-        "Python nodes",
-        "Each Python node has its own process and modules, and takes one call at a time. See instances.",
-        _has_python_nodes,
-    ),
-    Departure("A handler's exception", "An exception in a handler is a 500 that names its type.", _has_python_nodes),
-    Departure(
-        "Embeddings",
-        "Its sentence-transformers files decide on normalisation, the length limit and prompts.",
-        _has_task("embeddings"),
-    ),
-    Departure("Rerank", "It is given token types, so its scores differ and are right.", _has_task("rerank")),
-    Departure(
-        "Language models",
-        "Its context ends an answer, streams leave their stop string out, and prefixes are cached.",
-        _has_task("text_generation"),
-    ),
-    Departure(
-        "Penalties",
-        "It takes either frequency_penalty and presence_penalty, or repetition_penalty. See penalties.",
-        _has_task("text_generation"),
-    ),
-    Departure(
-        "A graph's metadata",
-        "Its metadata has real datatypes and shapes where they can be derived.",
-        lambda model: model.loaded.info.kind is ServableKind.GRAPH,
-    ),
+    Departure("TFLite and TensorFlow files", lambda model: model.loaded.info.platform in ("LiteRT", "TensorFlow")),
+    Departure("Small or integer ONNX models", _has_left_openvino),
+    Departure("Precision", lambda model: gives_up_quicker_precision(model.loaded)),
+    Departure("Large integers, NaN and empty tensors on OpenVINO", _takes_large_integers_on_openvino),
+    Departure("Requested outputs", lambda model: len(model.loaded.info.outputs) > 1),
+    Departure("Images", _may_take_images),
+    Departure("`auto` shapes", lambda model: model.loaded.settings.has_auto_shape),
+    Departure("`signature_name`", lambda model: model.main_file.endswith((SAVED_MODEL, ".tflite"))),
+    Departure("`config.pbtxt`", lambda model: model.triton.exists),
+    Departure("A folder with no versions but a model in it", _has_no_version_folder),
+    Departure("Python nodes", _has_python_nodes),
+    Departure("A handler's exception", _has_python_nodes),
+    Departure("Embeddings", _has_task("embeddings")),
+    Departure("Rerank", _has_task("rerank")),
+    Departure("Language models", _has_task("text_generation")),
+    Departure("Penalties", _has_task("text_generation")),
+    Departure("A graph's metadata", lambda model: model.loaded.info.kind is ServableKind.GRAPH),
 )
 
 FROM_TRITON = (
     _WRONG_ANSWERS,
     Departure(
         "Larger ONNX models",
-        'It runs on OpenVINO, so its last digits may differ. In a config, "backend": "onnxruntime" prevents that.',
         lambda model: model.loaded.info.platform == "OpenVINO" and model.main_file.endswith(".onnx"),
     ),
-    Departure(
-        "`sequence_batching`",
-        "It has no sequences. A request with a sequence_id is refused, and state has to be an input and an output.",
-        _has_key("sequence_batching"),
-    ),
-    Departure(
-        "`reshape`",
-        "Its ports have the model's own shapes, and not the dims of config.pbtxt.",
-        _has_key("input.reshape", "output.reshape"),
-    ),
-    Departure(
-        "`instance_group`",
-        "instance_group has no effect. In a config, target_device and nireq take its place.",
-        _has_key("instance_group"),
-    ),
-    Departure(
-        "Outputs that `config.pbtxt` leaves out",
-        "A request that lists no outputs also gets those that config.pbtxt leaves out.",
-        _gives_unlisted_outputs,
-    ),
+    Departure("`sequence_batching`", _has_key("sequence_batching")),
+    Departure("`reshape`", _has_key("input.reshape", "output.reshape")),
+    Departure("`instance_group`", _has_key("instance_group")),
+    Departure("Outputs that `config.pbtxt` leaves out", _gives_unlisted_outputs),
 )

@@ -12,6 +12,7 @@ from corkage.tools.checking.differences import FROM_OVMS, FROM_TRITON, ServedMod
 from corkage.tools.checking.subject import CheckedModels
 
 _WIDTH, _LONGEST_REASON, _MOST_NAMES = 120, 300, 12
+_MIGRATION_PAGE = "docs/reference/ovms-and-triton.md explains each difference, and has those that apply to every model."
 
 
 def summary(subject: CheckedModels, records: Records, server: ServerSettings) -> list[str]:
@@ -70,7 +71,7 @@ def _differences(subject: CheckedModels, serving: Records, server: ServerSetting
         if names := [name for name, versions in models.items() if any(map(difference.applies_to, versions))]:
             lines += _indented(f"{_some_of(names)}: {difference.text}")
     heading = f"Differs from {origin} for these models:{'' if lines else ' nothing'}"
-    return [heading, *lines, "What differs for every model is in docs/reference/ovms-and-triton.md."] if serving else []
+    return [heading, *lines, _MIGRATION_PAGE] if serving else []
 
 
 def _some_of(names: Sequence[str]) -> str:

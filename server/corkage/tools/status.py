@@ -15,11 +15,7 @@ def server_report(client: Client) -> dict[str, Any]:
 
 
 def _placement(client: Client, status: ModelStatus) -> dict[str, Any]:
-    try:
-        runtime = client.runtime(status.name, version=status.version) if status.state == "READY" else {}
-    except Error:
-        # The model was unloaded a moment ago, or the server is not Corkage.
-        runtime = {}
+    runtime = _runtime(client, status.name, status.version) if status.state == "READY" else {}
     devices = runtime.get("execution_devices", [])
     return {"backend": runtime.get("backend", ""), "devices": devices, "loaded": runtime.get("loaded")}
 
@@ -29,10 +25,8 @@ def model_report(client: Client, name: str) -> dict[str, Any]:
     if not (own := [status for status in statuses if status.name == name]):
         names = {status.name for status in statuses}
         raise CorkageError(f"the server has no model {short_repr(name)}{suggestion(name, names)}")
-    runtime, default = {}, None
-    with suppress(Error):
-        default = (runtime := client.runtime(name))["version"]
-    shares, labels = runtime.get("routed_shares", {default: 1.0}), runtime.get("version_labels", {})
+    runtime = _runtime(client, name, None)
+    shares, labels = runtime.get("routed_shares", {runtime.get("version"): 1.0}), runtime.get("version_labels", {})
     versions = [
         {
             "version": status.version,

@@ -18,7 +18,6 @@ from corkage.cli.remote import (
     add_shape_argument,
     connect,
     positive,
-    reporting_errors,
     require_chat,
 )
 from corkage.cli.tables import print_table
@@ -66,8 +65,7 @@ def run(arguments: Sequence[str]) -> int:
     add_plot_argument(parser)
     given = parser.read(arguments)
 
-    with reporting_errors():
-        results = uvloop.run(_measure(given))
+    results = uvloop.run(_measure(given))
     title = f"{given['model']} at {given['url']}"
     if given["json"]:
         print(json.dumps(results, indent=2))

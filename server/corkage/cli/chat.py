@@ -7,8 +7,10 @@ from contextlib import aclosing, suppress
 from typing import Any
 
 from corkage.cli.flags import Parser
-from corkage.cli.remote import add_connection_arguments, connect, positive, reporting_errors, require_chat
-from corkage.errors import CorkageError, printable
+from corkage.cli.remote import add_connection_arguments, connect, positive, require_chat
+from corkage.errors import printable
+from corkage.tools.wording import one_line
+from corkage_client import Error
 from corkage_client.chat import ChatClient, delta_of
 
 _DESCRIPTION = """\
@@ -54,8 +56,8 @@ def _converse(runner: asyncio.Runner, client: ChatClient, given: dict[str, Any],
         try:
             with suppress(KeyboardInterrupt):
                 runner.run(_ask(client, given, messages, question))
-        except CorkageError as error:
-            print(f"corkage: {error}", file=sys.stderr)
+        except Error as error:
+            print(f"corkage: {one_line(error)}", file=sys.stderr)
 
 
 async def _ask(client: ChatClient, given: dict[str, Any], messages: list[Any], question: str) -> None:
@@ -66,16 +68,15 @@ async def _ask(client: ChatClient, given: dict[str, Any], messages: list[Any], q
     request = {key: given[key] for key in ("model", "temperature", "max_tokens")} | {"messages": [*messages, asked]}
     is_reasoning = False
     try:
-        with reporting_errors():
-            async with aclosing(client.chunks(request, given["timeout"])) as chunks:
-                async for chunk in chunks:
-                    if reasoning := (delta := delta_of(chunk)).get("reasoning_content"):
-                        is_reasoning = True
-                        print(_shown(reasoning), end="", file=sys.stderr, flush=True)
-                    if content := delta.get("content"):
-                        print("\n\n" * is_reasoning, end="", file=sys.stderr, flush=True)
-                        print(_shown(content), end="", flush=True)
-                        is_reasoning, answer = False, answer + content
+        async with aclosing(client.chunks(request, given["timeout"])) as chunks:
+            async for chunk in chunks:
+                if reasoning := (delta := delta_of(chunk)).get("reasoning_content"):
+                    is_reasoning = True
+                    print(_shown(reasoning), end="", file=sys.stderr, flush=True)
+                if content := delta.get("content"):
+                    print("\n\n" * is_reasoning, end="", file=sys.stderr, flush=True)
+                    print(_shown(content), end="", flush=True)
+                    is_reasoning, answer = False, answer + content
     finally:
         if answer or is_reasoning:
             print()

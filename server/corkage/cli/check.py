@@ -16,6 +16,7 @@ from corkage.tools.checking.findings import problems_of, warnings_of
 from corkage.tools.checking.loading import load_each
 from corkage.tools.checking.subject import find_subject
 from corkage.tools.checking.summary import summary
+from corkage.tools.wording import counted
 
 _SERVER_FLAGS = [
     "config_path",
@@ -57,7 +58,7 @@ def run(arguments: Sequence[str]) -> int:
     lines = [*_engines(records), *(f"warning: {each}" for each in warnings), *(f"error: {each}" for each in problems)]
     lines += [] if given["no_load"] else summary(subject, records, server)
     names = subject.config.entries.keys() | records
-    lines += [f"{subject.location}: {_count(len(names), 'model')}, {_count(len(problems), 'problem')}"]
+    lines += [f"{subject.location}: {counted(len(names), 'model')}, {counted(len(problems), 'problem')}"]
     print(printable("\n".join(lines).lstrip("\n")))
     return int(bool(problems))
 
@@ -70,7 +71,3 @@ def _engines(records: Records) -> list[str]:
         for version, loaded in sorted(record.versions.items())
         if loaded.verification
     ]
-
-
-def _count(number: int, noun: str) -> str:
-    return f"{number} {noun}{'' if number == 1 else 's'}"

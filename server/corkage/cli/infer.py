@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from corkage.cli.flags import Parser
-from corkage.cli.remote import FILES_HELP, add_connection_arguments, connect, positive, reporting_errors
+from corkage.cli.remote import FILES_HELP, add_connection_arguments, connect, positive
 from corkage.cli.tables import print_table
 from corkage.errors import UsageError
 from corkage.runtime.output_files import is_stream, write_output
@@ -99,7 +99,7 @@ def _score(path: Path, given: dict[str, Any]) -> None:
         raise UsageError('a table or a folder needs the extra tables: pip install ".[tables]"')
     from corkage.cli.score import score
 
-    with reporting_errors(), connect(Client, given) as client:
+    with connect(Client, given) as client:
         score(client, path, given)
 
 
@@ -126,7 +126,7 @@ def _send_each(given: dict[str, Any]) -> None:
         raise UsageError("a .npz file cannot hold what --top gives; use --json")
     _spare_inputs((split_named_file(each)[1] for each in given["files"]), given["output"])
     saved: dict[str, Array] = {}
-    with reporting_errors(), connect(Client, given) as client:
+    with connect(Client, given) as client:
         model = client.model_metadata(given["model"], version=given["model_version"])
         requests = read_requests(given["files"], given["text"], model)
         if given["top"]:

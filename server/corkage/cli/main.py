@@ -7,7 +7,9 @@ import sys
 from collections.abc import Sequence
 from importlib import import_module
 
+import corkage_client
 from corkage.errors import CorkageError, UsageError
+from corkage.tools.wording import one_line
 
 # Each is a module of this package with a `run(arguments)`. They load engines, so only the one in use is imported.
 COMMANDS = {
@@ -37,6 +39,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except CorkageError as error:
         print(f"corkage: {error}", file=sys.stderr)
         return os.EX_USAGE if isinstance(error, UsageError) else 1
+    except corkage_client.Error as error:
+        print(f"corkage: {one_line(error)}", file=sys.stderr)
+        return 1
     except BrokenPipeError:
         # Its reader, such as `head`, has seen enough. Python would complain again when it flushes at exit.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

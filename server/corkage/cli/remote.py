@@ -1,13 +1,11 @@
 """What the commands that talk to a running server share."""
 
 import os
-from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import Any, TypeVar, cast
 
 import corkage_client
 from corkage.cli.flags import Parser
-from corkage.errors import CorkageError, UsageError, printable
+from corkage.errors import UsageError
 from corkage_client.chat import ChatClient
 
 Connected = TypeVar("Connected", bound=corkage_client.Client | corkage_client.AsyncClient)
@@ -64,11 +62,3 @@ def connect(
 def require_chat(client: ChatClient) -> None:
     if not client.can_chat:
         raise UsageError("a language model answers only on the REST port, as in http://localhost:8000")
-
-
-@contextmanager
-def reporting_errors() -> Iterator[None]:
-    try:
-        yield
-    except corkage_client.Error as error:
-        raise CorkageError(printable(" ".join(str(error).split()))) from None

@@ -17,6 +17,7 @@ from corkage.tools.scoring.image_source import ImageSource
 from corkage.tools.scoring.parquet_source import ParquetSource
 from corkage.tools.scoring.scorer import Scorer
 from corkage.tools.scoring.writers import writing
+from corkage.tools.wording import one_line
 from corkage_client import Client, InvalidRequest
 from corkage_client.tables.batches import TableQuestion
 from corkage_client.tables.classes import ranking_of
@@ -48,7 +49,7 @@ def score(client: Client, path: Path, given: dict[str, Any]) -> None:
     except OSError as error:
         raise CorkageError(f"{error.filename or path}: {error.strerror or error}") from None
     except (CorkageError, InvalidRequest, pa.ArrowException, csv.Error) as error:
-        raise CorkageError(printable(f"{path}: {' '.join(str(error).split())}")) from None
+        raise CorkageError(f"{path}: {one_line(error)}") from None
 
 
 def _source(path: Path, ports: Ports, given: dict[str, Any]) -> Source:

@@ -7,7 +7,7 @@ from typing import Any
 
 from corkage.cli.flags import Parser
 from corkage.cli.model_report import show_model
-from corkage.cli.remote import add_connection_arguments, connect, reporting_errors
+from corkage.cli.remote import add_connection_arguments, connect
 from corkage.cli.tables import print_table
 from corkage.tools.status import model_report, server_report
 from corkage_client import Client
@@ -30,7 +30,7 @@ def run(arguments: Sequence[str]) -> int:
     # An address without its scheme is still taken for a URL, so that the mistake is named.
     if not given["model"] and not re.search(r"://|:\d+/?$", given["url"] or ""):
         given["url"], given["model"] = _LOCAL_SERVER, given["url"]
-    with reporting_errors(), connect(Client, given, retries=0) as client:
+    with connect(Client, given, retries=0) as client:
         reasons = _show_one(client, given) if given["model"] else _show_all(client, given)
     return int(any(reason not in ("", "unloaded") and not reason.startswith("Warning: ") for reason in reasons))
 

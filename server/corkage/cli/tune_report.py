@@ -17,6 +17,7 @@ from corkage.tools.tuning.offers import MOST_SLOWDOWN, Offer, Offers
 from corkage.tools.tuning.search import Findings
 from corkage.tools.tuning.subject import Candidate, merged
 from corkage.tools.tuning.trials import Load, Trial
+from corkage.tools.wording import counted
 from corkage.verification.agreement import Agreement
 
 _MARKS = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ"
@@ -115,24 +116,21 @@ def _objection(trial: Trial) -> str:
 
 
 def _figures(load: Load) -> str:
-    clients = _counted(load["concurrency"], "client")
+    clients = counted(load["concurrency"], "client")
     return f"{load['requests_per_second']:.1f} requests/s with {clients}, p99 {load['p99_ms']:.2f} ms"
 
 
 def _describe(trial: Trial) -> str:
     settings, batching = trial.settings, trial.settings.get("dynamic_batching", {})
+    streams, instances = settings.get("plugin_config", {}).get("NUM_STREAMS"), settings.get("instances")
     parts = [
         f"{settings['backend']} on {settings.get('target_device', 'CPU')}" if "backend" in settings else "",
         coarser_precision(settings),
-        _counted(settings.get("plugin_config", {}).get("NUM_STREAMS"), "stream"),
-        _counted(settings.get("instances"), "instance"),
+        streams and counted(streams, "stream"),
+        instances and counted(instances, "instance"),
         batching and f"{'padded ' * ('padding' in batching)}batches of {batching['max_batch_size']}",
     ]
     return ", ".join(filter(None, [", ".join(filter(None, parts)) or "as given", " ".join(_flags(trial))]))
-
-
-def _counted(number: int | None, noun: str) -> str:
-    return f"{number} {noun}{'s' * (number > 1)}" if number else ""
 
 
 def _flags(trial: Trial) -> list[str]:

@@ -6,8 +6,9 @@ from contextlib import suppress
 from functools import cache
 from typing import NamedTuple
 
-from corkage.errors import CorkageError, printable
+from corkage.errors import CorkageError
 from corkage.tensors.tensor import Tensor
+from corkage.tools.wording import one_line
 from corkage.verification.agreement import Agreement, compare_answers
 from corkage.verification.request_files import Inputs, print_note, read_requests
 from corkage_client import Client, ConnectionFailed, Error, Outputs
@@ -24,7 +25,7 @@ class Side:
         try:
             self.metadata = client.model_metadata(model, version=version)
         except Error as error:
-            raise CorkageError(f"{url}: {_one_line(error)}") from None
+            raise CorkageError(f"{url}: {one_line(error)}") from None
 
     def warm_up(self, inputs: Inputs) -> None:
         """The first call may connect, load or compile, and so is not timed."""
@@ -37,9 +38,9 @@ class Side:
         try:
             outputs = self._client.infer(self.model, inputs, version=self.version)
         except ConnectionFailed as error:
-            raise CorkageError(_one_line(error)) from None
+            raise CorkageError(one_line(error)) from None
         except Error as error:
-            return _one_line(error)
+            return one_line(error)
         self.seconds.append(time.perf_counter() - started)
         self.answering_versions.update(filter(None, [outputs.model_version]))
         return outputs
@@ -88,7 +89,3 @@ def _tensors(outputs: Outputs) -> list[Tensor]:
         Tensor.from_elements(name, array.flat, array.shape) if array.dtype == object else Tensor(name, array)
         for name, array in outputs.items()
     ]
-
-
-def _one_line(error: Error) -> str:
-    return printable(" ".join(str(error).split()))

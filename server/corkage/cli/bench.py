@@ -13,8 +13,7 @@ from tqdm import tqdm
 from corkage.cli.flags import Parser
 from corkage.cli.latency_plot import Curve, Point, add_plot_argument, save_plot
 from corkage.cli.remote import (
-    FILES_HELP,
-    add_connection_arguments,
+    add_request_arguments,
     add_shape_argument,
     connect,
     positive,
@@ -43,11 +42,7 @@ _COLUMNS = {
 def run(arguments: Sequence[str]) -> int:
     description = "Measures a model's throughput and latency. Without files, it makes inputs up from the metadata."
     parser = Parser("corkage bench", description, _EXAMPLES, usage="corkage bench URL MODEL [FILE ...] [FLAG ...]")
-    add_connection_arguments(parser)
-    parser.add_argument("model", metavar="MODEL", help="The name of the model.")
-    parser.add_argument("files", metavar="FILE", nargs="*", help=f"{FILES_HELP} They are sent in turn.")
-    parser.add_argument("--text", action="append", default=[], help="A request with this text. May be repeated.")
-    parser.add_argument("--model_version", metavar="N", help="A number or a label. Default: the server's choice.")
+    add_request_arguments(parser, "They are sent in turn.")
     add_shape_argument(parser, "--shape")
     of_tokens = f"Send chats, each for an answer of this length. Default for a language model: {DEFAULT_TOKENS}."
     parser.add_argument("--max_tokens", type=positive(int), metavar="N", help=of_tokens)

@@ -7,7 +7,7 @@ from contextlib import ExitStack
 from typing import Any
 
 from corkage.cli.flags import Parser
-from corkage.cli.remote import FILES_HELP, add_connection_arguments, connect, positive
+from corkage.cli.remote import add_request_arguments, connect, positive
 from corkage.cli.tables import print_table
 from corkage.errors import CorkageError, UsageError
 from corkage.tools.comparing.sides import Side, ask_both
@@ -59,11 +59,7 @@ def run(arguments: Sequence[str]) -> int:
 
 def _parser() -> Parser:
     parser = Parser("corkage compare", _DESCRIPTION, _EXAMPLES, usage="corkage compare URL MODEL FILE... [FLAG ...]")
-    add_connection_arguments(parser)
-    parser.add_argument("model", metavar="MODEL", help="The name of the model.")
-    parser.add_argument("files", metavar="FILE", nargs="*", help=FILES_HELP)
-    parser.add_argument("--text", action="append", default=[], help="A request with this text. May be repeated.")
-    parser.add_argument("--model_version", metavar="N", help="A number or a label. Default: the server's choice.")
+    add_request_arguments(parser)
     parser.add_argument(
         "--repeat", type=positive(int), default=1, metavar="N", help="Time each request this often. Default: 1."
     )

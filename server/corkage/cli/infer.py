@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from corkage.cli.flags import Parser
-from corkage.cli.remote import FILES_HELP, add_connection_arguments, connect, positive
+from corkage.cli.remote import add_request_arguments, connect, positive
 from corkage.cli.tables import print_table
 from corkage.errors import UsageError
 from corkage.runtime.output_files import is_stream, write_output
@@ -51,12 +51,7 @@ def _parser() -> Parser:
     parser = Parser(
         "corkage infer", "Sends files to a model, or scores a table or a folder of images.", _EXAMPLES, usage
     )
-    add_connection_arguments(parser)
-    parser.add_argument("model", metavar="MODEL", help="The name of the model.")
-    tables = "A .csv, .tsv or .parquet file, or a folder of images, is scored row by row."
-    parser.add_argument("files", metavar="FILE", nargs="*", help=f"{FILES_HELP} {tables}")
-    parser.add_argument("--text", action="append", default=[], help="A request with this text. May be repeated.")
-    parser.add_argument("--model_version", metavar="N", help="A number or a label. Default: the server's choice.")
+    add_request_arguments(parser, "A .csv, .tsv or .parquet file, or a folder of images, is scored row by row.")
     parser.add_argument("--outputs", type=_names, metavar="A,B", help="Only these of the model's outputs.")
     parser.add_argument("--top", type=positive(int), metavar="K", help="Give the K best classes in place of scores.")
     parser.add_argument("--softmax", action="store_true", help="Make probabilities of those classes' logits.")

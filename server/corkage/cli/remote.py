@@ -10,7 +10,7 @@ from corkage_client.chat import ChatClient
 
 Connected = TypeVar("Connected", bound=corkage_client.Client | corkage_client.AsyncClient)
 
-FILES_HELP = (
+_FILES_HELP = (
     "A .npy, .npz, .json, .txt or image file. Each is one request. "
     "Those written as NAME=FILE together make one request, with an input from each."
 )
@@ -30,6 +30,19 @@ def add_connection_arguments(parser: Parser, timeout: float = 60, *, is_url_opti
     group.add_argument("--tls_ca", metavar="FILE", help="The authority that signed the server's certificate.")
     group.add_argument("--tls_cert", metavar="FILE", help="This client's certificate, for mutual TLS.")
     group.add_argument("--tls_key", metavar="FILE", help="Its key.")
+
+
+def add_request_arguments(parser: Parser, of_files: str = "") -> None:
+    """Which server and model to ask, and what. `of_files` is what the command has to add to the help for FILE."""
+    add_connection_arguments(parser)
+    parser.add_argument("model", metavar="MODEL", help="The name of the model.")
+    add_input_arguments(parser, of_files)
+    parser.add_argument("--model_version", metavar="N", help="A number or a label. Default: the server's choice.")
+
+
+def add_input_arguments(parser: Parser, of_files: str) -> None:
+    parser.add_argument("files", metavar="FILE", nargs="*", help=f"{_FILES_HELP} {of_files}".strip())
+    parser.add_argument("--text", action="append", default=[], help="A request with this text. May be repeated.")
 
 
 def add_shape_argument(parser: Parser, flag: str) -> None:

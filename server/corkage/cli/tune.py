@@ -12,7 +12,7 @@ from typing import Any
 from corkage.cli import tune_report as report
 from corkage.cli.flags import Parser
 from corkage.cli.latency_plot import add_plot_argument, save_plot
-from corkage.cli.remote import FILES_HELP, add_shape_argument, positive
+from corkage.cli.remote import add_input_arguments, add_shape_argument, positive
 from corkage.config.config_file import resolve_path, resolve_python
 from corkage.config.editing import add_entry, require_unlisted
 from corkage.config.fields import decoded
@@ -130,8 +130,7 @@ def _parser() -> Parser:
         metavar="MODEL",
         help="A model, a handler or a graph, as --model_path takes it. With --config_path, a name in that file.",
     )
-    parser.add_argument("files", metavar="FILE", nargs="*", help=f"{FILES_HELP} Without any, inputs are made up.")
-    parser.add_argument("--text", action="append", default=[], help="A request with this text. May be repeated.")
+    add_input_arguments(parser, "Without any, inputs are made up.")
     add_shape_argument(parser, "--input_shape")
     parser.add_argument("--latency_ms", type=positive(float), metavar="N", help="A budget for the p99 latency.")
     parser.add_argument("--seconds", type=positive(float), default=1.5, help="For each measurement. Default: 1.5.")

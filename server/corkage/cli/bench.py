@@ -1,10 +1,10 @@
 """`corkage bench URL MODEL`"""
 
 import asyncio
-import json
 import sys
 import time
 from collections.abc import Awaitable, Sequence
+from functools import partial
 from typing import Any
 
 import uvloop
@@ -19,7 +19,7 @@ from corkage.cli.remote import (
     positive,
     require_chat,
 )
-from corkage.cli.tables import print_table
+from corkage.cli.tables import figure, print_report, print_table
 from corkage.errors import UsageError
 from corkage.tools.benchmarking import load_generation
 from corkage.tools.benchmarking.tensor_load import tensor_call
@@ -62,10 +62,7 @@ def run(arguments: Sequence[str]) -> int:
 
     results = uvloop.run(_measure(given))
     title = f"{given['model']} at {given['url']}"
-    if given["json"]:
-        print(json.dumps(results, indent=2))
-    else:
-        _show(title, results)
+    print_report(results, partial(_show, title), as_json=given["json"])
     if given["plot"]:
         save_plot(given["plot"], title, [_curve(percentile, results) for percentile in ("p99", "p95", "p50")])
     return 0
@@ -130,7 +127,7 @@ def _show(title: str, results: list[dict[str, Any]]) -> None:
     rows = [
         [
             f"{result[load]:g}{'*' * result['client_is_bottleneck']}",
-            *("" if result[key] is None else f"{result[key]:.{1 + key.endswith('_ms')}f}" for key in columns),
+            *(figure(result[key], ".2f" if key.endswith("_ms") else ".1f") for key in columns),
             result["failed"],
         ]
         for result in results

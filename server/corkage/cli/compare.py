@@ -1,6 +1,5 @@
 """`corkage compare URL MODEL FILE...`"""
 
-import json
 import sys
 from collections.abc import Sequence
 from contextlib import ExitStack
@@ -8,7 +7,7 @@ from typing import Any
 
 from corkage.cli.flags import Parser
 from corkage.cli.remote import add_request_arguments, connect, positive
-from corkage.cli.tables import print_table
+from corkage.cli.tables import figure, print_report, print_table
 from corkage.errors import CorkageError, UsageError
 from corkage.tools.comparing.sides import Side, ask_both
 from corkage.tools.comparing.summary import Limits, summarize
@@ -50,10 +49,7 @@ def run(arguments: Sequence[str]) -> int:
             print(f"corkage: {error}", file=sys.stderr)
             return _CANNOT_COMPARE
     report = summarize(sides, cases, limits, given["worst"])
-    if given["json"]:
-        print(json.dumps(report, indent=2))
-    else:
-        _show(report)
+    print_report(report, _show, as_json=given["json"])
     return int(not report["agree"])
 
 
@@ -97,7 +93,7 @@ def _up_to(most: int) -> Any:
 def _show(report: dict[str, Any]) -> None:
     rows = [
         [title, side["url"], side["model"], side["versions"], side["calls"]]
-        + [_formatted(side[key], ".2f") for key in ("median_ms", "p95_ms", "slowest_ms")]
+        + [figure(side[key], ".2f") for key in ("median_ms", "p95_ms", "slowest_ms")]
         for title, side in zip(("First", "Other"), report["sides"], strict=True)
     ]
     print_table("Latency", rows, ("Side", "Server", "Model", "Version", "Calls", "Median ms", "95% ms", "Slowest ms"))
@@ -105,8 +101,8 @@ def _show(report: dict[str, Any]) -> None:
         [
             each["name"],
             f"{each['agreeing']} of {each['compared']}",
-            _formatted(each["largest_difference"], ".3g"),
-            _formatted(each["same_top_class"], ".2%"),
+            figure(each["largest_difference"], ".3g"),
+            figure(each["same_top_class"], ".2%"),
         ]
         for each in report["outputs"]
     ]
@@ -117,7 +113,3 @@ def _show(report: dict[str, Any]) -> None:
     count = report["requests"]
     agreed = f"They agree on {'the request' if count == 1 else f'all {count} requests'}."
     print(f"They do not agree: {'; '.join(report['objections'])}." if report["objections"] else agreed)
-
-
-def _formatted(value: float | None, form: str) -> str:
-    return "" if value is None else format(value, form)

@@ -1,13 +1,12 @@
 """`corkage inspect MODEL`"""
 
 import asyncio
-import json
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 from corkage.cli.flags import Parser
-from corkage.cli.tables import print_table
+from corkage.cli.tables import print_report, print_table
 from corkage.config.config_file import resolve_path
 from corkage.config.flags import validated
 from corkage.config.model_settings import ModelSettings
@@ -39,10 +38,7 @@ def run(arguments: Sequence[str]) -> int:
     server = validated(ServerSettings, given)
     keep_scratch_files_in(server.cache_folder)
     runtime = asyncio.run(runtime_of(server, model))
-    if given["json"]:
-        print(json.dumps(runtime, indent=2))
-    else:
-        _show(runtime)
+    print_report(runtime, _show, as_json=given["json"])
     return 0
 
 

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from corkage.cli.tables import print_table
+from corkage.cli.tables import figure, print_table
 
 _MOST_OPERATIONS = 10
 
@@ -15,7 +15,7 @@ def show_model(report: dict[str, Any]) -> None:
             each["labels"],
             f"{100 * each['share']:.3g}%",
             *(each.get(key, "") for key in ("answered", "failed")),
-            *(_milliseconds(each.get(key)) for key in ("mean_ms", "queue_ms", "run_ms")),
+            *(figure(each.get(key), ".3f") for key in ("mean_ms", "queue_ms", "run_ms")),
             each["reason"],
         ]
         for each in report["versions"]
@@ -27,7 +27,8 @@ def show_model(report: dict[str, Any]) -> None:
     for each in report["versions"]:
         if nodes := each.get("nodes"):
             rows = [
-                [n["name"], n["runs"], n["calls"], *map(_milliseconds, (n["queue_ms"], n["run_ms"]))] for n in nodes
+                [n["name"], n["runs"], n["calls"], figure(n["queue_ms"], ".3f"), figure(n["run_ms"], ".3f")]
+                for n in nodes
             ]
             title = f"Nodes of version {each['version']}, the slowest first"
             print_table(title, rows, ("Node", "Runs", "Calls", "Queue ms", "Run ms"))
@@ -48,7 +49,3 @@ def _show_shadow(shadow: dict[str, Any]) -> None:
         rows.append(("Same top class", f"{shadow['same_top_class']:.2%}"))
     rows += [(key.replace("_", " ").capitalize(), shadow[key]) for key in ("last_difference", "last_failure")]
     print_table(f"The shadow, version {shadow['version']}", [row for row in rows if row[1]])
-
-
-def _milliseconds(value: float | None) -> str:
-    return "" if value is None else f"{value:.3f}"

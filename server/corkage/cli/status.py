@@ -1,14 +1,14 @@
 """`corkage status [URL] [MODEL]`"""
 
-import json
 import re
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 from corkage.cli.flags import Parser
 from corkage.cli.model_report import show_model
 from corkage.cli.remote import add_connection_arguments, connect
-from corkage.cli.tables import print_table
+from corkage.cli.tables import print_report, print_table
 from corkage.tools.status import model_report, server_report
 from corkage_client import Client
 
@@ -31,27 +31,20 @@ def run(arguments: Sequence[str]) -> int:
     if not given["model"] and not re.search(r"://|:\d+/?$", given["url"] or ""):
         given["url"], given["model"] = _LOCAL_SERVER, given["url"]
     with connect(Client, given, retries=0) as client:
-        reasons = _show_one(client, given) if given["model"] else _show_all(client, given)
+        if given["model"]:
+            report = model_report(client, given["model"])
+            rows, show = report["versions"], show_model
+        else:
+            report = server_report(client)
+            rows, show = report["models"], partial(_show_server, given["url"])
+    print_report(report, show, as_json=given["json"])
+    reasons = [row["reason"] for row in rows]
     return int(any(reason not in ("", "unloaded") and not reason.startswith("Warning: ") for reason in reasons))
 
 
-def _show_one(client: Client, given: dict[str, Any]) -> list[str]:
-    report = model_report(client, given["model"])
-    if given["json"]:
-        print(json.dumps(report, indent=2))
-    else:
-        show_model(report)
-    return [version["reason"] for version in report["versions"]]
-
-
-def _show_all(client: Client, given: dict[str, Any]) -> list[str]:
-    report = server_report(client)
-    server, is_ready, rows = report["server"], report["ready"], report["models"]
-    if given["json"]:
-        print(json.dumps(report, indent=2))
-    else:
-        title = f"{server['name']} {server['version']} at {given['url']} is {'ready' if is_ready else 'not ready'}"
-        columns = ("name", "version", "state", "backend", "devices", "reason")
-        shown = [row | {"devices": "not loaded"} if row["loaded"] is False else row for row in rows]
-        print_table(title, [[row[key] for key in columns] for row in shown], [key.capitalize() for key in columns])
-    return [row["reason"] for row in rows]
+def _show_server(url: str, report: dict[str, Any]) -> None:
+    server = report["server"]
+    title = f"{server['name']} {server['version']} at {url} is {'ready' if report['ready'] else 'not ready'}"
+    columns = ("name", "version", "state", "backend", "devices", "reason")
+    rows = [row | {"devices": "not loaded"} if row["loaded"] is False else row for row in report["models"]]
+    print_table(title, [[row[key] for key in columns] for row in rows], [key.capitalize() for key in columns])

@@ -1,9 +1,13 @@
-"""Tables for the terminal."""
+"""Tables for the terminal, or JSON in their place."""
 
+import json
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from typing import TypeVar
 
 from corkage.errors import printable
+
+Report = TypeVar("Report")
 
 
 def print_table(title: str, rows: Iterable[Sequence[object]], headers: Sequence[str] = ()) -> None:
@@ -23,6 +27,18 @@ def print_table(title: str, rows: Iterable[Sequence[object]], headers: Sequence[
     # Output that goes to a file or a pipe is not folded to the width of a screen.
     console = Console(width=None if sys.stdout.isatty() else 400)
     console.print(Text(printable(title), style="bold"), table, "", sep="\n")
+
+
+def print_report(report: Report, show: Callable[[Report], None], *, as_json: bool) -> None:
+    if as_json:
+        print(json.dumps(report, indent=2))
+    else:
+        show(report)
+
+
+def figure(value: float | None, form: str) -> str:
+    """What was not measured leaves its cell empty."""
+    return "" if value is None else format(value, form)
 
 
 def _cell(value: object) -> str:

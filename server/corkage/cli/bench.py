@@ -2,8 +2,7 @@
 
 import asyncio
 import sys
-import time
-from collections.abc import Awaitable, Sequence
+from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
@@ -99,8 +98,6 @@ async def _measure(given: dict[str, Any]) -> list[dict[str, Any]]:
         else:
             call = await tensor_call(client, model, version, given["files"], given["text"], given["shape"])
         await load_generation.with_concurrency(call, 1, min(given["seconds"] / 3, 1))
-        if tokens:
-            tokens.take_figures(1)
         measure: Any = load_generation.at_rate if given["rate"] else load_generation.with_concurrency
         steps, results = given["rate"] or given["concurrency"], []
         with tqdm(
@@ -108,17 +105,13 @@ async def _measure(given: dict[str, Any]) -> list[dict[str, Any]]:
         ) as bar:
             for step in steps:
                 bar.set_description_str(f"{step:g} {'per second' if given['rate'] else 'at once'}")
-                measuring = asyncio.create_task(_timed(measure(call, step, given["seconds"])))
+                if tokens:
+                    tokens.start_counting()
+                measuring = asyncio.create_task(measure(call, step, given["seconds"]))
                 while not (await asyncio.wait([measuring], timeout=0.25))[0]:
                     bar.update(min(0.25, (bar.total or 0) - bar.n))
-                result, seconds = measuring.result()
-                results.append(result | (tokens.take_figures(seconds) if tokens else {}))
+                results.append(measuring.result() | (tokens.figures() if tokens else {}))
         return results
-
-
-async def _timed(measuring: Awaitable[dict[str, Any]]) -> tuple[dict[str, Any], float]:
-    started = time.perf_counter()
-    return await measuring, time.perf_counter() - started
 
 
 def _show(title: str, results: list[dict[str, Any]]) -> None:

@@ -24,7 +24,10 @@ class TokenLoad:
     def __init__(self, client: ChatClient, model: str, texts: Sequence[str], tokens: int, timeout: float) -> None:
         self._client, self._texts, self._timeout = client, cycle(texts), timeout
         self._request = {"model": model, "max_tokens": tokens, "temperature": 0, "ignore_eos": True}
-        self._tokens, self._first_tokens = 0, list[float]()
+        self.start_counting()
+
+    def start_counting(self) -> None:
+        self._started, self._tokens, self._first_tokens = time.perf_counter(), 0, list[float]()
 
     async def call(self) -> None:
         # A made-up prompt is new each time, so that the model's prefix cache cannot flatter it.
@@ -38,11 +41,10 @@ class TokenLoad:
                     self._first_tokens.append(first_token := time.perf_counter() - started)
                 self._tokens += (chunk.get("usage") or {}).get("completion_tokens", 0)
 
-    def take_figures(self, seconds: float) -> dict[str, Any]:
-        """The figures for the calls since it was last asked, which took this long."""
-        tokens, times, self._tokens, self._first_tokens = self._tokens, self._first_tokens, 0, []
+    def figures(self) -> dict[str, Any]:
+        seconds, times = time.perf_counter() - self._started, self._first_tokens
         firsts = {f"first_token_p{p}_ms": float(np.percentile(times, p)) * 1000 if times else None for p in (50, 95)}
-        return {"tokens_per_second": tokens / seconds, **firsts}
+        return {"tokens_per_second": self._tokens / seconds, **firsts}
 
 
 async def only_generates_text(client: ChatClient, model: str, version: str | None) -> bool:

@@ -59,7 +59,7 @@ def answer_columns(outputs: Mapping[str, Array], class_names: ClassNames, rankin
         )
     columns: Columns = {}
     for name, array in sorted(outputs.items(), key=lambda output: math.prod(output[1].shape[1:]) != 1):
-        values = _flat_rows(_readable(array))
+        values = _flat_rows(readable(array))
         for position, title in enumerate(_titles(name, array.shape[1:], class_names.get(name, ()))):
             while title in columns:
                 title += "_"
@@ -90,7 +90,7 @@ def _titles(name: str, shape: tuple[int, ...], labels: Sequence[str]) -> Iterato
         yield from ("_".join([name, *map(str, index)]) for index in np.ndindex(*(size for size in shape if size != 1)))
 
 
-def _readable(array: Array) -> Array:
+def readable(array: Array) -> Array:
     """Text as `str`, and floats in a width that every library for tables has."""
     if array.dtype == object:
         with suppress(UnicodeDecodeError):

@@ -15,9 +15,10 @@ from corkage.cli.remote import add_request_arguments, connect, positive
 from corkage.cli.tables import print_table
 from corkage.errors import UsageError
 from corkage.runtime.output_files import is_stream, write_output
-from corkage.tools.answers import as_json, as_npz, is_streaming, savable
+from corkage.tools.answers import as_npz, is_streaming, savable
 from corkage.tools.strict_json import json_line
 from corkage_client import Client, Outputs
+from corkage_client.tables.answers import readable
 from corkage_client.wire.datatypes import DATATYPES, Array
 
 _EXAMPLES = """examples:
@@ -136,7 +137,7 @@ def _send_each(given: dict[str, Any]) -> None:
                     prefix = f"{index}/" * (len(requests) > 1) + f"{count}/" * streams
                     saved |= {prefix + name: savable(name, array) for name, array in outputs.items()}
                 elif given["json"]:
-                    print(json_line({name: as_json(array) for name, array in outputs.items()}), flush=True)
+                    print(json_line({name: readable(array).tolist() for name, array in outputs.items()}), flush=True)
                 else:
                     _show(label, outputs)
     if given["output"]:

@@ -1,8 +1,7 @@
-"""Whether a model streams its answers, and how its arrays go into JSON or a .npz file."""
+"""Whether a model streams its answers, and how its arrays go into a .npz file."""
 
 import io
 import zipfile
-from typing import Any
 
 import numpy as np
 
@@ -18,15 +17,6 @@ def is_streaming(client: Client, model: str, version: str | None) -> bool:
         # Not every KServe server has the model config call.
         return False
     return bool(config.get("model_transaction_policy", {}).get("decoupled"))
-
-
-def as_json(array: Array) -> Any:
-    if array.dtype != object:
-        return array.tolist()
-    try:
-        return np.array([item.decode() for item in array.flat], object).reshape(array.shape).tolist()
-    except UnicodeDecodeError:
-        return array.tolist()
 
 
 def savable(name: str, array: Array) -> Array:

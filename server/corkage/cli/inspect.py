@@ -2,13 +2,11 @@
 
 import asyncio
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any
 
 from corkage.cli.flags import Parser
 from corkage.cli.tables import print_report, print_table
-from corkage.config.config_file import resolve_path
-from corkage.config.flags import validated
+from corkage.config.flags import entry_at, validated
 from corkage.config.model_settings import ModelSettings
 from corkage.config.server_settings import ServerSettings
 from corkage.lifecycle.load_log import task_summary
@@ -33,8 +31,7 @@ def run(arguments: Sequence[str]) -> int:
     )
     parser.add_settings("the server", ServerSettings, ["cache_dir", "cpu_extension", "fast_precision", "workers"])
     given = parser.read(arguments)
-    path = resolve_path(given["model"], Path.cwd())
-    model = validated(ModelSettings, given | {"name": Path(path).stem.strip(". ") or "model", "base_path": path})
+    model = validated(ModelSettings, entry_at(given["model"], given))
     server = validated(ServerSettings, given)
     keep_scratch_files_in(server.cache_folder)
     runtime = asyncio.run(runtime_of(server, model))

@@ -13,10 +13,9 @@ from corkage.cli import tune_report as report
 from corkage.cli.flags import Parser
 from corkage.cli.latency_plot import add_plot_argument, save_plot
 from corkage.cli.remote import add_input_arguments, add_shape_argument, positive
-from corkage.config.config_file import resolve_path, resolve_python
 from corkage.config.editing import add_entry, require_unlisted
 from corkage.config.fields import decoded
-from corkage.config.flags import only, validated
+from corkage.config.flags import entry_at, only, validated
 from corkage.config.kind_settings import CODE_SETTINGS, IMAGE_SETTINGS, RESHAPING_SETTINGS
 from corkage.config.model_settings import ModelSettings
 from corkage.config.server_settings import ServerSettings
@@ -79,13 +78,9 @@ def run(arguments: Sequence[str]) -> int:
 
 
 def _entry(given: dict[str, Any]) -> dict[str, Any]:
-    kept = only(ModelSettings, given)
-    if kept.get("python"):
-        kept["python"] = resolve_python(kept["python"], Path.cwd())
     if "config_path" not in given:
-        location = resolve_path(given["model"], Path.cwd())
-        entry = {"name": Path(location).stem.strip(". ") or "model", "base_path": location} | kept
-    elif kept or given["write"] or given["quantize"]:
+        entry = entry_at(given["model"], given)
+    elif only(ModelSettings, given) or given["write"] or given["quantize"]:
         raise UsageError("with --config_path, only the server's flags are tuned; name a model's path to tune the rest")
     else:
         entry = {"name": given["model"]}

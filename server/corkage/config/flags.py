@@ -67,9 +67,16 @@ def serving_settings(given: dict[str, Any]) -> tuple[ServerSettings, ModelSettin
     if "name" not in model_flags or not (model_flags.get("base_path") or server.model_repository_path):
         raise UsageError("one model needs both --model_name and --model_path")
     path = model_flags.get("base_path") or f"{server.model_repository_path}/{model_flags['name']}"
-    if python := model_flags.get("python"):
-        model_flags["python"] = resolve_python(str(python), Path.cwd())
-    return server, validated(ModelSettings, model_flags | {"base_path": resolve_path(path, Path.cwd())})
+    return server, validated(ModelSettings, entry_at(path, given))
+
+
+def entry_at(path: str, given: dict[str, Any]) -> dict[str, Any]:
+    """The config entry that the flags make for the model at a path. Unless they name it, it is named after the path."""
+    location = resolve_path(path, Path.cwd())
+    entry = {"name": Path(location).stem.strip(". ") or "model", "base_path": location} | only(ModelSettings, given)
+    if entry.get("python"):
+        entry["python"] = resolve_python(str(entry["python"]), Path.cwd())
+    return entry | {"base_path": location}
 
 
 def source_model_settings(server: ServerSettings, given: dict[str, Any]) -> ModelSettings:

@@ -11,6 +11,8 @@ from corkage.devices.cpu_budget import usable_cores
 from corkage.devices.targets import family
 from corkage.engines.onnx.providers import CUDA_PROVIDER, has_provider
 from corkage.engines.openvino.core import available_devices, core
+from corkage.servables.loading import ModelLoadSpec
+from corkage.telemetry.counters import ServableKind
 from corkage.tools.tuning.samples import Tensors
 from corkage.tools.tuning.subject import Candidate, TunedModel, merged
 
@@ -25,20 +27,22 @@ _BATCH_SIZES = (4, 16, 64)
 _MOST_PROCESSES = 8
 
 
-def placements(subject: TunedModel) -> Iterator[Candidate]:
+def placements(subject: TunedModel, file: ModelLoadSpec | None, kind: ServableKind) -> Iterator[Candidate]:
     """Yields the engines, devices and stream counts to try, or for code the instances. What is given stays as it is."""
     given = subject.settings
-    if subject.is_task:
+    if subject.server.config_path:
+        return
+    if kind is ServableKind.TASK:
         yield from ({"num_streams": count} for count in _stream_counts("CPU") if not given.num_streams)
         return
-    if not subject.model_file:
-        if "instances" not in given.model_fields_set and not subject.server.config_path:
+    if not file:
+        if "instances" not in given.model_fields_set:
             yield from ({"instances": count} for count in _process_counts() if count > 1)
         return
     everywhere = available_devices() + ["CUDA"] * has_provider(CUDA_PROVIDER)
     devices = [str(given.target_device)] if given.target_device else everywhere
     backends = ["openvino", "onnxruntime"] if given.backend == "auto" else [given.backend]
-    suits_onnxruntime = subject.onnx_info and not given.reshaping_settings
+    suits_onnxruntime = file.selection.onnx_info and not given.reshaping_settings
     is_fixed = {"NUM_STREAMS", "PERFORMANCE_HINT"} & given.plugin_config.common.keys()
     for device, backend in product(devices, backends):
         if backend == "onnxruntime" and not (suits_onnxruntime and family(device) in ("CPU", "CUDA")):
@@ -68,7 +72,7 @@ def coarser_precision(candidate: Candidate) -> str | None:
 
 def batchings(samples: Sequence[Tensors], padding: dict[str, Any] | None) -> Iterator[Candidate]:
     """Yields ever larger batches, each of about that many samples."""
-    rows = max(1, *(inputs[0].shape[0] for inputs in samples if inputs and inputs[0].shape), 1)
+    rows = max([1, *(inputs[0].shape[0] for inputs in samples if inputs and inputs[0].shape)])
     for size in _BATCH_SIZES:
         batching: dict[str, Any] = {"max_batch_size": size * rows}
         if padding:

@@ -8,6 +8,7 @@ from pathlib import Path
 from corkage.engines.files import LABELS_FILE, MAPPING_FILE
 from corkage.engines.openvino.quantization import write_quantized
 from corkage.errors import CorkageError, UsageError
+from corkage.servables.loading import ModelLoadSpec
 from corkage.tools.tuning.samples import KnownAnswer, reference_of
 from corkage.tools.tuning.subject import TunedModel
 
@@ -17,8 +18,6 @@ _FEWEST_SAMPLES = 4
 def require_quantizable(subject: TunedModel, *, has_samples: bool) -> None:
     if not has_samples:
         raise UsageError("--quantize needs files of real requests, since made-up inputs would give it the wrong ranges")
-    if not subject.model_file:
-        raise UsageError("--quantize takes a model file; tune the models that the code or the graph uses")
     if subject.settings.backend == "onnxruntime":
         raise UsageError("--quantize writes a model for OpenVINO, so it cannot keep --backend onnxruntime")
     if not find_spec("nncf"):
@@ -49,13 +48,15 @@ def halves(samples: Sequence[KnownAnswer]) -> tuple[list[KnownAnswer], list[Know
     return distinct[::2], distinct[1::2]
 
 
-def quantize(subject: TunedModel, samples: Sequence[KnownAnswer], labels: Sequence[str], folder: Path) -> None:
+def quantize(
+    subject: TunedModel, file: ModelLoadSpec, samples: Sequence[KnownAnswer], labels: Sequence[str], folder: Path
+) -> None:
     """The copy has no layouts or preprocessing folded in, so it takes the same settings as the original."""
-    path, reference = subject.model_file, reference_of(subject)
-    if not path or not reference:
+    path, reference = file.path, reference_of(subject, file)
+    if not reference:
         raise CorkageError("it cannot be quantised, since there is no reference to judge the copy by")
     feeds = [[tensor.array for tensor in reference.model_inputs(sample.decoded)] for sample in samples]
-    write_quantized(path, subject.onnx_info.external_files if subject.onnx_info else [], feeds, folder / "model.xml")
+    write_quantized(path, file.external_files, feeds, folder / "model.xml")
     if labels:
         (folder / LABELS_FILE).write_text("".join(f"{label}\n" for label in labels), "utf-8")
     if path.with_name(MAPPING_FILE).exists():

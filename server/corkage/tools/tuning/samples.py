@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from corkage.errors import CorkageError, InvalidRequest
 from corkage.servables.inputs import InputPreparer, in_port_order
 from corkage.servables.interface import InferRequest, Models, Servable
-from corkage.servables.loading import engine_options
+from corkage.servables.loading import ModelLoadSpec, engine_options
 from corkage.servables.model import as_served
 from corkage.telemetry.counters import ServableKind
 from corkage.tensors.ports import Ports
@@ -37,11 +37,10 @@ async def answer(servable: Servable, inputs: Tensors, models: Models | None = No
     return sorted(await servable.infer(request), key=name_of)
 
 
-def reference_of(subject: TunedModel) -> Reference | None:
-    """Code has none, and nor has a model that the reference's engine refuses."""
+def reference_of(subject: TunedModel, file: ModelLoadSpec) -> Reference | None:
+    """A model that the reference's engine refuses has none."""
     with suppress(CorkageError):
-        if subject.model_file:
-            return Reference(subject.model_file, subject.onnx_info, subject.settings, engine_options(subject.server))
+        return Reference(file.path, file.selection.onnx_info, subject.settings, engine_options(subject.server))
     return None
 
 
@@ -49,7 +48,7 @@ async def prepare_samples(
     subject: TunedModel, as_given: Loaded, requests: Sequence[tuple[str, Inputs]], tolerance: float
 ) -> list[KnownAnswer]:
     """Each request comes with what to call it if it is refused."""
-    reference, samples = reference_of(subject), []
+    reference, samples = reference_of(subject, as_given.file) if as_given.file else None, []
     for label, inputs in requests:
         try:
             sent = as_sent(inputs, as_given.replica.loaded.info.inputs)

@@ -10,7 +10,8 @@ import uvloop
 
 from corkage.devices.cpu_budget import usable_cores
 from corkage.engines.openvino.precision import is_left_open
-from corkage.errors import CorkageError
+from corkage.errors import CorkageError, UsageError
+from corkage.servables.loading import ModelLoadSpec
 from corkage.serving.replica import Replica
 from corkage.telemetry.counters import ServableKind
 from corkage.tools.tuning import candidates
@@ -44,7 +45,9 @@ class Findings:
 class Search:
     """`report` hears of each trial as it ends, and of each longer step as it begins."""
 
+    # These are known once the model has been loaded as given.
     _bench: Bench
+    _file: ModelLoadSpec | None
 
     def __init__(self, subject: TunedModel, goal: Goal, report: Callable[[Trial | str], None]) -> None:
         self._subject, self._goal, self._report, self._found = subject, goal, report, Findings()
@@ -70,6 +73,9 @@ class Search:
         self._report(f"Loading {subject.settings.name}")
         async with subject.loaded({}) as as_given:
             info, labels = as_given.replica.loaded.info, as_given.replica.servable.labels
+            self._file = as_given.file
+            if int8_folder and not self._file:
+                raise UsageError("--quantize takes a model file; tune the models that the code or the graph uses")
             if info.kind is ServableKind.TASK and not info.inputs:
                 raise CorkageError("a generative model cannot be tuned; corkage bench measures a language model")
             requests = read(metadata_of(subject.settings.name, info))
@@ -79,12 +85,12 @@ class Search:
             found.notes.append("Its answers change from call to call, so they were not checked.")
         calibration, held_out = halves(samples) if int8_folder else ([], samples)
         self._bench = Bench(samples, self._goal, len(labels), held_out)
-        if int8_folder:
+        if int8_folder and self._file:
             self._report(f"Quantising on {len(calibration)} samples, to be judged on {len(held_out)} others")
-            quantize(subject, calibration, labels, int8_folder)
+            quantize(subject, self._file, calibration, labels, int8_folder)
 
         await self._in_process({})
-        placed = [await self._in_process(candidate) for candidate in candidates.placements(subject)]
+        placed = [await self._in_process(each) for each in candidates.placements(subject, self._file, info.kind)]
         await self._try_precisions([trial.settings for trial in placed if trial.measured], int8_folder)
         if subject.server.config_path:
             found.why_not_batching = "the config file's settings stay as they are"
@@ -93,7 +99,7 @@ class Search:
         elif info.kind is not ServableKind.MODEL:
             found.why_not_batching = "a graph's models and handlers have settings of their own; tune each of them"
         else:
-            has_fixed_batch = bool(subject.model_file) and any(port.shape.sizes[:1] != [-1] for port in info.inputs)
+            has_fixed_batch = bool(self._file) and any(port.shape.sizes[:1] != [-1] for port in info.inputs)
             await self._try_batches(samples, {"batch_size": -1} if has_fixed_batch else {})
 
         found.offers = best_of(found.trials, self._goal.budget_ms)
@@ -117,7 +123,7 @@ class Search:
         if found.why_not_batching:
             return
         # A model file's settings as given come again among its placements.
-        usable = [trial for trial in found.trials[bool(self._subject.model_file) :] if trial.rate]
+        usable = [trial for trial in found.trials[bool(self._file) :] if trial.rate]
         usable = [trial for trial in usable if not opening or trial.settings["backend"] == "openvino"]
         for smaller in sorted(usable, key=lambda trial: -trial.rate)[:_MOST_BATCHED_PLACEMENTS]:
             placement = smaller.settings | opening
@@ -144,13 +150,13 @@ class Search:
                 raise CorkageError("the batch is fixed by a flag")
             if any(sample.expected is None for sample in samples):
                 raise CorkageError("answers that change from call to call cannot show that rows are independent")
-            async with self._subject.loaded(opening | next(candidates.batchings(decoded, None))) as (replica, _):
-                check = Independence(replica.servable, decoded, self._goal.tolerance)
+            async with self._subject.loaded(opening | next(candidates.batchings(decoded, None))) as loaded:
+                check = Independence(loaded.replica.servable, decoded, self._goal.tolerance)
                 if reason := await check.why_not_batch():
                     raise CorkageError(reason)
                 padding = await check.zero_padding()
                 # A model file's padding is checked as each trial loads it.
-                if padding and not (self._subject.model_file and given.verify != "off"):
+                if padding and not (self._file and given.verify != "off"):
                     found.why_not_padding = await check.why_not_pad(padding)
         except (CorkageError, ValueError) as error:
             found.why_not_batching = str(error)
@@ -176,7 +182,7 @@ class Search:
     async def _in_process(self, candidate: Candidate) -> Trial:
         trial, is_rounded = Trial(candidate), False
         try:
-            async with self._subject.loaded(candidate) as (replica, models):
+            async with self._subject.loaded(candidate) as (replica, models, _):
                 verification, description = replica.loaded.verification, replica.loaded.info.description
                 is_rounded = description.get("precision", "FP32") not in ("FP32", "FP64")
                 await self._bench.run(trial, InProcess(replica.servable, models), self._saturating_clients(replica))

@@ -10,7 +10,6 @@ from pydantic import (
     ConfigDict,
     GetPydanticSchema,
     ValidationError,
-    WithJsonSchema,
     model_validator,
 )
 from pydantic_core import ErrorDetails, InitErrorDetails, PydanticCustomError, core_schema
@@ -68,14 +67,11 @@ def per_port(parse: Callable[[Any], object]) -> Callable[[object], object]:
     return parse_each
 
 
-def grammar(parse: Callable[[Any], object]) -> GetPydanticSchema:
-    """Hands a field's whole validation to a parser."""
-    return GetPydanticSchema(lambda *_: core_schema.no_info_plain_validator_function(parse))
-
-
-def json_types(*types: str) -> WithJsonSchema:
-    """What the published schema allows for a field that has a grammar."""
-    return WithJsonSchema({"type": list(types)})
+def grammar(parse: Callable[[Any], object], *json_types: str) -> GetPydanticSchema:
+    """Hands a field's whole validation to a parser. The published schema allows the `json_types` for it."""
+    return GetPydanticSchema(
+        lambda *_: core_schema.no_info_plain_validator_function(parse), lambda *_: {"type": list(json_types)}
+    )
 
 
 class Section(BaseModel):

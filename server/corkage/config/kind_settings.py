@@ -12,7 +12,7 @@ from typing import Annotated, ClassVar, Literal, Self
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from corkage.config import grammars
-from corkage.config.fields import Integer, Number, Section, decoded, grammar, json_types, per_port, quoting
+from corkage.config.fields import Integer, Number, Section, decoded, grammar, per_port, quoting
 from corkage.config.grammars import AUTO, Auto, ColorChange, LayoutChange, PrecisionChange
 from corkage.config.routing_settings import LoadingSettings, Routing, VersionLabels
 from corkage.config.version_policy import Latest, VersionPolicy
@@ -83,9 +83,7 @@ TimeoutSeconds = Annotated[Number, Field(gt=0, le=10**7)]
 
 
 class Padding(Section):
-    inputs: dict[str, Annotated[int | float, grammar(_padding_value), json_types("number", "boolean")]] = Field(
-        min_length=1
-    )
+    inputs: dict[str, Annotated[int | float, grammar(_padding_value, "number", "boolean")]] = Field(min_length=1)
     """The value that pads each input, by its name."""
     axis: Integer = Field(default=1, ge=1, le=63)
     """The axis along which requests differ in length."""
@@ -104,7 +102,7 @@ class DynamicBatching(Section):
     """The most that a batch's rows times its padded length may come to."""
 
 
-_NUMBERS = json_types("string", "number", "array")
+_NUMBERS = ("string", "number", "array")
 
 
 class CommonSettings(LoadingSettings):
@@ -123,7 +121,7 @@ class CommonSettings(LoadingSettings):
     """Names that clients may use in place of a version's number, as in {"stable": 1, "canary": 2}."""
     routing: Routing = Routing()
     """Who answers a request with no version, and who gets a copy: {"weights": {"1": 95, "2": 5}, "shadow": 3}."""
-    plugin_config: Annotated[PluginConfig, grammar(_plugin_config), json_types("object", "string")] = Field(
+    plugin_config: Annotated[PluginConfig, grammar(_plugin_config, "object", "string")] = Field(
         default_factory=PluginConfig
     )
     """Device properties, such as {"PERFORMANCE_HINT": "THROUGHPUT"}."""
@@ -144,7 +142,7 @@ class CommonSettings(LoadingSettings):
 class DeviceSettings(CommonSettings):
     backend: Annotated[Literal["auto", "openvino", "onnxruntime"], BeforeValidator(lambda x: str(x).lower())] = "auto"
     """The engine: auto, openvino or onnxruntime."""
-    target_device: Annotated[Target | None, grammar(quoting(_target)), json_types("string")] = None
+    target_device: Annotated[Target | None, grammar(quoting(_target), "string")] = None
     """The device, such as CPU, GPU.1, NPU, CUDA or AUTO:GPU,CPU. Default: a GPU if there is one, else the CPU."""
     verify: Annotated[Literal["strict", "warn", "off"], BeforeValidator(_verify_mode)] = "strict"
     """If the model differs from its reference in every way, strict fails the load and warn serves. off never checks."""
@@ -161,9 +159,7 @@ class SlotSettings(BatchSettings):
 
 
 class DecodingSettings(CommonSettings):
-    resize: Annotated[Resize, grammar(quoting(grammars.parse_resize)), json_types("string")] = Field(
-        default_factory=Resize
-    )
+    resize: Annotated[Resize, grammar(quoting(grammars.parse_resize), "string")] = Field(default_factory=Resize)
     """How encoded images get the input's size: stretch, letterbox, crop, or crop:256. Default: stretch."""
     fast_decode: bool = False
     """Let a large JPEG be decoded at a reduced size, which is quicker and changes pixels a little."""
@@ -172,14 +168,14 @@ class DecodingSettings(CommonSettings):
 class NetworkSettings(SlotSettings, DeviceSettings):
     """For whatever runs on a tensor engine."""
 
-    verify_inputs: Annotated[tuple[str, ...], grammar(_file_names), json_types("array", "string")] = ()
+    verify_inputs: Annotated[tuple[str, ...], grammar(_file_names, "array", "string")] = ()
     """Files of real requests to verify with, as corkage infer takes them: a list, or separated by commas."""
-    batch_size: Annotated[
-        Dimension | Auto | None, grammar(quoting(grammars.parse_batch_size)), json_types("integer", "string")
-    ] = None
+    batch_size: Annotated[Dimension | Auto | None, grammar(quoting(grammars.parse_batch_size), "integer", "string")] = (
+        None
+    )
     """Changes the number of rows that the model takes to a size, -1 for any, a range such as 1:8, or auto."""
     shape: Annotated[
-        dict[str, PartialShape | Auto], grammar(per_port(grammars.parse_shape)), json_types("string", "object", "array")
+        dict[str, PartialShape | Auto], grammar(per_port(grammars.parse_shape), "string", "object", "array")
     ] = Field(default_factory=dict)
     """Changes an input's shape, as in (1,3,-1,64:512) or auto. With several inputs, give an object by their names."""
 
@@ -197,21 +193,17 @@ class NetworkSettings(SlotSettings, DeviceSettings):
 class TensorSettings(DecodingSettings, NetworkSettings):
     applies_to = "a model file; nireq sets how many inferences run at once"
 
-    layout: Annotated[
-        dict[str, LayoutChange], grammar(per_port(grammars.parse_layout_change)), json_types("string", "object")
-    ] = Field(default_factory=dict)
-    """NHWC declares a layout, and NHWC:NCHW (client:model) converts one. It may be an object by the ports' names."""
-    mean: Annotated[tuple[float, ...] | None, grammar(quoting(grammars.parse_channel_values)), _NUMBERS] = None
-    """Subtracted from the input: one number, or one per channel."""
-    scale: Annotated[tuple[float, ...] | None, grammar(quoting(grammars.parse_scale)), _NUMBERS] = None
-    """Divides the input, after the mean: one number, or one per channel."""
-    color_format: Annotated[ColorChange | None, grammar(quoting(grammars.parse_color_change)), json_types("string")] = (
-        None
+    layout: Annotated[dict[str, LayoutChange], grammar(per_port(grammars.parse_layout_change), "string", "object")] = (
+        Field(default_factory=dict)
     )
+    """NHWC declares a layout, and NHWC:NCHW (client:model) converts one. It may be an object by the ports' names."""
+    mean: Annotated[tuple[float, ...] | None, grammar(quoting(grammars.parse_channel_values), *_NUMBERS)] = None
+    """Subtracted from the input: one number, or one per channel."""
+    scale: Annotated[tuple[float, ...] | None, grammar(quoting(grammars.parse_scale), *_NUMBERS)] = None
+    """Divides the input, after the mean: one number, or one per channel."""
+    color_format: Annotated[ColorChange | None, grammar(quoting(grammars.parse_color_change), "string")] = None
     """RGB:BGR (model:client) gives an RGB model what a BGR client sends."""
-    precision: Annotated[
-        PrecisionChange | None, grammar(quoting(grammars.parse_precision_change)), json_types("string")
-    ] = None
+    precision: Annotated[PrecisionChange | None, grammar(quoting(grammars.parse_precision_change), "string")] = None
     """UINT8:FP32 (client:model) gives an FP32 model what a UINT8 client sends."""
 
     @property

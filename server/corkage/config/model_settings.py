@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import Annotated, Literal, Self, TypeVar, cast
 
 from corkage.config import task_settings as of_tasks
-from corkage.config.fields import grammar, json_types
+from corkage.config.fields import grammar
 from corkage.config.kind_settings import CommonSettings, HandlerSettings, TensorSettings, split_named_file
 from corkage.config.routing_settings import LOADING_SETTINGS, LoadingSettings
 from corkage.config.tasks import Task, parse_task
@@ -26,7 +26,7 @@ class ModelSettings(
 ):
     unsupported_keys = UNSUPPORTED_KEYS
 
-    task: Annotated[Task | None, grammar(parse_task), json_types("string")] = None
+    task: Annotated[Task | None, grammar(parse_task, "string")] = None
     """embeddings, rerank, text_generation, speech2text, text2speech or image_generation. Default: as its files say."""
 
     @classmethod

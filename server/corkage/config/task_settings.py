@@ -5,7 +5,7 @@ from typing import Annotated, Literal, NamedTuple
 
 from pydantic import BeforeValidator, Field
 
-from corkage.config.fields import Integer, Number, decoded, grammar, json_types, quoting
+from corkage.config.fields import Integer, Number, decoded, grammar, quoting
 from corkage.config.kind_settings import DeviceSettings, NetworkSettings
 
 Pooling = Literal["CLS", "MEAN", "LAST", "MAX"]
@@ -33,7 +33,7 @@ def _resolutions(given: object) -> tuple[Resolution, ...]:
 _LOWER, _UPPER = BeforeValidator(lambda x: str(x).lower()), BeforeValidator(lambda x: str(x).upper())
 _Count = Annotated[Integer, Field(ge=1, lt=2**31)]
 _Speed = Annotated[Number, Field(gt=0, le=100)]
-_Size = Annotated[Resolution | None, grammar(quoting(parse_resolution)), json_types("string")]
+_Size = Annotated[Resolution | None, grammar(quoting(parse_resolution), "string")]
 
 
 class TaskSettings(DeviceSettings):
@@ -111,9 +111,7 @@ class SpeechSettings(TaskSettings):
 
 
 class ImageSettings(TaskSettings):
-    resolution: Annotated[
-        tuple[Resolution, ...] | None, grammar(quoting(_resolutions)), json_types("string", "array")
-    ] = None
+    resolution: Annotated[tuple[Resolution, ...] | None, grammar(quoting(_resolutions), "string", "array")] = None
     """The only sizes of image that a request may ask for, as in "512x512 512x768". Default: any."""
     default_resolution: _Size = None
     """The size for a request that names none. Default: the first of those, else the model's own."""

@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import AsyncGenerator, Callable, Generator, Mapping, Sequence
-from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple, Protocol, TypeVar
 from urllib.parse import urlsplit
 
@@ -92,51 +91,34 @@ class AsyncTransport(Protocol):
     async def close(self) -> None: ...
 
 
-@dataclass(frozen=True, repr=False)
 class Endpoint:
     """A server's URL, with the credentials for it. Raises ValueError if they do not fit together."""
 
-    url: str
-    api_key: str | None
-    ca_file: FilePath | None
-    cert_file: FilePath | None
-    key_file: FilePath | None
-
-    def __post_init__(self) -> None:
-        parts = urlsplit(self.url)
+    def __init__(
+        self,
+        url: str,
+        api_key: str | None,
+        ca_file: FilePath | None,
+        cert_file: FilePath | None,
+        key_file: FilePath | None,
+    ) -> None:
+        parts = urlsplit(url)
         if parts.scheme not in _DEFAULT_PORTS or not parts.hostname or parts.username or parts.query:
             raise ValueError("expected a URL such as grpc://localhost:9000, or one with grpcs://, http:// or https://")
+        self.url, self.api_key = url, api_key
+        self.ca_file, self.cert_file, self.key_file = ca_file, cert_file, key_file
+        self.is_grpc = parts.scheme.startswith("grpc")
+        self.uses_tls = parts.scheme.endswith("s")
+        self.host = parts.hostname
+        self.port = parts.port or _DEFAULT_PORTS[parts.scheme]
+        self.authority = f"[{self.host}]:{self.port}" if ":" in self.host else f"{self.host}:{self.port}"
+        self.path = parts.path.rstrip("/")
         if self.is_grpc and self.path:
             raise ValueError("a gRPC URL has no path")
-        if (self.ca_file or self.cert_file or self.key_file) and not self.uses_tls:
+        if (ca_file or cert_file or key_file) and not self.uses_tls:
             raise ValueError(f"certificates need {parts.scheme}s://")
-        if self.api_key is not None and not (self.api_key.isascii() and self.api_key.isprintable()):
+        if api_key is not None and not (api_key.isascii() and api_key.isprintable()):
             raise ValueError("the API key has a line break, or a character that is not ASCII")
-
-    @property
-    def is_grpc(self) -> bool:
-        return self.url.lower().startswith("grpc")
-
-    @property
-    def uses_tls(self) -> bool:
-        return urlsplit(self.url).scheme.endswith("s")
-
-    @property
-    def host(self) -> str:
-        return urlsplit(self.url).hostname or ""
-
-    @property
-    def port(self) -> int:
-        parts = urlsplit(self.url)
-        return parts.port or _DEFAULT_PORTS[parts.scheme]
-
-    @property
-    def authority(self) -> str:
-        return f"[{self.host}]:{self.port}" if ":" in self.host else f"{self.host}:{self.port}"
-
-    @property
-    def path(self) -> str:
-        return urlsplit(self.url).path.rstrip("/")
 
 
 def new_outputs(arrays: Any, model_version: str, request_id: str, parameters: dict[str, Parameter]) -> Outputs:

@@ -110,7 +110,7 @@ class BaseClient:
         def attempt() -> Plan[Outputs]:
             inference = yield from self._prepare(key, inputs, outputs, parameters, top_k, request_id, deadline)
             if self._segments:
-                named = inference.outputs or (yield from self._outputs_of(key, deadline))
+                named = inference.outputs or list((yield from self._known_metadata(key, deadline)).outputs)
                 return (yield from self._segments.infer(inference._replace(outputs=named), deadline))
             exchange = self._codec.infer(inference, binary=bool(self._takes_binary))
             result: Outputs = yield from self._send(exchange, deadline, is_repeatable=False)
@@ -144,7 +144,7 @@ class BaseClient:
             raise InvalidRequest(f"Invalid batch_size - Expected: a whole number, 1 or more; Actual: {batch_size!r}")
 
         def attempt() -> Plan[Any]:
-            ports = (self._metadata.get(key) or (yield from self._fetch_metadata(key, self._deadline(timeout)))).inputs
+            ports = (yield from self._known_metadata(key, self._deadline(timeout))).inputs
             matches = match_columns(view, ports, [columns] if isinstance(columns, str) else columns)
             check_width(view.names, matches, ports, "columns=")
             inputs, parts = TableInputs(view, matches, input_arrays(view, matches, ports)), []
@@ -195,9 +195,6 @@ class BaseClient:
                 raise
         return (yield from attempt())
 
-    def _outputs_of(self, key: tuple[str, str], deadline: float | None) -> Plan[list[str]]:
-        return list((self._metadata.get(key) or (yield from self._fetch_metadata(key, deadline))).outputs)
-
     def _release(self) -> Plan[None]:
         if self._segments:
             yield from self._segments.release_all()
@@ -217,7 +214,7 @@ class BaseClient:
         outputs, is_named = [outputs] if isinstance(outputs, str) else outputs, isinstance(inputs, (dict, Mapping))
         ports = {}
         if not is_named or any(map(is_untyped, inputs.values())) or (top_k and not outputs):
-            metadata = self._metadata.get(key) or (yield from self._fetch_metadata(key, deadline))
+            metadata = yield from self._known_metadata(key, deadline)
             ports = metadata.inputs
             if top_k and not outputs:
                 # A classifier may also give its best class as text, which cannot be ranked.
@@ -323,6 +320,9 @@ class BaseClient:
             return bool((yield from self._send(exchange, deadline, retries=0)))
         except (Unavailable, NotFound, Timeout):
             return False
+
+    def _known_metadata(self, key: tuple[str, str], deadline: float | None) -> Plan[ModelMetadata]:
+        return self._metadata.get(key) or (yield from self._fetch_metadata(key, deadline))
 
     def _fetch_metadata(self, key: tuple[str, str], deadline: float | None) -> Plan[ModelMetadata]:
         document = yield from self._send(self._codec.ask_model("metadata", *key), deadline)

@@ -38,7 +38,6 @@ class CsvRow(NamedTuple):
 class Layout(NamedTuple):
     file: CsvFile
     names: list[str]
-    has_header: bool
     # The data begins after so many lines, which make so many rows.
     lines_above: int
     rows_above: int
@@ -66,10 +65,10 @@ def find_layout(path: Path, wanted: Sequence[str], header_number: int | None, qu
     if not (sample := rows[rows.index(first) + is_header :]):
         raise CorkageError("it has no rows below its header")
     if is_header:
-        return Layout(file, first.cells, True, first.lines_through, first.number, sample, notes)
+        return Layout(file, first.cells, first.lines_through, first.number, sample, notes)
     names = [str(position + 1) for position in range(len(first.cells))]
     lines_above, rows_above = (0, 0) if first is rows[0] else (first.lines_before, first.number - 1)
-    return Layout(file, names, False, lines_above, rows_above, sample, notes)
+    return Layout(file, names, lines_above, rows_above, sample, notes)
 
 
 def _split_into_cells(path: Path, wanted: Sequence[str], quotes: str | None) -> tuple[CsvFile, list[CsvRow]]:

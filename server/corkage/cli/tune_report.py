@@ -122,7 +122,8 @@ def _figures(load: Load) -> str:
 
 def _describe(trial: Trial) -> str:
     settings, batching = trial.settings, trial.settings.get("dynamic_batching", {})
-    streams, instances = settings.get("plugin_config", {}).get("NUM_STREAMS"), settings.get("instances")
+    streams = settings.get("num_streams") or settings.get("plugin_config", {}).get("NUM_STREAMS")
+    instances = settings.get("instances")
     parts = [
         f"{settings['backend']} on {settings.get('target_device', 'CPU')}" if "backend" in settings else "",
         coarser_precision(settings),

@@ -166,7 +166,7 @@ def test_best_classes(client, server):
     # Each of these also has an output with its best class.
     assert [row[0].label for row in client.classify("iris", FLOWERS)] == SPECIES
     assert [row[0].label for row in client.classify("binary", [[0], [3]])] == ["7", "9"]
-    assert client.infer("iris", FLOWERS[:1], top_k=1)["probabilities"].tolist() == [b"0.984703:0"]
+    assert client.infer("iris", FLOWERS[:1], top_k=1)["probabilities"].tolist() == [b"0.984703:0:setosa"]
 
     ((first, second),) = client.classify("add", [[1000, 1000 + np.log(3)]], softmax=True)
     assert (first.label, [first.score, second.score]) == ("1", pytest.approx([0.75, 0.25], abs=1e-4))

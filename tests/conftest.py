@@ -1,4 +1,6 @@
+import gc
 import os
+import sys
 
 os.environ["OPENVINO_TELEMETRY_OPTOUT"] = "1"
 os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
@@ -10,8 +12,23 @@ pytest.register_assert_rewrite("harness")
 
 from harness.configurable_server import ConfigurableServer  # noqa: E402
 
+pytest_plugins = ["harness.distribution", "harness.forking.plugin"]
+
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=100)
 settings.load_profile("seeded")
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_collection():
+    """Half of its time would go to searching the new modules for garbage, and to compiling the tests again."""
+    gc.disable()
+    was_set, sys.dont_write_bytecode = sys.dont_write_bytecode, False
+    try:
+        return (yield)
+    finally:
+        sys.dont_write_bytecode = was_set
+        gc.freeze()
+        gc.enable()
 
 
 @pytest.hookimpl(wrapper=True)

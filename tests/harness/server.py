@@ -23,6 +23,8 @@ from huggingface_hub.constants import HF_HOME
 from prometheus_client.parser import text_string_to_metric_families
 from tritonclient.grpc import service_pb2_grpc
 
+from harness.forking.popen import TEMPLATE_NAME
+
 CORKAGE = [sys.executable, "-m", "corkage"]
 ROOT = Path(__file__).parents[2]
 # Runs the same tests on another kind of server. A test's own flag wins.
@@ -126,7 +128,12 @@ class Server:
         return [text for level, text in lines if level not in ("DEBUG", "INFO")]
 
     def children(self):
-        return psutil.Process(self.process.pid).children(recursive=True)
+        found = []
+        for child in psutil.Process(self.process.pid).children(recursive=True):
+            with suppress(psutil.NoSuchProcess):
+                if child.name() != TEMPLATE_NAME:
+                    found.append(child)
+        return found
 
     def children_running(self, module):
         found = []

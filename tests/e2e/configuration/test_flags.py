@@ -64,6 +64,7 @@ def test_a_mistake_is_one_line_and_exit_code_64(capsys, arguments, complaint):
     assert message.count("\n") == 1
 
 
+@pytest.mark.real_start
 def test_dashes_negative_values_and_ovmss_own_tuning(tmp_path):
     flags = [
         "--model-name=m",
@@ -97,6 +98,7 @@ def test_what_cannot_be_served_at_all_ends_the_server(flags, complaint):
     assert "Traceback" not in result.stderr
 
 
+@pytest.mark.real_start
 def test_a_port_in_use_is_named():
     with Server("--config_path", ROOT / "config.json") as first:
         for flag, port in (("--port", first.grpc_port), ("--rest_port", first.rest_port)):

@@ -158,6 +158,7 @@ def test_the_host_keeps_its_settings_stays_silent_and_can_exit_without_stopping(
 
 
 @pytest.mark.parametrize("workers", [1, 2])
+@pytest.mark.real_start
 def test_port_0_picks_free_ports_on_the_command_line(tmp_path, workers):
     flags = ["--model_name=m", f"--model_path={models.adder(tmp_path / 'm.onnx', 5)}", f"--workers={workers}"]
     flags += ["--port=0", "--rest_port=0", "--rest_bind_address=127.0.0.1", "--grpc_bind_address=127.0.0.1"]

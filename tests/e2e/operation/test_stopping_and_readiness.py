@@ -4,6 +4,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import httpx
 import numpy as np
+import pytest
 from tritonclient.grpc import service_pb2
 
 from harness import models
@@ -19,6 +20,7 @@ def is_ready(server):
     return over_rest and server.stub.ServerReady(service_pb2.ServerReadyRequest()).ready
 
 
+@pytest.mark.real_start
 def test_sigterm_fails_readiness_keeps_serving_and_finishes_what_it_accepted(tmp_path):
     config = {
         "held": {"base_path": handler(tmp_path / "h.py", "meet('held', 'go')\nreturn inputs")},

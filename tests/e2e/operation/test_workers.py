@@ -251,6 +251,7 @@ def test_every_worker_is_replaced(site):
     assert "ended with signal 9" in server.log
 
 
+@pytest.mark.real_start
 def test_ready_means_all_and_a_killed_supervisor_leaves_no_orphan(tmp_path):
     wait = "def initialize(self, _):\n    meet(f'at-{os.getppid()}', f'go-{os.getppid()}')"
     flags = ["--model_name", "whose", "--model_path", handler(tmp_path / "h.py", WHOSE, wait), "--workers", 2]

@@ -25,6 +25,8 @@ from harness.stand_ins import AnyKeysBucket, XetHub, answering
 from harness.text_models import TextModel, assert_close, embed
 from harness.traffic import ZEROS
 
+pytestmark = pytest.mark.real_start
+
 
 @pytest.fixture(scope="module")
 def wheel(tmp_path_factory):

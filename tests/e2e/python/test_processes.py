@@ -116,6 +116,7 @@ def test_model_files_win_over_a_stray_model_py(polled, tmp_path):
     assert polled.server.runtime("stray")["backend"] == "onnxruntime"
 
 
+@pytest.mark.real_start
 def test_finalize_runs_on_unload_and_at_shutdown(tmp_path):
     finalize = "def finalize(self):\n    (Path(__file__).parents[2] / Path(__file__).parent.name).touch()\n    1 / 0"
     for name in ("a", "b"):
@@ -133,6 +134,7 @@ def test_finalize_runs_on_unload_and_at_shutdown(tmp_path):
 
 
 @pytest.mark.slow
+@pytest.mark.real_start
 def test_shared_memory_is_reused_and_nothing_outlives_a_killed_server(tmp_path):
     named_before = set(os.listdir("/dev/shm"))
     path = handler(tmp_path / "h.py", "if len(inputs) > 1: meet('blocked', 'never')\nreturn inputs")

@@ -36,6 +36,7 @@ def test_a_reader_that_hangs_is_ended_and_the_next_trial_works(tmp_path):
     asyncio.run(try_both())
 
 
+@pytest.mark.real_start
 def test_the_trial_process_starts_on_demand_is_replaced_and_dies_with_the_server(tmp_path):
     with Server("--model_repository_path", tmp_path, "--file_system_poll_wait_seconds", 0) as server:
         assert not server.children()

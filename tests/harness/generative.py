@@ -14,6 +14,7 @@ from pathlib import Path
 
 import openai
 
+from harness.forking.patches import patched_with
 from harness.server import ROOT, Server, wait_until, write_config
 
 CONTEXT = 16384
@@ -77,8 +78,7 @@ if "corkage.tasks.genai.host" in sys.orig_argv:
 
 def with_cache_of(blocks, folder):
     """The environment for a server whose KV caches have this many blocks of 32 tokens. No setting is so small."""
-    (folder / "sitecustomize.py").write_text(_SMALL_CACHE % blocks)
-    return {"PYTHONPATH": str(folder)}
+    return patched_with(_SMALL_CACHE % blocks, folder)
 
 
 def client_of(server, prefix="/v1", key="unused"):

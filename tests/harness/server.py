@@ -70,6 +70,16 @@ def run_corkage(*arguments, **options):
     return subprocess.run([*CORKAGE, *map(str, arguments)], capture_output=True, text=True, timeout=120, **options)
 
 
+def without_templates(processes):
+    """A template is the harness's own process, and one that has lost its parent may be adopted by another."""
+    found = []
+    for process in processes:
+        with suppress(psutil.NoSuchProcess):
+            if process.name() != TEMPLATE_NAME:
+                found.append(process)
+    return found
+
+
 class Connection:
     """Another client's connection. Left to itself, gRPC shares one among all channels to an address."""
 
@@ -128,12 +138,7 @@ class Server:
         return [text for level, text in lines if level not in ("DEBUG", "INFO")]
 
     def children(self):
-        found = []
-        for child in psutil.Process(self.process.pid).children(recursive=True):
-            with suppress(psutil.NoSuchProcess):
-                if child.name() != TEMPLATE_NAME:
-                    found.append(child)
-        return found
+        return without_templates(psutil.Process(self.process.pid).children(recursive=True))
 
     def children_running(self, module):
         found = []

@@ -72,6 +72,7 @@ def test_an_ovms_repository(tmp_path):
         assert [name for name in config if "AVAILABLE" not in server.states(name).values()] == ["faces", "odd"]
 
 
+@pytest.mark.real_start
 def test_a_triton_repository(tmp_path):
     files = {
         "plain": 'platform: "onnxruntime_onnx" instance_group [{ count: 2 kind: KIND_GPU }]',

@@ -72,7 +72,6 @@ def test_bench_measures_tokens(server):
     assert "First token p50 ms" in table
 
 
-@pytest.mark.real_start
 def test_inspect_loads_it_and_tune_declines():
     path = tiny("language.gguf")
     assert "text_generation: max_length 16384" in run_corkage("inspect", path).stdout

@@ -98,7 +98,6 @@ def test_what_cannot_be_served_at_all_ends_the_server(flags, complaint):
     assert "Traceback" not in result.stderr
 
 
-@pytest.mark.real_start
 def test_a_port_in_use_is_named():
     with Server("--config_path", ROOT / "config.json") as first:
         for flag, port in (("--port", first.grpc_port), ("--rest_port", first.rest_port)):

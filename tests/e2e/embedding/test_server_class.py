@@ -19,7 +19,7 @@ import corkage
 import corkage_client as sdk
 from harness import models
 from harness.handlers import handler
-from harness.server import CORKAGE, ROOT, wait_until, write_config
+from harness.server import CORKAGE, ROOT, wait_until, without_templates, write_config
 
 ZEROS = {"x": np.zeros((1, 4), "f")}
 
@@ -42,7 +42,7 @@ def test_two_serve_at_once_on_free_loopback_ports_and_leave_nothing_behind(tmp_p
     assert [urlsplit(url).hostname for url in urls] == ["127.0.0.1"] * 4
     for url in urls:
         socket.create_server(("127.0.0.1", urlsplit(url).port)).close()
-    assert set(psutil.Process().children()) <= children
+    assert set(without_templates(psutil.Process().children())) <= children
     assert "corkage" not in [thread.name for thread in threading.enumerate()]
     gc.collect()
     assert [each for each in gc.get_objects() if type(each).__name__ == "Replica"] == []

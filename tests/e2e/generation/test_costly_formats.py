@@ -5,6 +5,7 @@ from contextlib import ExitStack
 
 import pytest
 
+from harness.forking.patches import patched_with
 from harness.generative import (
     bystanders,
     chat,
@@ -107,8 +108,7 @@ if "corkage.tasks.genai.host" in sys.orig_argv:
 
 
 def test_a_process_that_holds_many_grammars_is_replaced_and_no_request_is_lost(tmp_path):
-    (tmp_path / "sitecustomize.py").write_text(FEW_GRAMMARS)
-    with serving(tmp_path, {"m": language()}, env={"PYTHONPATH": str(tmp_path)}) as server:
+    with serving(tmp_path, {"m": language()}, env=patched_with(FEW_GRAMMARS, tmp_path)) as server:
         texts = [f"Answer {number}. " * 10 for number in range(24)]
 
         def ask(text):

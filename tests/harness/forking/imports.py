@@ -6,6 +6,8 @@ import random
 import sys
 from importlib import import_module
 
+from harness.forking.patches import excused_variables
+
 # The programs are run as `__main__` later, so only what they import is kept.
 _PROGRAMS = (
     "corkage.serving.shadow_host",
@@ -18,6 +20,8 @@ _MODULES = (
     *(f"corkage.cli.{name}" for name in ("main", "serve", "server_command", "check", "inspect", "tune")),
     "corkage.servables.python.host",
     *("av", "jinja2.sandbox", "numpy.random", "onnx", "pydantic.v1", "rich.console", "rich.table", "tokenizers"),
+    # The hub's library needs these. It is left out itself, since it reads variables that many tests set.
+    *("filelock", "httpcore2", "httpx2", "yaml"),
 )
 # The interpreter, the loader and native libraries read these as they start, where Python does not see it.
 _READ_NATIVELY = ("GRPC_", "LANG", "LC_", "LD_", "MALLOC_", "OMP_", "OPENBLAS_", "OPENCV_", "PYTHON", "TZ")
@@ -53,6 +57,7 @@ class Imports:
     def suit(self, environment):
         """Whether the imports would have gone the same way in this environment."""
         names = self._read | {name for name in [*environment, *self._before] if name.startswith(_READ_NATIVELY)}
+        names -= excused_variables(environment)
         return all(environment.get(name) in (self._before.get(name), self._after.get(name)) for name in names)
 
     def make_own(self, environment):

@@ -19,6 +19,7 @@ from posix import _exit
 
 from harness.forking import popen
 from harness.forking.imports import Imports
+from harness.forking.patches import run_patch
 
 _PR_SET_NAME = 15
 
@@ -31,10 +32,10 @@ def main():
     is_first = True
     while True:
         request = _await_request(connection, imports, is_first)
-        options, program = popen.split_command(request.command)
+        _, program = popen.split_command(request.command)
         # A handler starts none of Corkage's programs. Any other may, and can fork safely only now, without threads.
         if program[0] != "-m" or not (connection := _leave_a_template()):
-            return _run(options, program)
+            return _run(request.command)
         is_first = False
 
 
@@ -120,8 +121,10 @@ def _leave_a_template():
     return theirs
 
 
-def _run(options, program):
+def _run(command):
+    sys.orig_argv, (options, program) = command, popen.split_command(command)
     _open_streams(is_unbuffered="-u" in options or bool(os.environ.get("PYTHONUNBUFFERED")))
+    run_patch(os.environ)
     if "-P" not in options:
         sys.path.insert(0, os.getcwd() if program[0] == "-m" else os.path.dirname(program[0]))
     if program[0] == "-m":

@@ -36,10 +36,12 @@ _PORTS = islice(cycle(range(12000, 32000)), SystemRandom().randrange(20000), Non
 
 def wait_until(condition, what="the condition", seconds=60):
     """Returns the condition's first true value."""
-    deadline = time.monotonic() + seconds
+    started = time.monotonic()
     while not (result := condition()):
-        assert time.monotonic() < deadline, f"waited {seconds} s for {what}"
-        time.sleep(0.02)
+        waited = time.monotonic() - started
+        assert waited < seconds, f"waited {seconds} s for {what}"
+        # Asking often during a long wait would take time from the other tests. A benchmark times its waits.
+        time.sleep(min(max(waited / 10, 0.02), 0.1) if "PYTEST_CURRENT_TEST" in os.environ else 0.02)
     return result
 
 

@@ -4,6 +4,12 @@ import pytest
 from playwright.sync_api import expect, sync_playwright
 
 expect.set_options(timeout=30_000)
+# The browser's own pages would double the cost of each tab. This replaces Playwright's list, which gave the last four.
+UNUSED_FEATURES = (
+    "InitialWebUI,PreloadTopChromeWebUI,SpareRendererForSitePerProcess,WebUIOmniboxAimPopup,WebUIOmniboxFullPopup,"
+    "WebUIOmniboxPopup,WebUIReloadButton,MediaRouter,OptimizationHints,PaintHolding,Translate"
+)
+FLAGS = ["--disable-gpu", f"--disable-features={UNUSED_FEATURES}"]
 
 
 # Playwright keeps an event loop running, which must be gone before another module's tests start their own.
@@ -12,7 +18,7 @@ def browser():
     if not (chromium := shutil.which("chromium") or shutil.which("chromium-browser")):
         pytest.skip("needs chromium on the PATH")
     with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=chromium)
+        yield playwright.chromium.launch(executable_path=chromium, args=FLAGS)
 
 
 @pytest.fixture

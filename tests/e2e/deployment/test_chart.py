@@ -116,6 +116,7 @@ def pod_of(objects):
     return only(objects, "Deployment")["spec"]["template"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", COMBINATIONS)
 def test_the_api_server_accepts(cluster, name):
     values, kinds = COMBINATIONS[name]
@@ -124,6 +125,7 @@ def test_the_api_server_accepts(cluster, name):
     assert cluster.validate(objects).count("created") == len(objects)
 
 
+@pytest.mark.slow
 def test_the_api_server_refuses_a_misspelt_field_and_a_breach_of_the_profile(cluster):
     with pytest.raises(AssertionError, match=r"unknown field.*limitz"):
         cluster.validate(render({"resources": {"limitz": {}}}))
@@ -135,6 +137,7 @@ def test_the_api_server_refuses_a_misspelt_field_and_a_breach_of_the_profile(clu
         cluster.validate([monitor])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("release", ["123", "true", "a.b", "x" * 53])
 def test_any_release_name_and_text_that_looks_like_something_else(cluster, release):
     odd = "a: b # {{ .Values }} \"c\" 'd'\n- é\\"

@@ -13,12 +13,17 @@ from hypothesis import settings
 
 pytest.register_assert_rewrite("harness")
 
+from harness import searches  # noqa: E402
 from harness.configurable_server import ConfigurableServer  # noqa: E402
 
 pytest_plugins = ["harness.distribution", "harness.forking.plugin"]
 
-settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=100)
-settings.load_profile("seeded")
+
+def pytest_configure(config):
+    searches.is_thorough = config.getoption("--slow")
+    examples = searches.tries(100)
+    settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=examples)
+    settings.load_profile("seeded")
 
 
 @pytest.hookimpl(wrapper=True)
@@ -61,7 +66,7 @@ def unpolled(tmp_path_factory):
 
 def pytest_addoption(parser):
     parser.addoption("--install", action="store_true", help="also run the tests that install from a package index")
-    parser.addoption("--slow", action="store_true", help="also run the tests that take long by their nature")
+    parser.addoption("--slow", action="store_true", help="also run the long tests, and all of each random search")
     parser.addoption("--graphs", type=int, default=60, help="how many random graphs to compare with ONNX Runtime")
     parser.addoption("--keras", type=int, default=6, help="how many random Keras models to compare with TensorFlow")
     parser.addoption("--keras_steps", action="store_true", help="also compare each of their steps by itself")

@@ -9,6 +9,7 @@ from corkage.config.model_settings import ModelSettings
 from corkage.devices.targets import Target
 from corkage.tasks.genai.shared_blocks import can_share_blocks
 from harness.generative import events, language, serving, tiny, with_cache_of
+from harness.searches import tries
 from harness.server import wait_until
 
 
@@ -109,13 +110,13 @@ def check_random_requests(server, model, rounds):
 
 @pytest.mark.parametrize("model", ["m", "stepwise"])
 def test_random_related_prompts_from_many_clients(server, model):
-    check_random_requests(server, model, rounds=30)
+    check_random_requests(server, model, rounds=tries(30))
 
 
 def test_and_with_a_cache_of_a_fixed_size_that_they_would_overfill(tmp_path):
     models = {"uncached": language(enable_prefix_caching=False, max_num_seqs=3), "m": language(cache_size=1)}
     with serving(tmp_path, models, "--workers=1", env=with_cache_of(10, tmp_path)) as server:
-        check_random_requests(server, "m", rounds=60)
+        check_random_requests(server, "m", rounds=tries(60))
 
 
 def test_a_lone_answer_may_fill_a_fixed_cache_to_its_last_token(tmp_path):

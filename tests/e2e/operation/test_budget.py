@@ -18,6 +18,7 @@ from harness import models
 from harness.calls import HEADER_LENGTH, grpc_request, head
 from harness.costly import COSTLY, ERROR_CODE, KSERVE, MEGABYTE, costly_server, over_grpc, over_rest
 from harness.handlers import graph, handler, python_node
+from harness.searches import tries
 from harness.server import Connection, Server, wait_until, write_config
 from harness.tfs import predict_request
 
@@ -114,7 +115,7 @@ def held(server):
     return server.metric("corkage_bytes_in_flight")
 
 
-@settings(max_examples=40)
+@settings(max_examples=tries(40))
 @given(routes, routes, st.sampled_from(["held", "graph"]), st.integers(1, BUDGET // 10), st.booleans())
 def test_a_request_counts_against_others_until_it_is_answered_or_its_client_leaves(
     server, first, second, model, count, leaves

@@ -39,6 +39,7 @@ from harness.calls import (
     to_raw,
 )
 from harness.documents import assert_same_values
+from harness.searches import tries
 from harness.server import Server
 from harness.tfs import FIELDS, TFS_TRANSPORTS, post_predict, predict_request, tfs_columns, tfs_rows, tfs_typed
 
@@ -88,7 +89,7 @@ def damaged(draw, whole):
     return bytes(data)
 
 
-@settings(max_examples=400)
+@settings(max_examples=tries(400))
 @given(st.sampled_from(list(SAMPLES)), st.sampled_from(["", "-openvino"]), st.data())
 def test_a_damaged_binary_body(server, datatype, backend, data):
     raw = to_raw(SAMPLES[datatype])
@@ -122,7 +123,7 @@ def held_by(proto, datatype):
     return np.array(values + values[-1:] * (math.prod(shape) - len(values)), DTYPES[datatype]).reshape(shape)
 
 
-@settings(max_examples=400)
+@settings(max_examples=tries(400))
 @given(st.sampled_from(list(SAMPLES)), st.booleans(), st.booleans(), st.data())
 def test_a_damaged_grpc_message(server, datatype, typed, is_kserve, data):
     build, path = (
@@ -170,7 +171,7 @@ VALUES = st.recursive(
 )
 
 
-@settings(max_examples=400)
+@settings(max_examples=tries(400))
 @given(st.sampled_from(["FP32", "INT8", "BYTES", "BOOL", "scalar", "pair", "padded"]), st.booleans(), VALUES)
 @example("FP32", True, [{"x": [0.1, -2]}, {"x": [3, 1e30]}])
 @example("BYTES", False, [["ż", {"b64": "/w=="}]])

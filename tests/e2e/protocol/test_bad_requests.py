@@ -21,6 +21,7 @@ from harness.calls import (
     refusal,
 )
 from harness.documents import assert_same_values
+from harness.searches import tries
 
 ROW = np.float32([[1, 2, 3, 4]])
 PAIR = np.float32([[1, 2]])
@@ -223,7 +224,7 @@ INPUTS = st.fixed_dictionaries(
 OUTPUTS = st.fixed_dictionaries({"name": st.just("y") | JUNK}, optional={"parameters": PARAMETERS})
 
 
-@settings(max_examples=300)
+@settings(max_examples=tries(300))
 @given(
     document=st.fixed_dictionaries(
         {"inputs": st.lists(INPUTS, max_size=2), "padding": st.sampled_from(["", "." * 3000])},

@@ -6,6 +6,7 @@ from hypothesis import strategies as st
 
 from corkage_client import Client
 from harness.calls import EVERY_TRANSPORT, strings
+from harness.searches import tries
 from harness.text_models import LIMIT, TextModel, answer, assert_close, refused, rerank, sentence
 
 MODEL, ROUTE, QUERY = "reranker", "/v1/rerank", "red wine at night"
@@ -64,7 +65,7 @@ def test_a_long_document_scores_as_its_best_chunk(site):
     assert_close(score(max_tokens_per_doc=25), chunks[0])
 
 
-@settings(max_examples=60)
+@settings(max_examples=tries(60))
 @given(st.integers(0, 40), st.lists(st.integers(0, 40), min_size=1, max_size=8))
 def test_pairs_are_cut_as_the_tokenizer_s_library_cuts_them(site, query_length, lengths):
     query, documents = sentence(query_length, 1), list(map(sentence, [*lengths, query_length]))

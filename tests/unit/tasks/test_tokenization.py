@@ -14,6 +14,7 @@ from corkage.tasks import tokenization
 from corkage.tasks.control_tokens import Stretch
 from corkage.tasks.tokenization import Tokenizer
 from harness.generative import tiny
+from harness.searches import tries
 from harness.text_models import added_token
 
 CONTROLS = ["<s>", "</s>", "[SEP]", "<call>"]
@@ -94,7 +95,7 @@ def short_steps(monkeypatch):
 def test_stretches_and_pieces_give_the_ids_of_the_whole_text(kind):
     tokenizer, whole, draw = ours(kind()), library(kind()), random.Random(0)
     controls = sorted(tokenizer.control_tokens - {"<unk>"})
-    for _ in range(150):
+    for _ in range(tries(150)):
         # Half of the texts have no spaces to break at.
         bits = BITS if draw.random() < 0.5 else [bit for bit in BITS if " " not in bit]
         stretches = [

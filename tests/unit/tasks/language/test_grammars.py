@@ -18,6 +18,7 @@ from corkage.tasks.language.replies.formats import HARMONY, TOOL_FORMATS, ReplyF
 from harness.generative import tiny
 from harness.random_schemas import pattern_with_match, schema_with_value, spelled
 from harness.scripted_model import ScriptedModel
+from harness.searches import tries
 
 STRING, INTEGER = {"type": "string"}, {"type": "integer"}
 PLACE = {"type": "object", "properties": {"unit": {"enum": ["C", "F"]}, "city": STRING}, "required": ["city"]}
@@ -40,7 +41,7 @@ def grammar_of(model, schema, share=1):
 @pytest.mark.parametrize("seed", range(3))
 def test_the_grammar_of_a_random_schema_allows_its_valid_value(model, seed):
     random = Random(seed)
-    for _ in range(100):
+    for _ in range(tries(100)):
         schema, value = schema_with_value(random)
         checks.compare("JSONSchema", json.dumps(schema), text := spelled(random, value))
         # A small share of the time makes parts of the grammar take their looser forms.
@@ -50,7 +51,7 @@ def test_the_grammar_of_a_random_schema_allows_its_valid_value(model, seed):
 
 def test_the_grammar_of_a_random_pattern_allows_its_match(model):
     random = Random(0)
-    for _ in range(150):
+    for _ in range(tries(150)):
         source, sample = pattern_with_match(random)
         checks.compare("Regex", source, text := sample())
         grammar = checks.grammar_of_pattern(source, model.token_bytes, random.choice([1, 1, 0.003]))
@@ -59,7 +60,7 @@ def test_the_grammar_of_a_random_pattern_allows_its_match(model):
 
 def test_a_range_of_characters_is_followed_exactly(model):
     random = Random(0)
-    for _ in range(40):
+    for _ in range(tries(40)):
         low, high = sorted(random.randint(0xA0, most) for most in random.choices([0x900, 0xD7FF, 0x10FFFE], k=2))
         codes = {low - 1, low, high, high + 1, *(random.randint(low, high) for _ in range(6))}
         if not any(0xD800 <= code <= 0xDFFF for code in codes):
@@ -74,7 +75,7 @@ def test_no_character_is_taken_for_the_notation(model):
         source = template % "".join(f"\\u{ord(each):04x}" for each in text)
         return checks.grammar_of_pattern(source, model.token_bytes, 1)
 
-    for _ in range(100):
+    for _ in range(tries(100)):
         text, stranger = "".join(random.choices(alphabet, k=random.randint(1, 6))), random.choice(alphabet)
         assert model.can_write(grammar("%s", text), text), text
         assert model.can_write(grammar("[%s]+", text), text), text

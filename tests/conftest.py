@@ -1,3 +1,4 @@
+# ruff: noqa: E402
 import gc
 import os
 import sys
@@ -7,14 +8,18 @@ os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
 # The idle threads of NumPy and scikit-learn would spin, on cores that other tests need.
 os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "4")
 os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
+# Until the tests are collected, half of the time would go to searching new modules for garbage, and to compiling again
+# those whose assertions pytest rewrites.
+gc.disable()
+sys.dont_write_bytecode = False
 
 import pytest
 from hypothesis import settings
 
 pytest.register_assert_rewrite("harness")
 
-from harness import searches  # noqa: E402
-from harness.configurable_server import ConfigurableServer  # noqa: E402
+from harness import searches
+from harness.configurable_server import ConfigurableServer
 
 pytest_plugins = ["harness.distribution", "harness.forking.plugin"]
 
@@ -28,13 +33,10 @@ def pytest_configure(config):
 
 @pytest.hookimpl(wrapper=True)
 def pytest_collection():
-    """Half of its time would go to searching the new modules for garbage, and to compiling the tests again."""
-    gc.disable()
-    was_set, sys.dont_write_bytecode = sys.dont_write_bytecode, False
     try:
         return (yield)
     finally:
-        sys.dont_write_bytecode = was_set
+        sys.dont_write_bytecode = bool(sys.flags.dont_write_bytecode)
         gc.freeze()
         gc.enable()
 

@@ -23,12 +23,12 @@ from harness.configurable_server import ConfigurableServer
 
 pytest_plugins = ["harness.distribution", "harness.forking.plugin"]
 
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=100)
+settings.load_profile("seeded")
+
 
 def pytest_configure(config):
     searches.is_thorough = config.getoption("--slow")
-    examples = searches.tries(100)
-    settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=examples)
-    settings.load_profile("seeded")
 
 
 @pytest.hookimpl(wrapper=True)

@@ -10,7 +10,6 @@ from corkage import InvalidRequest
 from corkage.errors import TooLarge
 from corkage.tensors import json_parsing
 from corkage.tensors.decoding import DecodeBudget
-from harness.searches import tries
 
 TOKENS = [
     "0",
@@ -40,7 +39,7 @@ def outcome(text, datatype, count):
         return "refused"
 
 
-@settings(max_examples=tries(400))
+@settings(max_examples=400)
 @given(
     st.lists(st.sampled_from(TOKENS), min_size=1, max_size=3, unique=True).flatmap(
         lambda chosen: st.lists(st.sampled_from(["1", *chosen]), max_size=12)

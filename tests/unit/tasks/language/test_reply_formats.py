@@ -8,7 +8,6 @@ from hypothesis import strategies as st
 from corkage.tasks.language.replies.formats import TOOL_FORMATS, ReplyFormat, ReplyParser
 from corkage.tasks.language.replies.parts import ToolCall
 from corkage.tasks.language.replies.stop_strings import StopStrings
-from harness.searches import tries
 
 CALL = '{"name": "f", "arguments": {"x": "</tool_call> } \\" é"}}'
 ARGUMENTS = {"x": '</tool_call> } " é'}
@@ -41,7 +40,7 @@ def cut(text, data):
     return [text[start:end] for start, end in pairwise([0, *places, len(text)])]
 
 
-@settings(max_examples=tries(1500))
+@settings(max_examples=1500)
 @given(formats, texts, st.data())
 def test_any_split_of_a_reply_gives_the_same_parts(reply_format, text, data):
     assert parsed(reply_format, cut(text, data)) == parsed(reply_format, text) == parsed(reply_format, [text])
@@ -122,7 +121,7 @@ def test_reasoning_comes_only_first(text, is_thinking, expected):
     assert parsed(ReplyFormat(may_think=True, is_thinking=is_thinking), text) == expected
 
 
-@settings(max_examples=tries(500))
+@settings(max_examples=500)
 @given(st.lists(st.text("abc", max_size=4), max_size=3), st.text("abc", max_size=16), st.booleans(), st.data())
 def test_any_split_of_a_text_stops_at_the_same_place(stops, text, keeps_stop, data):
     expected = text

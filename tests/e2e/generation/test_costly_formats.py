@@ -1,8 +1,9 @@
 """No request's schema or pattern holds up another request, or gets it blamed."""
 
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 
+import psutil
 import pytest
 
 from harness.forking.patches import patched_with
@@ -71,12 +72,14 @@ def test_a_check_that_never_ends_holds_up_no_other_and_is_ended(server):
     endless = schema_format({"const": 1, "if": {"$ref": "#/$defs/d0"}, "then": False, "$defs": DOUBLING})
 
     def checks_that_gave_way():
-        return [each for each in model_processes(server, CHECKER) if each.nice() > model_processes(server)[0].nice()]
+        usual = model_processes(server)[0].nice()
+        # The first try at the check may end meanwhile.
+        with suppress(psutil.NoSuchProcess):
+            return [each for each in model_processes(server, CHECKER) if each.nice() > usual]
 
     with ThreadPoolExecutor(1) as pool:
         costly = pool.submit(chat, server, "m", response_format=endless, n=8)
-        wait_until(checks_that_gave_way, "the check to be under way")
-        (process,) = checks_that_gave_way()
+        (process,) = wait_until(checks_that_gave_way, "the check to be under way")
         with ExitStack() as stack:
             process.suspend()
             stack.callback(process.resume)
@@ -91,11 +94,18 @@ def test_a_format_past_a_limit_is_refused(server):
     assert "at most 1048576 characters" in refusal(chat(server, "m", response_format=long))["message"]
 
 
+def has_ended(process):
+    """A dying process loses its command line before it closes its sockets."""
+    with suppress(psutil.NoSuchProcess):
+        return process.status() == psutil.STATUS_ZOMBIE
+    return True
+
+
 def test_the_end_of_the_checkers_processes_fails_no_later_request(server):
     reply(server, "m", response_format=schema_format({"const": 1}))
-    for process in model_processes(server, CHECKER):
+    for process in (killed := model_processes(server, CHECKER)):
         process.kill()
-    wait_until(lambda: not model_processes(server, CHECKER), "the processes to end")
+    wait_until(lambda: all(map(has_ended, killed)) and not model_processes(server, CHECKER), "the processes to end")
     assert content(server, "m", response_format=schema_format({"const": 2})) == "2"
 
 

@@ -30,7 +30,9 @@ def test_a_pipeline_waits_for_a_model_that_comes_with_the_same_edit(polled, tmp_
             {"pipeline_config_list": [pipeline("p", node("a", *config, x="request.x"), y="a.y")]}, **config
         )
         wait_until(lambda amount=amount: polled.server.log.count("Serving 'p'") == amount)
-        assert grpc_raw(polled.server, "p", ZEROS)["y"][0, 0] == amount
+        # The line is logged before a worker has heard of the change.
+        wait_until(lambda: polled.server.http.get("/v2/models/p/ready").is_success, "the pipeline to be offered")
+        wait_until(lambda amount=amount: grpc_raw(polled.server, "p", ZEROS)["y"][0, 0] == amount, "the new answer")
     assert "Cannot load" not in polled.server.log
 
 

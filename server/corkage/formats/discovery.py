@@ -72,9 +72,11 @@ def find_versions(storage: Storage, entry: ModelEntry, named: NamedFiles, *, for
     return _selected(entry, sources, (*warnings, *passed_over.misnamed_versions(root, folders)))
 
 
-def find_models(root: Folder, known: Container[str] = (), prefix: str = "") -> Iterator[tuple[str, str]]:
+def find_models(
+    root: Folder, known: Container[str] = (), prefix: str = "", skipped: Iterable[str] = ()
+) -> Iterator[tuple[str, str]]:
     """The name and the path below the root of each model in a repository. Nested folders give names with slashes."""
-    for name in sorted(root.folders()):
+    for name in sorted(set(root.folders()).difference(skipped)):
         try:
             folder = root.child(name)
             versions, has_own_file = _version_folders(folder), has_servable_file(folder)
@@ -85,8 +87,9 @@ def find_models(root: Folder, known: Container[str] = (), prefix: str = "") -> I
             continue
         if versions or has_own_file or main_generative_file(folder):
             yield prefix + name, prefix + name
-        if not has_own_file and not versions and prefix.count("/") + 1 < _DEEPEST_NAME:
-            yield from find_models(folder, known, f"{prefix}{name}/")
+        # A folder such as 01/ is a version, but those beside it may still be models of their own.
+        if not has_own_file and all(each[0] == "0" for each in versions) and prefix.count("/") + 1 < _DEEPEST_NAME:
+            yield from find_models(folder, known, f"{prefix}{name}/", versions)
     if not prefix:
         yield from ((name.rpartition(".")[0], name) for name in sorted(root.files()) if is_model_file(name))
 

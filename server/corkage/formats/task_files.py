@@ -16,7 +16,7 @@ from corkage.formats.generative_files import (
     gguf_files,
     main_generative_file,
 )
-from corkage.formats.model_files import model_files
+from corkage.formats.model_files import inner_model, model_files
 from corkage.storage.interface import Folder, Storage
 from corkage.storage.local import LocalFolder
 from corkage.tasks.graph_file import GRAPH_FILE, TaskGraph, read_task_graph
@@ -133,11 +133,12 @@ def _from_file(place: Place, name: str) -> VersionFiles | None:
 
 
 def _in_folder(place: Place) -> VersionFiles | None:
-    """Unless a task is asked for, a handler or a single network in the folder itself comes first."""
+    """Unless a task is asked for, a handler or a single network comes first."""
     folder, files = place.folder, place.folder.files()
     is_below = not any(map(is_model_file, files)) and (is_text_model(folder) or any(map(is_gguf, files)))
-    is_implied = HANDLER_FILE not in files and (is_below or main_generative_file(folder))
-    is_task = place.entry.settings.asks_for_task or is_implied
+    is_task = place.entry.settings.asks_for_task or (
+        HANDLER_FILE not in files and (main_generative_file(folder) or (is_below and not inner_model(place)))
+    )
     return find_task_files(folder, place.prefix, place.named) if is_task else None
 
 

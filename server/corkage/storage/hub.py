@@ -62,7 +62,11 @@ class HubStorage:
         root = ListedFolder(fingerprints)
         has_model = any(map(self._names_a_file, root.files())) or any(name.isdigit() for name in root.folders())
         if not (self._file_name in fingerprints if self._file_name else has_model or self._holds_model(root)):
-            offered = [path for path in paths if self._names_a_file(path) and not path.endswith((".py", ".pbtxt"))]
+            offered = [
+                path
+                for path in paths
+                if self._names_a_file(path) and not path.endswith((".py", ".pbtxt", ".pdiparams"))
+            ]
             models = ", ".join(offered[:20]) or _NONE
             raise StorageError(f"{self._location} is not a model. Those in {self._repository} are: {models}")
         return root, self._file_name

@@ -42,6 +42,7 @@ class ModelProcess:
         fcntl.flock(lock, fcntl.LOCK_SH)
         self.address = str(self.folder / "socket")
         self._listener = self._resources.enter_context(closing(socket.socket(socket.AF_UNIX)))
+        self._resources.callback(asyncio.get_running_loop().remove_reader, self._listener)
         self._process = Supervised(repr(name), self._start_child)
         self._copy: FileCopy | None = None
 
@@ -64,7 +65,6 @@ class ModelProcess:
         try:
             await self._process.stop()
         finally:
-            asyncio.get_running_loop().remove_reader(self._listener)
             self._resources.close()
             if self._copy:
                 await run_blocking(self._copy.close)
@@ -91,10 +91,13 @@ class ModelProcess:
         return child
 
     async def _load(self, launch: Launch) -> "HostProcess[GenerativeHost]":
-        async with self._preparation(launch) as prepared:
-            child: HostProcess[GenerativeHost] = HostProcess("corkage.tasks.genai.host", self._listener.fileno())
-            with child.killed_on_failure(), reading(launch.path):
-                self._launched = await child.host().load(prepared)
+        # A load can also be stopped after the process has answered, while the prepared files are being removed.
+        with ExitStack() as until_ready:
+            async with self._preparation(launch) as prepared:
+                child: HostProcess[GenerativeHost] = HostProcess("corkage.tasks.genai.host", self._listener.fileno())
+                until_ready.enter_context(child.killed_on_failure())
+                with reading(launch.path):
+                    self._launched = await child.host().load(prepared)
         return child
 
     async def _load_again(self) -> "HostProcess[GenerativeHost]":

@@ -21,14 +21,15 @@ class LoadedFiles:
 
     def copy(self, cache_folder: Path, most_bytes: float = math.inf) -> FileCopy:
         """Raises LoadError, whose text completes "the files ..."."""
-        try:
-            copy = FileCopy(self._files, cache_folder, is_download=self._is_download, most_bytes=most_bytes)
-        except OSError as error:
-            raise LoadError(f"cannot be copied: {error.strerror}") from None
-        if not self.are_unchanged():
+        if self.are_unchanged():
+            try:
+                copy = FileCopy(self._files, cache_folder, is_download=self._is_download, most_bytes=most_bytes)
+            except OSError as error:
+                raise LoadError(f"cannot be copied: {error.strerror}") from None
+            if self.are_unchanged():
+                return copy
             copy.close()
-            raise LoadError("have changed since it was loaded")
-        return copy
+        raise LoadError("have changed since it was loaded")
 
     def _look(self) -> list[object]:
         # A hard link to a download moves its change time, which is the first part of a fingerprint.

@@ -176,6 +176,8 @@ class Applier:
             self._attempted.pop(version, None)
         if not step.in_memory:
             return None, None
+        # Graphs that wait to learn what this brings must not have to wait for its download too.
+        self.changed()
         fetched = await self._loader.fetch(attempt)
         if scanner.note_weight_files(spec.source.main, fetched.weight_files):
             return None

@@ -97,3 +97,29 @@ def test_any_sequence_of_changes_converges_and_never_leaves_a_wanted_model_unser
         if all(found[version] != files("broken") for version in selected):
             assert sorted(serving) == sorted(selected)
             assert all(VersionSpec(wanted, found[version]).same_as(serving[version]) for version in serving)
+
+
+VERSIONS = st.dictionaries(
+    st.integers(1, 3), st.sampled_from(["old", "new"]).map(lambda f: VersionSpec(entry(), files(f)))
+)
+
+
+@given(WORLDS, VERSIONS, VERSIONS, st.sets(st.integers(1, 3)), st.booleans(), st.booleans())
+def test_the_plan_ends_also_with_sleep_an_outage_and_last_good_files(
+    world, offered, good, changing, is_awake, is_outage
+):
+    failed, not_in_memory = {}, set(offered)
+    now = Situation(*world, offered, failed, changing, (), is_awake, not_in_memory, good, is_outage)
+    for _ in range(30):
+        match step := next_step(now):
+            case None:
+                return
+            case Retire(version):
+                del offered[version]
+                not_in_memory.discard(version)
+            case Load(version, spec, True) if spec.source == files("broken"):
+                failed[version] = spec
+            case Load(version) | Restore(version):
+                offered[version] = step.spec if isinstance(step, Load) else good[version]
+                (not_in_memory.discard if step.in_memory else not_in_memory.add)(version)
+    raise AssertionError("no end in sight")

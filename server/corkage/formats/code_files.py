@@ -9,7 +9,7 @@ from pathlib import Path
 
 from corkage.config.config_file import ModelEntry
 from corkage.errors import LoadError
-from corkage.formats.format import Format, Place, VersionFiles
+from corkage.formats.format import Fingerprints, Format, Place, VersionFiles
 from corkage.servables.graphs.from_pbtxt import translate_pbtxt
 from corkage.servables.python.environment import REQUIREMENTS_FILE
 from corkage.storage.interface import Folder, StorageError
@@ -19,11 +19,9 @@ from corkage.tasks.graph_file import GRAPH_FILE
 HANDLER_FILE = "model.py"
 _DEEPEST_PACKAGE = 6
 
-Fingerprints = dict[str, Hashable | None]
-
 
 def _handler_files(place: Place, name: str, *, owns_folder: bool = False) -> VersionFiles:
-    code = _code_in(place.folder, place.prefix, owns_folder=owns_folder or bool(place.prefix))
+    code = _code_in(place, owns_folder=owns_folder or bool(place.prefix))
     return VersionFiles.of(place.prefix + name, code)
 
 
@@ -44,7 +42,7 @@ def _graph_files(place: Place, name: str) -> VersionFiles | None:
     if fingerprint is None:
         return None
     if not isinstance(folder, LocalFolder):
-        return VersionFiles.of(prefix + name, _code_in(folder, prefix, owns_folder=True))
+        return VersionFiles.of(prefix + name, _code_in(place, owns_folder=True))
     fingerprints: Fingerprints = {
         os.path.join(prefix, name): fingerprint,
         os.path.join(prefix, settings.subconfig): folder.fingerprint(settings.subconfig),
@@ -73,16 +71,16 @@ def _around(handlers: Iterable[str | Path]) -> Fingerprints:
     fingerprints: Fingerprints = {}
     for folder in {os.path.dirname(os.path.abspath(path)) for path in handlers}:
         with suppress(StorageError):
-            fingerprints |= _code_in(LocalFolder(folder), f"{folder}/", owns_folder=False)
+            fingerprints |= _code_in(Place(LocalFolder(folder), f"{folder}/"), owns_folder=False)
     return fingerprints
 
 
-def _code_in(folder: Folder, prefix: str, *, owns_folder: bool) -> Fingerprints:
+def _code_in(place: Place, *, owns_folder: bool) -> Fingerprints:
     """The fingerprints of a folder's code, and of its data too if the folder has to be downloaded.
 
     On the local disk only the code is watched, since it may write files of its own.
     """
-    return dict(_walk(folder, prefix, everything=owns_folder and not isinstance(folder, LocalFolder)))
+    return dict(_walk(place, everything=owns_folder and not isinstance(place.folder, LocalFolder)))
 
 
 def _code_fingerprint(folder: Folder, name: str) -> Hashable | None:
@@ -101,17 +99,18 @@ def _digest(path: str, fingerprint: Hashable) -> Hashable:
         return fingerprint
 
 
-def _walk(folder: Folder, prefix: str, *, everything: bool, depth: int = 0) -> Iterator[tuple[str, Hashable | None]]:
+def _walk(place: Place, *, everything: bool, depth: int = 0) -> Iterator[tuple[str, Hashable | None]]:
+    folder = place.folder
     if everything:
         folder.require_whole()
     names = [name for name in folder.files() if everything or name.endswith(".py") or name == REQUIREMENTS_FILE]
-    yield from ((prefix + name, _code_fingerprint(folder, name)) for name in names)
+    yield from ((place.prefix + name, _code_fingerprint(folder, name)) for name in names)
     # Descend only from folders that hold code, which keeps the scan out of data sets and virtual environments.
     for name in folder.folders() if everything or (names and depth < _DEEPEST_PACKAGE) else ():
         if name != "__pycache__" and (everything or name.isidentifier()):
             # A download must be whole, while a local folder that cannot be read holds no code that could be imported.
             with nullcontext() if everything else suppress(StorageError):
-                yield from _walk(folder.child(name), f"{prefix}{name}/", everything=everything, depth=depth + 1)
+                yield from _walk(place.child(name), everything=everything, depth=depth + 1)
 
 
 HANDLER = Format((".py",), _handler_files, _handler_in, HANDLER_FILE.__eq__, HANDLER_FILE, runs_code=True)

@@ -19,9 +19,7 @@ from corkage.formats.generative_files import main_generative_file
 from corkage.formats.model_files import fingerprint_below
 from corkage.formats.network_files import NETWORK
 from corkage.formats.table import FORMATS, GRAPHS, expected_files, has_servable_file, holds_model
-from corkage.formats.task_files import (
-    is_text_model,
-)
+from corkage.formats.task_files import is_text_model
 from corkage.storage.interface import Folder, Storage, StorageError, is_remote
 from corkage.storage.local import LocalFolder
 
@@ -44,12 +42,12 @@ def find_versions(storage: Storage, entry: ModelEntry, named: NamedFiles, *, for
     if entry.pipeline:
         return _selected(entry, {1: pipeline_files(entry)})
     if _lies_apart(entry.settings):
-        graph = _graph_in(Place(storage, entry, named, LocalFolder(entry.settings.base_path)))
+        graph = _graph_in(Place(LocalFolder(entry.settings.base_path), "", named, entry))
         if not graph:
             raise StorageError(f"{entry.settings.graph_path} does not exist")
         return _selected(entry, {1: graph})
     root, file_name = storage.list_root(force=force)
-    place = Place(storage, entry, named, root)
+    place = Place(root, "", named, entry, storage)
     if file_name is not None:
         return _selected(entry, {1: _single_file(place, file_name)})
     if graph := _graph_in(place):

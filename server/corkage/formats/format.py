@@ -1,16 +1,20 @@
 """What a format is, and what it finds."""
 
-from collections.abc import Callable, Collection, Hashable, Mapping
+from collections.abc import Callable, Collection, Hashable, Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
+from types import MappingProxyType
 from typing import NamedTuple
 
 from corkage.config.config_file import ModelEntry
+from corkage.config.model_settings import ModelSettings
 from corkage.storage.interface import Folder, Storage
 from corkage.tasks.graph_file import TaskGraph
 
 # This maps each main file that has been read to the weight files that it names.
 NamedFiles = Mapping[str, Collection[str]]
+# These are by the path below the storage's root. A file that does not exist has None, or is left out.
+Fingerprints = dict[str, Hashable | None]
 
 
 class TaskSource(NamedTuple):
@@ -55,17 +59,28 @@ class VersionFiles(NamedTuple):
 
 
 class Place(NamedTuple):
-    """A folder in which to look for one version of an entry."""
+    """A folder in which to look for the files of one version."""
 
-    storage: Storage
-    entry: ModelEntry
-    named: NamedFiles
     folder: Folder
     # This is the folder's path below the storage's root.
     prefix: str = ""
+    named: NamedFiles = MappingProxyType({})
+    # A pull looks for files before there is an entry, and so goes by the default settings.
+    entry: ModelEntry = ModelEntry(ModelSettings(name="unnamed"))
+    # Only a remote folder needs this, to read a file.
+    storage: Storage | None = None
 
     def child(self, name: str) -> "Place":
         return self._replace(folder=self.folder.child(name), prefix=f"{self.prefix}{name}/")
+
+    def fingerprints(self, names: Iterable[str]) -> Fingerprints:
+        """Those of the files that exist."""
+        found = {self.prefix + name: self.folder.fingerprint(name) for name in names}
+        return {path: fingerprint for path, fingerprint in found.items() if fingerprint is not None}
+
+    def version(self, main: str, *others: str) -> VersionFiles:
+        """The version that is made of these files of the folder."""
+        return VersionFiles.of(self.prefix + main, self.fingerprints([main, *others]))
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,13 +1,12 @@
 """Which files make a generative model, as optimum-cli exports it or as a GGUF file."""
 
 import re
-from collections.abc import Collection, Hashable
+from collections.abc import Collection
 
 from corkage.engines.files import VISION_MODEL, is_gguf
 from corkage.errors import LoadError
-from corkage.formats.format import TaskSource, VersionFiles
+from corkage.formats.format import Fingerprints, Place, TaskSource, VersionFiles
 from corkage.storage.interface import Folder
-from corkage.tasks.graph_file import TaskGraph
 from corkage.tasks.language.recipe import TOOL_TEMPLATE
 from corkage.tasks.model_folder import CONFIG, DECODER_MODEL, DIFFUSION_INDEX, GENERATION_CONFIG, VOICES
 
@@ -33,45 +32,36 @@ def main_generative_file(folder: Folder) -> str | None:
     return next((main for main, other in _MAIN_FILES.items() if main in files and other in files), None)
 
 
-def find_generative_files(folder: Folder, prefix: str, graph: TaskGraph | None = None) -> VersionFiles | None:
-    if not (main := main_generative_file(folder)):
-        return None
-    files = {prefix + main: folder.fingerprint(main), **_own_fingerprints(folder, prefix)}
-    return VersionFiles.of(prefix + main, files)._replace(task=TaskSource(graph=graph))
-
-
-def generative_fingerprints(folder: Folder, prefix: str) -> dict[str, Hashable | None]:
+def generative_fingerprints(place: Place) -> Fingerprints:
     """For a folder of one model, the further files that it needs if it generates."""
-    generates = GENERATION_CONFIG in folder.files() or VOICES in folder.folders()
-    return _own_fingerprints(folder, prefix) if generates or "openvino_detokenizer.xml" in folder.files() else {}
+    files = place.folder.files()
+    generates = GENERATION_CONFIG in files or "openvino_detokenizer.xml" in files or VOICES in place.folder.folders()
+    return export_fingerprints(place) if generates else {}
 
 
-def _own_fingerprints(folder: Folder, prefix: str) -> dict[str, Hashable | None]:
-    found = {prefix + name: folder.fingerprint(name) for name in folder.files() if _OWN_FILE.fullmatch(name)}
-    found |= tool_template_fingerprint(folder, prefix)
-    for name in folder.folders():
+def export_fingerprints(place: Place) -> Fingerprints:
+    found = place.fingerprints(filter(_OWN_FILE.fullmatch, place.folder.files())) | tool_template_fingerprint(place)
+    for name in place.folder.folders():
         if (is_whole := name in _OWN_FOLDERS) or _DIFFUSION_PARTS.fullmatch(name):
-            part = folder.child(name)
-            files = (file for file in part.files() if is_whole or _OWN_FILE.fullmatch(file))
-            found |= {f"{prefix}{name}/{file}": part.fingerprint(file) for file in files}
+            part = place.child(name)
+            found |= part.fingerprints(file for file in part.folder.files() if is_whole or _OWN_FILE.fullmatch(file))
     return found
 
 
-def tool_template_fingerprint(folder: Folder, prefix: str) -> dict[str, Hashable | None]:
+def tool_template_fingerprint(place: Place) -> Fingerprints:
     below, name = TOOL_TEMPLATE.split("/")
-    return {prefix + TOOL_TEMPLATE: folder.child(below).fingerprint(name)} if below in folder.folders() else {}
+    return place.child(below).fingerprints([name]) if below in place.folder.folders() else {}
 
 
 def gguf_parts(names: Collection[str], any_part: str) -> list[str]:
     return sorted(name for name in names if _GGUF_PART.sub("", name) == _GGUF_PART.sub("", any_part))
 
 
-def gguf_files(folder: Folder, prefix: str, name: str | None, graph: TaskGraph | None = None) -> VersionFiles | None:
+def gguf_files(place: Place, name: str | None = None) -> VersionFiles | None:
     """Without a name, it is the folder's only GGUF model. Raises LoadError if there are several."""
-    offered = sorted(filter(is_gguf, folder.files()))
+    offered = sorted(filter(is_gguf, place.folder.files()))
     if not (parts := offered and gguf_parts(offered, name or offered[0])):
         return None
     if not name and parts != offered:
         raise LoadError(f"found several models ({', '.join(offered)}); keep one, or point base_path at the file")
-    files = VersionFiles.of(prefix + parts[0], {prefix + part: folder.fingerprint(part) for part in parts})
-    return files._replace(task=TaskSource(graph=graph))
+    return place.version(*parts)._replace(task=TaskSource())

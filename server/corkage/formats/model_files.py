@@ -4,20 +4,17 @@ import posixpath
 from collections.abc import Hashable
 
 from corkage.engines.files import SAVED_MODEL, companion_names, pick_model_file
-from corkage.formats.format import NamedFiles, Place, VersionFiles
+from corkage.formats.format import Place, VersionFiles
 from corkage.storage.interface import Folder
 
 
-def model_files(folder: Folder, prefix: str, main: str, named: NamedFiles) -> VersionFiles:
-    fingerprints = {prefix + name: folder.fingerprint(name) for name in (main, *companion_names(main))}
-    fingerprints |= {
-        prefix + posixpath.normpath(name): fingerprint_below(folder, name) for name in named.get(prefix + main, ())
-    }
+def model_files(place: Place, main: str) -> VersionFiles:
+    weights = place.named.get(place.prefix + main, ())
+    more = {place.prefix + posixpath.normpath(name): fingerprint_below(place.folder, name) for name in weights}
     if main == SAVED_MODEL:
-        for name in {"variables", "assets"}.intersection(folder.folders()):
-            child = folder.child(name)
-            fingerprints |= {f"{prefix}{name}/{file}": child.fingerprint(file) for file in child.files()}
-    return VersionFiles.of(prefix + main, fingerprints)
+        for part in map(place.child, {"variables", "assets"}.intersection(place.folder.folders())):
+            more |= part.fingerprints(part.folder.files())
+    return place.version(main, *companion_names(main)).with_files(more)
 
 
 def inner_model(place: Place) -> VersionFiles | None:
@@ -29,7 +26,7 @@ def inner_model(place: Place) -> VersionFiles | None:
 def model_in(place: Place) -> VersionFiles | None:
     """Raises LoadError if the folder holds several."""
     main = pick_model_file(place.folder.files())
-    return model_files(place.folder, place.prefix, main, place.named) if main else None
+    return model_files(place, main) if main else None
 
 
 def fingerprint_below(folder: Folder, path: str) -> Hashable | None:

@@ -10,18 +10,16 @@ from corkage.formats.task_files import as_task_with_tokenizer_nearby, is_text_mo
 
 def _from_file(place: Place, name: str) -> VersionFiles:
     name = name.removesuffix(".pdiparams") + ".pdmodel" if name.endswith(".pdiparams") else name
-    model = model_files(place.folder, place.prefix, name, place.named)
-    is_task = place.entry.settings.asks_for_task
-    return as_task_with_tokenizer_nearby(model, place.folder, place.prefix) if is_task else model
+    model = model_files(place, name)
+    return as_task_with_tokenizer_nearby(model, place) if place.entry.settings.asks_for_task else model
 
 
 def _in_folder(place: Place) -> VersionFiles | None:
-    _, entry, _, folder, prefix = place
-    if not main_generative_file(folder) and (model := model_in(place)):
+    if not main_generative_file(place.folder) and (model := model_in(place)):
         # A numbered version is laid out for KServe, and settings such as `shape` only make sense for tensors.
-        is_bare = not prefix and is_text_model(folder) and not entry.settings.reshaping_settings
-        return with_text_files(model, folder, prefix, TaskSource(is_implied=True)) if is_bare else model
-    return None if HANDLER_FILE in folder.files() else inner_model(place)
+        is_bare = not place.prefix and is_text_model(place.folder) and not place.entry.settings.reshaping_settings
+        return with_text_files(model, place, TaskSource(is_implied=True)) if is_bare else model
+    return None if HANDLER_FILE in place.folder.files() else inner_model(place)
 
 
 NETWORK = Format(

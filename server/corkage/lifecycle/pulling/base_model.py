@@ -12,6 +12,7 @@ from pydantic import Field
 
 from corkage.config.task_settings import EmbeddingSettings
 from corkage.errors import LoadError
+from corkage.formats.format import Place
 from corkage.formats.task_files import text_fingerprints
 from corkage.storage.hub_client import failure_text, is_offered, model_info
 from corkage.storage.hub_repository import HubRepository
@@ -49,7 +50,7 @@ def add_base_model_files(name: str, revision: str | None, folder: Path) -> list[
         if not (base := _declared_base(name, revision, own)) or not is_offered(base):
             return []
         repository = HubRepository(base)
-        paths = [path for path, commit in text_fingerprints(repository.root, "").items() if commit]
+        paths = list(text_fingerprints(Place(repository.root)))
         if not {files.MODULES, files.CONFIG} <= set(paths):
             return []
         added = [path for path in paths if path not in _OF_TRANSFORMERS and not (folder / path).exists()]

@@ -8,6 +8,7 @@ from corkage.config.tasks import Task
 from corkage.engines.files import is_gguf
 from corkage.errors import LoadError, UsageError
 from corkage.formats import passed_over
+from corkage.formats.format import Place
 from corkage.formats.task_files import TASK_MODEL, find_task_files
 from corkage.runtime.output_files import write_output
 from corkage.storage.local import LocalFolder
@@ -36,9 +37,9 @@ def configure(folder: Path, settings: ModelSettings) -> Task:
         raise LoadError(f"{path} is not the graph of a task, so it is not replaced; remove it first")
     models_path = earlier.models_path if earlier else "./"
     if not is_gguf(models_path):
-        if not (files := find_task_files(place := LocalFolder(str(folder / models_path)), "", {})):
+        if not (files := find_task_files(Place(models := LocalFolder(str(folder / models_path))))):
             advice = f"{TASK_MODEL}; with numbered versions, configure the folder of each"
-            raise UsageError(passed_over.no_model_in(place, str(folder / models_path), advice))
+            raise UsageError(passed_over.no_model_in(models, str(folder / models_path), advice))
         models_path = posixpath.join(models_path, files.main) if is_gguf(files.main) else models_path
     if is_gguf(models_path):
         settings = settings.model_copy(update={"task": gguf_task(settings)})

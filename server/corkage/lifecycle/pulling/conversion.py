@@ -15,6 +15,7 @@ from pathlib import Path
 from corkage.config.server_settings import ServerSettings
 from corkage.config.tasks import Task
 from corkage.errors import LoadError, short_repr
+from corkage.formats.format import Place
 from corkage.formats.generative_files import tool_template_fingerprint
 from corkage.runtime.process import describe_exit
 from corkage.runtime.threads import run_blocking
@@ -66,7 +67,7 @@ def source_files(root: Folder, *, with_code: bool) -> list[str]:
         parts = {name: root.child(name) for name in root.folders()}
         files = [f"{name}/{file}" for name, part in parts.items() for file in _sources(part, (".model", *TEXT_FILES))]
         return files if any(map(_weights, parts.values())) else []
-    templates = [path for path, commit in tool_template_fingerprint(root, "").items() if commit]
+    templates = list(tool_template_fingerprint(Place(root)))
     return _sources(root, (".model", ".py") if with_code else (".model",)) + templates if _weights(root) else []
 
 

@@ -11,8 +11,9 @@ from itertools import count
 from pathlib import Path
 
 from corkage.engines.files import MODEL_SUFFIXES, PULLED_FILE, is_gguf, is_model_file
+from corkage.formats.format import Place
 from corkage.formats.task_files import task_graph_files
-from corkage.storage.local import LocalFolder, LocalStorage
+from corkage.storage.local import LocalFolder
 from corkage.tasks.graph_file import GRAPH_FILE
 
 log = logging.getLogger(__name__)
@@ -79,7 +80,7 @@ def _is_of_a_model(name: str) -> bool:
 
 
 def _served_file(folder: Path) -> str | None:
-    files = task_graph_files(LocalStorage(str(folder)), LocalFolder(str(folder)), "", GRAPH_FILE, {})
+    files = task_graph_files(Place(LocalFolder(str(folder))), GRAPH_FILE)
     return files.main if files else None
 
 

@@ -11,7 +11,7 @@ from corkage.config.tasks import Task
 from corkage.engines.files import is_gguf, is_model_file
 from corkage.engines.onnx.model_info import read_onnx_info
 from corkage.errors import LoadError, UsageError, short_repr
-from corkage.formats.format import VersionFiles
+from corkage.formats.format import Place, VersionFiles
 from corkage.formats.generative_files import gguf_parts, main_generative_file
 from corkage.formats.task_files import find_task_files, has_export, text_fingerprints
 from corkage.lifecycle.generative_loading import require_genai
@@ -73,7 +73,7 @@ class _Pull:
     ) -> None:
         self._repository, self._server, self._settings = repository, server, settings
         self._root, self._downloads = repository.root, staging / "downloads"
-        self._text_files = [path for path, commit in text_fingerprints(self._root, "").items() if commit]
+        self._text_files = list(text_fingerprints(Place(self._root)))
 
     async def fill(self, ready: Path, *, to_serve: bool) -> None:
         ready.mkdir()
@@ -121,7 +121,7 @@ class _Pull:
             is_usable = main_generative_file(self._root) or "openvino_model.xml" in self._root.files()
         else:
             is_usable = has_export(self._root) and TOKENIZER in self._text_files
-        return find_task_files(self._root, "", {}) if is_usable else None
+        return find_task_files(Place(self._root)) if is_usable else None
 
     def _settings_to_keep(self, task: Task, to_serve: bool) -> ModelSettings:
         # Nobody looks into the cache, so flags that were kept there would come back unseen at the next start.
@@ -135,7 +135,7 @@ class _Pull:
         await self._download([path for path, _ in files.fingerprints])
         if files.main.lower().endswith(".onnx"):
             info = await run_blocking(lambda: read_onnx_info(self._downloads / files.main))
-            files = find_task_files(self._root, "", {files.main: info.external_files}) or files
+            files = find_task_files(Place(self._root, named={files.main: info.external_files})) or files
         await self._download(paths := [path for path, _ in files.fingerprints])
         return paths
 

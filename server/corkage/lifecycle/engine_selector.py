@@ -5,7 +5,7 @@ import logging
 from collections import deque
 from collections.abc import Awaitable, Callable
 from pathlib import Path
-from typing import Generic, NamedTuple, TypeVar
+from typing import NamedTuple
 
 from corkage.config.model_settings import ModelSettings
 from corkage.config.server_settings import ServerSettings
@@ -15,6 +15,7 @@ from corkage.engines.openvino.precision import is_left_open
 from corkage.engines.selection import Engine, EngineSelection, rank_engines
 from corkage.errors import Declined, LoadError, UnreadableModel
 from corkage.runtime.threads import run_blocking
+from corkage.servables.descriptions import ServableInfo
 from corkage.servables.loading import ModelLoadSpec, OutputLabels
 from corkage.verification.load_probe import LoadProbe
 from corkage.verification.verdicts import BatchObjection, Verdict, VerdictFile, Verification, has_verdicts
@@ -22,37 +23,26 @@ from corkage.verification.verifier import is_the_reference
 
 log = logging.getLogger(__name__)
 
-# This is whatever the caller makes of a load spec: a servable, or a place in each worker.
-Built = TypeVar("Built")
-
 _LAST_RESORTS = (Engine.LITERT, Engine.TENSORFLOW)
 
 
-class Selected(NamedTuple, Generic[Built]):
-    built: Built
-    verification: Verification
-    # These name the settings that had to be given up.
-    warnings: list[str]
+class Placed(NamedTuple):
+    """A servable that the placement has built."""
+
+    id: int
+    info: ServableInfo
+    verification: Verification | None = None
 
 
 class _WrongAnswers(Declined):
     """The answers differ from the reference's."""
 
 
-class _UnsafeBatches(Exception):
-    def __init__(self, objection: BatchObjection) -> None:
-        self.objection = objection
-
-
-class EngineSelector(Generic[Built]):
+class EngineSelector:
     """The engine is selected here once, and every process that serves the model is told the result."""
 
-    def __init__(
-        self,
-        server: ServerSettings,
-        build: Callable[[ModelLoadSpec], Awaitable[Built]],
-    ) -> None:
-        self._server, self._build = server, build
+    def __init__(self, server: ServerSettings, place: Callable[[ModelLoadSpec], Awaitable[Placed]]) -> None:
+        self._server, self._place = server, place
         self.probe = LoadProbe()
         # Reading a file takes twice its size in memory for a moment.
         self._reading = asyncio.Semaphore(2)
@@ -76,7 +66,7 @@ class EngineSelector(Generic[Built]):
         settings: ModelSettings,
         *,
         probe_first: bool,
-    ) -> Selected[Built]:
+    ) -> Placed:
         """With `probe_first`, the model has to load in the probe process before any other loads it."""
         waiting = deque(await run_blocking(lambda: self._rank(path, onnx_info, settings)))
         tried: list[tuple[EngineSelection, LoadError]] = []
@@ -85,7 +75,7 @@ class EngineSelector(Generic[Built]):
                 continue
             way = way._replace(reason=str(tried[-1][1])) if tried else way
             try:
-                selected = await self._load_safely(ModelLoadSpec(settings, path, way, labels, recipe), probe_first)
+                placed = await self._load_safely(ModelLoadSpec(settings, path, way, labels, recipe), probe_first)
             except LoadError as error:
                 # This provider's fallbacks are there for models that it cannot be trusted with, not for wrong settings.
                 if way.engine is Engine.OPENVINO_PROVIDER and not isinstance(error, Declined):
@@ -96,7 +86,7 @@ class EngineSelector(Generic[Built]):
             else:
                 if tried:
                     log.info("%r goes to %s, because %s", settings.name, way, way.reason)
-                return selected
+                return placed
         wrong = [way for way, error in tried if isinstance(error, _WrongAnswers)]
         if wrong and settings.verify == "warn":
             # The last is the one that rounds least.
@@ -112,38 +102,45 @@ class EngineSelector(Generic[Built]):
         is_open = any(is_left_open(settings.plugin_config, device) for device in way.target.devices)
         return self._server.fast_precision and is_open and not way.in_fp32
 
-    async def _load_safely(
-        self, spec: ModelLoadSpec, probe_first: bool, *, may_differ: bool = False
-    ) -> Selected[Built]:
+    async def _load_safely(self, spec: ModelLoadSpec, probe_first: bool, *, may_differ: bool = False) -> Placed:
         """Loads it in one way, and gives up the padding or the batches if they are not safe there."""
         warnings: list[str] = []
-        while True:
-            try:
-                return Selected(*await self._load_on(spec, probe_first, may_differ), warnings)
-            except _UnsafeBatches as unsafe:
-                setting, _, reason = unsafe.objection
-                warnings.append(f"it runs without {setting}, because {reason}")
-                spec = spec._replace(settings=spec.settings.without(setting))
+        verification, objection = await self._check(spec, probe_first, may_differ)
+        while objection:
+            warnings.append(f"it runs without {objection.setting}, because {objection.reason}")
+            spec = spec._replace(settings=spec.settings.without(objection.setting))
+            verification, objection = await self._check(spec, probe_first, may_differ)
+        placed = await self._place(spec)
+        placed.info.warnings.extend(warnings)
+        return placed._replace(verification=verification)
 
-    async def _load_on(self, spec: ModelLoadSpec, probe_first: bool, may_differ: bool) -> tuple[Built, Verification]:
+    async def _check(
+        self, spec: ModelLoadSpec, probe_first: bool, may_differ: bool
+    ) -> tuple[Verification, BatchObjection | None]:
+        """Gives an objection only if it has to be heeded. Raises LoadError if this way must not be taken."""
         settings, way = spec.settings, spec.selection
         if settings.verify == "off" or (way.is_reference and not settings.dynamic_batching):
             # A model comes to a last resort only after trouble, so its file may well be damaged.
             if probe_first or way.engine in _LAST_RESORTS:
                 await self.probe.try_model(spec, self._server)
-            is_off = Verification("unchecked", None, None, "verify is off")
-            return await self._build(spec), is_off if settings.verify == "off" else is_the_reference(way)
+            is_off = Verification("unchecked", reason="verify is off")
+            return is_off if settings.verify == "off" else is_the_reference(way), None
 
         kept = await run_blocking(lambda: VerdictFile(spec.path, settings, way, self._server))
         verdict = await run_blocking(kept.read) or await self._verify(spec, kept)
-        verification = _accepted(verdict, settings, may_differ)
-        return await self._build(spec), verification
+        verification, objection, declined = verdict
+        if declined:
+            raise Declined(declined)
+        if verification.status == "differs" and not may_differ:
+            raise _WrongAnswers(str(verification.reason))
+        is_heeded = objection and (objection.is_proven or settings.verify == "strict")
+        return verification, objection if is_heeded else None
 
     async def _verify(self, spec: ModelLoadSpec, kept: VerdictFile) -> Verdict:
         try:
             verdict, is_complete = await self.probe.verify(spec, self._server)
         except Declined as error:
-            verdict, is_complete = Verdict(Verification("unchecked", None, None, None), declined=str(error)), True
+            verdict, is_complete = Verdict(Verification("unchecked"), declined=str(error)), True
         if is_complete:
             await run_blocking(lambda: kept.write(verdict))
         return verdict
@@ -166,17 +163,6 @@ def _is_worth_trying(way: EngineSelection, tried: list[tuple[EngineSelection, Lo
 def _is_final(way: EngineSelection, error: LoadError) -> bool:
     """An engine that only stepped back for a better one gets a second turn, if that one fails."""
     return not (way.may_decline and type(error) is Declined)
-
-
-def _accepted(verdict: Verdict, settings: ModelSettings, may_differ: bool) -> Verification:
-    verification, objection, declined = verdict
-    if declined:
-        raise Declined(declined)
-    if verification.status == "differs" and not may_differ:
-        raise _WrongAnswers(str(verification.reason))
-    if objection and (objection.is_proven or settings.verify == "strict"):
-        raise _UnsafeBatches(objection)
-    return verification
 
 
 def _failure(errors: list[LoadError]) -> LoadError:

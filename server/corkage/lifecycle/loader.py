@@ -22,14 +22,13 @@ from corkage.formats.code_files import GRAPH
 from corkage.formats.format import TaskSource, VersionFiles
 from corkage.lifecycle.data_files import DataFiles
 from corkage.lifecycle.dependencies import GraphDependencies
-from corkage.lifecycle.engine_selector import EngineSelector
+from corkage.lifecycle.engine_selector import EngineSelector, Placed
 from corkage.lifecycle.generative_loading import start_generative_model
 from corkage.lifecycle.load_log import LoadLog
 from corkage.lifecycle.model_process import ModelProcess
 from corkage.lifecycle.plan import VersionSpec
 from corkage.lifecycle.task_loading import plan_task, serves_task
 from corkage.runtime.threads import run_blocking
-from corkage.servables.descriptions import ServableInfo
 from corkage.servables.graphs.description import Graph
 from corkage.servables.graphs.from_pbtxt import translate_pbtxt
 from corkage.servables.graphs.from_pipeline import translate_pipeline
@@ -40,7 +39,6 @@ from corkage.serving.records import LoadedVersion
 from corkage.storage.interface import Storage, is_remote
 from corkage.storage.loaded_files import LoadedFiles
 from corkage.tasks.encoders.recipe import Recipe
-from corkage.verification.verdicts import Verification
 
 log = logging.getLogger(__name__)
 
@@ -67,11 +65,6 @@ class Fetched(NamedTuple):
     def weight_files(self) -> list[str]:
         """Only reading a model shows which files hold its weights."""
         return self.onnx_info.external_files if self.onnx_info else []
-
-
-class _Placed(NamedTuple):
-    id: int
-    info: ServableInfo
 
 
 class Loader:
@@ -131,17 +124,17 @@ class Loader:
     ) -> tuple[LoadedVersion, DataFiles | None]:
         """Raises LoadError, whatever went wrong."""
         entry, source = attempt.spec
-        settings, verification, data_files = entry.settings, None, None
+        settings, data_files = entry.settings, None
         with as_load_error():
             has_task = await run_blocking(lambda: serves_task(source.task, fetched.path))
             if source.task and has_task:
-                settings, placed, verification = await self._load_task(attempt, fetched, source.task)
+                settings, placed = await self._load_task(attempt, fetched, source.task)
             elif not source.runs_code:
                 settings.as_kind(TensorSettings)
-                placed, verification = await self._load_model(attempt, fetched, settings, None)
+                placed = await self._load_model(attempt, fetched, settings, None)
             else:
                 placed, data_files = await self._load_code(attempt, fetched.path, graph)
-        return LoadedVersion(placed.id, attempt.version, settings, placed.info, verification), data_files
+        return LoadedVersion(placed.id, attempt.version, settings, placed.info, placed.verification), data_files
 
     async def unload(self, loaded: LoadedVersion, data_files: DataFiles | None) -> None:
         try:
@@ -156,14 +149,12 @@ class Loader:
     async def close(self) -> None:
         await asyncio.gather(self._selector.probe.stop(), *(each.close() for each in self._processes.values()))
 
-    async def _load_task(
-        self, attempt: Attempt, fetched: Fetched, task: TaskSource
-    ) -> tuple[ModelSettings, _Placed, Verification | None]:
-        (entry, source), path, verification = attempt.spec, fetched.path, None
+    async def _load_task(self, attempt: Attempt, fetched: Fetched, task: TaskSource) -> tuple[ModelSettings, Placed]:
+        (entry, source), path = attempt.spec, fetched.path
         try:
             settings, recipe = await run_blocking(lambda: plan_task(source, path, entry.settings, self._server))
             if recipe:
-                placed, verification = await self._load_model(attempt, fetched, settings, recipe)
+                placed = await self._load_model(attempt, fetched, settings, recipe)
             else:
                 placed = await self._load_generative(source, path, settings)
         except LoadError as error:
@@ -171,9 +162,9 @@ class Loader:
                 raise LoadError(f"{error}. To serve its tensors and no task, point base_path at {path.name}") from None
             raise
         placed.info.warnings.extend(task.graph.warnings if task.graph else ())
-        return settings, placed, verification
+        return settings, placed
 
-    async def _load_generative(self, source: VersionFiles, path: Path, settings: ModelSettings) -> _Placed:
+    async def _load_generative(self, source: VersionFiles, path: Path, settings: ModelSettings) -> Placed:
         # The process does not read a task's graph, whose path on disk has another root than those of the model's files.
         names = [name for name, _ in source.fingerprints if not name.endswith(".pbtxt")]
         files = [_root_of(path, source) / name for name in names]
@@ -190,7 +181,7 @@ class Loader:
 
     async def _load_model(
         self, attempt: Attempt, fetched: Fetched, settings: ModelSettings, recipe: Recipe | None
-    ) -> tuple[_Placed, Verification]:
+    ) -> Placed:
         (entry, source), (path, onnx_info) = attempt.spec, fetched
         root = _root_of(path, source)
         label_files = entry.triton.label_files.items()
@@ -198,18 +189,18 @@ class Loader:
         probe_first = self.probe_before_load and not attempt.is_proven
         load = partial(self._selector.load, path, onnx_info, labels, recipe, probe_first=probe_first)
 
-        selected, warnings = None, []
-        if (batching := entry.triton.batching) and not settings.task:
+        if settings.task or not entry.triton.batching:
+            return await load(settings)
+        try:
+            return await load(settings.model_copy(update={"dynamic_batching": entry.triton.batching}))
+        except UnreadableModel:
+            raise
+        except LoadError as error:
             # Triton merges requests in ways that Corkage cannot, and the model is of use without that.
-            try:
-                selected = await load(settings.model_copy(update={"dynamic_batching": batching}))
-            except UnreadableModel:
-                raise
-            except LoadError as error:
-                warnings.append(f"dynamic_batching in {TRITON_CONFIG} has no effect: {error}")
-        placed, verification, given_up = selected or await load(settings)
-        placed.info.warnings.extend([*warnings, *given_up])
-        return placed, verification
+            warning = f"dynamic_batching in {TRITON_CONFIG} has no effect: {error}"
+        placed = await load(settings)
+        placed.info.warnings.append(warning)
+        return placed
 
     async def _onnx_info(self, attempt: Attempt, path: Path) -> OnnxModelInfo | None:
         """Reading it takes a third of a load, so it is kept for a model that will be loaded again and again."""
@@ -223,7 +214,7 @@ class Loader:
             self._onnx_infos[key] = source, onnx_info
         return onnx_info
 
-    async def _load_code(self, attempt: Attempt, path: Path, graph: Graph | None) -> tuple[_Placed, DataFiles | None]:
+    async def _load_code(self, attempt: Attempt, path: Path, graph: Graph | None) -> tuple[Placed, DataFiles | None]:
         (entry, source), settings = attempt.spec, attempt.spec.entry.settings
         files = [os.path.abspath(_root_of(path, source) / name) for name, _ in source.fingerprints]
         sources = await run_blocking(lambda: {file: Path(file).read_bytes() for file in files if file.endswith(".py")})
@@ -246,17 +237,17 @@ class Loader:
             placed.info.warnings.append(f"dynamic_batching in {TRITON_CONFIG} has no effect on Python code")
         return placed, data_files
 
-    async def _place_in_turn(self, spec: ModelLoadSpec) -> _Placed:
+    async def _place_in_turn(self, spec: ModelLoadSpec) -> Placed:
         async with self._turn():
             return await self._place(spec)
 
     def _turn(self) -> asyncio.Lock | asyncio.Semaphore:
         return self._one_at_a_time if self.probe_before_load else self._a_few_at_a_time
 
-    async def _place(self, spec: LoadSpec) -> _Placed:
+    async def _place(self, spec: LoadSpec) -> Placed:
         load_id = next(self._ids)
         try:
-            return _Placed(load_id, await self._placement.load(load_id, spec))
+            return Placed(load_id, await self._placement.load(load_id, spec))
         except BaseException:
             await asyncio.shield(self._placement.unload(load_id))
             raise

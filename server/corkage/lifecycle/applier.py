@@ -10,7 +10,6 @@ from corkage.config.server_settings import ServerSettings
 from corkage.errors import LoadError
 from corkage.formats.discovery import ModelScan
 from corkage.formats.partial_replacement import Accepted, refuse_partial_replacement
-from corkage.lifecycle.data_files import DataFiles
 from corkage.lifecycle.dependencies import GraphDependencies, with_typed_ports
 from corkage.lifecycle.last_good import LastGoodVersions
 from corkage.lifecycle.loader import Attempt, Fetched, Loader
@@ -24,8 +23,6 @@ from corkage.serving.records import LoadedVersion, Records, State
 log = logging.getLogger(__name__)
 
 _STILL_DESIRED_SECONDS = 2
-
-_Loaded = tuple[LoadedVersion | None, DataFiles | None]
 
 
 class Applier:
@@ -63,12 +60,12 @@ class Applier:
             self._waiting[1].set_result(None)
 
     def free(self, step: Free) -> None:
-        self._swap(step.version, self.table.served[step.version].asleep() if step.stays_offered else None, None)
+        self._swap(step.version, self.table.served[step.version].asleep() if step.stays_offered else None)
         if not step.stays_offered:
             self.table.states[step.version] = State.LOADING
 
     def retire(self, step: Retire) -> None:
-        self._swap(step.version, None, None)
+        self._swap(step.version, None)
         log.info("Retired %r version %d", self.name, step.version)
 
     async def load(self, step: Load, entry: ModelEntry | None, is_replaced: Callable[[], bool], *, force: bool) -> bool:
@@ -86,24 +83,24 @@ class Applier:
                 refuse_partial_replacement(accepted, spec.source, self.scanner.weight_files.get(spec.source.main, ()))
             attempt = self._attempt(step, entry, is_proven)
             may_hang = self._loader.is_serving and spec.source.runs_code
-            outcome = await (self._while_desired(step, entry, is_replaced, attempt) if may_hang else attempt)
+            served = await (self._while_desired(step, entry, is_replaced, attempt) if may_hang else attempt)
         except LoadError as error:
             table.fail(version, spec, error.detached(), self.last_good.offer(version))
             self.changed()
             return True
-        if not outcome:
+        if not served:
             return False
-        loaded, data_files = outcome
+        loaded = served.loaded
         table.failures.pop(version, None)
         self._accepted[version] = Accepted(spec.source, has_loaded=bool(loaded))
-        if dependencies := self._attempted.pop(version, None):
-            dependencies = dependencies._replace(loaded_from=spec.entry)
+        self._attempted.pop(version, None)
+        dependencies = served.dependencies._replace(loaded_from=spec.entry) if served.dependencies else None
         if loaded and is_proven and before and before.loaded:
             loaded = loaded._replace(earlier_id=before.loaded.first_id)
         table.events["loads"] += bool(loaded)
         self.revision += not (before and spec.same_as(before.spec))
         spec = spec._replace(source=spec.source._replace(changed_data=()))
-        self._swap(version, Served(spec, loaded, dependencies), data_files)
+        self._swap(version, Served(spec, loaded, dependencies))
         if loaded:
             self._loader.log.loaded(loaded, time.monotonic() - started, is_again=is_proven)
         else:
@@ -115,14 +112,12 @@ class Applier:
         version, table, started = step.version, self.table, time.monotonic()
         spec = (good := self.last_good[version]).served.spec
         self._accepted[version] = Accepted(spec.source, has_loaded=True)
-        self._swap(version, good.served, None)
+        self._swap(version, good.served)
         if not step.in_memory:
             return
         try:
             attempt, graph = await run_blocking(good.attempt)
-            loaded, data_files = await self._build(
-                attempt, await self._loader.fetch(attempt), graph, good.served.dependencies
-            )
+            loaded = await self._build(attempt, await self._loader.fetch(attempt), graph, good.served.dependencies)
         except LoadError as error:
             await self.last_good.forget(version)
             if version in table.failures:
@@ -134,11 +129,11 @@ class Applier:
             return
         assert good.served.loaded
         loaded = loaded._replace(earlier_id=good.served.loaded.first_id)
-        if data_files and good.data_files:
-            data_files.watch_instead(good.data_files)
+        if good.data_files:
+            self._loader.data_files[loaded.id].watch_instead(good.data_files)
         table.events["loads"] += 1
         self.last_good.note_restored(loaded)
-        self._swap(version, good.served._replace(loaded=loaded), data_files)
+        self._swap(version, good.served._replace(loaded=loaded))
         seconds = time.monotonic() - started
         log.info("Loaded %r version %d as it last served (%.1f s)", self.name, version, seconds)
 
@@ -161,11 +156,10 @@ class Applier:
         for task in (tasks := list(self.draining)):
             task.cancel()
         await asyncio.gather(*tasks, return_exceptions=True)
-        for files in self.scanner.data_files.values():
-            files.close()
         await self.last_good.close()
 
-    async def _attempt(self, step: Load, entry: ModelEntry | None, is_proven: bool) -> _Loaded | None:
+    async def _attempt(self, step: Load, entry: ModelEntry | None, is_proven: bool) -> Served | None:
+        """Gives None if the scan has missed some of the version's files."""
         version, spec, scanner = step.version, step.spec, self.scanner
         attempt = Attempt(scanner.storage(spec.entry), version, spec, scanner.data_files.get(version), is_proven)
         graph, dependencies = await self._loader.read_graph(attempt)
@@ -175,38 +169,42 @@ class Applier:
         else:
             self._attempted.pop(version, None)
         if not step.in_memory:
-            return None, None
+            return Served(spec, None, dependencies)
         # Graphs that wait to learn what this brings must not have to wait for its download too.
         self.changed()
         fetched = await self._loader.fetch(attempt)
         if scanner.note_weight_files(spec.source.main, fetched.weight_files):
             return None
-        loaded, data_files = await self._build(attempt, fetched, graph, dependencies)
+        loaded = await self._build(attempt, fetched, graph, dependencies)
         # A model file that was written to meanwhile may have been read half old and half new. Code is exempt,
         # since it was read in one moment and may write files of its own as it starts.
         if not spec.source.runs_code and await self._files_have_changed(step, entry):
-            await self._loader.unload(loaded, data_files)
+            await self._loader.unload(loaded)
             raise LoadError("its files changed while they were being read")
-        return loaded, data_files
+        return Served(spec, loaded, dependencies)
 
     async def _build(
         self, attempt: Attempt, fetched: Fetched, graph: Graph | None, dependencies: GraphDependencies | None
-    ) -> tuple[LoadedVersion, DataFiles | None]:
+    ) -> LoadedVersion:
         if dependencies:
             self._waiting = dependencies.models, asyncio.get_running_loop().create_future()
         self.changed()
         if self._waiting and dependencies and dependencies.models:
             await self._waiting[1]
-        loaded, data_files = await self._loader.load(attempt, fetched, graph)
+        loaded = await self._loader.load(attempt, fetched, graph)
         try:
-            return with_typed_ports(loaded, self._records), data_files
+            return with_typed_ports(loaded, self._records)
         except LoadError:
-            await self._loader.unload(loaded, data_files)
+            await self._loader.unload(loaded)
             raise
 
     async def _while_desired(
-        self, step: Load, entry: ModelEntry | None, is_replaced: Callable[[], bool], loading: Awaitable[_Loaded | None]
-    ) -> _Loaded | None:
+        self,
+        step: Load,
+        entry: ModelEntry | None,
+        is_replaced: Callable[[], bool],
+        loading: Awaitable[Served | None],
+    ) -> Served | None:
         """Code may hang as it starts, and its correction must not have to wait for that."""
         task = asyncio.ensure_future(loading)
         try:
@@ -224,23 +222,23 @@ class Applier:
         found = await run_blocking(lambda: self.scanner.scan(entry))
         return isinstance(found, ModelScan) and not step.spec.source.has_files_of(found.sources.get(step.version))
 
-    def _swap(self, version: int, new: Served | None, data_files: DataFiles | None) -> None:
+    def _swap(self, version: int, new: Served | None) -> None:
         old = self.table.served.get(version)
         if old and old.is_resident:
-            freeing = self._free(old, self.scanner.data_files.pop(version, None))
-            self.draining[asyncio.create_task(freeing)] = old
+            self.scanner.data_files.pop(version, None)
+            self.draining[asyncio.create_task(self._free(old))] = old
         if new:
             self.table.put(version, new)
         else:
             self.revision += 1
             self.table.remove(version, State.UNLOADING if old and old.is_resident else State.END)
-        if data_files:
+        if new and new.loaded and new.is_resident and (data_files := self._loader.data_files.get(new.loaded.id)):
             self.scanner.data_files[version] = data_files
         self.changed()
 
-    async def _free(self, old: Served, data_files: DataFiles | None) -> None:
+    async def _free(self, old: Served) -> None:
         assert old.loaded
-        await self._loader.unload(old.loaded, data_files)
+        await self._loader.unload(old.loaded)
         await self.last_good.note_freed(old.loaded)
         self.draining = {task: each for task, each in self.draining.items() if each is not old}
         if self.table.states.get(old.loaded.version) is State.UNLOADING:

@@ -18,7 +18,7 @@ _FILES_PER_POLL = 1000
 class DataFiles:
     """One attempt to start a handler or a graph. Its processes append to the journal, in whichever worker they run."""
 
-    def __init__(self, of_the_server: set["DataFiles"]) -> None:
+    def __init__(self, of_the_server: Collection["DataFiles"]) -> None:
         # Handlers that share a folder are seen to read each other's files, so what any of them writes is left out.
         self._all = of_the_server
         self._fingerprints: dict[str, Hashable] = {}
@@ -39,7 +39,6 @@ class DataFiles:
 
     def take_fingerprints(self, ignored: Collection[str], before: "DataFiles | None") -> None:
         """`before` belongs to the loaded version that this one replaces."""
-        self._all.add(self)
         read = self._noted(READ)
         paths = sorted(read.keys() - self._noted(WRITTEN).keys() - set(ignored))
         self._fingerprints = {path: _state_of(path) for path in paths}
@@ -101,7 +100,6 @@ class DataFiles:
         return {}
 
     def close(self) -> None:
-        self._all.discard(self)
         # Without the journal, the code's own writes would look like anyone else's.
         self._own = self.own()
         with suppress(OSError):

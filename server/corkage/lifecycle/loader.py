@@ -3,6 +3,7 @@
 import asyncio
 import logging
 import os
+from contextlib import AsyncExitStack
 from functools import partial
 from itertools import count
 from pathlib import Path
@@ -75,9 +76,9 @@ class Loader:
         self._selector = EngineSelector(server, self._place_in_turn)
         # Compiling takes cores and, for a while, twice a model's memory. At start nothing else needs them.
         self._one_at_a_time, self._a_few_at_a_time = asyncio.Lock(), asyncio.Semaphore(min(usable_cores(), 4))
-        self._all_data_files: set[DataFiles] = set()
-        # These are by the id of their load.
-        self._processes: dict[int, ModelProcess] = {}
+        # These are by the id of their load. The first holds what has to be closed once its servable has been freed.
+        self._resources: dict[int, AsyncExitStack] = {}
+        self.data_files: dict[int, DataFiles] = {}
         self._onnx_infos: dict[tuple[str, int], tuple[VersionFiles, OnnxModelInfo]] = {}
         self.log = LoadLog(fast_precision=server.fast_precision)
         # Until something is served, a crash costs no request, and a probe would double the time to start.
@@ -119,44 +120,40 @@ class Loader:
             path = await run_blocking(lambda: attempt.storage.fetch(attempt.spec.source))
             return Fetched(path, await self._onnx_info(attempt, path))
 
-    async def load(
-        self, attempt: Attempt, fetched: Fetched, graph: Graph | None
-    ) -> tuple[LoadedVersion, DataFiles | None]:
+    async def load(self, attempt: Attempt, fetched: Fetched, graph: Graph | None) -> LoadedVersion:
         """Raises LoadError, whatever went wrong."""
         entry, source = attempt.spec
-        settings, data_files = entry.settings, None
-        with as_load_error():
-            has_task = await run_blocking(lambda: serves_task(source.task, fetched.path))
-            if source.task and has_task:
-                settings, placed = await self._load_task(attempt, fetched, source.task)
-            elif not source.runs_code:
-                settings.as_kind(TensorSettings)
-                placed = await self._load_model(attempt, fetched, settings, None)
-            else:
-                placed, data_files = await self._load_code(attempt, fetched.path, graph)
-        return LoadedVersion(placed.id, attempt.version, settings, placed.info, placed.verification), data_files
+        settings = entry.settings
+        async with AsyncExitStack() as resources:
+            with as_load_error():
+                has_task = await run_blocking(lambda: serves_task(source.task, fetched.path))
+                if source.task and has_task:
+                    settings, placed = await self._load_task(attempt, fetched, source.task, resources)
+                elif not source.runs_code:
+                    settings.as_kind(TensorSettings)
+                    placed = await self._load_model(attempt, fetched, settings, None)
+                else:
+                    placed = await self._load_code(attempt, fetched.path, graph, resources)
+            self._resources[placed.id] = resources.pop_all()
+        return LoadedVersion(placed.id, attempt.version, settings, placed.info, placed.verification)
 
-    async def unload(self, loaded: LoadedVersion, data_files: DataFiles | None) -> None:
-        try:
+    async def unload(self, loaded: LoadedVersion) -> None:
+        async with self._resources.pop(loaded.id):
             await self._placement.unload(loaded.id)
-        finally:
-            if data_files:
-                data_files.close()
-            if process := self._processes.get(loaded.id):
-                await process.close()
-                self._processes.pop(loaded.id, None)
 
     async def close(self) -> None:
-        await asyncio.gather(self._selector.probe.stop(), *(each.close() for each in self._processes.values()))
+        await asyncio.gather(self._selector.probe.stop(), *(each.aclose() for each in self._resources.values()))
 
-    async def _load_task(self, attempt: Attempt, fetched: Fetched, task: TaskSource) -> tuple[ModelSettings, Placed]:
+    async def _load_task(
+        self, attempt: Attempt, fetched: Fetched, task: TaskSource, resources: AsyncExitStack
+    ) -> tuple[ModelSettings, Placed]:
         (entry, source), path = attempt.spec, fetched.path
         try:
             settings, recipe = await run_blocking(lambda: plan_task(source, path, entry.settings, self._server))
             if recipe:
                 placed = await self._load_model(attempt, fetched, settings, recipe)
             else:
-                placed = await self._load_generative(source, path, settings)
+                placed = await self._load_generative(source, path, settings, resources)
         except LoadError as error:
             if task.is_implied:
                 raise LoadError(f"{error}. To serve its tensors and no task, point base_path at {path.name}") from None
@@ -164,20 +161,17 @@ class Loader:
         placed.info.warnings.extend(task.graph.warnings if task.graph else ())
         return settings, placed
 
-    async def _load_generative(self, source: VersionFiles, path: Path, settings: ModelSettings) -> Placed:
+    async def _load_generative(
+        self, source: VersionFiles, path: Path, settings: ModelSettings, resources: AsyncExitStack
+    ) -> Placed:
         # The process does not read a task's graph, whose path on disk has another root than those of the model's files.
         names = [name for name, _ in source.fingerprints if not name.endswith(".pbtxt")]
         files = [_root_of(path, source) / name for name in names]
         process = ModelProcess(settings.name, LoadedFiles(files, is_download=is_remote(settings.base_path)))
-        try:
-            async with self._turn():
-                spec = await start_generative_model(process, path, settings, self._server)
-            placed = await self._place(spec)
-        except BaseException:
-            await process.close()
-            raise
-        self._processes[placed.id] = process
-        return placed
+        resources.push_async_callback(process.close)
+        async with self._turn():
+            spec = await start_generative_model(process, path, settings, self._server)
+        return await self._place(spec)
 
     async def _load_model(
         self, attempt: Attempt, fetched: Fetched, settings: ModelSettings, recipe: Recipe | None
@@ -214,28 +208,27 @@ class Loader:
             self._onnx_infos[key] = source, onnx_info
         return onnx_info
 
-    async def _load_code(self, attempt: Attempt, path: Path, graph: Graph | None) -> tuple[Placed, DataFiles | None]:
+    async def _load_code(self, attempt: Attempt, path: Path, graph: Graph | None, resources: AsyncExitStack) -> Placed:
         (entry, source), settings = attempt.spec, attempt.spec.entry.settings
         files = [os.path.abspath(_root_of(path, source) / name) for name, _ in source.fingerprints]
         sources = await run_blocking(lambda: {file: Path(file).read_bytes() for file in files if file.endswith(".py")})
         # The files of a download need no journal, since all of them are watched where they came from.
-        data_files = None if is_remote(settings.base_path) else DataFiles(self._all_data_files)
+        data_files = None if is_remote(settings.base_path) else DataFiles(self.data_files.values())
+        if data_files:
+            resources.callback(data_files.close)
         journal, path = data_files.journal if data_files else None, Path(os.path.abspath(path))
         handler, kwargs = source.format and source.format.handler, handler_kwargs(settings.name, path, [], [])
         code = Code(handler or path, sources, kwargs | ({"model_file": str(path)} if handler else {}), journal)
-        try:
-            spec = GraphLoadSpec(settings, graph, sources, journal) if graph else CodeLoadSpec(settings, code)
-            placed = await self._place(spec)
-        except BaseException:
-            if data_files:
-                data_files.close()
-            raise
+        spec = GraphLoadSpec(settings, graph, sources, journal) if graph else CodeLoadSpec(settings, code)
+        placed = await self._place(spec)
         if data_files:
+            self.data_files[placed.id] = data_files
+            resources.callback(self.data_files.pop, placed.id)
             # The server itself may have read the code and the config meanwhile, in the handler's folder.
             data_files.take_fingerprints([*files, os.path.abspath(self._server.config_path or "")], attempt.data_files)
         if settings.dynamic_batching is None and entry.triton.batching:
             placed.info.warnings.append(f"dynamic_batching in {TRITON_CONFIG} has no effect on Python code")
-        return placed, data_files
+        return placed
 
     async def _place_in_turn(self, spec: ModelLoadSpec) -> Placed:
         async with self._turn():

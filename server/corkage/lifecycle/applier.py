@@ -4,6 +4,7 @@ import asyncio
 import logging
 import time
 from collections.abc import Awaitable, Callable
+from functools import partial
 
 from corkage.config.config_file import ModelEntry
 from corkage.config.server_settings import ServerSettings
@@ -161,7 +162,8 @@ class Applier:
     async def _attempt(self, step: Load, entry: ModelEntry | None, is_proven: bool) -> Served | None:
         """Gives None if the scan has missed some of the version's files."""
         version, spec, scanner = step.version, step.spec, self.scanner
-        attempt = Attempt(scanner.storage(spec.entry), version, spec, scanner.data_files.get(version), is_proven)
+        fetch = partial(scanner.storage(spec.entry).fetch, spec.source)
+        attempt = Attempt(fetch, version, spec, scanner.data_files.get(version), is_proven)
         graph, dependencies = await self._loader.read_graph(attempt)
         self.has_read_subconfig = True
         if dependencies:

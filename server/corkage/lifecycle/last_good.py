@@ -4,7 +4,6 @@ import logging
 import os
 from functools import partial
 from pathlib import Path
-from typing import NamedTuple
 
 from corkage.config.config_file import ModelEntry
 from corkage.errors import LoadError
@@ -19,22 +18,9 @@ from corkage.runtime.threads import run_blocking
 from corkage.servables.graphs.description import Graph
 from corkage.serving.records import LoadedVersion
 from corkage.storage.file_copy import FileCopy
-from corkage.storage.interface import Folder, Storage, StorageError, StoredFiles, is_remote
+from corkage.storage.interface import Storage, StorageError, is_remote
 
 log = logging.getLogger(__name__)
-
-
-class _OnDisk(NamedTuple):
-    """The storage of one version whose place on the local disk is known."""
-
-    main_file: Path
-    warnings: tuple[str, ...] = ()
-
-    def list_root(self, *, force: bool) -> tuple[Folder, str | None]:
-        raise StorageError(f"{self.main_file} is only there to be loaded")
-
-    def fetch(self, source: StoredFiles) -> Path:
-        return self.main_file
 
 
 class LastGood:
@@ -84,7 +70,7 @@ class LastGood:
                 files = tuple((str(copy.place_of(self._root / name)), each) for name, each in source.fingerprints)
                 spec = spec._replace(source=source._replace(main=str(main_file), fingerprints=files))
         assert loaded
-        return Attempt(_OnDisk(main_file), loaded.version, spec, None, is_proven=True), graph
+        return Attempt(lambda: main_file, loaded.version, spec, None, is_proven=True), graph
 
     def hand_back(self) -> None:
         """Call it when what was loaded from `attempt` has been freed."""

@@ -3,6 +3,7 @@
 import asyncio
 import logging
 import os
+from collections.abc import Callable
 from contextlib import AsyncExitStack
 from functools import partial
 from itertools import count
@@ -37,7 +38,7 @@ from corkage.servables.loading import ModelLoadSpec, read_labels
 from corkage.servables.python.instance import Code, handler_kwargs
 from corkage.serving.load_spec import CodeLoadSpec, GraphLoadSpec, LoadSpec, Placement
 from corkage.serving.records import LoadedVersion
-from corkage.storage.interface import Storage, is_remote
+from corkage.storage.interface import is_remote
 from corkage.storage.loaded_files import LoadedFiles
 from corkage.tasks.encoders.recipe import Recipe
 
@@ -47,7 +48,8 @@ log = logging.getLogger(__name__)
 class Attempt(NamedTuple):
     """What a model's reconciler gives to one load."""
 
-    storage: Storage
+    # This blocks while it brings the files to the local disk, and gives the main one.
+    fetch: Callable[[], Path]
     version: int
     spec: VersionSpec
     # These were read by the code that is to be replaced.
@@ -110,14 +112,14 @@ class Loader:
             if entry.pipeline:
                 graph = translate_pipeline(entry.pipeline, Path(settings.base_path))
             else:
-                path = await run_blocking(lambda: attempt.storage.fetch(source))
+                path = await run_blocking(attempt.fetch)
                 graph, subconfig = await run_blocking(lambda: (translate_pbtxt(path), self._subconfig(path, settings)))
         graph.warnings += subconfig.warnings
         return graph, GraphDependencies(frozenset(graph.models), subconfig.entries)
 
     async def fetch(self, attempt: Attempt) -> Fetched:
         with as_load_error():
-            path = await run_blocking(lambda: attempt.storage.fetch(attempt.spec.source))
+            path = await run_blocking(attempt.fetch)
             return Fetched(path, await self._onnx_info(attempt, path))
 
     async def load(self, attempt: Attempt, fetched: Fetched, graph: Graph | None) -> LoadedVersion:

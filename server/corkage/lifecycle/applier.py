@@ -86,7 +86,8 @@ class Applier:
             may_hang = self._loader.is_serving and spec.source.runs_code
             served = await (self._while_desired(step, entry, is_replaced, attempt) if may_hang else attempt)
         except LoadError as error:
-            table.fail(version, spec, error.detached(), self.last_good.offer(version))
+            good = self.last_good.by_version.get(version)
+            table.fail(version, spec, error.detached(), good.served if good else None)
             self.changed()
             return True
         if not served:
@@ -111,7 +112,7 @@ class Applier:
     async def restore(self, step: Restore) -> None:
         """The failure of the version's present files stays on record."""
         version, table, started = step.version, self.table, time.monotonic()
-        spec = (good := self.last_good[version]).served.spec
+        spec = (good := self.last_good.by_version[version]).served.spec
         self._accepted[version] = Accepted(spec.source, has_loaded=True)
         self._swap(version, good.served)
         if not step.in_memory:
@@ -150,7 +151,7 @@ class Applier:
         in_use = {*self.table.served, *self.table.failures}
         self._accepted = {version: files for version, files in self._accepted.items() if version in in_use}
         if is_awake or not in_use:
-            for version in self.last_good.specs().keys() - self.table.served.keys():
+            for version in self.last_good.by_version.keys() - self.table.served.keys():
                 await self.last_good.forget(version)
 
     async def close(self) -> None:

@@ -93,23 +93,14 @@ class LastGoodVersions:
 
     def __init__(self, name: str, scanner: Scanner, cache_folder: Path) -> None:
         self._name, self._scanner, self._cache_folder = name, scanner, cache_folder
-        self._versions: dict[int, LastGood] = {}
+        self.by_version: dict[int, LastGood] = {}
         # For each version, this is the id of the last load that has been dealt with.
         self._seen: dict[int, int] = {}
         # These are by the id of a load that was made from them, and stay on the disk until that has been freed.
         self._in_use: dict[int, LastGood] = {}
 
-    def __contains__(self, version: int) -> bool:
-        return version in self._versions
-
-    def __getitem__(self, version: int) -> LastGood:
-        return self._versions[version]
-
     def specs(self) -> dict[int, VersionSpec]:
-        return {version: good.served.spec for version, good in self._versions.items()}
-
-    def offer(self, version: int) -> Served | None:
-        return self._versions[version].served if version in self._versions else None
+        return {version: good.served.spec for version, good in self.by_version.items()}
 
     async def copy_new_loads(self, table: VersionTable, entry: ModelEntry | None, found: ModelScan) -> None:
         """They already answer meanwhile. One whose files have changed since is copied if they ever change back."""
@@ -126,10 +117,10 @@ class LastGoodVersions:
                     self._seen[version] = served.loaded.id
             await self.forget(version, good)
             if good:
-                self._versions[version], self._seen[version] = good, served.loaded.id
+                self.by_version[version], self._seen[version] = good, served.loaded.id
 
     def note_restored(self, loaded: LoadedVersion) -> None:
-        self._seen[loaded.version], self._in_use[loaded.id] = loaded.id, self._versions[loaded.version]
+        self._seen[loaded.version], self._in_use[loaded.id] = loaded.id, self.by_version[loaded.version]
 
     async def note_freed(self, loaded: LoadedVersion) -> None:
         if good := self._in_use.pop(loaded.id, None):
@@ -137,20 +128,20 @@ class LastGoodVersions:
             await self._discard(good)
 
     async def forget(self, version: int, successor: LastGood | None = None) -> None:
-        if (good := self._versions.pop(version, None)) and not (successor and successor.shares_copy_with(good)):
+        if (good := self.by_version.pop(version, None)) and not (successor and successor.shares_copy_with(good)):
             await self._discard(good)
 
     async def close(self) -> None:
-        for good in {*self._versions.values(), *self._in_use.values()}:
+        for good in {*self.by_version.values(), *self._in_use.values()}:
             await run_blocking(good.close)
 
     async def _discard(self, good: LastGood) -> None:
-        if not any(map(good.shares_copy_with, (*self._versions.values(), *self._in_use.values()))):
+        if not any(map(good.shares_copy_with, (*self.by_version.values(), *self._in_use.values()))):
             await run_blocking(good.close)
 
     def _copy(self, version: int, served: Served, entry: ModelEntry | None) -> LastGood | None:
         """Blocks. Gives None if the files have changed meanwhile, and so are not known to be good."""
-        scanner, earlier, (own_entry, source) = self._scanner, self._versions.get(version), served.spec
+        scanner, earlier, (own_entry, source) = self._scanner, self.by_version.get(version), served.spec
         good = LastGood(
             served, scanner.storage(own_entry), scanner.data_files.get(version), self._cache_folder, earlier
         )

@@ -10,16 +10,7 @@ from corkage.config.server_settings import ServerSettings
 from corkage.formats.discovery import ModelScan
 from corkage.lifecycle.applier import Applier
 from corkage.lifecycle.loader import Loader
-from corkage.lifecycle.plan import (
-    Free,
-    Load,
-    Restore,
-    Retire,
-    Situation,
-    Step,
-    next_step,
-    selected_versions,
-)
+from corkage.lifecycle.plan import Free, Load, Restore, Retire, Situation, Step, next_step, selected_versions
 from corkage.lifecycle.scanner import ScanResult
 from corkage.runtime.threads import run_blocking
 from corkage.serving.records import Records, State
@@ -76,7 +67,7 @@ class ModelReconciler:
     @property
     def is_irreplaceable(self) -> bool:
         """Whether a version that is in memory has no copy of its files, and so might not load again."""
-        copied = self.applier.last_good
+        copied = self.applier.last_good.by_version
         return any(each.is_resident and version not in copied for version, each in self.table.served.items())
 
     @property
@@ -142,7 +133,7 @@ class ModelReconciler:
         due = set(table.failures) if force else self._due_for_retry()
         if is_wake:
             # Callers do not wait for another try at files that have failed, if there are good ones to answer with.
-            due -= {version for version in table.served if version in self.applier.last_good}
+            due -= table.served.keys() & self.applier.last_good.by_version.keys()
         found = await self._scan(entry, force=force, only_known=is_wake)
         changing: set[int] = set()
         if isinstance(found, ModelScan) and (step := next_step(self._situation(found, due))):

@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from corkage.config.server_settings import ServerSettings
 from corkage.errors import CorkageError, InferenceFailed, LoadError, NotLoaded, public_error
+from corkage.runtime.back_off import BackOff
 from corkage.runtime.children.child import ChildEnded, ChildFailed
 from corkage.runtime.children.hosts import HostProcess
 from corkage.runtime.children.supervised import Supervised
@@ -34,7 +35,7 @@ log = logging.getLogger(__name__)
 
 # Copies have limits of their own, since charging them to the byte budget could get a real request refused.
 _MOST_WAITING, _MOST_BYTES = 256, 2**26
-_RUN_SECONDS = 60
+_RUN_SECONDS, _LONGEST_PAUSE_SECONDS = 60, 30
 # Even at the lowest priority a shadow competes for caches and memory. So while the server uses more than this share of
 # its event loop or its cores, it hands over only one copy in each interval.
 _BUSY_SHARE, _INTERVAL_SECONDS = 0.5, 0.02
@@ -63,6 +64,8 @@ class Shadow:
         self._waiting: deque[Answered] = deque()
         self._bytes, self._has_copies = 0, asyncio.Event()
         self._process = Supervised(self._label, self._start)
+        # No caller waits for a shadow, so one that answers no copy is started less and less often.
+        self._back_off = BackOff(_LONGEST_PAUSE_SECONDS)
         self._wanted: list[ShadowPart] = []
         # Each process gets the very files that the server has loaded. These are by the id of their load.
         self._copies: dict[int, FileCopy] = {}
@@ -92,6 +95,7 @@ class Shadow:
                 child = await self._current_process()
                 if copy:
                     self.tally.merge(await self._run(child, copy))
+                    self._back_off.note_success()
             except ChildFailed as failure:
                 self._note_failure(InferenceFailed(_told(failure)), had_copy=bool(copy))
             except Exception as error:
@@ -124,6 +128,8 @@ class Shadow:
         return await self._process.running()
 
     async def _start(self) -> "HostProcess[ShadowHost]":
+        await asyncio.sleep(self._back_off.seconds_left)
+        self._back_off.note_failure()
         parts = await run_blocking(lambda: self._with_copied_files(self._wanted))
         child: HostProcess[ShadowHost] = HostProcess("corkage.serving.shadow_host")
         child.use_only_spare_time()

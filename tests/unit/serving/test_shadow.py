@@ -1,0 +1,30 @@
+import asyncio
+import time
+from types import SimpleNamespace
+
+from corkage.config.server_settings import ServerSettings
+from corkage.errors import LoadError
+from corkage.serving import shadow
+from corkage.serving.observers import Answered, Question
+from corkage.telemetry.shadow_tally import ShadowTally
+
+
+def test_copies_do_not_have_a_broken_shadow_started_every_second(monkeypatch):
+    starts = []
+
+    def refuse(_):
+        starts.append(time.monotonic())
+        raise LoadError("broken")
+
+    async def scenario():
+        loaded = SimpleNamespace(id=0, version=2, settings=SimpleNamespace(name="m"))
+        observer = shadow.Shadow(loaded, ShadowTally(0), list, ServerSettings())
+        while len(starts) < 2:
+            observer.observe(Answered(Question({}), (), (), 0))
+            await asyncio.sleep(0.05)
+        await observer.close()
+
+    began = time.monotonic()
+    monkeypatch.setattr(shadow, "HostProcess", refuse)
+    asyncio.run(scenario())
+    assert starts[1] - began > 1.9

@@ -174,7 +174,6 @@ VALUES = st.recursive(
 @settings(max_examples=tries(400))
 @given(st.sampled_from(["FP32", "INT8", "BYTES", "BOOL", "scalar", "pair", "padded"]), st.booleans(), VALUES)
 @example("FP32", True, [{"x": [0.1, -2]}, {"x": [3, 1e30]}])
-@example("padded", False, [["a"], ["b"]])
 @example("BYTES", False, [["ż", {"b64": "/w=="}]])
 def test_any_predict_document(server, model, by_rows, value):
     try:

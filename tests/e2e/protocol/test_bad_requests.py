@@ -235,6 +235,7 @@ OUTPUTS = st.fixed_dictionaries({"name": st.just("y") | JUNK}, optional={"parame
 )
 @example(document={"inputs": [head("x", PAIR) | {"data": [0.1, 2**65]}]}, tail=None, model="FP32")
 @example(document={"inputs": [head("x", np.empty((2, 1), object)) | {"data": ["ż", ""]}]}, tail=b"", model="BYTES")
+@example(document={"inputs": [head("x", np.empty((2, 1), object)) | {"data": ["a", "b"]}]}, tail=None, model="padded")
 def test_no_document_gives_a_server_error(server, document, tail, model):
     reply = post(server, model, document, tail)
     assert reply.status_code in (200, 400, 413), (json.dumps(document), reply.text)

@@ -166,6 +166,7 @@ ANSWER_TO = {
     document=VALUES | RECORD | st.lists(RECORD, max_size=3),
 )
 @example(model="text", document=[{"x": "a"}, {"x": ""}])
+@example(model="add", document={"x": [["a", "b"]]})
 @example(model="add", document={"x": [[0.5, 7]]})
 @example(model="nan_safe", document=[1, 3, float("nan")])
 def test_no_json_makes_the_server_fail(server, model, document):

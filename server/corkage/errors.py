@@ -15,7 +15,7 @@ class CorkageError(Exception):
     code = "internal"
 
     def __str__(self) -> str:
-        return printable(super().__str__())
+        return without_surrogates(super().__str__())
 
     def reworded(self, text: str) -> Self:
         """A copy with another text, whatever arguments its class takes."""

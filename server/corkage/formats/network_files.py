@@ -3,7 +3,6 @@
 from corkage.engines.files import MODEL_SUFFIXES, is_model_file
 from corkage.formats.code_files import HANDLER_FILE
 from corkage.formats.format import Format, Place, TaskSource, VersionFiles
-from corkage.formats.generative_files import main_generative_file
 from corkage.formats.model_files import inner_model, model_files, model_in
 from corkage.formats.task_files import as_task_with_tokenizer_nearby, is_text_model, with_text_files
 
@@ -15,7 +14,7 @@ def _from_file(place: Place, name: str) -> VersionFiles:
 
 
 def _in_folder(place: Place) -> VersionFiles | None:
-    if not main_generative_file(place.folder) and (model := model_in(place)):
+    if model := model_in(place):
         # A numbered version is laid out for KServe, and settings such as `shape` only make sense for tensors.
         is_bare = not place.prefix and is_text_model(place.folder) and not place.entry.settings.reshaping_settings
         return with_text_files(model, place, TaskSource(is_implied=True)) if is_bare else model

@@ -18,8 +18,11 @@ def test_a_failure_is_never_blamed_on_the_request_that_ran_next(tmp_path):
     path = models.save_onnx(tmp_path / "m.onnx", nodes, {"a": port, "b": port}, {"y": port})
     model = models.compiled(path, backend="openvino", plugin_config={"NUM_STREAMS": 2}, nireq=3)
 
+    # As in a server, every slot exists before the first request.
+    slots = [model.new_slot() for _ in range(4)]
+
     def call_in_turn(offset):
-        slot = model.new_slot()
+        slot = slots[offset]
         for index in range(offset, offset + 50):
             if index % 5:
                 assert slot([Tensor("a", ones(1, 2)), Tensor("b", ones(2, 1))])[0].array.tolist() == [[2]]

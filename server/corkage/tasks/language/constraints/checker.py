@@ -98,17 +98,19 @@ class Checker:
             if not reader.at_eof():
                 return reader, writer
             writer.close()
-        host = await self._host.running()
-        ours, theirs = socket.socketpair()
-        with theirs:
-            host.hand_over(theirs.fileno())
-        reader, writer = await asyncio.open_unix_connection(sock=ours)
-        try:
-            await read_frame(reader)
-        except (EOFError, OSError):
+        # The host may have been killed only just now, and the second try then goes to a new one.
+        for _ in range(2):
+            host = await self._host.running()
+            ours, theirs = socket.socketpair()
+            with theirs:
+                host.hand_over(theirs.fileno())
+            reader, writer = await asyncio.open_unix_connection(sock=ours)
+            with suppress(EOFError, OSError):
+                await read_frame(reader)
+                return reader, writer
             writer.close()
-            raise InferenceFailed("Generation failed - no process could be started to check the format") from None
-        return reader, writer
+            await asyncio.wait([host.ended], timeout=1)
+        raise InferenceFailed("Generation failed - no process could be started to check the format")
 
 
 async def _start_host() -> Child:

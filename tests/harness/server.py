@@ -184,14 +184,15 @@ class Server:
 
     def metric(self, metric, /, **labels):
         """The sum of the series that have these labels. There has to be one."""
-        found = [value for name, own, value in self.series() if name == metric and labels.items() <= own.items()]
+        found = [value for name, own, value in self.series(metric) if name == metric and labels.items() <= own.items()]
         assert found, f"no series {metric} {labels}"
         return sum(found)
 
-    def series(self):
+    def series(self, prefix=""):
         page = self.http.get("/metrics").raise_for_status().text
         # Without its types, since this parser would add `_total` to each counter's name.
-        families = text_string_to_metric_families(re.sub(r"(?m)^#.*\n", "", page))
+        lines = [line for line in page.splitlines(True) if line.startswith(prefix) and not line.startswith("#")]
+        families = text_string_to_metric_families("".join(lines))
         return [sample[:3] for family in families for sample in family.samples]
 
     def reload(self):

@@ -71,9 +71,11 @@ def resolve_target(target: Target, available: Sequence[str]) -> Target:
     """The target as this machine can run it. Raises LoadError for a missing device, unless AUTO has others left."""
     missing = [name for name in target.devices if not any(is_same_device(name, found) for found in available)]
     if missing and (target.virtual != "AUTO" or missing == target.devices):
-        advice = _WHAT_TO_INSTALL.get(family(missing[0]))
+        # With another card of its kind at hand, nothing needs installing.
+        has_kind = family(missing[0]) in map(family, available)
+        advice = None if has_kind else _WHAT_TO_INSTALL.get(family(missing[0]))
         raise LoadError(
-            f"device {missing[0]} is not available{'' if advice else suggestion(missing[0], available)}; "
+            f"device {missing[0]} is not available{'' if advice or has_kind else suggestion(missing[0], available)}; "
             f"this machine has {', '.join(available)}{f'. {advice}' if advice else ''}"
         )
     if target.devices:

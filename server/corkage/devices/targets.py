@@ -12,7 +12,7 @@ _MEMBER = re.compile(r"-?[A-Z][A-Z0-9_]*(\.\d+)?(\(\d+\))?")
 _WHAT_TO_INSTALL = {
     "GPU": "An Intel GPU needs its OpenCL runtime (intel-opencl-icd) and access to /dev/dri",
     "NPU": "An Intel NPU needs its driver (intel-level-zero-npu) and access to /dev/accel",
-    "CUDA": "CUDA needs an NVIDIA driver, and onnxruntime-gpu installed in place of onnxruntime-openvino",
+    "CUDA": "CUDA needs an NVIDIA card with its driver, and onnxruntime-gpu installed in place of onnxruntime-openvino",
 }
 
 

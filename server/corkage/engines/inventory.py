@@ -9,6 +9,7 @@ import openvino
 
 from corkage.devices.cpu_budget import usable_cores
 from corkage.devices.targets import Target, resolve_target
+from corkage.engines.onnx.cuda import cuda_cards
 from corkage.engines.onnx.providers import CUDA_PROVIDER, has_provider
 from corkage.engines.openvino.core import available_devices, default_device, device_properties
 
@@ -19,9 +20,14 @@ def find_target(wanted: Target | None) -> Target:
     """Resolves the target, or picks the default device. Raises LoadError if this machine lacks the device."""
     if wanted is None:
         return Target((default_device(),))
-    # ONNX Runtime does not list CUDA cards, so a missing card is only noticed when the session opens.
-    cuda = (wanted.devices if wanted.is_cuda else ["CUDA"]) if has_provider(CUDA_PROVIDER) else []
-    return resolve_target(wanted, [*available_devices(), *cuda])
+    if wanted.is_cuda and has_provider(CUDA_PROVIDER) and cuda_cards() is None:
+        # Opening the session tells which library is missing, or what is wrong with the driver.
+        return wanted
+    return resolve_target(wanted, [*available_devices(), *_cuda_devices()])
+
+
+def _cuda_devices() -> dict[str, str]:
+    return (cuda_cards() or {}) if has_provider(CUDA_PROVIDER) else {}
 
 
 @cache
@@ -36,6 +42,5 @@ def describe_machine() -> list[object]:
 
 def describe_devices() -> dict[str, Any]:
     devices = [{"name": name, "properties": device_properties(name)} for name in available_devices()]
-    if has_provider(CUDA_PROVIDER):
-        devices.append({"name": "CUDA", "properties": {"FULL_DEVICE_NAME": "ONNX Runtime's CUDA provider"}})
+    devices += [{"name": name, "properties": {"FULL_DEVICE_NAME": card}} for name, card in _cuda_devices().items()]
     return {"devices": devices, "default_device": default_device(), "usable_cores": usable_cores()}

@@ -37,7 +37,7 @@ def describe_machine() -> list[object]:
     devices = [[device_properties(name).get(key) for key in keys] for name in available_devices()]
     libraries = [each.version for name in _OWN_LIBRARIES for each in distributions(name=name)]
     builds = [openvino.get_version(), onnxruntime.get_build_info(), onnxruntime.__version__]
-    return [*builds, libraries, usable_cores(), devices]
+    return [*builds, libraries, usable_cores(), devices, _cuda_devices()]
 
 
 def describe_devices() -> dict[str, Any]:

@@ -23,10 +23,10 @@ def find_target(wanted: Target | None) -> Target:
     if wanted.is_cuda and has_provider(CUDA_PROVIDER) and cuda_cards() is None:
         # Opening the session tells which library is missing, or what is wrong with the driver.
         return wanted
-    return resolve_target(wanted, [*available_devices(), *_cuda_devices()])
+    return resolve_target(wanted, [*available_devices(), *cuda_devices()])
 
 
-def _cuda_devices() -> dict[str, str]:
+def cuda_devices() -> dict[str, str]:
     return (cuda_cards() or {}) if has_provider(CUDA_PROVIDER) else {}
 
 
@@ -37,10 +37,10 @@ def describe_machine() -> list[object]:
     devices = [[device_properties(name).get(key) for key in keys] for name in available_devices()]
     libraries = [each.version for name in _OWN_LIBRARIES for each in distributions(name=name)]
     builds = [openvino.get_version(), onnxruntime.get_build_info(), onnxruntime.__version__]
-    return [*builds, libraries, usable_cores(), devices, _cuda_devices()]
+    return [*builds, libraries, usable_cores(), devices, cuda_devices()]
 
 
 def describe_devices() -> dict[str, Any]:
     devices = [{"name": name, "properties": device_properties(name)} for name in available_devices()]
-    devices += [{"name": name, "properties": {"FULL_DEVICE_NAME": card}} for name, card in _cuda_devices().items()]
+    devices += [{"name": name, "properties": {"FULL_DEVICE_NAME": card}} for name, card in cuda_devices().items()]
     return {"devices": devices, "default_device": default_device(), "usable_cores": usable_cores()}

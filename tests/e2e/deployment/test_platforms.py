@@ -1,5 +1,6 @@
 """Machines that are unlike a developer's: a read-only root, no locale, no CUDA."""
 
+import ctypes.util
 import os
 import shutil
 import subprocess
@@ -86,5 +87,7 @@ def test_the_build_for_cuda_serves_or_names_what_it_lacks(request, tmp_path):
     swapped = os.environ | {"PYTHONPATH": str(tmp_path)}
     result = run_corkage("inspect", ROOT / "examples/iris.onnx", "--target_device=CUDA", env=swapped)
     # Which it is depends on whether this machine has CUDA's libraries, and then a driver.
-    outcomes = ["CUDAExecutionProvider on CUDA; it cannot load lib", "CUDA failure"]
+    outcomes = ["CUDAExecutionProvider on CUDA; it cannot load lib", "CUDA failure", "CUDA is not available"]
     assert any(each in result.stderr for each in outcomes) if result.returncode else "CUDA" in result.stdout, result
+    if not ctypes.util.find_library("cuda"):
+        assert "CUDA" not in run_corkage("devices", env=swapped, check=True).stdout

@@ -9,7 +9,7 @@ from typing import Any
 from corkage.config.server_settings import ServerSettings
 from corkage.devices.cpu_budget import usable_cores
 from corkage.devices.targets import family
-from corkage.engines.onnx.providers import CUDA_PROVIDER, has_provider
+from corkage.engines.inventory import cuda_devices
 from corkage.engines.openvino.core import available_devices, core
 from corkage.servables.loading import ModelLoadSpec
 from corkage.telemetry.counters import ServableKind
@@ -39,7 +39,7 @@ def placements(subject: TunedModel, file: ModelLoadSpec | None, kind: ServableKi
         if "instances" not in given.model_fields_set:
             yield from ({"instances": count} for count in _process_counts() if count > 1)
         return
-    everywhere = available_devices() + ["CUDA"] * has_provider(CUDA_PROVIDER)
+    everywhere = [*available_devices(), *cuda_devices()]
     devices = [str(given.target_device)] if given.target_device else everywhere
     backends = ["openvino", "onnxruntime"] if given.backend == "auto" else [given.backend]
     suits_onnxruntime = file.selection.onnx_info and not given.reshaping_settings

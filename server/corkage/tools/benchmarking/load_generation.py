@@ -61,6 +61,8 @@ async def with_concurrency(call: Call, clients: int, seconds: float) -> dict[str
     measurement, end = Measurement(), time.perf_counter() + seconds
 
     async def keep_calling() -> None:
+        # On a busy machine a short step may be over before its first request, and would then have no figures.
+        await measurement.record(call, time.perf_counter())
         while (now := time.perf_counter()) < end:
             await measurement.record(call, now)
 

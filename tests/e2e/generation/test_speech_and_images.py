@@ -89,8 +89,10 @@ def test_the_end_of_a_long_prompt_counts_and_so_do_keywords(server):
 
 
 def test_a_temperature_that_is_asked_for_is_kept(server):
-    first, second = (segments(server, temperature=0.7) for _ in range(2))
-    assert ({each["temperature"] for each in first + second}, first != second) == ({0.7}, True)
+    # A model with random weights now and then samples no text at all.
+    first = wait_until(lambda: segments(server, temperature=0.7), "some text")
+    second = wait_until(lambda: (found := segments(server, temperature=0.7)) != first and found, "another text")
+    assert {each["temperature"] for each in first + second} == {0.7}
 
 
 @pytest.mark.parametrize("name", STEADY)

@@ -58,12 +58,12 @@ class HandlerCalls:
         request_id: str,
     ) -> Message:
         outputs = [wanted_output(output, {"classification": top_k}) for output, top_k in wanted]
-        request = InferRequest(name, inputs, outputs, parameters, request_id)
+        request = InferRequest(name, inputs, outputs, parameters)
         with self._service.call_from_handler(_INFER) as call:
             call.name, call.version = name, version
             await call.acquire(timeout_in(parameters), for_handler=True)
             response = await call.infer(request)
-        content = protocol.OUTPUTS, response.model_version, response.id, dict(response.parameters or {})
+        content = protocol.OUTPUTS, response.model_version, request_id, dict(response.parameters or {})
         return Message(content, response.outputs)
 
     def _waits_for(self, name: str, awaited: str) -> bool:

@@ -5,10 +5,11 @@ A protocol supplies only a `Codec`. This module decides what leaves the event lo
 
 from abc import ABC, abstractmethod
 from asyncio import to_thread
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Hashable, Sequence
 from contextlib import aclosing
-from typing import Any, TypeVar
+from typing import Any, TypeVar, TypeVarTuple
 
+from corkage.api.transport.exchange import Exchange
 from corkage.api.transport.messages import Body, Pieces
 from corkage.core.inference import Call
 from corkage.core.service import Service
@@ -19,20 +20,29 @@ from corkage.servables.interface import InferRequest, InferResponse
 from corkage.telemetry.counters import CallLabels
 from corkage.tensors.decoding import DecodeBudget
 from corkage.tensors.ports import Ports
-from corkage.tensors.tensor import bytes_of
+from corkage.tensors.tensor import Tensor, bytes_of
 
-# This gives the request's bytes, and charges them to the reservation.
-Read = Callable[[ByteReservation], Awaitable[Body]]
 Write = Callable[[Pieces], Awaitable[None]]
-Answer = TypeVar("Answer")
+Encoded = TypeVar("Encoded")
+Arguments = TypeVarTuple("Arguments")
 
 
 class Codec(ABC):
-    """One request in one protocol. Its methods may run on a thread."""
+    """One request in one protocol. All but `read` and `send` may run on a thread.
 
-    def __init__(self, read: Read, model_name: str = "", model_version: str = "") -> None:
-        """The name and the version come from the path, or else are set in `parse`."""
-        self.read, self.model_name, self.model_version = read, model_name, model_version
+    In a group, the first member's codec decodes its own request, joins the others' values to it, and encodes for all.
+    """
+
+    labels: CallLabels
+    exchange: Exchange
+    # The name and the version come from the path, or else are set in `parse`.
+    model_name = model_version = request_id = ""
+    # A short body is parsed ahead of its call, to find its group.
+    parsed: Any = None
+
+    @abstractmethod
+    def read(self) -> Awaitable[Body]:
+        """The request's bytes, which are charged to its call."""
 
     @abstractmethod
     def parse(self, body: Body, budget: DecodeBudget) -> Any:
@@ -42,22 +52,30 @@ class Codec(ABC):
         """The microseconds that the request may wait, or 0. It is needed before the model's ports are known."""
         return 0
 
+    def signature(self, parsed: Any) -> Hashable:
+        """All that the request says but its model, its values and its id. With None or an error, it stays alone."""
+        return None
+
     @abstractmethod
     def decode(self, parsed: Any, ports: Ports, budget: DecodeBudget) -> InferRequest: ...
 
+    def join(self, own: list[Tensor], members: list[Any], ports: Ports) -> list[Tensor]:
+        """The inputs of all these parsed requests, which have the same signature as the one that gave `own`.
+
+        It raises an error unless each has exactly the values that such inputs take.
+        """
+        raise NotImplementedError
+
     @abstractmethod
-    def encode(self, response: InferResponse) -> Pieces: ...
+    def encode(self, response: InferResponse, ids: Sequence[str]) -> list[Pieces]:
+        """A reply for each id. If there are several, the outputs are numbers, and hold each member's rows in turn."""
 
     def encoding_bytes(self, response: InferResponse) -> int:
         """About how much memory the encoded response takes, which also stands for the work of encoding it."""
         return sum(map(bytes_of, response.outputs))
 
-
-async def run_inference(service: Service, labels: CallLabels, codec: Codec, memory: ByteReservation) -> Pieces:
-    """The encoded answer, which stays charged to `memory` until the transport has sent it."""
-    with service.call(labels, memory) as call:
-        response = await call.infer(await receive_request(service, call, codec))
-    return await _encode(codec, response, memory)
+    @abstractmethod
+    def send(self, reply: Pieces) -> None: ...
 
 
 async def stream_inference(call: Call, codec: Codec, request: InferRequest, write: Write) -> None:
@@ -68,17 +86,20 @@ async def stream_inference(call: Call, codec: Codec, request: InferRequest, writ
 
 async def write_response(call: Call, codec: Codec, response: InferResponse, write: Write) -> None:
     with call.memory.part() as memory:
-        await write(await _encode(codec, response, memory))
+        (reply,) = await encoded(codec.encoding_bytes(response), memory, codec.encode, response, [codec.request_id])
+        memory.add(sum(map(len, reply)))
+        await write(reply)
 
 
 async def receive_request(service: Service, call: Call, codec: Codec) -> InferRequest:
     """Reads and parses a request before it leases the model, so that a slow sender cannot hold up a reload."""
     call.name, call.version, memory = codec.model_name, codec.model_version, call.memory
-    body = await codec.read(memory)
+    body = await codec.read()
     size, budget = len(body), DecodeBudget(service.settings.max_request_bytes, memory.take)
-    parsed = codec.parse(body, budget) if size < LARGE_BYTES else await to_thread(codec.parse, body, budget)
+    if (parsed := codec.parsed) is None:
+        parsed = codec.parse(body, budget) if size < LARGE_BYTES else await to_thread(codec.parse, body, budget)
     del body
-    call.name, call.version = codec.model_name, codec.model_version
+    call.name, call.version, codec.parsed = codec.model_name, codec.model_version, None
     arguments = parsed, (await call.acquire(codec.timeout_of(parsed))).loaded.info.inputs, budget
     request = codec.decode(*arguments) if size < LARGE_BYTES else await to_thread(codec.decode, *arguments)
     # What is left is the tensors, which are either views of the body or were made from one that is now dropped.
@@ -88,24 +109,17 @@ async def receive_request(service: Service, call: Call, codec: Codec) -> InferRe
     return request
 
 
-def _encode(codec: Codec, response: InferResponse, memory: ByteReservation) -> Awaitable[Pieces]:
-    return encode_reply(codec.encode, response, codec.encoding_bytes(response), memory)
-
-
-async def encode_reply(
-    encode: Callable[[Answer], Pieces], answer: Answer, estimate: int, memory: ByteReservation
-) -> Pieces:
-    """`estimate` is about how many bytes the reply will have."""
+async def encoded(
+    estimate: int, memory: ByteReservation, encode: Callable[[*Arguments], Encoded], *arguments: *Arguments
+) -> Encoded:
+    """`estimate` is about how many bytes the result will have. The caller charges those that it really has."""
     try:
         # The work has been done, so a reply is given up only if others have taken the budget past its limit already.
         memory.check(0)
     except Overloaded as error:
         raise error.may_have_run() from None
     if estimate < LARGE_BYTES:
-        pieces = encode(answer)
-    else:
-        with memory.part() as scratch:
-            scratch.add(estimate)
-            pieces = await to_thread(encode, answer)
-    memory.add(sum(map(len, pieces)))
-    return pieces
+        return encode(*arguments)
+    with memory.part() as scratch:
+        scratch.add(estimate)
+        return await to_thread(encode, *arguments)

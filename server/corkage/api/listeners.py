@@ -5,7 +5,8 @@ from collections.abc import Iterator
 from contextlib import ExitStack
 from typing import NamedTuple, Protocol
 
-from corkage.api.routes import grpc_methods, probe_app, rest_app
+from corkage.api.inbox import Inbox
+from corkage.api.routes import grpc_methods, probe_router, rest_router
 from corkage.api.transport.admission import Admission
 from corkage.api.transport.grpc.grpcio_server import GrpcioServer
 from corkage.api.transport.grpc.h2_server import H2Server
@@ -58,10 +59,11 @@ class Listener(Protocol):
 
 
 def listeners(service: Service, sockets: Sockets, admission: Admission) -> Iterator[Listener]:
+    inbox = Inbox(service)
     if sockets.rest:
-        yield HttpServer(rest_app(service, admission), sockets.rest, admission)
+        yield HttpServer(rest_router(service, admission, inbox), sockets.rest, admission)
     if sockets.grpc:
         transport = H2Server if service.settings.grpc_transport == "h2" else GrpcioServer
-        yield transport(grpc_methods(service), sockets.grpc, admission)
+        yield transport(grpc_methods(service, inbox), sockets.grpc, admission)
     if sockets.probes:
-        yield HttpServer(probe_app(service, admission), sockets.probes, admission, plain=True)
+        yield HttpServer(probe_router(service, admission), sockets.probes, admission, plain=True)

@@ -2,7 +2,8 @@
 
 import base64
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Hashable, Iterable
+from contextlib import suppress
 from itertools import takewhile
 from typing import Any
 
@@ -11,7 +12,7 @@ import orjson
 
 from corkage.errors import InvalidRequest, short_repr
 from corkage.tensors.decoding import MAX_RANK, DecodeBudget, invalid_input
-from corkage.tensors.json_values import JSON_BYTES_PER_BYTE, flattened, numbers_json, tensor_from_json
+from corkage.tensors.json_values import JSON_BYTES_PER_BYTE, flattened, json_of_each, tensor_from_json
 from corkage.tensors.ports import Port
 from corkage.tensors.tensor import Tensor
 from corkage_client.wire.datatypes import NUMPY_TYPES, Array
@@ -19,6 +20,17 @@ from corkage_client.wire.datatypes import NUMPY_TYPES, Array
 
 def is_base64(value: object) -> bool:
     return type(value) is dict and value.keys() == {"b64"} and type(value["b64"]) is str
+
+
+def outline(value: Any) -> Hashable:
+    """A document's keys and lengths without its values, as far as the first item of each list shows them."""
+    if type(value) is dict:
+        return *value, *map(outline, value.values())
+    lengths = []
+    while type(value) is list and value:
+        lengths.append(len(value))
+        value = value[0]
+    return *lengths, outline(value) if type(value) is dict else None
 
 
 def tensor_from_nested(
@@ -91,18 +103,24 @@ def array_of_output(tensor: Tensor) -> Array:
     return np.array(elements_of(tensor), object).reshape(tensor.shape)
 
 
-def nested_json(values: Any, *, always_encoded: bool = False) -> Any:
-    """An array or one of its elements, in a form that orjson writes."""
-    if isinstance(values, str):
-        return values
-    if isinstance(values, bytes):
-        try:
-            if not always_encoded:
-                return values.decode()
-        except UnicodeDecodeError:
-            pass
-        return {"b64": base64.b64encode(values).decode()}
+def members_json(values: Array, members: int, *, always_encoded: bool = False) -> list[bytes]:
+    """The JSON of each member's rows."""
+    stacked = values[None] if members == 1 else values.reshape(members, len(values) // members, *values.shape[1:])
+    return entries_json(stacked, always_encoded=always_encoded)
+
+
+def entries_json(values: Array, *, always_encoded: bool = False) -> list[bytes]:
+    """The JSON of each entry along the first axis."""
     if values.dtype != object:
-        return orjson.Fragment(numbers_json(values))
-    texts = [nested_json(element, always_encoded=always_encoded) for element in values.flat]
-    return np.array(texts, object).reshape(values.shape).tolist()
+        return json_of_each(values)
+    texts = [_text_json(element, always_encoded) for element in values.flat]
+    return list(map(orjson.dumps, np.array(texts, object).reshape(values.shape).tolist()))
+
+
+def _text_json(element: str | bytes, always_encoded: bool) -> str | dict[str, str]:
+    if isinstance(element, str):
+        return element
+    with suppress(UnicodeDecodeError):
+        if not always_encoded:
+            return element.decode()
+    return {"b64": base64.b64encode(element).decode()}

@@ -4,7 +4,6 @@ import re
 
 from fastapi import APIRouter, FastAPI, Request
 from starlette.exceptions import HTTPException
-from starlette.types import ASGIApp
 
 from corkage import __version__
 from corkage.api.admin import health_messages
@@ -14,6 +13,7 @@ from corkage.api.admin.introspection import introspection_methods
 from corkage.api.admin.repository_routes import repository_routes
 from corkage.api.admin.shared_memory_routes import shared_memory_routes
 from corkage.api.console.routes import console_routes
+from corkage.api.inbox import Inbox
 from corkage.api.kserve import rest as kserve_rest
 from corkage.api.kserve import schemas
 from corkage.api.kserve.grpc import kserve_methods
@@ -28,7 +28,6 @@ from corkage.api.transport.admission import Admission
 from corkage.api.transport.grpc import reflection
 from corkage.api.transport.grpc.methods import Method
 from corkage.api.transport.http.cors import Cors
-from corkage.api.transport.http.observation import with_observation
 from corkage.api.transport.http.router import Router
 from corkage.api.transport.http.statuses import HttpError
 from corkage.core.service import Service
@@ -39,7 +38,7 @@ from corkage_client.wire.error_codes import ERROR_CODE
 _NEED_NO_KEY = re.compile(r"/|/v2/health/(live|ready)|/console/.*", re.DOTALL)
 
 
-def rest_app(service: Service, admission: Admission) -> ASGIApp:
+def rest_router(service: Service, admission: Admission, inbox: Inbox) -> Router:
     others = _fastapi(
         console_routes(service),
         probe_routes(service),
@@ -53,25 +52,24 @@ def rest_app(service: Service, admission: Admission) -> ASGIApp:
         openai_routes.described_routes(),
     )
     others.state.records = service.registry.records
-    routes = [*kserve_rest.inference_routes(service), tfs_rest.predict_route(service)]
+    routes = [*kserve_rest.inference_routes(service, inbox), tfs_rest.predict_route(inbox)]
     routes += openai_routes.task_routes(service)
-    app: ASGIApp = Router(routes, others, admission, _NEED_NO_KEY, error_for_path)
-    if service.settings.allowed_origins:
-        app = Cors(app, admission, [HEADER_LENGTH, ERROR_CODE, openai_routes.MODEL_VERSION])
-    return with_observation(app, admission) if admission.observes_calls else app
+    exposed = [HEADER_LENGTH, ERROR_CODE, openai_routes.MODEL_VERSION]
+    cors = Cors(admission, exposed) if service.settings.allowed_origins else None
+    return Router(routes, others, admission, _NEED_NO_KEY, error_for_path, cors)
 
 
-def probe_app(service: Service, admission: Admission) -> ASGIApp:
+def probe_router(service: Service, admission: Admission) -> Router:
     return Router([], _fastapi(probe_routes(service)), admission, re.compile(".*", re.DOTALL))
 
 
-def grpc_methods(service: Service) -> dict[str, Method]:
+def grpc_methods(service: Service, inbox: Inbox) -> dict[str, Method]:
     """Each method by its path."""
     described = [inference.DESCRIPTOR, introspection.DESCRIPTOR, health_messages.DESCRIPTOR, tfs_messages.DESCRIPTOR]
     services = {
-        "inference.GRPCInferenceService": kserve_methods(service),
+        "inference.GRPCInferenceService": kserve_methods(service, inbox),
         "corkage.v1.Introspection": introspection_methods(service),
-        "tensorflow.serving.PredictionService": prediction_methods(service),
+        "tensorflow.serving.PredictionService": prediction_methods(service, inbox),
         "tensorflow.serving.ModelService": status_methods(service),
         "grpc.health.v1.Health": health_methods(service),
         **dict.fromkeys(reflection.SERVICE_NAMES, reflection.reflection_methods(described)),

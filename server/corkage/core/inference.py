@@ -5,6 +5,7 @@ import logging
 import time
 from collections.abc import AsyncGenerator, Awaitable, Callable
 from contextlib import aclosing
+from dataclasses import replace
 from typing import Self, TypeVar
 
 from corkage.errors import (
@@ -19,6 +20,7 @@ from corkage.errors import (
 )
 from corkage.runtime.byte_budget import ByteReservation
 from corkage.runtime.threads import offload_if_large
+from corkage.scheduling.members import Outcome
 from corkage.servables.interface import (
     FINAL_RESPONSE,
     TIMESTAMP,
@@ -55,7 +57,7 @@ def log_failure(name: str, error: InferenceFailed) -> None:
 
 
 class Call:
-    """One inference request, from its first byte until its answer is ready to be encoded.
+    """One inference request, or a group of alike ones, from the first byte until the answer is ready to be encoded.
 
     It resolves the version once and leases it. When it finishes, it counts and traces the outcome, ends the lease,
     and gives back the request's bytes.
@@ -63,9 +65,11 @@ class Call:
 
     _request: InferRequest | None = None
     _claimed_regions: dict[str, Region]
-    _started: float | None = None
+    started: float | None = None
     _graph_leases: GraphLeases | None = None
     _is_in_session = _is_finished = False
+    # It counts this many requests, of whose clients so many have left.
+    members, absent = 1, 0
 
     def __init__(
         self,
@@ -104,27 +108,43 @@ class Call:
             )
         return self.replica
 
+    def take_over(self, replica: Replica, name: str, members: int, started: float | None = None) -> None:
+        """For members whose version has been found already, in place of `acquire`."""
+        self.started = started
+        self.name, self.replica, self.members = name, replica.lease(members), members
+
+    def hand_over(self) -> None:
+        """Ends it with nothing counted, since other calls have taken its members over."""
+        assert self.replica
+        self.replica.release(self.members)
+        self.members = self.absent = 0
+        self.replica, self._request = None, None
+
     def join_session(self, replica: Replica) -> None:
         """The session holds the lease and counts the graph's run, for all calls of its stream."""
         if self.replica:
             self.replica.release()
         self.replica, self._is_in_session = replica, True
 
-    async def infer(self, request: InferRequest) -> InferResponse:
+    async def infer(self, request: InferRequest, outcome: Outcome | None = None) -> InferResponse:
+        """A request that has run in a group which then came apart brings its `outcome`. Only a group raises Apart."""
         if wants_class_names := CLASS_NAMES in request.parameters:
-            request.parameters = {key: value for key, value in request.parameters.items() if key != CLASS_NAMES}
+            others = {key: value for key, value in request.parameters.items() if key != CLASS_NAMES}
+            request = replace(request, parameters=others)
         servable = await self.prepare(request)
         assert self.replica
         parameters = {TIMESTAMP: request.timestamp()} if servable.has_timestamps else None
-        response = await self._response(request, await self.replica.infer(request), parameters, is_whole=True)
+        if isinstance(outcome, Exception):
+            raise outcome
+        outputs = await self.replica.infer(request) if outcome is None else outcome
+        response = await self._response(request, outputs, parameters, is_whole=True)
         if wants_class_names:
             response.parameters = {**(parameters or {}), CLASS_NAMES: class_names(response.outputs, servable)}
         return response
 
     async def task(self, wanted: type[AnyTask]) -> AnyTask:
         """For the OpenAI-style routes, which ask a task directly and not with tensors."""
-        servable = (await self.acquire()).servable
-        self._started = time.monotonic()
+        servable = self._start(await self.acquire())
         if isinstance(servable, wanted):
             return servable
         if isinstance(servable, TaskServable):
@@ -160,7 +180,7 @@ class Call:
     async def prepare(self, request: InferRequest) -> Servable:
         """Checks what the request asks of the servable, and fetches its inputs from shared memory."""
         assert self.replica
-        self._request, self._started, servable = request, time.monotonic(), self.replica.servable
+        self._request, servable = request, self._start(self.replica)
         request.labels, request.memory = self.labels, self.memory
         if self.replica.loaded.info.graph:
             self._graph_leases = GraphLeases(self._registry, self._choices, timeout_in(request.parameters))
@@ -181,6 +201,11 @@ class Call:
             request.inputs += await offload_if_large(size, self._regions.read_all, shared, self._claimed_regions)
         return servable
 
+    def _start(self, replica: Replica) -> Servable:
+        self.started = self.started or time.monotonic()
+        note_model(replica.loaded.settings.name, replica.loaded.version)
+        return replica.servable
+
     async def respond(self, item: StreamItem) -> InferResponse | None:
         """A final item finishes the call, so that a slow reader of its last response holds no lease."""
         parameters = {FINAL_RESPONSE: item.is_final, **({} if item.timestamp is None else {TIMESTAMP: item.timestamp})}
@@ -199,7 +224,7 @@ class Call:
             outputs = await asyncio.to_thread(select, outputs, request.outputs, self.replica.servable, is_whole)
         else:
             outputs = select(outputs, request.outputs, self.replica.servable, is_whole)
-        response = InferResponse(self.name, str(self.replica.loaded.version), request.id, outputs, parameters)
+        response = InferResponse(self.name, str(self.replica.loaded.version), outputs, parameters)
         if request.shared:
             size = sum(tensor.nbytes for tensor in outputs)
             arguments = outputs, request.shared.outputs, self._claimed_regions
@@ -222,10 +247,11 @@ class Call:
         if self._graph_leases:
             self._graph_leases.close()
         if self.replica:
-            note_model(self.replica.loaded.settings.name, self.replica.loaded.version)
+            if self.started is None:
+                note_model(self.replica.loaded.settings.name, self.replica.loaded.version)
             self._count(self.replica.counters, error, entered_graph)
             if not self._is_in_session:
-                self.replica.release()
+                self.replica.release(self.members)
         elif isinstance(error, CorkageError) and self.name in self._registry.records:
             try:
                 note_model(self.name, version := resolve(self._registry.records, self.name, self.version))
@@ -236,9 +262,21 @@ class Call:
                 self._count(self._registry.counters[self.name, version], error, entered_graph)
 
     def _count(self, counters: Counters, error: BaseException | None, entered_graph: bool) -> None:
-        took = 0 if self._started is None else time.monotonic() - self._started
-        (counters.failed if error else counters.succeeded)[self.labels].add(took)
+        took = 0 if self.started is None else time.monotonic() - self.started
+        members, failed = self.members, self.members if error else self.absent
+        if failed:
+            counters.failed[self.labels].add(took, failed)
+        if members > failed:
+            counters.succeeded[self.labels].add(took, members - failed)
         if entered_graph and not self._is_in_session:
-            counters.graph_runs[self.labels].add(took)
+            counters.graph_runs[self.labels].add(took, members)
+            if members > 1:
+                counters.events["requests_accepted", self.labels] += members
         if isinstance(error, Exception):
-            counters.events["graph_error" if entered_graph else "requests_rejected", self.labels] += 1
+            counters.events["graph_error" if entered_graph else "requests_rejected", self.labels] += members
+
+
+def most_members(request: InferRequest, servable: Servable) -> int:
+    """How many requests like this one a call takes as one."""
+    # Triton's classes are ranked in a way that depends on the number of rows.
+    return 1 if any(wanted.classes for wanted in request.outputs) else servable.most_members(request.inputs)

@@ -64,12 +64,12 @@ class BatchPolicy:
         # A request may have more rows than the engine takes, since it is then run in parts.
         self.accepted = Ports(map(_with_any_number_of_rows, inputs))
 
-    def measure(self, inputs: Tensors, group: Hashable = None) -> Size:
-        """Only requests of the same group share a batch."""
+    def measure(self, inputs: Tensors, company: Hashable = None) -> Size:
+        """Only requests of the same company share a batch."""
         if self.padder:
             length, shapes = self.padder.measure(inputs)
-            return Size(count_rows(inputs), length, (group, shapes))
-        return Size(count_rows(inputs), 0, (group, *[tensor.shape[1:] for tensor in inputs]))
+            return Size(count_rows(inputs), length, (company, shapes))
+        return Size(count_rows(inputs), 0, (company, *[tensor.shape[1:] for tensor in inputs]))
 
     def most_rows(self, length: int) -> int:
         """A single row runs however long it is."""
@@ -126,7 +126,7 @@ class BatchPolicy:
     def merge(self, requests: Sequence[Tensors], sizes: Sequence[Size]) -> list[Tensor]:
         if self.padder and (longest := max([size.length for size in sizes])):
             requests = [self.padder.pad(inputs, longest) for inputs in requests]
-        return merge_rows(requests, sum([size.rows for size in sizes]))
+        return merge_rows(requests)
 
     def split(self, outputs: Tensors, sizes: Sequence[Size]) -> list[list[Tensor]]:
         """Each request's answer. Raises InferenceFailed if the outputs cannot be told apart for sure."""
@@ -157,7 +157,7 @@ def join_parts(answers: Sequence[Tensors], rows: Sequence[int]) -> list[Tensor]:
                 f"Inference failed - the request is larger than a batch, and the answers to its parts cannot be "
                 f"joined: {rows[0]} rows gave {ordered[0]}, and {count} rows {outputs}"
             )
-    joined = {tensor.name: tensor for tensor in merge_rows(ordered, sum(rows))}
+    joined = {tensor.name: tensor for tensor in merge_rows(ordered)}
     return [joined[tensor.name] for tensor in answers[0]]
 
 

@@ -11,6 +11,8 @@ _QUICK_SECONDS_ON_ONE_CORE = 2e-3
 # This is longer than the pauses that a CPU quota causes.
 _SLOW_SECONDS = 0.1
 _MOST_SHAPES = 256
+# After this long, probes and other models get a turn of the event loop.
+LONGEST_TURN_SECONDS = 5e-3
 
 
 class InlinePolicy:
@@ -19,6 +21,7 @@ class InlinePolicy:
     def __init__(self, *, cost_follows_shape: bool, cores: int) -> None:
         self._is_trusted = cost_follows_shape
         self._quick_seconds = _QUICK_SECONDS if cores > 1 else _QUICK_SECONDS_ON_ONE_CORE
+        self.runs_in_a_turn = int(LONGEST_TURN_SECONDS / self._quick_seconds)
         self._quick_shapes: set[tuple[tuple[int, ...], ...]] = set()
 
     def allows(self, inputs: Sequence[Tensor]) -> bool:

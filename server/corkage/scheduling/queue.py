@@ -15,7 +15,7 @@ LEAST_URGENT = 2**64
 
 @dataclass(slots=True, eq=False)
 class Job:
-    """A request in the queue, or one part of a large request."""
+    """A request in the queue, a group of alike ones, or one part of a large request."""
 
     inputs: Sequence[Tensor]
     parameters: Parameters
@@ -25,6 +25,7 @@ class Job:
     due_at: float
     runs_inline: bool
     size: Size
+    members: int = 1
     # 1 is the most urgent.
     priority: int = LEAST_URGENT
     # A trace shows when its batch started and ended, and how many rows it had.

@@ -20,24 +20,31 @@ def count_rows(inputs: Sequence[Tensor]) -> int:
     return shape[0]
 
 
-def merge_rows(requests: Sequence[Sequence[Tensor]], rows: int) -> list[Tensor]:
-    return [
-        Tensor.wrap(first.name, first.datatype, np.concatenate([t.array for t in same]), (rows, *first.shape[1:]))
-        for first, same in zip(requests[0], zip(*requests, strict=True), strict=True)
-    ]
+def merge_rows(requests: Sequence[Sequence[Tensor]]) -> list[Tensor]:
+    merged = []
+    for same in zip(*requests, strict=True):
+        first, array = same[0], np.concatenate([each.array for each in same])
+        shape = sum([each.shape[0] for each in same]), *first.shape[1:]
+        merged.append(Tensor.wrap(first.name, first.datatype, array, shape))
+    return merged
+
+
+def check_rows(outputs: Sequence[Tensor], rows: int) -> None:
+    for output in outputs:
+        if output.shape[:1] != (rows,):
+            raise InferenceFailed(
+                f"Inference failed - dynamic_batching needs a row of output for each row of input, but {rows} "
+                f"rows gave {output.name!r} the shape {format_shape(output.shape)}"
+            )
 
 
 def split_rows(outputs: Sequence[Tensor], rows: Sequence[int]) -> list[list[Tensor]]:
     """Each request's share of the outputs, as views."""
     starts = [0, *accumulate(rows)]
+    check_rows(outputs, starts[-1])
     shares: list[list[Tensor]] = [[] for _ in rows]
     for output in outputs:
         name, datatype, array, shape = output.name, output.datatype, output.array, output.shape
-        if shape[:1] != (starts[-1],):
-            raise InferenceFailed(
-                f"Inference failed - dynamic_batching needs a row of output for each row of input, but {starts[-1]} "
-                f"rows gave {name!r} the shape {format_shape(shape)}"
-            )
         cuts, row_shape = _string_cuts(output, starts) if datatype == "BYTES" else starts, shape[1:]
         for share, count, (begin, end) in zip(shares, rows, pairwise(cuts), strict=True):
             share.append(Tensor.wrap(name, datatype, array[begin:end], (count, *row_shape)))

@@ -13,8 +13,9 @@ from typing import Any, Generic, TypeVar
 from corkage.errors import QueueFull, QueueTimeout
 from corkage.runtime.threads import offload_if_large
 from corkage.scheduling.batching import BatchPolicy, Size, join_parts
+from corkage.scheduling.members import Apart
 from corkage.scheduling.queue import LEAST_URGENT, Job, enqueue, take
-from corkage.scheduling.rows import split_rows
+from corkage.scheduling.rows import check_rows, split_rows
 from corkage.telemetry import traces
 from corkage.telemetry.counters import Counters
 from corkage.telemetry.node_timer import note_wait
@@ -39,6 +40,8 @@ class Scheduler(ABC, Generic[Slot]):
         self._lock = threading.Lock()
         self._loop: asyncio.AbstractEventLoop | None = None
         self._waiting: deque[Job] = deque()
+        # The limit and the gauge count requests, of which a job may hold several.
+        self._waiting_requests = 0
         # Only the event loop takes from this. It is a stack, so that a light load keeps one slot warm.
         self._idle = list(reversed(slots))
         self._not_running = self._slot_count = len(slots)
@@ -50,26 +53,34 @@ class Scheduler(ABC, Generic[Slot]):
         counters.sources.add(self)
 
     def gauges(self) -> dict[str, int]:
-        return {"waiting": len(self._waiting) + self._held_back, "running": self._slot_count - self._not_running}
+        return {"waiting": self._waiting_requests + self._held_back, "running": self._slot_count - self._not_running}
 
     async def run(
-        self, inputs: Sequence[Tensor], parameters: Parameters, group: Hashable = None, runs_inline: bool = False
+        self,
+        inputs: Sequence[Tensor],
+        parameters: Parameters,
+        company: Hashable = None,
+        runs_inline: bool = False,
+        members: int = 1,
     ) -> Any:
-        """What the slot gave. Only requests of the same group share a batch."""
+        """What the slot gave. Only requests of the same company share a batch.
+
+        Several members have to fit into one batch. They may get Apart in place of an answer.
+        """
         if not self._policy:
-            return await self._queue(inputs, _UNBATCHED, parameters, runs_inline)
-        size = self._policy.measure(inputs, group)
+            return await self._queue(inputs, _UNBATCHED, parameters, runs_inline, members)
+        size = self._policy.measure(inputs, company)
         if size.rows <= self._policy.most_rows(size.length):
-            return await self._queue(inputs, size, parameters, runs_inline and not self._delay_seconds)
+            return await self._queue(inputs, size, parameters, runs_inline and not self._delay_seconds, members)
         rows = self._policy.part_rows(size)
         work = len(rows) * _PART_BYTES
         parts = await offload_if_large(work + sum(map(bytes_of, inputs)), split_rows, inputs, rows)
-        answers = await self.run_parts(parts, parameters, group)
+        answers = await self.run_parts(parts, parameters, company)
         work += sum([tensor.nbytes for outputs in answers for tensor in outputs])
         return await offload_if_large(work, join_parts, answers, rows)
 
     async def run_parts(
-        self, parts: Sequence[Sequence[Tensor]], parameters: Parameters, group: Hashable = None
+        self, parts: Sequence[Sequence[Tensor]], parameters: Parameters, company: Hashable = None
     ) -> list[Sequence[Tensor]]:
         """The answer to each part of one request. A part has to fit into a batch.
 
@@ -77,7 +88,7 @@ class Scheduler(ABC, Generic[Slot]):
         from their first. A small request therefore waits for one run of a large one, and no more.
         """
         if len(parts) == 1:
-            return [await self.run(parts[0], parameters, group)]
+            return [await self.run(parts[0], parameters, company)]
         answers: list[Sequence[Tensor]] = [[]] * len(parts)
         in_turn = enumerate(parts)
 
@@ -85,7 +96,7 @@ class Scheduler(ABC, Generic[Slot]):
             assert self._policy
             for index, part in in_turn:
                 async with self._turn() if index else nullcontext():
-                    size = self._policy.measure(part, group)
+                    size = self._policy.measure(part, company)
                     answers[index] = await self._queue(part, size, parameters, runs_inline=False, part=index)
 
         try:
@@ -111,14 +122,20 @@ class Scheduler(ABC, Generic[Slot]):
             self._turns.release()
 
     async def _queue(
-        self, inputs: Sequence[Tensor], size: Size, parameters: Parameters, runs_inline: bool, part: int | None = None
+        self,
+        inputs: Sequence[Tensor],
+        size: Size,
+        parameters: Parameters,
+        runs_inline: bool,
+        members: int = 1,
+        part: int | None = None,
     ) -> Any:
         """A request is admitted as a whole, so neither a full queue nor its timeout stops a part after the first."""
         # The loop is kept, since asking for the running one is a system call.
         loop = self._loop = self._loop or asyncio.get_running_loop()
         now, timeout = time.monotonic(), 0
         due_at = now + self._delay_seconds if part is None else now
-        job = Job(inputs, parameters, loop.create_future(), now, due_at, runs_inline, size)
+        job = Job(inputs, parameters, loop.create_future(), now, due_at, runs_inline, size, members)
         if parameters:
             job.priority, timeout = [
                 each if is_whole_number(each) else 0 for each in map(parameters.get, SCHEDULING_KEYS)
@@ -126,11 +143,16 @@ class Scheduler(ABC, Generic[Slot]):
             job.priority = job.priority or LEAST_URGENT
         with self._lock:
             # A job that a free slot is about to pull is not waiting.
-            if len(self._waiting) + self._held_back - self._not_running >= self._max_queue_size and not part:
+            waiting = self._waiting_requests + members + self._held_back - self._not_running
+            if waiting > self._max_queue_size and not part:
+                if members > 1:
+                    # There may be room for some of them.
+                    raise Apart
                 raise QueueFull(
                     f"Exceeds maximum queue size - {self._max_queue_size} requests are waiting (max_queue_size)"
                 )
             enqueue(self._waiting, job)
+            self._waiting_requests += members
         self._wake_for(job)
         expiry = loop.call_later(timeout / 1e6, self._expire, job, timeout) if timeout and not part else None
         try:
@@ -143,8 +165,8 @@ class Scheduler(ABC, Generic[Slot]):
                 expiry.cancel()
             if job.run and not part:
                 note_wait(job.run[0] - now)
-            if tracer := traces.CURRENT_TRACER.get():
-                _trace(tracer, job)
+            if traces.PARENTS.get():
+                _trace(job)
 
     @abstractmethod
     def _wake_for(self, job: Job) -> None:
@@ -167,7 +189,9 @@ class Scheduler(ABC, Generic[Slot]):
                 if wait > 0:
                     return wait
         self._not_running -= 1
-        return take(self._waiting, positions)
+        for job in (jobs := take(self._waiting, positions)):
+            self._waiting_requests -= job.members
+        return jobs
 
     def _merge(self, jobs: list[Job]) -> Sequence[Tensor]:
         if len(jobs) == 1 or not self._policy:
@@ -175,7 +199,9 @@ class Scheduler(ABC, Generic[Slot]):
         return self._policy.merge([job.inputs for job in jobs], [job.size for job in jobs])
 
     def _split(self, jobs: list[Job], outputs: Any) -> Sequence[object]:
-        if len(jobs) == 1 or not self._policy:
+        assert self._policy
+        if len(jobs) == 1:
+            check_rows(outputs, jobs[0].size.rows)
             return [outputs]
         return self._policy.split(outputs, [job.size for job in jobs])
 
@@ -184,8 +210,9 @@ class Scheduler(ABC, Generic[Slot]):
         run = started, ended, rows
         for job in jobs:
             job.run = run
+        waits, runs = [(started - job.queued_at, job.members) for job in jobs], 1 if self._policy else jobs[0].members
         with self._lock:
-            self._counters.count_run([started - job.queued_at for job in jobs], rows=rows, took=ended - started)
+            self._counters.count_run(waits, rows=rows, took=(ended - started) / runs, runs=runs)
             self._not_running += 1
 
     def _withdraw(self, job: Job) -> bool:
@@ -194,6 +221,7 @@ class Scheduler(ABC, Generic[Slot]):
                 self._waiting.remove(job)
             except ValueError:
                 return False
+            self._waiting_requests -= job.members
         return True
 
     def _expire(self, job: Job, timeout: int) -> None:
@@ -201,10 +229,10 @@ class Scheduler(ABC, Generic[Slot]):
             deliver([job], [QueueTimeout(f"Request timeout expired - it waited {timeout} microseconds in the queue")])
 
 
-def _trace(tracer: traces.Tracer, job: Job) -> None:
-    tracer.past_span("queue", job.queued_at, job.run[0] if job.run else time.monotonic())
+def _trace(job: Job) -> None:
+    traces.past_span("queue", job.queued_at, job.run[0] if job.run else time.monotonic())
     if job.run:
-        tracer.past_span("inference", *job.run[:2], {"corkage.batch_size": job.run[2]})
+        traces.past_span("inference", *job.run[:2], {"corkage.batch_size": job.run[2]})
 
 
 def deliver(jobs: list[Job], outcomes: Sequence[object]) -> None:

@@ -4,14 +4,14 @@ import threading
 import time
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 
 from corkage.engines.interface import Slot
 from corkage.scheduling.batching import BatchPolicy
+from corkage.scheduling.inline_policy import LONGEST_TURN_SECONDS
+from corkage.scheduling.members import Outcome, share_of, together
 from corkage.scheduling.queue import Job
 from corkage.scheduling.scheduler import Scheduler, deliver
-
-# After this long, probes and other models get a turn of the event loop.
-_LONGEST_TURN_SECONDS = 5e-3
 
 
 class ThreadScheduler(Scheduler[Slot]):
@@ -47,7 +47,7 @@ class ThreadScheduler(Scheduler[Slot]):
         started = time.monotonic()
         while jobs := self._next(slot):
             deliver(jobs, self._run(slot, jobs))
-            if time.monotonic() - started > _LONGEST_TURN_SECONDS:
+            if time.monotonic() - started > LONGEST_TURN_SECONDS:
                 self._drain_scheduled = True
                 jobs[0].answer.get_loop().call_soon(self._work_on_loop, slot)
                 return
@@ -69,10 +69,18 @@ class ThreadScheduler(Scheduler[Slot]):
             return pulled
 
     def _execute(self, slot: Slot, jobs: list[Job]) -> Sequence[object]:
+        if self._policy and (len(jobs) > 1 or jobs[0].members > 1):
+            # If the batch fails, any request may be at fault, so each gets a run of its own.
+            with suppress(Exception):
+                return self._split(jobs, slot(self._merge(jobs)))
+        return [None if job.answer.done() else _one_by_one(slot, job) for job in jobs]
+
+
+def _one_by_one(slot: Slot, job: Job) -> object:
+    outcomes: list[Outcome] = []
+    for member in range(job.members):
         try:
-            return self._split(jobs, slot(self._merge(jobs)))
+            outcomes.append(slot(share_of(job.inputs, job.members, member)))
         except Exception as error:
-            if len(jobs) == 1:
-                return [error]
-        # Any one of them may be at fault, so each gets a run of its own.
-        return [None if job.answer.done() else self._execute(slot, [job])[0] for job in jobs]
+            outcomes.append(error)
+    return together(outcomes) if job.members > 1 else outcomes.pop()

@@ -73,6 +73,10 @@ class InputPreparer:
             letterboxes.append(Tensor.wrap(name, "FP32", mappings[port.index]))
         return inputs, letterboxes
 
+    def adds_nothing_to(self, tensors: Sequence[Tensor]) -> bool:
+        """Whether `accept` would neither fill in a default nor give a letterbox."""
+        return len(tensors) == len(self._ports.names) and not self._letterboxed
+
     def accept_now(self, tensors: Sequence[Tensor]) -> list[Tensor]:
         """The same inputs, for a caller that has no event loop to keep free."""
         budget, pairs = (

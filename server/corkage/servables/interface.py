@@ -11,6 +11,7 @@ from corkage.config.kind_settings import DynamicBatching
 from corkage.engines.signatures.signature import Signature
 from corkage.errors import InvalidRequest, short_repr
 from corkage.runtime.byte_budget import UNCOUNTED, ByteReservation
+from corkage.scheduling.members import share_of
 from corkage.telemetry.counters import CallLabels, Counters, ServableKind
 from corkage.tensors.parameters import Parameters
 from corkage.tensors.ports import Ports
@@ -49,13 +50,14 @@ class Models(Protocol):
 
 @dataclass(slots=True)
 class InferRequest:
-    """A decoded request, whichever protocol it came by."""
+    """A decoded request, whichever protocol it came by, or a group of requests that differ only in their values."""
 
     model_name: str
     inputs: list[Tensor]
     outputs: Sequence[WantedOutput] = ()
     parameters: Parameters = field(default_factory=dict)
-    id: str = ""
+    # The inputs hold the rows of this many requests, as `scheduling.members` describes. So will the outputs.
+    members: int = 1
     # These tensors lie in shared memory, and are added to `inputs` once they have been read.
     shared: SharedTensors | None = None
     # Only TensorFlow Serving's API can name a signature.
@@ -69,6 +71,11 @@ class InferRequest:
     # A graph sets these two. The second counts the branches that each demultiplexer has made for the request.
     entered_graph: bool = False
     branches: Counter[Hashable] | None = None
+
+    def of_members(self, start: int, count: int) -> "InferRequest":
+        """The request of only some of the members."""
+        inputs = share_of(self.inputs, self.members, start, count)
+        return InferRequest(self.model_name, inputs, self.outputs, self.parameters, count, None, self.signature_name)
 
     def timestamp(self) -> int:
         """The client's timestamp, or else the time in microseconds."""
@@ -87,7 +94,6 @@ class InferResponse:
 
     model_name: str
     model_version: str
-    id: str
     outputs: list[Tensor]
     parameters: Parameters | None = None
     # These outputs have been written to shared memory.
@@ -153,6 +159,10 @@ class Servable(ABC):
     @abstractmethod
     def describe(self) -> dict[str, Any]:
         """What is in effect: at least `backend`, `execution_devices` and `properties`. May block."""
+
+    def most_members(self, inputs: Sequence[Tensor]) -> int:
+        """How many requests with inputs like these `infer` takes as one. It may raise InvalidRequest."""
+        return 1
 
     async def stream(self, request: InferRequest) -> AsyncGenerator[StreamItem, None]:
         """The last item is final. Closing the generator stops the work."""

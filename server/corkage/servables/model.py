@@ -12,14 +12,16 @@ from corkage.engines.interface import CompiledModel, Slot
 from corkage.errors import CorkageError
 from corkage.scheduling.batching import BatchPolicy
 from corkage.scheduling.inline_policy import InlinePolicy
+from corkage.scheduling.members import can_be_shared, share_of
 from corkage.scheduling.threaded import ThreadScheduler
-from corkage.servables.inputs import InputPreparer
+from corkage.servables.inputs import InputPreparer, in_port_order
 from corkage.servables.interface import InferRequest, Servable
 from corkage.telemetry.counters import Counters
 from corkage.tensors.decoding import raw_size, tensor_from_raw
 from corkage.tensors.ports import Port
 from corkage.tensors.strings import unpad_strings
 from corkage.tensors.tensor import Tensor
+from corkage_client.wire.datatypes import NUMPY_TYPES
 
 # Beyond this, a made-up input would only waste memory.
 _MOST_WARM_UP_BYTES = 2**28
@@ -39,7 +41,7 @@ class ModelServable(Servable):
             self.warnings.append("batch_size is ignored, since shape is set")
         if others := model.signature.others:
             self.warnings.append(f"a request cannot choose among its signatures, and may not name {', '.join(others)}")
-        policy = batch_policy(model, settings)
+        self._policy = policy = batch_policy(model, settings)
         if policy:
             self.batching = policy.settings
             self.warnings += policy.warnings
@@ -52,14 +54,31 @@ class ModelServable(Servable):
             cost_follows_shape=model.cost_follows_shape and not has_strings, cores=server.cores_per_worker
         )
         string_outputs = [port.index for port in self.outputs if _holds_padded_strings(port)]
+        self._gives_rows = not (has_strings or string_outputs) and all(
+            port.datatype in NUMPY_TYPES and (policy or port.shape.rank) for port in self.outputs
+        )
         slots = [_timed(model.new_slot(), string_outputs, self._inline) for _ in range(self.slots)]
         self._warm_up(slots[: model.streams])
         self._scheduler = ThreadScheduler(slots, settings.max_queue_size, policy)
 
     async def infer(self, request: InferRequest) -> list[Tensor]:
-        inputs, letterboxes = await self._preparer.accept(request.inputs, request.memory)
-        outputs: list[Tensor] = await self._scheduler.run(inputs, request.parameters, None, self._inline.allows(inputs))
+        members = request.members
+        inputs, letterboxes = await self._preparer.accept(share_of(request.inputs, members), request.memory)
+        runs_inline = self._inline.allows(inputs)
+        if members > 1:
+            inputs = in_port_order(request.inputs, self.inputs)
+        outputs: list[Tensor] = await self._scheduler.run(inputs, request.parameters, None, runs_inline, members)
         return outputs + letterboxes
+
+    def most_members(self, inputs: Sequence[Tensor]) -> int:
+        if not (self._gives_rows and can_be_shared(inputs) and self._preparer.adds_nothing_to(inputs)):
+            return 1
+        inputs = in_port_order(inputs, self.inputs)
+        if self._policy:
+            size = self._policy.measure(inputs)
+            return max(1, self._policy.most_rows(size.length) // size.rows)
+        # They run one after the other and are answered together, so only quick runs may wait for each other.
+        return self._inline.runs_in_a_turn if self._inline.allows(inputs) else 1
 
     def count_into(self, counters: Counters) -> None:
         self._scheduler.count_into(counters)

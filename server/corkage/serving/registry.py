@@ -66,6 +66,14 @@ class ModelRegistry:
                 self.counters[name, NO_VERSION].awaited_load.add(time.monotonic() - started)
         return self._replicas[loaded.id].lease()
 
+    def at_hand(self, name: str, version: str) -> Replica | None:
+        """What `acquire` would give without waiting, and with no lease on it. Weights are drawn anew at each call."""
+        loaded = self._look_up(name, version, {}, may_wake=True)
+        return self.replica_of(loaded) if loaded and not loaded.undescribed_models else None
+
+    def has_weights(self, name: str) -> bool:
+        return name in self.records and bool(self.records[name].routes.weights)
+
     async def describe(self, name: str, version: str = "", for_graph: bool = False) -> LoadedVersion:
         """Looks a version up without keeping it from being unloaded. One that has never been loaded is loaded."""
         return await self._wait_for(name, version, None, for_graph)

@@ -7,6 +7,7 @@ from typing import Self
 
 from corkage.runtime.process import return_freed_memory
 from corkage.runtime.threads import run_blocking
+from corkage.scheduling.members import Apart, Outcome, share_of
 from corkage.servables.interface import InferRequest, Servable
 from corkage.serving.load_spec import LoadSpec
 from corkage.serving.observers import Answered, Observer, Question
@@ -33,12 +34,12 @@ class Replica:
         capacity = {"slots": self.servable.slots, "streams": self.servable.engine_streams} if self.is_published else {}
         return {"in_progress": self.leases, **capacity}
 
-    def lease(self) -> Self:
-        self.leases += 1
+    def lease(self, requests: int = 1) -> Self:
+        self.leases += requests
         return self
 
-    def release(self, *, was_used: bool = True) -> None:
-        self.leases -= 1
+    def release(self, requests: int = 1, *, was_used: bool = True) -> None:
+        self.leases -= requests
         if was_used:
             self.last_used = time.monotonic()
         if self._unused and not self.leases:
@@ -48,9 +49,20 @@ class Replica:
         return self._infer_observed(request) if self.observers else self.servable.infer(request)
 
     async def _infer_observed(self, request: InferRequest) -> list[Tensor]:
-        started, outputs = time.monotonic(), await self.servable.infer(request)
-        self.show(Question(request.parameters), request.inputs, outputs, started)
+        started, members = time.monotonic(), request.members
+        try:
+            outputs = await self.servable.infer(request)
+        except Apart as apart:
+            self._show_each(request, apart.outcomes, started)
+            raise
+        self._show_each(request, [share_of(outputs, members, member) for member in range(members)], started)
         return outputs
+
+    def _show_each(self, request: InferRequest, outcomes: Sequence[Outcome], started: float) -> None:
+        for member, outcome in enumerate(outcomes):
+            if isinstance(outcome, list):
+                inputs = share_of(request.inputs, request.members, member)
+                self.show(Question(request.parameters), inputs, outcome, started)
 
     def show(self, question: Question, inputs: Sequence[Tensor], outputs: Sequence[Tensor], started: float) -> None:
         """Tells the observers of a whole answer."""

@@ -129,7 +129,7 @@ class GenerativeServable(TaskServable):
                 exchange.writer.transport.abort()
             if exchange.started_at:
                 waited, took = exchange.started_at - exchange.queued_at, time.monotonic() - exchange.started_at
-                self._counters.count_run([waited], rows=1, took=took)
+                self._counters.count_run([(waited, 1)], rows=1, took=took)
 
     async def _last_reply(self, exchange: OpenOrder, kind: type) -> Any:
         async with aclosing(self.replies(exchange)) as replies:

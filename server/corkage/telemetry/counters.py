@@ -138,13 +138,12 @@ class Counters(Counts):
     # Gauges are asked of these sources at each scrape, which costs a request nothing.
     sources: WeakSet[HasGauges] = field(default_factory=WeakSet)
 
-    def count_run(self, waits: Iterable[float], *, rows: int, took: float) -> None:
-        requests = 0
-        for waited in waits:
-            self.queued.add(waited)
-            requests += 1
-        self.computed.add(took, requests)
-        self.batches[rows].add(took)
+    def count_run(self, waits: Iterable[tuple[float, int]], *, rows: int, took: float, runs: int = 1) -> None:
+        """Each wait comes with the number of requests that had it. `rows` and `took` are those of one run."""
+        for waited, requests in waits:
+            self.queued.add(waited, requests)
+            self.computed.add(took, requests)
+        self.batches[rows].add(took, runs)
         self.last_run_at = time.time()
 
     def copy(self) -> Counts:

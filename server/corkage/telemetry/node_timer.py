@@ -13,9 +13,9 @@ Result = TypeVar("Result")
 class NodeTimer:
     """Times one call of a node. Whatever queue the call passes through adds its wait here."""
 
-    def __init__(self, counts: NodeCounts, waited: float) -> None:
+    def __init__(self, counts: NodeCounts, waited: float, requests: int) -> None:
         """`waited` is how long the node's inputs lay ready while it was busy with earlier ones."""
-        self._counts, self._waited_before = counts, waited
+        self._counts, self._waited_before, self._requests = counts, waited, requests
         self.waited = 0.0
 
     async def over(self, results: AsyncGenerator[Result, None]) -> AsyncGenerator[Result, None]:
@@ -29,8 +29,8 @@ class NodeTimer:
                 started = time.monotonic()
         finally:
             took += started and time.monotonic() - started
-            self._counts.queued.add(self._waited_before + self.waited)
-            self._counts.ran.add(max(0, took - self.waited))
+            self._counts.queued.add(self._waited_before + self.waited, self._requests)
+            self._counts.ran.add(max(0, took - self.waited), self._requests)
             await results.aclose()
 
 

@@ -3,8 +3,8 @@
 import logging
 import os
 import time
-from collections.abc import Iterator, Mapping
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from contextvars import ContextVar
 from importlib import import_module
 from typing import Any
@@ -21,7 +21,7 @@ class Tracer:
     """One server's spans. It has a provider of its own, and leaves OpenTelemetry's global one alone."""
 
     def __init__(self, exporters: list[str], version: str) -> None:
-        from opentelemetry import context, propagate, trace
+        from opentelemetry import propagate, trace
         from opentelemetry.sdk.resources import Resource
         from opentelemetry.sdk.trace import TracerProvider
         from opentelemetry.sdk.trace.export import BatchSpanProcessor
@@ -32,41 +32,71 @@ class Tracer:
         self._provider = TracerProvider(resource=resource, shutdown_on_exit=False)
         for name in exporters:
             self._provider.add_span_processor(BatchSpanProcessor(_exporter(name)))
-        self._tracer = self._provider.get_tracer("corkage", version)
-        self._extract, self._trace, self.current_context = propagate.extract, trace, context.get_current
+        self.start_span = self._provider.get_tracer("corkage", version).start_span
+        self.api, self._extract = trace, propagate.extract
 
-    def call(self, name: str, headers: Mapping[str, Any]) -> AbstractContextManager[Any]:
+    def call(self, name: str, headers: Mapping[bytes, bytes]) -> "Span":
         """Continues the caller's trace."""
-        return self.span(name, self._extract(headers), self._trace.SpanKind.SERVER)
-
-    @contextmanager
-    def span(self, name: str, parent: Any, kind: Any = None) -> Iterator[Any]:
-        """An error's text is left out, since it may quote a tensor's values."""
-        with self._tracer.start_as_current_span(
-            name, parent, kind or self._trace.SpanKind.INTERNAL, record_exception=False, set_status_on_exception=False
-        ) as span:
-            try:
-                yield span
-            except Exception as error:
-                self.mark_failed(span, type(error).__name__)
-                raise
-
-    def mark_failed(self, span: Any, kind: str) -> None:
-        span.set_status(self._trace.StatusCode.ERROR)
-        span.set_attribute("error.type", kind)
-
-    def past_span(self, name: str, started: float, ended: float, attributes: Mapping[str, int] | None = None) -> None:
-        """For what happened on another thread. The times are those of `time.monotonic`."""
-        offset = time.time_ns() - time.monotonic_ns()
-        span = self._tracer.start_span(name, attributes=attributes, start_time=int(started * 1e9) + offset)
-        span.end(int(ended * 1e9) + offset)
+        parent = self._extract({key.decode("latin-1"): value.decode("latin-1") for key, value in headers.items()})
+        return Span(self, self.start_span(name, parent, self.api.SpanKind.SERVER))
 
     def close(self) -> None:
         self._provider.force_flush(2000)
 
 
-# A call's tracer follows it into the scheduler and into the tasks of a graph.
-CURRENT_TRACER: ContextVar[Tracer | None] = ContextVar("tracer", default=None)
+class Span:
+    """It is never made OpenTelemetry's current span, since one task may work for the calls of several traces."""
+
+    __slots__ = ("_span", "_tracer", "is_sampled")
+
+    def __init__(self, tracer: Tracer, span: Any) -> None:
+        self._tracer, self._span, self.is_sampled = tracer, span, bool(span.is_recording())
+
+    @property
+    def trace_id(self) -> str:
+        return f"{self._span.get_span_context().trace_id:032x}"
+
+    def child(self, name: str, started_ns: int | None = None) -> "Span":
+        parent = self._tracer.api.set_span_in_context(self._span)
+        return Span(self._tracer, self._tracer.start_span(name, parent, start_time=started_ns))
+
+    def extend_name(self, word: str) -> None:
+        self._span.update_name(f"{self._span.name} {word}")
+
+    def end(self, attributes: Mapping[str, int | str] = {}, error_type: str = "", ended_ns: int | None = None) -> None:
+        if attributes:
+            self._span.set_attributes(attributes)
+        if error_type:
+            self._span.set_status(self._tracer.api.StatusCode.ERROR)
+            self._span.set_attribute("error.type", error_type)
+        self._span.end(ended_ns)
+
+
+# These are the sampled spans that the current task works within, one for each traced call.
+PARENTS: ContextVar[Sequence[Span]] = ContextVar("spans", default=())
+
+
+@contextmanager
+def span(name: str, parents: Sequence[Span]) -> Iterator[None]:
+    """An error's text is left out, since it may quote a tensor's values."""
+    error_type = ""
+    PARENTS.set(children := [parent.child(name) for parent in parents])
+    try:
+        yield
+    except Exception as error:
+        error_type = type(error).__name__
+        raise
+    finally:
+        PARENTS.set(parents)
+        for child in children:
+            child.end(error_type=error_type)
+
+
+def past_span(name: str, started: float, ended: float, attributes: Mapping[str, int] = {}) -> None:
+    """For what happened on another thread. The times are those of `time.monotonic`."""
+    offset = time.time_ns() - time.monotonic_ns()
+    for parent in PARENTS.get():
+        parent.child(name, int(started * 1e9) + offset).end(attributes, ended_ns=int(ended * 1e9) + offset)
 
 
 def tracer_from_environment(version: str) -> Tracer | None:
@@ -85,14 +115,6 @@ def tracer_from_environment(version: str) -> Tracer | None:
                 "the OTEL_ variables ask for traces; install Corkage's extra `tracing`, or set OTEL_SDK_DISABLED=true"
             ) from None
     return None
-
-
-def span(name: str, parent: Any) -> AbstractContextManager[object]:
-    return tracer.span(name, parent) if (tracer := CURRENT_TRACER.get()) else nullcontext()
-
-
-def current_context() -> Any:
-    return (tracer := CURRENT_TRACER.get()) and tracer.current_context()
 
 
 def _exporter(name: str) -> Any:

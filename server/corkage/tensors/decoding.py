@@ -123,6 +123,14 @@ def tensor_from_raw(name: str, datatype: str, shape: tuple[int, ...], raw: bytes
     return Tensor.wrap(name, datatype, array if array.flags.aligned else array.copy())
 
 
+def joined_from_raw(first: Tensor, contents: list[bytes | memoryview]) -> Tensor:
+    """The rows of several requests, from the bytes of each, of which the first have become `first`."""
+    if len(set(map(len, contents))) > 1:
+        raise invalid_input(first.name, "Invalid content size of tensor proto", "it differs within a group")
+    rows, *others = first.shape
+    return tensor_from_raw(first.name, first.datatype, (len(contents) * rows, *others), b"".join(contents))
+
+
 def check_value_count(name: str, shape: tuple[int, ...], count: int) -> None:
     if count != math.prod(shape):
         raise invalid_input(

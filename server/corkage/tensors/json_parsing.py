@@ -19,7 +19,7 @@ from corkage.tensors.tensor import Tensor
 from corkage_client.wire.datatypes import FLOATS, NUMPY_TYPES, Array
 
 # A shorter text cannot become much, and is parsed quickest in one go.
-_LONG_BYTES = 2**14
+LONG_BYTES = 2**14
 _CHUNK_BYTES = 2**18
 # Each of these characters stands for a value, which takes about this many bytes while it is parsed and converted.
 _OBJECT_BYTES = {b",": 72, b"[": 96, b"{": 96, b":": 96, b'"': 32}
@@ -47,7 +47,7 @@ class _LongArray(NamedTuple):
 
 def parse_inference_request(body: bytes | bytearray | memoryview, budget: DecodeBudget) -> Any:
     """KServe's document. Long flat `data` is left as text, for `tensor_from_data` to convert piece by piece."""
-    if len(body) < _LONG_BYTES:
+    if len(body) < LONG_BYTES:
         return _loads(bytes(body))
     budget.reserve(len(body))
     skeleton, arrays = _cut_out_long_arrays(text := bytes(body))
@@ -69,7 +69,7 @@ def _cut_out_long_arrays(text: bytes) -> tuple[bytes, list[_LongArray]]:
     arrays: list[_LongArray] = []
     copied = position = 0
     while (match := _DATA.search(text, position)) and (position := text.find(b"]", start := match.end())) >= 0:
-        if position - start >= _LONG_BYTES and all(text.find(mark, start, position) < 0 for mark in b'[{"'):
+        if position - start >= LONG_BYTES and all(text.find(mark, start, position) < 0 for mark in b'[{"'):
             pieces += text[copied : start - 1], b'{"":%d}' % len(arrays)
             arrays.append(_LongArray(text, start, position))
             copied = position + 1
@@ -77,7 +77,7 @@ def _cut_out_long_arrays(text: bytes) -> tuple[bytes, list[_LongArray]]:
 
 
 def parse_json(body: bytes | bytearray | memoryview, budget: DecodeBudget) -> Any:
-    if len(body) >= _LONG_BYTES:
+    if len(body) >= LONG_BYTES:
         # The parser copies the text, and its strings are copied again.
         budget.reserve(3 * len(body))
         body = bytes(body)

@@ -131,13 +131,36 @@ def _misfit(values: list[Any], datatype: str) -> str | None:
     return None
 
 
-def json_data(tensor: Tensor) -> bytes:
+def joined_from_json(first: Tensor, values: list[Any]) -> Tensor:
+    """The rows of several requests, from the JSON of each, of which the first has become `first`.
+
+    Nesting has to be regular, so each request has as many values as the first.
+    """
+    rows, *others = first.shape
+    return tensor_from_json(first.name, first.datatype, (len(values) * rows, *others), values)
+
+
+def json_data(tensor: Tensor, members: int) -> list[bytes]:
+    """Each member's values as a flat array."""
     datatype = tensor.datatype
     if datatype == "BYTES":
-        return orjson.dumps(_texts(tensor))
+        return [orjson.dumps(_texts(tensor))]
     if datatype not in NUMPY_TYPES:
         raise _needs_binary(tensor, f"is {datatype}")
-    return numbers_json(tensor.array.ravel())
+    values = tensor.array.ravel()
+    return [numbers_json(values)] if members == 1 else json_of_each(values.reshape(members, len(values) // members))
+
+
+def json_of_each(values: Array) -> list[bytes]:
+    """The JSON of each entry along the first axis."""
+    values = np.ascontiguousarray(values, np.float32 if values.dtype in _HALVES else None)
+    if len(values) > 1 and values.size:
+        text = orjson.dumps(values, option=orjson.OPT_SERIALIZE_NUMPY)
+        if b"n" not in text:
+            # Only between two entries do all of their brackets close.
+            closing, opening = b"]" * (values.ndim - 1), b"[" * (values.ndim - 1)
+            return text[1:-1].replace(b"%b,%b" % (closing, opening), b"%b\n%b" % (closing, opening)).split(b"\n")
+    return list(map(numbers_json, values))
 
 
 def numbers_json(values: Array) -> bytes:

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from functools import total_ordering
 
-from corkage.tensors.element_types import ElementType
+from corkage.tensors.element_types import ANY_TYPE, ElementType
 from corkage.tensors.layouts import spell_out
 from corkage.tensors.shapes import PartialShape
 from corkage.tensors.tensor import Tensor
@@ -57,6 +57,8 @@ class Ports:
     def __init__(self, ports: Iterable[Port] = ()) -> None:
         self._ports = tuple(sorted(ports))
         self.names = [port.name for port in self._ports]
+        # Otherwise the values of a request may decide which datatype they get.
+        self.are_typed = bool(self._ports) and all(port.element_type is not ANY_TYPE for port in self._ports)
         # A preferred name wins over another port's alias.
         self._by_name = {alias: port for port in self._ports for alias in port.aliases}
         self._by_name |= {port.name: port for port in self._ports}

@@ -58,7 +58,7 @@ class BatchCheck:
             if len(own) == 1:
                 alike = [row for _, some in rows for row in some if _shapes(row) == _shapes(own[0])]
                 own = [own[0], next((row for row in alike if row is not own[0]), own[0])]
-            inputs = merge_rows(own[:_MOST_ROWS], len(own[:_MOST_ROWS]))
+            inputs = merge_rows(own[:_MOST_ROWS])
             if self._fits(inputs) and (answer := self._judge.attempt(self._run, inputs)):
                 yield Sample(label, inputs, answer)
                 if (found := found + 1) == _MOST_BATCHES:
@@ -86,7 +86,7 @@ class BatchCheck:
         ]
         # The model takes the kept row itself for sure, whatever else it refuses.
         for some in (*varied, [rows[kept]] * len(rows)):
-            if list(map(bytes, merged := merge_rows(some, len(rows)))) != list(map(bytes, inputs)):
+            if list(map(bytes, merged := merge_rows(some))) != list(map(bytes, inputs)):
                 yield merged
 
     def _scaled_row(self, row: list[Tensor], chosen: Sequence[int], factor: int) -> list[Tensor]:

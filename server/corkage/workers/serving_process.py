@@ -13,6 +13,7 @@ from corkage.config.server_settings import ServerSettings
 from corkage.core.admin import Admin
 from corkage.core.service import Service
 from corkage.serving.registry import ModelRegistry
+from corkage.telemetry.calls import CallObserver
 from corkage.telemetry.counters import MetricsSnapshot
 from corkage.telemetry.metrics import process_figures
 from corkage.telemetry.traces import tracer_from_environment
@@ -42,7 +43,8 @@ class ServingProcess(ModelRegistry):
 
     async def listen_on(self, sockets: Sockets, admin: Admin, key: ApiKey | None) -> None:
         self.answer_to(admin)
-        self._admission.tracer = tracer_from_environment(__version__)
+        if (tracer := tracer_from_environment(__version__)) or self._settings.access_log:
+            self._admission.observer = CallObserver(tracer, access_log=self._settings.access_log)
         self.service.disclosure = self._admission.disclosure
         self._admission.own_names = OwnNames.of(self._settings, [*sockets.rest, *sockets.probes])
         if key and not key.guards_all:
@@ -83,5 +85,5 @@ class ServingProcess(ModelRegistry):
             self._watching.cancel()
         await asyncio.gather(*(listener.stop() for listener in self._listeners))
         await self.close()
-        if tracer := self._admission.tracer:
-            await asyncio.to_thread(tracer.close)
+        if observer := self._admission.observer:
+            await asyncio.to_thread(observer.close)

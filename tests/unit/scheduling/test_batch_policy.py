@@ -164,5 +164,5 @@ def test_the_number_of_parts_is_limited():
 def test_rows_of_strings_come_out_of_a_batch_as_they_went_in(requests):
     tensors = [Tensor.from_elements("x", [text for row in rows for text in row], (len(rows), 2)) for rows in requests]
     counts = list(map(len, requests))
-    shares = split_rows(merge_rows([[tensor] for tensor in tensors], sum(counts)), counts)
+    shares = split_rows(merge_rows([[tensor] for tensor in tensors]), counts)
     assert [contents(share) for share in shares] == [contents([each]) for each in tensors]

@@ -1,6 +1,8 @@
 """The methods of inference.GRPCInferenceService."""
 
-from corkage.api.inference import run_inference
+from collections.abc import Awaitable
+
+from corkage.api.inbox import Inbox
 from corkage.api.kserve.grpc_stream import InferStream
 from corkage.api.kserve.proto_codec import ProtoCodec
 from corkage.api.transport.grpc.methods import GrpcExchange, Method, Methods, unary
@@ -12,13 +14,13 @@ from corkage.tensors.shared_memory import Registration
 from corkage_client.wire import inference as wire
 from corkage_client.wire.properties import leaves
 
-_INFER, _READY = CallLabels("KServe", "gRPC", "ModelInfer"), CallLabels("KServe", "gRPC", "ModelReady")
+_READY = CallLabels("KServe", "gRPC", "ModelReady")
 _METADATA = CallLabels("KServe", "gRPC", "ModelMetadata")
 
 
-def kserve_methods(service: Service) -> Methods:
-    async def infer(exchange: GrpcExchange) -> Pieces:
-        return await run_inference(service, _INFER, ProtoCodec(exchange.read_one), exchange.memory)
+def kserve_methods(service: Service, inbox: Inbox) -> Methods:
+    def infer(exchange: GrpcExchange) -> Awaitable[Pieces]:
+        return exchange.answered_by(inbox.add, ProtoCodec(exchange))
 
     async def server_live(_: wire.ServerLiveRequest) -> wire.ServerLiveResponse:
         return wire.ServerLiveResponse(live=True)

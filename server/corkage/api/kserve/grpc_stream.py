@@ -8,7 +8,7 @@ from corkage.api.inference import receive_request, stream_inference, write_respo
 from corkage.api.kserve.proto_codec import ProtoCodec
 from corkage.api.transport.grpc.methods import GrpcExchange
 from corkage.api.transport.grpc.statuses import grpc_status
-from corkage.api.transport.messages import Body, Pieces
+from corkage.api.transport.messages import Pieces
 from corkage.core.inference import Call
 from corkage.core.service import Service
 from corkage.core.sessions import StreamSession
@@ -40,7 +40,7 @@ class InferStream:
 
     def __init__(self, service: Service, exchange: GrpcExchange) -> None:
         self._service, self._exchange = service, exchange
-        self._errors_end_it = exchange.metadata().get("triton_grpc_error") == "true"
+        self._errors_end_it = exchange.headers.get(b"triton_grpc_error") == b"true"
         self._open_calls: dict[Call, ProtoCodec] = {}
         self._writing, self._choices = asyncio.Lock(), Choices()
 
@@ -60,14 +60,10 @@ class InferStream:
 
     async def _receive(self, session: StreamSession | None) -> _Received | None:
         """The next request, or None after the last. Requests are decoded in turn, so they are queued in order."""
-
-        async def hand_over(_: ByteReservation) -> Body:
-            """Nothing here keeps the message once it has been decoded."""
-            return unread.pop() or b""
-
         call = self._service.call(_LABELS, ByteReservation(self._exchange.admission.budget), self._choices)
-        self._open_calls[call] = codec = ProtoCodec(hand_over)
-        if (unread := [await self._exchange.read(call.memory)]) == [None]:
+        self._open_calls[call] = codec = ProtoCodec(self._exchange)
+        self._exchange.message = await self._exchange.read(call.memory)
+        if self._exchange.message is None:
             return None
         if session:
             call.join_session(session.replica)

@@ -1,22 +1,31 @@
 """KServe's inference bodies over REST: JSON, optionally followed by binary tensors."""
 
 import json
-from collections.abc import Awaitable
+import marshal
+from collections.abc import Awaitable, Hashable, Mapping, Sequence
 from typing import Any
 
-import orjson
-
 from corkage.api.inference import Codec
+from corkage.api.json_replies import GAP, filled_with_ids
 from corkage.api.kserve.parameters import refuse_unsupported, shared_place, wanted_output
-from corkage.api.transport.http.exchange import HttpExchange
+from corkage.api.transport.http.compression import reply_coding, respond_compressed
+from corkage.api.transport.http.exchange import JSON, HttpExchange, HttpResponse
 from corkage.api.transport.messages import Body, Pieces
 from corkage.errors import InvalidRequest, short_repr
-from corkage.runtime.byte_budget import ByteReservation
+from corkage.scheduling.members import bytes_of_each, shape_of_each
 from corkage.servables.descriptions import port_metadata
 from corkage.servables.interface import InferRequest, InferResponse
-from corkage.tensors.decoding import DecodeBudget, check_tensor_count, invalid_input, raw_size, tensor_from_raw
+from corkage.telemetry.counters import CallLabels
+from corkage.tensors.decoding import (
+    DecodeBudget,
+    check_tensor_count,
+    invalid_input,
+    joined_from_raw,
+    raw_size,
+    tensor_from_raw,
+)
 from corkage.tensors.json_parsing import parse_inference_request, tensor_from_data
-from corkage.tensors.json_values import JSON_BYTES_PER_BYTE, json_data, json_field, json_shape
+from corkage.tensors.json_values import JSON_BYTES_PER_BYTE, joined_from_json, json_data, json_field, json_shape
 from corkage.tensors.parameters import Parameters, timeout_in
 from corkage.tensors.ports import Ports
 from corkage.tensors.shared_memory import SharedInput, SharedTensors
@@ -24,6 +33,10 @@ from corkage.tensors.tensor import Tensor
 
 HEADER_LENGTH = "Inference-Header-Content-Length"
 _HEADER_LENGTH = HEADER_LENGTH.lower().encode()
+_BINARY = (b"content-type", b"application/octet-stream")
+
+# This is the document, and the bytes that follow it if the request has the header that says where they begin.
+_Parsed = tuple[Any, memoryview | None]
 
 
 class _Tail:
@@ -46,58 +59,64 @@ _NO_TAIL = _Tail(memoryview(b""))
 class JsonCodec(Codec):
     """One REST request and its responses. The request says which outputs are to be binary."""
 
-    def __init__(self, exchange: HttpExchange, name: str, version: str, *, is_streaming: bool = False) -> None:
-        self._exchange, self.model_name, self.model_version = exchange, name, version
-        self._json_length: int | None = None
-        self._is_streaming, self._binary_by_default = is_streaming, False
-        self._binary_outputs: dict[str, bool] = {}
+    labels = CallLabels("KServe", "REST", "ModelInfer")
+    exchange: HttpExchange
+    is_streaming = _binary_by_default = False
+    _binary_outputs: Mapping[str, bool] = {}
 
-    def read(self, memory: ByteReservation) -> Awaitable[Body]:
-        exchange, admission = self._exchange, self._exchange.admission
+    def __init__(self, exchange: HttpExchange, name: str, version: str) -> None:
+        self.exchange, self.model_name, self.model_version = exchange, name, version
+
+    def read(self) -> Awaitable[Body]:
+        exchange, admission = self.exchange, self.exchange.admission
         if (given := exchange.headers.get(_HEADER_LENGTH)) is None:
             return exchange.read(admission.json_limit)
-        if not given.isdigit() or len(given) > 18:
-            actual = short_repr(given.decode("latin-1"))
-            raise InvalidRequest(f"Invalid {HEADER_LENGTH} - Expected: a number of bytes; Actual: {actual}")
-        self._json_length = int(given)
-        return exchange.read(admission.tensor_limit, self._json_length)
+        return exchange.read(admission.tensor_limit, _json_length(given))
 
-    def parse(self, body: Body, budget: DecodeBudget) -> tuple[Any, _Tail]:
-        end = len(body) if self._json_length is None else self._json_length
-        tail = _NO_TAIL
-        if self._json_length is not None:
-            if end > len(body):
+    def parse(self, body: Body, budget: DecodeBudget) -> _Parsed:
+        end, tail = len(body), None
+        if (given := self.exchange.headers.get(_HEADER_LENGTH)) is not None:
+            if (end := _json_length(given)) > len(body):
                 detail = f"Expected: at most the body's {len(body)} bytes; Actual: {end}"
                 raise InvalidRequest(f"Invalid {HEADER_LENGTH} - {detail}")
-            self._exchange.admission.json_limit.check(end)
-            tail = _Tail(memoryview(body)[end:])
-        if self._json_length == 0:
-            return None, tail
+            self.exchange.admission.json_limit.check(end)
+            tail = memoryview(body)[end:]
+            if not end:
+                return None, tail
         try:
             document = parse_inference_request(body[:end], budget)
         except InvalidRequest:
-            if (true_length := _true_json_length(body, has_header=self._json_length is not None)) in (None, end):
+            if (true_length := _true_json_length(body, has_header=given is not None)) in (None, end):
                 raise
-            actual = "no such header" if self._json_length is None else self._json_length
-            detail = f"Expected: {true_length}, the JSON's length; Actual: {actual}"
+            detail = f"Expected: {true_length}, the JSON's length; Actual: {'no such header' if given is None else end}"
             raise InvalidRequest(f"Invalid {HEADER_LENGTH} - {detail}") from None
         # Without that header, a list is left for a subclass to read.
-        if type(document) is not dict and (self._json_length or type(document) is not list):
+        if type(document) is not dict and (given or type(document) is not list):
             detail = f'Expected: {{"inputs": [...]}}; Actual: {short_repr(document)}'
             raise InvalidRequest(f"Invalid JSON structure - {detail}")
         return document, tail
 
-    def timeout_of(self, parsed: tuple[dict[str, Any] | None, _Tail]) -> int:
+    def timeout_of(self, parsed: _Parsed) -> int:
         parameters = parsed[0].get("parameters") if type(parsed[0]) is dict else None
         return timeout_in(parameters) if type(parameters) is dict else 0
 
-    def decode(self, parsed: tuple[dict[str, Any] | None, _Tail], ports: Ports, budget: DecodeBudget) -> InferRequest:
-        (document, tail), request = parsed, InferRequest(self.model_name, [])
+    def signature(self, parsed: _Parsed) -> Hashable:
+        document, tail = parsed
+        rest = {**document, "inputs": [{**entry, "data": entry.get("data") is None} for entry in document["inputs"]]}
+        if "id" in rest:
+            self.request_id = json_field(rest, "id", str, "the request", "")
+            del rest["id"]
+        # Unlike `==`, marshal tells 1 from 1.0 and from true. Its second version gives equal values equal bytes.
+        return marshal.dumps(rest, 2), tail and len(tail)
+
+    def decode(self, parsed: _Parsed, ports: Ports, budget: DecodeBudget) -> InferRequest:
+        document, request = parsed[0], InferRequest(self.model_name, [])
+        tail = _NO_TAIL if parsed[1] is None else _Tail(parsed[1])
         if document is None:
             request.inputs, self._binary_by_default = [_bare_tensor(tail.left, ports, budget)], True
             return request
         if "id" in document:
-            request.id = json_field(document, "id", str, "the request", "")
+            self.request_id = json_field(document, "id", str, "the request", "")
         entries = _objects(document, "inputs")
         for entry in entries:
             decoded = _input(entry, tail, budget, is_only_one=len(entries) == 1)
@@ -118,16 +137,27 @@ class JsonCodec(Codec):
 
     def _decode_outputs(self, entries: list[dict[str, Any]], request: InferRequest) -> None:
         request.outputs = wanted = []
+        self._binary_outputs = is_binary = {}
         for entry in entries:
             own, name = _parameters(entry, "an output"), json_field(entry, "name", str, "an output")
             wanted.append(wanted_output(name, own))
-            self._binary_outputs[name] = _switch(own, "binary_data", default=self._binary_by_default)
+            is_binary[name] = _switch(own, "binary_data", default=self._binary_by_default)
             if place := shared_place(own):
                 request.shared = request.shared or SharedTensors()
                 request.shared.outputs[name] = place
 
+    def join(self, own: list[Tensor], members: list[Any], ports: Ports) -> list[Tensor]:
+        joined, end = [], 0
+        for index, (tensor, entry) in enumerate(zip(own, members[0][0]["inputs"], strict=True)):
+            if entry.get("data") is None:
+                start, end = end, end + tensor.nbytes
+                joined.append(joined_from_raw(tensor, [tail[start:end] for _, tail in members]))
+            else:
+                joined.append(joined_from_json(tensor, [document["inputs"][index]["data"] for document, _ in members]))
+        return joined
+
     def _is_binary(self, name: str) -> bool:
-        return not self._is_streaming and self._binary_outputs.get(name, self._binary_by_default)
+        return not self.is_streaming and self._binary_outputs.get(name, self._binary_by_default)
 
     def encoding_bytes(self, response: InferResponse) -> int:
         size = 0
@@ -135,26 +165,41 @@ class JsonCodec(Codec):
             size += tensor.nbytes * (1 if self._is_binary(tensor.name) else JSON_BYTES_PER_BYTE)
         return size
 
-    def encode(self, response: InferResponse) -> Pieces:
-        """The JSON, and then each binary output."""
-        outputs, contents = [], []
+    def encode(self, response: InferResponse, ids: Sequence[str]) -> list[Pieces]:
+        """Each reply is the JSON, and then each binary output."""
+        outputs, columns, contents, members = [], [], [], len(ids)
         for tensor in response.outputs:
-            output: dict[str, Any] = {"name": tensor.name, "shape": tensor.shape, "datatype": tensor.datatype}
+            shape = shape_of_each(tensor, members)
+            output: dict[str, Any] = {"name": tensor.name, "shape": shape, "datatype": tensor.datatype}
             if response.places and (place := response.places.get(tensor.name)):
                 output["parameters"] = place.as_parameters()
             elif self._is_binary(tensor.name):
-                contents.append(tensor.row_major_bytes())
-                output["parameters"] = {"binary_data_size": contents[-1].nbytes}
+                contents.append(bytes_of_each(tensor, members))
+                output["parameters"] = {"binary_data_size": contents[-1][0].nbytes}
             else:
-                output["data"] = orjson.Fragment(json_data(tensor))
+                output["data"] = GAP
+                columns.append(json_data(tensor, members))
             outputs.append(output)
         document: dict[str, Any] = {"model_name": response.model_name, "model_version": response.model_version}
-        if response.id:
-            document["id"] = response.id
         if response.parameters:
             document["parameters"] = response.parameters
         document["outputs"] = outputs
-        return [orjson.dumps(document), *contents]
+        return list(map(list, zip(filled_with_ids(document, columns, ids), *contents, strict=True)))
+
+    def send(self, reply: Pieces) -> None:
+        exchange = self.exchange
+        headers = [JSON] if len(reply) == 1 else [_BINARY, (_HEADER_LENGTH, b"%d" % len(reply[0]))]
+        if b"accept-encoding" in exchange.headers and (coding := reply_coding(exchange.headers, reply)):
+            exchange.run(respond_compressed, HttpResponse(200, headers, reply), coding)
+        else:
+            exchange.respond_soon(200, headers, reply)
+
+
+def _json_length(header: bytes) -> int:
+    if not header.isdigit() or len(header) > 18:
+        actual = short_repr(header.decode("latin-1"))
+        raise InvalidRequest(f"Invalid {HEADER_LENGTH} - Expected: a number of bytes; Actual: {actual}")
+    return int(header)
 
 
 def _true_json_length(body: Body, *, has_header: bool) -> int | None:

@@ -1,16 +1,20 @@
 """ModelInferRequest to tensors, and tensors to ModelInferResponse."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
+from functools import partial
+from typing import Any
 
 import numpy as np
 
-from corkage.api.inference import Codec
+from corkage.api.grpc_codec import GrpcCodec
 from corkage.api.kserve.parameters import refuse_unsupported, shared_place, wanted_output
 from corkage.api.transport.grpc.parsing_cost import parse_within
 from corkage.api.transport.messages import Body, Pieces
 from corkage.errors import InvalidRequest, short_repr
+from corkage.scheduling.members import bytes_of_each, shape_of_each
 from corkage.servables.interface import InferRequest, InferResponse
+from corkage.telemetry.counters import CallLabels
 from corkage.tensors import decoding
 from corkage.tensors.decoding import DecodeBudget
 from corkage.tensors.parameters import Parameters, timeout_in
@@ -20,28 +24,43 @@ from corkage.tensors.tensor import Tensor
 from corkage_client.wire import inference
 from corkage_client.wire.datatypes import CONTENTS_FIELDS, NUMPY_TYPES
 from corkage_client.wire.parameters import read_parameters, write_parameters
-from corkage_client.wire.raw_contents import RAW_INPUTS_FIELD, RAW_OUTPUTS_FIELD, parse_with_raw_fields, raw_fields
+from corkage_client.wire.raw_contents import RAW_INPUTS_FIELD, RAW_OUTPUTS_FIELD, field_header, parse_with_raw_fields
 
 _WIDENED = {"int_contents": np.int32, "uint_contents": np.uint32}
 
 _Parsed = tuple[inference.ModelInferRequest, Sequence[bytes | memoryview]]
 
 
-class ProtoCodec(Codec):
-    request_id = ""
+_ID_FIELD = 3
+
+
+class ProtoCodec(GrpcCodec):
+    labels = CallLabels("KServe", "gRPC", "ModelInfer")
 
     def parse(self, body: Body, budget: DecodeBudget) -> _Parsed:
         message, raw = parse_with_raw_fields(
-            lambda data: parse_within(inference.ModelInferRequest, data, budget), body, RAW_INPUTS_FIELD
+            partial(parse_within, inference.ModelInferRequest, budget=budget), body, RAW_INPUTS_FIELD
         )
         self.model_name, self.model_version, self.request_id = message.model_name, message.model_version, message.id
-        return message, raw
+        return message, raw[:]
+
+    def signature(self, parsed: _Parsed) -> Hashable:
+        """Typed contents stay in it, so only requests with the same values would share it, and those stay alone."""
+        message, raw = parsed
+        message.ClearField("raw_input_contents")
+        if self.request_id:
+            message.ClearField("id")
+        return (message.SerializeToString(), len(raw)) if raw else None
+
+    def join(self, own: list[Tensor], members: list[Any], ports: Ports) -> list[Tensor]:
+        contents = zip(*[raw for _, raw in members], strict=True)
+        return [decoding.joined_from_raw(tensor, list(each)) for tensor, each in zip(own, contents, strict=True)]
 
     def timeout_of(self, parsed: _Parsed) -> int:
         return timeout_in(read_parameters(parsed[0].parameters)) if parsed[0].parameters else 0
 
     def decode(self, parsed: _Parsed, ports: Ports, budget: DecodeBudget) -> InferRequest:
-        (message, raw), request = parsed, InferRequest(self.model_name, [], id=self.request_id)
+        (message, raw), request = parsed, InferRequest(self.model_name, [])
         decoding.check_tensor_count(max(len(message.inputs), len(message.outputs)))
         # A slice is several times quicker to go through than protobuf's own container.
         entries = message.inputs[:]
@@ -75,19 +94,23 @@ class ProtoCodec(Codec):
             request.parameters = _parameters(message.parameters)
         return request
 
-    def encode(self, response: InferResponse) -> Pieces:
+    def encode(self, response: InferResponse, ids: Sequence[str]) -> list[Pieces]:
         message = inference.ModelInferResponse(model_name=response.model_name, model_version=response.model_version)
-        if response.id:
-            message.id = response.id
         if response.parameters:
             write_parameters(message.parameters, response.parameters)
-        contents = []
+        columns: list[Sequence[bytes | memoryview]] = []
         for tensor in response.outputs:
-            output = message.outputs.add(name=tensor.name, datatype=tensor.datatype, shape=tensor.shape)
+            output = message.outputs.add(
+                name=tensor.name, datatype=tensor.datatype, shape=shape_of_each(tensor, len(ids))
+            )
             if place := response.places and response.places.get(tensor.name):
                 write_parameters(output.parameters, place.as_parameters())
-            contents.append(memoryview(b"") if place else tensor.row_major_bytes())
-        return [message.SerializeToString(), *raw_fields(RAW_OUTPUTS_FIELD, contents)]
+            contents = [memoryview(b"")] if place else bytes_of_each(tensor, len(ids))
+            columns += [field_header(RAW_OUTPUTS_FIELD, contents[0].nbytes)] * len(ids), contents
+        # A message's fields may come in any order, so each member's own follow those that all share.
+        if any(ids):
+            columns.append([field_header(_ID_FIELD, len(text)) + text for text in map(str.encode, ids)])
+        return list(map(list, zip([message.SerializeToString()] * len(ids), *columns, strict=True)))
 
 
 def _from_contents(name: str, datatype: str, shape: tuple[int, ...], contents: inference.InferTensorContents) -> Tensor:

@@ -5,14 +5,14 @@ from typing import Annotated, Any
 
 from fastapi import APIRouter, Header, Query, Response
 
-from corkage.api.inference import receive_request, run_inference, stream_inference
+from corkage.api.inbox import Inbox
+from corkage.api.inference import receive_request, stream_inference
 from corkage.api.kserve import schemas
 from corkage.api.kserve.json_codec import HEADER_LENGTH
 from corkage.api.plain.codec import InferCodec
-from corkage.api.transport.http.compression import compressed
-from corkage.api.transport.http.exchange import EVENT_HEADERS, JSON, AsgiExchange, HttpExchange, HttpResponse
+from corkage.api.transport.http.exchange import EVENT_HEADERS, HttpExchange
 from corkage.api.transport.http.model_paths import Model, labelled, per_model
-from corkage.api.transport.http.router import Route
+from corkage.api.transport.http.router import Route, in_a_task
 from corkage.api.transport.http.statuses import error_event
 from corkage.api.transport.messages import Pieces
 from corkage.core.service import Service
@@ -20,25 +20,20 @@ from corkage.servables.interface import WANTS_EMPTY_FINAL_RESPONSE
 from corkage.telemetry.counters import CallLabels
 
 _MODEL = r"(?s)/v2/models/(.*?)(?:/versions/([^/]+))?"
-_INFER, _STREAM = CallLabels("KServe", "REST", "ModelInfer"), CallLabels("KServe", "REST", "ModelInferStream")
-_BINARY = (b"content-type", b"application/octet-stream")
+_STREAM = CallLabels("KServe", "REST", "ModelInferStream")
 
 
-def inference_routes(service: Service) -> list[Route]:
+def inference_routes(service: Service, inbox: Inbox) -> list[Route]:
     records = service.registry.records
 
-    async def infer(exchange: HttpExchange, name: str, version: str) -> None:
+    def infer(exchange: HttpExchange, name: str, version: str) -> None:
         if name not in records:
             name, version = labelled(records, name, version)
-        body = await run_inference(service, _INFER, InferCodec(exchange, name, version), exchange.memory)
-        headers = [JSON] if len(body) == 1 else [_BINARY, (HEADER_LENGTH.lower().encode(), b"%d" % len(body[0]))]
-        response = HttpResponse(200, headers, body)
-        if b"accept-encoding" in exchange.headers:
-            response = await compressed(response, exchange.headers)
-        await exchange.respond(response)
+        inbox.add(InferCodec(exchange, name, version))
 
-    async def infer_stream(exchange: AsgiExchange, name: str, version: str) -> None:
-        codec, has_started = InferCodec(exchange, *labelled(records, name, version), is_streaming=True), False
+    async def infer_stream(exchange: HttpExchange, name: str, version: str) -> None:
+        codec, has_started = InferCodec(exchange, *labelled(records, name, version)), False
+        codec.is_streaming = True
 
         async def send_event(pieces: Pieces) -> None:
             nonlocal has_started
@@ -60,8 +55,8 @@ def inference_routes(service: Service) -> list[Route]:
         await exchange.end()
 
     return [
-        Route(re.compile(_MODEL + "/infer"), infer, cancel_on_disconnect=True),
-        Route(re.compile(_MODEL + "/infer_stream"), infer_stream, cancel_on_disconnect=True, is_streaming=True),
+        Route(re.compile(_MODEL + "/infer"), infer),
+        Route(re.compile(_MODEL + "/infer_stream"), in_a_task(infer_stream)),
     ]
 
 

@@ -12,14 +12,14 @@ from fastapi import APIRouter, Form, Response
 from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
-from corkage.api.inference import encode_reply
+from corkage.api.inference import encoded
 from corkage.api.openai import audio, completions, encoders, images, responses, schemas, text_schemas
 from corkage.api.openai.errors import error_object
 from corkage.api.openai.forms import parse_form
 from corkage.api.openai.models import model_list, model_object
 from corkage.api.openai.replies import Context, EventStream, FileReply, JsonReply, Reply
-from corkage.api.transport.http.exchange import EVENT_HEADERS, JSON, AsgiExchange, HttpExchange, HttpResponse
-from corkage.api.transport.http.router import Route
+from corkage.api.transport.http.exchange import EVENT_HEADERS, JSON, HttpExchange, HttpResponse
+from corkage.api.transport.http.router import Route, in_a_task
 from corkage.api.transport.messages import Body, Pieces
 from corkage.core.inference import Call
 from corkage.core.service import Service
@@ -80,9 +80,7 @@ def task_routes(service: Service) -> list[Route]:
     return [
         Route(
             re.compile(f"(?:{endpoint.prefixes})/{endpoint.name}"),
-            partial(_handle, service, endpoint),
-            cancel_on_disconnect=True,
-            is_streaming="stream" in endpoint.request.model_fields,
+            in_a_task(partial(_handle, service, endpoint)),
             needs_openai_key=True,
         )
         for endpoint in _ENDPOINTS
@@ -99,14 +97,12 @@ async def _handle(service: Service, endpoint: _Endpoint, exchange: HttpExchange)
         request = await offload_if_large(work, _parse, endpoint, content_type, body, context, records)
         del body
         if isinstance(reply := await endpoint.answer(context, request), EventStream):
-            assert isinstance(exchange, AsgiExchange)
             return await _stream(exchange, reply, context)
     if isinstance(reply, FileReply):
-        memory.add(len(reply.content))
         headers = [(b"content-type", reply.media_type.encode()), _version_header(call)]
         return await exchange.respond(HttpResponse(200, headers, [reply.content]))
-    encoded = await encode_reply(_encode, reply, reply.about_bytes, memory)
-    return await exchange.respond(HttpResponse(200, [JSON, _version_header(call)], encoded))
+    pieces = await encoded(reply.about_bytes, memory, _encode, reply)
+    return await exchange.respond(HttpResponse(200, [JSON, _version_header(call)], pieces))
 
 
 def _version_header(call: Call) -> tuple[bytes, bytes]:
@@ -115,7 +111,7 @@ def _version_header(call: Call) -> tuple[bytes, bytes]:
     return MODEL_VERSION.encode(), b"%d" % call.replica.loaded.version
 
 
-async def _stream(exchange: AsgiExchange, stream: EventStream, context: Context) -> None:
+async def _stream(exchange: HttpExchange, stream: EventStream, context: Context) -> None:
     async with aclosing(stream.events) as events:
         first = await anext(events)
         await exchange.start(200, [*EVENT_HEADERS, _version_header(context.call)])

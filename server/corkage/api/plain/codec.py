@@ -1,25 +1,25 @@
 """Whatever is posted to `.../infer`. A body that is KServe's goes on to that codec, whichever type it claims."""
 
 import re
-from collections.abc import Awaitable, Callable, Iterator
+from collections.abc import Awaitable, Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
-import orjson
 from python_multipart.multipart import parse_options_header
 
 import corkage_client
+from corkage.api.json_replies import GAP, filled_with_ids
 from corkage.api.kserve.json_codec import HEADER_LENGTH, JsonCodec
-from corkage.api.nested_json import array_of_output, nested_bytes
+from corkage.api.nested_json import array_of_output, nested_bytes, outline
 from corkage.api.plain import answers, inputs
 from corkage.api.plain.options import ranking_in
 from corkage.api.transport.http.multipart import MULTIPART, form_parts
 from corkage.api.transport.messages import Body, Pieces
 from corkage.core.inference import log_failure
 from corkage.errors import InferenceFailed, InvalidRequest, short_repr
-from corkage.runtime.byte_budget import ByteReservation
 from corkage.servables.interface import InferRequest, InferResponse
 from corkage.tensors.decoding import DecodeBudget
+from corkage.tensors.json_values import joined_from_json
 from corkage.tensors.ports import Ports
 from corkage.tensors.tensor import Tensor
 from corkage_client.tables.answers import check_empty_cells, one_row_each
@@ -47,34 +47,41 @@ class _File(NamedTuple):
 class InferCodec(JsonCodec):
     """A plain request gets a plain answer, and so does any request that asks for the best classes."""
 
-    _is_json = True
     _is_plain = False
     _ranking: Ranking | None = None
     _records: TableInputs | None = None
 
-    def read(self, memory: ByteReservation) -> Awaitable[Body]:
-        headers = self._exchange.headers
+    def read(self) -> Awaitable[Body]:
+        return super().read() if self._means_json() else self.exchange.read(self.exchange.admission.tensor_limit)
+
+    def _means_json(self) -> bool:
+        headers = self.exchange.headers
         content_type = headers.get(b"content-type", b"application/json")
-        if content_type == b"application/json" or _HEADER_LENGTH in headers or _MEANS_JSON.match(content_type):
-            return super().read(memory)
-        self._is_json = False
-        return self._exchange.read(self._exchange.admission.tensor_limit)
+        return content_type == b"application/json" or _HEADER_LENGTH in headers or bool(_MEANS_JSON.match(content_type))
 
     def parse(self, body: Body, budget: DecodeBudget) -> Any:
-        if not self._is_json:
+        if not self._means_json():
             if not (_OBJECT_START.match(body) and _INPUTS_KEY.search(body)):
                 return self._as_file(body, budget)
-            self._exchange.admission.json_limit.check(len(body))
+            self.exchange.admission.json_limit.check(len(body))
         try:
-            return super().parse(body, budget)
+            return JsonCodec.parse(self, body, budget)
         except InvalidRequest as error:
-            if _JSON_START.match(body) or _HEADER_LENGTH in self._exchange.headers:
+            if _JSON_START.match(body) or _HEADER_LENGTH in self.exchange.headers:
                 raise
             advice = "To send a file or text, give its type, as in -H 'Content-Type: image/jpeg' or text/plain"
             raise InvalidRequest(f"{error}. {advice}") from None
 
+    def signature(self, parsed: Any) -> Hashable:
+        if type(parsed) is _File:
+            return None
+        document, tail = parsed
+        if tail is not None or (type(document) is dict and _is_listing(document.get("inputs"))):
+            return self.exchange.target.query, JsonCodec.signature(self, parsed)
+        return self.exchange.target.query, type(document) is dict, outline(document)
+
     def _as_file(self, body: Body, budget: DecodeBudget) -> _File:
-        content_type = self._exchange.headers[b"content-type"]
+        content_type = self.exchange.headers[b"content-type"]
         if (media_type := content_type.partition(b";")[0].strip().lower()) == MULTIPART:
             parts = form_parts(content_type, body, budget)
             return _File(lambda *rest: inputs.from_form(parts, *rest))
@@ -84,32 +91,29 @@ class InferCodec(JsonCodec):
 
     def decode(self, parsed: Any, ports: Ports, budget: DecodeBudget) -> InferRequest:
         is_kserve = not isinstance(parsed, _File) and self._is_kserve(parsed[0], ports)
-        if is_kserve and not self._exchange.query:
+        if is_kserve and not self.exchange.target.query:
             return super().decode(parsed, ports, budget)
         with _as_own_errors():
-            self._ranking = ranking_in(self._exchange.query)
+            self._ranking = ranking_in(self.exchange.target.query)
             if is_kserve:
                 request = super().decode(parsed, ports, budget)
             else:
                 request = InferRequest(self.model_name, self._plain_inputs(parsed, ports, budget))
-        if self._ranking and (self._is_streaming or request.shared):
+        if self._ranking and (self.is_streaming or request.shared):
             raise InvalidRequest("Invalid option - top_k works with neither a stream nor shared memory")
-        self._is_plain = bool(self._ranking) or not (is_kserve or self._is_streaming)
+        self._is_plain = bool(self._ranking) or not (is_kserve or self.is_streaming)
         if self._is_plain and (self._ranking or self._records):
             request.parameters = {**request.parameters, CLASS_NAMES: True}
         return request
 
     def _is_kserve(self, document: Any, ports: Ports) -> bool:
         """An object that names none of the inputs is taken for KServe's too, and refused in its words."""
-        if _HEADER_LENGTH in self._exchange.headers:
+        if _HEADER_LENGTH in self.exchange.headers:
             return True
         if type(document) is not dict:
             return False
         if "inputs" in document:
-            # A model's own input may have that name.
-            given = document["inputs"]
-            is_listing = type(given) is list and bool(given) and type(given[0]) is dict and "b64" not in given[0]
-            return is_listing or not ports.find("inputs")
+            return _is_listing(document["inputs"]) or not ports.find("inputs")
         if document and (not ports or "b64" in document or any(map(ports.find, document))):
             return False
         raise InvalidRequest(
@@ -125,37 +129,56 @@ class InferCodec(JsonCodec):
         tensors, self._records = inputs.from_records(records, ports, budget)
         return tensors
 
+    def join(self, own: list[Tensor], members: list[Any], ports: Ports) -> list[Tensor]:
+        if self._is_kserve(members[0][0], ports):
+            return super().join(own, members, ports)
+        documents = [document for document, _ in members]
+        if self._records:
+            with _as_own_errors():
+                return inputs.joined_records(documents, ports)
+        if type(documents[0]) is list:
+            return [joined_from_json(own[0], documents)]
+        return [joined_from_json(tensor, [document[tensor.name] for document in documents]) for tensor in own]
+
     def encoding_bytes(self, response: InferResponse) -> int:
         if not self._is_plain:
             return super().encoding_bytes(response)
         return nested_bytes(response.outputs) * (_RECORD_BYTES_PER_BYTE if self._records or self._ranking else 1)
 
-    def encode(self, response: InferResponse) -> Pieces:
+    def encode(self, response: InferResponse, ids: Sequence[str]) -> list[Pieces]:
         if not self._is_plain:
-            return super().encode(response)
-        outputs = {tensor.name: array_of_output(tensor) for tensor in response.outputs}
-        document: dict[str, Any] = {"model_name": response.model_name, "model_version": response.model_version}
-        names = class_names_in(response.parameters)
-        with _as_own_errors(response.model_name):
+            return super().encode(response, ids)
+        outputs, members = {tensor.name: array_of_output(tensor) for tensor in response.outputs}, len(ids)
+        names = class_names_in(response.parameters) if response.parameters else {}
+        # A group that fails here is encoded again member by member, and the failure is logged then.
+        with _as_own_errors(response.model_name if members == 1 else None):
             if self._records:
                 rows = self._records.table.rows
-                check_empty_cells(*self._records, one_row_each(outputs, rows), range(rows))
+                check_empty_cells(*self._records, one_row_each(outputs, rows * members), range(rows))
             if self._ranking:
-                document["classes"] = answers.as_classes(outputs, names, self._ranking)
+                key, column = "classes", answers.as_classes(outputs, names, self._ranking, members)
             elif self._records:
-                document["rows"] = answers.as_rows(outputs, names)
+                key, column = "rows", answers.as_rows(outputs, names, members)
             else:
-                document["outputs"] = answers.by_name(outputs)
-        return [orjson.dumps(document | ({"id": response.id} if response.id else {}))]
+                key, column = "outputs", answers.by_name(outputs, members)
+        document = {"model_name": response.model_name, "model_version": response.model_version, key: GAP}
+        return [[text] for text in filled_with_ids(document, [column], ids)]
+
+
+def _is_listing(inputs: Any) -> bool:
+    """Whether it is KServe's list of tensors. A model's own input may be called `inputs` too."""
+    return type(inputs) is list and bool(inputs) and type(inputs[0]) is dict and "b64" not in inputs[0]
 
 
 @contextmanager
-def _as_own_errors(model: str = "") -> Iterator[None]:
+def _as_own_errors(model: str | None = "") -> Iterator[None]:
     """The code for tables is the SDK's, and raises its errors."""
     try:
         yield
     except corkage_client.InvalidRequest as error:
         raise InvalidRequest(str(error)) from None
     except corkage_client.Error as error:
-        log_failure(model, failure := InferenceFailed(str(error)))
+        failure = InferenceFailed(str(error))
+        if model is not None:
+            log_failure(model, failure)
         raise failure from None

@@ -1,17 +1,20 @@
 """Makes a model's inputs from a file, a form, an object of values by name, or a list of records."""
 
 import re
+import sys
 from codecs import BOM_UTF8, BOM_UTF16_BE, BOM_UTF16_LE
 from collections import defaultdict
 from encodings import normalize_encoding
 from encodings.aliases import aliases
 from functools import partial
+from itertools import chain
 from typing import Any
 
 from corkage.api.nested_json import element_from_json, is_base64, tensor_from_nested
 from corkage.api.transport.http.multipart import Part
 from corkage.config.text_files import decode_text, encoding_of
 from corkage.errors import InvalidRequest, short_repr, suggestion
+from corkage.scheduling.members import Apart
 from corkage.servables.descriptions import port_metadata
 from corkage.tensors.decoding import DecodeBudget, check_tensor_count, invalid_input, tensor_from_raw
 from corkage.tensors.element_types import ANY_TYPE
@@ -19,6 +22,7 @@ from corkage.tensors.json_parsing import parse_json
 from corkage.tensors.ports import Port, Ports
 from corkage.tensors.tensor import Tensor
 from corkage_client import TensorMetadata
+from corkage_client.tables.answers import has_empty_cells
 from corkage_client.tables.batches import TableInputs
 from corkage_client.tables.cells import input_arrays, takes_strings
 from corkage_client.tables.frames import Records
@@ -90,6 +94,15 @@ def from_records(records: Records, ports: Ports, budget: DecodeBudget) -> tuple[
     for tensor in tensors:
         budget.declare(tensor.name, tensor.datatype, tensor.shape)
     return tensors, TableInputs(records, matches, arrays)
+
+
+def joined_records(documents: list[Any], ports: Ports) -> list[Tensor]:
+    """The records of several requests as one table."""
+    tensors, table = from_records(Records(list(chain.from_iterable(documents))), ports, DecodeBudget(sys.maxsize))
+    # An empty cell that spoils an answer has to be named by its place in its own request.
+    if has_empty_cells(table.arrays):
+        raise Apart
+    return tensors
 
 
 def as_records(document: Any) -> Records | None:

@@ -1,8 +1,10 @@
 """The methods of tensorflow.serving.PredictionService and ModelService."""
 
+from collections.abc import Awaitable
+
 from google.protobuf.json_format import ParseDict
 
-from corkage.api.inference import run_inference
+from corkage.api.inbox import Inbox
 from corkage.api.tfs import messages
 from corkage.api.tfs.proto_codec import PredictCodec, version_of
 from corkage.api.tfs.signatures import API, SIGNATURES_TYPE, signatures
@@ -12,12 +14,12 @@ from corkage.core.service import Service
 from corkage.errors import InvalidRequest, short_repr
 from corkage.telemetry.counters import CallLabels
 
-_PREDICT, _STATUS = CallLabels(API, "gRPC", "Predict"), CallLabels(API, "gRPC", "GetModelStatus")
+_STATUS = CallLabels(API, "gRPC", "GetModelStatus")
 
 
-def prediction_methods(service: Service) -> Methods:
-    async def predict(exchange: GrpcExchange) -> Pieces:
-        return await run_inference(service, _PREDICT, PredictCodec(exchange.read_one), exchange.memory)
+def prediction_methods(service: Service, inbox: Inbox) -> Methods:
+    def predict(exchange: GrpcExchange) -> Awaitable[Pieces]:
+        return exchange.answered_by(inbox.add, PredictCodec(exchange))
 
     async def metadata(request: messages.GetModelMetadataRequest) -> messages.GetModelMetadataResponse:
         if (fields := list(request.metadata_field)) != ["signature_def"]:

@@ -1,13 +1,16 @@
 """PredictRequest to tensors, and tensors to PredictResponse."""
 
-from corkage.api.inference import Codec
+from collections.abc import Sequence
+
+from corkage.api.grpc_codec import GrpcCodec
 from corkage.api.nested_json import elements_of, needs_kserve
 from corkage.api.tfs import messages
-from corkage.api.tfs.signatures import DTYPES
+from corkage.api.tfs.signatures import API, DTYPES
 from corkage.api.transport.grpc.parsing_cost import parse_within
 from corkage.api.transport.messages import Body, Pieces
 from corkage.servables.interface import InferRequest, InferResponse, WantedOutput
 from corkage.serving.routing import OptionalLabel
+from corkage.telemetry.counters import CallLabels
 from corkage.tensors import decoding
 from corkage.tensors.ports import Ports
 from corkage.tensors.tensor import Tensor
@@ -36,7 +39,9 @@ def version_of(spec: messages.ModelSpec) -> str:
     return str(spec.version.value) if spec.version.value else spec.version_label and OptionalLabel(spec.version_label)
 
 
-class PredictCodec(Codec):
+class PredictCodec(GrpcCodec):
+    labels = CallLabels(API, "gRPC", "Predict")
+
     def parse(self, body: Body, budget: decoding.DecodeBudget) -> messages.PredictRequest:
         message = parse_within(messages.PredictRequest, body, budget)
         self.model_name, self.model_version = message.model_spec.name, version_of(message.model_spec)
@@ -52,8 +57,8 @@ class PredictCodec(Codec):
         # Each tensor is copied into the message, and the message is then serialised.
         return 2 * super().encoding_bytes(response)
 
-    def encode(self, response: InferResponse) -> Pieces:
-        return [_response(response)]
+    def encode(self, response: InferResponse, ids: Sequence[str]) -> list[Pieces]:
+        return [[_response(response)]]
 
 
 def _tensor(name: str, proto: messages.TensorProto, budget: decoding.DecodeBudget) -> Tensor:

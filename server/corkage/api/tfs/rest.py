@@ -5,11 +5,11 @@ from typing import Any
 
 from fastapi import APIRouter
 
-from corkage.api.inference import run_inference
+from corkage.api.inbox import Inbox
 from corkage.api.openai.models import model_list, model_object
 from corkage.api.tfs.json_codec import PredictJsonCodec
 from corkage.api.tfs.signatures import API, SIGNATURES_TYPE, signatures
-from corkage.api.transport.http.exchange import JSON, HttpExchange, HttpResponse
+from corkage.api.transport.http.exchange import HttpExchange
 from corkage.api.transport.http.model_paths import Model, per_model
 from corkage.api.transport.http.router import Route
 from corkage.core.service import Service
@@ -17,19 +17,16 @@ from corkage.errors import NotKnown
 from corkage.serving.routing import OptionalLabel
 from corkage.telemetry.counters import CallLabels
 
-_PREDICT, _STATUS = CallLabels(API, "REST", "Predict"), CallLabels(API, "REST", "GetModelStatus")
+_STATUS = CallLabels(API, "REST", "GetModelStatus")
 _BODY = {"type": "object", "properties": {"instances": {"type": "array", "items": {}}, "inputs": {}}}
 _PREDICT_PATH = re.compile(r"(?s)/v1/models/(.*?)(?:/versions/([^/]+)|/labels/([^/]+))?:predict")
 
 
-def predict_route(service: Service) -> Route:
-    async def predict(exchange: HttpExchange, name: str, version: str, label: str) -> None:
-        version = version or (label and OptionalLabel(label))
-        codec = PredictJsonCodec(lambda _: exchange.read(exchange.admission.json_limit), name, version)
-        body = await run_inference(service, _PREDICT, codec, exchange.memory)
-        await exchange.respond(HttpResponse(200, [JSON], body))
+def predict_route(inbox: Inbox) -> Route:
+    def predict(exchange: HttpExchange, name: str, version: str, label: str) -> None:
+        inbox.add(PredictJsonCodec(exchange, name, version or (label and OptionalLabel(label))))
 
-    return Route(_PREDICT_PATH, predict, cancel_on_disconnect=True)
+    return Route(_PREDICT_PATH, predict)
 
 
 def tfs_routes(service: Service) -> APIRouter:

@@ -1,9 +1,6 @@
 """What every transport applies to a call before a protocol sees it."""
 
 from collections import Counter
-from collections.abc import Mapping
-from contextlib import AbstractContextManager
-from typing import Any
 
 from corkage.api.transport.auth import ApiKey
 from corkage.api.transport.messages import SizeLimit
@@ -13,8 +10,8 @@ from corkage.config.server_settings import ServerSettings
 from corkage.core.disclosure import Disclosure
 from corkage.errors import REFUSAL_REASONS, CorkageError
 from corkage.runtime.byte_budget import ByteBudget
-from corkage.telemetry.calls import CallRecord, observed
-from corkage.telemetry.traces import Tracer
+from corkage.telemetry.calls import CallObserver
+from corkage.tensors.json_parsing import LONG_BYTES
 
 _CONTROL_BYTES = 2**16
 
@@ -26,7 +23,7 @@ class Admission:
     key: ApiKey | None = None
     openai_key: ApiKey | None = None
     own_names: OwnNames | None = None
-    tracer: Tracer | None = None
+    observer: CallObserver | None = None
 
     def __init__(self, settings: ServerSettings) -> None:
         self.settings, self.budget = settings, ByteBudget(settings.max_bytes_in_flight // settings.workers)
@@ -37,6 +34,8 @@ class Admission:
         if settings.max_json_bytes < settings.max_request_bytes:
             advice = "of JSON (--max_json_bytes); send large tensors as binary data"
             self.json_limit = SizeLimit(settings.max_json_bytes, advice)
+        # A body up to this size is within every limit, and cannot become much when it is parsed.
+        self.short_bytes = min(LONG_BYTES - 1, self.json_limit.size)
         self.control_limit = SizeLimit(_CONTROL_BYTES, "for a call that carries no tensors and no model files")
 
     def failure(self, raised: Exception) -> CorkageError:
@@ -44,10 +43,3 @@ class Admission:
         if reason := REFUSAL_REASONS.get(type(raised)):
             self.refusals[reason] += 1
         return self.disclosure.error(raised)
-
-    @property
-    def observes_calls(self) -> bool:
-        return self.settings.access_log or self.tracer is not None
-
-    def observe(self, record: CallRecord, headers: Mapping[str, Any]) -> AbstractContextManager[None]:
-        return observed(record, headers, self.tracer, access_log=self.settings.access_log)

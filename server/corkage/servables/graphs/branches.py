@@ -81,7 +81,7 @@ def _gather(value: Value, keep_levels: int) -> Value:
         [Tensor.wrap(p.name, p.datatype, p.array[None] if p.datatype in NUMPY_TYPES else p.array, (1, *p.shape))]
         for p in parts
     ]
-    return merge_rows(rows, len(parts))[0]
+    return merge_rows(rows)[0]
 
 
 async def over_branches(

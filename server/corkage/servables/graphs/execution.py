@@ -71,7 +71,7 @@ class GraphExecution(Session):
         self._input_ended = False
         self._changed = asyncio.Event()
         # A node's task is started by another node's, whose span must not become its parent.
-        self._trace = traces.current_context()
+        self._trace = traces.PARENTS.get()
 
     async def send(self, request: InferRequest) -> None:
         given = by_port(request.inputs, self._inputs)
@@ -90,7 +90,8 @@ class GraphExecution(Session):
         if self._topology.graph.demultiply is not None:
             values = await branches.demultiply(values, self._topology.graph.demultiply, request, self._topology)
         origin, request.entered_graph = PacketOrigin(request, timestamp, time.monotonic()), True
-        self._counters.events["requests_accepted", request.labels] += 1
+        # A group may yet come apart and enter again, so its call counts it.
+        self._counters.events["requests_accepted", request.labels] += request.members == 1
         await self._write(dict(zip(streams, values, strict=True)), timestamp, origin)
         self._use_up(origin)
 
@@ -114,7 +115,8 @@ class GraphExecution(Session):
             # Whether a generator has ended by now is a matter of timing, so its end always gets a reply of its own.
             is_final = tensor is None or (origin.pending == 1 and not self._has_generators)
             if is_final:
-                self._counters.count_run([0], rows=1, took=time.monotonic() - origin.entered_at)
+                members, took = origin.request.members, time.monotonic() - origin.entered_at
+                self._counters.count_run([(0, members)], rows=1, took=took, runs=members)
             else:
                 self._use_up(origin)
             yield StreamItem(origin.request, [] if tensor is None else [tensor], is_final, timestamp)
@@ -219,10 +221,12 @@ class GraphExecution(Session):
         async def results(tensors: list[Tensor]) -> AsyncGenerator[Results, None]:
             inputs = [tensor.renamed(name) for tensor, name in zip(tensors, names, strict=True)]
             with request.memory.part() as memory:
-                own = InferRequest(node.name, inputs, (), request.parameters, memory=memory, models=request.models)
+                own = InferRequest(
+                    node.name, inputs, (), request.parameters, request.members, memory=memory, models=request.models
+                )
                 # A pipeline holds all its branches at once, while a graph's packets follow one another.
                 own.branches = request.branches if self._topology.graph.is_pipeline else None
-                timed = NodeTimer(self._counters.nodes[node.name], waited).over(self._steps[node](own))
+                timed = NodeTimer(self._counters.nodes[node.name], waited, request.members).over(self._steps[node](own))
                 async with aclosing(timed) as outputs:
                     async for each in outputs:
                         yield each

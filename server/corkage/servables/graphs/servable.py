@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import AsyncGenerator
+from collections.abc import AsyncGenerator, Sequence
 from contextlib import aclosing
 from functools import partial
 from typing import Any
@@ -12,7 +12,7 @@ from corkage.errors import InferenceFailed, LoadError
 from corkage.servables.graphs.description import Graph, ModelCall, Node, PythonCall
 from corkage.servables.graphs.execution import GraphExecution
 from corkage.servables.graphs.port_types import NodePorts, UntypedGraph, untyped_ports
-from corkage.servables.graphs.steps import Step, run_handler, run_model
+from corkage.servables.graphs.steps import ModelStep, Step, run_handler
 from corkage.servables.graphs.topology import Topology
 from corkage.servables.inputs import in_port_order
 from corkage.servables.interface import InferRequest, Servable, Session, StreamItem
@@ -36,7 +36,7 @@ class GraphServable(Servable):
         self._steps: dict[Node, Step] = {}
         for node in topology.nodes:
             if isinstance(node.call, ModelCall):
-                self._steps[node] = partial(run_model, node, node.call)
+                self._steps[node] = ModelStep(node, node.call)
                 continue
             if handlers[node].is_streaming and not node.call.may_yield:
                 raise LoadError(
@@ -44,6 +44,9 @@ class GraphServable(Servable):
                 )
             self.is_streaming |= node.call.may_yield
             self._steps[node] = partial(run_handler, node, node.call, handlers[node])
+        has_branches = {self._graph.demultiply, *(node.demultiply for node in topology.nodes)} != {None}
+        # A group that meets a fault is run again one by one, which users' code might notice.
+        self._takes_groups = self._graph.is_pipeline and not has_branches and not handlers
         self.inputs, self.outputs = untyped_ports(self._graph.inputs), untyped_ports(self._graph.outputs)
         self.untyped = UntypedGraph(topology, {n: NodePorts(each.inputs, each.outputs) for n, each in handlers.items()})
 
@@ -117,7 +120,7 @@ class GraphServable(Servable):
                     outputs.setdefault(tensor.name, tensor)
                 if self.is_streaming and len(outputs) == len(self.outputs):
                     # Nobody will read the rest. Without a generator, nodes that lead to no output still get to finish.
-                    self._counters.count_run([0], rows=1, took=time.monotonic() - started)
+                    self._counters.count_run([(0, 1)], rows=1, took=time.monotonic() - started)
                     break
         if missing := [port.name for port in self.outputs if port.name not in outputs]:
             raise InferenceFailed(
@@ -125,6 +128,10 @@ class GraphServable(Servable):
                 "output; a stream does not"
             )
         return list(outputs.values())
+
+    def most_members(self, inputs: Sequence[Tensor]) -> int:
+        steps = self._steps.values() if self._takes_groups else ()
+        return min([step.most_members for step in steps if isinstance(step, ModelStep)], default=1)
 
     def stream(self, request: InferRequest) -> AsyncGenerator[StreamItem, None]:
         return super().stream(request) if self._graph.is_pipeline else self._replies_to(request)

@@ -3,9 +3,9 @@
 import time
 from collections.abc import AsyncGenerator, Callable
 from contextlib import aclosing
-from dataclasses import replace
 
 from corkage.errors import InferenceFailed, NotKnown, NotLoaded
+from corkage.scheduling.members import Apart, share_of
 from corkage.servables.graphs.description import ModelCall, Node, PythonCall
 from corkage.servables.interface import InferRequest
 from corkage.servables.python.servable import PythonServable
@@ -18,23 +18,36 @@ Results = list[Tensor | None]
 Step = Callable[[InferRequest], AsyncGenerator[Results, None]]
 
 
-async def run_model(node: Node, call: ModelCall, request: InferRequest) -> AsyncGenerator[Results, None]:
+class ModelStep:
     """Leases the model for each request, so it shares batches with other callers and follows reloads."""
-    assert request.models
-    started = time.monotonic()
-    try:
-        leased = await request.models.acquire(*call)
-    except NotKnown as error:
-        # The client named a graph that exists, so it is not told that its model is unknown.
-        raise NotLoaded(str(error)) from None
-    try:
-        note_wait(time.monotonic() - started)
-        ports = leased.servable.outputs
-        outputs = await leased.infer(replace(request, model_name=call.name))
-    finally:
-        leased.release()
-    by_name = {tensor.name: tensor for tensor in outputs}
-    yield [by_name.get(port.name if (port := ports.find(name)) else name) for name, _ in node.outputs]
+
+    def __init__(self, node: Node, call: ModelCall) -> None:
+        self._node, self._call = node, call
+        # This is how many the model would have taken as one when it was last called.
+        self.most_members = 1
+
+    async def __call__(self, request: InferRequest) -> AsyncGenerator[Results, None]:
+        assert request.models
+        started = time.monotonic()
+        try:
+            leased = await request.models.acquire(*self._call)
+        except NotKnown as error:
+            # The client named a graph that exists, so it is not told that its model is unknown.
+            raise NotLoaded(str(error)) from None
+        try:
+            note_wait(time.monotonic() - started)
+            ports, request.model_name = leased.servable.outputs, self._call.name
+            self.most_members = leased.servable.most_members(share_of(request.inputs, request.members))
+            if request.members > self.most_members:
+                raise Apart
+            outputs = await leased.infer(request)
+        except Apart:
+            # What a node has given each member is not the pipeline's answer.
+            raise Apart from None
+        finally:
+            leased.release()
+        by_name = {tensor.name: tensor for tensor in outputs}
+        yield [by_name.get(port.name if (port := ports.find(name)) else name) for name, _ in self._node.outputs]
 
 
 async def run_handler(

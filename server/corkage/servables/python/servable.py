@@ -140,8 +140,8 @@ class PythonServable(Servable):
             inputs = [tensor.renamed(port.name) for tensor, port in zip(inputs, self.inputs, strict=True)]
         parameters = request.parameters
         # A handler sees one set of parameters for a whole batch.
-        group = frozenset(map(repr, parameters.items())) if self._takes_parameters and self.batching else None
-        result: list[Tensor] | RunningGenerator = await self._scheduler.run(inputs, parameters, group)
+        company = frozenset(map(repr, parameters.items())) if self._takes_parameters and self.batching else None
+        result: list[Tensor] | RunningGenerator = await self._scheduler.run(inputs, parameters, company)
         return result if isinstance(result, RunningGenerator) else result + letterboxes
 
     async def _execute(

@@ -3,7 +3,6 @@
 import asyncio
 import re
 import string
-from contextlib import suppress
 from typing import NoReturn
 from urllib.parse import quote
 
@@ -11,12 +10,11 @@ from starlette.types import Receive, Scope, Send
 
 from corkage.api.transport.admission import Admission
 from corkage.api.transport.grpc.frames import PREFIX, MessageReader
-from corkage.api.transport.grpc.methods import GrpcExchange, Metadata, Method
+from corkage.api.transport.grpc.methods import GrpcExchange, Method
 from corkage.api.transport.grpc.statuses import grpc_status
 from corkage.api.transport.messages import Body, Pieces, slices
 from corkage.errors import CorkageError, DeadlinePassed, InvalidRequest, UnknownMethod, short_repr
 from corkage.runtime.byte_budget import ByteReservation
-from corkage.telemetry.calls import CallRecord
 
 _HEADERS = [(b"content-type", b"application/grpc"), (b"grpc-accept-encoding", b"identity,deflate,gzip")]
 _START = {"type": "http.response.start", "status": 200, "headers": _HEADERS, "trailers": True}
@@ -30,37 +28,49 @@ class GrpcApp:
     """Gives each HTTP/2 request to its method."""
 
     def __init__(self, methods: dict[str, Method], admission: Admission) -> None:
-        self._methods, self._admission = methods, admission
+        self._methods, self._admission, self._loop = methods, admission, asyncio.get_running_loop()
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         """The server cancels this when the client leaves."""
-        method = self._methods.get(scope["path"]) or _unknown(scope["path"])
-        exchange = _AsgiCall(method, self._admission, scope, receive, send)
-        # An OSError is ASGI's way of saying that the client has left.
-        with exchange.memory, suppress(OSError):
-            if not self._admission.observes_calls:
-                await exchange.answer()
-                return
-            record = CallRecord(scope["client"][0], "gRPC", scope["path"])
-            with self._admission.observe(record, exchange.metadata()):
-                record.status = await exchange.answer()
+        method, observer = self._methods.get(scope["path"]) or _unknown(scope["path"]), self._admission.observer
+        exchange = _AsgiCall(method, self._admission, self._loop, scope, receive, send)
+        if observer:
+            exchange.record = observer.begin(scope["client"][0], "gRPC", scope["path"], exchange.headers)
+        try:
+            await exchange.answer()
+        except OSError:
+            # This is ASGI's way of saying that the client has left.
+            pass
+        finally:
+            exchange.memory.close()
+            if observer and exchange.record:
+                observer.end(exchange.record)
 
 
 class _AsgiCall(GrpcExchange):
-    def __init__(self, method: Method, admission: Admission, scope: Scope, receive: Receive, send: Send) -> None:
-        super().__init__(method, admission)
-        self._headers: dict[bytes, bytes] = dict(scope["headers"])
-        self._reader = MessageReader(receive, self._headers.get(b"grpc-encoding", b""), self.limit)
-        self._send, self._has_started = send, False
-        self._interruption: CorkageError | None = None
+    _has_started = False
+    _interruption: CorkageError | None = None
 
-    async def answer(self) -> str:
-        """Runs the method and ends the call. It gives the name of the status."""
+    def __init__(
+        self,
+        method: Method,
+        admission: Admission,
+        loop: asyncio.AbstractEventLoop,
+        scope: Scope,
+        receive: Receive,
+        send: Send,
+    ) -> None:
+        super().__init__(method, admission, loop)
+        self.headers, self._send = dict(scope["headers"]), send
+        self._reader = MessageReader(receive, self.headers.get(b"grpc-encoding", b""), self.limit)
+
+    async def answer(self) -> None:
+        """Runs the method and ends the call."""
         deadline, reply, trailers, status = None, None, _OK, "OK"
         try:
-            if timeout := self._headers.get(b"grpc-timeout"):
+            if timeout := self.headers.get(b"grpc-timeout"):
                 passed = DeadlinePassed("Deadline Exceeded")
-                deadline = asyncio.get_running_loop().call_later(_seconds(timeout), self._interrupt, passed)
+                deadline = self._loop.call_later(_seconds(timeout), self._interrupt, passed)
             reply = await self.run()
         except (Exception, asyncio.CancelledError) as raised:
             if not (error := raised if isinstance(raised, Exception) else self._interruption):
@@ -80,10 +90,8 @@ class _AsgiCall(GrpcExchange):
             # This is gRPC's Trailers-Only form. Clients retry no call that has had headers before its status.
             await self._send(_START | {"headers": _HEADERS + trailers, "trailers": False})
             await self._send({"type": "http.response.body"})
-        return status
-
-    def metadata(self) -> Metadata:
-        return {name.decode("latin-1"): value.decode("latin-1") for name, value in self._headers.items()}
+        if self.record:
+            self.record.status = status
 
     async def read(self, memory: ByteReservation) -> Body | None:
         # A stream may be idle for as long as it likes between messages.

@@ -2,9 +2,9 @@
 
 import asyncio
 import socket
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Mapping
 from contextlib import suppress
-from functools import partial
+from functools import cached_property, partial
 from itertools import product
 from typing import Any
 from urllib.parse import unquote
@@ -12,7 +12,7 @@ from urllib.parse import unquote
 import grpc
 
 from corkage.api.transport.admission import Admission
-from corkage.api.transport.grpc.methods import GrpcExchange, Metadata, Method
+from corkage.api.transport.grpc.methods import GrpcExchange, Method
 from corkage.api.transport.grpc.statuses import grpc_status
 from corkage.api.transport.messages import Body, Pieces, decompress
 from corkage.api.transport.sockets import GRACE_SECONDS, address_of
@@ -20,7 +20,6 @@ from corkage.config.server_settings import ServerSettings
 from corkage.runtime.byte_budget import ByteReservation
 from corkage.runtime.process import return_freed_memory
 from corkage.runtime.threads import offload_if_large
-from corkage.telemetry.calls import CallRecord
 
 # A grpcio server takes in one call per turn of the event loop, so calls never arrive together and batches stay small.
 # Several on one port, among which the kernel spreads the connections, serve about 1.6 times as many.
@@ -36,10 +35,10 @@ Handler = Callable[[Any, Any], Awaitable[bytes | None]]
 
 
 class GrpcioServer:
-    """The default gRPC transport."""
+    """The gRPC transport that has no limits of its own on a connection, and takes grpcio's settings."""
 
     def __init__(self, methods: dict[str, Method], sockets: list[socket.socket], admission: Admission) -> None:
-        self._admission, settings = admission, admission.settings
+        self._admission, settings, self._loop = admission, admission.settings, asyncio.get_running_loop()
         handlers = [_ByPath({path: self._handler(path, method) for path, method in methods.items()})]
         options: dict[str, int | str] = {
             "grpc.max_receive_message_length": settings.max_request_bytes,
@@ -80,30 +79,33 @@ class GrpcioServer:
         await asyncio.gather(*(server.stop(GRACE_SECONDS) for server in self._servers))
 
     def _handler(self, path: str, method: Method) -> Any:
-        handle: Handler = partial(self._answer, method)
-        if self._admission.observes_calls:
-            handle = partial(self._observe, path, handle)
+        handle: Handler = partial(self._answer, path, method)
         if method.is_streaming:
             return grpc.stream_stream_rpc_method_handler(handle)
         # Even a single request is taken as a stream, or grpcio would read all of it before it could be refused.
         return grpc.stream_unary_rpc_method_handler(partial(_reply_or_abort, handle))
 
-    async def _observe(self, path: str, handle: Handler, requests: Any, context: Any) -> bytes | None:
-        record = CallRecord(unquote(context.peer()).partition(":")[2].rpartition(":")[0].strip("[]"), "gRPC", path)
-        with self._admission.observe(record, dict(context.invocation_metadata())):
-            reply = await handle(requests, context)
+    async def _answer(self, path: str, method: Method, _: object, context: Any) -> bytes | None:
+        exchange = _GrpcioCall(method, self._admission, self._loop, context)
+        if not (observer := self._admission.observer):
+            return await self._reply(exchange, context)
+        client = unquote(context.peer()).partition(":")[2].rpartition(":")[0].strip("[]")
+        exchange.record = record = observer.begin(client, "gRPC", path, exchange.headers)
+        try:
+            reply = await self._reply(exchange, context)
             record.status = code.name if isinstance(code := context.code(), grpc.StatusCode) else "OK"
-        return reply
+            return reply
+        finally:
+            observer.end(record)
 
-    async def _answer(self, method: Method, _: object, context: Any) -> bytes | None:
-        exchange = _GrpcioCall(method, self._admission, context)
+    async def _reply(self, exchange: GrpcExchange, context: Any) -> bytes | None:
         # grpcio sends a unary reply after the handler has returned.
         context.add_done_callback(lambda _, memory=exchange.memory: memory.close())
         try:
             return await _joined(pieces) if (pieces := await exchange.run()) else b""
         except grpc.aio.BaseError:
             # The client has left, or has been given up on.
-            if method.is_streaming:
+            if exchange.method.is_streaming:
                 context.set_code(grpc.StatusCode.CANCELLED)
             return b""
         except Exception as error:
@@ -127,12 +129,14 @@ async def _reply_or_abort(handle: Handler, requests: Any, context: Any) -> bytes
 
 
 class _GrpcioCall(GrpcExchange):
-    def __init__(self, method: Method, admission: Admission, context: Any) -> None:
-        super().__init__(method, admission)
+    def __init__(self, method: Method, admission: Admission, loop: asyncio.AbstractEventLoop, context: Any) -> None:
+        super().__init__(method, admission, loop)
         self._context = context
 
-    def metadata(self) -> Metadata:
-        return dict(self._context.invocation_metadata())
+    @cached_property
+    def headers(self) -> Mapping[bytes, bytes]:  # type: ignore[override]
+        metadata = self._context.invocation_metadata()
+        return {name.encode(): value.encode() for name, value in metadata if isinstance(value, str)}
 
     async def read(self, memory: ByteReservation) -> Body | None:
         if not self.method.is_streaming:

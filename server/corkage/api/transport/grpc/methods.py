@@ -1,18 +1,20 @@
 """What a gRPC method is to either transport: bytes in and bytes out, or a domain error."""
 
 import asyncio
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from collections.abc import Awaitable, Callable, Mapping
 from typing import NamedTuple, TypeVar
 
 from google.protobuf.message import DecodeError, Message
 
 from corkage.api.transport.admission import Admission
+from corkage.api.transport.exchange import Exchange
 from corkage.api.transport.messages import Body, Pieces
-from corkage.errors import InvalidRequest
+from corkage.errors import InvalidRequest, public_error
 from corkage.runtime.byte_budget import ByteReservation
+from corkage.telemetry.calls import work_for
 
-Metadata = Mapping[str, str | bytes]
+Request = TypeVar("Request")
 Parsed = TypeVar("Parsed", bound=Message)
 
 
@@ -31,25 +33,60 @@ class Method(NamedTuple):
 Methods = dict[str, Method]
 
 
-class GrpcExchange(ABC):
-    """One call, as its method sees it. The transport closes `memory` once the call's last reply has been sent."""
+class GrpcExchange(Exchange):
+    """One call, as its method sees it."""
 
-    def __init__(self, method: Method, admission: Admission) -> None:
-        self.method, self.admission = method, admission
+    # This is the metadata, with the names in lower case.
+    headers: Mapping[bytes, bytes]
+    # An inference request waits here for its codec.
+    message: Body | None = None
+    _outcome: asyncio.Future[Pieces | Exception] | None = None
+
+    def __init__(self, method: Method, admission: Admission, loop: asyncio.AbstractEventLoop) -> None:
+        self.method, self.admission, self._loop = method, admission, loop
         self.limit = admission.tensor_limit if method.carries_tensors else admission.control_limit
-        self.memory, self._task = ByteReservation(admission.budget), asyncio.current_task()
+        self.memory, self._task = ByteReservation(admission.budget), asyncio.current_task(loop)
 
-    async def run(self) -> Pieces | None:
+    def run(self) -> Awaitable[Pieces | None]:
         if key := self.admission.key:
             if self.method.needs_key:
-                key.check(str(self.metadata().get("authorization", "")).encode())
+                key.check(self.headers.get(b"authorization", b""))
         # A browser speaks HTTP/2 only over TLS, where the certificate already rules out every foreign name.
-        elif self.admission.settings.tls_cert and (origin := self.metadata().get("origin")):
-            self.admission.origins.check(str(origin))
-        return await self.method.handler(self)
+        elif self.admission.settings.tls_cert and (origin := self.headers.get(b"origin")):
+            self.admission.origins.check(origin.decode("latin-1"))
+        if self.record:
+            work_for([self.record])
+        return self.method.handler(self)
 
-    @abstractmethod
-    def metadata(self) -> Metadata: ...
+    async def answered_by(self, take: Callable[[Request], None], request: Request) -> Pieces:
+        """Reads the call's one message, and hands the request to whoever will `settle` it."""
+        self.message = await self.read_one(self.memory)
+        self._outcome = self._loop.create_future()
+        take(request)
+        try:
+            if isinstance(outcome := await self._outcome, Exception):
+                raise outcome
+            self.memory.add(sum(map(len, outcome)))
+            return outcome
+        except asyncio.CancelledError:
+            self.leave()
+            raise
+        finally:
+            # An error's traceback holds this frame, so the two would keep each other.
+            self._outcome = outcome = None  # type: ignore[assignment]
+
+    def settle(self, outcome: Pieces | Exception) -> None:
+        if self._outcome and not self._outcome.done():
+            self._outcome.set_result(outcome)
+
+    def fail(self, error: Exception) -> None:
+        if not self.disconnected:
+            # A group's members share one error, and raising that would keep them all in its traceback.
+            self.settle((known := public_error(error)).reworded(str(known)))
+
+    def short_body(self) -> bytes | None:
+        message = self.message
+        return bytes(message) if message is not None and len(message) <= self.admission.short_bytes else None
 
     @abstractmethod
     async def read(self, memory: ByteReservation) -> Body | None:

@@ -7,8 +7,9 @@ codings without being told to. So a reply is compressed only where the client ha
 import asyncio
 import re
 import zlib
+from functools import lru_cache
 
-from corkage.api.transport.http.exchange import HttpResponse
+from corkage.api.transport.http.exchange import HttpExchange, HttpResponse
 from corkage.api.transport.messages import WINDOW_BITS, Pieces
 
 # These are the libraries of tritonclient's three HTTP clients. None of them names gzip alone unless it is told to.
@@ -19,18 +20,24 @@ _LEAST_RATIO_THAT_PAYS = 8
 _SAMPLES, _SAMPLE_BYTES = 8, 512
 
 
-async def compressed(response: HttpResponse, request_headers: dict[bytes, bytes]) -> HttpResponse:
-    """The response as it should go to a client that has sent Accept-Encoding."""
-    coding = _named_coding(request_headers[b"accept-encoding"])
-    if not coding or (_may_be_unasked(request_headers) and not _pays(response.body)):
-        return response
-    body = await asyncio.to_thread(_compress, response.body, coding)
-    return HttpResponse(response.status, [*response.headers, (b"content-encoding", coding)], [body])
+def reply_coding(request_headers: dict[bytes, bytes], body: Pieces) -> bytes | None:
+    """The coding in which a body should go to a client that has sent Accept-Encoding, if any."""
+    coding = _named_coding(request_headers[b"accept-encoding"][:1024])
+    return None if not coding or (_may_be_unasked(request_headers) and not _pays(body)) else coding
 
 
+async def respond_compressed(exchange: HttpExchange, response: HttpResponse, coding: bytes) -> None:
+    with exchange.memory.part() as memory:
+        memory.add(sum(map(len, response.body)))
+        body = await asyncio.to_thread(_compress, response.body, coding)
+    await exchange.respond(HttpResponse(response.status, [*response.headers, (b"content-encoding", coding)], [body]))
+
+
+# Nearly every client sends the header, and always the same.
+@lru_cache(maxsize=64)
 def _named_coding(accepted: bytes) -> bytes | None:
     """The coding that is named alone, or the first that is known if `identity` is ruled out."""
-    offers = [offer.partition(b";") for offer in accepted[:1024].lower().replace(b" ", b"").split(b",")]
+    offers = [offer.partition(b";") for offer in accepted.lower().replace(b" ", b"").split(b",")]
     refused = {name for name, _, weight in offers if weight.rstrip(b"0.") == b"q="}
     names = [name for name, *_ in offers if name not in refused]
     if len(names) == 1 or refused & {b"identity", b"*"}:

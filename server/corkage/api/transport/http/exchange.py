@@ -1,19 +1,21 @@
 """One HTTP request and its reply, as a route sees them."""
 
 import asyncio
-from abc import ABC, abstractmethod
-from typing import NamedTuple
+from abc import abstractmethod
+from collections.abc import Awaitable, Callable
+from typing import Any, NamedTuple, TypeVarTuple
 
 from starlette.requests import ClientDisconnect
-from starlette.types import Receive, Scope, Send
 
-from corkage.api.transport.admission import Admission
+from corkage.api.transport.auth import ApiKey
+from corkage.api.transport.exchange import Exchange
 from corkage.api.transport.messages import WINDOW_BITS, Body, Pieces, SizeLimit, decompress, slices
-from corkage.errors import InvalidRequest, short_repr
-from corkage.runtime.byte_budget import ByteReservation
+from corkage.errors import CorkageError, InvalidRequest, short_repr
+from corkage.telemetry.calls import work_for
 from corkage.tensors.sizes import aligned_buffer
 
 Headers = list[tuple[bytes, bytes]]
+Arguments = TypeVarTuple("Arguments")
 
 JSON = (b"content-type", b"application/json")
 EVENT_HEADERS = [
@@ -22,8 +24,6 @@ EVENT_HEADERS = [
     # nginx would otherwise hold the events back until its buffer is full.
     (b"x-accel-buffering", b"no"),
 ]
-# The application puts its task into the ASGI scope under this key to have it cancelled when the client leaves.
-CANCEL_ON_DISCONNECT = "corkage.cancel_on_disconnect"
 
 
 class HttpResponse(NamedTuple):
@@ -37,51 +37,104 @@ class HttpResponse(NamedTuple):
         return [(b"content-length", b"%d" % sum(map(len, self.body))), *self.headers]
 
 
-class HttpExchange(ABC):
-    """Reads a request's body within its limits, and sends the reply. `memory` is held until the reply has been sent."""
+class Target(NamedTuple):
+    """What follows from a request's method, URL, host and origin. A connection keeps it until those change."""
 
-    # No URL with a query takes the fast path.
-    query = b""
+    method: str
+    # Paths are matched before they are decoded, so that a name may hold `%2F` followed by any word.
+    path: str
+    query: bytes
+    # It is given the exchange and then the arguments, and sees to it that the request is answered.
+    handler: Callable[..., None]
+    arguments: tuple[object, ...]
+    key: ApiKey | None
+    # Every reply has these.
+    headers: Headers
+    error_response: Callable[[CorkageError, str], HttpResponse]
 
-    def __init__(self, method: str, raw_path: bytes, headers: dict[bytes, bytes], admission: Admission) -> None:
-        # Paths are matched before they are decoded, so that a name may hold `%2F` followed by any word.
-        self.method, self.path = method, raw_path.decode("latin-1").removesuffix("/") or "/"
-        self.headers, self.admission, self.memory = headers, admission, ByteReservation(admission.budget)
+
+class HttpExchange(Exchange):
+    """Reads a request's body within its limits, and sends the reply. The connection supplies the abstract methods."""
+
+    target: Target
+    headers: dict[bytes, bytes]
 
     @abstractmethod
+    async def next_chunk(self) -> tuple[bytes, bool]:
+        """More of the body, and whether still more will follow. Raises ClientDisconnect."""
+
+    @abstractmethod
+    async def send(self, message: Any) -> None:
+        """As in ASGI."""
+
+    @abstractmethod
+    def write_at_once(self, status: int, headers: Headers, body: Pieces) -> bool:
+        """Sends a whole reply if that needs no waiting."""
+
+    @abstractmethod
+    def start_task(self, work: Any) -> None:
+        """For a coroutine that a stopping server has to wait for."""
+
+    def begin(self, client: str) -> None:
+        target = self.target
+        if observer := self.admission.observer:
+            self.record = observer.begin(client, target.method, target.path, self.headers)
+        try:
+            if target.key:
+                target.key.check(self.headers.get(b"authorization", b""))
+            target.handler(self, *target.arguments)
+        except Exception as error:
+            # The reply starts the connection's next request, so it must not be sent from within this call.
+            self.run(HttpExchange.respond, self._response_to(error))
+
+    def run(
+        self,
+        work: Callable[["HttpExchange", *Arguments], Awaitable[None]],
+        *arguments: *Arguments,
+        to_its_end: bool = False,
+    ) -> None:
+        """Answers the request in a task. That is cancelled if the client leaves, unless it has to run `to_its_end`."""
+
+        async def answer() -> None:
+            if self.record:
+                work_for([self.record])
+            if not to_its_end and (task := asyncio.current_task()):
+                self.on_leave = task.cancel
+            try:
+                if to_its_end or not self.disconnected:
+                    await self._answer(work, *arguments)
+            finally:
+                self.on_leave = None
+                self._close()
+
+        self.start_task(answer())
+
+    async def _answer(self, work: Callable[..., Awaitable[None]], *arguments: object) -> None:
+        try:
+            return await work(self, *arguments)
+        except ClientDisconnect:
+            return None
+        except Exception as error:
+            response = self._response_to(error)
+        return await self.respond(response)
+
     async def read(self, limit: SizeLimit, align_at: int = 0) -> Body:
         """The body, decompressed. Where it has to be assembled, the byte at `align_at` is aligned."""
-
-    @abstractmethod
-    async def respond(self, response: HttpResponse) -> None: ...
-
-    @abstractmethod
-    def cancel_on_disconnect(self) -> None:
-        """Has the current task cancelled if the client leaves."""
-
-
-class AsgiExchange(HttpExchange):
-    """The exchange of any request that does not take the fast path. Only this one can stream its reply."""
-
-    def __init__(self, scope: Scope, receive: Receive, send: Send, admission: Admission) -> None:
-        super().__init__(scope["method"], scope["raw_path"], dict(scope["headers"]), admission)
-        self.scope, self.receive, self.send, self.query = scope, receive, send, scope["query_string"]
-
-    def cancel_on_disconnect(self) -> None:
-        self.scope[CANCEL_ON_DISCONNECT] = asyncio.current_task()
-
-    async def read(self, limit: SizeLimit, align_at: int = 0) -> Body:
+        body: Body | None
+        if (body := self.short_body()) is not None:
+            limit.check(len(body))
+            self.memory.take(len(body))
+            return body
         limit.check(length := content_length(self.headers))
         # Only what has really come is held against others, so that a false length blocks nobody.
         self.memory.check(length)
-        body: Body
-        body, has_more = await self._next_chunk(limit, 0)
+        body, has_more = await self._charged_chunk(limit, 0)
         if has_more:
             # Pages that nothing has been written to cost no memory, so a false length holds none.
             whole = aligned_buffer(length, align_at).data if length else bytearray()
             whole[: (filled := len(body))] = body
             while has_more:
-                chunk, has_more = await self._next_chunk(limit, filled)
+                chunk, has_more = await self._charged_chunk(limit, filled)
                 whole[filled : filled + len(chunk)] = chunk
                 filled += len(chunk)
             body = whole
@@ -93,21 +146,36 @@ class AsgiExchange(HttpExchange):
             raise InvalidRequest(f"Invalid Content-Encoding - Expected: gzip or deflate; Actual: {actual}")
         return await decompress(body, coding, limit, self.memory, align_at)
 
-    async def _next_chunk(self, limit: SizeLimit, filled: int) -> tuple[bytes, bool]:
-        message = await self.receive()
-        if message["type"] == "http.disconnect":
-            raise ClientDisconnect
-        limit.check(filled + len(message["body"]))
-        self.memory.take(len(message["body"]))
-        return message["body"], message["more_body"]
+    async def _charged_chunk(self, limit: SizeLimit, filled: int) -> tuple[bytes, bool]:
+        chunk, has_more = await self.next_chunk()
+        limit.check(filled + len(chunk))
+        self.memory.take(len(chunk))
+        return chunk, has_more
+
+    def respond_soon(self, status: int, headers: Headers, body: Pieces) -> None:
+        """For a handler that has no task. Most replies need none."""
+        if self.write_at_once(status, headers, body):
+            self._close()
+        else:
+            self.run(HttpExchange.respond, HttpResponse(status, headers, body))
+
+    def fail(self, error: Exception) -> None:
+        if self.disconnected:
+            self._close()
+        else:
+            self.respond_soon(*self._response_to(error))
 
     async def respond(self, response: HttpResponse) -> None:
-        await self.start(response.status, response.framed_headers())
-        await self.write(response.body)
-        await self.end()
+        if not self.write_at_once(*response):
+            self.memory.add(sum(map(len, response.body)))
+            await self.start(response.status, response.framed_headers())
+            await self.write(response.body)
+            await self.end()
 
     async def start(self, status: int, headers: Headers) -> None:
-        await self.send({"type": "http.response.start", "status": status, "headers": headers})
+        if self.record:
+            self.record.status = status
+        await self.send({"type": "http.response.start", "status": status, "headers": headers + self.target.headers})
 
     async def write(self, pieces: Pieces) -> None:
         for part in slices(pieces):
@@ -115,6 +183,14 @@ class AsgiExchange(HttpExchange):
 
     async def end(self) -> None:
         await self.send({"type": "http.response.body"})
+
+    def _response_to(self, error: Exception) -> HttpResponse:
+        return self.target.error_response(self.admission.failure(error), self.target.path)
+
+    def _close(self) -> None:
+        self.memory.close()
+        if self.record and self.admission.observer:
+            self.admission.observer.end(self.record)
 
 
 def content_length(headers: dict[bytes, bytes]) -> int:

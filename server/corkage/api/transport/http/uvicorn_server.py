@@ -1,4 +1,4 @@
-"""Serves an ASGI application with uvicorn's HTTP/1.1 connection. No other module touches uvicorn's internals.
+"""Serves the routes with uvicorn's HTTP/1.1 connection. No other module touches uvicorn's internals.
 
 The connection gets bounds on what a client can make it hold, and is mended where real clients trip it.
 """
@@ -8,30 +8,33 @@ import socket
 import ssl
 import time
 from email.utils import formatdate
-from typing import Any
+from operator import attrgetter
+from typing import Any, cast
 
 import httptools
 import uvicorn
 from starlette.requests import ClientDisconnect
-from starlette.types import ASGIApp
-from uvicorn.protocols.http.flow_control import FlowControl
+from starlette.responses import Response
+from uvicorn.protocols.http.flow_control import HIGH_WATER_LIMIT, FlowControl
 from uvicorn.protocols.http.httptools_impl import STATUS_LINE, HttpToolsProtocol, RequestResponseCycle
 from uvicorn.server import ServerState
 
 from corkage.api.transport.admission import Admission
-from corkage.api.transport.http.exchange import CANCEL_ON_DISCONNECT, HttpExchange, HttpResponse, content_length
-from corkage.api.transport.http.router import Match, Router
+from corkage.api.transport.http.exchange import Headers, HttpExchange, Target
+from corkage.api.transport.http.router import Asked, Router
 from corkage.api.transport.http.statuses import HttpError, error_response
-from corkage.api.transport.messages import Body, SizeLimit, slices
+from corkage.api.transport.messages import Pieces
 from corkage.api.transport.slow_clients import PROGRESS_BYTES
 from corkage.api.transport.sockets import BACKLOG, GRACE_SECONDS
 from corkage.errors import InvalidRequest, TooLarge
+from corkage.runtime.byte_budget import ByteReservation
 
 # This is longer than proxies keep an idle connection, so that they never reuse one that is just being closed.
 _KEEP_ALIVE_SECONDS = 3700
-# uvicorn stops reading past this, until the application takes the body.
-_FAST_PATH_BYTES = 2**16
+# A larger reply goes out in slices, as the client takes them.
+_MOST_BYTES_AT_ONCE = 2**16
 _MOST_HEAD_BYTES = 2**16
+_BROWSER_HEADERS = (b"origin", b"sec-fetch-site", b"access-control-request-method")
 # TLS waits for the client to agree to a close, and an idle one is not listening.
 _TLS_CLOSE_SECONDS = 3
 
@@ -40,7 +43,7 @@ class HttpServer:
     """Takes the place of `uvicorn.Server`, which would take over the process's signals and logging."""
 
     def __init__(
-        self, app: ASGIApp, sockets: list[socket.socket], admission: Admission, *, plain: bool = False
+        self, router: Router, sockets: list[socket.socket], admission: Admission, *, plain: bool = False
     ) -> None:
         settings, self._sockets, self._admission, self._state = admission.settings, sockets, admission, ServerState()
         tls: dict[str, Any] = {
@@ -50,7 +53,8 @@ class HttpServer:
             "ssl_cert_reqs": ssl.CERT_REQUIRED if settings.tls_client_ca else ssl.CERT_NONE,
         }
         self._config = _Config(
-            app,
+            # The connection gives each request to the router, so uvicorn never calls this.
+            Response(),
             **({} if plain else tls),
             interface="asgi3",
             http=_Connection,
@@ -60,8 +64,7 @@ class HttpServer:
             timeout_keep_alive=_KEEP_ALIVE_SECONDS,
         )
         self._config.load()
-        # CORS, traces and the access log wrap the router in ASGI, and so turn the fast path off.
-        self._fast_path = _FastPath(app, admission) if isinstance(app, Router) else None
+        self._router = router
 
     async def start(self) -> None:
         self._update_date()
@@ -76,9 +79,7 @@ class HttpServer:
         self._date_timer = asyncio.get_running_loop().call_later(1, self._update_date)
 
     def _connect(self) -> "_Connection":
-        if self._fast_path:
-            return _FastPathConnection(self._fast_path, self._config, self._state)
-        return _Connection(self._admission, self._config, self._state)
+        return _Connection(self._router, self._admission, self._config, self._state)
 
     def drain(self) -> None:
         """Each connection's next reply closes it, so that a busy client moves on before it can lose a request."""
@@ -117,26 +118,31 @@ class _Flow(FlowControl):
 
 
 class _Connection(HttpToolsProtocol):
-    def __init__(self, admission: Admission, config: uvicorn.Config, state: ServerState) -> None:
+    cycle: "_Cycle"
+
+    def __init__(self, router: Router, admission: Admission, config: uvicorn.Config, state: ServerState) -> None:
         super().__init__(config, state, {})
-        self._admission, self._slow_clients, self.access_log = admission, admission.slow_clients, False
-        self._is_receiving = self._is_watched = self._closes_once_received = False
-        self._received = self._head_bytes = self._body_pieces = self._unsent = 0
-        self._answering: RequestResponseCycle | None = None
+        self._router, self._admission, self._slow_clients = router, admission, admission.slow_clients
+        self._is_receiving = self._is_past_head = self._is_watched = self._closes_once_received = False
+        self._received = self._head_bytes = self._unsent = 0
+        # This counts the requests that have begun, and the pieces of their bodies.
+        self._progress = 0
+        self._answering: _Cycle | None = None
+        self._asked: tuple[Any, ...] = ()
 
     # Opening and closing.
 
     def connection_made(self, transport: Any) -> None:
         super().connection_made(transport)
-        self.flow = _Flow(self)
-        self._idle_check = self.loop.call_later(self.timeout_keep_alive, self._close_if_idle, self.scope)
+        self.flow, self._address = _Flow(self), (self.client or "-")[0]
+        self._idle_check = self.loop.call_later(self.timeout_keep_alive, self._close_if_idle, self._progress)
 
-    def _close_if_idle(self, last_seen: object) -> None:
+    def _close_if_idle(self, last_seen: int) -> None:
         """The connection has one timer. uvicorn makes one for each request, and none before the first."""
-        if self.scope is last_seen and (not self.cycle or self.cycle.response_complete):
+        if self._progress == last_seen and (not self.cycle or self.cycle.response_complete):
             self.transport.close()
         else:
-            self._idle_check = self.loop.call_later(self.timeout_keep_alive, self._close_if_idle, self.scope)
+            self._idle_check = self.loop.call_later(self.timeout_keep_alive, self._close_if_idle, self._progress)
 
     def shutdown(self) -> None:
         super().shutdown()
@@ -147,18 +153,22 @@ class _Connection(HttpToolsProtocol):
         self._idle_check.cancel()
         self._slow_clients.forget(self._give_up_receiving)
         self._slow_clients.forget(self._check_sending)
-        if (cycle := self._answering) and not cycle.response_complete:
-            # uvicorn tells only the last request that it has read, which is another one if they were pipelined.
-            cycle.disconnected = True
-            cycle.message_event.set()
-            if isinstance(task := cycle.scope.get(CANCEL_ON_DISCONNECT), asyncio.Task):
-                task.cancel()
+        self._abandon()
         super().connection_lost(exc)
+        # Each refers back to the connection.
+        self.pipeline.clear()
+        self.cycle = self._answering = None  # type: ignore[assignment]
+
+    def _abandon(self) -> None:
+        """uvicorn tells only the last request that it has read, which is another one if they were pipelined."""
+        if (cycle := self._answering) and not cycle.response_complete:
+            cycle.message_event.set()
+            cycle.leave()
 
     # Receiving.
 
     def data_received(self, data: bytes) -> None:
-        scope, pieces, unread = self.scope, self._body_pieces, data
+        progress, unread = self._progress, data
         while unread:
             try:
                 self.parser.feed_data(unread)
@@ -172,7 +182,7 @@ class _Connection(HttpToolsProtocol):
         # Most requests are whole within one read, and are never watched.
         if not self._is_receiving:
             return None
-        self._head_bytes = self._head_bytes + len(data) if scope is self.scope and pieces == self._body_pieces else 0
+        self._head_bytes = self._head_bytes + len(data) if progress == self._progress else 0
         if self._head_bytes > _MOST_HEAD_BYTES:
             text = f"Request too large - Expected: at most {_MOST_HEAD_BYTES} bytes of headers"
             return self._refuse(HttpError(431, TooLarge.code, text))
@@ -192,30 +202,53 @@ class _Connection(HttpToolsProtocol):
         return b"\r\n".join([*lines, b"", b""])
 
     def on_message_begin(self) -> None:
-        self._is_receiving, self._body_pieces = True, 0
-        super().on_message_begin()
+        self.url, self.headers, self._is_receiving, self._is_past_head = b"", [], True, False
+        self._progress += 1
+
+    def on_header(self, name: bytes, value: bytes) -> None:
+        # The parser leaves the white space after a value in it.
+        self.headers.append((name.lower(), value.rstrip(b" \t")))
 
     def on_headers_complete(self) -> None:
-        if self.parser.should_upgrade():
+        parser, fields = self.parser, self.headers
+        if parser.should_upgrade():
             return
-        super().on_headers_complete()
-        # Trailers go here, and not among the request's headers.
-        self.headers = []
+        headers, version = dict(fields), parser.get_http_version()
+        if len(headers) == len(fields) and b"host" in headers:
+            hosts = [headers[b"host"]]
+        else:
+            hosts = [value for name, value in fields if name == b"host"]
+        asked = parser.get_method(), self.url, version, hosts, *map(headers.get, _BROWSER_HEADERS)
+        if asked != self._asked:
+            self._asked, self._target = asked, self._router.target(Asked(*asked))  # type: ignore[arg-type]
+        earlier, self.cycle = self.cycle, _Cycle(self, self._target, headers, self._admission)
         # Closing with a body unread resets the connection, and the client never sees why it was refused.
-        self._closes_once_received, self.cycle.keep_alive = not self.cycle.keep_alive, True
+        self._closes_once_received = version == "1.0" or not parser.should_keep_alive() or self.server_state.lame_duck
+        self._is_past_head, self._progress_at_head = True, self._progress
+        if earlier is None or earlier.response_complete:
+            self._answering = self.cycle
+            self.cycle.begin(self._address)
+        else:
+            self.flow.pause_reading()
+            self.pipeline.appendleft((self.cycle, self.app))
 
     def on_body(self, body: bytes) -> None:
-        self._body_pieces += 1
-        super().on_body(body)
+        self._progress += 1
+        if not (cycle := self.cycle).response_complete:
+            cycle.body += body
+            cycle.message_event.set()
+            if len(cycle.body) > HIGH_WATER_LIMIT:
+                self.flow.pause_reading()
 
     def on_message_complete(self) -> None:
-        if self.parser.should_upgrade():
+        if not self._is_past_head:
+            # It has offered an upgrade, and is about to be read again.
             return
-        self._is_receiving = False
+        self._is_receiving = self.cycle.more_body = False
+        self.cycle.message_event.set()
         if self._is_watched:
             self._is_watched = False
             self._slow_clients.forget(self._give_up_receiving)
-        super().on_message_complete()
         if self._closes_once_received:
             self.shutdown()
         if self.flow.read_paused:
@@ -223,40 +256,39 @@ class _Connection(HttpToolsProtocol):
             self.flow.resume_reading()
 
     def _give_up_receiving(self) -> None:
-        is_past_head = self.cycle and self.cycle.scope is self.scope
-        if self.flow.read_paused or (self.cycle and not is_past_head and not self.cycle.response_complete):
+        if self.flow.read_paused or (self.cycle and not self._is_past_head and not self.cycle.response_complete):
             # The wait is ours: an earlier request on the connection is still being answered.
             self._slow_clients.watch(self._give_up_receiving)
         else:
             self._refuse(self._slow_clients.refusal())
 
     def _refuse(self, error: Exception) -> None:
-        cycle, response = self.cycle, error_response(self._admission.failure(error))
+        cycle, (status, headers, body) = self.cycle, error_response(self._admission.failure(error))
         # It must not land in or after another reply to the same request, nor pass for that of an earlier one.
-        if not cycle or (not cycle.response_started if cycle.scope is self.scope else cycle.response_complete):
-            self.transport.write(b"".join([self.head(response, keep_alive=False), *response.body]))
-        if cycle:
-            cycle.disconnected = True
+        is_current = self._is_past_head and cycle is self._answering
+        if not cycle or (not cycle.response_started if is_current else cycle.response_complete):
+            self.write_whole(status, headers, b"".join(body), keep_alive=False)
+        self._abandon()
         self.transport.close()
 
     # Answering.
 
-    def head(self, response: HttpResponse, *, keep_alive: bool) -> bytes:
-        """The start of a reply that does not go through uvicorn's cycle."""
-        head = STATUS_LINE[response.status]
-        for header in self.server_state.default_headers + response.framed_headers():
+    def write_whole(self, status: int, headers: Headers, body: bytes, *, keep_alive: bool) -> None:
+        head = STATUS_LINE[status]
+        for header in self.server_state.default_headers + headers:
             head += b"%b: %b\r\n" % header
-        return head + (b"\r\n" if keep_alive else b"connection: close\r\n\r\n")
-
-    def _start_asgi_task(self, cycle: RequestResponseCycle, app: Any) -> None:
-        self._answering = cycle
-        super()._start_asgi_task(cycle, app)
+        closing = b"" if keep_alive else b"connection: close\r\n"
+        self.transport.write(b"%bcontent-length: %d\r\n%b\r\n%b" % (head, len(body), closing, body))
 
     def on_response_complete(self) -> None:
         if self.pipeline and not self.transport.is_closing():
-            self._start_asgi_task(*self.pipeline.pop())
+            self._answering = cycle = cast(_Cycle, self.pipeline.pop()[0])
+            cycle.begin(self._address)
         elif (
-            self._is_receiving and self.expect_100_continue and self.cycle.scope is self.scope and not self._body_pieces
+            self._is_receiving
+            and self._is_past_head
+            and self.cycle.expects_continue
+            and self._progress == self._progress_at_head
         ):
             # It was refused before it sent its body, and its next request would be taken for that.
             self.transport.close()
@@ -282,105 +314,74 @@ class _Connection(HttpToolsProtocol):
             self.transport.abort()
 
 
-class _FastPath:
-    """Takes a small, ordinary inference request from its connection to its route and back without ASGI.
+class _Unheard:
+    """Stands in for a cycle's event until something waits for that, which few requests need."""
 
-    The route and the router's checks are the same either way. docs/architecture.md says why it is kept.
-    """
-
-    def __init__(self, router: Router, admission: Admission) -> None:
-        self.router, self.admission = router, admission
-        self._unsent: list[tuple[_FastExchange, bytes]] = []
-
-    def send_soon(self, exchange: "_FastExchange", reply: bytes) -> None:
-        """A batch's replies are all encoded before any is written, since a system call empties the CPU's caches."""
-        if not self._unsent:
-            exchange.connection.loop.call_soon(self._flush)
-        self._unsent.append((exchange, reply))
-
-    def _flush(self) -> None:
-        unsent, self._unsent = self._unsent, []
-        for exchange, reply in unsent:
-            exchange.finish(reply)
+    set = staticmethod(tuple)
 
 
-class _FastExchange(HttpExchange):
-    """A request on the fast path. It also stands in for uvicorn's cycle, with the attributes that a connection uses."""
+def _of_connection(attribute: str) -> Any:
+    return property(attrgetter(f"_connection.{attribute}"))
 
-    message_event = asyncio.Event()
+
+class _Cycle(RequestResponseCycle, HttpExchange):
+    """uvicorn's cycle, with its state left to these defaults, since most requests need little of it."""
+
+    access_log = response_started = response_complete = waiting_for_100_continue = False
     keep_alive = more_body = True
-    response_started = response_complete = disconnected = False
-    connection: "_FastPathConnection"
-    scope: Any
-    body: bytearray
+    chunked_encoding, expected_content_length = None, 0
+    message_event: Any = _Unheard
+    transport, flow, on_response = map(_of_connection, ["transport", "flow", "on_response_complete"])
+    default_headers = _of_connection("server_state.default_headers")
 
-    def cancel_on_disconnect(self) -> None:
-        if self.disconnected:
+    def __init__(
+        self, connection: _Connection, target: Target, headers: dict[bytes, bytes], admission: Admission
+    ) -> None:
+        self._connection, self.target, self.headers, self.admission = connection, target, headers, admission
+        self.body, self.memory = bytearray(), ByteReservation(admission.budget)
+
+    @property
+    def scope(self) -> Any:  # type: ignore[override]
+        return {"method": self.target.method}
+
+    @property
+    def expects_continue(self) -> bool:
+        return self.headers.get(b"expect", b"").lower() == b"100-continue"
+
+    def short_body(self) -> bytes | None:
+        if self.more_body or len(self.body) > self.admission.short_bytes or b"content-encoding" in self.headers:
+            return None
+        return bytes(self.body)
+
+    async def next_chunk(self) -> tuple[bytes, bool]:
+        if self.message_event is _Unheard:
+            self.message_event, self.waiting_for_100_continue = asyncio.Event(), self.expects_continue
+            if self.body or not self.more_body:
+                self.message_event.set()
+        if (message := await self.receive())["type"] != "http.request":
             raise ClientDisconnect
-        self.scope[CANCEL_ON_DISCONNECT] = self.connection.task
+        return message["body"], message["more_body"]
 
-    async def read(self, limit: SizeLimit, align_at: int = 0) -> Body:
-        body = bytes(self.body)
-        self.body.clear()
-        limit.check(len(body))
-        self.memory.take(len(body))
-        return body
+    def write_at_once(self, status: int, headers: Headers, body: Pieces) -> bool:
+        connection, target = self._connection, self.target
+        if self.response_started:
+            # An error cannot take the place of a reply that has begun, so the client must see that cut off.
+            connection.transport.close()
+        if connection.transport.is_closing():
+            return True
+        has_no_body = status == 204 or target.method == "HEAD"
+        if has_no_body or connection.flow.write_paused or sum(map(len, body)) > _MOST_BYTES_AT_ONCE:
+            return False
+        connection.write_whole(status, headers + target.headers, b"".join(body), keep_alive=self.keep_alive)
+        self.response_started = self.response_complete = True
+        if self.record:
+            self.record.status = status
+        if not self.keep_alive:
+            connection.transport.close()
+        connection.on_response_complete()
+        return True
 
-    async def respond(self, response: HttpResponse) -> None:
-        connection, pieces = self.connection, response.body
-        head, self.response_started = connection.head(response, keep_alive=self.keep_alive), True
-        if sum(map(len, pieces)) <= _FAST_PATH_BYTES:
-            connection.fast_path.send_soon(self, b"".join([head, *pieces]))
-            return
-        for part in slices([head, *pieces]):
-            if not self.disconnected:
-                connection.transport.write(part)
-                await connection.flow.drain()
-        self.finish(b"")
-
-    def finish(self, rest: bytes) -> None:
-        if not (transport := self.connection.transport).is_closing():
-            transport.write(rest)
-            self.response_complete = True
-            if not self.keep_alive:
-                transport.close()
-            self.connection.on_response_complete()
-
-
-class _FastPathConnection(_Connection):
-    """Whatever is unusual about a request sends it uvicorn's own way."""
-
-    task: asyncio.Task[None]
-
-    def __init__(self, fast_path: _FastPath, config: uvicorn.Config, state: ServerState) -> None:
-        super().__init__(fast_path.admission, config, state)
-        self.fast_path = fast_path
-        self._match: Match | None = None
-
-    def on_headers_complete(self) -> None:
-        parser, headers, self._match = self.parser, dict(self.headers), None
-        if (
-            0 < content_length(headers) <= _FAST_PATH_BYTES
-            and parser.get_method() == b"POST"
-            and parser.should_keep_alive()
-            and parser.get_http_version() == "1.1"
-            and b"host" in headers
-            and self.fast_path.router.answers_to(headers[b"host"])
-            and b"origin" not in headers
-            and len(headers) == len(self.headers)
-            and not (parser.should_upgrade() or self.expect_100_continue or b"content-encoding" in headers)
-            and not (self.server_state.lame_duck or self.flow.write_paused or b"?" in self.url)
-            and (not self.cycle or self.cycle.response_complete)
-        ):
-            exchange = _FastExchange("POST", self.url, headers, self.fast_path.admission)
-            if (match := self.fast_path.router.match(exchange.path)) and not match[0].is_streaming:
-                exchange.connection, exchange.scope, exchange.body = self, self.scope, bytearray()
-                self._match, self.cycle = match, exchange  # type: ignore[assignment]
-                return
-        super().on_headers_complete()
-
-    def on_message_complete(self) -> None:
-        super().on_message_complete()
-        if self._match:
-            self._answering = self.cycle
-            self.task = self.loop.create_task(self.fast_path.router.answer(self.cycle, self._match))  # type: ignore[arg-type]
+    def start_task(self, work: Any) -> None:
+        tasks = self._connection.tasks
+        tasks.add(task := self._connection.loop.create_task(work))
+        task.add_done_callback(tasks.discard)

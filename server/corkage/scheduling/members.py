@@ -1,0 +1,52 @@
+"""Alike requests that travel as one. Each tensor holds the members' rows in turn, and each member has as many."""
+
+from collections.abc import Sequence
+
+from corkage.scheduling.rows import merge_rows
+from corkage.tensors.tensor import Tensor
+from corkage_client.wire.datatypes import NUMPY_TYPES
+
+Outcome = list[Tensor] | Exception
+
+
+class Apart(Exception):
+    """The members have to go on one by one. If they have run already, this has the outcome of each."""
+
+    def __init__(self, outcomes: Sequence[Outcome] = ()) -> None:
+        self.outcomes = outcomes
+
+
+def can_be_shared(tensors: Sequence[Tensor]) -> bool:
+    """Strings are left out, since one member's wrong length would make them reach into the next member's bytes."""
+    return bool(tensors) and all(each.datatype in NUMPY_TYPES and each.shape and each.nbytes for each in tensors)
+
+
+def share_of(tensors: Sequence[Tensor], members: int, start: int = 0, count: int = 1) -> list[Tensor]:
+    """Views of the rows of `count` members, from the one at `start` on."""
+    if count == members:
+        return list(tensors)
+    shares = []
+    for tensor in tensors:
+        rows = tensor.shape[0] // members
+        shares.append(Tensor.wrap(tensor.name, tensor.datatype, tensor.array[start * rows : (start + count) * rows]))
+    return shares
+
+
+def shape_of_each(tensor: Tensor, members: int) -> tuple[int, ...]:
+    return tensor.shape if members == 1 else (tensor.shape[0] // members, *tensor.shape[1:])
+
+
+def bytes_of_each(tensor: Tensor, members: int) -> list[memoryview]:
+    content = tensor.row_major_bytes()
+    size = len(content) // members
+    return [content] if members == 1 else [content[size * index : size * (index + 1)] for index in range(members)]
+
+
+def together(outcomes: Sequence[Outcome]) -> list[Tensor] | Apart:
+    """One answer for members that have each run by themselves, if their answers are alike."""
+    answers = [outcome for outcome in outcomes if isinstance(outcome, list)]
+    if len(answers) < len(outcomes) or not can_be_shared(answers[0]):
+        return Apart(outcomes)
+    if any(len({(each.datatype, each.shape) for each in same}) > 1 for same in zip(*answers, strict=True)):
+        return Apart(outcomes)
+    return merge_rows(answers)

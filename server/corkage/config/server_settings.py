@@ -2,6 +2,7 @@
 
 import os
 import re
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Annotated, Literal, Self
 from urllib.parse import unquote
@@ -90,12 +91,16 @@ class ServerSettings(LoadingSettings):
 
     workers: Integer = Field(default=1, ge=1, le=256)
     """Serving processes behind the same ports. Default: 1."""
-    grpc_transport: Annotated[Literal["grpcio", "h2"], BeforeValidator(str.lower)] = "grpcio"
-    """grpcio, or h2, which is faster for small requests and needs the extra of that name. Default: grpcio."""
     grpc_channel_arguments: Annotated[dict[str, int | str], BeforeValidator(_channel_arguments)] = Field(
         default_factory=dict
     )
     """grpcio's own settings, as key=value separated by commas."""
+    grpc_transport: Annotated[Literal["grpcio", "h2"], BeforeValidator(str.lower)] = Field(
+        default_factory=lambda given: (
+            "grpcio" if given.get("grpc_channel_arguments") or not find_spec("h2corn") else "h2"
+        )
+    )
+    """h2 or grpcio, which is slower. Default: h2, or grpcio with --grpc_channel_arguments or without h2corn."""
     strict_readiness: bool = False
     """Stay unready until every model of the first config has loaded."""
     drain_seconds: Number = Field(default=0, ge=0, le=3600)

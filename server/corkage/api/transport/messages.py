@@ -43,14 +43,14 @@ async def decompress(
     return whole
 
 
-def slices(pieces: Pieces) -> Iterator[bytes | memoryview]:
+def slices(pieces: Pieces, size: int = _PIECE_BYTES) -> Iterator[bytes | memoryview]:
     """Small pieces are joined. Large ones are cut, so that none is copied whole and a reader's progress shows."""
-    if sum(map(len, pieces)) < _PIECE_BYTES:
+    if sum(map(len, pieces)) < size:
         yield b"".join(pieces)
         return
     for piece in pieces:
-        for start in range(0, len(piece), _PIECE_BYTES):
-            yield memoryview(piece)[start : start + _PIECE_BYTES]
+        for start in range(0, len(piece), size):
+            yield memoryview(piece)[start : start + size]
 
 
 def _measure(body: Body, coding: bytes, limit: SizeLimit, memory: ByteReservation) -> tuple[int, list[bytes] | None]:

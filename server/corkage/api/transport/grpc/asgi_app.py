@@ -3,7 +3,7 @@
 import asyncio
 import re
 import string
-from typing import NoReturn
+from typing import Any, NoReturn
 from urllib.parse import quote
 
 from starlette.types import Receive, Scope, Send
@@ -11,6 +11,7 @@ from starlette.types import Receive, Scope, Send
 from corkage.api.transport.admission import Admission
 from corkage.api.transport.grpc.frames import PREFIX, MessageReader
 from corkage.api.transport.grpc.methods import GrpcExchange, Method
+from corkage.api.transport.grpc.reply_buffer import SLICE_BYTES, ReplyBuffer
 from corkage.api.transport.grpc.statuses import grpc_status
 from corkage.api.transport.messages import Body, Pieces, slices
 from corkage.errors import CorkageError, DeadlinePassed, InvalidRequest, UnknownMethod, short_repr
@@ -18,9 +19,12 @@ from corkage.runtime.byte_budget import ByteReservation
 
 _HEADERS = [(b"content-type", b"application/grpc"), (b"grpc-accept-encoding", b"identity,deflate,gzip")]
 _START = {"type": "http.response.start", "status": 200, "headers": _HEADERS, "trailers": True}
-_OK = [(b"grpc-status", b"0")]
+_OK: dict[str, Any] = {"type": "http.response.trailers", "headers": [(b"grpc-status", b"0")]}
 _TIMEOUT = re.compile(rb"([0-9]{1,8})([HMSmun])")
 _SECONDS = {b"H": 3600, b"M": 60, b"S": 1, b"m": 1e-3, b"u": 1e-6, b"n": 1e-9}
+# A client resets a call whose deadline passes, and h2corn closes a connection after 200 resets within ten seconds.
+# So the server ends such a call first, this much ahead of its deadline.
+_EARLY_SHARE, _MOST_EARLY_SECONDS = 0.1, 0.1
 _NEEDS_NO_ESCAPE = string.punctuation.replace("%", " ")
 
 
@@ -28,16 +32,18 @@ class GrpcApp:
     """Gives each HTTP/2 request to its method."""
 
     def __init__(self, methods: dict[str, Method], admission: Admission) -> None:
-        self._methods, self._admission, self._loop = methods, admission, asyncio.get_running_loop()
+        self._methods, self.admission, self.loop = methods, admission, asyncio.get_running_loop()
+        # Only a connection that has a stream has an entry here, under its client's address and port.
+        self.reply_buffers: dict[tuple[str, int], ReplyBuffer] = {}
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         """The server cancels this when the client leaves."""
-        method, observer = self._methods.get(scope["path"]) or _unknown(scope["path"]), self._admission.observer
-        exchange = _AsgiCall(method, self._admission, self._loop, scope, receive, send)
+        method, observer = self._methods.get(scope["path"]) or _unknown(scope["path"]), self.admission.observer
+        exchange = _AsgiCall(method, self, scope, receive, send)
         if observer:
             exchange.record = observer.begin(scope["client"][0], "gRPC", scope["path"], exchange.headers)
         try:
-            await exchange.answer()
+            await (exchange.answer_stream() if method.is_streaming else exchange.answer())
         except OSError:
             # This is ASGI's way of saying that the client has left.
             pass
@@ -51,44 +57,47 @@ class _AsgiCall(GrpcExchange):
     _has_started = False
     _interruption: CorkageError | None = None
 
-    def __init__(
-        self,
-        method: Method,
-        admission: Admission,
-        loop: asyncio.AbstractEventLoop,
-        scope: Scope,
-        receive: Receive,
-        send: Send,
-    ) -> None:
-        super().__init__(method, admission, loop)
-        self.headers, self._send = dict(scope["headers"]), send
+    def __init__(self, method: Method, app: GrpcApp, scope: Scope, receive: Receive, send: Send) -> None:
+        GrpcExchange.__init__(self, method, app.admission, app.loop)
+        self.headers, self._send, self._scope, self._buffers = dict(scope["headers"]), send, scope, app.reply_buffers
         self._reader = MessageReader(receive, self.headers.get(b"grpc-encoding", b""), self.limit)
+
+    async def answer_stream(self) -> None:
+        client = self._scope["client"]
+        buffer = self._buffers[client] = self._buffers.get(client) or ReplyBuffer(client[0])
+        buffer.streams[self._reset] = 0
+        try:
+            await self.answer()
+        finally:
+            buffer.streams.pop(self._reset, None)
+            if not buffer.streams and self._buffers.get(client) is buffer:
+                del self._buffers[client]
 
     async def answer(self) -> None:
         """Runs the method and ends the call."""
-        deadline, reply, trailers, status = None, None, _OK, "OK"
+        deadline, reply, ending, status = None, None, _OK, "OK"
         try:
             if timeout := self.headers.get(b"grpc-timeout"):
-                passed = DeadlinePassed("Deadline Exceeded")
-                deadline = self._loop.call_later(_seconds(timeout), self._interrupt, passed)
+                deadline = self._loop.call_later(_seconds_to_answer(timeout), self._pass_deadline)
             reply = await self.run()
         except (Exception, asyncio.CancelledError) as raised:
             if not (error := raised if isinstance(raised, Exception) else self._interruption):
                 raise
             code, text, more = grpc_status(self.admission.failure(error))
             trailers = [(b"grpc-status", b"%d" % code.value[0]), (b"grpc-message", _escaped(text))]
-            trailers, status = trailers + [(name.encode(), value.encode()) for name, value in more], code.name
+            trailers += [(name.encode(), value.encode()) for name, value in more]
+            ending, status = _OK | {"headers": trailers}, code.name
             # The error's traceback would keep the request in a reference cycle.
             del error
         finally:
             if deadline:
                 deadline.cancel()
         if reply or self._has_started:
-            await self._send_body(_framed(reply) if reply else [b""], is_last=True)
-            await self._send({"type": "http.response.trailers", "headers": trailers})
+            await self._send_message(reply, is_last=True)
+            await self._send(ending)
         else:
             # This is gRPC's Trailers-Only form. Clients retry no call that has had headers before its status.
-            await self._send(_START | {"headers": _HEADERS + trailers, "trailers": False})
+            await self._send(_START | {"headers": _HEADERS + ending["headers"], "trailers": False})
             await self._send({"type": "http.response.body"})
         if self.record:
             self.record.status = status
@@ -104,23 +113,39 @@ class _AsgiCall(GrpcExchange):
 
     async def write(self, pieces: Pieces) -> None:
         try:
-            await self._send_body(_framed(pieces), is_last=False)
+            await self._send_message(pieces, is_last=False)
         except OSError:
             await self._abandon()
 
-    async def _send_body(self, pieces: Pieces, *, is_last: bool) -> None:
+    async def _send_message(self, pieces: Pieces | None, *, is_last: bool) -> None:
         if not self._has_started:
             self._has_started = True
             await self._send(_START)
-        left = sum(map(len, pieces))
-        for part in slices(pieces):
+        left = sum(map(len, pieces)) if pieces else 0
+        framed, left = ([PREFIX.pack(0, left), *pieces], left + PREFIX.size) if pieces else ([], 0)
+        buffer = self._buffers.get(self._scope["client"]) if self._buffers else None
+        for part in [b"".join(framed)] if left <= SLICE_BYTES else slices(framed, SLICE_BYTES if buffer else 2**20):
             left -= len(part)
-            await self._send({"type": "http.response.body", "body": bytes(part), "more_body": left > 0 or not is_last})
+            sending = self._send(
+                {"type": "http.response.body", "body": bytes(part), "more_body": left > 0 or not is_last}
+            )
+            await (
+                buffer.watch(sending, self._reset if self.method.is_streaming else None, len(part))
+                if buffer
+                else sending
+            )
 
-    def _interrupt(self, reason: CorkageError) -> None:
+    def _interrupt(self, reason: CorkageError | None) -> None:
         assert self._task
         self._interruption = reason
         self._task.cancel()
+
+    def _reset(self) -> None:
+        """A status could not get past the stream's own unread replies, so the call ends without one."""
+        self._interrupt(None)
+
+    def _pass_deadline(self) -> None:
+        self._interrupt(DeadlinePassed("Deadline Exceeded"))
 
     def _expect_progress(self) -> None:
         self.admission.slow_clients.watch(self._give_up)
@@ -136,14 +161,11 @@ def _unknown(path: str) -> Method:
     return Method(refuse, needs_key=False)
 
 
-def _framed(pieces: Pieces) -> Pieces:
-    return [PREFIX.pack(0, sum(map(len, pieces))), *pieces]
-
-
-def _seconds(timeout: bytes) -> float:
+def _seconds_to_answer(timeout: bytes) -> float:
     if not (match := _TIMEOUT.fullmatch(timeout)):
         raise InvalidRequest(f"Invalid grpc-timeout - Expected: digits and a unit; Actual: {short_repr(timeout)}")
-    return int(match[1]) * _SECONDS[match[2]]
+    seconds = int(match[1]) * _SECONDS[match[2]]
+    return seconds - min(seconds * _EARLY_SHARE, _MOST_EARLY_SECONDS)
 
 
 def _escaped(text: str) -> bytes:

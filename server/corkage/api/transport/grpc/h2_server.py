@@ -2,7 +2,6 @@
 
 import asyncio
 import socket
-from typing import Any
 
 from corkage.api.transport.admission import Admission
 from corkage.api.transport.grpc.asgi_app import GrpcApp
@@ -11,17 +10,17 @@ from corkage.api.transport.sockets import BACKLOG, GRACE_SECONDS
 from corkage.errors import ConfigError
 
 
-def require_h2corn() -> Any:
-    try:
-        import h2corn
-    except ImportError:
-        raise ConfigError('--grpc_transport h2 needs the extra of that name: pip install ".[h2]"') from None
-    return h2corn
-
-
 class H2Server:
+    """The default gRPC transport."""
+
     def __init__(self, methods: dict[str, Method], sockets: list[socket.socket], admission: Admission) -> None:
-        h2corn, settings = require_h2corn(), admission.settings
+        try:
+            import h2corn._lib
+        except ImportError:
+            raise ConfigError("--grpc_transport h2 needs h2corn: pip install h2corn") from None
+        # It has no setting to leave out its banner, which would be two stray lines in the log.
+        h2corn._lib.emit_banner = lambda config, tls: None
+        settings = admission.settings
         config = h2corn.Config(
             bind=tuple(f"fd://{listener.fileno()}" for listener in sockets),
             certfile=settings.tls_cert,

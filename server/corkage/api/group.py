@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Sequence
 from dataclasses import replace
+from operator import attrgetter
 from typing import Self
 
 from corkage.api.inference import Codec, encoded, receive_request
@@ -15,6 +16,8 @@ from corkage.servables.interface import InferRequest, InferResponse
 from corkage.serving.replica import Replica
 from corkage.telemetry.calls import work_for
 from corkage.tensors.tensor import bytes_of
+
+_id_of = attrgetter("request_id")
 
 
 class Group:
@@ -100,7 +103,7 @@ class Group:
         call.hand_over()
 
     def _encode(self, response: InferResponse) -> Sequence[Pieces | Exception]:
-        ids = [member.request_id for member in self._members]
+        ids = list(map(_id_of, self._members))
         try:
             return self._codec.encode(response, ids)
         except Exception:

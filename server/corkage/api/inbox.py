@@ -7,6 +7,7 @@ from contextlib import suppress
 
 from corkage.api.group import Group
 from corkage.api.inference import Codec
+from corkage.api.polling import Polling
 from corkage.core.inference import most_members
 from corkage.core.service import Service
 from corkage.errors import CorkageError
@@ -26,26 +27,30 @@ class Inbox:
     def __init__(self, service: Service) -> None:
         self._service, self._loop = service, asyncio.get_running_loop()
         self._arrivals: list[Codec] = []
+        self._polling = Polling(has_spare_core=service.settings.cores_per_worker > 1)
 
     def add(self, member: Codec) -> None:
         """The request will be answered through its codec or its exchange, even if its client leaves."""
         if not self._arrivals:
+            self._polling.note_arrival()
             self._draining = self._loop.create_task(self._drain())
         self._arrivals.append(member)
 
     async def _drain(self) -> None:
-        arrivals, self._arrivals, task = (
-            self._arrivals[:_MOST_IN_A_TURN],
-            self._arrivals[_MOST_IN_A_TURN:],
-            self._draining,
-        )
-        first, *others = self._groups(arrivals) if len(arrivals) > 1 else [Group(self._service, arrivals)]
+        """The first group goes on in this task, which spares a lone request a turn of the loop."""
+        task, arrivals, self._arrivals = self._draining, self._arrivals, []
+        if len(arrivals) == 1:
+            await Group(self._service, arrivals).run(task)
+            if task is self._draining:
+                self._polling.note_idle()
+            return
+        arrivals, self._arrivals = arrivals[:_MOST_IN_A_TURN], arrivals[_MOST_IN_A_TURN:]
+        first, *others = self._groups(arrivals)
         while others:
             others.pop(0).start()
         if self._arrivals:
             self._draining = self._loop.create_task(self._drain())
         del arrivals
-        # One group goes on in this task, which spares a lone request a turn of the loop.
         await first.run(task)
 
     def _groups(self, arrivals: list[Codec]) -> Iterator[Group]:

@@ -94,7 +94,9 @@ async def write_response(call: Call, codec: Codec, response: InferResponse, writ
 async def receive_request(service: Service, call: Call, codec: Codec) -> InferRequest:
     """Reads and parses a request before it leases the model, so that a slow sender cannot hold up a reload."""
     call.name, call.version, memory = codec.model_name, codec.model_version, call.memory
-    body = await codec.read()
+    body: Body | None
+    if (body := codec.exchange.short_body()) is None:
+        body = await codec.read()
     size, budget = len(body), DecodeBudget(service.settings.max_request_bytes, memory.take)
     if (parsed := codec.parsed) is None:
         parsed = codec.parse(body, budget) if size < LARGE_BYTES else await to_thread(codec.parse, body, budget)

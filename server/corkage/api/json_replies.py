@@ -17,10 +17,11 @@ def filled(document: Any, columns: Sequence[Sequence[bytes]], count: int) -> lis
 
 def filled_with_ids(document: dict[str, Any], columns: Sequence[Sequence[bytes]], ids: Sequence[str]) -> list[bytes]:
     """The same for an object that is not empty, which gains each id that is not."""
+    text = orjson.dumps(document)
     if not any(ids):
-        return filled(document, columns, len(ids))
+        return _fill(text, columns, len(ids))
     fields = [b'"id":%b,' % orjson.dumps(each) if each else b"" for each in ids]
-    return _fill(b"{\0" + orjson.dumps(document)[1:], [fields, *columns], len(ids))
+    return _fill(b"{\0" + text[1:], [fields, *columns], len(ids))
 
 
 def in_lists(items: Sequence[bytes], count: int) -> list[bytes]:

@@ -7,6 +7,7 @@ from collections import Counter
 from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import replace
 from itertools import islice
+from operator import itemgetter
 from typing import NamedTuple
 
 from corkage.config.kind_settings import DynamicBatching
@@ -15,10 +16,12 @@ from corkage.scheduling.padding import Padder
 from corkage.scheduling.rows import count_rows, merge_rows, split_rows
 from corkage.tensors.ports import Port, Ports
 from corkage.tensors.shapes import FREE, Dimension, PartialShape
-from corkage.tensors.tensor import Tensor, name_of
+from corkage.tensors.tensor import Tensor, name_of, shape_of
 from corkage_client.wire.datatypes import NUMPY_TYPES
 
 Tensors = Sequence[Tensor]
+
+_after_rows = itemgetter(slice(1, None))
 
 MAX_PARTS = 2**16
 # A batch is chosen among this many requests, or among twice its most rows if that is more.
@@ -69,7 +72,7 @@ class BatchPolicy:
         if self.padder:
             length, shapes = self.padder.measure(inputs)
             return Size(count_rows(inputs), length, (company, shapes))
-        return Size(count_rows(inputs), 0, (company, *[tensor.shape[1:] for tensor in inputs]))
+        return Size(count_rows(inputs), 0, (company, *map(_after_rows, map(shape_of, inputs))))
 
     def most_rows(self, length: int) -> int:
         """A single row runs however long it is."""

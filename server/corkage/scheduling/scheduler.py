@@ -141,19 +141,8 @@ class Scheduler(ABC, Generic[Slot]):
                 each if is_whole_number(each) else 0 for each in map(parameters.get, SCHEDULING_KEYS)
             ]
             job.priority = job.priority or LEAST_URGENT
-        with self._lock:
-            # A job that a free slot is about to pull is not waiting.
-            waiting = self._waiting_requests + members + self._held_back - self._not_running
-            if waiting > self._max_queue_size and not part:
-                if members > 1:
-                    # There may be room for some of them.
-                    raise Apart
-                raise QueueFull(
-                    f"Exceeds maximum queue size - {self._max_queue_size} requests are waiting (max_queue_size)"
-                )
-            enqueue(self._waiting, job)
-            self._waiting_requests += members
-        self._wake_for(job)
+        if not self._run_at_once(job):
+            self._admit(job, is_later_part=bool(part))
         expiry = loop.call_later(timeout / 1e6, self._expire, job, timeout) if timeout and not part else None
         try:
             return await job.answer
@@ -167,6 +156,25 @@ class Scheduler(ABC, Generic[Slot]):
                 note_wait(job.run[0] - now)
             if traces.PARENTS.get():
                 _trace(job)
+
+    def _run_at_once(self, job: Job) -> bool:
+        """A subclass may answer a job that need not wait, without its entering the queue."""
+        return False
+
+    def _admit(self, job: Job, *, is_later_part: bool) -> None:
+        with self._lock:
+            # A job that a free slot is about to pull is not waiting.
+            waiting = self._waiting_requests + job.members + self._held_back - self._not_running
+            if waiting > self._max_queue_size and not is_later_part:
+                if job.members > 1:
+                    # There may be room for some of them.
+                    raise Apart
+                raise QueueFull(
+                    f"Exceeds maximum queue size - {self._max_queue_size} requests are waiting (max_queue_size)"
+                )
+            enqueue(self._waiting, job)
+            self._waiting_requests += job.members
+        self._wake_for(job)
 
     @abstractmethod
     def _wake_for(self, job: Job) -> None:
@@ -206,11 +214,13 @@ class Scheduler(ABC, Generic[Slot]):
         return self._policy.split(outputs, [job.size for job in jobs])
 
     def _ran(self, jobs: list[Job], started: float) -> None:
-        ended, rows = time.monotonic(), sum([job.size.rows for job in jobs])
-        run = started, ended, rows
+        ended, rows, waits = time.monotonic(), 0, []
         for job in jobs:
-            job.run = run
-        waits, runs = [(started - job.queued_at, job.members) for job in jobs], 1 if self._policy else jobs[0].members
+            rows += job.size.rows
+            waits.append((started - job.queued_at, job.members))
+        for job in jobs:
+            job.run = started, ended, rows
+        runs = 1 if self._policy else jobs[0].members
         with self._lock:
             self._counters.count_run(waits, rows=rows, took=(ended - started) / runs, runs=runs)
             self._not_running += 1

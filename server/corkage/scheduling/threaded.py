@@ -5,6 +5,7 @@ import time
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from operator import attrgetter
 
 from corkage.engines.interface import Slot
 from corkage.scheduling.batching import BatchPolicy
@@ -12,6 +13,9 @@ from corkage.scheduling.inline_policy import LONGEST_TURN_SECONDS
 from corkage.scheduling.members import Outcome, share_of, together
 from corkage.scheduling.queue import Job
 from corkage.scheduling.scheduler import Scheduler, deliver
+from corkage.tensors.tensor import Tensor
+
+_runs_inline = attrgetter("runs_inline")
 
 
 class ThreadScheduler(Scheduler[Slot]):
@@ -22,6 +26,17 @@ class ThreadScheduler(Scheduler[Slot]):
         self._grown = threading.Condition(self._lock)
         self._drain_scheduled = False
         self._threads = ThreadPoolExecutor(len(slots), "slot")
+
+    def _run_at_once(self, job: Job) -> bool:
+        """Only the first job of a turn runs so. Any that follow it wait for the turn's end, and share a batch."""
+        if not job.runs_inline or self._drain_scheduled or self._waiting or not self._idle:
+            return False
+        self._drain_scheduled, slot = True, self._idle.pop()
+        job.answer.get_loop().call_soon(self._work_on_loop, slot)
+        with self._lock:
+            self._not_running -= 1
+        deliver([job], self._run(slot, [job]))
+        return True
 
     def _wake_for(self, job: Job) -> None:
         if self._delay_seconds:
@@ -40,7 +55,7 @@ class ThreadScheduler(Scheduler[Slot]):
     def _work_on_loop(self, slot: Slot) -> None:
         self._drain_scheduled = False
         with self._lock:
-            all_inline = all(job.runs_inline for job in self._waiting)
+            all_inline = all(map(_runs_inline, self._waiting))
         if not all_inline:
             self._threads.submit(self._work, slot)
             return
@@ -69,7 +84,9 @@ class ThreadScheduler(Scheduler[Slot]):
             return pulled
 
     def _execute(self, slot: Slot, jobs: list[Job]) -> Sequence[object]:
-        if self._policy and (len(jobs) > 1 or jobs[0].members > 1):
+        if len(jobs) == 1 and jobs[0].members == 1:
+            return [_outcome(slot, jobs[0].inputs)]
+        if self._policy:
             # If the batch fails, any request may be at fault, so each gets a run of its own.
             with suppress(Exception):
                 return self._split(jobs, slot(self._merge(jobs)))
@@ -77,10 +94,13 @@ class ThreadScheduler(Scheduler[Slot]):
 
 
 def _one_by_one(slot: Slot, job: Job) -> object:
-    outcomes: list[Outcome] = []
-    for member in range(job.members):
-        try:
-            outcomes.append(slot(share_of(job.inputs, job.members, member)))
-        except Exception as error:
-            outcomes.append(error)
-    return together(outcomes) if job.members > 1 else outcomes.pop()
+    if job.members == 1:
+        return _outcome(slot, job.inputs)
+    return together([_outcome(slot, share_of(job.inputs, job.members, member)) for member in range(job.members)])
+
+
+def _outcome(slot: Slot, inputs: Sequence[Tensor]) -> Outcome:
+    try:
+        return slot(inputs)
+    except Exception as error:
+        return error

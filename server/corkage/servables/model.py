@@ -63,7 +63,8 @@ class ModelServable(Servable):
 
     async def infer(self, request: InferRequest) -> list[Tensor]:
         members = request.members
-        inputs, letterboxes = await self._preparer.accept(share_of(request.inputs, members), request.memory)
+        first = request.inputs if members == 1 else share_of(request.inputs, members)
+        inputs, letterboxes = await self._preparer.accept(first, request.memory)
         runs_inline = self._inline.allows(inputs)
         if members > 1:
             inputs = in_port_order(request.inputs, self.inputs)

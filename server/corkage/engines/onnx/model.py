@@ -9,6 +9,7 @@ from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
 from functools import partial
+from operator import attrgetter
 from pathlib import Path
 from typing import Any
 
@@ -86,7 +87,9 @@ class OnnxRuntimeModel(CompiledModel):
 
         self._input_names = [port.name for port in onnx_info.inputs]
         self._output_names = [port.name for port in onnx_info.outputs]
-        self._output_types = [(port.name, port.datatype) for port in self.outputs]
+        self._served_names, self._output_types = self.outputs.names, [port.datatype for port in self.outputs]
+        is_plain = {"BYTES", "BF16"}.isdisjoint(port.datatype for port in self.inputs)
+        self._feed: Callable[[Tensor], Any] = attrgetter("array") if is_plain else _as_feed
         self._gives_bf16 = any(port.datatype == "BF16" for port in self.outputs)
 
     def new_slot(self) -> Slot:
@@ -110,7 +113,7 @@ class OnnxRuntimeModel(CompiledModel):
     def _run(self, inputs: Sequence[Tensor]) -> list[Tensor]:
         for guard in self._guards:
             guard(inputs)
-        feeds = {name: self._feed(tensor) for name, tensor in zip(self._input_names, inputs, strict=True)}
+        feeds = dict(zip(self._input_names, map(self._feed, inputs), strict=True))
         try:
             if self._gives_bf16:
                 values = {name: _as_value(feed) for name, feed in feeds.items()}
@@ -119,20 +122,7 @@ class OnnxRuntimeModel(CompiledModel):
                 arrays = self._session.run(self._output_names, feeds)
         except Exception as error:  # ONNX Runtime's exceptions share no base class of their own.
             raise failed_check(error) or inference_error(error) from None
-        return [
-            Tensor.from_elements(name, array.flat, array.shape)
-            if datatype == "BYTES"
-            else Tensor.wrap(name, datatype, array)
-            for (name, datatype), array in zip(self._output_types, arrays, strict=True)
-        ]
-
-    def _feed(self, tensor: Tensor) -> Any:
-        datatype = tensor.datatype
-        if datatype == "BYTES":
-            return as_text(tensor)
-        if datatype == "BF16":
-            return ort.OrtValue.ortvalue_from_numpy_with_onnx_type(tensor.array.view(np.uint16), TYPE_NUMBERS["bf16"])
-        return tensor.array
+        return list(map(_as_tensor, self._served_names, self._output_types, arrays))
 
     def describe(self) -> dict[str, Any]:
         provider = self._session.get_providers()[0]
@@ -214,6 +204,22 @@ def as_text(tensor: Tensor) -> Array:
                 tensor.name, "Invalid input value", f"ONNX Runtime takes only UTF-8, and element {index} is not"
             ) from None
     return texts.reshape(tensor.shape)
+
+
+def _as_feed(tensor: Tensor) -> Any:
+    if tensor.datatype == "BYTES":
+        return as_text(tensor)
+    if tensor.datatype == "BF16":
+        return ort.OrtValue.ortvalue_from_numpy_with_onnx_type(tensor.array.view(np.uint16), TYPE_NUMBERS["bf16"])
+    return tensor.array
+
+
+def _as_tensor(name: str, datatype: str, array: Array) -> Tensor:
+    return (
+        Tensor.from_elements(name, array.flat, array.shape)
+        if datatype == "BYTES"
+        else Tensor.wrap(name, datatype, array)
+    )
 
 
 def _as_value(feed: Any) -> Any:

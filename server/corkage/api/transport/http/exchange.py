@@ -120,11 +120,7 @@ class HttpExchange(Exchange):
 
     async def read(self, limit: SizeLimit, align_at: int = 0) -> Body:
         """The body, decompressed. Where it has to be assembled, the byte at `align_at` is aligned."""
-        body: Body | None
-        if (body := self.short_body()) is not None:
-            limit.check(len(body))
-            self.memory.take(len(body))
-            return body
+        body: Body
         limit.check(length := content_length(self.headers))
         # Only what has really come is held against others, so that a false length blocks nobody.
         self.memory.check(length)

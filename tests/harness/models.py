@@ -7,7 +7,6 @@ from onnx import helper, numpy_helper
 from openvino import opset15 as ops
 
 from corkage.config.model_settings import ModelSettings
-from corkage.devices.cpu_budget import usable_cores
 from corkage.engines.interface import EngineOptions
 from corkage.engines.onnx.model_info import read_onnx_info
 from corkage.engines.selection import compile_model, rank_engines
@@ -17,7 +16,7 @@ from harness.calls import DTYPES
 def compiled(path, **given):
     """The model on the engine that ranks first for it, in this process."""
     settings, onnx_info = ModelSettings(name="m", **given), read_onnx_info(path) if path.suffix == ".onnx" else None
-    return compile_model(path, settings, rank_engines(path, onnx_info, settings, usable_cores())[0], EngineOptions())
+    return compile_model(path, settings, rank_engines(path, onnx_info, settings)[0], EngineOptions())
 
 
 def onnx_type(datatype):

@@ -18,10 +18,10 @@ from corkage.engines.onnx.model_info import OnnxModelInfo, with_open_output_rows
 from corkage.engines.openvino.model import OpenVinoModel
 from corkage.errors import LoadError
 
-# Below this size, OpenVINO's fixed cost per call makes it several times slower. See bench/engines.py.
-SMALL_MODEL_BYTES = 2**20
-# On one core, OpenVINO also has to hop to a thread of its own, which costs it the lead up to about here.
-_SMALL_ON_ONE_CORE_BYTES = 2**24
+# Below this size, OpenVINO's fixed cost for each call makes it the slower engine. See bench/engines.py.
+SMALL_MODEL_BYTES = 2**24
+# Below this size, a run gains nothing from a second thread.
+_TINY_MODEL_BYTES = 2**20
 ML_OPERATORS = "ai.onnx.ml operators"
 
 
@@ -71,9 +71,7 @@ def reference_engines(path: Path, settings: TensorSettings) -> tuple[Engine, ...
     return ()
 
 
-def rank_engines(
-    path: Path, onnx_info: OnnxModelInfo | None, settings: TensorSettings, cores: int
-) -> list[EngineSelection]:
+def rank_engines(path: Path, onnx_info: OnnxModelInfo | None, settings: TensorSettings) -> list[EngineSelection]:
     """The first way that loads the model and can be trusted with it serves. Each keeps to what the settings fix."""
     target, references = find_target(settings.target_device), reference_engines(path, settings)
     way = partial(EngineSelection, onnx_info=onnx_info, references=references, target=target)
@@ -100,10 +98,10 @@ def rank_engines(
         return [*on_device, openvino]
     if needs_openvino:
         return [*on_device, openvino._replace(reason=f"{needs_openvino[0]} needs OpenVINO")]
-    return on_device + _rank_on_cpu(openvino, cores)
+    return on_device + _rank_on_cpu(openvino)
 
 
-def _rank_on_cpu(openvino: EngineSelection, cores: int) -> list[EngineSelection]:
+def _rank_on_cpu(openvino: EngineSelection) -> list[EngineSelection]:
     own = [openvino._replace(engine=engine) for engine in openvino.references]
     if not (onnx_info := openvino.onnx_info):
         reason = "the file is not ONNX"
@@ -112,7 +110,7 @@ def _rank_on_cpu(openvino: EngineSelection, cores: int) -> list[EngineSelection]
         return [own[0]._replace(reason=reason), *([] if inexact == ML_OPERATORS else [openvino]), *own[1:]]
     elif any(port.datatype == "BYTES" for port in onnx_info.inputs):
         reason = "only OpenVINO takes strings that are not UTF-8"
-    elif _is_small(onnx_info, cores):
+    elif _is_below(onnx_info, SMALL_MODEL_BYTES):
         return [own[0]._replace(reason="the model is small, so ONNX Runtime is faster"), openvino, *own[1:]]
     else:
         reason = "the model is not small"
@@ -153,13 +151,12 @@ def compile_model(
     elif options.is_reference:
         provider = providers.reference_provider(options.cores)
     else:
-        provider = providers.cpu_provider(properties, options.cores, is_small=_is_small(onnx_info, options.cores))
+        provider = providers.cpu_provider(properties, options.cores, is_tiny=_is_below(onnx_info, _TINY_MODEL_BYTES))
     return OnnxRuntimeModel(path, onnx_info, provider)
 
 
-def _is_small(onnx_info: OnnxModelInfo, cores: int) -> bool:
+def _is_below(onnx_info: OnnxModelInfo, limit: int) -> bool:
     """A convolution's work grows with its input, however few its weights."""
-    limit = SMALL_MODEL_BYTES if cores > 1 else _SMALL_ON_ONE_CORE_BYTES
     return onnx_info.total_bytes < limit and not any("Conv" in name for name in onnx_info.operators)
 
 

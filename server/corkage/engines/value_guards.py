@@ -11,6 +11,7 @@ from corkage.errors import InvalidRequest
 from corkage.tensors.decoding import invalid_input
 from corkage.tensors.shapes import format_shape
 from corkage.tensors.tensor import Tensor
+from corkage_client.wire.datatypes import Array
 
 # A guard takes all inputs, in port order, and raises if the request must be refused.
 Guard = Callable[[Sequence[Tensor]], None]
@@ -18,6 +19,8 @@ Guard = Callable[[Sequence[Tensor]], None]
 # OpenVINO computes all of these as INT32.
 CUT_TO_32_BITS = frozenset({"INT64", "UINT64", "UINT32"})
 USE_ONNX_RUNTIME = 'For such inputs, serve an ONNX model with "backend": "onnxruntime" and no target_device'
+# Up to here, Python is done before NumPy has set out.
+_FEW_VALUES = 128
 
 
 def _within(position: int, low: int, high: int, explanation: str, column: int | None = None) -> Guard:
@@ -25,11 +28,18 @@ def _within(position: int, low: int, high: int, explanation: str, column: int | 
         values = inputs[position].array
         if column is not None:
             values = values[..., column : column + 1]
-        for extreme in (int(values.min(initial=0)), int(values.max(initial=0))):
+        for extreme in _extremes(values):
             if not low <= extreme <= high:
                 raise invalid_input(inputs[position].name, "Invalid input value", f"{extreme} {explanation}")
 
     return guard
+
+
+def _extremes(values: Array) -> tuple[int, int]:
+    if values.size <= _FEW_VALUES and values.dtype.kind in "iu":
+        numbers = [0, *values.ravel().tolist()]
+        return min(numbers), max(numbers)
+    return int(values.min(initial=0)), int(values.max(initial=0))
 
 
 def fits_32_bits(position: int) -> Guard:

@@ -96,7 +96,7 @@ class EngineSelector:
 
     def _rank(self, path: Path, onnx_info: OnnxModelInfo | None, settings: ModelSettings) -> list[EngineSelection]:
         require_weights(path, onnx_info.external_files if onnx_info else [])
-        return rank_engines(path, onnx_info, settings, self._server.cores_per_worker)
+        return rank_engines(path, onnx_info, settings)
 
     def _may_round_less(self, way: EngineSelection, settings: ModelSettings) -> bool:
         is_open = any(is_left_open(settings.plugin_config, device) for device in way.target.devices)

@@ -9,11 +9,11 @@ from operator import attrgetter
 
 from corkage.engines.interface import Slot
 from corkage.scheduling.batching import BatchPolicy
-from corkage.scheduling.inline_policy import LONGEST_TURN_SECONDS
+from corkage.scheduling.inline_policy import LONGEST_TURN_SECONDS, InlinePolicy
 from corkage.scheduling.members import Outcome, share_of, together
 from corkage.scheduling.queue import Job
 from corkage.scheduling.scheduler import Scheduler, deliver
-from corkage.tensors.tensor import Tensor
+from corkage.tensors.tensor import Tensor, bytes_of
 
 _runs_inline = attrgetter("runs_inline")
 
@@ -21,8 +21,11 @@ _runs_inline = attrgetter("runs_inline")
 class ThreadScheduler(Scheduler[Slot]):
     """A slot works through the queue on a thread, or on the event loop while every waiting job may run inline."""
 
-    def __init__(self, slots: Sequence[Slot], max_queue_size: int, policy: BatchPolicy | None) -> None:
+    def __init__(
+        self, slots: Sequence[Slot], max_queue_size: int, policy: BatchPolicy | None, inline: InlinePolicy | None = None
+    ) -> None:
         super().__init__(slots, max_queue_size, policy)
+        self._inline = inline
         self._grown = threading.Condition(self._lock)
         self._drain_scheduled = False
         self._threads = ThreadPoolExecutor(len(slots), "slot")
@@ -30,6 +33,8 @@ class ThreadScheduler(Scheduler[Slot]):
     def _run_at_once(self, job: Job) -> bool:
         """Only the first job of a turn runs so. Any that follow it wait for the turn's end, and share a batch."""
         if not job.runs_inline or self._drain_scheduled or self._waiting or not self._idle:
+            return False
+        if job.members > 1 and not self._fits_a_turn([job]):
             return False
         self._drain_scheduled, slot = True, self._idle.pop()
         job.answer.get_loop().call_soon(self._work_on_loop, slot)
@@ -61,15 +66,24 @@ class ThreadScheduler(Scheduler[Slot]):
             return
         started = time.monotonic()
         while jobs := self._next(slot):
+            if not self._fits_a_turn(jobs):
+                self._threads.submit(self._work, slot, jobs)
+                return
             deliver(jobs, self._run(slot, jobs))
             if time.monotonic() - started > LONGEST_TURN_SECONDS:
                 self._drain_scheduled = True
                 jobs[0].answer.get_loop().call_soon(self._work_on_loop, slot)
                 return
 
-    def _work(self, slot: Slot) -> None:
-        while jobs := self._next(slot):
+    def _fits_a_turn(self, jobs: list[Job]) -> bool:
+        if not (self._policy and self._inline) or len(jobs) == jobs[0].members == 1:
+            return True
+        return sum([sum(map(bytes_of, job.inputs)) for job in jobs]) <= self._inline.most_batch_bytes
+
+    def _work(self, slot: Slot, jobs: list[Job] | None = None) -> None:
+        while jobs := jobs or self._next(slot):
             jobs[0].answer.get_loop().call_soon_threadsafe(deliver, jobs, self._run(slot, jobs))
+            jobs = None
 
     def _run(self, slot: Slot, jobs: list[Job]) -> Sequence[object]:
         started = time.monotonic()

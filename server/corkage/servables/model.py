@@ -51,7 +51,9 @@ class ModelServable(Servable):
         self.outputs = self._preparer.with_letterboxes(model.outputs)
         has_strings = any(port.datatype == "BYTES" for port in (*self.inputs, *self.outputs))
         self._inline = InlinePolicy(
-            cost_follows_shape=model.cost_follows_shape and not has_strings, cores=server.cores_per_worker
+            cost_follows_shape=model.cost_follows_shape and not has_strings,
+            cores=server.cores_per_worker,
+            slots=self.slots,
         )
         string_outputs = [port.index for port in self.outputs if _holds_padded_strings(port)]
         self._gives_rows = not (has_strings or string_outputs) and all(
@@ -59,7 +61,7 @@ class ModelServable(Servable):
         )
         slots = [_timed(model.new_slot(), string_outputs, self._inline) for _ in range(self.slots)]
         self._warm_up(slots[: model.streams])
-        self._scheduler = ThreadScheduler(slots, settings.max_queue_size, policy)
+        self._scheduler = ThreadScheduler(slots, settings.max_queue_size, policy, self._inline)
 
     async def infer(self, request: InferRequest) -> list[Tensor]:
         members = request.members
@@ -79,7 +81,7 @@ class ModelServable(Servable):
             size = self._policy.measure(inputs)
             return max(1, self._policy.most_rows(size.length) // size.rows)
         # They run one after the other and are answered together, so only quick runs may wait for each other.
-        return self._inline.runs_in_a_turn if self._inline.allows(inputs) else 1
+        return self._inline.runs_in_a_turn(inputs)
 
     def count_into(self, counters: Counters) -> None:
         self._scheduler.count_into(counters)

@@ -67,12 +67,12 @@ def has_provider(name: str) -> bool:
     return name in ort.get_available_providers()
 
 
-def cpu_provider(properties: Properties, own_cores: int, *, is_small: bool) -> Provider:
+def cpu_provider(properties: Properties, own_cores: int, *, is_tiny: bool) -> Provider:
     cores = int(properties.get("INFERENCE_NUM_THREADS") or own_cores)
-    if "PERFORMANCE_HINT" in properties or "INFERENCE_NUM_THREADS" in properties or not is_small:
+    if "PERFORMANCE_HINT" in properties or "INFERENCE_NUM_THREADS" in properties or not is_tiny:
         streams = _streams(properties, for_throughput=cores, otherwise=1)
     else:
-        # Each session has a thread pool of its own. Small models gain nothing from one, and come in hundreds.
+        # Each session has a thread pool of its own. Tiny models gain nothing from one, and come in hundreds.
         streams = _streams(properties, for_throughput=cores, otherwise=cores)
     if "INFERENCE_NUM_THREADS" in properties:
         # As OpenVINO does: each stream takes a thread.

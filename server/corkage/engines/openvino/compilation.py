@@ -15,8 +15,11 @@ Prepare = Callable[[Any], Any]
 class Compilation:
     """Owns the compiled model that all slots share, and replaces it when a failed inference may have corrupted it."""
 
-    def __init__(self, compile_model: Callable[[], Any], *, has_open_shapes: bool) -> None:
+    def __init__(self, compile_model: Callable[[], Any], *, has_open_shapes: bool, is_cpu: bool) -> None:
         self.compiled = compile_model()
+        # With one CPU thread, the blocking call swallows failures and returns the previous request's outputs.
+        read = self.compiled.get_property
+        self._may_block = is_cpu and str(read("NUM_STREAMS")) == "1" and read("INFERENCE_NUM_THREADS") > 1
         # A failure cannot corrupt static shapes, so a static model need not keep its source for recompiling.
         self._compile_again = compile_model if has_open_shapes else None
         self._needs_recompile = False
@@ -31,7 +34,7 @@ class Compilation:
     def _run_alone(self, prepare: Prepare) -> None:
         """Runs a request on a model that has only one slot, so no other request can be in flight."""
         try:
-            _run(prepare(self._current()))
+            (_run_on_this_thread if self._may_block else _run)(prepare(self._current()))
         except RuntimeError:
             self._needs_recompile = bool(self._compile_again)
             raise
@@ -78,9 +81,13 @@ class Compilation:
 
 
 def _run(request: Any) -> None:
-    # With one CPU thread, the blocking `infer` swallows failures and returns the previous request's outputs.
     request.start_async()
     request.wait()
+
+
+def _run_on_this_thread(request: Any) -> None:
+    """This spares the hop to OpenVINO's own thread and back."""
+    request.infer(share_outputs=True)
 
 
 def _has_failed(request: Any) -> bool:

@@ -140,7 +140,7 @@ class OpenVinoModel(ReshapableModel):
             compile_model = partial(
                 core().compile_model, with_plain_string_ports(watched), str(self._target), self._properties
             )
-            compilation = Compilation(compile_model, has_open_shapes=is_open)
+            compilation = Compilation(compile_model, has_open_shapes=is_open, is_cpu=self._target.is_cpu)
             self.streams = max(1, int(compilation.compiled.get_property("OPTIMAL_NUMBER_OF_INFER_REQUESTS")))
         except RuntimeError as error:
             raise LoadError(f"OpenVINO cannot compile the model for {self._target}: {plain_message(error)}") from None

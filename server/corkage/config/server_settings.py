@@ -95,11 +95,7 @@ class ServerSettings(LoadingSettings):
         default_factory=dict
     )
     """grpcio's own settings, as key=value separated by commas."""
-    grpc_transport: Annotated[Literal["grpcio", "h2"], BeforeValidator(str.lower)] = Field(
-        default_factory=lambda given: (
-            "grpcio" if given.get("grpc_channel_arguments") or not find_spec("h2corn") else "h2"
-        )
-    )
+    grpc_transport: Annotated[Literal["grpcio", "h2"], BeforeValidator(str.lower)] = "h2" if find_spec("h2corn") else "grpcio"
     """h2 or grpcio, which is slower. Default: h2, or grpcio with --grpc_channel_arguments or without h2corn."""
     strict_readiness: bool = False
     """Stay unready until every model of the first config has loaded."""
@@ -190,7 +186,8 @@ class ServerSettings(LoadingSettings):
         is_open = _is_open(given.get("api_key_file"), given.get("tls_client_ca"))
         hosts = os.environ.get("CORKAGE_BIND_ADDRESS", "").strip() or (LOOPBACK if is_open else "0.0.0.0")
         cache = {"cache_dir": "/opt/cache"} if Path("/opt/cache").is_dir() else {}
-        return {"grpc_bind_address": hosts, "rest_bind_address": hosts, **cache, **given}
+        transport = {"grpc_transport": "grpcio"} if given.get("grpc_channel_arguments") else {}
+        return {"grpc_bind_address": hosts, "rest_bind_address": hosts, **cache, **transport, **given}
 
     @model_validator(mode="after")
     def _agree(self) -> Self:

@@ -23,7 +23,7 @@ class CallRecord:
     # This is a path without its query.
     target: str
     started: float
-    span: traces.Span | None
+    span: traces.TraceSpan | None
     # The transport sets an HTTP status or a gRPC code, unless the client has left.
     status: int | str = "CANCELLED"
     model: str = ""
@@ -76,7 +76,7 @@ class CallObserver:
         log_calls(lines)
 
 
-def _end_span(span: traces.Span, call: CallRecord) -> None:
+def _end_span(span: traces.TraceSpan, call: CallRecord) -> None:
     attributes: dict[str, int | str] = {"client.address": call.client}
     if call.method == "gRPC":
         attributes |= {"rpc.system": "grpc", "rpc.method": call.target, "rpc.response.status_code": call.status}

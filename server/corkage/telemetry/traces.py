@@ -35,16 +35,16 @@ class Tracer:
         self.start_span = self._provider.get_tracer("corkage", version).start_span
         self.api, self._extract = trace, propagate.extract
 
-    def call(self, name: str, headers: Mapping[bytes, bytes]) -> "Span":
+    def call(self, name: str, headers: Mapping[bytes, bytes]) -> "TraceSpan":
         """Continues the caller's trace."""
         parent = self._extract({key.decode("latin-1"): value.decode("latin-1") for key, value in headers.items()})
-        return Span(self, self.start_span(name, parent, self.api.SpanKind.SERVER))
+        return TraceSpan(self, self.start_span(name, parent, self.api.SpanKind.SERVER))
 
     def close(self) -> None:
         self._provider.force_flush(2000)
 
 
-class Span:
+class TraceSpan:
     """It is never made OpenTelemetry's current span, since one task may work for the calls of several traces."""
 
     __slots__ = ("_span", "_tracer", "is_sampled")
@@ -56,9 +56,9 @@ class Span:
     def trace_id(self) -> str:
         return f"{self._span.get_span_context().trace_id:032x}"
 
-    def child(self, name: str, started_ns: int | None = None) -> "Span":
+    def child(self, name: str, started_ns: int | None = None) -> "TraceSpan":
         parent = self._tracer.api.set_span_in_context(self._span)
-        return Span(self._tracer, self._tracer.start_span(name, parent, start_time=started_ns))
+        return TraceSpan(self._tracer, self._tracer.start_span(name, parent, start_time=started_ns))
 
     def extend_name(self, word: str) -> None:
         self._span.update_name(f"{self._span.name} {word}")
@@ -73,11 +73,11 @@ class Span:
 
 
 # These are the sampled spans that the current task works within, one for each traced call.
-PARENTS: ContextVar[Sequence[Span]] = ContextVar("spans", default=())
+PARENTS: ContextVar[Sequence[TraceSpan]] = ContextVar("spans", default=())
 
 
 @contextmanager
-def span(name: str, parents: Sequence[Span]) -> Iterator[None]:
+def span(name: str, parents: Sequence[TraceSpan]) -> Iterator[None]:
     """An error's text is left out, since it may quote a tensor's values."""
     error_type = ""
     PARENTS.set(children := [parent.child(name) for parent in parents])

@@ -3,13 +3,14 @@ import pytest
 
 from harness import models
 
-LARGE = 600
+# A square of this many weights has just over 16 MiB.
+LARGE = 2050
 
 
 def large_then(path, node, output):
-    nodes = [("MatMul", "x weights", "p"), node]
-    constants = {"weights": models.dense_weights(0, LARGE)}
-    return models.save_onnx(path, nodes, {"x": ("FP32", [LARGE, LARGE])}, {"y": output}, constants)
+    nodes = [("MatMul", "x weights", "p"), ("Gather", "p two", "square", {"axis": 1}), node]
+    constants = {"weights": models.dense_weights(0, LARGE), "two": np.arange(2)}
+    return models.save_onnx(path, nodes, {"x": ("FP32", [2, LARGE])}, {"y": output}, constants)
 
 
 def convolution(path):
@@ -27,6 +28,7 @@ def convolution(path):
             "ONNX Runtime",
             "small",
         ),
+        (lambda path: models.dense(path, width=LARGE - 10), {}, "ONNX Runtime", "is small"),
         (lambda path: models.dense(path, width=LARGE), {}, "OpenVINO", "not small"),
         (lambda path: models.ir_dense(path.with_suffix(".xml")), {}, "OpenVINO", "not ONNX"),
         (convolution, {}, "OpenVINO", "not small"),
@@ -38,7 +40,7 @@ def convolution(path):
         (lambda path: models.adder(path, datatype="BF16"), {}, "OpenVINO", "ONNX Runtime cannot load"),
         (lambda path: large_then(path, ("ArgMax", "p", "y"), ("INT64", None)), {}, "ONNX Runtime", "INT64 outputs"),
         (lambda path: large_then(path, ("Cast", "p", "y", {"to": 11}), ("FP64", None)), {}, "ONNX Runtime", "FP64"),
-        (lambda path: large_then(path, ("Det", "p", "y"), ("FP32", None)), {}, "ONNX Runtime", "OpenVINO cannot"),
+        (lambda path: large_then(path, ("Det", "square", "y"), ("FP32", None)), {}, "ONNX Runtime", "OpenVINO cannot"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )

@@ -52,7 +52,7 @@ def test_any_array(tokens, datatype, surplus, other):
     text = f'{{"inputs": [{{"data" : [{",".join(tokens)}]}}], "other": {other}}}'.encode()
     whole = outcome(text, datatype, count := max(0, len(tokens) + surplus))
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(json_parsing, "_LONG_BYTES", 4)
+        patch.setattr(json_parsing, "LONG_BYTES", 4)
         patch.setattr(json_parsing, "_CHUNK_BYTES", 3)
         assert outcome(text, datatype, count) == whole
 

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from corkage.api.grpc_codec import GrpcCodec
+from corkage.api.message_codec import MessageCodec
 from corkage.api.kserve.parameters import refuse_unsupported, shared_place, wanted_output
 from corkage.api.transport.grpc.parsing_cost import parse_within
 from corkage.api.transport.messages import Body, Pieces
@@ -34,7 +34,7 @@ _Parsed = tuple[inference.ModelInferRequest, Sequence[bytes | memoryview]]
 _ID_FIELD = 3
 
 
-class ProtoCodec(GrpcCodec):
+class ProtoCodec(MessageCodec):
     labels = CallLabels("KServe", "gRPC", "ModelInfer")
 
     def parse(self, body: Body, budget: DecodeBudget) -> _Parsed:

@@ -77,8 +77,8 @@ class InferCodec(JsonCodec):
             return None
         document, tail = parsed
         if tail is not None or (type(document) is dict and _is_listing(document.get("inputs"))):
-            return self.exchange.target.query, JsonCodec.signature(self, parsed)
-        return self.exchange.target.query, type(document) is dict, outline(document)
+            return self.exchange.destination.query, JsonCodec.signature(self, parsed)
+        return self.exchange.destination.query, type(document) is dict, outline(document)
 
     def _as_file(self, body: Body, budget: DecodeBudget) -> _File:
         content_type = self.exchange.headers[b"content-type"]
@@ -91,10 +91,10 @@ class InferCodec(JsonCodec):
 
     def decode(self, parsed: Any, ports: Ports, budget: DecodeBudget) -> InferRequest:
         is_kserve = not isinstance(parsed, _File) and self._is_kserve(parsed[0], ports)
-        if is_kserve and not self.exchange.target.query:
+        if is_kserve and not self.exchange.destination.query:
             return super().decode(parsed, ports, budget)
         with _as_own_errors():
-            self._ranking = ranking_in(self.exchange.target.query)
+            self._ranking = ranking_in(self.exchange.destination.query)
             if is_kserve:
                 request = super().decode(parsed, ports, budget)
             else:

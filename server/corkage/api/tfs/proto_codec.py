@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from corkage.api.grpc_codec import GrpcCodec
+from corkage.api.message_codec import MessageCodec
 from corkage.api.nested_json import elements_of, needs_kserve
 from corkage.api.tfs import messages
 from corkage.api.tfs.signatures import API, DTYPES
@@ -39,7 +39,7 @@ def version_of(spec: messages.ModelSpec) -> str:
     return str(spec.version.value) if spec.version.value else spec.version_label and OptionalLabel(spec.version_label)
 
 
-class PredictCodec(GrpcCodec):
+class PredictCodec(MessageCodec):
     labels = CallLabels(API, "gRPC", "Predict")
 
     def parse(self, body: Body, budget: decoding.DecodeBudget) -> messages.PredictRequest:

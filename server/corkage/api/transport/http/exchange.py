@@ -37,7 +37,7 @@ class HttpResponse(NamedTuple):
         return [(b"content-length", b"%d" % sum(map(len, self.body))), *self.headers]
 
 
-class Target(NamedTuple):
+class Destination(NamedTuple):
     """What follows from a request's method, URL, host and origin. A connection keeps it until those change."""
 
     method: str
@@ -56,7 +56,7 @@ class Target(NamedTuple):
 class HttpExchange(Exchange):
     """Reads a request's body within its limits, and sends the reply. The connection supplies the abstract methods."""
 
-    target: Target
+    destination: Destination
     headers: dict[bytes, bytes]
 
     @abstractmethod
@@ -76,13 +76,13 @@ class HttpExchange(Exchange):
         """For a coroutine that a stopping server has to wait for."""
 
     def begin(self, client: str) -> None:
-        target = self.target
+        destination = self.destination
         if observer := self.admission.observer:
-            self.record = observer.begin(client, target.method, target.path, self.headers)
+            self.record = observer.begin(client, destination.method, destination.path, self.headers)
         try:
-            if target.key:
-                target.key.check(self.headers.get(b"authorization", b""))
-            target.handler(self, *target.arguments)
+            if destination.key:
+                destination.key.check(self.headers.get(b"authorization", b""))
+            destination.handler(self, *destination.arguments)
         except Exception as error:
             # The reply starts the connection's next request, so it must not be sent from within this call.
             self.run(HttpExchange.respond, self._response_to(error))
@@ -103,6 +103,9 @@ class HttpExchange(Exchange):
             try:
                 if to_its_end or not self.disconnected:
                     await self._answer(work, *arguments)
+            except asyncio.CancelledError:
+                # The task would keep this error, and with it all that the work held.
+                pass
             finally:
                 self.on_leave = None
                 self._close()
@@ -171,7 +174,7 @@ class HttpExchange(Exchange):
     async def start(self, status: int, headers: Headers) -> None:
         if self.record:
             self.record.status = status
-        await self.send({"type": "http.response.start", "status": status, "headers": headers + self.target.headers})
+        await self.send({"type": "http.response.start", "status": status, "headers": headers + self.destination.headers})
 
     async def write(self, pieces: Pieces) -> None:
         for part in slices(pieces):
@@ -181,7 +184,7 @@ class HttpExchange(Exchange):
         await self.send({"type": "http.response.body"})
 
     def _response_to(self, error: Exception) -> HttpResponse:
-        return self.target.error_response(self.admission.failure(error), self.target.path)
+        return self.destination.error_response(self.admission.failure(error), self.destination.path)
 
     def _close(self) -> None:
         self.memory.close()

@@ -11,7 +11,7 @@ from starlette.types import ASGIApp, Message
 from corkage.api.transport.admission import Admission
 from corkage.api.transport.auth import ApiKey
 from corkage.api.transport.http.cors import Cors
-from corkage.api.transport.http.exchange import HttpExchange, HttpResponse, Target
+from corkage.api.transport.http.exchange import HttpExchange, HttpResponse, Destination
 from corkage.api.transport.http.statuses import HttpError, error_response
 from corkage.errors import CorkageError, InvalidRequest, NotAllowed, UnknownMethod, short_repr
 
@@ -30,7 +30,7 @@ class Route(NamedTuple):
 
 
 class Asked(NamedTuple):
-    """The parts of a request's head that its target follows from."""
+    """The parts of a request's head that its destination follows from."""
 
     method: bytes
     url: bytes
@@ -60,13 +60,13 @@ class Router:
         self._error_for_path, self._cors = error_for_path, cors
         self._routes, self._fallback, self._admission, self._open_paths = routes, fallback, admission, open_paths
 
-    def target(self, asked: Asked) -> Target:
+    def destination(self, asked: Asked) -> Destination:
         url, method = httptools.parse_url(asked.url), asked.method.decode()
         path, origin = url.path.decode("ascii").removesuffix("/") or "/", asked.origin
         handler: Callable[..., None]
         if self._cors and method == "OPTIONS" and origin is not None and asked.preflight_method is not None:
             # A browser's preflight carries no key.
-            return Target(method, path, b"", in_a_task(self._cors.preflight), (), None, [], self._error_for_path)
+            return Destination(method, path, b"", in_a_task(self._cors.preflight), (), None, [], self._error_for_path)
         try:
             self._check_host(asked)
             self._check_origin(asked)
@@ -74,7 +74,7 @@ class Router:
         except CorkageError as refusal:
             handler, arguments, key = _refuse, (refusal.with_traceback(None),), None
         headers = self._cors.headers_for(origin) if self._cors else []
-        return Target(method, path, url.query or b"", handler, arguments, key, headers, self._error_for_path)
+        return Destination(method, path, url.query or b"", handler, arguments, key, headers, self._error_for_path)
 
     def _route(
         self, method: str, path: str, origin: bytes | None
@@ -132,7 +132,7 @@ class Router:
             body = await exchange.read(self._admission.control_limit)
             return {"type": "http.request", "body": bytes(body)}
 
-        method, path, query, *_ = exchange.target
+        method, path, query, *_ = exchange.destination
         # HEAD is answered as GET is, and uvicorn leaves the body out.
         scope = {"type": "http", "method": "GET" if method == "HEAD" else method, "path": path, "query_string": query}
         await self._fallback({**scope, "headers": list(exchange.headers.items()), EXCHANGE: exchange}, receive, keep)

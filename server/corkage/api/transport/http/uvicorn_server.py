@@ -20,7 +20,7 @@ from uvicorn.protocols.http.httptools_impl import STATUS_LINE, HttpToolsProtocol
 from uvicorn.server import ServerState
 
 from corkage.api.transport.admission import Admission
-from corkage.api.transport.http.exchange import Headers, HttpExchange, Target
+from corkage.api.transport.http.exchange import Headers, HttpExchange, Destination
 from corkage.api.transport.http.router import Asked, Router
 from corkage.api.transport.http.statuses import HttpError, error_response
 from corkage.api.transport.messages import Pieces
@@ -220,8 +220,8 @@ class _Connection(HttpToolsProtocol):
             hosts = [value for name, value in fields if name == b"host"]
         asked = parser.get_method(), self.url, version, hosts, *map(headers.get, _BROWSER_HEADERS)
         if asked != self._asked:
-            self._asked, self._target = asked, self._router.target(Asked(*asked))  # type: ignore[arg-type]
-        earlier, self.cycle = self.cycle, _Cycle(self, self._target, headers, self._admission)
+            self._asked, self._destination = asked, self._router.destination(Asked(*asked))  # type: ignore[arg-type]
+        earlier, self.cycle = self.cycle, _Cycle(self, self._destination, headers, self._admission)
         # Closing with a body unread resets the connection, and the client never sees why it was refused.
         self._closes_once_received = version == "1.0" or not parser.should_keep_alive() or self.server_state.lame_duck
         self._is_past_head, self._progress_at_head = True, self._progress
@@ -335,14 +335,14 @@ class _Cycle(RequestResponseCycle, HttpExchange):
     default_headers = _of_connection("server_state.default_headers")
 
     def __init__(
-        self, connection: _Connection, target: Target, headers: dict[bytes, bytes], admission: Admission
+        self, connection: _Connection, destination: Destination, headers: dict[bytes, bytes], admission: Admission
     ) -> None:
-        self._connection, self.target, self.headers, self.admission = connection, target, headers, admission
+        self._connection, self.destination, self.headers, self.admission = connection, destination, headers, admission
         self.body, self.memory = bytearray(), ByteReservation(admission.budget)
 
     @property
     def scope(self) -> Any:  # type: ignore[override]
-        return {"method": self.target.method}
+        return {"method": self.destination.method}
 
     @property
     def expects_continue(self) -> bool:
@@ -363,16 +363,16 @@ class _Cycle(RequestResponseCycle, HttpExchange):
         return message["body"], message["more_body"]
 
     def write_at_once(self, status: int, headers: Headers, body: Pieces) -> bool:
-        connection, target = self._connection, self.target
+        connection, destination = self._connection, self.destination
         if self.response_started:
             # An error cannot take the place of a reply that has begun, so the client must see that cut off.
             connection.transport.close()
         if connection.transport.is_closing():
             return True
-        has_no_body = status == 204 or target.method == "HEAD"
+        has_no_body = status == 204 or destination.method == "HEAD"
         if has_no_body or connection.flow.write_paused or sum(map(len, body)) > _MOST_BYTES_AT_ONCE:
             return False
-        connection.write_whole(status, headers + target.headers, b"".join(body), keep_alive=self.keep_alive)
+        connection.write_whole(status, headers + destination.headers, b"".join(body), keep_alive=self.keep_alive)
         self.response_started = self.response_complete = True
         if self.record:
             self.record.status = status

@@ -7,7 +7,7 @@ from corkage.api.transport.grpc.methods import GrpcExchange
 from corkage.api.transport.messages import Body, Pieces
 
 
-class GrpcCodec(Codec, ABC):
+class MessageCodec(Codec, ABC):
     """Its message has been read already, since only that names the model."""
 
     exchange: GrpcExchange

@@ -5,6 +5,7 @@ import os
 import reprlib
 from bisect import bisect_left
 from collections.abc import Callable
+from contextlib import suppress
 from decimal import Decimal
 from numbers import Integral, Real
 from typing import Any
@@ -81,6 +82,12 @@ def expected(datatype: str) -> str:
 
 def _stacked(table: Table, position: int, cells: Array) -> Array:
     """Each cell holds a list, or an array, of the same shape."""
+    if set(map(type, cells)) == {list}:
+        # Converting all rows at once is several times quicker, and whatever is amiss shows in the result.
+        with suppress(ValueError):
+            whole = np.array(cells.tolist(), object)
+            if 1 < whole.ndim < 32 and set(map(type, whole.ravel())).isdisjoint(NESTED):
+                return whole
     arrays: list[Array] = []
     for row, cell in enumerate(cells):
         try:

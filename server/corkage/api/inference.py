@@ -16,6 +16,8 @@ from corkage.core.service import Service
 from corkage.errors import Overloaded
 from corkage.runtime.byte_budget import ByteReservation
 from corkage.runtime.threads import LARGE_BYTES
+from corkage.scheduling.members import Apart
+from corkage.scheduling.rows import merge_rows
 from corkage.servables.interface import InferRequest, InferResponse
 from corkage.telemetry.counters import CallLabels
 from corkage.tensors.decoding import DecodeBudget
@@ -62,9 +64,12 @@ class Codec(ABC):
     def join(self, own: list[Tensor], members: list[Any], ports: Ports) -> list[Tensor]:
         """The inputs of all these parsed requests, which have the same signature as the one that gave `own`.
 
-        It raises an error unless each has exactly the values that such inputs take.
+        It raises an error unless each has exactly the values that such inputs take. A codec may know a quicker way.
         """
-        raise NotImplementedError
+        inputs = [own, *(self.decode(parsed, ports, DecodeBudget(LARGE_BYTES)).inputs for parsed in members[1:])]
+        if len({tuple([(each.name, each.datatype, each.shape) for each in tensors]) for tensors in inputs}) > 1:
+            raise Apart
+        return merge_rows(inputs)
 
     @abstractmethod
     def encode(self, response: InferResponse, ids: Sequence[str]) -> list[Pieces]:

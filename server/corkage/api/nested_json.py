@@ -12,6 +12,8 @@ import orjson
 
 from corkage.errors import InvalidRequest, short_repr
 from corkage.tensors.decoding import MAX_RANK, DecodeBudget, invalid_input
+from corkage.tensors.json_arrays import NumberArray
+from corkage.tensors.json_parsing import parse_json, tensor_from_number_array
 from corkage.tensors.json_values import JSON_BYTES_PER_BYTE, flattened, json_of_each, tensor_from_json
 from corkage.tensors.ports import Port
 from corkage.tensors.tensor import Tensor
@@ -42,6 +44,11 @@ def tensor_from_nested(
     floats: str = "FP32",
 ) -> Tensor:
     """`reshape` may add axes of one element to the sizes that the nesting gives. `floats` is for an untyped port."""
+    if isinstance(nested, NumberArray):
+        if not (port and port.datatype in NUMPY_TYPES):
+            return tensor_from_nested(name, parse_json(nested.text, budget), port, budget, reshape, floats)
+        shape = budget.declare(name, port.datatype, reshape(list(nested.values.shape)))
+        return tensor_from_number_array(name, port.datatype, shape, nested, budget)
     sizes: list[int] = []
     first = nested
     while type(first) is list and len(sizes) <= MAX_RANK:

@@ -95,7 +95,9 @@ class ServerSettings(LoadingSettings):
         default_factory=dict
     )
     """grpcio's own settings, as key=value separated by commas."""
-    grpc_transport: Annotated[Literal["grpcio", "h2"], BeforeValidator(str.lower)] = "h2" if find_spec("h2corn") else "grpcio"
+    grpc_transport: Annotated[Literal["grpcio", "h2"], BeforeValidator(str.lower)] = (
+        "h2" if find_spec("h2corn") else "grpcio"
+    )
     """h2 or grpcio, which is slower. Default: h2, or grpcio with --grpc_channel_arguments or without h2corn."""
     strict_readiness: bool = False
     """Stay unready until every model of the first config has loaded."""

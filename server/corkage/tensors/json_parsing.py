@@ -2,7 +2,7 @@
 
 import json
 import math
-import re
+import secrets
 from codecs import BOM_UTF8
 from collections.abc import Iterator
 from contextlib import suppress
@@ -14,6 +14,7 @@ import simdjson
 
 from corkage.errors import InvalidRequest, short_repr
 from corkage.tensors.decoding import DecodeBudget, check_value_count, tensor_from_numbers
+from corkage.tensors.json_arrays import NumberArray, long_arrays, number_array
 from corkage.tensors.json_values import tensor_from_json
 from corkage.tensors.tensor import Tensor
 from corkage_client.wire.datatypes import FLOATS, NUMPY_TYPES, Array
@@ -23,7 +24,7 @@ LONG_BYTES = 2**14
 _CHUNK_BYTES = 2**18
 # Each of these characters stands for a value, which takes about this many bytes while it is parsed and converted.
 _OBJECT_BYTES = {b",": 72, b"[": 96, b"{": 96, b":": 96, b'"': 32}
-_DATA = re.compile(rb'"data"\s{0,99}:\s{0,99}\[')
+_MARK = secrets.token_hex(16)
 _WIDEST = {
     datatype: ("d", np.float64) if datatype in FLOATS else ("u", np.uint64) if "U" in datatype else ("i", np.int64)
     for datatype in NUMPY_TYPES
@@ -46,34 +47,49 @@ class _LongArray(NamedTuple):
 
 
 def parse_inference_request(body: bytes | bytearray | memoryview, budget: DecodeBudget) -> Any:
-    """KServe's document. Long flat `data` is left as text, for `tensor_from_data` to convert piece by piece."""
+    """A request's document. A long array of an input's numbers becomes a NumberArray.
+
+    KServe's flat `data` is left as text instead, for `tensor_from_data` to convert piece by piece.
+    """
     if len(body) < LONG_BYTES:
         return _loads(bytes(body))
     budget.reserve(len(body))
-    skeleton, arrays = _cut_out_long_arrays(text := bytes(body))
-    with suppress(InvalidRequest, LookupError, TypeError, AttributeError):
-        if arrays:
-            document = parse_json(skeleton, budget)
-            holders = [entry for entry in document["inputs"] if type(entry.get("data")) is dict]
-            # Otherwise an array stood somewhere else, and the whole text is parsed so that the error can say where.
-            if [entry["data"] for entry in holders] == [{"": index} for index in range(len(arrays))]:
-                for entry, array in zip(holders, arrays, strict=True):
-                    entry["data"] = array
+    if spans := list(long_arrays(text := bytes(body), LONG_BYTES)):
+        with suppress(InvalidRequest):
+            if (document := _with_long_arrays(text, spans, budget)) is not None:
                 return document
+    # The whole text is parsed if an array is unusual or stands somewhere else, so that an error can say where.
     return parse_json(text, budget)
 
 
-def _cut_out_long_arrays(text: bytes) -> tuple[bytes, list[_LongArray]]:
-    """The text with a numbered object in place of each array that was cut out, and those arrays."""
-    pieces: list[bytes] = []
-    arrays: list[_LongArray] = []
-    copied = position = 0
-    while (match := _DATA.search(text, position)) and (position := text.find(b"]", start := match.end())) >= 0:
-        if position - start >= LONG_BYTES and all(text.find(mark, start, position) < 0 for mark in b'[{"'):
-            pieces += text[copied : start - 1], b'{"":%d}' % len(arrays)
-            arrays.append(_LongArray(text, start, position))
-            copied = position + 1
-    return b"".join([*pieces, text[copied:]]), arrays
+def _with_long_arrays(text: bytes, spans: list[tuple[int, int]], budget: DecodeBudget) -> Any:
+    """Parses the text with a mark in place of each array, which no client can guess, and then puts the arrays in."""
+    marks, pieces, copied = [f"{_MARK}{index}" for index in range(len(spans))], list[bytes](), 0
+    for mark, (start, end) in zip(marks, spans, strict=True):
+        pieces += text[copied:start], b'"%b"' % mark.encode()
+        copied = end
+    root = {"": parse_json(b"".join([*pieces, text[copied:]]), budget)}
+    unplaced = dict(zip(marks, spans, strict=True))
+    for holder, key, is_data in _places_of_values(root):
+        if type(holder.get(key)) is str and (span := unplaced.pop(holder[key], None)):
+            start, end = span
+            is_flat = is_data and text.find(b"[", start + 1, end) < 0 and text.find(b"]", start, end - 1) < 0
+            holder[key] = _LongArray(text, start + 1, end - 1) if is_flat else number_array(text[start:end], budget)
+            if holder[key] is None:
+                return None
+    return None if unplaced else root[""]
+
+
+def _places_of_values(root: dict[str, Any]) -> Iterator[tuple[dict[str, Any], str, bool]]:
+    """Where the protocols have an input's values, and whether that is KServe's `data`."""
+    yield root, "", False
+    if type(document := root[""]) is not dict:
+        return
+    if type(inputs := document.get("inputs")) is list:
+        yield from ((entry, "data", True) for entry in inputs if type(entry) is dict)
+    else:
+        for holder in [document, inputs] if type(inputs) is dict else [document]:
+            yield from ((holder, key, False) for key in holder)
 
 
 def parse_json(body: bytes | bytearray | memoryview, budget: DecodeBudget) -> Any:
@@ -88,6 +104,8 @@ def parse_json(body: bytes | bytearray | memoryview, budget: DecodeBudget) -> An
 
 def tensor_from_data(name: str, datatype: str, shape: tuple[int, ...], data: Any, budget: DecodeBudget) -> Tensor:
     """An input from its `data` in a document of `parse_inference_request`."""
+    if isinstance(data, NumberArray):
+        return tensor_from_number_array(name, datatype, shape, data, budget)
     if not isinstance(data, _LongArray):
         return tensor_from_json(name, datatype, shape, data)
     if datatype not in NUMPY_TYPES:
@@ -105,6 +123,14 @@ def tensor_from_data(name: str, datatype: str, shape: tuple[int, ...], data: Any
         filled += part.size
     check_value_count(name, shape, filled)
     return Tensor.wrap(name, datatype, values.reshape(shape))
+
+
+def tensor_from_number_array(
+    name: str, datatype: str, shape: tuple[int, ...], array: NumberArray, budget: DecodeBudget
+) -> Tensor:
+    if datatype in FLOATS or (datatype in NUMPY_TYPES and "INT" in datatype and array.values.dtype == np.int64):
+        return tensor_from_numbers(name, datatype, shape, array.values)
+    return tensor_from_json(name, datatype, shape, parse_json(array.text, budget))
 
 
 def _numbers(name: str, datatype: str, text: bytes) -> Array:

@@ -33,6 +33,9 @@ def test_a_server_says_so_once(tmp_path, monkeypatch, caplog):
         return caplog.text.count("The gRPC transport limits 'm'")
 
     path = models.adder(tmp_path / "m.onnx")
-    with corkage.Server(model_name="m", model_path=path, grpc_transport="grpcio") as server, Client(server.grpc_url) as client:
+    with (
+        corkage.Server(model_name="m", model_path=path, grpc_transport="grpcio") as server,
+        Client(server.grpc_url) as client,
+    ):
         wait_until(reports_after_a_call)
         assert {reports_after_a_call() for _ in range(200)} == {1}

@@ -24,6 +24,7 @@ from corkage.tensors.decoding import (
     raw_size,
     tensor_from_raw,
 )
+from corkage.tensors.json_arrays import NumberArray
 from corkage.tensors.json_parsing import parse_inference_request, tensor_from_data
 from corkage.tensors.json_values import JSON_BYTES_PER_BYTE, joined_from_json, json_data, json_field, json_shape
 from corkage.tensors.parameters import Parameters, timeout_in
@@ -91,7 +92,7 @@ class JsonCodec(Codec):
             detail = f"Expected: {true_length}, the JSON's length; Actual: {'no such header' if given is None else end}"
             raise InvalidRequest(f"Invalid {HEADER_LENGTH} - {detail}") from None
         # Without that header, a list is left for a subclass to read.
-        if type(document) is not dict and (given or type(document) is not list):
+        if type(document) is not dict and (given or type(document) not in (list, NumberArray)):
             detail = f'Expected: {{"inputs": [...]}}; Actual: {short_repr(document)}'
             raise InvalidRequest(f"Invalid JSON structure - {detail}")
         return document, tail

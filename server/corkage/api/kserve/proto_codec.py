@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from corkage.api.message_codec import MessageCodec
 from corkage.api.kserve.parameters import refuse_unsupported, shared_place, wanted_output
+from corkage.api.message_codec import MessageCodec
 from corkage.api.transport.grpc.parsing_cost import parse_within
 from corkage.api.transport.messages import Body, Pieces
 from corkage.errors import InvalidRequest, short_repr
@@ -45,14 +45,22 @@ class ProtoCodec(MessageCodec):
         return message, raw[:]
 
     def signature(self, parsed: _Parsed) -> Hashable:
-        """Typed contents stay in it, so only requests with the same values would share it, and those stay alone."""
         message, raw = parsed
+        # These two have been taken out already.
         message.ClearField("raw_input_contents")
         if self.request_id:
             message.ClearField("id")
-        return (message.SerializeToString(), len(raw)) if raw else None
+        if not raw:
+            message = inference.ModelInferRequest()
+            message.CopyFrom(parsed[0])
+            for entry in message.inputs[:]:
+                entry.ClearField("contents")
+        return message.SerializeToString(), len(raw)
 
     def join(self, own: list[Tensor], members: list[Any], ports: Ports) -> list[Tensor]:
+        if not members[0][1]:
+            contents = zip(*[message.inputs[:] for message, _ in members], strict=True)
+            return list(map(_joined_contents, own, contents))
         contents = zip(*[raw for _, raw in members], strict=True)
         return [decoding.joined_from_raw(tensor, list(each)) for tensor, each in zip(own, contents, strict=True)]
 
@@ -111,6 +119,14 @@ class ProtoCodec(MessageCodec):
         if any(ids):
             columns.append([field_header(_ID_FIELD, len(text)) + text for text in map(str.encode, ids)])
         return list(map(list, zip([message.SerializeToString()] * len(ids), *columns, strict=True)))
+
+
+def _joined_contents(first: Tensor, entries: Sequence[inference.ModelInferRequest.InferInputTensor]) -> Tensor:
+    whole, field = inference.InferTensorContents(), CONTENTS_FIELDS[first.datatype]
+    for entry in entries:
+        decoding.check_value_count(first.name, first.shape, len(getattr(contents := entry.contents, field)))
+        whole.MergeFrom(contents)
+    return _from_contents(first.name, first.datatype, (len(entries) * first.shape[0], *first.shape[1:]), whole)
 
 
 def _from_contents(name: str, datatype: str, shape: tuple[int, ...], contents: inference.InferTensorContents) -> Tensor:

@@ -21,7 +21,8 @@ from corkage.errors import InvalidRequest, short_repr
 from corkage.servables.interface import InferRequest, InferResponse
 from corkage.telemetry.counters import CallLabels
 from corkage.tensors.decoding import DecodeBudget, check_tensor_count
-from corkage.tensors.json_parsing import parse_json
+from corkage.tensors.json_arrays import NumberArray
+from corkage.tensors.json_parsing import parse_inference_request
 from corkage.tensors.json_values import joined_from_json
 from corkage.tensors.ports import Ports
 from corkage.tensors.shapes import format_shape
@@ -39,7 +40,7 @@ class PredictJsonCodec(Codec):
         return self.exchange.read(self.exchange.admission.json_limit)
 
     def parse(self, body: Body, budget: DecodeBudget) -> Any:
-        return parse_json(body, budget)
+        return parse_inference_request(body, budget)
 
     def signature(self, parsed: Any) -> Hashable:
         return _signature_name(parsed), outline(parsed)
@@ -87,6 +88,8 @@ def _is_named(value: object) -> bool:
 
 
 def _as_columns(instances: Any) -> Any:
+    if isinstance(instances, NumberArray):
+        return instances
     if type(instances) is not list or not instances:
         raise InvalidRequest(
             f'Invalid JSON structure - Expected: a list of "instances"; Actual: {short_repr(instances)}'

@@ -1,6 +1,6 @@
 """PredictRequest to tensors, and tensors to PredictResponse."""
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 
 from corkage.api.message_codec import MessageCodec
 from corkage.api.nested_json import elements_of, needs_kserve
@@ -8,6 +8,7 @@ from corkage.api.tfs import messages
 from corkage.api.tfs.signatures import API, DTYPES
 from corkage.api.transport.grpc.parsing_cost import parse_within
 from corkage.api.transport.messages import Body, Pieces
+from corkage.scheduling.members import share_of
 from corkage.servables.interface import InferRequest, InferResponse, WantedOutput
 from corkage.serving.routing import OptionalLabel
 from corkage.telemetry.counters import CallLabels
@@ -47,6 +48,10 @@ class PredictCodec(MessageCodec):
         self.model_name, self.model_version = message.model_spec.name, version_of(message.model_spec)
         return message
 
+    def signature(self, parsed: messages.PredictRequest) -> Hashable:
+        shapes = [parsed.inputs[name].tensor_shape.SerializeToString() for name in sorted(parsed.inputs)]
+        return parsed.model_spec.signature_name, tuple(parsed.output_filter), tuple(shapes)
+
     def decode(self, parsed: messages.PredictRequest, ports: Ports, budget: decoding.DecodeBudget) -> InferRequest:
         decoding.check_tensor_count(max(len(parsed.inputs), len(parsed.output_filter)))
         inputs = [_tensor(name, parsed.inputs[name], budget) for name in sorted(parsed.inputs)]
@@ -58,7 +63,8 @@ class PredictCodec(MessageCodec):
         return 2 * super().encoding_bytes(response)
 
     def encode(self, response: InferResponse, ids: Sequence[str]) -> list[Pieces]:
-        return [[_response(response)]]
+        shares = [share_of(response.outputs, len(ids), member) for member in range(len(ids))]
+        return [[_response(response, outputs)] for outputs in shares]
 
 
 def _tensor(name: str, proto: messages.TensorProto, budget: decoding.DecodeBudget) -> Tensor:
@@ -79,11 +85,11 @@ def _tensor(name: str, proto: messages.TensorProto, budget: decoding.DecodeBudge
     return Tensor.wrap(name, datatype, bits.array.view(NUMPY_TYPES[datatype]))
 
 
-def _response(response: InferResponse) -> bytes:
+def _response(response: InferResponse, outputs: list[Tensor]) -> bytes:
     message = messages.PredictResponse()
     message.model_spec.name, message.model_spec.version.value = response.model_name, int(response.model_version)
-    has_both_forms = sum([tensor.array.size for tensor in response.outputs]) <= _MOST_VALUES_IN_BOTH_FORMS
-    for tensor in response.outputs:
+    has_both_forms = sum([tensor.array.size for tensor in outputs]) <= _MOST_VALUES_IN_BOTH_FORMS
+    for tensor in outputs:
         if tensor.datatype not in _NUMBERS:
             raise needs_kserve(tensor)
         proto = message.outputs[tensor.name]

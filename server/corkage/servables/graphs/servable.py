@@ -46,7 +46,7 @@ class GraphServable(Servable):
             self._steps[node] = partial(run_handler, node, node.call, handlers[node])
         has_branches = {self._graph.demultiply, *(node.demultiply for node in topology.nodes)} != {None}
         # A group that meets a fault is run again one by one, which users' code might notice.
-        self._takes_groups = self._graph.is_pipeline and not has_branches and not handlers
+        self._takes_groups = not has_branches and not handlers
         self.inputs, self.outputs = untyped_ports(self._graph.inputs), untyped_ports(self._graph.outputs)
         self.untyped = UntypedGraph(topology, {n: NodePorts(each.inputs, each.outputs) for n, each in handlers.items()})
 

@@ -42,7 +42,7 @@ class ModelStep:
                 raise Apart
             outputs = await leased.infer(request)
         except Apart:
-            # What a node has given each member is not the pipeline's answer.
+            # What a node has given each member is not the graph's answer.
             raise Apart from None
         finally:
             leased.release()

@@ -174,7 +174,9 @@ class HttpExchange(Exchange):
     async def start(self, status: int, headers: Headers) -> None:
         if self.record:
             self.record.status = status
-        await self.send({"type": "http.response.start", "status": status, "headers": headers + self.destination.headers})
+        await self.send(
+            {"type": "http.response.start", "status": status, "headers": headers + self.destination.headers}
+        )
 
     async def write(self, pieces: Pieces) -> None:
         for part in slices(pieces):

@@ -11,7 +11,7 @@ from starlette.types import ASGIApp, Message
 from corkage.api.transport.admission import Admission
 from corkage.api.transport.auth import ApiKey
 from corkage.api.transport.http.cors import Cors
-from corkage.api.transport.http.exchange import HttpExchange, HttpResponse, Destination
+from corkage.api.transport.http.exchange import Destination, HttpExchange, HttpResponse
 from corkage.api.transport.http.statuses import HttpError, error_response
 from corkage.errors import CorkageError, InvalidRequest, NotAllowed, UnknownMethod, short_repr
 

@@ -20,7 +20,7 @@ from uvicorn.protocols.http.httptools_impl import STATUS_LINE, HttpToolsProtocol
 from uvicorn.server import ServerState
 
 from corkage.api.transport.admission import Admission
-from corkage.api.transport.http.exchange import Headers, HttpExchange, Destination
+from corkage.api.transport.http.exchange import Destination, Headers, HttpExchange
 from corkage.api.transport.http.router import Asked, Router
 from corkage.api.transport.http.statuses import HttpError, error_response
 from corkage.api.transport.messages import Pieces

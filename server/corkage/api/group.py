@@ -3,10 +3,11 @@
 import asyncio
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from operator import attrgetter
 from typing import Self
 
-from corkage.api.inference import Codec, encoded, receive_request
+from corkage.api.inference import Codec, encoded, receive_request, stream_inference
 from corkage.api.transport.messages import Pieces
 from corkage.core.service import Service
 from corkage.errors import Overloaded
@@ -26,6 +27,7 @@ class Group:
     _request: InferRequest | None = None
     _outcome: Outcome | None = None
     _task: asyncio.Task[None] | None = None
+    _is_abandoned = False
 
     def __init__(self, service: Service, members: list[Codec]) -> None:
         self._service, self._members, self._codec = service, members, members[0]
@@ -47,11 +49,12 @@ class Group:
 
     async def run(self, task: asyncio.Task[None] | None = None) -> None:
         """`task` is the one that awaits this, unless the group was given its own by `start`."""
-        members, call, leave = self._members, self._call, self._leave
-        self._task = task or self._task
-        for member in members:
-            member.exchange.on_leave = leave
-            call.absent += member.exchange.disconnected
+        members, task, self._task = self._members, task or self._task, None
+        for place, member in enumerate(members):
+            if member.exchange.disconnected:
+                self._leave(place)
+            member.exchange.on_leave = partial(self._leave, place)
+        self._task = task
         if members[0].exchange.record:
             work_for([member.exchange.record for member in members if member.exchange.record])
         try:
@@ -59,12 +62,12 @@ class Group:
         except (Exception, asyncio.CancelledError) as error:
             for member in members:
                 member.exchange.on_leave = None
-                member.exchange.fail(error if isinstance(error, Exception) else Overloaded("The server is stopping"))
+                member.fail(error if isinstance(error, Exception) else Overloaded("The server is stopping"))
         else:
             for member, reply in zip(members, replies, strict=False):
                 member.exchange.on_leave = None
                 if isinstance(reply, Exception):
-                    member.exchange.fail(reply)
+                    member.fail(reply)
                 else:
                     member.send(reply)
         finally:
@@ -72,25 +75,32 @@ class Group:
             if len(members) > 1:
                 self._memory.close()
 
-    def _leave(self) -> None:
+    def _leave(self, place: int) -> None:
         """A member that leaves is only marked. The work is dropped once nobody waits for it."""
-        self._call.absent += 1
-        if self._task and self._call.absent == len(self._members):
-            self._task.cancel()
+        if absences := self._call.absences:
+            absences.add(place)
+        if not absences or len(absences.places) == len(self._members):
+            self._is_abandoned = True
+            if self._task:
+                self._task.cancel()
 
     async def _replies(self) -> Sequence[Pieces | Exception]:
         """There are none if the members have gone on as groups of their own."""
+        codec, first = self._codec, self._members[0]
         with self._call as call:
-            if call.absent == len(self._members):
+            if self._is_abandoned:
                 raise asyncio.CancelledError
-            request, self._request = self._request or await receive_request(self._service, call, self._codec), None
+            request, self._request = self._request or await receive_request(self._service, call, codec), None
+            if codec.is_streaming and request.members == 1 and self._outcome is None:
+                await stream_inference(call, codec, request, first.request_id, first.write)
+                return [[]]
             try:
-                response = await call.infer(request, self._outcome)
+                response = await call.infer(request, self._outcome, ends_a_stream=codec.is_streaming)
             except Apart as apart:
                 self._break_up(request, apart.outcomes)
                 return ()
             del request
-        return await encoded(self._codec.encoding_bytes(response), self._memory, self._encode, response)
+        return await encoded(codec.encoding_bytes(response), self._memory, self._encode, response)
 
     def _break_up(self, request: InferRequest, outcomes: Sequence[Outcome]) -> None:
         call = self._call

@@ -107,7 +107,7 @@ class Inbox:
         # Only a request that is alone may pass the limit.
         if budget.held + len(members) * sum(map(bytes_of, request.inputs)) > budget.limit:
             raise Apart
-        most = most_members(request, replica.servable)
+        most = most_members(request, replica.servable, is_streaming=first.is_streaming)
         request.inputs = first.join(request.inputs, [member.parsed for member in members], ports)
         request.members = len(members)
         return request, most

@@ -30,7 +30,7 @@ Arguments = TypeVarTuple("Arguments")
 
 
 class Codec(ABC):
-    """One request in one protocol. All but `read` and `send` may run on a thread.
+    """One request in one protocol. It may parse, decode and encode on a thread.
 
     In a group, the first member's codec decodes its own request, joins the others' values to it, and encodes for all.
     """
@@ -41,6 +41,8 @@ class Codec(ABC):
     model_name = model_version = request_id = ""
     # A short body is parsed ahead of its call, to find its group.
     parsed: Any = None
+    # If so, each response is given to `write`, and `send` gets only the last, or none.
+    is_streaming = False
 
     @abstractmethod
     def read(self) -> Awaitable[Body]:
@@ -82,16 +84,22 @@ class Codec(ABC):
     @abstractmethod
     def send(self, reply: Pieces) -> None: ...
 
+    async def write(self, reply: Pieces) -> None:
+        raise NotImplementedError
 
-async def stream_inference(call: Call, codec: Codec, request: InferRequest, write: Write) -> None:
+    def fail(self, error: Exception) -> None:
+        self.exchange.fail(error)
+
+
+async def stream_inference(call: Call, codec: Codec, request: InferRequest, request_id: str, write: Write) -> None:
     async with aclosing(call.stream(request)) as responses:
         async for response in responses:
-            await write_response(call, codec, response, write)
+            await write_response(call, codec, response, request_id, write)
 
 
-async def write_response(call: Call, codec: Codec, response: InferResponse, write: Write) -> None:
+async def write_response(call: Call, codec: Codec, response: InferResponse, request_id: str, write: Write) -> None:
     with call.memory.part() as memory:
-        (reply,) = await encoded(codec.encoding_bytes(response), memory, codec.encode, response, [codec.request_id])
+        (reply,) = await encoded(codec.encoding_bytes(response), memory, codec.encode, response, [request_id])
         memory.add(sum(map(len, reply)))
         await write(reply)
 

@@ -20,7 +20,7 @@ from corkage.errors import (
 )
 from corkage.runtime.byte_budget import ByteReservation
 from corkage.runtime.threads import offload_if_large
-from corkage.scheduling.members import Outcome
+from corkage.scheduling.members import Absences, Outcome
 from corkage.servables.interface import (
     FINAL_RESPONSE,
     TIMESTAMP,
@@ -68,8 +68,9 @@ class Call:
     started: float | None = None
     _graph_leases: GraphLeases | None = None
     _is_in_session = _is_finished = False
-    # It counts this many requests, of whose clients so many have left.
-    members, absent = 1, 0
+    # It counts this many requests. If there are several, it knows whose clients have left.
+    members = 1
+    absences: Absences | None = None
 
     def __init__(
         self,
@@ -110,15 +111,14 @@ class Call:
 
     def take_over(self, replica: Replica, name: str, members: int, started: float | None = None) -> None:
         """For members whose version has been found already, in place of `acquire`."""
-        self.started = started
+        self.started, self.absences = started, Absences() if members > 1 else None
         self.name, self.replica, self.members = name, replica.lease(members), members
 
     def hand_over(self) -> None:
         """Ends it with nothing counted, since other calls have taken its members over."""
         assert self.replica
         self.replica.release(self.members)
-        self.members = self.absent = 0
-        self.replica, self._request = None, None
+        self.replica = self._request = None
 
     def join_session(self, replica: Replica) -> None:
         """The session holds the lease and counts the graph's run, for all calls of its stream."""
@@ -126,7 +126,9 @@ class Call:
             self.replica.release()
         self.replica, self._is_in_session = replica, True
 
-    async def infer(self, request: InferRequest, outcome: Outcome | None = None) -> InferResponse:
+    async def infer(
+        self, request: InferRequest, outcome: Outcome | None = None, *, ends_a_stream: bool = False
+    ) -> InferResponse:
         """A request that has run in a group which then came apart brings its `outcome`. Only a group raises Apart."""
         if wants_class_names := CLASS_NAMES in request.parameters:
             others = {key: value for key, value in request.parameters.items() if key != CLASS_NAMES}
@@ -134,6 +136,7 @@ class Call:
         servable = await self.prepare(request)
         assert self.replica
         parameters = {TIMESTAMP: request.timestamp()} if servable.has_timestamps else None
+        parameters = {FINAL_RESPONSE: True} if ends_a_stream else parameters
         if isinstance(outcome, Exception):
             raise outcome
         outputs = await self.replica.infer(request) if outcome is None else outcome
@@ -181,7 +184,7 @@ class Call:
         """Checks what the request asks of the servable, and fetches its inputs from shared memory."""
         assert self.replica
         self._request, servable = request, self._start(self.replica)
-        request.labels, request.memory = self.labels, self.memory
+        request.labels, request.memory, request.absences = self.labels, self.memory, self.absences
         if self.replica.loaded.info.graph:
             self._graph_leases = GraphLeases(self._registry, self._choices, timeout_in(request.parameters))
             request.models = self._graph_leases
@@ -230,7 +233,7 @@ class Call:
             arguments = outputs, request.shared.outputs, self._claimed_regions
             response.places = await offload_if_large(size, self._regions.write_all, *arguments)
         if parameters and outputs:
-            self.replica.counters.events["responses", self.labels] += 1
+            self.replica.counters.events["responses", self.labels] += self.members
         return response
 
     def finish(self, error: BaseException | None) -> None:
@@ -263,7 +266,7 @@ class Call:
 
     def _count(self, counters: Counters, error: BaseException | None, entered_graph: bool) -> None:
         took = 0 if self.started is None else time.monotonic() - self.started
-        members, failed = self.members, self.members if error else self.absent
+        members, failed = self.members, self.members if error else len(self.absences.places) if self.absences else 0
         if failed:
             counters.failed[self.labels].add(took, failed)
         if members > failed:
@@ -276,7 +279,9 @@ class Call:
             counters.events["graph_error" if entered_graph else "requests_rejected", self.labels] += members
 
 
-def most_members(request: InferRequest, servable: Servable) -> int:
+def most_members(request: InferRequest, servable: Servable, *, is_streaming: bool) -> int:
     """How many requests like this one a call takes as one."""
+    if is_streaming and servable.streams_timestamps:
+        return 1
     # Triton's classes are ranked in a way that depends on the number of rows.
     return 1 if any(wanted.classes for wanted in request.outputs) else servable.most_members(request.inputs)

@@ -4,10 +4,13 @@ import asyncio
 import time
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
+from functools import partial
 from typing import Any, NamedTuple
 
+from corkage.errors import InferenceFailed
 from corkage.runtime.threads import offload_if_large
 from corkage.scheduling.batching import BatchPolicy
+from corkage.scheduling.members import Absences, Outcome, share_of, together
 from corkage.scheduling.queue import Job
 from corkage.scheduling.scheduler import Scheduler, deliver
 from corkage.tensors.parameters import Parameters
@@ -61,16 +64,42 @@ class TaskScheduler(Scheduler[AsyncSlot]):
         try:
             return await self._call(slot, jobs)
         except Exception as error:
-            if len(jobs) == 1:
+            if len(jobs) == jobs[0].members == 1:
                 return [error]
-        return [None if job.answer.done() else (await self._execute(slot, [job]))[0] for job in jobs]
+        return [None if job.answer.done() else await self._one_by_one(slot, job) for job in jobs]
+
+    async def _one_by_one(self, slot: AsyncSlot, job: Job) -> object:
+        if job.members == 1:
+            return (await self._execute(slot, [job]))[0]
+        return together([await self._member_alone(slot, job, place) for place in range(job.members)])
+
+    async def _member_alone(self, slot: AsyncSlot, job: Job, place: int) -> Outcome:
+        """Its call is given up as soon as its own client leaves."""
+        unwanted: asyncio.Future[None] = job.answer.get_loop().create_future()
+        absences = job.absences or Absences()
+        absences.on_change = lambda: _give_up(unwanted) if place in absences.places else None
+        self._calls[job] = _Call([job], time.monotonic(), unwanted)
+        try:
+            if place in absences.places or job.answer.done():
+                raise InferenceFailed("The client has left")
+            outputs: list[Tensor] = await slot(share_of(job.inputs, job.members, place), job.parameters, unwanted)
+            return outputs
+        except Exception as error:
+            return error
+        finally:
+            absences.on_change = None
+            del self._calls[job]
 
     async def _call(self, slot: AsyncSlot, jobs: list[Job]) -> Sequence[object]:
         call = _Call(jobs, time.monotonic(), jobs[0].answer.get_loop().create_future())
         for job in jobs:
             self._calls[job] = call
+            if job.absences:
+                job.absences.on_change = partial(self._give_up_if_overdue, call)
+                if job.absences.places:
+                    self._give_up_if_overdue(call)
         try:
-            if len(jobs) == 1:
+            if len(jobs) == jobs[0].members == 1:
                 return [await slot(jobs[0].inputs, jobs[0].parameters, call.unwanted)]
             inputs = await offload_if_large(sum([t.nbytes for job in jobs for t in job.inputs]), self._merge, jobs)
             outputs = await slot(inputs, jobs[0].parameters, call.unwanted)
@@ -79,16 +108,21 @@ class TaskScheduler(Scheduler[AsyncSlot]):
         finally:
             for job in jobs:
                 del self._calls[job]
+                if job.absences:
+                    job.absences.on_change = None
 
     def _withdraw(self, job: Job) -> bool:
         if job.answer.cancelled() and (call := self._calls.get(job)):
             if all(each.answer.done() for each in call.jobs):
                 _give_up(call.unwanted)
             else:
-                # The others lose nothing if their batch ends in time. If it hangs, they run again without this one.
-                overdue_at = call.started + max(_OVERDUE_SECONDS, _OVERDUE_TIMES * self._longest_seconds)
-                job.answer.get_loop().call_later(overdue_at - time.monotonic(), _give_up, call.unwanted)
+                self._give_up_if_overdue(call)
         return super()._withdraw(job)
+
+    def _give_up_if_overdue(self, call: _Call) -> None:
+        """A client has left. The others lose nothing if their batch ends in time. If it hangs, they run again."""
+        overdue_at = call.started + max(_OVERDUE_SECONDS, _OVERDUE_TIMES * self._longest_seconds)
+        call.unwanted.get_loop().call_later(overdue_at - time.monotonic(), _give_up, call.unwanted)
 
 
 def _give_up(unwanted: asyncio.Future[None]) -> None:

@@ -80,6 +80,11 @@ class BatchPolicy:
             return max(1, min(self._most_rows, self._most_elements // length))
         return self._most_rows
 
+    def most_members(self, inputs: Tensors) -> int:
+        """How many requests like this one fill a batch."""
+        size = self.measure(inputs)
+        return max(1, self.most_rows(size.length) // size.rows)
+
     def choose(self, waiting: Iterable[Size]) -> Choice:
         """The next batch. It always holds the first request, so none starves, and then those nearest in length."""
         (rows, length, key), *others = islice(waiting, self._look_ahead)

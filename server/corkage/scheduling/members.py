@@ -1,8 +1,8 @@
 """Alike requests that travel as one. Each tensor holds the members' rows in turn, and each member has as many."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
-from corkage.scheduling.rows import merge_rows
+from corkage.scheduling.rows import merge_rows, split_rows
 from corkage.tensors.tensor import Tensor
 from corkage_client.wire.datatypes import NUMPY_TYPES
 
@@ -14,6 +14,19 @@ class Apart(Exception):
 
     def __init__(self, outcomes: Sequence[Outcome] = ()) -> None:
         self.outcomes = outcomes
+
+
+class Absences:
+    """The members whose clients have left, by their places in the group."""
+
+    def __init__(self) -> None:
+        self.places: set[int] = set()
+        self.on_change: Callable[[], object] | None = None
+
+    def add(self, place: int) -> None:
+        self.places.add(place)
+        if self.on_change:
+            self.on_change()
 
 
 def can_be_shared(tensors: Sequence[Tensor]) -> bool:
@@ -42,11 +55,18 @@ def bytes_of_each(tensor: Tensor, members: int) -> list[memoryview]:
     return [content] if members == 1 else [content[size * index : size * (index + 1)] for index in range(members)]
 
 
+def as_answer(outputs: list[Tensor], members: int) -> list[Tensor] | Apart:
+    """For outputs that have a row for each of the members' rows."""
+    if members == 1 or all(tensor.datatype in NUMPY_TYPES for tensor in outputs):
+        return outputs
+    return Apart(split_rows(outputs, [outputs[0].shape[0] // members] * members))
+
+
 def together(outcomes: Sequence[Outcome]) -> list[Tensor] | Apart:
     """One answer for members that have each run by themselves, if their answers are alike."""
     answers = [outcome for outcome in outcomes if isinstance(outcome, list)]
     if len(answers) < len(outcomes) or not can_be_shared(answers[0]):
         return Apart(outcomes)
-    if any(len({(each.datatype, each.shape) for each in same}) > 1 for same in zip(*answers, strict=True)):
+    if len({tuple([(each.name, each.datatype, each.shape) for each in answer]) for answer in answers}) > 1:
         return Apart(outcomes)
     return merge_rows(answers)

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from corkage.scheduling.batching import Size
+from corkage.scheduling.members import Absences
 from corkage.tensors.parameters import Parameters
 from corkage.tensors.tensor import Tensor
 
@@ -26,6 +27,7 @@ class Job:
     runs_inline: bool
     size: Size
     members: int = 1
+    absences: Absences | None = None
     # 1 is the most urgent.
     priority: int = LEAST_URGENT
     # A trace shows when its batch started and ended, and how many rows it had.

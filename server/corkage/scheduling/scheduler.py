@@ -13,7 +13,7 @@ from typing import Any, Generic, TypeVar
 from corkage.errors import QueueFull, QueueTimeout
 from corkage.runtime.threads import offload_if_large
 from corkage.scheduling.batching import BatchPolicy, Size, join_parts
-from corkage.scheduling.members import Apart
+from corkage.scheduling.members import Absences, Apart, as_answer
 from corkage.scheduling.queue import LEAST_URGENT, Job, enqueue, take
 from corkage.scheduling.rows import check_rows, split_rows
 from corkage.telemetry import traces
@@ -62,6 +62,7 @@ class Scheduler(ABC, Generic[Slot]):
         company: Hashable = None,
         runs_inline: bool = False,
         members: int = 1,
+        absences: Absences | None = None,
     ) -> Any:
         """What the slot gave. Only requests of the same company share a batch.
 
@@ -71,7 +72,9 @@ class Scheduler(ABC, Generic[Slot]):
             return await self._queue(inputs, _UNBATCHED, parameters, runs_inline, members)
         size = self._policy.measure(inputs, company)
         if size.rows <= self._policy.most_rows(size.length):
-            return await self._queue(inputs, size, parameters, runs_inline and not self._delay_seconds, members)
+            return await self._queue(
+                inputs, size, parameters, runs_inline and not self._delay_seconds, members, absences
+            )
         rows = self._policy.part_rows(size)
         work = len(rows) * _PART_BYTES
         parts = await offload_if_large(work + sum(map(bytes_of, inputs)), split_rows, inputs, rows)
@@ -128,6 +131,7 @@ class Scheduler(ABC, Generic[Slot]):
         parameters: Parameters,
         runs_inline: bool,
         members: int = 1,
+        absences: Absences | None = None,
         part: int | None = None,
     ) -> Any:
         """A request is admitted as a whole, so neither a full queue nor its timeout stops a part after the first."""
@@ -135,7 +139,7 @@ class Scheduler(ABC, Generic[Slot]):
         loop = self._loop = self._loop or asyncio.get_running_loop()
         now, timeout = time.monotonic(), 0
         due_at = now + self._delay_seconds if part is None else now
-        job = Job(inputs, parameters, loop.create_future(), now, due_at, runs_inline, size, members)
+        job = Job(inputs, parameters, loop.create_future(), now, due_at, runs_inline, size, members, absences)
         if parameters:
             job.priority, timeout = [
                 each if is_whole_number(each) else 0 for each in map(parameters.get, SCHEDULING_KEYS)
@@ -210,8 +214,9 @@ class Scheduler(ABC, Generic[Slot]):
         assert self._policy
         if len(jobs) == 1:
             check_rows(outputs, jobs[0].size.rows)
-            return [outputs]
-        return self._policy.split(outputs, [job.size for job in jobs])
+            return [as_answer(outputs, jobs[0].members)]
+        shares = self._policy.split(outputs, [job.size for job in jobs])
+        return [as_answer(share, job.members) for share, job in zip(shares, jobs, strict=True)]
 
     def _ran(self, jobs: list[Job], started: float) -> None:
         ended, rows, waits = time.monotonic(), 0, []

@@ -10,6 +10,7 @@ from corkage.config.kind_settings import TensorSettings
 from corkage.config.unsupported import NO_SEQUENCES
 from corkage.errors import InvalidRequest, LoadError, QueueFull, short_repr, suggestion
 from corkage.runtime.byte_budget import UNCOUNTED, ByteReservation
+from corkage.scheduling.members import can_be_shared
 from corkage.tensors.decoding import DecodeBudget, invalid_input
 from corkage.tensors.element_types import ANY_TYPE, BY_DATATYPE
 from corkage.tensors.images import ImageOptions, decode_images, image_axes
@@ -73,9 +74,9 @@ class InputPreparer:
             letterboxes.append(Tensor.wrap(name, "FP32", mappings[port.index]))
         return inputs, letterboxes
 
-    def adds_nothing_to(self, tensors: Sequence[Tensor]) -> bool:
-        """Whether `accept` would neither fill in a default nor give a letterbox."""
-        return len(tensors) == len(self._ports.names) and not self._letterboxed
+    def takes_groups_of(self, tensors: Sequence[Tensor]) -> bool:
+        """Whether they are numbers, to which `accept` would add neither a default nor a letterbox."""
+        return can_be_shared(tensors) and len(tensors) == len(self._ports.names) and not self._letterboxed
 
     def accept_now(self, tensors: Sequence[Tensor]) -> list[Tensor]:
         """The same inputs, for a caller that has no event loop to keep free."""

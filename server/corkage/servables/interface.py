@@ -11,7 +11,7 @@ from corkage.config.kind_settings import DynamicBatching
 from corkage.engines.signatures.signature import Signature
 from corkage.errors import InvalidRequest, short_repr
 from corkage.runtime.byte_budget import UNCOUNTED, ByteReservation
-from corkage.scheduling.members import share_of
+from corkage.scheduling.members import Absences, share_of
 from corkage.telemetry.counters import CallLabels, Counters, ServableKind
 from corkage.tensors.parameters import Parameters
 from corkage.tensors.ports import Ports
@@ -66,6 +66,8 @@ class InferRequest:
     # The call sets these three. Whatever a servable allocates for the request is charged to `memory`.
     labels: CallLabels = _FROM_A_GRAPH
     memory: ByteReservation = UNCOUNTED
+    # Only a group has these.
+    absences: Absences | None = None
     # A graph gets its models from here.
     models: Models | None = None
     # A graph sets these two. The second counts the branches that each demultiplexer has made for the request.
@@ -147,6 +149,8 @@ class Servable(ABC):
     is_streaming: bool = False
     # If this is set, even a single response carries its timestamp.
     has_timestamps: bool = False
+    # If this is not set, a stream gives each request just the answer of `infer`, as its final item.
+    streams_timestamps: bool = False
 
     @abstractmethod
     async def infer(self, request: InferRequest) -> list[Tensor]:

@@ -12,7 +12,7 @@ from corkage.engines.interface import CompiledModel, Slot
 from corkage.errors import CorkageError
 from corkage.scheduling.batching import BatchPolicy
 from corkage.scheduling.inline_policy import InlinePolicy
-from corkage.scheduling.members import can_be_shared, share_of
+from corkage.scheduling.members import share_of
 from corkage.scheduling.threaded import ThreadScheduler
 from corkage.servables.inputs import InputPreparer, in_port_order
 from corkage.servables.interface import InferRequest, Servable
@@ -56,9 +56,7 @@ class ModelServable(Servable):
             slots=self.slots,
         )
         string_outputs = [port.index for port in self.outputs if _holds_padded_strings(port)]
-        self._gives_rows = not (has_strings or string_outputs) and all(
-            port.datatype in NUMPY_TYPES and (policy or port.shape.rank) for port in self.outputs
-        )
+        self._gives_rows = not string_outputs and all(p.datatype in NUMPY_TYPES and p.shape.rank for p in self.outputs)
         slots = [_timed(model.new_slot(), string_outputs, self._inline) for _ in range(self.slots)]
         self._warm_up(slots[: model.streams])
         self._scheduler = ThreadScheduler(slots, settings.max_queue_size, policy, self._inline)
@@ -74,14 +72,13 @@ class ModelServable(Servable):
         return outputs + letterboxes
 
     def most_members(self, inputs: Sequence[Tensor]) -> int:
-        if not (self._gives_rows and can_be_shared(inputs) and self._preparer.adds_nothing_to(inputs)):
+        if not self._preparer.takes_groups_of(inputs):
             return 1
         inputs = in_port_order(inputs, self.inputs)
         if self._policy:
-            size = self._policy.measure(inputs)
-            return max(1, self._policy.most_rows(size.length) // size.rows)
+            return self._policy.most_members(inputs)
         # They run one after the other and are answered together, so only quick runs may wait for each other.
-        return self._inline.runs_in_a_turn(inputs)
+        return self._inline.runs_in_a_turn(inputs) if self._gives_rows else 1
 
     def count_into(self, counters: Counters) -> None:
         self._scheduler.count_into(counters)

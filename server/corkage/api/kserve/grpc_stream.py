@@ -108,7 +108,7 @@ class InferStream:
             with call:
                 if isinstance(request, Exception):
                     raise request
-                await stream_inference(call, codec, request, write_in_turn)
+                await stream_inference(call, codec, request, codec.request_id, write_in_turn)
         except Exception as error:
             await wait_for_turn()
             await self._write_error(codec, error)
@@ -123,7 +123,8 @@ class InferStream:
             del received
             async for call, response, is_final in session.responses():
                 if response:
-                    await write_response(call, self._open_calls[call], response, self._write_response)
+                    codec = self._open_calls[call]
+                    await write_response(call, codec, response, codec.request_id, self._write_response)
                 if is_final:
                     self._close(call)
 

@@ -62,7 +62,7 @@ class JsonCodec(Codec):
 
     labels = CallLabels("KServe", "REST", "ModelInfer")
     exchange: HttpExchange
-    is_streaming = _binary_by_default = False
+    _binary_by_default = False
     _binary_outputs: Mapping[str, bool] = {}
 
     def __init__(self, exchange: HttpExchange, name: str, version: str) -> None:

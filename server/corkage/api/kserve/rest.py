@@ -6,58 +6,30 @@ from typing import Annotated, Any
 from fastapi import APIRouter, Header, Query, Response
 
 from corkage.api.inbox import Inbox
-from corkage.api.inference import receive_request, stream_inference
 from corkage.api.kserve import schemas
+from corkage.api.kserve.event_codec import EventCodec
 from corkage.api.kserve.json_codec import HEADER_LENGTH
 from corkage.api.plain.codec import InferCodec
-from corkage.api.transport.http.exchange import EVENT_HEADERS, HttpExchange
+from corkage.api.transport.http.exchange import HttpExchange
 from corkage.api.transport.http.model_paths import Model, labelled, per_model
-from corkage.api.transport.http.router import Route, in_a_task
-from corkage.api.transport.http.statuses import error_event
-from corkage.api.transport.messages import Pieces
+from corkage.api.transport.http.router import Route
 from corkage.core.service import Service
-from corkage.servables.interface import WANTS_EMPTY_FINAL_RESPONSE
-from corkage.telemetry.counters import CallLabels
 
 _MODEL = r"(?s)/v2/models/(.*?)(?:/versions/([^/]+))?"
-_STREAM = CallLabels("KServe", "REST", "ModelInferStream")
 
 
 def inference_routes(service: Service, inbox: Inbox) -> list[Route]:
     records = service.registry.records
 
-    def infer(exchange: HttpExchange, name: str, version: str) -> None:
-        if name not in records:
-            name, version = labelled(records, name, version)
-        inbox.add(InferCodec(exchange, name, version))
+    def route(verb: str, codec: type[InferCodec]) -> Route:
+        def hand_in(exchange: HttpExchange, name: str, version: str) -> None:
+            if name not in records:
+                name, version = labelled(records, name, version)
+            inbox.add(codec(exchange, name, version))
 
-    async def infer_stream(exchange: HttpExchange, name: str, version: str) -> None:
-        codec, has_started = InferCodec(exchange, *labelled(records, name, version)), False
-        codec.is_streaming = True
+        return Route(re.compile(f"{_MODEL}/{verb}"), hand_in)
 
-        async def send_event(pieces: Pieces) -> None:
-            nonlocal has_started
-            if not has_started:
-                has_started = True
-                await exchange.start(200, EVENT_HEADERS)
-            await exchange.write([b"data: ", *pieces, b"\n\n"])
-
-        try:
-            with service.call(_STREAM, exchange.memory) as call:
-                request = await receive_request(service, call, codec)
-                request.parameters = {**request.parameters, WANTS_EMPTY_FINAL_RESPONSE: True}
-                await stream_inference(call, codec, request, send_event)
-        except Exception as error:
-            # Until the first event, a failure can still have a status of its own.
-            if not has_started:
-                raise
-            await exchange.write([error_event(exchange.admission.failure(error))])
-        await exchange.end()
-
-    return [
-        Route(re.compile(_MODEL + "/infer"), infer),
-        Route(re.compile(_MODEL + "/infer_stream"), in_a_task(infer_stream)),
-    ]
+    return [route("infer", InferCodec), route("infer_stream", EventCodec)]
 
 
 def described_routes() -> APIRouter:

@@ -224,6 +224,7 @@ class GraphExecution(Session):
                 own = InferRequest(
                     node.name, inputs, (), request.parameters, request.members, memory=memory, models=request.models
                 )
+                own.absences = request.absences
                 # A pipeline holds all its branches at once, while a graph's packets follow one another.
                 own.branches = request.branches if self._topology.graph.is_pipeline else None
                 timed = NodeTimer(self._counters.nodes[node.name], waited, request.members).over(self._steps[node](own))

@@ -30,7 +30,7 @@ class GraphServable(Servable):
         self.platform, self.rt_info = "Pipeline" if self._graph.is_pipeline else "Graph", {}
         self.warnings = [f"node {node.name!r}: {text}" for node, each in handlers.items() for text in each.warnings]
         self.warnings += self._graph.warnings
-        self.has_timestamps = not self._graph.is_pipeline
+        self.has_timestamps = self.streams_timestamps = not self._graph.is_pipeline
         self.kind = ServableKind.PIPELINE if self._graph.is_pipeline else ServableKind.GRAPH
         self._counters = Counters()
         self._steps: dict[Node, Step] = {}

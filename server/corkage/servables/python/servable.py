@@ -11,7 +11,8 @@ from corkage.errors import InvalidRequest, LoadError, QueueFull
 from corkage.runtime.threads import run_blocking
 from corkage.scheduling.asynchronous import TaskScheduler
 from corkage.scheduling.batching import BatchPolicy
-from corkage.servables.inputs import InputPreparer, in_name_order
+from corkage.scheduling.members import share_of
+from corkage.servables.inputs import InputPreparer, in_name_order, in_port_order
 from corkage.servables.interface import InferRequest, Servable, StreamItem
 from corkage.servables.python.environment import check_environment
 from corkage.servables.python.instance import AnswerQuestion, Code, HandlerInstance, RunningGenerator
@@ -36,6 +37,7 @@ class PythonServable(Servable):
     """Runs a handler in one or more processes of its own, behind the same kind of queue as a model has."""
 
     platform = "Python"
+    streams_timestamps = True
 
     def __init__(
         self, instances: list[HandlerInstance], traits: dict[str, Any], settings: ModelSettings, max_request_bytes: int
@@ -47,7 +49,7 @@ class PythonServable(Servable):
         self.engine_streams = len(instances)
         self.slots = len(instances) * _calls_at_once(settings, is_async=traits["is_async"])
         self.inputs, self.outputs = (declared_ports(traits[side], self.warnings) for side in ("inputs", "outputs"))
-        policy = self._batch_policy(settings)
+        self._policy = policy = self._batch_policy(settings)
         if policy:
             self.batching = policy.settings
             self.warnings += policy.warnings
@@ -100,6 +102,11 @@ class PythonServable(Servable):
             )
         return result
 
+    def most_members(self, inputs: Sequence[Tensor]) -> int:
+        if self._policy and self._preparer and self._preparer.takes_groups_of(inputs):
+            return self._policy.most_members(in_port_order(inputs, self.inputs))
+        return 1
+
     async def stream(self, request: InferRequest) -> AsyncGenerator[StreamItem, None]:
         timestamp = request.timestamp()
         inputs = in_name_order(request.inputs)
@@ -136,12 +143,15 @@ class PythonServable(Servable):
     async def _start(self, inputs: list[Tensor], request: InferRequest) -> list[Tensor] | RunningGenerator:
         letterboxes: list[Tensor] = []
         if self._preparer:
-            inputs, letterboxes = await self._preparer.accept(inputs, request.memory)
+            first, letterboxes = await self._preparer.accept(share_of(inputs, request.members), request.memory)
+            inputs = first if request.members == 1 else in_port_order(inputs, self.inputs)
             inputs = [tensor.renamed(port.name) for tensor, port in zip(inputs, self.inputs, strict=True)]
         parameters = request.parameters
         # A handler sees one set of parameters for a whole batch.
         company = frozenset(map(repr, parameters.items())) if self._takes_parameters and self.batching else None
-        result: list[Tensor] | RunningGenerator = await self._scheduler.run(inputs, parameters, company)
+        result: list[Tensor] | RunningGenerator = await self._scheduler.run(
+            inputs, parameters, company, members=request.members, absences=request.absences
+        )
         return result if isinstance(result, RunningGenerator) else result + letterboxes
 
     async def _execute(

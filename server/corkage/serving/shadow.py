@@ -6,6 +6,7 @@ or that crashes its engine therefore cannot touch a reply.
 
 import asyncio
 import logging
+import threading
 import time
 from collections import deque
 from collections.abc import Callable
@@ -69,6 +70,8 @@ class Shadow:
         self._wanted: list[ShadowPart] = []
         # Each process gets the very files that the server has loaded. These are by the id of their load.
         self._copies: dict[int, FileCopy] = {}
+        # A thread may still be copying when the shadow is closed, or may not have begun yet.
+        self._copying, self._is_closed = threading.Lock(), False
         self._measured_from = self._clocks()
         self._task = asyncio.create_task(self._work())
 
@@ -81,6 +84,7 @@ class Shadow:
         self._has_copies.set()
 
     async def close(self) -> None:
+        self._is_closed = True
         self._task.cancel()
         self.tally.outcomes["dropped"] += len(self._waiting)
         self._waiting.clear()
@@ -139,9 +143,11 @@ class Shadow:
 
     def _with_copied_files(self, parts: list[ShadowPart]) -> list[ShadowPart]:
         """Blocks, and drops the copies that these do not need."""
-        for load_id in self._copies.keys() - {part.load_id for part in parts}:
-            self._copies.pop(load_id).close()
-        return [part._replace(spec=self._from_copy(part)) for part in parts]
+        with self._copying:
+            parts = [] if self._is_closed else parts
+            for load_id in self._copies.keys() - {part.load_id for part in parts}:
+                self._copies.pop(load_id).close()
+            return [part._replace(spec=self._from_copy(part)) for part in parts]
 
     def _from_copy(self, part: ShadowPart) -> LoadSpec:
         if not part.loaded_from or not isinstance(spec := part.spec, ModelLoadSpec):

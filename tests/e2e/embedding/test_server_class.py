@@ -33,7 +33,7 @@ def answer(url, model="m"):
         return client.infer(model, ZEROS)["y"][0, 0]
 
 
-@pytest.mark.parametrize("flags", [{}, {"grpc_transport": "h2"}, {"workers": 2}], ids=str)
+@pytest.mark.parametrize("flags", [{}, {"grpc_transport": "grpcio"}, {"workers": 2}], ids=str)
 def test_two_serve_at_once_on_free_loopback_ports_and_leave_nothing_behind(tmp_path, flags):
     children = set(psutil.Process().children())
     with adder(tmp_path, 1, **flags) as one, adder(tmp_path, 2, **flags) as two:
@@ -149,8 +149,7 @@ def test_the_host_keeps_its_settings_stays_silent_and_can_exit_without_stopping(
     config = {"pixels": {"base_path": pixels}, "echo": {"base_path": handler(tmp_path / "h/h.py", "return inputs")}}
     command = [sys.executable, "-c", HOST, write_config(tmp_path / "config.json", config), transport]
     result = subprocess.run(command, capture_output=True, text=True, timeout=120)
-    # h2corn has no way to leave its banner out.
-    assert (re.sub(r"h2corn .*\nListening .*\n\n", "", result.stderr), result.stdout, result.returncode) == (
+    assert (result.stderr, result.stdout, result.returncode) == (
         "",
         "7\n7\n",
         0,

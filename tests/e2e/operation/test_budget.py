@@ -26,7 +26,7 @@ BUDGET = 2**18
 PREDICT = "/tensorflow.serving.PredictionService/Predict"
 
 
-@pytest.fixture(scope="module", params=["grpcio", pytest.param("h2", marks=pytest.mark.slow)])
+@pytest.fixture(scope="module", params=["h2", pytest.param("grpcio", marks=pytest.mark.slow)])
 def transport(request):
     return request.param
 

@@ -11,6 +11,7 @@ from opentelemetry.proto.collector.trace.v1 import trace_service_pb2 as otlp
 from opentelemetry.proto.collector.trace.v1 import trace_service_pb2_grpc as otlp_grpc
 
 from harness import models
+from harness.bursts import burst, post_json
 from harness.calls import grpc_raw, grpc_request, head, infer_path
 from harness.handlers import handler
 from harness.pipelines import node, pipeline
@@ -166,3 +167,12 @@ def test_a_propagator_that_is_not_installed_is_left_out(collector, tmp_path):
         server.http.get("/v2", headers=headers("2" * 32))
         assert "OTEL_PROPAGATORS: 'b3' is left out" in server.log
     assert collector.tree("2" * 32) == {"GET": {}}
+
+
+def test_each_member_of_a_group_has_its_own_spans_and_its_own_line(server, collector):
+    traces, document = [f"{number:032x}" for number in range(1, 31)], {"x": INPUTS["x"].tolist()}
+    posts = [post_json(infer_path("add"), document, **headers(trace)) for trace in traces]
+    assert {status for status, _ in burst(server, posts)} == {200}
+    for trace in traces:
+        wait_until(lambda trace=trace: collector.tree(trace) == {"POST add": {"queue": {}, "inference": {}}})
+        assert wait_until(lambda trace=trace: access_line(server, trace))["model"] == "add"

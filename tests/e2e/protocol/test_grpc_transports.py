@@ -1,9 +1,10 @@
-"""What a transport does for the methods. CI also runs the other gRPC tests on h2; these always run on both."""
+"""What a transport does for the methods. CI also runs the other gRPC tests on grpcio; these always run on both."""
 
 import socket
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
+from itertools import islice
 
 import grpc
 import h2.connection
@@ -12,6 +13,7 @@ import numpy as np
 import pytest
 from tritonclient.grpc import service_pb2
 
+from corkage.config.server_settings import ServerSettings
 from harness import models
 from harness.calls import assert_same_bits, grpc_raw, grpc_request, read_grpc, refusal
 from harness.handlers import Stream, handler
@@ -164,3 +166,42 @@ def test_on_h2_an_unread_stream_is_reset_and_holds_up_no_other_connection(tmp_pa
         assert server.stub.ServerLive(service_pb2.ServerLiveRequest(), timeout=30).live
         wait_until(unread.call.done)
         assert unread.call.code().name == "CANCELLED"
+
+
+def test_on_h2_an_unread_stream_gives_way_to_the_other_calls_of_its_connection(tmp_path):
+    endless = handler(tmp_path / "e.py", "while True:\n    yield [Tensor('y', np.zeros(2**15, 'f'))]")
+    config = {"endless": {"base_path": endless}, "same": {"base_path": models.identity(tmp_path / "same.onnx")}}
+    flags = ["--config_path", write_config(tmp_path / "config.json", config), "--client_timeout_seconds", 600]
+    with Server(*flags, "--grpc_transport=h2") as server, Stream(server) as unread, Stream(server) as read:
+        unread.send(grpc_request("endless", ZEROS))
+        read.send(grpc_request("endless", ZEROS))
+
+        def has_been_reset():
+            assert read_grpc(next(read.call).infer_response)["y"].size == 2**15
+            return "is reset, since it is not read" in server.log
+
+        while not has_been_reset():
+            pass
+        assert grpc_raw(server, "same", ZEROS)
+        assert len(list(islice(read.call, 100))) == 100
+        assert code_of(lambda: list(unread.call)) == "INTERNAL"
+        assert server.log.count("is reset") == 1
+
+
+def test_hundreds_of_passed_deadlines_harm_no_other_call_of_their_connection(server):
+    for name in ("held", "go"):
+        (server.folder / name).unlink(missing_ok=True)
+    stub, request = Connection(server, [("grpc.enable_retries", 0)]).stub, grpc_request("held", ZEROS)
+    bystander = stub.ModelInfer.future(request, timeout=60)
+    wait_until((server.folder / "held").exists)
+    # They come in waves, so that one pause of a busy machine cannot make the server late for all of them.
+    for _ in range(7):
+        calls = [stub.ModelInfer.future(request, timeout=0.4) for _ in range(32)]
+        assert {call.code().name for call in calls} == {"DEADLINE_EXCEEDED"}
+    (server.folder / "go").touch()
+    assert bystander.code().name == "OK"
+
+
+@pytest.mark.parametrize(("given", "expected"), [({}, "h2"), ({"grpc_channel_arguments": "grpc.a=1"}, "grpcio")])
+def test_the_default_transport(given, expected):
+    assert ServerSettings(**given).grpc_transport == expected

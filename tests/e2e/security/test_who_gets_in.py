@@ -40,7 +40,7 @@ def by_default():
 
 
 def statuses(server, **headers):
-    """A small request takes the fast path, and one with a query does not."""
+    """These are routes of each kind."""
     posts = [server.http.post(path, json=FLOWER, headers=headers) for path in (INFER, f"{INFER}?top_k=1")]
     return {reply.status_code for reply in [*posts, *(server.http.get(path, headers=headers) for path in READS)]}
 

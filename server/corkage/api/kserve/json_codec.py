@@ -103,7 +103,9 @@ class JsonCodec(Codec):
 
     def signature(self, parsed: _Parsed) -> Hashable:
         document, tail = parsed
-        rest = {**document, "inputs": [{**entry, "data": entry.get("data") is None} for entry in document["inputs"]]}
+        if "shared_memory_region" in (entries := document["inputs"])[0].get("parameters", ()):
+            return None
+        rest = {**document, "inputs": [{**entry, "data": entry.get("data") is None} for entry in entries]}
         if "id" in rest:
             self.request_id = json_field(rest, "id", str, "the request", "")
             del rest["id"]

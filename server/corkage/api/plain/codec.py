@@ -77,7 +77,8 @@ class InferCodec(JsonCodec):
             return None
         document, tail = parsed
         if tail is not None or (type(document) is dict and _is_listing(document.get("inputs"))):
-            return self.exchange.destination.query, JsonCodec.signature(self, parsed)
+            signature = JsonCodec.signature(self, parsed)
+            return signature and (self.exchange.destination.query, signature)
         return self.exchange.destination.query, type(document) is dict, outline(document)
 
     def _as_file(self, body: Body, budget: DecodeBudget) -> _File:

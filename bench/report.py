@@ -7,10 +7,9 @@ from harness.server import ROOT
 from in_process import limit
 from workloads import WORKLOADS
 
-H2 = "--metrics_enable --grpc_transport h2"
-OURS = {"Default": "--metrics_enable", "h2": H2, "h2, 2 workers": f"{H2} --workers 2"}
+OURS = {"Default flags": "--metrics_enable", "2 workers": "--metrics_enable --workers 2"}
 SPECS = [*(f"corkage:FLAGS={flags}" for flags in OURS.values()), "triton-py"]
-COLOURS = ["#9db4c0", "#2a6f97", "#d98324"]
+COLOURS = ["#2a6f97", "#d98324"]
 
 
 def figure(number):
@@ -24,7 +23,7 @@ def print_table(header, rows):
 
 
 def chart(ratios):
-    left, top, unit, row_height = 110, 56, 200, 42
+    left, top, unit, row_height = 110, 56, 160, 32
     bottom, parts = top + row_height * len(ratios), []
     for index, (label, colour) in enumerate(zip(OURS, COLOURS, strict=True)):
         x = left + 110 * index
@@ -49,7 +48,7 @@ def chart(ratios):
 
 
 if __name__ == "__main__":
-    results = compare(SPECS, list(WORKLOADS), seconds=2, rounds=4)
+    results = compare(SPECS, list(WORKLOADS), seconds=0.5, rounds=11)
     ratios = {name: [row[spec][0] / row["triton-py"][0] for spec in SPECS[:-1]] for name, row in results.items()}
     # The protocol makes no difference in process.
     engine_limit = cache(lambda work: limit(next(name for name, own in WORKLOADS.items() if own[::2] == work)))

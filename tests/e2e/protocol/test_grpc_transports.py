@@ -195,9 +195,12 @@ def test_hundreds_of_passed_deadlines_harm_no_other_call_of_their_connection(ser
     bystander = stub.ModelInfer.future(request, timeout=60)
     wait_until((server.folder / "held").exists)
     # They come in waves, so that one pause of a busy machine cannot make the server late for all of them.
+    calls = []
     for _ in range(7):
-        calls = [stub.ModelInfer.future(request, timeout=0.4) for _ in range(32)]
+        calls += [stub.ModelInfer.future(request, timeout=0.4) for _ in range(32)]
         assert {call.code().name for call in calls} == {"DEADLINE_EXCEEDED"}
+    # Only a status that came from the server has trailers.
+    assert server.transport == "grpcio" or any(call.trailing_metadata() for call in calls)
     (server.folder / "go").touch()
     assert bystander.code().name == "OK"
 

@@ -1,7 +1,6 @@
 """The gRPC methods as an ASGI application, for an HTTP/2 server that sends trailers."""
 
 import asyncio
-import re
 import string
 from typing import Any, NoReturn
 from urllib.parse import quote
@@ -9,22 +8,18 @@ from urllib.parse import quote
 from starlette.types import Receive, Scope, Send
 
 from corkage.api.transport.admission import Admission
+from corkage.api.transport.grpc.deadlines import Deadlines
 from corkage.api.transport.grpc.frames import PREFIX, MessageReader
 from corkage.api.transport.grpc.methods import GrpcExchange, Method
 from corkage.api.transport.grpc.reply_buffer import SLICE_BYTES, ReplyBuffer
 from corkage.api.transport.grpc.statuses import grpc_status
 from corkage.api.transport.messages import Body, Pieces, slices
-from corkage.errors import CorkageError, DeadlinePassed, InvalidRequest, UnknownMethod, short_repr
+from corkage.errors import CorkageError, DeadlinePassed, UnknownMethod, short_repr
 from corkage.runtime.byte_budget import ByteReservation
 
 _HEADERS = [(b"content-type", b"application/grpc"), (b"grpc-accept-encoding", b"identity,deflate,gzip")]
 _START = {"type": "http.response.start", "status": 200, "headers": _HEADERS, "trailers": True}
 _OK: dict[str, Any] = {"type": "http.response.trailers", "headers": [(b"grpc-status", b"0")]}
-_TIMEOUT = re.compile(rb"([0-9]{1,8})([HMSmun])")
-_SECONDS = {b"H": 3600, b"M": 60, b"S": 1, b"m": 1e-3, b"u": 1e-6, b"n": 1e-9}
-# A client resets a call whose deadline passes, and h2corn closes a connection after 200 resets within ten seconds.
-# So the server ends such a call first, this much ahead of its deadline.
-_EARLY_SHARE, _MOST_EARLY_SECONDS = 0.1, 0.1
 _NEEDS_NO_ESCAPE = string.punctuation.replace("%", " ")
 
 
@@ -33,6 +28,7 @@ class GrpcApp:
 
     def __init__(self, methods: dict[str, Method], admission: Admission) -> None:
         self._methods, self.admission, self.loop = methods, admission, asyncio.get_running_loop()
+        self.deadlines = Deadlines()
         # Only a connection that has a stream has an entry here, under its client's address and port.
         self.reply_buffers: dict[tuple[str, int], ReplyBuffer] = {}
 
@@ -59,7 +55,8 @@ class _AsgiCall(GrpcExchange):
 
     def __init__(self, method: Method, app: GrpcApp, scope: Scope, receive: Receive, send: Send) -> None:
         GrpcExchange.__init__(self, method, app.admission, app.loop)
-        self.headers, self._send, self._scope, self._buffers = dict(scope["headers"]), send, scope, app.reply_buffers
+        self.headers, self._send, self._scope, self._app = dict(scope["headers"]), send, scope, app
+        self._buffers = app.reply_buffers
         self._reader = MessageReader(receive, self.headers.get(b"grpc-encoding", b""), self.limit)
 
     async def answer_stream(self) -> None:
@@ -75,13 +72,14 @@ class _AsgiCall(GrpcExchange):
 
     async def answer(self) -> None:
         """Runs the method and ends the call."""
-        deadline, reply, ending, status = None, None, _OK, "OK"
+        timeout, reply, ending, status = self.headers.get(b"grpc-timeout"), None, _OK, "OK"
         try:
-            if timeout := self.headers.get(b"grpc-timeout"):
-                deadline = self._loop.call_later(_seconds_to_answer(timeout), self._pass_deadline)
+            if timeout:
+                self._app.deadlines.watch(self._scope["client"], self._pass_deadline, timeout)
             reply = await self.run()
         except (Exception, asyncio.CancelledError) as raised:
             if not (error := raised if isinstance(raised, Exception) else self._interruption):
+                self._app.deadlines.note_reset(self._scope["client"], self._pass_deadline)
                 raise
             code, text, more = grpc_status(self.admission.failure(error))
             trailers = [(b"grpc-status", b"%d" % code.value[0]), (b"grpc-message", _escaped(text))]
@@ -90,8 +88,8 @@ class _AsgiCall(GrpcExchange):
             # The error's traceback would keep the request in a reference cycle.
             del error
         finally:
-            if deadline:
-                deadline.cancel()
+            if timeout:
+                self._app.deadlines.forget(self._scope["client"], self._pass_deadline)
         if reply or self._has_started:
             await self._send_message(reply, is_last=True)
             await self._send(ending)
@@ -159,13 +157,6 @@ def _unknown(path: str) -> Method:
         raise UnknownMethod(f"Unknown method {short_repr(path)}")
 
     return Method(refuse, needs_key=False)
-
-
-def _seconds_to_answer(timeout: bytes) -> float:
-    if not (match := _TIMEOUT.fullmatch(timeout)):
-        raise InvalidRequest(f"Invalid grpc-timeout - Expected: digits and a unit; Actual: {short_repr(timeout)}")
-    seconds = int(match[1]) * _SECONDS[match[2]]
-    return seconds - min(seconds * _EARLY_SHARE, _MOST_EARLY_SECONDS)
 
 
 def _escaped(text: str) -> bytes:

@@ -1,6 +1,7 @@
-"""Milliseconds per call, from array to array, for this client and for tritonclient against one server."""
+"""Milliseconds per call, from array to array, for both of our clients, tritonclient and a gRPC stream."""
 
 import tempfile
+import time
 from functools import partial
 from pathlib import Path
 
@@ -8,8 +9,9 @@ import numpy as np
 import tritonclient.grpc
 import tritonclient.http
 
-from corkage_client import Client
+from corkage_client import AsyncClient, Client
 from harness import models
+from harness.calls import grpc_request, read_grpc
 from harness.server import Server
 from load import keep_calling, run
 from turns import medians
@@ -37,19 +39,45 @@ def one_round(call, x, count):
     return [each.milliseconds for each in run(keep_calling(call_and_forget, [None] * count))]
 
 
-print("| Tensor | Protocol | corkage_client | tritonclient |\n|---|---|---|---|")
+def awaited_round(url, x, count):
+    async def calls():
+        async with AsyncClient(url) as client:
+            assert np.array_equal((await client.infer("m", {"x": x}))["y"], x)
+            times = [time.perf_counter()]
+            for _ in range(count):
+                await client.infer("m", {"x": x})
+                times.append(time.perf_counter())
+            return 1000 * np.diff(times)
+
+    return run(calls())
+
+
+def streamed_round(server, x, count):
+    """The requests are sent ahead, so this gives the mean time between replies, once for each."""
+    request, started = grpc_request("m", {"x": x}), time.perf_counter()
+    for reply in server.stub.ModelStreamInfer(iter([request] * count)):
+        assert not reply.error_message
+    took = time.perf_counter() - started
+    assert np.array_equal(read_grpc(reply.infer_response)["y"], x)
+    return [1000 * took / count] * count
+
+
+print("| Tensor | Protocol | Client | AsyncClient | tritonclient | One stream |")
 with (
     tempfile.TemporaryDirectory() as folder,
     Server("--model_name", "m", "--model_path", models.identity(Path(folder, "m.onnx"))) as server,
 ):
-    for size, x, count in (("40 bytes", np.ones((1, 10), "f"), 4000), ("6 MB", np.ones((1500, 1000), "f"), 200)):
+    for size, x, count in (("40 bytes", np.ones((1, 10), "f"), 200), ("6 MB", np.ones((1500, 1000), "f"), 10)):
         for scheme, module, address in (
             ("http", tritonclient.http, server.rest_address),
             ("grpc", tritonclient.grpc, server.grpc_address),
         ):
-            with Client(f"{scheme}://{address}") as ours, module.InferenceServerClient(address) as theirs:
-                calls = partial(with_ours, ours), partial(with_triton, module, theirs)
-                times = medians(
-                    {call: partial(one_round, call, x, count // ROUNDS) for call in calls}, ROUNDS, pooled=True
-                )
+            with Client(url := f"{scheme}://{address}") as ours, module.InferenceServerClient(address) as theirs:
+                rounds = [
+                    partial(one_round, partial(with_ours, ours)),
+                    partial(awaited_round, url),
+                    partial(one_round, partial(with_triton, module, theirs)),
+                    *[partial(streamed_round, server)] * (scheme == "grpc"),
+                ]
+                times = medians({each: partial(each, x, count) for each in rounds}, ROUNDS, pooled=True)
                 print(f"| {size} | {scheme} |", *(f"{each:.2f} |" for each in times.values()), flush=True)

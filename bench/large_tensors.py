@@ -17,9 +17,9 @@ from memory import reset_peak, status_bytes
 # The server's flags, the scheme, and whether the client shares memory.
 ROUTES = {
     "REST, binary": ([], "http", False),
-    "gRPC, grpcio": ([], "grpc", False),
-    "gRPC, h2": (["--grpc_transport", "h2"], "grpc", False),
-    "Shared memory, called over grpcio": (["--allow_shared_memory"], "grpc", True),
+    "gRPC": ([], "grpc", False),
+    "gRPC on grpcio": (["--grpc_transport", "grpcio"], "grpc", False),
+    "Shared memory, called over gRPC": (["--allow_shared_memory"], "grpc", True),
 }
 CALLS = {600_000: 300, 6_000_000: 60, 256_000_000: 3}
 
@@ -66,4 +66,4 @@ with tempfile.TemporaryDirectory() as folder:
                 print(f"| {label} |", *(f"{measure(server, client, *each)} |" for each in CALLS.items()), flush=True)
     with Server("--model_name", "m", "--model_path", model, "--allow_shared_memory") as server:
         sent, shared = with_tritonclient(server, np.ones((1, 1_500_000), "f"))
-    print(f"tritonclient, 6 MB: {sent:.1f} ms over grpcio, {shared:.1f} ms with the tensors in shared memory")
+    print(f"tritonclient, 6 MB: {sent:.1f} ms over gRPC, {shared:.1f} ms with the tensors in shared memory")

@@ -10,16 +10,15 @@ from corkage.telemetry.counters import CallLabels, Counters
 from lab import prepare
 from workloads import call, serving
 
-BATCH = 32
+BATCH = 16
 counters, caller = Counters(), CallLabels("KServe", "REST", "ModelInfer")
 
 
 def count_a_batch():
     """All that the service and the scheduler do for it, the reading of the clock included."""
-    queued = [time.monotonic() for _ in range(BATCH)]
-    counters.count_run([time.monotonic() - at for at in queued], rows=BATCH, took=1e-4)
-    for at in queued:
-        counters.succeeded[caller].add(time.monotonic() - at)
+    queued = time.monotonic()
+    counters.count_run([(time.monotonic() - queued, BATCH)], rows=BATCH, took=1e-4)
+    counters.succeeded[caller].add(time.monotonic() - queued, BATCH)
 
 
 prepare([], ["tiny"])
@@ -29,5 +28,5 @@ with serving("corkage:FLAGS=--metrics_enable", ["tiny"]) as server:
     rate = statistics.median(h2load.rate(server, "tiny-json", 2, size) for _ in range(3))
     url = f"http://{server.rest_address}/metrics"
     scrape = statistics.median(timeit.repeat(lambda: urllib.request.urlopen(url).read(), number=1, repeat=30))
-print(f"Counting takes {counting * 1e6:.1f} of a request's {1e6 / rate:.0f} microseconds ({counting * rate:.1%})")
+print(f"Counting takes {counting * 1e6:.2f} of a request's {1e6 / rate:.0f} microseconds ({counting * rate:.1%})")
 print(f"A scrape takes {scrape * 1000:.1f} ms")

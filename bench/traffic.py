@@ -38,7 +38,6 @@ PADDING = {"inputs": {"input_ids": 0, "attention_mask": 0, "token_type_ids": 0},
 PADDED = {"dynamic_batching": {"max_batch_size": 32, "max_batch_elements": 288, "padding": PADDING}}
 RESNET = {"base_path": MODELS / "resnet50.onnx"} | PER_CORE
 FROM_JPEG = {"layout": "NHWC:NCHW", "color_format": "RGB:BGR", "mean": real_requests.MEAN, "scale": real_requests.SCALE}
-H2 = ["--grpc_transport", "h2"]
 
 
 class Contender:
@@ -89,7 +88,7 @@ def tritons(name, requests, callers):
 def minilm(lengths, callers, settings):
     requests = sentence_requests(lengths)
     ours = partial(corkage, "minilm", MINILM | settings, requests, callers)
-    return {"Corkage": ours(), "Corkage, h2": ours(H2)} | tritons("minilm", requests, callers)
+    return {"Corkage": ours()} | tritons("minilm", requests, callers)
 
 
 def minilm_mixed():
@@ -104,7 +103,7 @@ def minilm_mixed():
 def minilm_alone():
     """For one caller, `corkage tune` may well advise ONNX Runtime."""
     ours = partial(corkage, "minilm", MINILM | BATCHES | {"backend": "onnxruntime"}, sentence_requests([16]), 1)
-    return {"Corkage, ONNX Runtime": ours(), "Corkage, ONNX Runtime, h2": ours(H2)} | minilm([16], 1, BATCHES)
+    return {"Corkage, ONNX Runtime": ours()} | minilm([16], 1, BATCHES)
 
 
 def resnet_jpeg():

@@ -1,5 +1,6 @@
 """Raw rates and latencies from h2load, which sends one request again and again and does not read the answers."""
 
+import math
 import re
 import shutil
 import struct
@@ -8,7 +9,7 @@ import tempfile
 
 import numpy as np
 
-from workloads import WORKLOADS, body_for, call, url_for
+from workloads import WORKLOADS, body_for, url_for
 
 
 def require():
@@ -17,28 +18,32 @@ def require():
 
 
 def rate_of(url, headers, body, clients, seconds, reply_size, more_options=()):
-    """The replies a second that have about this size. An error has far fewer bytes, and over gRPC it is an HTTP 200."""
+    """The replies a second that have about this size. An error has far fewer bytes, and over gRPC it is an HTTP 200.
+
+    A round has a number of requests and not a time, since Triton can crash when its clients leave in mid-call.
+    """
     is_grpc = headers.get("content-type") == "application/grpc"
-    body = struct.pack(">BI", 0, len(body)) + body if is_grpc else body
-    options = [*(["-H", "te: trailers"] if is_grpc else ["--h1"]), *more_options, "-c", str(clients)]
+    options = [*(["-H", "te: trailers"] if is_grpc else ["--h1"]), "-c", str(clients)]
     options += [part for name, value in headers.items() for part in ("-H", f"{name}: {value}")]
-    options += ["-D", f"{seconds * 1000:.0f}ms", "--warm-up-time", f"{min(seconds * 400, 1000):.0f}ms"]
+
+    def send(count, *more):
+        command = ["h2load", *options, *more, "-n", str(clients * math.ceil(count / clients)), "-d", file.name, url]
+        report = subprocess.run(command, capture_output=True, text=True, timeout=90).stdout
+        done, received = (int(re.search(each, report)[1]) for each in (r"(\d+) succeeded", r"\((\d+)\) data"))
+        return float(re.search(r"([\d.]+) req/s", report)[1]) * min(1, received / (0.9 * reply_size * done))
+
     with tempfile.NamedTemporaryFile() as file:
-        file.write(body), file.flush()
-        report = subprocess.run(["h2load", *options, "-d", file.name, url], capture_output=True, text=True, timeout=90)
-    done = int(re.search(r"(\d+) succeeded", report.stdout)[1])
-    received = int(re.search(r"\((\d+)\) data", report.stdout)[1])
-    return min(done, received / (0.9 * reply_size)) / seconds
+        file.write(struct.pack(">BI", 0, len(body)) * is_grpc + body), file.flush()
+        # These warm the server up, and show how many requests fill the time.
+        about = send(send(2 * clients) * seconds / 3)
+        return send(about * seconds, *more_options)
 
 
 def rate(server, workload, seconds, reply_size, more_options=()):
     model, protocol, clients = WORKLOADS[workload]
     request = url_for(server, model, protocol), {"content-type": f"application/{protocol}"}, body_for(model, protocol)
     # A round has to hold many replies, even of a slow model.
-    found = rate_of(*request, clients, seconds * {"resnet50": 5, "minilm": 2}.get(model, 1), reply_size, more_options)
-    # This lets the server finish what the clients left behind.
-    call(server, model, protocol)
-    return found
+    return rate_of(*request, clients, seconds * {"resnet50": 4, "minilm": 2}.get(model, 1), reply_size, more_options)
 
 
 def p99_milliseconds(server, workload, seconds):

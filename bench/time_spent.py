@@ -15,7 +15,7 @@ import h2load
 from lab import prepare
 from workloads import WORKLOADS, call, serving
 
-SECONDS = 8
+SECONDS = 6
 PARTS = ["Event loop", "HTTP/2 thread", "Engine's threads", "h2load", "Idle"]
 
 

@@ -4,6 +4,7 @@ A core that falls asleep wakes slowly and with cold caches, which can take longe
 """
 
 import asyncio
+import os
 import time
 
 # The loop polls for at most this long after a reply.
@@ -26,10 +27,13 @@ class Polling:
         """The only request under way has been answered."""
         self._until = time.monotonic() + _SECONDS
         if self._points >= _POINTS_TO_POLL and self._has_spare_core and not self._is_polling:
-            self._poll()
+            self._is_polling = True
+            self._loop.call_soon(self._poll)
 
     def _poll(self) -> None:
         """The loop looks at its sockets without sleeping for as long as it has a callback to run."""
         self._is_polling = time.monotonic() < self._until
         if self._is_polling:
+            # A thread that has been woken on this core, such as the transport's, must not wait for the polling to end.
+            os.sched_yield()
             self._loop.call_soon(self._poll)

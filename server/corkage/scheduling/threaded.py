@@ -59,6 +59,9 @@ class ThreadScheduler(Scheduler[Slot]):
 
     def _work_on_loop(self, slot: Slot) -> None:
         self._drain_scheduled = False
+        if not self._waiting:
+            self._idle.append(slot)
+            return
         with self._lock:
             all_inline = all(map(_runs_inline, self._waiting))
         if not all_inline:

@@ -119,7 +119,8 @@ class OnnxRuntimeModel(CompiledModel):
                 values = {name: _as_value(feed) for name, feed in feeds.items()}
                 arrays = list(map(_as_array, self._session.run_with_ort_values(self._output_names, values)))
             else:
-                arrays = self._session.run(self._output_names, feeds)
+                # The wrapper around this would only check again that no input is missing.
+                arrays = self._session._sess.run(self._output_names, feeds, None)
         except Exception as error:  # ONNX Runtime's exceptions share no base class of their own.
             raise failed_check(error) or inference_error(error) from None
         return list(map(_as_tensor, self._served_names, self._output_types, arrays))

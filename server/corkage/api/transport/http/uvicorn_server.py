@@ -8,6 +8,7 @@ import socket
 import ssl
 import time
 from email.utils import formatdate
+from functools import lru_cache
 from operator import attrgetter
 from typing import Any, cast
 
@@ -274,9 +275,7 @@ class _Connection(HttpToolsProtocol):
     # Answering.
 
     def write_whole(self, status: int, headers: Headers, body: bytes, *, keep_alive: bool) -> None:
-        head = STATUS_LINE[status]
-        for header in self.server_state.default_headers + headers:
-            head += b"%b: %b\r\n" % header
+        head = _head(status, *self.server_state.default_headers, *headers)
         closing = b"" if keep_alive else b"connection: close\r\n"
         self.transport.write(b"%bcontent-length: %d\r\n%b\r\n%b" % (head, len(body), closing, body))
 
@@ -312,6 +311,12 @@ class _Connection(HttpToolsProtocol):
             self._watch_sending()
         else:
             self.transport.abort()
+
+
+@lru_cache(maxsize=64)
+def _head(status: int, *headers: tuple[bytes, bytes]) -> bytes:
+    """Within a second, nearly all replies start alike."""
+    return STATUS_LINE[status] + b"".join([b"%b: %b\r\n" % header for header in headers])
 
 
 class _Unheard:

@@ -1,4 +1,4 @@
-"""Runs the whole comparison with Triton, prints the manual's tables, and draws its chart. Takes about 14 minutes."""
+"""Runs the whole comparison with Triton, prints the manual's tables, and draws its chart. Takes about 12 minutes."""
 
 from functools import cache
 
@@ -48,7 +48,7 @@ def chart(ratios):
 
 
 if __name__ == "__main__":
-    results = compare(SPECS, list(WORKLOADS), seconds=0.5, rounds=11)
+    results = compare(SPECS, list(WORKLOADS), seconds=0.5, rounds=9)
     ratios = {name: [row[spec][0] / row["triton-py"][0] for spec in SPECS[:-1]] for name, row in results.items()}
     # The protocol makes no difference in process.
     engine_limit = cache(lambda work: limit(next(name for name, own in WORKLOADS.items() if own[::2] == work)))

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Hashable, Mapping, Sequence
-from functools import partial
+from functools import lru_cache, partial
 from typing import Any
 
 import numpy as np
@@ -19,7 +19,7 @@ from corkage.tensors import decoding
 from corkage.tensors.decoding import DecodeBudget
 from corkage.tensors.parameters import Parameters, timeout_in
 from corkage.tensors.ports import Ports
-from corkage.tensors.shared_memory import SharedInput, SharedTensors
+from corkage.tensors.shared_memory import SharedInput, SharedMemorySlice, SharedTensors
 from corkage.tensors.tensor import Tensor
 from corkage_client.wire import inference
 from corkage_client.wire.datatypes import CONTENTS_FIELDS, NUMPY_TYPES
@@ -32,6 +32,7 @@ _Parsed = tuple[inference.ModelInferRequest, Sequence[bytes | memoryview]]
 
 
 _ID_FIELD = 3
+_MOST_CACHED_TEXT = 256
 
 
 class ProtoCodec(MessageCodec):
@@ -103,22 +104,37 @@ class ProtoCodec(MessageCodec):
         return request
 
     def encode(self, response: InferResponse, ids: Sequence[str]) -> list[Pieces]:
-        message = inference.ModelInferResponse(model_name=response.model_name, model_version=response.model_version)
-        if response.parameters:
-            write_parameters(message.parameters, response.parameters)
+        members, places, outputs = len(ids), response.places or {}, []
         columns: list[Sequence[bytes | memoryview]] = []
         for tensor in response.outputs:
-            output = message.outputs.add(
-                name=tensor.name, datatype=tensor.datatype, shape=shape_of_each(tensor, len(ids))
-            )
-            if place := response.places and response.places.get(tensor.name):
-                write_parameters(output.parameters, place.as_parameters())
-            contents = [memoryview(b"")] if place else bytes_of_each(tensor, len(ids))
-            columns += [field_header(RAW_OUTPUTS_FIELD, contents[0].nbytes)] * len(ids), contents
-        # A message's fields may come in any order, so each member's own follow those that all share.
+            outputs.append((tensor.name, tensor.datatype, shape_of_each(tensor, members), places.get(tensor.name)))
+            contents = [memoryview(b"")] if tensor.name in places else bytes_of_each(tensor, members)
+            columns += [field_header(RAW_OUTPUTS_FIELD, contents[0].nbytes)] * members, contents
+        # A handler may echo a client's names, which must not fill the cache.
+        describe = (
+            _description if sum([len(each[0]) for each in outputs]) < _MOST_CACHED_TEXT else _description.__wrapped__
+        )
+        shared = describe(response.model_name, response.model_version, *outputs)
+        # A message's fields may come in any order, and two messages in a row are read as one.
+        if response.parameters:
+            write_parameters((more := inference.ModelInferResponse()).parameters, response.parameters)
+            shared += more.SerializeToString()
         if any(ids):
             columns.append([field_header(_ID_FIELD, len(text)) + text for text in map(str.encode, ids)])
-        return list(map(list, zip([message.SerializeToString()] * len(ids), *columns, strict=True)))
+        return list(map(list, zip([shared] * members, *columns, strict=True)))
+
+
+@lru_cache(maxsize=256)
+def _description(
+    model: str, version: str, *outputs: tuple[str, str, tuple[int, ...], SharedMemorySlice | None]
+) -> bytes:
+    """A response without its values, which is the same for most of a model's requests."""
+    message = inference.ModelInferResponse(model_name=model, model_version=version)
+    for name, datatype, shape, place in outputs:
+        output = message.outputs.add(name=name, datatype=datatype, shape=shape)
+        if place:
+            write_parameters(output.parameters, place.as_parameters())
+    return message.SerializeToString()
 
 
 def _joined_contents(first: Tensor, entries: Sequence[inference.ModelInferRequest.InferInputTensor]) -> Tensor:

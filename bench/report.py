@@ -49,7 +49,7 @@ def chart(ratios):
 
 if __name__ == "__main__":
     results = compare(SPECS, list(WORKLOADS), seconds=0.5, rounds=9)
-    ratios = {name: [row[spec][0] / row["triton-py"][0] for spec in SPECS[:-1]] for name, row in results.items()}
+    ratios = {name: [row[spec][2] for spec in SPECS[:-1]] for name, row in results.items()}
     # The protocol makes no difference in process.
     engine_limit = cache(lambda work: limit(next(name for name, own in WORKLOADS.items() if own[::2] == work)))
     rates = [
@@ -62,6 +62,6 @@ if __name__ == "__main__":
         for name, row in results.items()
     ]
     print_table(["Workload", *OURS, "Triton", "In process"], rates)
-    latencies = [[name, *(figure(p99) for _, p99 in row.values())] for name, row in results.items()]
+    latencies = [[name, *(figure(p99) for _, p99, _ in row.values())] for name, row in results.items()]
     print_table(["p99, ms", *OURS, "Triton"], latencies)
     (ROOT / "docs/performance.svg").write_text(chart(ratios))

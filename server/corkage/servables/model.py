@@ -65,7 +65,7 @@ class ModelServable(Servable):
         members = request.members
         first = request.inputs if members == 1 else share_of(request.inputs, members)
         inputs, letterboxes = await self._preparer.accept(first, request.memory)
-        runs_inline = self._inline.allows(inputs)
+        runs_inline = self._inline.runs_in_a_turn(inputs) > 0
         if members > 1:
             inputs = in_port_order(request.inputs, self.inputs)
         outputs: list[Tensor] = await self._scheduler.run(inputs, request.parameters, None, runs_inline, members)
@@ -78,7 +78,7 @@ class ModelServable(Servable):
         if self._policy:
             return self._policy.most_members(inputs)
         # They run one after the other and are answered together, so only quick runs may wait for each other.
-        return self._inline.runs_in_a_turn(inputs) if self._gives_rows else 1
+        return max(1, self._inline.runs_in_a_turn(inputs)) if self._gives_rows else 1
 
     def count_into(self, counters: Counters) -> None:
         self._scheduler.count_into(counters)

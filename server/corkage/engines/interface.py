@@ -48,6 +48,8 @@ class CompiledModel(ABC):
     warnings: list[str]
     # The engine can usefully run this many inferences at once.
     streams: int = 1
+    # If so, rows run faster on several streams than in one batch.
+    prefers_streams: bool = False
     # This is true only if inputs of one shape always take about the same time, whatever their values.
     cost_follows_shape: bool = False
     # A random model may give equal inputs other answers.

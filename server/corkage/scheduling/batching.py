@@ -51,8 +51,13 @@ class Choice(NamedTuple):
 class BatchPolicy:
     """The `dynamic_batching` setting, fitted to a servable's ports."""
 
-    def __init__(self, settings: DynamicBatching, inputs: Ports, outputs: Ports, advice: str = "") -> None:
-        """Raises LoadError if the ports take no batches. `advice` says how to open an input's first axis."""
+    def __init__(
+        self, settings: DynamicBatching, inputs: Ports, outputs: Ports, advice: str = "", streams: int = 1
+    ) -> None:
+        """Raises LoadError if the ports take no batches. `advice` says how to open an input's first axis.
+
+        With several `streams`, a batch leaves the others their shares of the waiting requests.
+        """
         if settings.max_batch_elements and not settings.padding:
             raise LoadError("max_batch_elements counts rows times the padded length, so it needs padding")
         # An input without axes comes first, since no advice on another would then be of use.
@@ -60,6 +65,7 @@ class BatchPolicy:
         bounds = [*(_most_rows(port, advice) for port in ordered), *(_most_rows(port, "") for port in outputs)]
         self._most_rows = min(filter(None, [settings.max_batch_size, *bounds]))
         self._most_elements = settings.max_batch_elements
+        self._streams = 1 if settings.max_queue_delay_microseconds else streams
         self._look_ahead = max(_LOOK_AHEAD, 2 * self._most_rows)
         self.settings = settings.model_copy(update={"max_batch_size": self._most_rows})
         self.padder = Padder(settings.padding, inputs, outputs) if settings.padding else None
@@ -105,7 +111,7 @@ class BatchPolicy:
         is_full = is_full or rows >= self.most_rows(longest)
         if self.settings.max_queue_delay_microseconds and not is_full:
             is_full = self._holds_a_full_batch(each for each in others if each.key != key)
-        return Choice(sorted(positions), is_full)
+        return Choice(sorted(positions[: max(1, (len(others) + 1) // self._streams)]), is_full)
 
     def pack(self, lengths: Iterable[int]) -> list[int]:
         """The rows of each batch, for single rows that come longest first."""

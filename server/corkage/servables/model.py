@@ -106,7 +106,8 @@ def batch_policy(model: CompiledModel, settings: TensorSettings) -> BatchPolicy 
     # Only OpenVINO can open a fixed axis. Its advice includes that of the other engines, since a failure may list both.
     if model.platform == "OpenVINO" and settings.backend != "onnxruntime":
         advice += ", or give it -1 in shape" if settings.shape else ', or try "batch_size": -1'
-    return BatchPolicy(settings.dynamic_batching, model.inputs, model.outputs, advice)
+    streams = model.streams if model.prefers_streams else 1
+    return BatchPolicy(settings.dynamic_batching, model.inputs, model.outputs, advice, streams)
 
 
 def _timed(slot: Slot, string_outputs: list[int], inline: InlinePolicy) -> Slot:

@@ -166,3 +166,9 @@ def test_rows_of_strings_come_out_of_a_batch_as_they_went_in(requests):
     counts = list(map(len, requests))
     shares = split_rows(merge_rows([[tensor] for tensor in tensors]), counts)
     assert [contents(share) for share in shares] == [contents([each]) for each in tensors]
+
+
+@pytest.mark.parametrize(("waiting", "delay", "taken"), [(1, 0, 1), (3, 0, 1), (6, 0, 3), (20, 0, 4), (3, 1000, 3)])
+def test_a_batch_leaves_other_streams_their_share(waiting, delay, taken):
+    settings = DynamicBatching(max_batch_size=4, max_queue_delay_microseconds=delay)
+    assert BatchPolicy(settings, Ports(), Ports(), streams=2).choose([Size(1)] * waiting).positions == [*range(taken)]

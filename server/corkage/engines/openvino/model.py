@@ -94,7 +94,8 @@ class OpenVinoModel(ReshapableModel):
             routed.per_device["CPU"]["CPU_RUNTIME_CACHE_CAPACITY"] = _KERNELS_KEPT
             shrink_onednn_cache()
         self._properties = self._plugin_properties(routed, settings, options)
-        if target.is_cpu and _gains_from_streams(model, settings):
+        self.prefers_streams = target.is_cpu and _gains_from_streams(model, settings)
+        if self.prefers_streams:
             self._properties["PERFORMANCE_HINT"] = "THROUGHPUT"
         self._compile(model)
         self.auto_shapes = adaptation.auto_shapes(settings, self.inputs)

@@ -48,7 +48,7 @@ def chart(ratios):
 
 
 if __name__ == "__main__":
-    results = compare(SPECS, list(WORKLOADS), seconds=0.5, rounds=9)
+    results = compare(SPECS, list(WORKLOADS), seconds=0.4, rounds=11)
     ratios = {name: [row[spec][2] for spec in SPECS[:-1]] for name, row in results.items()}
     # The protocol makes no difference in process.
     engine_limit = cache(lambda work: limit(next(name for name, own in WORKLOADS.items() if own[::2] == work)))

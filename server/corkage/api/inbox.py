@@ -10,7 +10,6 @@ from corkage.api.inference import Codec
 from corkage.api.polling import Polling
 from corkage.core.inference import most_members
 from corkage.core.service import Service
-from corkage.errors import CorkageError
 from corkage.scheduling.members import Apart, can_be_shared
 from corkage.servables.interface import InferRequest
 from corkage.serving.replica import Replica
@@ -72,7 +71,7 @@ class Inbox:
         for members in alike.values():
             groups = None
             if len(members) > 1:
-                with suppress(CorkageError, Apart):
+                with suppress(Exception):
                     groups = self._together(members)
             yield from groups or [Group(self._service, [member]) for member in members]
 

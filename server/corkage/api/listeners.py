@@ -8,7 +8,6 @@ from typing import NamedTuple, Protocol
 from corkage.api.inbox import Inbox
 from corkage.api.routes import grpc_methods, probe_router, rest_router
 from corkage.api.transport.admission import Admission
-from corkage.api.transport.grpc.grpcio_server import GrpcioServer
 from corkage.api.transport.grpc.h2_server import H2Server
 from corkage.api.transport.http.uvicorn_server import HttpServer
 from corkage.api.transport.sockets import address_of, bind
@@ -62,8 +61,11 @@ def listeners(service: Service, sockets: Sockets, admission: Admission) -> Itera
     inbox = Inbox(service)
     if sockets.rest:
         yield HttpServer(rest_router(service, admission, inbox), sockets.rest, admission)
-    if sockets.grpc:
-        transport = H2Server if service.settings.grpc_transport == "h2" else GrpcioServer
-        yield transport(grpc_methods(service, inbox), sockets.grpc, admission)
+    if sockets.grpc and service.settings.grpc_transport == "h2":
+        yield H2Server(grpc_methods(service, inbox), sockets.grpc, admission)
+    elif sockets.grpc:
+        from corkage.api.transport.grpc.grpcio_server import GrpcioServer
+
+        yield GrpcioServer(grpc_methods(service, inbox), sockets.grpc, admission)
     if sockets.probes:
         yield HttpServer(probe_router(service, admission), sockets.probes, admission, plain=True)

@@ -82,7 +82,7 @@ class _AsgiCall(GrpcExchange):
                 self._app.deadlines.note_reset(self._scope["client"], self._pass_deadline)
                 raise
             code, text, more = grpc_status(self.admission.failure(error))
-            trailers = [(b"grpc-status", b"%d" % code.value[0]), (b"grpc-message", _escaped(text))]
+            trailers = [(b"grpc-status", b"%d" % code), (b"grpc-message", _escaped(text))]
             trailers += [(name.encode(), value.encode()) for name, value in more]
             ending, status = _OK | {"headers": trailers}, code.name
             # The error's traceback would keep the request in a reference cycle.

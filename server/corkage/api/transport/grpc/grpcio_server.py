@@ -110,7 +110,7 @@ class GrpcioServer:
             return b""
         except Exception as error:
             code, text, trailers = grpc_status(self._admission.failure(error))
-            context.set_code(code)
+            context.set_code(grpc.StatusCode[code.name])
             context.set_details(text)
             context.set_trailing_metadata(trailers)
             return None
@@ -166,9 +166,9 @@ class _GrpcioCall(GrpcExchange):
 
     def _give_up(self) -> None:
         async def abort() -> None:
-            error = self.admission.failure(self.admission.slow_clients.refusal())
+            code, text, trailers = grpc_status(self.admission.failure(self.admission.slow_clients.refusal()))
             with suppress(grpc.aio.BaseError):
-                await self._context.abort(*grpc_status(error))
+                await self._context.abort(grpc.StatusCode[code.name], text, trailers)
 
         self._aborting = asyncio.create_task(abort())
 

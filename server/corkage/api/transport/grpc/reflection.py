@@ -3,10 +3,10 @@
 from collections.abc import Iterable
 
 from google.protobuf.descriptor import FileDescriptor
-from grpc import StatusCode
 
 from corkage.api.transport.grpc import reflection_messages as wire
 from corkage.api.transport.grpc.methods import GrpcExchange, Method, Methods, parse
+from corkage.api.transport.grpc.statuses import StatusCode
 
 SERVICE_NAMES = ("grpc.reflection.v1.ServerReflection", "grpc.reflection.v1alpha.ServerReflection")
 
@@ -24,7 +24,7 @@ def reflection_methods(described: Iterable[FileDescriptor]) -> Methods:
         elif file := next((file for file in files if _is_asked_for(file, request)), None):
             response.file_descriptor_response.file_descriptor_proto.append(file.serialized_pb)
         else:
-            response.error_response.error_code = StatusCode.NOT_FOUND.value[0]
+            response.error_response.error_code = StatusCode.NOT_FOUND
             response.error_response.error_message = "not found"
         return response
 

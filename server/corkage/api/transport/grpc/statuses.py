@@ -1,9 +1,26 @@
 """The gRPC status of each domain error."""
 
-from grpc import StatusCode
+from enum import IntEnum
 
 from corkage import errors
 from corkage_client.wire.error_codes import ERROR_CODE
+
+
+class StatusCode(IntEnum):
+    """grpcio has these too, but importing it takes 9 MB that a server on h2corn does not need."""
+
+    INVALID_ARGUMENT = 3
+    DEADLINE_EXCEEDED = 4
+    NOT_FOUND = 5
+    PERMISSION_DENIED = 7
+    RESOURCE_EXHAUSTED = 8
+    FAILED_PRECONDITION = 9
+    ABORTED = 10
+    UNIMPLEMENTED = 12
+    INTERNAL = 13
+    UNAVAILABLE = 14
+    UNAUTHENTICATED = 16
+
 
 _CODES: dict[type, StatusCode] = {
     errors.CorkageError: StatusCode.INTERNAL,

@@ -1,4 +1,4 @@
-"""Runs the whole comparison with Triton, prints the manual's tables, and draws its chart. Takes about 12 minutes."""
+"""Runs the whole comparison with Triton, prints the manual's tables, and draws its chart. Takes about ten minutes."""
 
 from functools import cache
 

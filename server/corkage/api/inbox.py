@@ -56,18 +56,11 @@ class Inbox:
         alike: defaultdict[Hashable, list[Codec]] = defaultdict(list)
         budget = DecodeBudget(self._service.settings.max_request_bytes)
         for member in arrivals:
-            key: Hashable = member
             try:
-                if (body := member.exchange.short_body()) is not None:
-                    member.parsed = member.parse(body, budget)
-                    if signature := member.signature(member.parsed):
-                        # A label is a kind of string, and may be spelled like a version's number.
-                        version = member.model_version
-                        key = member.labels, member.model_name, version, type(version), signature
+                alike[_kind_of(member, budget)].append(member)
             except Exception:
                 # It will meet the same fault in its own call, which reports and counts it.
-                pass
-            alike[key].append(member)
+                alike[member].append(member)
         for members in alike.values():
             groups = None
             if len(members) > 1:
@@ -110,3 +103,13 @@ class Inbox:
         request.inputs = first.join(request.inputs, [member.parsed for member in members], ports)
         request.members = len(members)
         return request, most
+
+
+def _kind_of(member: Codec, budget: DecodeBudget) -> Hashable:
+    """This is the member itself if it has to stay alone."""
+    if (body := member.exchange.short_body()) is None:
+        return member
+    member.parsed = member.parse(body, budget)
+    signature, version = member.signature(member.parsed), member.model_version
+    # A label is a kind of string, and may be spelled like a version's number.
+    return (member.labels, member.model_name, version, type(version), signature) if signature else member

@@ -24,15 +24,16 @@ def is_base64(value: object) -> bool:
     return type(value) is dict and value.keys() == {"b64"} and type(value["b64"]) is str
 
 
-def outline(value: Any) -> Hashable:
+def outline(value: Any, levels: int = 2) -> Hashable:
     """A document's keys and lengths without its values, as far as the first item of each list shows them."""
     if type(value) is dict:
-        return *value, *map(outline, value.values())
+        # No protocol has numbers within more levels of objects.
+        return (*value, *[outline(each, levels - 1) for each in value.values()]) if levels else None
     lengths = []
     while type(value) is list and value:
         lengths.append(len(value))
         value = value[0]
-    return *lengths, outline(value) if type(value) is dict else None
+    return *lengths, outline(value, levels) if type(value) is dict else None
 
 
 def tensor_from_nested(

@@ -16,6 +16,7 @@ from corkage.errors import (
     NotAllowed,
     NotKnown,
     Overloaded,
+    public_error,
     short_repr,
 )
 from corkage.runtime.byte_budget import ByteReservation
@@ -138,7 +139,8 @@ class Call:
         parameters = {TIMESTAMP: request.timestamp()} if servable.has_timestamps else None
         parameters = {FINAL_RESPONSE: True} if ends_a_stream else parameters
         if isinstance(outcome, Exception):
-            raise outcome
+            # The traceback of the very error would hold it, and the request, in a cycle.
+            raise (known := public_error(outcome)).reworded(str(known))
         outputs = await self.replica.infer(request) if outcome is None else outcome
         response = await self._response(request, outputs, parameters, is_whole=True)
         if wants_class_names:

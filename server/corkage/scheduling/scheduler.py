@@ -160,6 +160,8 @@ class Scheduler(ABC, Generic[Slot]):
                 note_wait(job.run[0] - now)
             if traces.PARENTS.get():
                 _trace(job)
+            # An error's traceback holds this frame, and the job would hold the error and its tensors in a cycle.
+            del job
 
     def _run_at_once(self, job: Job) -> bool:
         """A subclass may answer a job that need not wait, without its entering the queue."""

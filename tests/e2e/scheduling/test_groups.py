@@ -208,6 +208,28 @@ def alone_answer(server, post):
     return response.status_code, re.sub(rb'TIMESTAMP":\d+', b"", response.content)
 
 
+def odd_tensors(name, number):
+    return {
+        "id": str(number),
+        "inputs": [{"b64": 0, "name": name, "datatype": "FP32", "shape": [1, 4], "data": [1] * 4}],
+    }
+
+
+@pytest.mark.parametrize(
+    "bodies",
+    [
+        [json.dumps(odd_tensors(name, number)).encode() for number, name in enumerate(["x", "other", "x"])],
+        [json.dumps([{"x": [1] * 4, "unused": {"b64": text}}]).encode() for text in ("AAAA", "!!", "AAAA")],
+        # They fill more than one turn, and one of these depths is just what the interpreter's stack holds.
+        [b'{"x":' * depth + b"1" + b"}" * depth for depth in range(930, 1000) for _ in range(2)],
+    ],
+    ids=["a stray key", "an unused column", "deep nesting"],
+)
+def test_odd_requests_that_look_alike(server, bodies):
+    posts = [Post(infer_path("batched"), body) for body in bodies]
+    assert burst(server, posts) == [alone_answer(server, post) for post in posts]
+
+
 def test_inputs_in_any_order_and_form_stay_with_their_names(server):
     def request(number):
         a, b = np.full((1, 2), number, "f"), np.full((1, 2), 100 * number, "f")

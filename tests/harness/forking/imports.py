@@ -19,7 +19,17 @@ _PROGRAMS = (
 _MODULES = (
     *(f"corkage.cli.{name}" for name in ("main", "serve", "server_command", "check", "inspect", "tune")),
     "corkage.servables.python.host",
-    *("av", "h2corn", "jinja2.sandbox", "numpy.random", "onnx", "pydantic.v1", "rich.console", "rich.table", "tokenizers"),
+    *(
+        "av",
+        "h2corn",
+        "jinja2.sandbox",
+        "numpy.random",
+        "onnx",
+        "pydantic.v1",
+        "rich.console",
+        "rich.table",
+        "tokenizers",
+    ),
     # The hub's library needs these. It is left out itself, since it reads variables that many tests set.
     *("filelock", "httpcore2", "httpx2", "yaml"),
 )

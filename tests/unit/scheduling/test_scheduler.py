@@ -1,8 +1,10 @@
 """The scheduler with slots that the test holds and releases."""
 
 import asyncio
+import gc
 import queue
 import threading
+import weakref
 
 import numpy as np
 import pytest
@@ -12,6 +14,7 @@ from corkage.config.kind_settings import DynamicBatching
 from corkage.errors import InferenceFailed, Overloaded
 from corkage.scheduling.asynchronous import TaskScheduler
 from corkage.scheduling.batching import BatchPolicy
+from corkage.scheduling.members import Apart
 from corkage.scheduling.threaded import ThreadScheduler
 from corkage.tensors.ports import Ports
 
@@ -177,3 +180,22 @@ async def test_a_part_that_fails_ends_its_request(kind):
     large = await slots.submit(-1, *range(1000))
     assert len(await slots.finish(large)) < 10
     assert repr(large.exception()) == "InferenceFailed('negative')"
+
+
+@pytest.mark.anyio
+async def test_a_group_that_comes_apart_keeps_no_outputs_alive():
+    alive = []
+
+    def slot(inputs):
+        alive.append(weakref.ref(output := np.zeros(inputs[0].array.item())))
+        return [Tensor("y", output)]
+
+    gc.disable()
+    try:
+        try:
+            await ThreadScheduler([slot], 10, None).run([Tensor("x", np.arange(1, 4))], {}, runs_inline=True, members=3)
+        except Apart as apart:
+            assert [outputs[0].shape for outputs in apart.outcomes] == [(1,), (2,), (3,)]
+        assert [each() for each in alive] == [None] * 3
+    finally:
+        gc.enable()

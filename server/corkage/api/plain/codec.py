@@ -79,6 +79,9 @@ class InferCodec(JsonCodec):
         if tail is not None or (type(document) is dict and _is_listing(document.get("inputs"))):
             signature = JsonCodec.signature(self, parsed)
             return signature and (self.exchange.destination.query, signature)
+        if type(document) is dict and "inputs" in document:
+            # Only the model's ports tell whether this is KServe's, of which an outline says too little.
+            return None
         return self.exchange.destination.query, type(document) is dict, outline(document)
 
     def _as_file(self, body: Body, budget: DecodeBudget) -> _File:

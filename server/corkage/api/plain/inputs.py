@@ -98,7 +98,9 @@ def from_records(records: Records, ports: Ports, budget: DecodeBudget) -> tuple[
 
 def joined_records(documents: list[Any], ports: Ports) -> list[Tensor]:
     """The records of several requests as one table."""
-    tensors, table = from_records(Records(list(chain.from_iterable(documents))), ports, DecodeBudget(sys.maxsize))
+    if not (records := as_records(list(chain.from_iterable(documents)))):
+        raise Apart
+    tensors, table = from_records(records, ports, DecodeBudget(sys.maxsize))
     # An empty cell that spoils an answer has to be named by its place in its own request.
     if has_empty_cells(table.arrays):
         raise Apart

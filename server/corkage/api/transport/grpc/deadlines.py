@@ -18,6 +18,8 @@ _SECONDS = {b"H": 3600, b"M": 60, b"S": 1, b"m": 1e-3, b"u": 1e-6, b"n": 1e-9}
 _EARLY_SHARE, _MOST_EARLY_SECONDS = 0.1, 0.1
 # That is too late if this many calls end at once, or if the server has just been too late for so many.
 _MANY_CALLS, _TIMES_EARLIER, _RECENT_SECONDS = 32, 5, 10
+# A search through a connection's calls is followed by a rest, so that searching takes a bounded share of the time.
+_REST_SECONDS_PER_CALL = 2e-6
 
 EndCall = Callable[[], None]
 
@@ -28,6 +30,7 @@ class Deadlines:
         # Each connection's calls are here with their timers, and with the times from which they may end in a crowd.
         self._calls: dict[Hashable, dict[EndCall, tuple[asyncio.TimerHandle, float]]] = {}
         self._late: Counter[Hashable] = Counter()
+        self._next_search = 0.0
 
     def watch(self, connection: Hashable, end: EndCall, timeout: bytes) -> None:
         if not (match := _TIMEOUT.fullmatch(timeout)):
@@ -55,7 +58,10 @@ class Deadlines:
     def _pass(self, connection: Hashable, end: EndCall) -> None:
         """In a crowd, the calls that would soon follow end with the first."""
         calls, now = self._calls[connection], time.monotonic()
-        following = [each for each, (_, start) in calls.items() if start <= now] if len(calls) >= _MANY_CALLS else []
+        following = []
+        if len(calls) >= _MANY_CALLS and now >= self._next_search:
+            following = [each for each, (_, start) in calls.items() if start <= now]
+            self._next_search = now + len(calls) * _REST_SECONDS_PER_CALL
         for each in dict.fromkeys([end, *following]):
             self.forget(connection, each)
             each()

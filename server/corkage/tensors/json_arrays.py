@@ -1,5 +1,6 @@
 """Long arrays of numbers in JSON, which are converted without making an object of each number."""
 
+import math
 import re
 from collections.abc import Iterator
 from contextlib import suppress
@@ -49,16 +50,16 @@ def long_arrays(text: bytes, least_bytes: int) -> Iterator[tuple[int, int]]:
         position = quote + 1
 
 
-def number_array(text: bytes, budget: DecodeBudget) -> NumberArray | None:
-    """None unless it is valid JSON that holds only numbers, in lists of equal length."""
-    marks = text.translate(None, _DIGITS_AND_SPACE)
+def number_array(document: bytes, start: int, end: int, budget: DecodeBudget) -> NumberArray | None:
+    """None unless that part is valid JSON that holds only numbers, in lists of equal length."""
+    size = 3 * (end - start) + _BYTES_PER_MARK * (document.count(b",", start, end) + document.count(b"[", start, end))
+    budget.need_working_memory(size, "Parsing the JSON", "send tensors as flat arrays, or as binary data")
+    marks = (text := document[start:end]).translate(None, _DIGITS_AND_SPACE)
     outline = marks.translate(None, b".eE")
     if not (shape := _shape_of(outline)):
         return None
-    size = 2 * len(text) + _BYTES_PER_MARK * len(outline)
-    budget.need_working_memory(size, "Parsing the JSON", "send tensors as flat arrays, or as binary data")
     code, dtype = ("i", np.int64) if len(marks) == len(outline) else ("d", np.float64)
-    budget.reserve(8 * len(outline))
+    budget.reserve(len(text) + 8 * math.prod(shape))
     with suppress(ValueError, TypeError, RuntimeError):
         values = np.frombuffer(simdjson.Parser().parse(text).as_buffer(of_type=code), dtype)
         # The outline of an empty list is that of one with a single value, so this also rules those out.

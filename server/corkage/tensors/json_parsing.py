@@ -74,7 +74,7 @@ def _with_long_arrays(text: bytes, spans: list[tuple[int, int]], budget: DecodeB
         if type(holder.get(key)) is str and (span := unplaced.pop(holder[key], None)):
             start, end = span
             is_flat = is_data and text.find(b"[", start + 1, end) < 0 and text.find(b"]", start, end - 1) < 0
-            holder[key] = _LongArray(text, start + 1, end - 1) if is_flat else number_array(text[start:end], budget)
+            holder[key] = _LongArray(text, start + 1, end - 1) if is_flat else number_array(text, start, end, budget)
             if holder[key] is None:
                 return None
     return None if unplaced else root[""]

@@ -154,7 +154,7 @@ def test_a_refused_sample_is_named_and_an_auto_shape_takes_any(tmp_path):
 def test_given_workers_are_measured_and_metrics_are_no_obstacle(tmp_path):
     listed = {"m": {"base_path": models.adder(tmp_path / "m.onnx")}}
     config = write_config(tmp_path / "config.json", listed, monitoring={"metrics": {"enable": True}})
-    report = tune("m", "--config_path", config, "--workers", 2, "--grpc_transport", "grpcio")
+    report = tune("m", "--config_path", config, "--workers", 2, "--grpc_transport", "h2")
     assert report["flags"] == ["--workers", "2"]
 
 

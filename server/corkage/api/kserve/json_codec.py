@@ -193,6 +193,7 @@ class JsonCodec(Codec):
         exchange = self.exchange
         headers = [JSON] if len(reply) == 1 else [_BINARY, (_HEADER_LENGTH, b"%d" % len(reply[0]))]
         if b"accept-encoding" in exchange.headers and (coding := reply_coding(exchange.headers, reply)):
+            exchange.memory.add(sum(map(len, reply)))
             exchange.run(respond_compressed, HttpResponse(200, headers, reply), coding)
         else:
             exchange.respond_soon(200, headers, reply)

@@ -66,7 +66,6 @@ class GrpcExchange(Exchange):
         try:
             if isinstance(outcome := await self._outcome, Exception):
                 raise outcome
-            self.memory.add(sum(map(len, outcome)))
             return outcome
         except asyncio.CancelledError:
             self.leave()
@@ -77,6 +76,8 @@ class GrpcExchange(Exchange):
 
     def settle(self, outcome: Pieces | Exception) -> None:
         if self._outcome and not self._outcome.done():
+            if not isinstance(outcome, Exception):
+                self.memory.add(sum(map(len, outcome)))
             self._outcome.set_result(outcome)
 
     def fail(self, error: Exception) -> None:

@@ -27,9 +27,8 @@ def reply_coding(request_headers: dict[bytes, bytes], body: Pieces) -> bytes | N
 
 
 async def respond_compressed(exchange: HttpExchange, response: HttpResponse, coding: bytes) -> None:
-    with exchange.memory.part() as memory:
-        memory.add(sum(map(len, response.body)))
-        body = await asyncio.to_thread(_compress, response.body, coding)
+    """The caller has charged the body, which stays in memory until the reply has been sent."""
+    body = await asyncio.to_thread(_compress, response.body, coding)
     await exchange.respond(HttpResponse(response.status, [*response.headers, (b"content-encoding", coding)], [body]))
 
 

@@ -156,7 +156,8 @@ class HttpExchange(Exchange):
         if self.write_at_once(status, headers, body):
             self._close()
         else:
-            self.run(HttpExchange.respond, HttpResponse(status, headers, body))
+            self.memory.add(sum(map(len, body)))
+            self.run(HttpExchange._send_in_slices, HttpResponse(status, headers, body))
 
     def fail(self, error: Exception) -> None:
         if self.disconnected:
@@ -167,9 +168,12 @@ class HttpExchange(Exchange):
     async def respond(self, response: HttpResponse) -> None:
         if not self.write_at_once(*response):
             self.memory.add(sum(map(len, response.body)))
-            await self.start(response.status, response.framed_headers())
-            await self.write(response.body)
-            await self.end()
+            await self._send_in_slices(response)
+
+    async def _send_in_slices(self, response: HttpResponse) -> None:
+        await self.start(response.status, response.framed_headers())
+        await self.write(response.body)
+        await self.end()
 
     async def start(self, status: int, headers: Headers) -> None:
         if self.record:

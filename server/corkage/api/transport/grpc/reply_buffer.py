@@ -34,7 +34,9 @@ class ReplyBuffer:
         self.streams: dict[EndStream, int] = {}
         # These are in the order in which they began.
         self._waiting: dict[object, _Send] = {}
-        self._last, self._moved_at = _Send(None, 0), 0.0
+        # These are the streams' sends that no later one has equalled in size, the latest last.
+        self._unequalled: list[_Send] = []
+        self._moved_at = 0.0
         self._timer: asyncio.TimerHandle | None = None
 
     async def watch(self, sending: Awaitable[None], stream: EndStream | None, size: int) -> None:
@@ -49,7 +51,9 @@ class ReplyBuffer:
             del self._waiting[key]
         self._moved_at = self._loop.time()
         if stream in self.streams:
-            self._last = send
+            while self._unequalled and self._unequalled[-1].size <= size:
+                self._unequalled.pop()
+            self._unequalled.append(send)
             self.streams[stream] += size
 
     def _check(self) -> None:
@@ -67,8 +71,9 @@ class ReplyBuffer:
 
     def _unread_stream(self) -> EndStream | None:
         first = next(iter(self._waiting.values()))
-        # Had the last send been read, its room would be free again, and a send that is no larger would have got in.
-        likely = [self._last.stream, first.stream] if first.size <= self._last.size else [first.stream]
+        # Had the last send of that size been read, its room would be free again, and the waiting one would have got in.
+        latest_first = self._unequalled[::-1]
+        likely = [send.stream for send in [*(each for each in latest_first if each.size >= first.size), *latest_first]]
         # Every client takes about this much without reading it.
         suspects = [stream for stream, sent in self.streams.items() if sent > SLICE_BYTES]
-        return next((stream for stream in [*likely, self._last.stream, *suspects] if stream in suspects), None)
+        return next((stream for stream in [*likely, *suspects] if stream in suspects), None)

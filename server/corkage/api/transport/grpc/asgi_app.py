@@ -2,6 +2,7 @@
 
 import asyncio
 import string
+from functools import partial
 from typing import Any, NoReturn
 from urllib.parse import quote
 
@@ -124,14 +125,13 @@ class _AsgiCall(GrpcExchange):
         buffer = self._buffers.get(self._scope["client"]) if self._buffers else None
         for part in [b"".join(framed)] if left <= SLICE_BYTES else slices(framed, SLICE_BYTES if buffer else 2**20):
             left -= len(part)
-            sending = self._send(
-                {"type": "http.response.body", "body": bytes(part), "more_body": left > 0 or not is_last}
-            )
-            await (
-                buffer.watch(sending, self._reset if self.method.is_streaming else None, len(part))
-                if buffer
-                else sending
-            )
+            event = {"type": "http.response.body", "body": bytes(part), "more_body": left > 0 or not is_last}
+            if buffer:
+                await buffer.watch(
+                    partial(self._send, event), self._reset if self.method.is_streaming else None, len(part)
+                )
+            else:
+                await self._send(event)
 
     def _interrupt(self, reason: CorkageError | None) -> None:
         assert self._task

@@ -36,17 +36,19 @@ class ReplyBuffer:
         self._waiting: dict[object, _Send] = {}
         # These are the streams' sends that no later one has equalled in size, the latest last.
         self._unequalled: list[_Send] = []
-        self._moved_at = 0.0
+        self._moved_at, self._turn = 0.0, asyncio.Lock()
         self._timer: asyncio.TimerHandle | None = None
 
-    async def watch(self, sending: Awaitable[None], stream: EndStream | None, size: int) -> None:
+    async def watch(self, start: Callable[[], Awaitable[None]], stream: EndStream | None, size: int) -> None:
         if not self._waiting:
             self._moved_at = self._loop.time()
         elif not self._timer:
             self._timer = self._loop.call_later(_PATIENCE_SECONDS, self._check)
         self._waiting[key := object()] = send = _Send(stream, size)
         try:
-            await sending
+            # One at a time, since the order in which they get in would otherwise not show.
+            async with self._turn:
+                await start()
         finally:
             del self._waiting[key]
         self._moved_at = self._loop.time()

@@ -119,3 +119,26 @@ def test_a_models_own_functions_are_mended_in_their_own_opset(unpolled, tmp_path
     np.testing.assert_allclose(answer["y"].std(-1), 1, atol=1e-3)
     refused = refusal(grpc_raw, unpolled.server, "m", {"x": PRESSURES, "k": np.int64([0])})
     assert refused.text.endswith("Div divides an integer by zero")
+
+
+@pytest.mark.parametrize("shape", [[None, 1, None], [1, 1, 4]])
+@pytest.mark.parametrize(
+    ("ending", "datatype"),
+    [
+        ([("Floor", "q", "y")], "FP32"),
+        ([("Neg", "q", "n"), ("Ceil", "n", "c"), ("Neg", "c", "y")], "FP32"),
+        ([("Cast", "q", "y", {"to": onnx.TensorProto.INT32})], "INT32"),
+    ],
+)
+def test_a_whole_quotient_does_not_fall_short(unpolled, tmp_path, shape, ending, datatype):
+    nodes = [("Conv", "x one", "same"), ("Div", "same width", "q"), *ending]
+    constants = {"one": np.ones((1, 1, 1), "f"), "width": np.float32(41)}
+    call = serve(unpolled, tmp_path, nodes, shape, constants, ("FP32", datatype), backend="openvino")
+    assert call(np.float32([[[41, 82, 164, 287]]])).tolist() == [[[1, 2, 4, 7]]]
+
+
+def test_a_size_that_is_divided_and_rounded_stays_known(unpolled, tmp_path):
+    nodes = [("Shape", "x", "s"), ("Cast", "s", "f", {"to": 1}), ("Div", "f by", "q"), ("Floor", "q", "w")]
+    nodes += [("Cast", "w", "sizes", {"to": 7}), ("Slice", "x zeros sizes", "y")]
+    serve(unpolled, tmp_path, nodes, [1, 82], {"by": np.float32([1, 2]), "zeros": [0, 0]}, backend="openvino")
+    assert unpolled.server.runtime("m")["outputs"][0]["shape"] == [1, 41]

@@ -11,6 +11,24 @@ from corkage.engines.openvino.hazards.graph import bodies_of
 
 _MASKS = ("begin_mask", "end_mask", "new_axis_mask", "shrink_axis_mask", "ellipsis_mask")
 
+# These tell a whole quotient from one that falls just short of it.
+_STEPS = {
+    "Floor",
+    "Ceiling",
+    "Round",
+    "FloorMod",
+    "Mod",
+    "Equal",
+    "NotEqual",
+    "Less",
+    "LessEqual",
+    "Greater",
+    "GreaterEqual",
+}
+# A quotient is still whole or not after these.
+_KEEP_STEPS = {"Add", "Subtract", "Negative", "Abs", "Clamp", "Minimum", "Maximum", "Relu", "Convert"}
+_KEEP_STEPS |= {"Reshape", "Squeeze", "Unsqueeze", "Transpose", "Concat", "Slice", "StridedSlice", "Gather"}
+
 
 def correct(model: Any) -> list[str]:
     """Changes the model in place, and gives the kinds of operation that it replaced."""
@@ -64,7 +82,34 @@ def _convolve_and_then_stride(node: Any) -> Any:
     return ops.slice(ops.convolution(*node.input_values(), strides, *margins), [0], [1], [1], [-1])
 
 
+def _true_division(node: Any) -> Any:
+    """OpenVINO would multiply by the divisor's reciprocal, and 41 times that of 41 is less than 1."""
+    if not (node.get_output_element_type(0).is_real() and _leads_to_a_step(node)):
+        return None
+    dividend, divisor = node.input_values()
+    # The plugin would still fold a constant divisor into a layer before it, so this one seems to be computed. A list of
+    # sizes comes from no layer, and has to stay such that shapes can be worked out from it.
+    if dividend.get_partial_shape().rank not in (0, 1):
+        divisor = ops.select(ops.is_nan(dividend), divisor, divisor)
+    kept = ops.divide(dividend, divisor)
+    kept.get_rt_info()["nonconvertable_divide_0"] = ""
+    return kept
+
+
+def _leads_to_a_step(node: Any) -> bool:
+    waiting, seen = [node], set[Any]()
+    while waiting:
+        for reader in {target.get_node() for target in waiting.pop().output(0).get_target_inputs()} - seen:
+            kind = reader.get_type_name()
+            if kind in _STEPS or (kind == "Convert" and not reader.get_output_element_type(0).is_real()):
+                return True
+            seen.add(reader)
+            waiting += [reader] if kind in _KEEP_STEPS else []
+    return False
+
+
 _CORRECTIONS = {
+    "Divide": _true_division,
     "TopK": _stable_top_k,
     "StridedSlice": _slice_and_then_add_axes,
     "Convolution": _convolve_and_then_stride,

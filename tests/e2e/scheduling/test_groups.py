@@ -17,6 +17,7 @@ from tritonclient.grpc.service_pb2 import ModelInferResponse
 import corkage
 from corkage.api import group
 from corkage.api.tfs import messages
+from corkage.scheduling import inline_policy
 from corkage_client import Client
 from harness import models
 from harness.bursts import Post, burst, post_json, reply_on, send_together
@@ -325,6 +326,9 @@ def test_every_form_really_travels_as_one_group(tmp_path, monkeypatch):
         return sizes == [4]
 
     monkeypatch.setattr(group.Group, "run", noting_its_size)
+    # A model without batches takes groups only while its runs are quick, which a busy machine must not decide.
+    monkeypatch.setattr(inline_policy, "_QUICK_SECONDS", 1e-3)
+    monkeypatch.setattr(inline_policy, "_SLOW_SECONDS", 600)
     with (
         corkage.Server(config_path=write_models(tmp_path)) as running,
         grpc.insecure_channel(running.grpc_url[7:]) as channel,

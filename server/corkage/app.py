@@ -87,11 +87,12 @@ class Application:
             if self._model and not self._may_yet_serve(self._model):
                 raise self._load_error(self._model.name)
             async with asyncio.TaskGroup() as tasks:
-                tasks.create_task(self.repository.poll_forever())
-                tasks.create_task(self.repository.residency.free_unused_forever())
+                tasks.create_task(self.repository.run_forever())
                 await become_ready()
         except Exception as error:
-            self.stop(error.exceptions[0] if isinstance(error, ExceptionGroup) else error)
+            while isinstance(error, ExceptionGroup):
+                error = error.exceptions[0]
+            self.stop(error)
 
     def _may_yet_serve(self, model: ModelSettings) -> bool:
         """As in OVMS, the one model of the flags has to load, unless its folder is still empty."""
@@ -112,6 +113,7 @@ async def without_ports(
     host.answer_to(Admin(repository, host))
     try:
         await repository.start(probe_first=probe_first)
+        await repository.climber.settle()
         yield host.service
     finally:
         await host.stop()

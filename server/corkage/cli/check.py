@@ -67,6 +67,7 @@ def _engines(records: Records) -> list[str]:
     return [
         f"{name}, version {version}: {engine_summary(loaded.info)}, because {loaded.info.description['backend_reason']}"
         f"\n  verification: {loaded.verification}"
+        + (f"\n  accuracy: {loaded.accuracy['summary']}" if loaded.accuracy else "")
         for name, record in records.items()
         for version, loaded in sorted(record.versions.items())
         if loaded.verification

@@ -45,6 +45,7 @@ def _show(runtime: dict[str, Any]) -> None:
         ("Devices", runtime["execution_devices"]),
         *([("Precision", runtime["precision"])] if "precision" in runtime else []),
         *([("Verification", str(Verification(**runtime["verification"])))] if "verification" in runtime else []),
+        *([("Accuracy", runtime["accuracy"]["summary"])] if "accuracy" in runtime else []),
         *([("Task", task_summary(runtime["task"]))] if "task" in runtime else []),
         ("Inferences at once", runtime["slots"]),
         *(("Warning", warning) for warning in runtime["warnings"]),

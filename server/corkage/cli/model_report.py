@@ -1,4 +1,4 @@
-"""What `corkage status MODEL` shows: each version's traffic and times, its slowest steps, and the shadow."""
+"""What `corkage status MODEL` shows: each version's traffic, times, checks and slowest steps, and the shadow."""
 
 from typing import Any
 
@@ -25,6 +25,7 @@ def show_model(report: dict[str, Any]) -> None:
     if shadow := report["shadow"]:
         _show_shadow(shadow)
     for each in report["versions"]:
+        _show_checks(each)
         if nodes := each.get("nodes"):
             rows = [
                 [n["name"], n["runs"], n["calls"], figure(n["queue_ms"], ".3f"), figure(n["run_ms"], ".3f")]
@@ -39,12 +40,23 @@ def show_model(report: dict[str, Any]) -> None:
             print_table(title, rows, ("Model", "Operation", "Type", "Kernel", "Microseconds"))
 
 
+def _show_checks(version: dict[str, Any]) -> None:
+    rows = [("Precision", accuracy["summary"])] if (accuracy := version.get("accuracy")) else []
+    if tally := version.get("spot_checks"):
+        counts = ", ".join(f"{tally[key]:.0f} {key}" for key in ("same", "unsteady", "different", "skipped"))
+        rows += [("Live answers", counts), ("Largest difference", figure(tally["largest_difference"], ".2g"))]
+        keys = ("exactness", "last_finding", "last_skipped_because")
+        rows += [(key.replace("_", " ").capitalize(), tally[key]) for key in keys]
+    if rows:
+        print_table(f"Checks of version {version['version']}", [row for row in rows if row[1]])
+
+
 def _show_shadow(shadow: dict[str, Any]) -> None:
     copies = ", ".join(f"{shadow[key]:.0f} {key}" for key in ("same", "different", "failed", "dropped"))
     rows = [("Copies", copies)]
     if shadow["compared"]:
         rows.append(("Largest difference", f"{shadow['largest_difference']:.3g}"))
-        rows.append(("Median time", f"{shadow['shadow_ms']:.3f} ms, and {shadow['served_ms']:.3f} ms as served"))
+        rows.append(("Median run", f"{shadow['shadow_ms']:.3f} ms, and {shadow['served_ms']:.3f} ms as served"))
     if shadow["same_top_class"] is not None:
         rows.append(("Same top class", f"{shadow['same_top_class']:.2%}"))
     rows += [(key.replace("_", " ").capitalize(), shadow[key]) for key in ("last_difference", "last_failure")]

@@ -45,6 +45,7 @@ def run(arguments: Sequence[str]) -> int:
 def _show_server(url: str, report: dict[str, Any]) -> None:
     server = report["server"]
     title = f"{server['name']} {server['version']} at {url} is {'ready' if report['ready'] else 'not ready'}"
-    columns = ("name", "version", "state", "backend", "devices", "reason")
+    columns = ("name", "version", "state", "backend", "devices", "checked", "reason")
     rows = [row | {"devices": "not loaded"} if row["loaded"] is False else row for row in report["models"]]
+    rows = [row | {"checked": f"{row['spot_checks']['checked']:.0f}" if row["spot_checks"] else ""} for row in rows]
     print_table(title, [[row[key] for key in columns] for row in rows], [key.capitalize() for key in columns])

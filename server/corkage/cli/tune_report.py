@@ -1,7 +1,6 @@
 """What `corkage tune` prints."""
 
 import json
-import math
 import shlex
 import sys
 import textwrap
@@ -12,13 +11,11 @@ from corkage.cli.latency_plot import Curve, Point, text_plot
 from corkage.cli.tables import print_table
 from corkage.config.server_settings import ServerSettings
 from corkage.errors import printable
-from corkage.tools.tuning.candidates import coarser_precision
 from corkage.tools.tuning.offers import MOST_SLOWDOWN, Offer, Offers
 from corkage.tools.tuning.search import Findings
 from corkage.tools.tuning.subject import Candidate, merged
 from corkage.tools.tuning.trials import Load, Trial
 from corkage.tools.wording import counted
-from corkage.verification.agreement import Agreement
 
 _MARKS = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ"
 
@@ -42,9 +39,8 @@ def as_json(entry: Candidate, findings: Findings) -> str:
         "best_for_latency": latency,
         "why_not_batching": findings.why_not_batching,
         "why_not_padding": findings.why_not_padding,
-        "quantized_model": findings.quantized_model,
         "notes": findings.notes,
-        "trials": [asdict(each) | {"agreement": [*map(_as_json, each.agreement)]} for each in findings.trials],
+        "trials": list(map(asdict, findings.trials)),
     }
     return json.dumps(document, indent=2)
 
@@ -68,12 +64,8 @@ def show(entry: Candidate, findings: Findings) -> None:
         print(text_plot(plotted), end="\n\n")
     lines = [f"No batching: {findings.why_not_batching}"] if findings.why_not_batching else []
     lines += [f"No padding: {findings.why_not_padding}"] if findings.why_not_padding else []
-    judged = {coarser_precision(trial.settings): trial for trial in reversed(findings.trials) if trial.agreement}
-    for precision, trial in judged.items():
-        lines.append(f"{precision}: {'; '.join(map(str, trial.agreement))}.")
-        if not trial.is_right and all(each.is_within(math.inf) for each in trial.agreement):
-            lines.append(f"  If that is close enough, a larger --tolerance lets {precision} in.")
-    lines += [f"The INT8 model is in {findings.quantized_model}"] if findings.quantized_model else []
+    if findings.offers and (accuracy := findings.offers.advised.trial.accuracy):
+        lines.append(f"Precision: {accuracy['summary']}")
     lines += findings.notes
     print(printable("\n".join([*lines, *(_offer_lines(entry, findings.offers) if findings.offers else [])])))
 
@@ -126,26 +118,14 @@ def _describe(trial: Trial) -> str:
     instances = settings.get("instances")
     parts = [
         f"{settings['backend']} on {settings.get('target_device', 'CPU')}" if "backend" in settings else "",
-        coarser_precision(settings),
         streams and counted(streams, "stream"),
         instances and counted(instances, "instance"),
         batching and f"{'padded ' * ('padding' in batching)}batches of {batching['max_batch_size']}",
     ]
-    return ", ".join(filter(None, [", ".join(filter(None, parts)) or "as given", " ".join(_flags(trial))]))
+    return ", ".join(filter(None, [", ".join(filter(None, parts)) or "as given", trial.rung, " ".join(_flags(trial))]))
 
 
 def _flags(trial: Trial) -> list[str]:
     """Those that differ from the defaults."""
     changed = {k: value for k, value in (trial.flags or {}).items() if value != ServerSettings.model_fields[k].default}
     return [word for key, value in changed.items() for word in (f"--{key}", str(value))]
-
-
-def _as_json(found: Agreement) -> dict[str, Any]:
-    return {
-        "output": found.output,
-        "largest_difference": found.worst.share if found.is_within(math.inf) else None,
-        "top_class_kept": found.top_class_kept if found.rows else None,
-        "rows": found.rows or None,
-        "lowest_cosine": found.lowest_cosine,
-        "holds_classes": found.holds_classes,
-    }

@@ -1,4 +1,4 @@
-"""Adds an entry to a config file or removes one. The rest of the file stays as it was written, byte for byte."""
+"""Adds, replaces or removes an entry of a config file. The rest stays as it was written, byte for byte."""
 
 import fcntl
 import json
@@ -36,6 +36,18 @@ def add_entry(path: Path, settings: dict[str, Any]) -> None:
         else:
             position, addition = start + 1, f"{newline}    {entry}{newline}  "
         write_output(target, file.encoded(text[:position] + addition + text[position:]))
+
+
+def replace_entry(path: Path, settings: dict[str, Any]) -> None:
+    """The entry of that name keeps its place."""
+    with _locked(path) as target:
+        file = JsonFile(target)
+        if settings["name"] not in (names := _names(file)):
+            raise ConfigError(f"{path} no longer lists {settings['name']!r}")
+        text, _, spans = _list_in(file)
+        begin, end = spans[names.index(settings["name"])]
+        entry = json.dumps({"config": settings}, ensure_ascii=False)
+        write_output(target, file.encoded(text[:begin] + entry + text[end:]))
 
 
 def remove_entry(path: Path, name: str) -> None:

@@ -5,6 +5,7 @@ Each is a key in config.json and a flag, with its docstring as its help.
 
 import json
 import math
+from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 from typing import Annotated, ClassVar, Literal, Self
@@ -12,6 +13,7 @@ from typing import Annotated, ClassVar, Literal, Self
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from corkage.config import grammars
+from corkage.config.accuracy import Accuracy
 from corkage.config.fields import Integer, Number, Section, decoded, grammar, per_port, quoting
 from corkage.config.grammars import AUTO, Auto, ColorChange, LayoutChange, PrecisionChange
 from corkage.config.routing_settings import LoadingSettings, Routing, VersionLabels
@@ -26,6 +28,7 @@ from corkage.tensors.shapes import Dimension, PartialShape
 RESHAPING_SETTINGS = ("batch_size", "shape", "layout", "mean", "scale", "color_format", "precision")
 IMAGE_SETTINGS = ("exif_rotation", "resize", "fast_decode")
 CODE_SETTINGS = ("instances", "timeout_seconds", "python", "trust_remote_code", "graph_path", "subconfig")
+PRECISION_PROPERTIES = ("INFERENCE_PRECISION_HINT", "EXECUTION_MODE_HINT")
 LONGEST_QUEUE_DELAY_MICROSECONDS = 60_000_000
 
 
@@ -60,6 +63,15 @@ def _file_names(value: object) -> tuple[str, ...]:
     if not isinstance(value, list) or not all(isinstance(each, str) for each in value):
         raise ValueError(f'expected a list of files such as ["cat.jpg", "ids.npz"], not {short_repr(value)}')
     return tuple(filter(None, value))
+
+
+def with_folders_opened(arguments: Iterable[str]) -> list[str]:
+    """Each folder's files take its place, except hidden ones, such as a file manager's own. Raises OSError."""
+
+    def files_in(folder: Path) -> list[Path]:
+        return sorted(each for each in folder.iterdir() if each.is_file() and not each.name.startswith("."))
+
+    return [str(file) for each in arguments for file in (files_in(Path(each)) if Path(each).is_dir() else [each])]
 
 
 def _padding_value(value: object) -> int | float:
@@ -169,7 +181,9 @@ class NetworkSettings(SlotSettings, DeviceSettings):
     """For whatever runs on a tensor engine."""
 
     verify_inputs: Annotated[tuple[str, ...], grammar(_file_names, "array", "string")] = ()
-    """Files of real requests to verify with, as corkage infer takes them: a list, or separated by commas."""
+    """Files of real requests as corkage infer takes them, or folders of those: a list, or separated by commas."""
+    accuracy: Accuracy | None = None
+    """Serve in the fastest precision that keeps {"cosine": 0.995}, {"top_class": 0.99} or {"difference": 0.01}."""
     batch_size: Annotated[Dimension | Auto | None, grammar(quoting(grammars.parse_batch_size), "integer", "string")] = (
         None
     )
@@ -183,6 +197,13 @@ class NetworkSettings(SlotSettings, DeviceSettings):
     def _batching_needs_one_shape(self) -> Self:
         if self.dynamic_batching and self.has_auto_shape:
             raise ValueError("dynamic_batching cannot be combined with an auto shape or batch_size; use -1 instead")
+        return self
+
+    @model_validator(mode="after")
+    def _accuracy_chooses_the_precision(self) -> Self:
+        given = {key for device in ("CPU", "GPU") for key in self.plugin_config.for_device(device)}
+        if self.accuracy and (fixed := given.intersection(PRECISION_PROPERTIES)):
+            raise ValueError(f"accuracy chooses the precision, so leave {min(fixed)} out of plugin_config")
         return self
 
     @property

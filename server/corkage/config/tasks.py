@@ -29,6 +29,8 @@ class EncoderTraits(NamedTuple):
     wiring: tuple[str, str, str] = ("", "", "")
     # This is OVMS's limit for a model that states none. No text is ever cut to it.
     default_length: int = 512
+    # An accuracy may be stated in one of these.
+    measures: tuple[str, ...] = ("difference",)
 
 
 @dataclass(frozen=True)
@@ -56,7 +58,10 @@ class Task(StrEnum):
         settings.EmbeddingSettings,
         servable="encoders.embeddings:Embedder",
         encoder=EncoderTraits(
-            "SentenceTransformer", ("feature-extraction", "last_hidden_state", "token_embeddings"), 1024
+            "SentenceTransformer",
+            ("feature-extraction", "last_hidden_state", "token_embeddings"),
+            1024,
+            ("cosine", "difference"),
         ),
         architectures=("Model", "ForMaskedLM"),
         export="feature-extraction",

@@ -41,6 +41,7 @@ from corkage.tasks.encoders.rerank import Scores
 from corkage.tasks.servable import TaskServable
 from corkage.telemetry.calls import note_model
 from corkage.telemetry.counters import NO_VERSION, CallLabels, Counters, ServableKind
+from corkage.telemetry.run_timer import RunTimer
 from corkage.tensors.parameters import SCHEDULING_KEYS, Parameters, timeout_in, whole_number
 from corkage.tensors.shared_memory import Region, SharedMemoryRegistry
 from corkage.tensors.tensor import Tensor
@@ -162,23 +163,27 @@ class Call:
     async def ask(self, method: Callable[..., Awaitable[Answer]], *arguments: object) -> Answer:
         """Calls a method of this call's task, and shows the answer to the observers."""
         assert self.replica
-        started, answer = time.monotonic(), await method(*arguments, self.memory, {})
+        with RunTimer() as timer:
+            answer = await method(*arguments, self.memory, {})
         if self.replica.observers:
             question = Question({}, method.__name__, arguments, self.memory.request_size)
-            self.replica.show(question, (), [answer.tensor], started)
+            self.replica.show(question, (), [answer.tensor], timer.seconds)
         return answer
 
     async def stream(self, request: InferRequest) -> AsyncGenerator[InferResponse, None]:
         """Any number of responses to one request. The servable advances only as they are taken."""
         async with aclosing((await self.prepare(request)).stream(request)) as items:
             assert self.replica
-            is_observed, started, outputs = bool(self.replica.observers), time.monotonic(), []
-            async for item in items:
+            is_observed, outputs, timer = bool(self.replica.observers), [], RunTimer()
+            while True:
+                with timer:
+                    if (item := await anext(items, None)) is None:
+                        return
                 # A servable with observers does not generate, so all its items together are one answer.
                 if is_observed:
                     outputs += item.outputs
                     if item.is_final:
-                        self.replica.show(Question(request.parameters), request.inputs, outputs, started)
+                        self.replica.show(Question(request.parameters), request.inputs, outputs, timer.seconds)
                 if response := await self.respond(item):
                     yield response
 

@@ -60,12 +60,18 @@ def statistics(records: Records, snapshot: MetricsSnapshot, name: str, version: 
     return {"model_stats": rows}
 
 
-def runtime(loaded: LoadedVersion | None, info: ServableInfo | None) -> dict[str, Any]:
+def runtime(record: ModelRecord, loaded: LoadedVersion | None, info: ServableInfo | None) -> dict[str, Any]:
     """Next to nothing is known of a version that has never been loaded."""
     if not (loaded and info):
         return {"loaded": False, "warnings": []}
-    verification = {"verification": loaded.verification._asdict()} if loaded.verification else {}
-    return {**descriptions.runtime(info), "loaded": loaded.is_resident, "warnings": loaded.warnings, **verification}
+    tally = record.spot_tallies.get(loaded.version)
+    checks = {
+        "verification": loaded.verification and loaded.verification._asdict(),
+        "spot_checks": tally and tally.describe(),
+        "accuracy": loaded.accuracy,
+    }
+    described = {**descriptions.runtime(info), "loaded": loaded.is_resident, "warnings": loaded.warnings}
+    return described | {key: value for key, value in checks.items() if value}
 
 
 def routing(name: str, record: ModelRecord, snapshot: MetricsSnapshot) -> dict[str, Any]:
@@ -92,7 +98,8 @@ def model_series(records: Records) -> list[ModelSeries]:
         is_ready, routes = record.is_ready if record.is_desired else None, record.routes
         shares = {version: routes.share_of(version) for version in routes.weights}
         state = is_ready, bool(record.resident), record.may_sleep, record.events
-        series.append(ModelSeries(name, kinds, *state, shares, routes.shadow))
+        spot_checks = {version: tally.counts for version, tally in record.spot_tallies.items() if version in kinds}
+        series.append(ModelSeries(name, kinds, *state, shares, routes.shadow, spot_checks))
     return series
 
 

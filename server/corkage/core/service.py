@@ -149,7 +149,7 @@ class Service:
         loaded = record.versions.get(number)
         info = await self._as_it_is_now(loaded) if loaded else None
         snapshot = await self.admin.snapshot(name) if record.routes.shadow else MetricsSnapshot()
-        described = reports.runtime(loaded, info) | reports.routing(name, record, snapshot)
+        described = reports.runtime(record, loaded, info) | reports.routing(name, record, snapshot)
         if (shadow := described.get("shadow")) and shadow["last_failure"]:
             # A shadow logs only its first failure.
             shadow["last_failure"] = self.disclosure.unlogged(shadow["last_failure"])

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from corkage.devices.cpu_budget import usable_cores
+from corkage.engines.rungs import Rung
 from corkage.engines.signatures.signature import Signature
 from corkage.tensors.ports import Ports
 from corkage.tensors.shapes import PartialShape
@@ -35,6 +36,9 @@ class EngineOptions:
     is_adapted: bool = False
     # This is set if nearly every run has a shape of its own, so that keeping kernels for each would only fill memory.
     has_passing_shapes: bool = False
+    rung: Rung | None = None
+    # For static INT8, this IR is read in place of the model's own graph.
+    quantized_copy: Path | None = None
 
 
 class CompiledModel(ABC):
@@ -59,6 +63,8 @@ class CompiledModel(ABC):
     # The engine computes floats in the first of these datatypes. The second is the coarsest that the file calls for.
     precision: str = "FP32"
     rounding_type: str = "FP32"
+    # An encoder has to pad its texts to a multiple of this many tokens.
+    token_block: int = 1
     # Each input that is known to pick rows of a table has that table's number of rows here.
     table_rows: Mapping[int, int] = {}
 

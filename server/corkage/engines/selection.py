@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from corkage.config.kind_settings import TensorSettings
-from corkage.devices.targets import CPU, Target
+from corkage.devices.targets import CPU, Target, family
 from corkage.engines.files import is_foreign
 from corkage.engines.interface import CompiledModel, EngineOptions
 from corkage.engines.inventory import find_target
@@ -16,6 +16,7 @@ from corkage.engines.onnx import providers
 from corkage.engines.onnx.model import OnnxRuntimeModel
 from corkage.engines.onnx.model_info import OnnxModelInfo, with_open_output_rows
 from corkage.engines.openvino.model import OpenVinoModel
+from corkage.engines.rungs import Rung
 from corkage.errors import LoadError
 
 # Below this size, OpenVINO's fixed cost for each call makes it the slower engine. See bench/engines.py.
@@ -23,6 +24,7 @@ SMALL_MODEL_BYTES = 2**24
 # Below this size, a run gains nothing from a second thread.
 _TINY_MODEL_BYTES = 2**20
 ML_OPERATORS = "ai.onnx.ml operators"
+_IS_SMALL = "the model is small, so ONNX Runtime is faster"
 
 
 class Engine(Enum):
@@ -49,6 +51,10 @@ class EngineSelection(NamedTuple):
     may_decline: bool = False
     # If so, it computes in FP32 although --fast_precision would allow less.
     in_fp32: bool = False
+    # Only a stated accuracy leads to these.
+    rung: Rung | None = None
+    quantized_copy: Path | None = None
+    fast_decode: bool = False
 
     @property
     def is_reference(self) -> bool:
@@ -111,18 +117,27 @@ def _rank_on_cpu(openvino: EngineSelection) -> list[EngineSelection]:
     elif any(port.datatype == "BYTES" for port in onnx_info.inputs):
         reason = "only OpenVINO takes strings that are not UTF-8"
     elif _is_below(onnx_info, SMALL_MODEL_BYTES):
-        return [own[0]._replace(reason="the model is small, so ONNX Runtime is faster"), openvino, *own[1:]]
+        return [own[0]._replace(reason=_IS_SMALL), openvino, *own[1:]]
     else:
         reason = "the model is not small"
     first = openvino._replace(reason=reason, may_decline=bool(own))
     return [first, *own[:1], openvino, *own[1:]] if own else [first]
 
 
+def way_for_rungs(safe: EngineSelection) -> EngineSelection | None:
+    """Only OpenVINO has quicker precisions. It gets no model that was kept from it for another reason than speed."""
+    if safe.reason == _IS_SMALL:
+        return safe._replace(engine=Engine.OPENVINO, reason="it is quicker at the stated accuracy", may_decline=True)
+    is_plain = safe.engine is Engine.OPENVINO and not safe.target.virtual
+    return safe if is_plain and family(safe.target.devices[0]) in ("CPU", "GPU") else None
+
+
 def compile_model(
     path: Path, settings: TensorSettings, selection: EngineSelection, options: EngineOptions
 ) -> CompiledModel:
     engine, target, onnx_info = selection.engine, selection.target, selection.onnx_info
-    options = replace(options, fast_precision=False) if selection.in_fp32 else options
+    may_round = options.fast_precision and not (selection.in_fp32 or settings.accuracy)
+    options = replace(options, fast_precision=may_round, rung=selection.rung, quantized_copy=selection.quantized_copy)
     if engine is Engine.OPENVINO:
         # A hazard is no reason to go to LiteRT or TensorFlow, which are slower and refuse much the same.
         may_decline = selection.may_decline and onnx_info is not None

@@ -78,7 +78,8 @@ class Applier:
         if spec.source.changed_data and version not in table.failures:
             log.info("Starting %r again, since %r has changed", self.name, spec.source.changed_data[0][0])
         before = table.served.get(version)
-        is_proven = bool(before and before.loaded and spec.same_as(before.spec))
+        is_same = bool(before and spec.same_as(before.spec))
+        is_proven = bool(is_same and before and before.loaded and not before.superseded_as)
         try:
             if not force and (accepted := self._accepted.get(version)):
                 refuse_partial_replacement(accepted, spec.source, self.scanner.weight_files.get(spec.source.main, ()))
@@ -100,7 +101,9 @@ class Applier:
         if loaded and is_proven and before and before.loaded:
             loaded = loaded._replace(earlier_id=before.loaded.first_id)
         table.events["loads"] += bool(loaded)
-        self.revision += not (before and spec.same_as(before.spec))
+        if not is_same:
+            self.revision += 1
+            table.spot_checks.pop(version, None)
         spec = spec._replace(source=spec.source._replace(changed_data=()))
         self._swap(version, Served(spec, loaded, dependencies))
         if loaded:

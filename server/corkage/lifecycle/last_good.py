@@ -56,7 +56,7 @@ class LastGood:
 
     def attempt(self) -> tuple[Attempt, Graph | None]:
         """How to load it again: from its own files if only its settings have changed. Raises LoadError."""
-        (spec, loaded, _), copy, main_file, graph = self.served, self._copy, self._main_file, self._graph
+        (spec, loaded, *_), copy, main_file, graph = self.served, self._copy, self._main_file, self._graph
         newcomers = self.data_files.newcomers() if self.data_files else set()
         copy.leave_out(map(Path, self.data_files.own() if self.data_files else ()))
         if newcomers or not copy.has_unchanged_originals():

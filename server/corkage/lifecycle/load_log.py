@@ -6,7 +6,6 @@ from typing import Any
 from corkage.engines.openvino.precision import default_precision, is_left_open
 from corkage.servables.descriptions import ServableInfo
 from corkage.serving.records import LoadedVersion
-from corkage.tensors.element_types import BY_DATATYPE
 
 log = logging.getLogger(__name__)
 
@@ -34,7 +33,7 @@ def task_summary(task: dict[str, Any]) -> str:
 
 def gives_up_quicker_precision(loaded: LoadedVersion) -> bool:
     """Whether it runs in FP32 only because nobody has asked for what this CPU is quicker in."""
-    is_fp32 = engine_summary(loaded.info) == "OpenVINO on CPU in FP32"
+    is_fp32 = engine_summary(loaded.info) == "OpenVINO on CPU in FP32" and not loaded.settings.accuracy
     return is_fp32 and is_left_open(loaded.settings.plugin_config, "CPU") and default_precision("CPU") != "FP32"
 
 
@@ -50,7 +49,8 @@ class LoadLog:
             log.info("Loaded %r version %s again (%.1f s)", name, loaded.version, seconds)
             return
         task = f", {task_summary(described)}" if (described := loaded.info.description.get("task")) else ""
-        log.info("Serving %r version %s with %s (%.1f s)%s", name, loaded.version, engine, seconds, task)
+        rung = f". For {loaded.settings.accuracy}: {accuracy['summary']}" if (accuracy := loaded.accuracy) else ""
+        log.info("Serving %r version %s with %s (%.1f s)%s%s", name, loaded.version, engine, seconds, task, rung)
         # A difference is logged among the warnings, and nothing needs saying where no check was called for.
         if (verification := loaded.verification) and verification.reference and not verification.warning:
             log.info("Verification of %r version %s: %s", name, loaded.version, str(verification))
@@ -59,11 +59,17 @@ class LoadLog:
         for warning in loaded.warnings:
             log.warning("%r: %s", name, warning)
 
+    def stays_in_fp32(self, loaded: LoadedVersion) -> None:
+        accuracy, ladder = loaded.settings.accuracy, loaded.ladder
+        assert accuracy and ladder
+        level = logging.WARNING if ladder.problem else logging.INFO
+        name, summary = loaded.settings.name, ladder.summary(accuracy)
+        log.log(level, "%r version %s stays as it is. For %s: %s", name, loaded.version, accuracy, summary)
+
     def _advise_on_precision(self) -> None:
-        self._needs_advice, quicker = False, default_precision("CPU")
+        self._needs_advice = False
         log.info(
-            "This CPU is quicker in %s, which keeps only two or three digits. To use it, start with "
-            '--fast_precision, or give a model "plugin_config": {"INFERENCE_PRECISION_HINT": "%s"}',
-            quicker,
-            BY_DATATYPE[quicker].name,
+            "This CPU is quicker in %s, which keeps only two or three digits. A model's accuracy says how much it may "
+            "give up for that, and --fast_precision uses it for all models",
+            default_precision("CPU"),
         )

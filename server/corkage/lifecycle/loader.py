@@ -26,6 +26,7 @@ from corkage.lifecycle.data_files import DataFiles
 from corkage.lifecycle.dependencies import GraphDependencies
 from corkage.lifecycle.engine_selector import EngineSelector, Placed
 from corkage.lifecycle.generative_loading import start_generative_model
+from corkage.lifecycle.load_basis import LoadBasis
 from corkage.lifecycle.load_log import LoadLog
 from corkage.lifecycle.model_process import ModelProcess
 from corkage.lifecycle.plan import VersionSpec
@@ -75,12 +76,15 @@ class Loader:
 
     def __init__(self, server: ServerSettings, placement: Placement) -> None:
         self._server, self._placement, self._ids = server, placement, count()
-        self._selector = EngineSelector(server, self._place_in_turn)
+        self.selector = EngineSelector(server, self._place_in_turn)
         # Compiling takes cores and, for a while, twice a model's memory. At start nothing else needs them.
         self._one_at_a_time, self._a_few_at_a_time = asyncio.Lock(), asyncio.Semaphore(min(usable_cores(), 4))
         # These are by the id of their load. The first holds what has to be closed once its servable has been freed.
         self._resources: dict[int, AsyncExitStack] = {}
         self.data_files: dict[int, DataFiles] = {}
+        self.bases: dict[int, LoadBasis] = {}
+        # This is set when a model has been loaded whose quicker precisions are still to be tried.
+        self.awaits_ladder = asyncio.Event()
         self._onnx_infos: dict[tuple[str, int], tuple[VersionFiles, OnnxModelInfo]] = {}
         self.log = LoadLog(fast_precision=server.fast_precision)
         # Until something is served, a crash costs no request, and a probe would double the time to start.
@@ -88,7 +92,7 @@ class Loader:
 
     async def end_start(self) -> None:
         self.is_serving = self.probe_before_load = True
-        await self._selector.probe.end_start()
+        await self.selector.probe.end_start()
 
     async def read_graph(self, attempt: Attempt) -> tuple[Graph, GraphDependencies] | tuple[None, None]:
         """The first step of every load. It checks the settings, and reads the version's graph if it is one."""
@@ -136,15 +140,23 @@ class Loader:
                     placed = await self._load_model(attempt, fetched, settings, None)
                 else:
                     placed = await self._load_code(attempt, fetched.path, graph, resources)
+            loaded = LoadedVersion(placed.id, attempt.version, settings, placed.info, placed.verification)
+            if (basis := placed.basis) and (basis.judged_in or basis.ladder_file):
+                self.bases[placed.id] = basis
+                loaded = loaded._replace(is_spot_checked=bool(basis.judged_in), ladder=basis.ladder)
+                if basis.ladder_file and not basis.ladder:
+                    self.awaits_ladder.set()
             self._resources[placed.id] = resources.pop_all()
-        return LoadedVersion(placed.id, attempt.version, settings, placed.info, placed.verification)
+        return loaded
 
     async def unload(self, loaded: LoadedVersion) -> None:
+        self.bases.pop(loaded.id, None)
         async with self._resources.pop(loaded.id):
             await self._placement.unload(loaded.id)
 
     async def close(self) -> None:
-        await asyncio.gather(self._selector.probe.stop(), *(each.aclose() for each in self._resources.values()))
+        await asyncio.gather(self.selector.probe.stop(), *(each.aclose() for each in self._resources.values()))
+        await run_blocking(self.selector.copies.close)
 
     async def _load_task(
         self, attempt: Attempt, fetched: Fetched, task: TaskSource, resources: AsyncExitStack
@@ -183,7 +195,7 @@ class Loader:
         label_files = entry.triton.label_files.items()
         labels = await run_blocking(lambda: {output: read_labels(root / name) for output, name in label_files})
         probe_first = self.probe_before_load and not attempt.is_proven
-        load = partial(self._selector.load, path, onnx_info, labels, recipe, probe_first=probe_first)
+        load = partial(self.selector.load, path, onnx_info, labels, recipe, probe_first=probe_first)
 
         if settings.task or not entry.triton.batching:
             return await load(settings)
@@ -204,7 +216,7 @@ class Loader:
         key = settings.name, attempt.version
         if attempt.is_proven and (known := self._onnx_infos.get(key)) and known[0] == source:
             return known[1]
-        onnx_info = await self._selector.onnx_info(path, settings)
+        onnx_info = await self.selector.onnx_info(path, settings)
         # A rewritten model would keep all its weights in memory.
         if onnx_info and settings.may_sleep and not onnx_info.rewritten:
             self._onnx_infos[key] = source, onnx_info

@@ -49,10 +49,10 @@ class Restore:
 
 @dataclass(frozen=True)
 class Free:
-    """Take a sleeping model's version out of memory."""
+    """Take a version out of memory, since its model sleeps or its answers are wrong."""
 
     version: int
-    # Otherwise its files have been replaced by some that do not load, so there is nothing left to offer.
+    # Otherwise its files do not load, so there is nothing left to offer.
     stays_offered: bool
 
 
@@ -96,6 +96,10 @@ class Situation(NamedTuple):
     last_good: Mapping[int, VersionSpec] = {}
     # If so, storage cannot be reached, and `found` is what it last held.
     is_outage: bool = False
+    # These are loaded again though nothing has changed, since a better way to run them is known by now.
+    superseded: Collection[int] = ()
+    # These are superseded because they have given a wrong answer, so they must not stay.
+    disproved: Collection[int] = ()
 
     @property
     def serving(self) -> Serving:
@@ -105,10 +109,12 @@ class Situation(NamedTuple):
 def next_step(now: Situation) -> Step | None:
     """The next step, or None if there is none for now.
 
-    Loads come before retirements, and a failed load never removes a version that is serving.
+    Loads come before retirements, and a failed load removes a version that is serving only if that is disproved.
     """
     if not now.is_awake and (in_memory := now.offered.keys() - set(now.not_in_memory)):
         return Free(version := min(in_memory), version in now.last_good or version not in now.failed)
+    if now.disproved and (away := _step_away(now, min(now.disproved))):
+        return away
     if now.is_outage and (back := _step_back(now)):
         return back
     if step := _step_forward(now, now.serving) or _step_back(now):
@@ -116,6 +122,17 @@ def next_step(now: Situation) -> Step | None:
     # No step will load these, so they are withdrawn, and their callers get an error instead of waiting.
     hopeless = [each for each, spec in now.serving.items() if spec is None and each not in now.still_changing]
     return Retire(min(hopeless)) if hopeless else None
+
+
+def _step_away(now: Situation, version: int) -> Load | Free | None:
+    """What takes a disproved version out of service, unless the usual steps are about to."""
+    serving, failed = now.offered[version], now.failed.get(version)
+    if serving.same_as(failed):
+        return Free(version, stays_offered=False)
+    if not now.entry or (version in now.found and not VersionSpec(now.entry, now.found[version]).same_as(failed)):
+        return None
+    # What should have replaced it does not load, so it goes the next safe way with the settings that it has.
+    return Load(version, serving)
 
 
 def _step_back(now: Situation) -> Restore | None:
@@ -140,7 +157,7 @@ def _step_forward(now: Situation, serving: Serving) -> Load | Retire | None:
     routing = entry.settings.routing
     wanted = sorted({*selected, *now.kept}, key=lambda v: (v == routing.shadow, -routing.weights.get(v, 0), -v))
 
-    outdated = [v for v in wanted if v in loadable and not specs[v].same_as(serving.get(v))]
+    outdated = [v for v in wanted if v in loadable and (v in now.superseded or not specs[v].same_as(serving.get(v)))]
     has_no_successor = outdated or entry.error or (not selected and entry.settings.model_version_policy.select(found))
     # For as long as a version cannot retire, those who call it have to be answered.
     awaited = [v for v, spec in serving.items() if spec is None and v in loadable] if has_no_successor else []

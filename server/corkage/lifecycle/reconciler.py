@@ -4,6 +4,7 @@ import asyncio
 import logging
 from collections.abc import Awaitable, Callable, Collection
 from functools import partial
+from typing import Literal
 
 from corkage.config.config_file import ModelEntry
 from corkage.config.server_settings import ServerSettings
@@ -63,6 +64,13 @@ class ModelReconciler:
             self.applier.free(step)
             self._settled = self._settled if step.stays_offered else None
         self.applier.changed()
+
+    async def supersede(self, load_id: int, reason: Literal["slow", "wrong"], settle_seconds: float) -> None:
+        """Loads a version again beside itself, in the way that its checks now lead to, and waits for that."""
+        if (served := self.table.serving(load_id)) and served.loaded:
+            self.table.put(served.loaded.version, served._replace(superseded_as=reason))
+            self.request(settle_seconds=settle_seconds, is_wake=True)
+            await self.tried()
 
     @property
     def is_irreplaceable(self) -> bool:
@@ -148,7 +156,8 @@ class ModelReconciler:
         self._settled = None
         if isinstance(found, StorageError):
             # An earlier download may answer those who have called a sleeping model during an outage.
-            if self._last_scan and self.is_awake and not all(each.is_resident for each in table.served.values()):
+            is_settled = all(each.is_resident and not each.superseded_as for each in table.served.values())
+            if self._last_scan and self.is_awake and not is_settled:
                 return bool(await self._follow_plan(*self._last_scan, due, changing, is_outage=True))
             return True
         self._last_scan = entry, found
@@ -199,7 +208,7 @@ class ModelReconciler:
                     due.discard(version)
                     if not await applier.load(step, entry, lambda: self.entry is not entry, force=force):
                         return None
-                    if version not in table.failures:
+                    if version not in table.failures and step.spec.source == found.sources.get(version):
                         found = found._replace(sources=found.sources | {version: table.served[version].spec.source})
 
     def _due_for_retry(self) -> set[int]:
@@ -217,6 +226,8 @@ class ModelReconciler:
             is_awake=self.is_awake,
             not_in_memory=[version for version, each in served.items() if not each.is_resident],
             last_good=self.applier.last_good.specs(),
+            superseded=[version for version, each in served.items() if each.superseded_as],
+            disproved=[version for version, each in served.items() if each.superseded_as == "wrong"],
         )
 
     def _must_settle(self, step: Step) -> bool:

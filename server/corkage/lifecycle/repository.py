@@ -3,7 +3,7 @@
 import asyncio
 import logging
 import uuid
-from collections.abc import Iterable, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
@@ -12,11 +12,13 @@ from corkage.config.config_file import ModelEntry
 from corkage.config.server_settings import ServerSettings
 from corkage.errors import CorkageError, LoadError, NotAllowed, NotKnown
 from corkage.lifecycle import dependencies
+from corkage.lifecycle.climber import Climber
 from corkage.lifecycle.dependencies import GraphDependencies
 from corkage.lifecycle.desired_state import DesiredState, is_unchanged
 from corkage.lifecycle.loader import Loader
 from corkage.lifecycle.reconciler import ModelReconciler
 from corkage.lifecycle.residency import Residency
+from corkage.lifecycle.spot_checker import SpotChecker
 from corkage.runtime.threads import run_blocking
 from corkage.serving.load_spec import Placement
 from corkage.serving.records import ModelRecord
@@ -25,6 +27,7 @@ from corkage.storage.interface import is_remote
 log = logging.getLogger(__name__)
 
 _LONGEST_SETTLE_SECONDS = 1.0
+_PAUSE_AFTER_FAILURE_SECONDS = 10
 
 
 class RepositoryState(NamedTuple):
@@ -58,6 +61,8 @@ class Repository:
         self._read_error: str | None = None
         self._settle_seconds = min(server.file_system_poll_wait_seconds, _LONGEST_SETTLE_SECONDS)
         self.residency = Residency(self._reconcilers, placement, server.max_loaded_models, self._settle_seconds)
+        self.climber = Climber(server, self._loader, self._reconcilers, self._settle_seconds)
+        self._spot_checker = SpotChecker(server, self._loader, self._reconcilers, placement, self._settle_seconds)
         self._desired.read(force=True)
         self._assign_entries()
 
@@ -69,7 +74,16 @@ class Repository:
         if self._server.max_loaded_models and self._reconcilers and not self.residency.has_on_demand_models:
             log.warning('--max_loaded_models limits only models with "load": "on_demand", and none has that')
 
-    async def poll_forever(self) -> None:
+    async def run_forever(self) -> None:
+        """All that goes on beside the requests, once the models have been started."""
+        spots = self._spot_checker
+        async with asyncio.TaskGroup() as tasks:
+            tasks.create_task(self._poll_forever())
+            tasks.create_task(self.residency.free_unused_forever())
+            for checks in (self.climber.climb_forever, spots.collect_forever, spots.check_forever):
+                tasks.create_task(_despite_failures(checks))
+
+    async def _poll_forever(self) -> None:
         interval, reported = self._server.file_system_poll_wait_seconds, None
         while interval:
             await asyncio.sleep(interval)
@@ -225,6 +239,16 @@ class Repository:
                 if graph != name and any(name in each.models for each in versions):
                     self._reconcilers[graph].table.retry_soon()
                     self._publish(graph)
+
+
+async def _despite_failures(checks: Callable[[], Awaitable[None]]) -> None:
+    """Whatever goes wrong in a check, the models go on serving."""
+    while True:
+        try:
+            await checks()
+        except Exception:
+            log.exception("A check of the models failed unexpectedly")
+            await asyncio.sleep(_PAUSE_AFTER_FAILURE_SECONDS)
 
 
 def _as_graphs_see_it(record: ModelRecord) -> list[object]:

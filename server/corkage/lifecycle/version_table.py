@@ -4,7 +4,7 @@ import logging
 import re
 from collections import Counter
 from collections.abc import Collection
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from corkage.config.config_file import ModelEntry
 from corkage.config.kind_settings import CommonSettings
@@ -16,6 +16,7 @@ from corkage.runtime.back_off import BackOff
 from corkage.serving.records import LoadedVersion, ModelRecord, State, Status
 from corkage.serving.routing import Routes, named_versions, next_routes
 from corkage.telemetry.counters import ServableKind
+from corkage.verification.spot_tally import SpotTally
 
 log = logging.getLogger(__name__)
 
@@ -35,13 +36,15 @@ class Served(NamedTuple):
     # This is None while the model sleeps, unless the version has been loaded from this spec before.
     loaded: LoadedVersion | None
     dependencies: GraphDependencies | None
+    # A check has found a quicker way to run it, or that its answers are wrong.
+    superseded_as: Literal["slow", "wrong"] | None = None
 
     @property
     def is_resident(self) -> bool:
         return bool(self.loaded and self.loaded.is_resident)
 
     def asleep(self) -> "Served":
-        return self._replace(loaded=self.loaded and self.loaded._replace(is_resident=False))
+        return self._replace(loaded=self.loaded and self.loaded._replace(is_resident=False), superseded_as=None)
 
 
 class VersionTable:
@@ -53,6 +56,7 @@ class VersionTable:
         self.states: dict[int, State] = {}
         self._kinds: dict[int, ServableKind] = {}
         self.events: Counter[str] = Counter()
+        self.spot_checks: dict[int, SpotTally] = {}
         self.storage_error: LoadError | None = None
         self.warnings: tuple[str, ...] = ()
 
@@ -69,6 +73,10 @@ class VersionTable:
     @property
     def is_resident(self) -> bool:
         return any(each.is_resident for each in self.served.values())
+
+    def serving(self, load_id: int) -> Served | None:
+        resident = (each for each in self.served.values() if each.is_resident)
+        return next((each for each in resident if each.loaded and each.loaded.id == load_id), None)
 
     def desire(self, entry: ModelEntry | None) -> None:
         """Labels and weights apply at once if they can. What the policy selects is known only after a scan."""
@@ -123,7 +131,10 @@ class VersionTable:
                 self.remove(version, State.LOADING)
         # A file that is still being copied fails in the same words each time, with other sizes.
         if last is None or re.sub(r"\d+", "", str(last.reason)) != re.sub(r"\d+", "", str(reason)):
-            keeps = "; what was loaded before keeps serving" if self.is_resident or last_good else ""
+            is_disproved = version in self.served and self.served[version].superseded_as == "wrong"
+            keeps = "; what was loaded before keeps serving" * bool(
+                (self.is_resident or last_good) and not is_disproved
+            )
             text = f"{reason}\n{reason.details}".rstrip()
             log.error("Cannot load %r version %d%s: %s", self._name, version, keeps, text)
 
@@ -165,7 +176,11 @@ class VersionTable:
         warnings = self._interfaces.warnings(known, self._routes)
         if (shadow := loaded.get(self._routes.shadow or 0)) and not shadow.can_be_shadow:
             warnings[shadow.version] = "it gets no copies as a shadow, since generated answers cannot be compared"
-        versions = {version: each._replace(routing_warning=warnings.get(version)) for version, each in loaded.items()}
+        findings = {version: tally.last_finding for version, tally in self.spot_checks.items()}
+        versions = {
+            version: each._replace(routing_warning=warnings.get(version), live_finding=findings.get(version))
+            for version, each in loaded.items()
+        }
         return ModelRecord(
             versions=versions,
             undescribed=frozenset(self.served.keys() - versions),
@@ -178,6 +193,7 @@ class VersionTable:
             may_sleep=bool(self.settings and self.settings.may_sleep),
             most_waiting=self.settings.max_queue_size if self.settings else 0,
             events=self.events.copy(),
+            spot_checks=dict(self.spot_checks),
         )
 
     def _status(self, version: int, loaded: LoadedVersion | None) -> Status:

@@ -19,6 +19,7 @@ from corkage.scheduling.rows import check_rows, split_rows
 from corkage.telemetry import traces
 from corkage.telemetry.counters import Counters
 from corkage.telemetry.node_timer import note_wait
+from corkage.telemetry.run_timer import note_run
 from corkage.tensors.parameters import SCHEDULING_KEYS, Parameters, is_whole_number
 from corkage.tensors.tensor import Tensor, bytes_of
 
@@ -156,8 +157,11 @@ class Scheduler(ABC, Generic[Slot]):
         finally:
             if expiry:
                 expiry.cancel()
-            if job.run and not part:
-                note_wait(job.run[0] - now)
+            if job.run:
+                # Without batches, the members have run one after the other.
+                note_run((job.run[1] - job.run[0]) / (1 if self._policy else members))
+                if not part:
+                    note_wait(job.run[0] - now)
             if traces.PARENTS.get():
                 _trace(job)
             # An error's traceback holds this frame, and the job would hold the error and its tensors in a cycle.

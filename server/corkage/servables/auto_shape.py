@@ -37,8 +37,8 @@ class AutoShapeServable(Servable):
         self.engine_streams, self.signature = own.engine_streams, own.signature
         # Metadata shows the model's own shape, as in OVMS, whose clients size their images by it.
         self.inputs = own.inputs
-        accepted = Ports(replace(port, shape=model.auto_shapes.get(port.name, port.shape)) for port in own.inputs)
-        self._preparer = InputPreparer(accepted, settings, server.max_request_bytes)
+        self.accepted = Ports(replace(port, shape=model.auto_shapes.get(port.name, port.shape)) for port in own.inputs)
+        self._preparer = InputPreparer(self.accepted, settings, server.max_request_bytes)
         self.outputs = self._preparer.with_letterboxes(own.outputs)
         self._variants: OrderedDict[Shapes, ModelServable] = OrderedDict()
         self._one_at_a_time = asyncio.Lock()

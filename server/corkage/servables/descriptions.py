@@ -31,6 +31,7 @@ class ServableInfo(NamedTuple):
     slots: int = 1
     batching: DynamicBatching | None = None
     labels: Sequence[str] = ()
+    accepted: Ports = Servable.accepted
 
 
 def describe_servable(servable: Servable) -> ServableInfo:
@@ -48,6 +49,7 @@ def describe_servable(servable: Servable) -> ServableInfo:
         slots=servable.slots,
         batching=servable.batching,
         labels=servable.labels,
+        accepted=servable.accepted,
     )
 
 

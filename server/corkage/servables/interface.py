@@ -135,6 +135,8 @@ class Servable(ABC):
     # The ports are empty if they are not known, as for Python code that declares none.
     inputs: Ports
     outputs: Ports
+    # Batches and auto shapes let a model take more than its `inputs` show.
+    accepted = Ports()
     rt_info: dict[str, Any]
     warnings: list[str]
     signature = Signature()

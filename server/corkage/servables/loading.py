@@ -1,5 +1,6 @@
 """Makes the right kind of servable from a model file."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple, cast
@@ -7,7 +8,7 @@ from typing import Any, NamedTuple, cast
 from corkage.config.model_settings import ModelSettings
 from corkage.config.server_settings import ServerSettings
 from corkage.config.text_files import read_text
-from corkage.engines.files import LABELS_FILE
+from corkage.engines.files import LABELS_FILE, every_file
 from corkage.engines.interface import CompiledModel, EngineOptions, ReshapableModel
 from corkage.engines.selection import EngineSelection, compile_model
 from corkage.errors import short_repr
@@ -34,6 +35,17 @@ class ModelLoadSpec(NamedTuple):
     def external_files(self) -> list[str]:
         return self.selection.onnx_info.external_files if self.selection.onnx_info else []
 
+    def files(self) -> list[Path]:
+        """All that the engine reads. Blocks."""
+        copy = self.selection.quantized_copy
+        return every_file(self.path, self.external_files) + (every_file(copy, []) if copy else [])
+
+    def moved(self, place_of: Callable[[Path], Path]) -> "ModelLoadSpec":
+        """`place_of` gives the new place of a model file, which has its other files beside it."""
+        selection = self.selection
+        copy = selection.quantized_copy and place_of(selection.quantized_copy)
+        return self._replace(path=place_of(self.path), selection=selection._replace(quantized_copy=copy))
+
 
 def engine_options(server: ServerSettings, *, is_private: bool = False) -> EngineOptions:
     return EngineOptions(
@@ -52,6 +64,8 @@ def make_servable(model: CompiledModel, spec: ModelLoadSpec, server: ServerSetti
     settings, selection = spec.settings, spec.selection
     if settings.task and (recipe := spec.recipe):
         return cast(Servable, settings.task.servable_class(model, selection.reason, settings, recipe))
+    if selection.fast_decode:
+        settings = settings.model_copy(update={"fast_decode": True})
     if settings.has_auto_shape:
         # A shape setting always leads to an engine that can reshape.
         servable: Servable = AutoShapeServable(cast(ReshapableModel, model), selection.reason, settings, server)

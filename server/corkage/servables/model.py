@@ -47,7 +47,8 @@ class ModelServable(Servable):
             self.warnings += policy.warnings
         self.slots, self.engine_streams = min(settings.nireq or model.streams, _MOST_SLOTS), model.streams
 
-        self._preparer = InputPreparer(policy.accepted if policy else self.inputs, settings, server.max_request_bytes)
+        self.accepted = policy.accepted if policy else self.inputs
+        self._preparer = InputPreparer(self.accepted, settings, server.max_request_bytes)
         self.outputs = self._preparer.with_letterboxes(model.outputs)
         has_strings = any(port.datatype == "BYTES" for port in (*self.inputs, *self.outputs))
         self._inline = InlinePolicy(

@@ -5,7 +5,6 @@ from typing import NamedTuple, Protocol
 
 from corkage.config.model_settings import ModelSettings
 from corkage.config.server_settings import ServerSettings
-from corkage.engines.files import every_file
 from corkage.runtime.threads import run_blocking
 from corkage.servables.descriptions import ServableInfo
 from corkage.servables.graphs.description import Graph
@@ -16,6 +15,7 @@ from corkage.servables.python.instance import Code
 from corkage.servables.python.protocol import AnswerHandler
 from corkage.servables.python.servable import PythonServable, Surroundings
 from corkage.serving.records import Records
+from corkage.serving.sampler import PickedAnswer
 from corkage.storage.interface import is_remote
 from corkage.storage.loaded_files import LoadedFiles
 from corkage.tasks.generative import GenerativeLoadSpec
@@ -40,7 +40,7 @@ def files_of(spec: LoadSpec) -> LoadedFiles | None:
     """Blocks. There are none for code, whose spec holds its text, and for files that are already a private copy."""
     if not isinstance(spec, ModelLoadSpec) or spec.is_private:
         return None
-    return LoadedFiles(every_file(spec.path, spec.external_files), is_download=is_remote(spec.settings.base_path))
+    return LoadedFiles(spec.files(), is_download=is_remote(spec.settings.base_path))
 
 
 async def build_servable(spec: LoadSpec, server: ServerSettings, answer_handler: AnswerHandler) -> Servable:
@@ -79,3 +79,6 @@ class Placement(Protocol):
 
     async def usage(self) -> dict[str, Usage]:
         """The usage of each name that has a servable or a waiting caller."""
+
+    async def picked_answers(self) -> list[PickedAnswer]:
+        """Those that have been picked for spot checks since this was last asked."""

@@ -3,8 +3,10 @@
 from collections.abc import Sequence
 from typing import NamedTuple, Protocol
 
+from corkage.runtime.byte_budget import UNCOUNTED
+from corkage.servables.interface import Servable
 from corkage.tensors.parameters import Parameters
-from corkage.tensors.tensor import Tensor
+from corkage.tensors.tensor import Tensor, bytes_of
 
 
 class Question(NamedTuple):
@@ -17,12 +19,21 @@ class Question(NamedTuple):
     # This is about how many bytes those arguments have.
     size: int = 0
 
+    async def put_to(self, task: Servable) -> list[Tensor]:
+        """For one that has a method."""
+        return [(await getattr(task, self.method)(*self.arguments, UNCOUNTED, {})).tensor]
+
 
 class Answered(NamedTuple):
     question: Question
     inputs: Sequence[Tensor]
     outputs: Sequence[Tensor]
+    # This is the time of its runs, without its waits.
     seconds: float
+
+    @property
+    def size(self) -> int:
+        return self.question.size + sum(map(bytes_of, (*self.inputs, *self.outputs)))
 
 
 class Observer(Protocol):

@@ -9,13 +9,15 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from enum import StrEnum
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from corkage.config.model_settings import ModelSettings
 from corkage.errors import LoadError, without_surrogates
 from corkage.servables.descriptions import ServableInfo
 from corkage.serving.routing import Routes
 from corkage.telemetry.counters import ServableKind
+from corkage.verification.ladders import Ladder, describe_ladder
+from corkage.verification.spot_tally import SpotTally
 from corkage.verification.verdicts import Verification
 
 
@@ -37,6 +39,10 @@ class LoadedVersion(NamedTuple):
     routing_warning: str | None = None
     # If it was freed and has been loaded again unchanged, this is the id that it had at first.
     earlier_id: int | None = None
+    is_spot_checked: bool = False
+    # A model with an accuracy has this once its quicker precisions have been tried.
+    ladder: Ladder | None = None
+    live_finding: str | None = None
 
     @property
     def first_id(self) -> int:
@@ -44,14 +50,22 @@ class LoadedVersion(NamedTuple):
 
     @property
     def status_warning(self) -> str | None:
-        of_verification = self.verification.warning if self.verification else None
-        return "; ".join(filter(None, [of_verification, self.routing_warning])) or None
+        return "; ".join(self._doubts) or None
 
     @property
     def warnings(self) -> list[str]:
-        of_verification = self.verification.warning if self.verification else None
-        told = filter(None, [*self.info.warnings, of_verification, self.routing_warning])
-        return list(map(without_surrogates, told))
+        return list(map(without_surrogates, [*self.info.warnings, *self._doubts]))
+
+    @property
+    def _doubts(self) -> list[str]:
+        of_answers = self.verification.warning if self.verification else None
+        if self.live_finding and not of_answers:
+            of_answers = f"a spot check has moved it to another way, since {self.live_finding}"
+        return list(filter(None, [of_answers, self.routing_warning]))
+
+    @property
+    def accuracy(self) -> dict[str, Any] | None:
+        return describe_ladder(self.settings.accuracy, self.ladder) if self.settings.accuracy else None
 
     @property
     def can_be_shadow(self) -> bool:
@@ -102,6 +116,8 @@ class ModelRecord:
     most_waiting: int = 0
     # These count its loads, their failures, and the times that it was put to sleep.
     events: Counter[str] = field(default_factory=Counter)
+    # These are by version.
+    spot_checks: Mapping[int, SpotTally] = field(default_factory=dict)
 
     @cached_property
     def default(self) -> LoadedVersion | None:
@@ -115,6 +131,12 @@ class ModelRecord:
     @property
     def resident(self) -> list[LoadedVersion]:
         return [loaded for loaded in self.versions.values() if loaded.is_resident]
+
+    @property
+    def spot_tallies(self) -> dict[int, SpotTally]:
+        """With an empty one for each version whose first answer is still to be checked."""
+        watched = (version for version, loaded in self.versions.items() if loaded.is_spot_checked)
+        return {**dict.fromkeys(watched, SpotTally()), **self.spot_checks}
 
     @property
     def is_asleep(self) -> bool:

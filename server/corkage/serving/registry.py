@@ -15,6 +15,7 @@ from corkage.serving.load_spec import LoadSpec, Usage, build_servable, files_of
 from corkage.serving.records import LoadedVersion, ModelRecord, Records
 from corkage.serving.replica import Replica
 from corkage.serving.resolution import resolve
+from corkage.serving.sampler import PickedAnswer, Sampler
 from corkage.serving.shadow import Shadow, ShadowPart
 from corkage.telemetry.counters import NO_VERSION, Counters
 from corkage.telemetry.shadow_tally import ShadowTally
@@ -39,6 +40,8 @@ class ModelRegistry:
         self._freeing: set[Replica] = set()
         self._shadows: dict[str, Shadow] = {}
         self._closing_shadows: set[asyncio.Task[None]] = set()
+        # These have looked at an answer since their picks were last collected.
+        self._busy_samplers: set[Sampler] = set()
         # This counts the callers that wait for each name to wake.
         self._waiting: Counter[str] = Counter()
         # Each is resolved when another of that name's versions is in memory.
@@ -158,11 +161,29 @@ class ModelRegistry:
             self.records[name] = record
             for loaded in record.resident:
                 replica = self._replicas[loaded.id]
+                if loaded.is_spot_checked and not hasattr(replica, "loaded"):
+                    replica.observers.add(self._sampler_for(loaded))
                 replica.loaded, replica.is_published = loaded, True
                 replica.counters = self.counters[name, loaded.version]
                 replica.counters.sources.add(replica)
                 replica.servable.count_into(replica.counters)
             self._place_shadow(name, record)
+
+    def _sampler_for(self, loaded: LoadedVersion) -> Sampler:
+        is_new, has_rows = loaded.earlier_id is None, bool(loaded.info.batching)
+        return Sampler(loaded.id, self._note_look, self._settings.workers, is_new=is_new, has_rows=has_rows)
+
+    def _note_look(self, sampler: Sampler, is_last: bool) -> None:
+        self._busy_samplers.add(sampler)
+        if is_last and (replica := self._replicas.get(sampler.load_id)):
+            replica.observers.discard(sampler)
+
+    async def picked_answers(self) -> list[PickedAnswer]:
+        samplers, self._busy_samplers = self._busy_samplers, set()
+        for sampler in samplers:
+            if replica := self._replicas.get(sampler.load_id):
+                replica.observers.add(sampler)
+        return [picked for sampler in samplers for picked in sampler.collect()]
 
     def _place_shadow(self, name: str, record: ModelRecord) -> None:
         wanted = record.versions.get(record.routes.shadow or NO_VERSION)
@@ -179,7 +200,9 @@ class ModelRegistry:
             self._shadows[name] = Shadow(wanted, counters.shadow, lambda: list(self._parts_of(call)), self._settings)
         for loaded in record.resident:
             is_copied = name in self._shadows and loaded.version != record.routes.shadow and loaded.can_be_shadow
-            self._replicas[loaded.id].observers = [self._shadows[name]] if is_copied else ()
+            observers = self._replicas[loaded.id].observers
+            observers -= {each for each in observers if isinstance(each, Shadow)}
+            observers |= {self._shadows[name]} if is_copied else set()
 
     def _parts_of(self, call: ModelCall) -> Iterator[ShadowPart]:
         """A version, and after it the models that it uses if it is a graph. Raises CorkageError."""

@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import Awaitable, Sequence
+from collections.abc import Awaitable, Iterable, Sequence
 from typing import Self
 
 from corkage.runtime.process import return_freed_memory
@@ -14,6 +14,7 @@ from corkage.serving.observers import Answered, Observer, Question
 from corkage.serving.records import LoadedVersion
 from corkage.storage.loaded_files import LoadedFiles
 from corkage.telemetry.counters import Counters
+from corkage.telemetry.run_timer import RunTimer
 from corkage.tensors.tensor import Tensor
 
 
@@ -27,7 +28,8 @@ class Replica:
     def __init__(self, servable: Servable, spec: LoadSpec, loaded_from: LoadedFiles | None) -> None:
         self.servable, self.spec, self.leases, self.is_published = servable, spec, 0, False
         self.loaded_from, self.last_used = loaded_from, time.monotonic()
-        self.observers: Sequence[Observer] = ()
+        # An observer may take itself out while it has seen enough, and requests then cost nothing extra.
+        self.observers: set[Observer] = set()
         self._unused: asyncio.Event | None = None
 
     def gauges(self) -> dict[str, int]:
@@ -49,25 +51,28 @@ class Replica:
         return self._infer_observed(request) if self.observers else self.servable.infer(request)
 
     async def _infer_observed(self, request: InferRequest) -> list[Tensor]:
-        started, members = time.monotonic(), request.members
-        try:
-            outputs = await self.servable.infer(request)
-        except Apart as apart:
-            self._show_each(request, apart.outcomes, started)
-            raise
-        self._show_each(request, [share_of(outputs, members, member) for member in range(members)], started)
+        with RunTimer() as timer:
+            try:
+                outputs = await self.servable.infer(request)
+            except Apart as apart:
+                self._show_each(request, apart.outcomes, timer.seconds)
+                raise
+        shares = (share_of(outputs, request.members, member) for member in range(request.members))
+        self._show_each(request, shares, timer.seconds)
         return outputs
 
-    def _show_each(self, request: InferRequest, outcomes: Sequence[Outcome], started: float) -> None:
+    def _show_each(self, request: InferRequest, outcomes: Iterable[Outcome], seconds: float) -> None:
         for member, outcome in enumerate(outcomes):
+            if not self.observers:
+                return
             if isinstance(outcome, list):
                 inputs = share_of(request.inputs, request.members, member)
-                self.show(Question(request.parameters), inputs, outcome, started)
+                self.show(Question(request.parameters), inputs, outcome, seconds)
 
-    def show(self, question: Question, inputs: Sequence[Tensor], outputs: Sequence[Tensor], started: float) -> None:
+    def show(self, question: Question, inputs: Sequence[Tensor], outputs: Sequence[Tensor], seconds: float) -> None:
         """Tells the observers of a whole answer."""
-        for observer in self.observers:
-            observer.observe(Answered(question, inputs, tuple(outputs), time.monotonic() - started))
+        for observer in tuple(self.observers):
+            observer.observe(Answered(question, inputs, tuple(outputs), seconds))
 
     async def free(self) -> None:
         """Waits for the last lease to end."""

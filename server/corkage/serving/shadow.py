@@ -27,7 +27,6 @@ from corkage.serving.records import LoadedVersion
 from corkage.storage.file_copy import FileCopy
 from corkage.storage.loaded_files import LoadedFiles
 from corkage.telemetry.shadow_tally import ShadowTally
-from corkage.tensors.tensor import bytes_of
 
 if TYPE_CHECKING:
     from corkage.serving.shadow_host import ShadowHost
@@ -76,10 +75,10 @@ class Shadow:
         self._task = asyncio.create_task(self._work())
 
     def observe(self, copy: Answered) -> None:
-        if len(self._waiting) >= _MOST_WAITING or self._bytes + _size_of(copy) > _MOST_BYTES:
+        if len(self._waiting) >= _MOST_WAITING or self._bytes + copy.size > _MOST_BYTES:
             self.tally.outcomes["dropped"] += 1
             return
-        self._bytes += _size_of(copy)
+        self._bytes += copy.size
         self._waiting.append(copy)
         self._has_copies.set()
 
@@ -105,7 +104,7 @@ class Shadow:
             except Exception as error:
                 self._note_failure(public_error(error), had_copy=bool(copy))
             if copy:
-                self._bytes, copy = self._bytes - _size_of(copy), None
+                self._bytes, copy = self._bytes - copy.size, None
             while not self._waiting:
                 self._has_copies.clear()
                 await self._has_copies.wait()
@@ -157,7 +156,7 @@ class Shadow:
                 self._copies[part.load_id] = part.loaded_from.copy(self._server.cache_folder)
             except LoadError as error:
                 raise LoadError(f"the files of {spec.settings.name!r} {error}") from None
-        return spec._replace(path=self._copies[part.load_id].place_of(spec.path))
+        return spec.moved(self._copies[part.load_id].place_of)
 
     async def _run(self, child: "HostProcess[ShadowHost]", copy: Answered) -> ShadowTally:
         question, inputs, served, seconds = copy
@@ -170,10 +169,6 @@ class Shadow:
         self.tally.last_failure = str(error)
         # It is not the shadow's fault if a model that it calls is asleep.
         self.tally.outcomes["dropped" if isinstance(error, NotLoaded) else "failed"] += had_copy
-
-
-def _size_of(copy: Answered) -> int:
-    return copy.question.size + sum(map(bytes_of, (*copy.inputs, *copy.outputs)))
 
 
 def _told(failure: ChildFailed) -> str:

@@ -1,14 +1,12 @@
 """The program of a shadow's process. It also compares the answers, so that the server spends no time on that."""
 
 import logging
-import time
 from collections.abc import Sequence
 from typing import NamedTuple
 
 from corkage.config.server_settings import ServerSettings
 from corkage.engines.failures import plain_message
 from corkage.errors import InvalidRequest, NotAllowed, handlers_exception
-from corkage.runtime.byte_budget import UNCOUNTED
 from corkage.runtime.children.channel import Message
 from corkage.runtime.children.hosts import run_host
 from corkage.runtime.process import tune_process
@@ -18,6 +16,7 @@ from corkage.servables.python import protocol
 from corkage.serving.load_spec import build_servable
 from corkage.serving.observers import Question
 from corkage.serving.shadow import ShadowPart
+from corkage.telemetry.run_timer import RunTimer
 from corkage.telemetry.shadow_tally import ShadowTally
 from corkage.tensors.tensor import Tensor
 from corkage.verification.agreement import compare_answers, worst_beyond
@@ -53,9 +52,9 @@ class ShadowHost:
         self, question: Question, inputs: int, served_seconds: float, tensors: Sequence[Tensor] = ()
     ) -> ShadowTally:
         """The tensors are the request's inputs, and then the served version's outputs."""
-        started = time.monotonic()
-        outputs = await self._answer(question, list(tensors[:inputs]))
-        tally = ShadowTally(self._shadow.load_id, seconds=[(served_seconds, time.monotonic() - started)])
+        with RunTimer() as timer:
+            outputs = await self._answer(question, list(tensors[:inputs]))
+        tally = ShadowTally(self._shadow.load_id, seconds=[(served_seconds, timer.seconds)])
         compared = compare_answers(tensors[inputs:], outputs)
         if worst := worst_beyond(TOLERANCES["FP32"], compared):
             # Anyone who may call the model can read this, so it tells none of the answer's own values.
@@ -69,8 +68,7 @@ class ShadowHost:
     async def _answer(self, question: Question, inputs: list[Tensor]) -> list[Tensor]:
         servable = self._servables[self._shadow.call]
         if question.method:
-            ask = getattr(servable, question.method)
-            return [(await ask(*question.arguments, UNCOUNTED, {})).tensor]
+            return await question.put_to(servable)
         return await servable.infer(InferRequest(self._shadow.call.name, inputs, (), question.parameters, models=self))
 
 

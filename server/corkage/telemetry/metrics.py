@@ -55,6 +55,8 @@ class ModelSeries(NamedTuple):
     # Only a model with weights has these.
     shares: Mapping[int, float]
     shadow: int | None
+    # These count each version's checked answers, by what became of them.
+    spot_checks: Mapping[int, Mapping[str, int]]
 
 
 def process_figures() -> dict[str, float]:
@@ -106,6 +108,9 @@ def _add_model(page: "_Page", model: ModelSeries, counts: Counts) -> None:
         page.add_timing("corkage_load_wait_time_us", counts.awaited_load, name=name)
     for version, share in model.shares.items():
         page.add("corkage_routed_share", share, name=name, version=version)
+    for version, outcomes in model.spot_checks.items():
+        for outcome, count in outcomes.items():
+            page.add("corkage_spot_checks_total", count, name=name, version=version, outcome=outcome)
     _add_calls(page, counts, _READY, name=name)
 
 

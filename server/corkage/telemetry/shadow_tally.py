@@ -20,7 +20,7 @@ class ShadowTally:
     # These count the rows of scores that were compared, and those whose best class was the same.
     rows: int = 0
     same_top_class: int = 0
-    # Each pair is the time of the served version and that of the shadow.
+    # Each pair is the run time of the served version and that of the shadow.
     seconds: list[tuple[float, float]] = field(default_factory=list)
     last_difference: str | None = None
     last_failure: str | None = None

@@ -17,7 +17,9 @@ def server_report(client: Client) -> dict[str, Any]:
 def _placement(client: Client, status: ModelStatus) -> dict[str, Any]:
     runtime = _runtime(client, status.name, status.version) if status.state == "READY" else {}
     devices = runtime.get("execution_devices", [])
-    return {"backend": runtime.get("backend", ""), "devices": devices, "loaded": runtime.get("loaded")}
+    return {"backend": runtime.get("backend", ""), "devices": devices} | {
+        key: runtime.get(key) for key in ("loaded", "spot_checks")
+    }
 
 
 def model_report(client: Client, name: str) -> dict[str, Any]:
@@ -59,7 +61,7 @@ def _measured(client: Client, status: ModelStatus) -> dict[str, Any]:
     runtimes = [runtime, *(_runtime(client, *model) for model in used)]
     operations = [{"model": each["name"], **step} for each in runtimes for step in each.get("operations", ())]
     return {
-        "loaded": runtime.get("loaded"),
+        **{key: runtime.get(key) for key in ("loaded", "spot_checks", "accuracy")},
         "answered": _count(timings["success"]),
         "failed": _count(timings["fail"]),
         "mean_ms": _mean_ms(timings["success"]),

@@ -1,4 +1,4 @@
-"""The one measure of how well two sets of answers agree, for verification, shadows, `compare` and `tune`."""
+"""The one measure of how well two sets of answers agree, for every check and command that compares them."""
 
 import math
 import re
@@ -14,11 +14,8 @@ from corkage.tensors.tensor import Tensor
 from corkage.verification.comparison import Difference, bounded, difference
 from corkage_client.wire.datatypes import FLOATS, Array
 
-# No format says what an output means, so its name has to tell vectors and the scores of classes from other numbers.
-_VECTORS = re.compile("embed|hidden|pool|feature", re.IGNORECASE)
-_CLASSES = re.compile("logit|prob|class|softmax", re.IGNORECASE)
-# Among many samples a few are nearly ties, which any rounding may decide the other way.
-_LOWEST_SHARE_KEPT, _LOWEST_COSINE = 0.95, 0.99
+# No format says what an output means, so its name has to tell vectors from other numbers.
+VECTOR_NAMES = re.compile("embed|hidden|pool|feature", re.IGNORECASE)
 
 
 class Agreement(NamedTuple):
@@ -31,8 +28,6 @@ class Agreement(NamedTuple):
     # If the output may hold scores, these count its rows and those whose top class is the same in both answers.
     rows: int = 0
     top_class_kept: int = 0
-    # Unless the output is known to hold classes, its top class is only reported.
-    holds_classes: bool = False
     lowest_cosine: float | None = None
 
     def merged(self, other: "Agreement") -> "Agreement":
@@ -42,20 +37,11 @@ class Agreement(NamedTuple):
             max((each.largest_gap for each in (self, other) if each.largest_gap is not None), default=None),
             self.rows + other.rows,
             self.top_class_kept + other.top_class_kept,
-            self.holds_classes or other.holds_classes,
             min((each.lowest_cosine for each in (self, other) if each.lowest_cosine is not None), default=None),
         )
 
     def is_within(self, tolerance: float) -> bool:
         return self.worst.share <= tolerance and self.worst.share < math.inf
-
-    @property
-    def keeps_meaning(self) -> bool:
-        """Whether vectors keep their direction, or rows their class, however far the numbers have moved."""
-        if self.lowest_cosine is not None:
-            return self.is_within(math.inf) and self.lowest_cosine >= _LOWEST_COSINE
-        keeps_classes = self.holds_classes and self.top_class_kept >= _LOWEST_SHARE_KEPT * max(self.rows, 1)
-        return self.is_within(math.inf) and keeps_classes
 
     def __str__(self) -> str:
         if not self.is_within(math.inf):
@@ -66,30 +52,30 @@ class Agreement(NamedTuple):
         return f"{text}, and keeps its top class in {self.top_class_kept} of {self.rows} rows" if self.rows else text
 
 
-def agreement_of(expected: Tensor, actual: Tensor, labels: int = 0) -> Agreement:
-    """`labels` is the number of the model's class labels."""
+def agreement_of(expected: Tensor, actual: Tensor, *, as_vectors: bool | None = None) -> Agreement:
+    """Unless `as_vectors` says whether the output holds vectors or scores, its name does."""
     name, shape, worst = expected.name, expected.shape, difference(expected, actual)
     found = Agreement(name, worst, worst.gap if worst.gap < math.inf else None)
     has_floats = expected.datatype in FLOATS and actual.datatype in FLOATS and expected.nbytes
     if not has_floats or shape != actual.shape or not shape or shape[-1] < 2:
         return found
     wanted, given = bounded(expected), bounded(actual)
-    if _VECTORS.search(name):
+    if VECTOR_NAMES.search(name) if as_vectors is None else as_vectors:
         # Each token has a vector of its own, while an image's features make one.
         width = math.prod(shape[-1 if len(shape) <= 3 else 1 :])
         return found._replace(lowest_cosine=_lowest_cosine(wanted.reshape(-1, width), given.reshape(-1, width)))
-    kept, holds_classes = wanted.argmax(-1) == given.argmax(-1), bool(_CLASSES.search(name)) or shape[-1] == labels
-    return found._replace(rows=kept.size, top_class_kept=int(kept.sum()), holds_classes=holds_classes)
+    kept = wanted.argmax(-1) == given.argmax(-1)
+    return found._replace(rows=kept.size, top_class_kept=int(kept.sum()))
 
 
-def compare_answers(expected: Iterable[Tensor], actual: Iterable[Tensor], labels: int = 0) -> list[Agreement]:
+def compare_answers(expected: Iterable[Tensor], actual: Iterable[Tensor]) -> list[Agreement]:
     """Each output that either answer has. A stream's answer may have one several times."""
     sides = defaultdict[str, tuple[list[Tensor], list[Tensor]]](lambda: ([], []))
     for side, answer in enumerate((expected, actual)):
         for tensor in answer:
             sides[tensor.name][side].append(tensor)
     return by_output(
-        agreement_of(wanted, given, labels)
+        agreement_of(wanted, given)
         if wanted and given
         else Agreement(name, Difference(math.inf, "is missing" if wanted else "is new"))
         for name in sorted(sides)

@@ -59,7 +59,7 @@ class LoadProbe:
                 doubt = rows_in_doubt(reason) if has_batches else None
                 return Verdict(Verification("unchecked", reason=reason), doubt), False
             try:
-                verdict = verdict or await host.compare()
+                verdict = (verdict or await host.compare())._replace(judged_in=await host.judged_in())
             except ChildFailed as failure:
                 reason = f"the process that ran the model on made-up inputs {failure}"
                 return Verdict(Verification("unchecked", reason=reason), declined=reason), False

@@ -24,6 +24,9 @@ class LoadProbeHost:
     async def compare(self) -> Verdict:
         return self._verifier.compare()
 
+    async def judged_in(self) -> str | None:
+        return self._verifier.judged_in
+
     async def check_batches(self) -> BatchObjection | None:
         return self._verifier.check_batches()
 

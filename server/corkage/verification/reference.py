@@ -15,6 +15,7 @@ from corkage.servables.inputs import check_frame
 from corkage.tensors.ports import Port, Ports
 from corkage.tensors.tensor import Tensor
 from corkage.verification.processing import layout_change, model_input, rearranged
+from corkage.verification.rounding import DIRECTIONS
 from corkage_client.wire.datatypes import NUMPY_TYPES
 
 _EXACT = {"EXECUTION_MODE_HINT": "ACCURACY", "INFERENCE_PRECISION_HINT": "f32"}
@@ -45,14 +46,14 @@ class Reference:
         self.lack = _WITHOUT_TENSORFLOW if path.suffix.lower() == ".pb" else "no other engine reads this format"
         for engine in (*engines, Engine.OPENVINO):
             try:
-                self._model = compile_model(path, plain, EngineSelection(engine, "", onnx_info, (), CPU), options)
+                self.model = compile_model(path, plain, EngineSelection(engine, "", onnx_info, (), CPU), options)
                 break
             except LoadError as error:
                 if engine is Engine.OPENVINO:
                     raise
                 self.lack = f"no other engine takes the model ({error})"
         self._engine, self._can_reshape = engine, is_reshaped and engine is Engine.OPENVINO
-        self._slot = self._model.new_slot()
+        self._slot = self.model.new_slot()
 
     def __str__(self) -> str:
         return self._engine.value if self.is_independent else "the plain model on the CPU in FP32"
@@ -71,22 +72,27 @@ class Reference:
 
         The inputs and the answer are as a client sees them. `outputs` are the served model's ports.
         """
-        ports, fed, slot = self._model.inputs, self.model_inputs(inputs), self._slot
+        ports, fed, slot = self.model.inputs, self.model_inputs(inputs), self._slot
         if self._can_reshape and not all(port.shape.accepts(fed[port.index].shape) for port in ports):
-            slot = cast(ReshapableModel, self._model).with_shapes({each.name: each.shape for each in fed}).new_slot()
+            slot = cast(ReshapableModel, self.model).with_shapes({each.name: each.shape for each in fed}).new_slot()
         answer = slot(fed)
         return [self._for_client(answer[self._own_output(port).index], port) for port in outputs]
 
+    @property
+    def can_round_otherwise(self) -> bool:
+        """Other engines do their work on threads of their own."""
+        return bool(DIRECTIONS) and self._engine is Engine.CPU_PROVIDER
+
     def _own_output(self, served: Port) -> Port:
         """Engines list a model's outputs in different orders."""
-        found = (self._model.outputs.find(name) for name in (served.name, *sorted(served.aliases)))
+        found = (self.model.outputs.find(name) for name in (served.name, *sorted(served.aliases)))
         if not (port := next(filter(None, found), None)):
             raise InvalidRequest(f"it has no output {served.name!r}")
         return port
 
     def model_inputs(self, inputs: Sequence[Tensor]) -> list[Tensor]:
         """What the unmodified model is fed for a client's inputs, in the order of its ports."""
-        ports = self._model.inputs
+        ports = self.model.inputs
         by_name = {tensor.name: [tensor] for tensor in inputs} if len(ports) > 1 else {p.name: [*inputs] for p in ports}
         if missing := [port.name for port in ports if port.name not in by_name]:
             raise InvalidRequest(f"it also needs {missing[0]!r}")
@@ -104,6 +110,6 @@ class Reference:
     def _for_client(self, tensor: Tensor, port: Port) -> Tensor:
         client, model = layout_change(self._settings, port, is_input=False)
         # Where an input and an output share a name, the layout is the input's.
-        if client == model or tensor.datatype not in NUMPY_TYPES or self._model.inputs.find(port.name):
+        if client == model or tensor.datatype not in NUMPY_TYPES or self.model.inputs.find(port.name):
             return tensor.renamed(port.name)
         return Tensor.wrap(port.name, tensor.datatype, rearranged(tensor.array, model, client))

@@ -1,5 +1,6 @@
 """Turns files into requests, for the commands and for `verify_inputs`."""
 
+import math
 import sys
 import zipfile
 from collections.abc import Callable, Sequence
@@ -9,7 +10,8 @@ from typing import Any
 import numpy as np
 
 from corkage.config.json_files import JsonFile
-from corkage.config.kind_settings import TensorSettings, split_named_file
+from corkage.config.kind_settings import split_named_file, with_folders_opened
+from corkage.config.model_settings import ModelSettings
 from corkage.config.text_files import read_text
 from corkage.errors import CorkageError, InvalidRequest, LoadError, short_repr, suggestion
 from corkage.servables import descriptions
@@ -23,6 +25,8 @@ from corkage_client import ModelMetadata, TensorMetadata
 from corkage_client.wire.datatypes import DATATYPES, FLOATS, NUMPY_TYPES, narrow
 
 Inputs = dict[str, Any]
+
+_MOST_BEFORE_SERVING = 16
 
 
 def print_note(note: str) -> None:
@@ -190,13 +194,33 @@ def as_sent(inputs: Inputs, ports: Ports) -> list[Tensor]:
     return [tensor(name, value) for name, value in inputs.items()]
 
 
-async def given_requests(
-    settings: TensorSettings, servable: Servable, max_bytes: int
-) -> list[tuple[str, list[Tensor]]]:
-    """Each request of `verify_inputs` as the engine gets it: checked, in port order, and with its images decoded."""
+def sent_requests(settings: ModelSettings, servable: Servable, most: int) -> list[tuple[str, list[Tensor]]]:
+    """The requests of `verify_inputs` as a client would send them, from at most that many files. Raises LoadError."""
     try:
-        requests = read_requests(settings.verify_inputs, [], metadata_of(settings.name, servable), lambda _: None)
-        accept = InputPreparer(servable.inputs, settings, max_bytes).accept
-        return [(label, (await accept(as_sent(inputs, servable.inputs)))[0]) for label, inputs in requests]
-    except CorkageError as error:
+        # A task's texts are no requests to the model within it.
+        files = [each for each in with_folders_opened(settings.verify_inputs) if not holds_texts(each, settings)]
+        model = metadata_of(settings.name, servable)
+        # Files written as NAME=FILE make one request together.
+        named = [each for each in files if split_named_file(each)[0]]
+        whole = [each for each in files if each not in named]
+        requests = read_requests([*whole[:: math.ceil(len(whole) / most) or 1], *named], [], model, lambda _: None)
+        return [(label, as_sent(inputs, servable.inputs)) for label, inputs in requests]
+    except (CorkageError, OSError) as error:
         raise LoadError(f"verify_inputs: {error}") from None
+
+
+def holds_texts(file: str, settings: ModelSettings) -> bool:
+    return bool(settings.task) and file.lower().endswith(".txt")
+
+
+async def given_requests(settings: ModelSettings, servable: Servable, max_bytes: int) -> list[tuple[str, list[Tensor]]]:
+    """Each request of `verify_inputs` as the engine gets it: checked, in port order, and with its images decoded."""
+    # The many samples that an accuracy needs would keep the model from serving. Its ladder runs them afterwards.
+    requests = sent_requests(settings, servable, _MOST_BEFORE_SERVING if settings.accuracy else sys.maxsize)
+    accept, accepted = InputPreparer(servable.inputs, settings, max_bytes).accept, []
+    for label, inputs in requests:
+        try:
+            accepted.append((label, (await accept(inputs))[0]))
+        except CorkageError as error:
+            raise LoadError(f"verify_inputs: {label}: {error}") from None
+    return accepted

@@ -8,7 +8,6 @@ from typing import Literal
 
 from corkage.config.server_settings import ServerSettings
 from corkage.devices.targets import family
-from corkage.engines.files import every_file
 from corkage.engines.openvino.precision import coarsest
 from corkage.engines.selection import EngineSelection, compile_model
 from corkage.errors import LoadError
@@ -32,7 +31,7 @@ def is_the_reference(selection: EngineSelection) -> Verification:
 
 
 def bytes_on_disk(spec: ModelLoadSpec) -> int:
-    return sum(file.stat().st_size for file in every_file(spec.path, spec.external_files))
+    return sum(file.stat().st_size for file in spec.files())
 
 
 class Verifier:
@@ -58,8 +57,14 @@ class Verifier:
             types.append(model.rounding_type)
         if settings.precision and settings.precision.model.datatype in FLOATS:
             types.append(settings.precision.model.datatype)
-        precision = coarsest([*types, "FP16"] if mixes_colors(settings) else types)
-        self._judge = Judge(precision, takes_pixels=bool(settings.precision))
+        self._precision = coarsest([*types, "FP16"] if mixes_colors(settings) else types)
+        self._judge = Judge(self._precision, takes_pixels=bool(settings.precision))
+
+    @property
+    def judged_in(self) -> str | None:
+        """The precision whose tolerance live answers have to meet, if they can be compared at all."""
+        has_reference = self._reference or self._selection.is_reference
+        return self._precision if has_reference and not self._model.is_random else None
 
     async def ask_reference(self) -> Verdict | None:
         """Collects the reference's answers. Returns a verdict only if there turns out to be nothing to compare."""
@@ -76,6 +81,7 @@ class Verifier:
             )
         except LoadError as error:
             return Verdict(self._verification("unchecked", f"the reference refuses the model: {error}"))
+        self._judge.can_round_otherwise = self._reference.can_round_otherwise
         if self._model.is_random:
             return self._without_comparison("the model has random operators")
         self._samples = self._answered_by(self._ask)
@@ -110,6 +116,8 @@ class Verifier:
             return rows_mix(f"its {operator} scales a whole batch by one number")
         if model.is_random:
             return rows_in_doubt("the model has random operators")
+        # Here the model is its own truth.
+        self._judge.can_round_otherwise = False
         samples = self._samples or self._answered_by(self._run)
         return BatchCheck(model.inputs, self._run, self._judge, model.table_rows).objection(samples, policy.padder)
 

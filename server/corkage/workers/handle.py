@@ -15,6 +15,7 @@ from corkage.runtime.threads import run_blocking
 from corkage.servables.descriptions import ServableInfo
 from corkage.serving.load_spec import LoadSpec, Usage
 from corkage.serving.records import ModelRecord, Records
+from corkage.serving.sampler import PickedAnswer
 from corkage.telemetry.counters import MetricsSnapshot
 from corkage.tensors.shared_memory import Region, SharedMemoryRegistry
 from corkage.workers.rpc import ChannelClosed, RpcChannel
@@ -119,6 +120,11 @@ class WorkerHandle:
         with suppress(ChannelClosed, TimeoutError):
             return await asyncio.wait_for(self.remote.usage(), _SNAPSHOT_SECONDS)
         return {}
+
+    async def picked_answers(self) -> list[PickedAnswer]:
+        with suppress(ChannelClosed, TimeoutError):
+            return await asyncio.wait_for(self.remote.picked_answers(), _SNAPSHOT_SECONDS)
+        return []
 
     async def snapshot(self, name: str | None) -> MetricsSnapshot:
         """A worker that has ended or is stuck counts with what it last said, so that no counter ever falls."""

@@ -7,6 +7,7 @@ import os
 import socket
 from collections.abc import Awaitable, Callable
 from contextlib import ExitStack, suppress
+from pathlib import Path
 
 from corkage.api.listeners import Sockets
 from corkage.api.transport.auth import ApiKey
@@ -21,6 +22,7 @@ from corkage.servables.descriptions import ServableInfo
 from corkage.servables.loading import ModelLoadSpec
 from corkage.serving.load_spec import LoadSpec, Usage
 from corkage.serving.records import ModelRecord, Records
+from corkage.serving.sampler import PickedAnswer
 from corkage.telemetry.counters import MetricsSnapshot
 from corkage.telemetry.metrics import process_figures
 from corkage.tensors.shared_memory import SharedMemoryRegistry
@@ -123,6 +125,9 @@ class WorkerPool:
             total |= {name: each.merged(total.get(name)) for name, each in usage.items()}
         return total
 
+    async def picked_answers(self) -> list[PickedAnswer]:
+        return [each for own in await asyncio.gather(*(w.picked_answers() for w in self._serving)) for each in own]
+
     async def flush(self) -> None:
         async def sync(worker: WorkerHandle) -> None:
             try:
@@ -178,8 +183,12 @@ class WorkerPool:
 
 def _with_private_files(spec: ModelLoadSpec, copies: ExitStack) -> ModelLoadSpec:
     """Blocks. Every worker, even one that starts next week, then loads the same bytes and may map them."""
-    copy = copies.enter_context(private_copy(spec.path, own_files(spec.path, spec.external_files)))
-    # systemd-tmpfiles clears old temporary files, but not from a folder that is locked.
-    copies.callback(os.close, folder := os.open(copy.parent, os.O_RDONLY))
-    fcntl.flock(folder, fcntl.LOCK_SH)
-    return spec._replace(path=copy, is_private=True)
+
+    def copied(file: Path) -> Path:
+        copy = copies.enter_context(private_copy(file, own_files(file, spec.external_files)))
+        # systemd-tmpfiles clears old temporary files, but not from a folder that is locked.
+        copies.callback(os.close, folder := os.open(copy.parent, os.O_RDONLY))
+        fcntl.flock(folder, fcntl.LOCK_SH)
+        return copy
+
+    return spec.moved(copied)._replace(is_private=True)

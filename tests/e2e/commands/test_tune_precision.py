@@ -1,99 +1,75 @@
-"""`corkage tune` with INT8 and BF16."""
+"""`corkage tune` with an accuracy, with tasks, and with the entries of a config file."""
 
 import json
+import os
 import socket
-import subprocess
 
-import cv2
 import numpy as np
-import openvino as ov
 import pytest
 
-from harness import models
-from harness.calls import grpc_raw, strings
+from harness import live_checks, models
 from harness.handlers import handler
-from harness.server import CORKAGE, Server, run_corkage, wait_until
+from harness.live_checks import normalised_dense, usual_rows
+from harness.server import Server, run_corkage, write_config
+from harness.text_models import TextModel
 
-QUICKLY = ["--seconds", 0.02, "--json", "--workers", 1, "--grpc_transport", "grpcio", "--backend", "openvino"]
-QUICKLY += ["--plugin_config", '{"NUM_STREAMS": 1}']
-COLOURS = ["red", "green", "blue"]
+QUICKLY = ["--seconds", 0.02, "--workers", 1, "--grpc_transport", "grpcio"]
+ONE_PLACEMENT = ["--backend", "openvino", "--plugin_config", '{"NUM_STREAMS": 1}']
+
+
+def run_tune(folder, *arguments):
+    return run_corkage("tune", *arguments, *QUICKLY, cwd=folder, env=os.environ | live_checks.environment(folder))
 
 
 def tune(folder, *arguments):
-    result = run_corkage("tune", *arguments, *QUICKLY, cwd=folder)
+    result = run_tune(folder, *arguments, "--json")
     assert result.returncode == 0, result.stderr
     return json.loads(result.stdout)
 
 
-def int8_trial(report):
-    return next(trial for trial in report["trials"] if "base_path" in trial["settings"])
-
-
-def rows(folder, count, scale=lambda index: 1):
-    for index in range(count):
-        np.save(folder / f"{index}.npy", np.random.default_rng(index).random((1, 64), "f") * scale(index))
-    return [f"{index}.npy" for index in range(count)]
-
-
-def dense(path, output):
-    port, nodes = ("FP32", [None, 64]), [("MatMul", "x weights", output)]
-    return models.save_onnx(path, nodes, {"x": port}, {output: port}, {"weights": models.dense_weights(0, 64)})
+def samples(folder, count, shape=(1, 1, 64)):
+    (folder / "samples").mkdir(exist_ok=True)
+    for index, row in enumerate(usual_rows(count)):
+        np.save(folder / f"samples/{index}.npy", row.reshape(shape))
+    return "samples"
 
 
 @pytest.mark.slow
-def test_int8_is_calibrated_through_the_preprocessing_and_serves_beside_the_config(tmp_path):
-    nodes = [("Conv", "x kernel", "planes"), ("GlobalAveragePool", "planes", "means"), ("Flatten", "means", "y")]
-    ports = {"x": ("FP32", [1, 3, 8, 8])}, {"y": ("FP32", [1, 3])}
-    kernel = np.eye(3, dtype="f")[..., None, None]
-    path = models.save_onnx(tmp_path / "colour/model.onnx", nodes, *ports, {"kernel": kernel})
-    path.with_name("labels.txt").write_text("\n".join(COLOURS))
-    original = path.read_bytes()
-    for index in range(6):
-        pixels = np.random.default_rng(index).integers(0, 100, (16, 24, 3), np.uint8)
-        pixels[..., index % 3] += 150
-        cv2.imwrite(tmp_path / f"{index}.png", pixels)
+def test_the_servers_own_ladder_chooses_the_precision_and_the_server_starts_with_its_result(tmp_path):
     (tmp_path / "served").mkdir()
-    flags = ["colour", *(f"{index}.png" for index in range(6)), "--quantize", "--write", "served/config.json"]
-    flags += ["--layout", "NHWC:NCHW", "--scale", 255, "--resize", "letterbox", "--shape", "(1,12,12,3)"]
-
-    report = tune(tmp_path, *flags)
-    trial = int8_trial(report)
-    letterbox, y = trial["agreement"]
-    assert (trial["objection"], letterbox["largest_difference"], y["top_class_kept"], y["rows"]) == (None, 0, 3, 3)
-    assert 0 < y["largest_difference"] < 0.03
-    assert report["quantized_model"] == trial["settings"]["base_path"] == str(tmp_path / "served/colour-int8")
-    assert (path.read_bytes(), sorted(each.name for each in path.parent.iterdir())) == (
-        original,
-        ["labels.txt", "model.onnx"],
-    )
-    assert "FakeQuantize" in (tmp_path / "served/colour-int8/model.xml").read_text()
-
-    config = json.loads((tmp_path / "served/config.json").read_text())
-    assert config["model_config_list"][0]["config"]["base_path"] in ("../colour", "colour-int8")
-    config["model_config_list"][0]["config"]["base_path"] = "colour-int8"
-    (tmp_path / "served/config.json").write_text(json.dumps(config))
-    with Server("--config_path", tmp_path / "served/config.json") as server:
-        assert server.runtime("colour")["labels"] == COLOURS
-        images = [strings((tmp_path / f"{index}.png").read_bytes()) for index in range(3)]
-        assert {grpc_raw(server, "colour", {"x": image})["y"].argmax() for image in images} == {0, 1, 2}
+    arguments = [normalised_dense(tmp_path / "m.onnx"), samples(tmp_path, 100), "--write", "served/config.json"]
+    shown = run_tune(tmp_path, *arguments, "--accuracy", '{"cosine": 0.99}', *ONE_PLACEMENT).stdout
+    assert "\nPrecision: static INT8, 3.0 times as fast as FP32, with a cosine of at least 0.99" in shown
+    (entry,) = json.loads((tmp_path / "served/config.json").read_text())["model_config_list"]
+    written = [entry["config"][key] for key in ("base_path", "verify_inputs", "accuracy")]
+    assert written == ["../m.onnx", ["../samples"], {"cosine": 0.99}]
+    with Server("--config_path", tmp_path / "served/config.json", env=live_checks.environment(tmp_path)) as server:
+        assert server.runtime("m")["accuracy"]["chosen"] == "static INT8"
 
 
-@pytest.mark.slow
-@pytest.mark.parametrize(
-    ("scale", "is_kept"),
-    [
-        (lambda index: 1, True),
-        # Every other sample lies far outside the ranges of the rest.
-        (lambda index: 1 + 50 * (index % 2) * (np.arange(64) < 8), False),
-    ],
-)
-def test_int8_is_judged_on_samples_that_calibration_has_not_seen(tmp_path, scale, is_kept):
-    report = tune(tmp_path, dense(tmp_path / "m.onnx", "embedding"), *rows(tmp_path, 8, scale), "--quantize")
-    trial = int8_trial(report)
-    assert trial["measured"]
-    assert (trial["agreement"][0]["lowest_cosine"] > 0.99, trial["objection"] is None) == (is_kept, is_kept)
-    assert (tmp_path / "m-int8").exists() == bool(report["quantized_model"]) == is_kept
-    assert is_kept or report["config"]["base_path"].endswith("m.onnx")
+def test_an_entry_keeps_its_settings_and_its_place_in_the_file(tmp_path):
+    own = {"base_path": "m.onnx", "backend": "onnxruntime", "load": "on_demand", "scale": None}
+    own |= {"verify_inputs": [samples(tmp_path, 3, (1, 64))], "dynamic_batching": {"max_batch_size": 3}}
+    config = write_config(tmp_path / "config.json", {"m": own, "other": {"base_path": "absent"}})
+    models.dense(tmp_path / "m.onnx")
+    rest = config.read_text().partition('"other"')[2]
+    report = tune(tmp_path, "m", "--config_path", config, "--write", config, "--nireq", 2)
+    assert {trial["settings"].get("backend") for trial in report["trials"]} == {None, "onnxruntime"}
+    assert not any(trial["objection"] or "dynamic_batching" in trial["settings"] for trial in report["trials"])
+    tuned = json.loads(config.read_text())["model_config_list"][0]["config"]
+    assert tuned.items() >= (own | {"name": "m", "nireq": 2}).items() and config.read_text().endswith(rest)
+    np.save(tmp_path / "samples/wide.npy", np.ones((1, 65), "f"))
+    assert "wide.npy" in run_tune(tmp_path, "m", "--config_path", config).stderr
+
+
+@pytest.mark.parametrize(("ranks", "stated"), [(False, {"cosine": 0.99}), (True, {"difference": 0.05})])
+def test_a_task_needs_no_samples_and_takes_texts(tmp_path, ranks, stated):
+    model = TextModel(tmp_path / "task", ranks=ranks)
+    (tmp_path / "body.json").write_text('{"query": ["salt"], "documents": ["red wine", "a ship"]}')
+    texts = ["--text", "red wine", "body.json"] if ranks else ["--pooling", "MEAN", "--truncate"]
+    report = tune(tmp_path, model.folder, "--quantize", "--num_streams", 1, *texts)
+    assert (report["config"]["accuracy"], report["trials"][0]["objection"]) == (stated, None)
+    assert report["trials"][0]["accuracy"]["samples"] > 50
 
 
 @pytest.mark.slow
@@ -102,10 +78,12 @@ def test_nncf_sends_and_stores_no_telemetry(tmp_path, monkeypatch):
         monkeypatch.delenv(name, raising=False)
     (home := tmp_path / "home").mkdir()
     monkeypatch.setenv("HOME", str(home))
+    flags = [models.dense(tmp_path / "m.onnx"), samples(tmp_path, 40, (1, 64)), "--dynamic_batching", "{}"]
     with socket.create_server(("127.0.0.1", 0)) as proxy:
         for name in ("http_proxy", "https_proxy", "HTTP_PROXY", "HTTPS_PROXY"):
             monkeypatch.setenv(name, f"http://127.0.0.1:{proxy.getsockname()[1]}")
-        assert tune(tmp_path, dense(tmp_path / "m.onnx", "embedding"), *rows(tmp_path, 4), "--quantize")
+        report = tune(tmp_path, *flags, "--accuracy", '{"cosine": 0.9}', *ONE_PLACEMENT)
+        assert report["trials"][0]["accuracy"]["chosen"] == "static INT8"
         proxy.setblocking(False)
         with pytest.raises(BlockingIOError):
             proxy.accept()
@@ -113,37 +91,12 @@ def test_nncf_sends_and_stores_no_telemetry(tmp_path, monkeypatch):
 
 
 @pytest.mark.slow
-def test_an_unjudged_copy_is_removed_when_the_command_is_terminated(tmp_path):
-    arguments = [dense(tmp_path / "m.onnx", "embedding"), *rows(tmp_path, 4), "--quantize", "--seconds", "60"]
-    with subprocess.Popen([*CORKAGE, "tune", *arguments], cwd=tmp_path) as tuning:
-        try:
-            wait_until((tmp_path / "m-int8/model.xml").exists)
-        finally:
-            tuning.terminate()
-    assert (tuning.returncode, (tmp_path / "m-int8").exists()) == (130, False)
-
-
-@pytest.mark.slow
 def test_what_quantize_refuses(tmp_path):
-    def refusal(*arguments, folder=tmp_path):
-        result = run_corkage("tune", *arguments, "--quantize", cwd=folder)
-        assert result.returncode and not [*tmp_path.rglob("*-int8")][bool(existing) :]
+    def refusal(*arguments):
+        result = run_tune(tmp_path, *arguments, "--quantize")
+        assert result.returncode
         return result.stderr.splitlines()[-1]
 
-    model, files, existing = dense(tmp_path / "own/m.onnx", "y"), rows(tmp_path, 3), None
-    assert "made-up inputs" in refusal(model)
-    assert "at least 4 different requests" in refusal(model, *files, *files)
-    assert "takes a model file" in refusal(handler(tmp_path / "code.py", "pass"), *files)
-    assert "within the model's own folder" in refusal(".", "../0.npy", folder=model.parent)
-    assert "none of its operations" in refusal(models.identity(tmp_path / "plain.onnx"), *rows(tmp_path, 4))
-    (existing := tmp_path / "m-int8").mkdir()
-    assert "exists already" in refusal(model, *files)
-    assert existing.is_dir()
-
-
-def test_bf16_is_measured_where_the_processor_has_it_but_advised_only_within_the_tolerance(tmp_path):
-    report = tune(tmp_path, dense(tmp_path / "m.onnx", "y"), *rows(tmp_path, 1), "--tolerance", 1e-5)
-    trials = [trial for trial in report["trials"] if "bf16" in trial["settings"].get("plugin_config", {}).values()]
-    assert len(trials) == ("BF16" in ov.Core().get_property("CPU", "OPTIMIZATION_CAPABILITIES"))
-    assert all(trial["measured"] and trial["objection"].startswith("other answers") for trial in trials)
-    assert "bf16" not in report["config"]["plugin_config"].values()
+    assert "accuracy needs verify_inputs" in refusal(normalised_dense(tmp_path / "m.onnx"))
+    assert "as in --accuracy" in refusal(normalised_dense(tmp_path / "plain.onnx", "y"), samples(tmp_path, 4))
+    assert "takes a model file" in refusal(handler(tmp_path / "code.py", "pass"))

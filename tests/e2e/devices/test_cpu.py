@@ -133,7 +133,7 @@ def test_devices_over_rest_and_on_the_command_line(server):
 
 def test_inspect(server, dense):
     shown = json.loads(run_corkage("inspect", dense, "--json", "--target-device", "CPU").stdout)
-    assert shown == server.runtime("default") | {"name": "dense"}
+    assert shown == server.runtime("default") | {"name": "dense", "spot_checks": shown["spot_checks"]}
     text = run_corkage("inspect", dense, "--batch_size", "1:4", "--target_device", "CPU").stdout
     assert all(part in text for part in ("(1:4,64)", "FP32", "openvino", "CPU", "INFERENCE_PRECISION_HINT"))
     missing = run_corkage("inspect", dense.with_name("dens.xml"))

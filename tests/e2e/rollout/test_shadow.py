@@ -1,5 +1,8 @@
 """A shadow is compared with what was served, and whatever it does, the replies stay the same."""
 
+import time
+from concurrent.futures import ThreadPoolExecutor
+
 import numpy as np
 import pytest
 
@@ -126,3 +129,23 @@ def test_the_calls_of_graphs_and_of_the_openai_style_routes_are_copied(unpolled,
     assert_close(embed(server, "e", ["wine"]), served.means(["wine"]))
     assert shadow_of(server, "inner", different=1)["largest_difference"] == 1
     assert shadow_of(server, "e", different=1)["same_top_class"] is None
+
+
+def test_run_times_are_compared_and_not_the_wait_in_the_queue(unpolled, tmp_path):
+    """The first request holds the served version for 2 s, and the others wait for it, but run at once."""
+    for version in (1, 2):
+        handler(
+            tmp_path / f"{version}/model.py",
+            f"time.sleep(float(np.asarray(inputs[0]).max()) * {version % 2})\n{ADDS_ONE}",
+        )
+    unpolled.serve(m={"base_path": tmp_path, "routing": {"shadow": 2}})
+    server, started = unpolled.server, time.monotonic()
+    with ThreadPoolExecutor(5) as pool:
+        pool.submit(grpc_raw, server, "m", {"x": np.full((1, 4), 2, "f")})
+        wait_until(
+            lambda: server.metric("ovms_current_requests", name="m", version="1") or time.monotonic() > started + 2
+        )
+        assert list(pool.map(lambda _: amount(server, "m"), range(4))) == [1] * 4
+    shadow, (counts,) = shadow_of(server, "m", compared=5), server.get("/v2/models/m/versions/1/stats")["model_stats"]
+    # Four of the five runs share what the long one leaves of the total, so their median is no more than that.
+    assert shadow["served_ms"] <= counts["inference_stats"]["compute_infer"]["ns"] / 1e6 - 2000 + 1

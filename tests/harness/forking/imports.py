@@ -10,6 +10,8 @@ from harness.forking.patches import excused_variables
 
 # The programs are run as `__main__` later, so only what they import is kept.
 _PROGRAMS = (
+    "corkage.accuracy.ladder_host",
+    "corkage.accuracy.spot_check_host",
     "corkage.serving.shadow_host",
     "corkage.tasks.genai.host",
     "corkage.tasks.language.constraints.checker_host",

@@ -123,3 +123,14 @@ def test_the_plan_ends_also_with_sleep_an_outage_and_last_good_files(
                 offered[version] = step.spec if isinstance(step, Load) else good[version]
                 (not_in_memory.discard if step.in_memory else not_in_memory.add)(version)
     raise AssertionError("no end in sight")
+
+
+def test_a_superseded_version_loads_again_and_stays_if_that_fails_unless_it_is_disproved():
+    slow = Situation(entry(), {1: files()}, {1: OLD}, {}, superseded=[1])
+    wrong = slow._replace(disproved=[1])
+    assert next_step(slow) == next_step(wrong) == Load(1, OLD)
+    assert next_step(slow._replace(failed={1: OLD})) is None
+    assert next_step(wrong._replace(failed={1: OLD})) == Free(1, False)
+    bad_edit = entry(nireq=3)
+    assert next_step(wrong._replace(entry=bad_edit, failed={1: VersionSpec(bad_edit, files())})) == Load(1, OLD)
+    assert next_step(wrong._replace(entry=None)) == Retire(1)

@@ -4,6 +4,7 @@ import time
 from types import SimpleNamespace
 
 from corkage.config.server_settings import ServerSettings
+from corkage.engines.selection import EngineSelection
 from corkage.errors import LoadError
 from corkage.servables.loading import ModelLoadSpec
 from corkage.serving import shadow
@@ -43,7 +44,10 @@ def test_a_shadow_that_is_closed_while_it_copies_files_leaves_no_copy():
     async def scenario():
         loaded = SimpleNamespace(id=0, version=2, settings=SimpleNamespace(name="m"))
         part = shadow.ShadowPart(
-            None, 0, ModelLoadSpec(loaded.settings, "m.onnx", None, {}), SimpleNamespace(copy=copy)
+            None,
+            0,
+            ModelLoadSpec(loaded.settings, "m.onnx", EngineSelection(None, "", None, (), None), {}),
+            SimpleNamespace(copy=copy),
         )
         observer = shadow.Shadow(loaded, ShadowTally(0), lambda: [part], ServerSettings())
         await asyncio.to_thread(begun.wait, 30)

@@ -5,34 +5,20 @@ from corkage import Tensor
 from corkage.verification.agreement import agreement_of, by_output, compare_answers, worst_beyond
 
 
-def agreement(name, expected, actual, labels=0, dtype="f"):
-    return agreement_of(Tensor(name, np.array(expected, dtype)), Tensor(name, np.array(actual, dtype)), labels)
+def agreement(name, expected, actual, dtype="f"):
+    return agreement_of(Tensor(name, np.array(expected, dtype)), Tensor(name, np.array(actual, dtype)))
 
 
-@pytest.mark.parametrize(("changed", "keeps_meaning"), [(0, True), (2, True), (3, False)])
-def test_nineteen_rows_in_twenty_have_to_keep_their_top_class(changed, keeps_meaning):
-    found = agreement("logits", [[1, 0.5]] * 40, [[0.5, 0.75]] * changed + [[1, 0.75]] * (40 - changed))
-    assert (found.top_class_kept, found.rows, found.keeps_meaning) == (40 - changed, 40, keeps_meaning)
+def test_rows_that_keep_their_top_class_are_counted():
+    found = agreement("logits", [[1, 0.5]] * 40, [[0.5, 0.75]] * 3 + [[1, 0.75]] * 37)
+    assert (found.top_class_kept, found.rows) == (37, 40)
 
 
 def test_the_worst_row_gives_the_cosine():
     found = agreement("sentence_embedding", [[1, 0], [3, 4]], [[2, 0], [4, 3]])
-    assert (found.lowest_cosine, found.worst.share, found.keeps_meaning) == (pytest.approx(0.96), 0.25, False)
+    assert (found.lowest_cosine, found.worst.share) == (pytest.approx(0.96), 0.25)
     assert agreement("embedding", [[1, 0]], [[0, 0]]).lowest_cosine == 0
-    assert agreement("embedding", [[0, 0]], [[0, 0]]).keeps_meaning
-
-
-def test_an_output_of_unknown_meaning_is_judged_by_its_difference_alone():
-    boxes = [[1, 2, 3, 4]], [[1, 2, 3, 5]]
-    found = agreement("boxes", *boxes)
-    assert (found.keeps_meaning, found.is_within(0.25), found.is_within(0.2)) == (False, True, False)
-    assert agreement("y", *boxes, labels=4).keeps_meaning
-
-
-@pytest.mark.parametrize("name", ["forecast", "scores"])
-def test_a_top_value_that_stays_on_top_does_not_excuse_an_unknown_output(name):
-    found = agreement(name, [range(24)], [np.arange(24) / 10])
-    assert (found.top_class_kept, found.rows, found.keeps_meaning) == (1, 1, False)
+    assert agreement("embedding", [[0, 0]], [[0, 0]]).lowest_cosine == 1
 
 
 def test_one_wrong_token_among_many_gives_the_cosine():
@@ -42,7 +28,7 @@ def test_one_wrong_token_among_many_gives_the_cosine():
 
 def test_no_measure_excuses_another_integer_or_a_nan():
     for found in (agreement("class", [[1, 2]], [[1, 3]], dtype="i"), agreement("logits", [[2, 1]], [[np.nan, 1]])):
-        assert (found.keeps_meaning, found.is_within(np.inf)) == (False, False)
+        assert not found.is_within(np.inf)
 
 
 def test_floats_agree_within_a_share_of_the_largest():

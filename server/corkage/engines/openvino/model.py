@@ -21,13 +21,21 @@ from corkage.engines.openvino.corrections import correct
 from corkage.engines.openvino.hazards.generated_kernels import WITH_GENERATED_KERNELS, has_open_last_axis
 from corkage.engines.openvino.hazards.survey import with_alarms
 from corkage.engines.openvino.ports import read_inputs, read_model_info, read_outputs, with_rt_info
-from corkage.engines.openvino.precision import keep_fp32, keep_values_unquantised, precision_in_effect, rounding_type
+from corkage.engines.openvino.precision import (
+    keep_fp32,
+    keep_values_unquantised,
+    precision_in_effect,
+    rounding_type,
+    use_rung,
+)
+from corkage.engines.openvino.products import large_products, narrow_weights
 from corkage.engines.openvino.reading import read_model, read_signature
 from corkage.engines.openvino.routing import RoutedProperties, compile_properties, route_properties
 from corkage.engines.openvino.slot import OpenVinoSlot, SlotPlan
 from corkage.engines.openvino.string_ports import with_plain_string_ports
 from corkage.engines.operators import fixed_graph_cost_follows_shape, is_random, scale_sharer
 from corkage.engines.port_names import publish, read_port_names, with_aliases, with_defaults
+from corkage.engines.rungs import Rung
 from corkage.errors import Declined, LoadError
 from corkage.runtime.process import shrink_onednn_cache
 from corkage.tensors.ports import Ports
@@ -35,6 +43,11 @@ from corkage.tensors.shapes import PartialShape
 
 # Each stream keeps this many kernels of each kind. The plugin's own 5,000 come to hundreds of MB for a small encoder.
 _KERNELS_KEPT = 16
+# In a quicker precision, an encoder's texts are padded to whole blocks of tokens, for three reasons. A softmax adds up
+# the rest of a block in another order, and coarse rounding blows that last bit up, so an answer would depend on its
+# neighbours' length. No last axis is then 1, so generated kernels are safe. And the shapes become few enough to keep
+# the kernels of all, which take half as long to make as to run.
+_TOKEN_BLOCK, _KERNELS_OF_FEW_SHAPES = 16, 512
 
 
 class OpenVinoModel(ReshapableModel):
@@ -68,14 +81,23 @@ class OpenVinoModel(ReshapableModel):
         mapped = bool(settings.plugin_config.common.get("ENABLE_MMAP", is_private))
         signature = read_signature(path, is_adapted=options.is_adapted or settings.adapts_inputs)
         external = onnx_info.external_files if onnx_info else []
-        model = read_model(path, external, rewritten=signature.rewritten, mapped=mapped, is_private=is_private)
+        if options.quantized_copy:
+            model = read_model(options.quantized_copy, [], mapped=mapped, is_private=is_private)
+        else:
+            model = read_model(path, external, rewritten=signature.rewritten, mapped=mapped, is_private=is_private)
+        if options.rung is Rung.NARROW_WEIGHTS:
+            if not (products := large_products(model)):
+                raise LoadError("the model has no large products of matrices in FP32")
+            narrow_weights(products)
         self.signature = replace(signature, rewritten=None)
         self.rounding_type = rounding_type(model)
         self.scale_sharer = scale_sharer(onnx_info.operators) if onnx_info else None
         if not options.fast_precision:
             keep_fp32(routed, settings.plugin_config)
             keep_values_unquantised(routed, settings.plugin_config)
-        self.precision = precision_in_effect(routed)
+        if options.rung:
+            use_rung(routed, options.rung)
+        self.precision = options.rung.datatype if options.rung else precision_in_effect(routed)
         self.rt_info = onnx_info.rt_info if onnx_info else read_model_info(model)
         self._read_ports(model, self.warnings)
         try:
@@ -84,14 +106,17 @@ class OpenVinoModel(ReshapableModel):
             adaptation.reshape(model, self.inputs, adaptation.configured_shapes(settings, self.inputs))
         except RuntimeError as error:
             raise LoadError(f"cannot apply {', '.join(settings.reshaping_settings)}: {plain_message(error)}") from None
-        if has_open_last_axis(model):
+        has_few_shapes = bool(options.rung) and options.has_passing_shapes
+        self.token_block = _TOKEN_BLOCK if has_few_shapes else 1
+        if has_open_last_axis(model) and not has_few_shapes:
             # The model cache's key ignores SNIPPETS_MODE. This mark changes the key, so that the cache cannot return a
             # compilation with generated kernels.
             model.set_rt_info("off", "generated_kernels")
         elif target.is_cpu:
             routed.per_device["CPU"] |= WITH_GENERATED_KERNELS
         if options.has_passing_shapes and target.is_cpu:
-            routed.per_device["CPU"]["CPU_RUNTIME_CACHE_CAPACITY"] = _KERNELS_KEPT
+            kernels = _KERNELS_OF_FEW_SHAPES if has_few_shapes else _KERNELS_KEPT
+            routed.per_device["CPU"]["CPU_RUNTIME_CACHE_CAPACITY"] = kernels
             shrink_onednn_cache()
         self._properties = self._plugin_properties(routed, settings, options)
         self.prefers_streams = target.is_cpu and _gains_from_streams(model, settings)

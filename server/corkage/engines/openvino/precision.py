@@ -4,13 +4,17 @@ import math
 from collections.abc import Collection, Iterable
 from typing import Any
 
+from corkage.config.kind_settings import PRECISION_PROPERTIES
 from corkage.devices.properties import PluginConfig
 from corkage.devices.targets import family
 from corkage.engines.openvino.core import as_json, core
 from corkage.engines.openvino.routing import RoutedProperties
-from corkage.tensors.element_types import ELEMENT_TYPES
+from corkage.engines.rungs import Rung
+from corkage.tensors.element_types import BY_DATATYPE, ELEMENT_TYPES
 
-_HINT, _MODE = "INFERENCE_PRECISION_HINT", "EXECUTION_MODE_HINT"
+_HINT, _MODE = PRECISION_PROPERTIES
+# With 8-bit weights, this many of them share a scale, and as many of one row's values. No scale spans two rows.
+GROUP_SIZE = 32
 _FINEST_FIRST = ("FP64", "FP32", "TF32", "FP16", "BF16", "INT8")
 
 
@@ -68,6 +72,24 @@ def keep_values_unquantised(routed: RoutedProperties, config: PluginConfig) -> N
     """Where weights have 8 bits or fewer, the CPU plugin would also round a request's values to 8 bits."""
     if "CPU" in routed.per_device and is_left_open(config, "CPU"):
         routed.per_device["CPU"].setdefault("DYNAMIC_QUANTIZATION_GROUP_SIZE", 0)
+
+
+def rungs_of(device: str) -> dict[Rung, str | None]:
+    """Each rung to try on it, the finest first, with the reason if the device has no use for it."""
+    abilities = core().get_property(device, "OPTIMIZATION_CAPABILITIES")
+    half = Rung.FP16 if "FP16" in abilities and "BF16" not in abilities else Rung.BF16
+    rungs = [half, *([Rung.NARROW_WEIGHTS] if family(device) == "CPU" else []), Rung.STATIC_INT8]
+    return {
+        rung: None if rung.datatype in abilities else f"this {family(device)} has no {rung.datatype}" for rung in rungs
+    }
+
+
+def use_rung(routed: RoutedProperties, rung: Rung) -> None:
+    for device, properties in routed.per_device.items():
+        if rung.datatype != "INT8":
+            properties[_HINT] = BY_DATATYPE[rung.datatype].name
+        elif family(device) == "CPU":
+            properties["DYNAMIC_QUANTIZATION_GROUP_SIZE"] = GROUP_SIZE
 
 
 def precision_in_effect(routed: RoutedProperties) -> str:

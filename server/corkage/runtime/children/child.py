@@ -33,6 +33,11 @@ class NeverSent(ChildEnded):
     """It ended while the call waited for its turn."""
 
 
+def told(failure: ChildFailed | OSError) -> str:
+    """It completes "the process ...", also if the system would not start one."""
+    return f"failed: {failure.strerror}" if isinstance(failure, OSError) else str(failure)
+
+
 class Child:
     """A process that answers calls over a socket, and is killed if it hangs or answers what nobody asked."""
 

@@ -60,14 +60,16 @@ class Encoder:
         output: Port,
         reduce: Reduce,
         examples: list[Row],
+        max_length: int,
     ) -> None:
         """Blocks while it runs the examples, which have to differ in length. Raises LoadError."""
         feeds = [(port, _feed_for(port)) for port in model.inputs]
         self.slots, self.warnings = settings.nireq or model.streams, []
+        self._block, self._max_length = model.token_block, max_length
         slots = [partial(_run, model.new_slot(), feeds, output, reduce) for _ in range(self.slots)]
         try:
-            self.examples = np.concatenate([slots[0](_padded([row]))[0].array for row in examples])
-            together = [slot(_padded(examples))[0].array for slot in slots[: model.streams]][-1]
+            self.examples = np.concatenate([slots[0](self._padded([row]))[0].array for row in examples])
+            together = [slot(self._padded(examples))[0].array for slot in slots[: model.streams]][-1]
         except CorkageError as error:
             raise LoadError(f"the model fails on an example text: {error}") from None
         self.width: int = together.shape[1]
@@ -94,8 +96,8 @@ class Encoder:
         order, start = np.argsort(-lengths, kind="stable"), 0
         batches = Batches([], order, int(lengths.sum()))
         memory.take(2 * len(rows) * self.width * 4)
-        for count in self._policy.pack(lengths[order].tolist()):
-            batches.parts.append(part := _padded([rows[index] for index in order[start : start + count]]))
+        for count in self._policy.pack(list(map(self._padded_length, lengths[order].tolist()))):
+            batches.parts.append(part := self._padded([rows[index] for index in order[start : start + count]]))
             memory.take(sum(map(bytes_of, part)))
             start += count
             yield
@@ -109,6 +111,18 @@ class Encoder:
             vectors[batches.order] = np.concatenate([outputs[0].array for outputs in answers])
         return vectors
 
+    def _padded_length(self, tokens: int) -> int:
+        return min(tokens + -tokens % self._block, self._max_length)
+
+    def _padded(self, rows: Sequence[Row]) -> list[Tensor]:
+        length = self._padded_length(max(len(row.ids) for row in rows))
+        ids, types, roles = matrices = np.zeros((3, len(rows), length), np.int32)
+        for index, row in enumerate(rows):
+            end = len(row.ids)
+            ids[index, :end], types[index, :end], roles[index, :end] = row.ids, row.types, _POOLED
+            roles[index, : row.unpooled] = _UNPOOLED
+        return [Tensor.wrap(name, "INT32", matrix) for name, matrix in zip(_QUEUED, matrices, strict=True)]
+
 
 def _feed_for(port: Port) -> Callable[[Array, Array, Array], Array]:
     if not (names := port.names & _FEEDS.keys()):
@@ -119,15 +133,6 @@ def _feed_for(port: Port) -> Callable[[Array, Array, Array], Array]:
             'export the model with open axes, or try "shape": "(-1,-1)"'
         )
     return _FEEDS[min(names)]
-
-
-def _padded(rows: Sequence[Row]) -> list[Tensor]:
-    ids, types, roles = matrices = np.zeros((3, len(rows), max(len(row.ids) for row in rows)), np.int32)
-    for index, row in enumerate(rows):
-        end = len(row.ids)
-        ids[index, :end], types[index, :end], roles[index, :end] = row.ids, row.types, _POOLED
-        roles[index, : row.unpooled] = _UNPOOLED
-    return [Tensor.wrap(name, "INT32", matrix) for name, matrix in zip(_QUEUED, matrices, strict=True)]
 
 
 def _run(

@@ -72,7 +72,8 @@ class EncoderServable(TextServable):
         return LoadError(f"the task {self.recipe.task} needs {wanted}, but the model gives {found}")
 
     def _start_encoder(self, output: Port, reduce: Reduce, examples: list[Row]) -> None:
-        self._encoder = encoder = Encoder(self._model, self._settings, self.recipe.batching, output, reduce, examples)
+        batching, max_length = self.recipe.batching, self.recipe.max_length
+        self._encoder = encoder = Encoder(self._model, self._settings, batching, output, reduce, examples, max_length)
         self.slots, self.batching = encoder.slots, encoder.batching
         self.warnings += encoder.warnings
 

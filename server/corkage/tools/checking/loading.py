@@ -66,7 +66,7 @@ def _version_before(server: ServerSettings, subject: CheckedModels, name: str, r
 
 def _asleep(entry: ModelEntry, version: int | None) -> ModelEntry:
     """Only the ports are wanted, of that version if one is given. A graph's depend on those of its models."""
-    changes: dict[str, object] = {"load": "on_demand", "verify": "off"}
+    changes: dict[str, object] = {"load": "on_demand", "verify": "off", "accuracy": None}
     if version:
         policy = VersionPolicy.model_validate({"specific": {"versions": [version]}})
         changes |= {"model_version_policy": policy, "version_labels": {}, "routing": Routing()}

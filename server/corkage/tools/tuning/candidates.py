@@ -10,7 +10,7 @@ from corkage.config.server_settings import ServerSettings
 from corkage.devices.cpu_budget import usable_cores
 from corkage.devices.targets import family
 from corkage.engines.inventory import cuda_devices
-from corkage.engines.openvino.core import available_devices, core
+from corkage.engines.openvino.core import available_devices
 from corkage.servables.loading import ModelLoadSpec
 from corkage.telemetry.counters import ServableKind
 from corkage.tools.tuning.samples import Tensors
@@ -20,7 +20,7 @@ from corkage.tools.tuning.subject import Candidate, TunedModel, merged
 Flags = dict[str, Any]
 
 IN_FP32 = {"plugin_config": {"INFERENCE_PRECISION_HINT": "f32"}}
-IN_BF16 = {"plugin_config": {"INFERENCE_PRECISION_HINT": "bf16"}}
+WITHOUT_ACCURACY = {"accuracy": None}
 
 _BATCH_SIZES = (4, 16, 64)
 # Each worker and each instance holds a copy of the model, so more are left for a user to ask for.
@@ -33,7 +33,8 @@ def placements(subject: TunedModel, file: ModelLoadSpec | None, kind: ServableKi
     if subject.server.config_path:
         return
     if kind is ServableKind.TASK:
-        yield from ({"num_streams": count} for count in _stream_counts("CPU") if not given.num_streams)
+        is_chosen = given.num_streams or "NUM_STREAMS" in given.plugin_config.common
+        yield from ({"num_streams": count} for count in _stream_counts("CPU") if not is_chosen)
         return
     if not file:
         if "instances" not in given.model_fields_set:
@@ -56,18 +57,6 @@ def placements(subject: TunedModel, file: ModelLoadSpec | None, kind: ServableKi
             yield where
         else:
             yield from (where | {"plugin_config": {"NUM_STREAMS": count}} for count in _stream_counts(device))
-
-
-def has_bf16(placement: Candidate) -> bool:
-    is_openvino_cpu = (placement.get("backend"), placement.get("target_device")) == ("openvino", "CPU")
-    return is_openvino_cpu and "BF16" in core().get_property("CPU", "OPTIMIZATION_CAPABILITIES")
-
-
-def coarser_precision(candidate: Candidate) -> str | None:
-    """Only the quantised copy has a path of its own."""
-    if "base_path" in candidate:
-        return "INT8"
-    return "BF16" if merged(candidate, IN_BF16) == candidate else None
 
 
 def batchings(samples: Sequence[Tensors], padding: dict[str, Any] | None) -> Iterator[Candidate]:

@@ -1,23 +1,21 @@
-"""Tries placements, precisions and batches in this process, and then the best of them in real servers."""
+"""Tries placements and batches in this process, and then the best of them in real servers."""
 
-import shutil
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Any
 
 import uvloop
 
+from corkage.config.model_settings import ModelSettings
 from corkage.devices.cpu_budget import usable_cores
 from corkage.engines.openvino.precision import is_left_open
-from corkage.errors import CorkageError, UsageError
+from corkage.errors import CorkageError
 from corkage.servables.loading import ModelLoadSpec
 from corkage.serving.replica import Replica
 from corkage.telemetry.counters import ServableKind
 from corkage.tools.tuning import candidates
 from corkage.tools.tuning.independence import Independence
 from corkage.tools.tuning.offers import Offers, best_of
-from corkage.tools.tuning.quantization import halves, new_folder, quantize
 from corkage.tools.tuning.samples import KnownAnswer, prepare_samples
 from corkage.tools.tuning.subject import Candidate, TunedModel, merged
 from corkage.tools.tuning.targets import InProcess, served
@@ -25,7 +23,7 @@ from corkage.tools.tuning.trials import Bench, Goal, Trial
 from corkage.verification.request_files import Inputs, metadata_of
 from corkage_client import ModelMetadata
 
-ReadRequests = Callable[[ModelMetadata], Sequence[tuple[str, Inputs]]]
+ReadRequests = Callable[[ModelMetadata, ModelSettings], Sequence[tuple[str, Inputs]]]
 
 _MOST_BATCHED_PLACEMENTS = 4
 # A transport needs this many clients to show what it can do, however few the model needs.
@@ -38,7 +36,6 @@ class Findings:
     offers: Offers | None = None
     why_not_batching: str | None = None
     why_not_padding: str | None = None
-    quantized_model: str | None = None
     notes: list[str] = field(default_factory=list)
 
 
@@ -51,51 +48,39 @@ class Search:
 
     def __init__(self, subject: TunedModel, goal: Goal, report: Callable[[Trial | str], None]) -> None:
         self._subject, self._goal, self._report, self._found = subject, goal, report, Findings()
-        self._may_set_precision = is_left_open(subject.settings.plugin_config, "CPU")
+        self._may_set_precision = is_left_open(subject.settings.plugin_config, "CPU") and not subject.settings.accuracy
 
-    def run(self, read: ReadRequests, int8_folder: Path | None) -> Findings:
-        if not int8_folder:
-            return uvloop.run(self._search(read, None))
-        new_folder(self._subject, int8_folder)
-        findings = Findings()
-        try:
-            findings = uvloop.run(self._search(read, int8_folder))
-        finally:
-            # A copy whose answers are not good enough must not be left where someone may serve it.
-            if "INT8" in [candidates.coarser_precision(trial.settings) for trial in findings.trials if trial.is_right]:
-                findings.quantized_model = str(int8_folder)
-            else:
-                shutil.rmtree(int8_folder)
-        return findings
+    def run(self, read: ReadRequests) -> Findings:
+        return uvloop.run(self._search(read))
 
-    async def _search(self, read: ReadRequests, int8_folder: Path | None) -> Findings:
+    async def _search(self, read: ReadRequests) -> Findings:
         subject, found = self._subject, self._found
         self._report(f"Loading {subject.settings.name}")
-        async with subject.loaded({}) as as_given:
-            info, labels = as_given.replica.loaded.info, as_given.replica.servable.labels
-            self._file = as_given.file
-            if int8_folder and not self._file:
-                raise UsageError("--quantize takes a model file; tune the models that the code or the graph uses")
+        async with subject.loaded(candidates.WITHOUT_ACCURACY) as as_given:
+            info, self._file = as_given.replica.loaded.info, as_given.file
             if info.kind is ServableKind.TASK and not info.inputs:
                 raise CorkageError("a generative model cannot be tuned; corkage bench measures a language model")
-            requests = read(metadata_of(subject.settings.name, info))
+            requests = read(metadata_of(subject.settings.name, info), as_given.replica.loaded.settings)
             samples = await prepare_samples(subject, as_given, requests, self._goal.tolerance)
         del as_given
         if any(sample.expected is None for sample in samples):
             found.notes.append("Its answers change from call to call, so they were not checked.")
-        calibration, held_out = halves(samples) if int8_folder else ([], samples)
-        self._bench = Bench(samples, self._goal, len(labels), held_out)
-        if int8_folder and self._file:
-            self._report(f"Quantising on {len(calibration)} samples, to be judged on {len(held_out)} others")
-            quantize(subject, self._file, calibration, labels, int8_folder)
+        self._bench = Bench(samples, self._goal)
+        if accuracy := subject.settings.accuracy:
+            self._report(f"Trying the precisions that may keep {accuracy}")
+            # If the accuracy cannot be measured, that is the error to give, and not that no trial has worked.
+            async with subject.loaded({}):
+                pass
 
         await self._in_process({})
-        placed = [await self._in_process(each) for each in candidates.placements(subject, self._file, info.kind)]
-        await self._try_precisions([trial.settings for trial in placed if trial.measured], int8_folder)
+        for placement in candidates.placements(subject, self._file, info.kind):
+            await self._in_process(placement)
         if subject.server.config_path:
             found.why_not_batching = "the config file's settings stay as they are"
         elif info.kind is ServableKind.TASK:
             found.why_not_batching = "a task forms its own batches"
+        elif subject.settings.dynamic_batching:
+            found.notes.append("Its dynamic_batching was given, and stays as it is.")
         elif info.kind is not ServableKind.MODEL:
             found.why_not_batching = "a graph's models and handlers have settings of their own; tune each of them"
         else:
@@ -109,13 +94,6 @@ class Search:
             await self._try_servers(found.offers)
         return found
 
-    async def _try_precisions(self, placements: list[Candidate], int8_folder: Path | None) -> None:
-        for placement in placements:
-            if self._may_set_precision and candidates.has_bf16(placement):
-                await self._in_process(merged(placement, candidates.IN_BF16))
-            if int8_folder and placement["backend"] == "openvino":
-                await self._in_process(placement | {"base_path": str(int8_folder)})
-
     async def _try_batches(self, samples: list[KnownAnswer], opening: Candidate) -> None:
         """`opening` holds the settings that open a fixed batch, which only OpenVINO can do."""
         found, decoded = self._found, [sample.decoded for sample in samples]
@@ -128,7 +106,7 @@ class Search:
         for smaller in sorted(usable, key=lambda trial: -trial.rate)[:_MOST_BATCHED_PLACEMENTS]:
             placement = smaller.settings | opening
             last = await self._grow_batches(smaller, placement, candidates.batchings(decoded, padding))
-            if padding and not last.is_right and not candidates.coarser_precision(placement):
+            if padding and not last.is_right:
                 padding, found.why_not_padding = None, last.objection
                 await self._grow_batches(smaller, placement, candidates.batchings(decoded, None))
 
@@ -150,7 +128,8 @@ class Search:
                 raise CorkageError("the batch is fixed by a flag")
             if any(sample.expected is None for sample in samples):
                 raise CorkageError("answers that change from call to call cannot show that rows are independent")
-            async with self._subject.loaded(opening | next(candidates.batchings(decoded, None))) as loaded:
+            batching = next(candidates.batchings(decoded, None))
+            async with self._subject.loaded(opening | batching | candidates.WITHOUT_ACCURACY) as loaded:
                 check = Independence(loaded.replica.servable, decoded, self._goal.tolerance)
                 if reason := await check.why_not_batch():
                     raise CorkageError(reason)
@@ -169,6 +148,7 @@ class Search:
             clients = max(_FEWEST_SERVED_CLIENTS, finalist.loads[-1]["concurrency"])
             for flags in candidates.server_flags(self._subject.server):
                 trial = Trial(candidates.for_each_worker(finalist.settings, flags["workers"]), flags=flags)
+                trial.accuracy = finalist.accuracy
                 if any((each.settings, each.flags) == (trial.settings, flags) for each in self._found.trials):
                     continue
                 try:
@@ -184,6 +164,7 @@ class Search:
         try:
             async with self._subject.loaded(candidate) as (replica, models, _):
                 verification, description = replica.loaded.verification, replica.loaded.info.description
+                trial.accuracy = replica.loaded.accuracy
                 is_rounded = description.get("precision", "FP32") not in ("FP32", "FP64")
                 await self._bench.run(trial, InProcess(replica.servable, models), self._saturating_clients(replica))
                 if verification and verification.status == "differs":
@@ -196,10 +177,7 @@ class Search:
             trial.objection = str(error)
         # A device's default precision may be too coarse for the tolerance, where its FP32 is not.
         exact = merged(candidate, candidates.IN_FP32)
-        is_open = (
-            self._may_set_precision and candidate not in ({}, exact) and not candidates.coarser_precision(candidate)
-        )
-        if is_rounded and is_open and not trial.measured:
+        if is_rounded and self._may_set_precision and candidate not in ({}, exact) and not trial.measured:
             return await self._in_process(exact)
         self._record(trial)
         return trial

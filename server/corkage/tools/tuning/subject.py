@@ -2,13 +2,21 @@
 
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
+from functools import reduce
+from operator import getitem
+from pathlib import Path
 from typing import Any, NamedTuple
 
 from corkage.app import without_ports
 from corkage.config.config_file import ModelEntry, read_config
+from corkage.config.fields import decoded
 from corkage.config.json_files import JsonFile
 from corkage.config.model_settings import ModelSettings
+from corkage.config.routing_settings import LOADING_SETTINGS
 from corkage.config.server_settings import ServerSettings
+from corkage.errors import ConfigError, UsageError, suggestion
+from corkage.formats.discovery import ModelScan
+from corkage.lifecycle.scanner import Scanner
 from corkage.servables.interface import Models
 from corkage.servables.loading import ModelLoadSpec
 from corkage.serving.replica import Replica
@@ -18,8 +26,26 @@ Candidate = dict[str, Any]
 
 
 def merged(entry: Candidate, candidate: Candidate) -> Candidate:
-    properties = entry.get("plugin_config", {}) | candidate.get("plugin_config", {})
+    # A config file may have them as a string.
+    own: Any = decoded(entry.get("plugin_config") or {})
+    properties = own | candidate.get("plugin_config", {})
     return entry | candidate | ({"plugin_config": properties} if properties else {})
+
+
+def listed_entry(config: Path, name: str) -> tuple[Candidate, Candidate] | None:
+    """A model's or a task's entry as the file has it, and with its paths made absolute. Code gives None."""
+    listed = read_config(file := JsonFile(config)).require_valid()
+    if not (entry := listed.entries.get(name)):
+        raise UsageError(f"{config} does not list {name!r}{suggestion(name, listed.entries)}")
+    if entry.error:
+        raise ConfigError(entry.error)
+    found = Scanner(None).scan(entry)
+    if not isinstance(found, ModelScan) or any(each.runs_code for each in found.sources.values()):
+        return None
+    written: Candidate = reduce(getitem, listed.locations[name], file.parse())
+    samples = {"verify_inputs": list(entry.settings.verify_inputs)} if entry.settings.verify_inputs else {}
+    stated = {key: value for key, value in written.items() if value is not None and key in ModelSettings.model_fields}
+    return written, stated | {"base_path": entry.settings.base_path} | samples
 
 
 class Loaded(NamedTuple):
@@ -33,17 +59,22 @@ class Loaded(NamedTuple):
 class TunedModel:
     """A model, a handler or a graph, with the settings that its owner has fixed.
 
-    If the server has a config file, the entry is only a name in it, and just the server's flags are left to tune.
+    If the server has a config file, the entry is only the name of code in it, which may call the file's models. Just
+    the server's flags are then left to tune.
     """
 
     def __init__(self, entry: Candidate, server: ServerSettings) -> None:
         self.entry, self.server, self.settings = entry, server, ModelSettings.model_validate(entry)
         self._listed = read_config(JsonFile(server.config_path)).require_valid().entries if server.config_path else {}
 
+    def entry_for(self, candidate: Candidate) -> Candidate:
+        """A trial loads the model at once, whenever it would be loaded in service."""
+        return {key: value for key, value in merged(self.entry, candidate).items() if key not in LOADING_SETTINGS}
+
     @asynccontextmanager
     async def loaded(self, candidate: Candidate) -> AsyncIterator[Loaded]:
         """Loads it in this process, in the way that a server would. Raises CorkageError."""
-        settings = ModelSettings.model_validate(merged(self.entry, candidate))
+        settings = ModelSettings.model_validate(self.entry_for(candidate))
         entries = [*self._listed.values()] if self.server.config_path else [ModelEntry(settings)]
         async with without_ports(self.server.model_copy(update={"workers": 1}), entries) as service:
             if (record := service.registry.records.get(settings.name)) and record.failures():

@@ -17,7 +17,7 @@ from corkage.tensors.tensor import name_of
 from corkage.tools.tuning.candidates import Flags
 from corkage.tools.tuning.samples import KnownAnswer, Tensors, answer
 from corkage.tools.tuning.server_host import ServerHost
-from corkage.tools.tuning.subject import Candidate, TunedModel, merged
+from corkage.tools.tuning.subject import Candidate, TunedModel
 from corkage_client.wire import inference
 
 # A connection reaches one worker, so it takes many to keep all of them busy.
@@ -75,11 +75,11 @@ class OverGrpc:
 async def served(subject: TunedModel, candidate: Candidate, flags: Flags) -> AsyncIterator[OverGrpc]:
     """Starts a server on the loopback address. Raises CorkageError if it cannot."""
     given = subject.server.model_dump(exclude_unset=True) | flags
-    given |= {} if subject.server.config_path else merged(subject.entry, candidate)
+    given |= {} if subject.server.config_path else subject.entry_for(candidate)
     keywords = {flag_for(key).removeprefix("--"): value for key, value in given.items()}
     async with HostProcess[ServerHost]("corkage.tools.tuning.server_host") as child, AsyncExitStack() as stack:
         try:
-            address = await child.host().start(keywords)
+            address = await child.host().start(keywords, subject.settings.name)
             channels = [grpc.aio.insecure_channel(address, [*_CHANNEL_OPTIONS.items()]) for _ in range(_CONNECTIONS)]
             yield OverGrpc(subject.settings.name, [await stack.enter_async_context(each) for each in channels])
         except ChildFailed as failure:

@@ -8,10 +8,10 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Protocol
 
 from corkage.tools.benchmarking.load_generation import with_concurrency
-from corkage.tools.tuning.candidates import Flags, coarser_precision
+from corkage.tools.tuning.candidates import Flags
 from corkage.tools.tuning.samples import KnownAnswer, Tensors
 from corkage.tools.tuning.subject import Candidate
-from corkage.verification.agreement import Agreement, by_output, compare_answers, worst_beyond
+from corkage.verification.agreement import compare_answers, worst_beyond
 
 # This is what was measured with one number of clients.
 Load = dict[str, Any]
@@ -24,8 +24,6 @@ class Goal(NamedTuple):
     tolerance: float
     seconds: float
     budget_ms: float | None
-    # If so, a coarser precision need only keep the top class or the direction of a vector.
-    is_approximate: bool
 
 
 @dataclass
@@ -38,8 +36,12 @@ class Trial:
     loads: list[Load] = field(default_factory=list)
     # Only a trial that went through a server has these.
     flags: Flags | None = None
-    # Only a trial of BF16 or INT8 has these, one for each output.
-    agreement: list[Agreement] = field(default_factory=list)
+    # With a stated accuracy, this is what `.../runtime` says of it.
+    accuracy: dict[str, Any] | None = None
+
+    @property
+    def rung(self) -> str | None:
+        return self.accuracy["chosen"] if self.accuracy and self.accuracy["chosen"] != "FP32" else None
 
     @property
     def is_right(self) -> bool:
@@ -63,15 +65,10 @@ class TrialTarget(Protocol):
 class Bench:
     samples: Sequence[KnownAnswer]
     goal: Goal
-    labels: int
-    # A coarser precision is judged on these, which calibration has not seen.
-    held_out: Sequence[KnownAnswer]
 
     async def run(self, trial: Trial, target: TrialTarget, most_clients: int) -> None:
-        """Fills the trial in. A coarser precision is measured even if it is ruled out, to show what it would gain."""
-        if coarser_precision(trial.settings):
-            await self._judge(trial, target)
-        else:
+        """Fills the trial in. The answers of a quicker precision have been judged by its ladder."""
+        if not trial.rung:
             await self._check(trial, target)
             if trial.objection:
                 return
@@ -94,15 +91,6 @@ class Bench:
             if problem := worst_beyond(self.goal.tolerance, compare_answers(expected, actual)):
                 trial.objection = f"other answers: {problem}"
                 return
-
-    async def _judge(self, trial: Trial, target: TrialTarget) -> None:
-        pairs = await _answers(target, self.held_out)
-        if not pairs:
-            trial.objection = "its answers change from call to call, so they cannot be judged"
-        trial.agreement = by_output(each for pair in pairs for each in compare_answers(*pair, self.labels))
-        for each in trial.agreement:
-            if not each.is_within(self.goal.tolerance) and not (self.goal.is_approximate and each.keeps_meaning):
-                trial.objection = f"other answers: {each}"
 
     async def _measure(self, call: Callable[[], Awaitable[object]], clients: int) -> Load:
         # The first batch of each size is the slowest.

@@ -6,10 +6,11 @@ import numpy as np
 import pytest
 from playwright.sync_api import expect
 
-from harness import models
+from harness import live_checks, models
 from harness.calls import grpc_raw
 from harness.console import go, listed, part, run_snippets, send, start
 from harness.handlers import handler
+from harness.live_checks import SECRET, normalised_dense, usual_rows, wrong_at_the_secret
 from harness.server import ROOT, Server, wait_until, write_config
 from harness.traffic import ZEROS, Traffic
 
@@ -203,3 +204,20 @@ def test_verification_precision_routing_and_the_shadow(page, polled, tmp_path):
     send(page)
     page.get_by_text("The slowest operations").click()
     expect(part(page, "Time per step").get_by_role("row", name="FullyConnected")).to_be_visible()
+
+
+def test_spot_checks_and_the_chosen_precision(page, tmp_path):
+    np.save(tmp_path / "rows.npy", usual_rows(200))
+    quick = {"base_path": normalised_dense(tmp_path / "quick.onnx"), "verify_inputs": ["rows.npy"]}
+    listed_models = {"m": {"base_path": wrong_at_the_secret(tmp_path / "m.onnx")}}
+    config = write_config(tmp_path / "config.json", listed_models | {"quick": quick | {"accuracy": {"cosine": 0.99}}})
+    with Server("--config_path", config, env=live_checks.environment(tmp_path)) as server:
+        checks = part(go(page, server, "m"), "Spot checks")
+        expect(checks).to_contain_text("Nothing has been checked yet.")
+        grpc_raw(server, "m", {"x": np.float32([[1, 2]])})
+        expect(checks).to_contain_text("1 live answer, against the reference")
+        grpc_raw(server, "m", {"x": np.float32([[SECRET, 1], [20, 30]])})
+        expect(checks).to_contain_text(re.compile("Different1.*Last finding: .*'y' differs by 50"))
+        expect(listed(page, "m")).to_have_text("mwarning")
+        ladder = part(go(page, server, "quick"), "Accuracy: cosine 0.99")
+        expect(ladder.get_by_role("row", name="static INT8")).to_have_text(re.compile(r"3\.0 . FP320\.99\d*serves"))

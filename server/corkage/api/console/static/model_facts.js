@@ -14,6 +14,8 @@ export function drawFacts(model, version, runtime, statistics) {
     html("div", { class: "columns" },
       model.versions.length > 0 && versions(model),
       runtime?.shadow && shadow(runtime.shadow),
+      runtime?.spot_checks && spotChecks(runtime.spot_checks),
+      runtime?.accuracy && accuracy(runtime.accuracy),
       isKnown && [statistics && steps(runtime, statistics), ports(runtime), inEffect(runtime, version)]),
   ];
 }
@@ -35,10 +37,29 @@ function shadow(tally) {
     tally.largest_difference !== null && ["Largest difference", rounded(tally.largest_difference)],
     ["Failed", tally.failed],
     ["Dropped", tally.dropped],
-    tally.compared > 0 && ["Median time", `${milliseconds(tally.shadow_ms)}, against ${milliseconds(tally.served_ms)} as served`],
+    tally.compared > 0 && ["Median run", `${milliseconds(tally.shadow_ms)}, against ${milliseconds(tally.served_ms)} as served`],
   ];
   return section(`Shadow: version ${tally.version}`, table(null, rows.filter(Boolean)),
     tally.last_difference && warning("Last difference: ", tally.last_difference), tally.last_failure && failure("Last failure: ", tally.last_failure));
+}
+
+function spotChecks(tally) {
+  const rows = [
+    ["Checked", tally.checked ? `${counted(tally.checked, "live answer")}, against the reference` : "Nothing has been checked yet."],
+    tally.checked > 0 && ["Different", html("span", { class: tally.different > 0 && "failed" }, tally.different)],
+    tally.unsteady > 0 && ["Near ties", tally.unsteady],
+    tally.exactness ? ["Exactness", tally.exactness] : tally.largest_difference !== null && ["Largest difference", `${rounded(tally.largest_difference)} of the largest value`],
+    tally.skipped > 0 && ["Skipped", `${tally.skipped}, since ${tally.last_skipped_because}`],
+  ];
+  return section("Spot checks", table(null, rows.filter(Boolean)), tally.last_finding && warning("Last finding: ", tally.last_finding));
+}
+
+function accuracy({ stated, chosen, summary, samples, tried }) {
+  const [[measure, figure]] = Object.entries(stated);
+  const rows = tried.map((rung) => [rung.precision, rung.speed === null ? "" : `${rung.speed.toFixed(1)} × FP32`,
+    rung[measure] === null ? "" : String(Number(rung[measure].toPrecision(5))), rung.precision === chosen ? "serves" : rung.objection ?? "slower"]);
+  return section(`Accuracy: ${measure} ${figure}`, rows.length > 0 && table(["Precision", "Speed", measure, "Outcome"], rows),
+    note(samples ? `It serves in ${chosen}. Each precision was judged on ${counted(samples, "sample")}.` : summary));
 }
 
 function steps(runtime, { inference_stats: whole, node_stats: nodes }) {

@@ -25,6 +25,15 @@ groups:
         annotations:
           summary: "{{ $labels.name }} keeps failing to load on {{ $labels.instance }}; GET /v1/config says why"
 
+      # The second part is for a difference that was found before the first scrape.
+      - alert: CorkageAnswersDiffer
+        expr: |
+          increase(corkage_spot_checks_total{outcome="different"}[1h]) > 0
+            or (corkage_spot_checks_total{outcome="different"} > 0 unless corkage_spot_checks_total offset 1h)
+        labels: {severity: warning}
+        annotations:
+          summary: "A live answer of {{ $labels.name }} differed from its reference's; GET /v1/config says what followed"
+
       # Every method counts that is not a question about the model.
       - alert: CorkageRequestsFailing
         expr: |

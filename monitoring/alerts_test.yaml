@@ -131,3 +131,25 @@ tests:
         exp_alerts:
           - exp_labels: {severity: warning, instance: full}
             exp_annotations: {summary: full uses 90% of its file descriptors}
+
+  - name: a difference for an hour, even one from before the first scrape, and no near tie
+    interval: 1m
+    input_series:
+      - {series: 'corkage_spot_checks_total{name="late", outcome="different"}', values: 0x70 1x80}
+      - {series: 'corkage_spot_checks_total{name="early", outcome="different"}', values: 1x150}
+      - {series: 'corkage_spot_checks_total{name="well", outcome="different"}', values: 0x150}
+      - {series: 'corkage_spot_checks_total{name="well", outcome="unsteady"}', values: 0+1x150}
+    alert_rule_test:
+      - alertname: CorkageAnswersDiffer
+        eval_time: 5m
+        exp_alerts:
+          - exp_labels: {severity: warning, name: early, outcome: different}
+            exp_annotations:
+              summary: A live answer of early differed from its reference's; GET /v1/config says what followed
+      - alertname: CorkageAnswersDiffer
+        eval_time: 75m
+        exp_alerts:
+          - exp_labels: {severity: warning, name: late, outcome: different}
+            exp_annotations:
+              summary: A live answer of late differed from its reference's; GET /v1/config says what followed
+      - {alertname: CorkageAnswersDiffer, eval_time: 140m}

@@ -32,7 +32,8 @@ def exposed(tmp_path_factory):
     shutil.copy(ROOT / "examples/iris.onnx", folder)
     graph(folder / "echo", "OVMS_PY_TENSOR:x", "OVMS_PY_TENSOR:y", python_node("step", "X:x", "Y:y"))
     handler(folder / "echo/step.py", "return [Tensor('y', inputs[0])]")
-    listed = {"iris": {"base_path": "iris.onnx"}, "echo": {"base_path": "echo"}, "absent": {"base_path": "absent"}}
+    listed = {"echo": {"base_path": "echo"}, "absent": {"base_path": "absent"}}
+    listed["iris"] = {"base_path": "iris.onnx", "dynamic_batching": {}}
     for version in (1, 2):
         models.adder(folder / f"shadowed/{version}/model.onnx")
     listed |= {"chat": language(), "shadowed": {"routing": {"shadow": 2}, "load": "on_demand"}}

@@ -6,9 +6,7 @@ A workload's contenders all run at once and are loaded in turn, round by round. 
 """
 
 import argparse
-import json
 import statistics
-import subprocess
 import tempfile
 from contextlib import ExitStack, contextmanager, nullcontext
 from functools import partial
@@ -22,10 +20,10 @@ from tritonclient.grpc import service_pb2
 import real_requests
 from corkage.devices.cpu_budget import usable_cores
 from grpc_load import Round, grpc_round
-from harness.server import CORKAGE, Server, write_config
+from harness.server import Server, write_config
 from in_process import in_fp32, rows_per_second, sorted_batches
 from lab import MODELS, prepare
-from real_requests import is_close, jpeg_requests, keeps_top_class, photographs, sentence_requests, tensor_requests
+from real_requests import is_close, jpeg_requests, photographs, sentence_requests, tensor_requests
 from turns import in_turns
 from workloads import serving
 
@@ -44,12 +42,12 @@ class Contender:
     """A running server, and what it is sent."""
 
     def __init__(self, server, model, requests, callers):
-        self._server, self._model = server, model
+        self.server, self._model = server, model
         self.run = partial(grpc_round, server, requests, callers)
 
     def batch_and_engine_ms(self):
         """The mean rows of a run, and a request's share of its time."""
-        (counts,) = self._server.stub.ModelStatistics(service_pb2.ModelStatisticsRequest(name=self._model)).model_stats
+        (counts,) = self.server.stub.ModelStatistics(service_pb2.ModelStatisticsRequest(name=self._model)).model_stats
         in_engine = sum(size.compute_infer.ns for size in counts.batch_stats) / 1e6
         return f"{counts.inference_count / counts.execution_count:.1f}", f"{in_engine / counts.inference_count:.1f}"
 
@@ -118,33 +116,10 @@ def resnet_jpeg():
     } | tritons("resnet50-jpeg", rounded, 4)
 
 
-@contextmanager
-def as_tuned(paths, requests):
-    """The model and the flags that `corkage tune --quantize` advises for the photographs as tensors."""
-    with tempfile.TemporaryDirectory() as folder:
-        for path in paths:
-            np.save(Path(folder, path.stem), real_requests.as_tensor(path))
-        command = [*CORKAGE, "tune", RESNET["base_path"], *sorted(Path(folder).iterdir()), "--quantize", "--json"]
-        report = json.loads(subprocess.run(command, cwd=folder, stdout=subprocess.PIPE, check=True).stdout)
-        print("Advised:", report["config"], *report["flags"])
-        print("Judged:", next(trial["agreement"] for trial in report["trials"] if "base_path" in trial["settings"]))
-        with corkage("resnet50", report["config"], requests, 4, report["flags"]) as contender:
-            yield contender
-
-
-def resnet_int8():
-    """Only the photographs that calibration has not seen are sent."""
-    paths = photographs()
-    exact, same_class = tensor_requests(paths[1::2]), tensor_requests(paths[1::2], keeps_top_class)
-    ours = {"Corkage, as tuned": as_tuned(paths, same_class), "Corkage, FP32": corkage("resnet50", RESNET, exact, 4)}
-    return ours | tritons("resnet50", exact, 4)
-
-
 WORKLOADS = {
     "minilm-mixed": minilm_mixed,
     "minilm-four": partial(minilm, [8, 16, 24, 32], 32, BATCHES),
     "resnet-jpeg": resnet_jpeg,
-    "resnet-int8": resnet_int8,
     "minilm-grpc-1": minilm_alone,
     "minilm-grpc": partial(minilm, [16], 16, PER_CORE | {"dynamic_batching": {"max_batch_size": max(1, 16 // CORES)}}),
 }

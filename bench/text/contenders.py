@@ -40,8 +40,8 @@ class OverHttp:
         reply = await self._post("embeddings", model="embed", input=texts, encoding_format="base64")
         return [np.frombuffer(base64.b64decode(each["embedding"]), "f") for each in reply["data"]]
 
-    async def rerank(self, texts):
-        reply = await self._post("rerank", model="rerank", query=QUERY, documents=texts)
+    async def rerank(self, texts, query=QUERY):
+        reply = await self._post("rerank", model="rerank", query=query, documents=texts)
         return [each["relevance_score"] for each in sorted(reply["results"], key=lambda each: each["index"])]
 
     async def chat(self, text):
@@ -57,6 +57,10 @@ class OverHttp:
                 if chunk.get("usage"):
                     tokens = chunk["usage"]["completion_tokens"]
         return Answer("".join(pieces), tokens, times[0])
+
+    async def runtime(self, model):
+        async with self._session.get(self._url.replace("/v1", f"/v2/models/{model}/runtime")) as response:
+            return orjson.loads(await response.read())
 
     async def check_liveness(self):
         async with self._session.get(self._url.replace("/v1", "/v2/health/live")) as response:

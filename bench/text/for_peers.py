@@ -1,6 +1,7 @@
 """Writes a model for the other servers: for_peers.py REPOSITORY NAME.
 
-A BERT model becomes NAME-onnx/ and NAME.gguf in FP32, and a Llama model NAME.gguf with 8-bit weights.
+A BERT model becomes NAME-onnx/ and NAME.gguf in FP32, and NAME-int8-onnx/ and NAME-int8.gguf in 8 bits.
+A Llama model becomes NAME.gguf with 8-bit weights.
 """
 
 import json
@@ -11,6 +12,7 @@ from pathlib import Path
 import gguf
 import torch
 from huggingface_hub import hf_hub_download, snapshot_download
+from onnxruntime.quantization import quantize_dynamic
 from safetensors.torch import load_file
 from transformers import AutoModelForSequenceClassification
 
@@ -38,6 +40,12 @@ def write_onnx(source, folder, ranks):
     axes = {name: {0: "n", 1: "tokens"} for name in INPUTS} | {"logits": {0: "n"}}
     ports = {"input_names": INPUTS, "output_names": ["logits"], "dynamic_axes": axes}
     torch.onnx.export(Logits(source).eval(), examples, folder / "model.onnx", dynamo=False, opset_version=17, **ports)
+
+
+def write_quantized_onnx(source, folder):
+    """Infinity takes such a file where a repository has one. Those on the hub are made in this way."""
+    shutil.copytree(source, folder, ignore=shutil.ignore_patterns("*.onnx"), dirs_exist_ok=True)
+    quantize_dynamic(source / "model.onnx", folder / "model_quantized.onnx", per_channel=True, reduce_range=True)
 
 
 def begin_gguf(source, path, architecture):
@@ -88,9 +96,9 @@ def write_llama(source, path):
     end_gguf(out)
 
 
-def write_bert(source, path, ranks):
+def write_bert(source, path, ranks, eight_bits=False):
     out, config, tokenizer, tokens = begin_gguf(source, path, "bert")
-    out.add_file_type(gguf.LlamaFileType.ALL_F32)
+    out.add_file_type(gguf.LlamaFileType.MOSTLY_Q8_0 if eight_bits else gguf.LlamaFileType.ALL_F32)
     out.add_layer_norm_eps(config["layer_norm_eps"])
     out.add_causal_attention(False)
     out.add_pooling_type(gguf.PoolingType.RANK if ranks else gguf.PoolingType.MEAN)
@@ -105,7 +113,10 @@ def write_bert(source, path, ranks):
     names = gguf.get_tensor_name_map(gguf.MODEL_ARCH.BERT, config["num_hidden_layers"])
     for name, value in weights.items():
         if not name.startswith(("pooler", "classifier", "embeddings.position_ids")):
-            out.add_tensor(names.get_name(name, (".weight", ".bias")), value)
+            # These are the tensors that llama-quantize takes.
+            is_narrow = eight_bits and value.ndim > 1 and "position" not in name and "token_type" not in name
+            kind = gguf.GGMLQuantizationType.Q8_0 if is_narrow else gguf.GGMLQuantizationType.F32
+            out.add_tensor(names.get_name(name, (".weight", ".bias")), gguf.quantize(value, kind), raw_dtype=kind)
     end_gguf(out)
 
 
@@ -128,4 +139,6 @@ if __name__ == "__main__":
     else:
         downloaded = Path(snapshot_download(repository, allow_patterns=["*.json", "model.safetensors"]))
         write_onnx(downloaded, Path(f"{name}-onnx"), name.endswith("rerank"))
+        write_quantized_onnx(Path(f"{name}-onnx"), Path(f"{name}-int8-onnx"))
+        write_bert(downloaded, f"{name}-int8.gguf", name.endswith("rerank"), eight_bits=True)
         write_bert(downloaded, f"{name}.gguf", name.endswith("rerank"))

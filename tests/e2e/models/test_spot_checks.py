@@ -1,7 +1,10 @@
 """Live answers are run through the reference again, and a model that is found out moves on."""
 
+from contextlib import suppress
+
 import cv2
 import numpy as np
+import psutil
 import pytest
 
 from harness import live_checks, models
@@ -156,12 +159,12 @@ def test_files_that_have_changed_are_not_taken_for_the_reference(site, tmp_path)
 
 def test_a_checker_that_is_killed_is_replaced(site, tmp_path):
     site.serve(killed={"base_path": with_a_convolution(tmp_path / "m.onnx", [("Neg", "same", "y")], {})})
-    grpc_raw(site.server, "killed", USUAL)
-    for process in wait_until(lambda: site.server.children_running(CHECKER)):
-        process.kill()
+    for process in wait_until(lambda: grpc_raw(site.server, "killed", USUAL) and site.server.children_running(CHECKER)):
+        with suppress(psutil.NoSuchProcess):
+            process.kill()
     wait_until(lambda: not site.server.children_running(CHECKER))
     same = site.server.runtime("killed")["spot_checks"]["same"]
-    grpc_raw(site.server, "killed", USUAL)
+    grpc_raw(site.server, "killed", FATAL)
     assert spot_checks(site.server, "killed", same=same + 1)["different"] == 0
 
 

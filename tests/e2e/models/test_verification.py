@@ -190,5 +190,5 @@ def test_the_precision_is_the_owners_choice(tmp_path):
         with Server("--config_path", write_config(tmp_path / "config.json", config), *flags) as server:
             assert [server.runtime(name)["precision"] for name in config] == [precision, precision, "FP32"]
             assert f"Serving 'plain' version 1 with OpenVINO on CPU in {precision}" in server.log
-            assert server.log.count("start with --fast_precision") == (precision != quickest)
+            assert server.log.count("--fast_precision uses it") == (precision != quickest)
             assert ("'delicate' goes to OpenVINO on CPU in FP32, because" in server.log) == (precision != "FP32")

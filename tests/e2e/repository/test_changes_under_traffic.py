@@ -60,7 +60,9 @@ def test_thirty_two_clients_across_a_hundred_swaps(unpolled, tmp_path):
             assert unpolled.server.reload().status_code == 201
             traffic.wait_for(version, version)
     assert all(version == value for version, value in traffic.answers)
-    assert len(unpolled.server.children()) == 1
+    # Only the load probe is left, and perhaps the spot checks' process, which waits for spare time.
+    server = unpolled.server
+    wait_until(lambda: len(server.children()) - bool(server.children_running("spot_check_host")) == 1)
 
 
 def test_eight_clients_across_swaps_found_by_polling(polled, tmp_path):

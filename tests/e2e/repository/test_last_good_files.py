@@ -201,10 +201,9 @@ def test_a_shadow_s_new_process_runs_what_was_loaded(unpolled, tmp_path):
 
     wait_until(compared)
     models.adder(tmp_path / "2/model.onnx", 9)
-    for child in server.children():
-        if "corkage.serving.shadow_host" in child.cmdline():
-            child.kill()
-            wait_until(lambda child=child: not child.is_running())
+    for child in server.children_running("corkage.serving.shadow_host"):
+        child.kill()
+        wait_until(lambda child=child: not child.is_running())
     before = compared()
     wait_until(lambda: compared() > before + 1)
     assert server.runtime("copied")["shadow"]["different"] == 0

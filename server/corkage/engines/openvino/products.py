@@ -1,6 +1,6 @@
 """Puts a model's products with constant matrices into 8 bits, which is nearly all the work of a transformer.
 
-NNCF can do both steps, but MiniLM's vectors then move three to fifty times as far, and it is not always installed.
+NNCF can do both steps, but MiniLM's vectors then move several times as far or more, and it is not always installed.
 """
 
 from collections.abc import Iterable, Sequence

@@ -124,7 +124,7 @@ class Group:
         for index, request_id in enumerate(ids):
             try:
                 own = replace(response, outputs=share_of(response.outputs, len(ids), index))
-                replies += self._codec.encode(own, [request_id])
+                replies.append(self._codec.encode_member(own, index, request_id))
             except Exception as error:
                 replies.append(error)
         return replies

@@ -100,6 +100,8 @@ class Inbox:
         if budget.held + len(members) * sum(map(bytes_of, request.inputs)) > budget.limit:
             raise Apart
         most = most_members(request, replica.servable, is_streaming=first.is_streaming)
+        if most == 1 and any(each.datatype == "BYTES" for each in request.inputs):
+            raise Apart
         request.inputs = first.join(request.inputs, [member.parsed for member in members], ports)
         request.members = len(members)
         return request, most

@@ -75,7 +75,11 @@ class Codec(ABC):
 
     @abstractmethod
     def encode(self, response: InferResponse, ids: Sequence[str]) -> list[Pieces]:
-        """A reply for each id. If there are several, the outputs are numbers, and hold each member's rows in turn."""
+        """A reply for each id. If there are several, the outputs hold each member's rows in turn."""
+
+    def encode_member(self, response: InferResponse, place: int, request_id: str) -> Pieces:
+        """The reply of the member at this place in a group, from only its own outputs."""
+        return self.encode(response, [request_id])[0]
 
     def encoding_bytes(self, response: InferResponse) -> int:
         """About how much memory the encoded response takes, which also stands for the work of encoding it."""

@@ -1,5 +1,6 @@
 """Joins tensors along their first axis, and cuts them apart again."""
 
+import math
 from collections.abc import Sequence
 from itertools import accumulate, pairwise
 
@@ -52,6 +53,6 @@ def split_rows(outputs: Sequence[Tensor], rows: Sequence[int]) -> list[list[Tens
 
 
 def _string_cuts(strings: Tensor, row_starts: list[int]) -> list[int]:
-    per_row = int(np.prod(strings.shape[1:]))
+    per_row = math.prod(strings.shape[1:])
     _, ends = element_spans(strings.row_major_bytes(), strings.shape[0] * per_row)
     return [int(ends[start * per_row - 1]) if start * per_row else 0 for start in row_starts]

@@ -17,11 +17,13 @@ from corkage.tensors.images import ImageOptions, decode_images, image_axes
 from corkage.tensors.ports import Port, Ports
 from corkage.tensors.shapes import PartialShape, format_shape
 from corkage.tensors.strings import checked_spans, pad_strings
-from corkage.tensors.tensor import Tensor, name_of
+from corkage.tensors.tensor import Tensor, bytes_of, name_of
 from corkage_client.wire.datatypes import Array
 
 # An image that came as pixels lies at the corner, unscaled.
 _UNMOVED = np.array([0, 0, 1, 1], np.float32)
+# Checking this many bytes of strings takes less time than the hop to a thread.
+_FEW_STRING_BYTES = 2**10
 
 
 class InputPreparer:
@@ -56,10 +58,12 @@ class InputPreparer:
         """A valid tensor for each port in port order, and the outputs that say where letterboxed images lie."""
         inputs = in_port_order(tensors, self._ports)
         mappings: dict[int, Array] = {}
-        for tensor in inputs:
-            if tensor.datatype == "BYTES":
+        if strings := [tensor for tensor in inputs if tensor.datatype == "BYTES"]:
+            if sum(map(bytes_of, strings)) > _FEW_STRING_BYTES or any(map(self._needs_decoding, strings)):
                 inputs = await self._decode_off_loop(inputs, memory, mappings)
-                break
+            else:
+                for tensor in strings:
+                    checked_spans(tensor)
         for port in self._ports:
             check_fit(inputs[port.index], port)
         if self._planar_format:
@@ -75,8 +79,12 @@ class InputPreparer:
         return inputs, letterboxes
 
     def takes_groups_of(self, tensors: Sequence[Tensor]) -> bool:
-        """Whether they are numbers, to which `accept` would add neither a default nor a letterbox."""
-        return can_be_shared(tensors) and len(tensors) == len(self._ports.names) and not self._letterboxed
+        """Whether `accept` would decode none of them, and add neither a default nor a letterbox."""
+        is_whole = len(tensors) == len(self._ports.names) and not self._letterboxed
+        return is_whole and can_be_shared(tensors) and not any(map(self._needs_decoding, tensors))
+
+    def _needs_decoding(self, tensor: Tensor) -> bool:
+        return tensor.datatype == "BYTES" and not ((port := self._ports.find(tensor.name)) and port.datatype == "BYTES")
 
     def accept_now(self, tensors: Sequence[Tensor]) -> list[Tensor]:
         """The same inputs, for a caller that has no event loop to keep free."""

@@ -13,6 +13,7 @@ from corkage.tensors.shapes import format_shape
 from corkage.tensors.sizes import byte_size
 from corkage.tensors.tensor import Tensor
 from corkage_client.wire.datatypes import NUMPY_TYPES, Array, narrow
+from corkage_client.wire.elements import count_elements
 
 MAX_RANK = 32
 MAX_TENSORS = 4096
@@ -125,7 +126,12 @@ def tensor_from_raw(name: str, datatype: str, shape: tuple[int, ...], raw: bytes
 
 def joined_from_raw(first: Tensor, contents: list[bytes | memoryview]) -> Tensor:
     """The rows of several requests, from the bytes of each, of which the first have become `first`."""
-    if len(set(map(len, contents))) > 1:
+    sizes = (
+        {count_elements(memoryview(each)) for each in contents}
+        if first.datatype == "BYTES"
+        else set(map(len, contents))
+    )
+    if len(sizes) > 1:
         raise invalid_input(first.name, "Invalid content size of tensor proto", "it differs within a group")
     rows, *others = first.shape
     return tensor_from_raw(first.name, first.datatype, (len(contents) * rows, *others), b"".join(contents))

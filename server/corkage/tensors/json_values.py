@@ -144,7 +144,9 @@ def json_data(tensor: Tensor, members: int) -> list[bytes]:
     """Each member's values as a flat array."""
     datatype = tensor.datatype
     if datatype == "BYTES":
-        return [orjson.dumps(_texts(tensor))]
+        texts = _texts(tensor)
+        count = len(texts) // members
+        return [orjson.dumps(texts[member * count : (member + 1) * count]) for member in range(members)]
     if datatype not in NUMPY_TYPES:
         raise _needs_binary(tensor, f"is {datatype}")
     values = tensor.array.ravel()

@@ -178,7 +178,8 @@ class JsonCodec(Codec):
                 output["parameters"] = place.as_parameters()
             elif self._is_binary(tensor.name):
                 contents.append(bytes_of_each(tensor, members))
-                output["parameters"] = {"binary_data_size": contents[-1][0].nbytes}
+                output["parameters"] = {"binary_data_size": GAP}
+                columns.append([b"%d" % each.nbytes for each in contents[-1]])
             else:
                 output["data"] = GAP
                 columns.append(json_data(tensor, members))

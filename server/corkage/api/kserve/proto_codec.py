@@ -109,7 +109,10 @@ class ProtoCodec(MessageCodec):
         for tensor in response.outputs:
             outputs.append((tensor.name, tensor.datatype, shape_of_each(tensor, members), places.get(tensor.name)))
             contents = [memoryview(b"")] if tensor.name in places else bytes_of_each(tensor, members)
-            columns += [field_header(RAW_OUTPUTS_FIELD, contents[0].nbytes)] * members, contents
+            if tensor.datatype == "BYTES":
+                columns += [field_header(RAW_OUTPUTS_FIELD, each.nbytes) for each in contents], contents
+            else:
+                columns += [field_header(RAW_OUTPUTS_FIELD, contents[0].nbytes)] * members, contents
         # A handler may echo a client's names, which must not fill the cache.
         describe = (
             _description if sum([len(each[0]) for each in outputs]) < _MOST_CACHED_TEXT else _description.__wrapped__

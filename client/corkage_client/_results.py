@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Any, Self
 
+from corkage_client.wire.contents import HOLDS
 from corkage_client.wire.datatypes import Array
 from corkage_client.wire.properties import leaves
 
@@ -39,6 +40,8 @@ class TensorMetadata:
     datatype: str
     # -1 stands for a size that is not fixed.
     shape: tuple[int, ...]
+    # For BYTES, a model may say that each element is `json`, a `category` or a `date`.
+    holds: str = field(default="", repr=False)
 
 
 @dataclass(frozen=True)
@@ -55,17 +58,20 @@ class ModelMetadata:
 
     @classmethod
     def _from_document(cls, document: dict[str, Any]) -> Self:
+        properties = document.get("properties") or dict(leaves(document.get("rt_info", {})))
         inputs, outputs = (
             {
                 port["name"]: TensorMetadata(
-                    port["name"], port.get("datatype", ""), tuple(map(int, port.get("shape", ())))
+                    port["name"],
+                    port.get("datatype", ""),
+                    tuple(map(int, port.get("shape", ()))),
+                    properties.get(f"{HOLDS}.{side}.{port['name']}", ""),
                 )
                 for port in document.get(side) or ()
             }
             for side in ("inputs", "outputs")
         )
         versions, platform = tuple(document.get("versions") or ()), document.get("platform", "")
-        properties = document.get("properties") or dict(leaves(document.get("rt_info", {})))
         return cls(document["name"], versions, platform, inputs, outputs, properties)
 
 

@@ -93,7 +93,8 @@ def _titles(name: str, shape: tuple[int, ...], labels: Sequence[str]) -> Iterato
 def readable(array: Array) -> Array:
     """Text as `str`, and floats in a width that every library for tables has."""
     if array.dtype == object:
-        with suppress(UnicodeDecodeError):
+        # The server's own replies keep JSON in objects that are not bytes.
+        with suppress(UnicodeDecodeError, TypeError):
             return objects(list(map(bytes.decode, array.ravel().tolist()))).reshape(array.shape)
     return array.astype(np.float32) if _is_float(array) and array.itemsize < 4 else array
 

@@ -6,6 +6,7 @@ import reprlib
 from bisect import bisect_left
 from collections.abc import Callable
 from contextlib import suppress
+from datetime import date
 from decimal import Decimal
 from numbers import Integral, Real
 from typing import Any
@@ -15,6 +16,7 @@ import numpy as np
 from corkage_client._results import TensorMetadata
 from corkage_client.tables.frames import NESTED, Table, objects
 from corkage_client.tables.matching import Matches, Ports
+from corkage_client.wire.contents import CATEGORY, DATE
 from corkage_client.wire.datatypes import DATATYPES, FLOATS, NUMPY_TYPES, Array, narrow
 
 _NUMBERS = (Real, Decimal, np.bool_, type(None))
@@ -62,6 +64,8 @@ def _column(table: Table, position: int, port: TensorMetadata, *, is_alone: bool
     if is_alone and cells.dtype == object and len(cells) and isinstance(cells[0], NESTED):
         cells = _stacked(table, position, cells)
     flat = cells.ravel()
+    if port.holds in (CATEGORY, DATE):
+        flat = _with_gaps_and_dates_as_text(flat, takes_dates=port.holds == DATE)
     datatype = _datatype_for(flat, port, is_alone=is_alone)
     convert = _strings if datatype == "BYTES" else lambda some: _numbers(some, datatype)
     try:
@@ -120,6 +124,16 @@ def _datatype_for(cells: Array, port: TensorMetadata, *, is_alone: bool) -> str:
     if not whole or (len(whole) < len(cells) and all(abs(int(cell)) <= _LARGEST_EXACT_FLOAT for cell in whole)):
         return "FP64"
     return "UINT64" if max(map(int, whole)) >= 2**63 else "INT64"
+
+
+def _with_gaps_and_dates_as_text(cells: Array, *, takes_dates: bool) -> Array:
+    def as_text(cell: Any) -> Any:
+        # Only NaN and NaT differ from themselves.
+        if cell is None or (isinstance(cell, float | date | np.datetime64) and cell != cell):
+            return ""
+        return str(cell) if takes_dates and isinstance(cell, date | np.datetime64) else cell
+
+    return objects([cell if type(cell) is str else as_text(cell) for cell in cells])
 
 
 def _strings(cells: Array) -> Array:

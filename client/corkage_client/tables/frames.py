@@ -60,10 +60,6 @@ class Records(Table):
                 raise self.bad_cell(row, position, "the record has no such key")
         return objects([record[name] for record in self._records])
 
-    def drop_cells(self) -> None:
-        """The rows and columns can still be named afterwards."""
-        self._records = ()
-
     def with_columns(self, columns: Columns) -> Any:
         rows = zip(*(column.tolist() for column in columns.values()), strict=True)
         return [dict(zip(columns, row, strict=True)) for row in rows]
@@ -93,6 +89,8 @@ class _Polars(Table):
         series = self._frame.to_series(position)
         # NumPy has no integers of 128 bits, and those beside an empty cell would become floats.
         is_exact = not series.null_count() and "Int128" not in str(series.dtype)
+        # NumPy's times have no zone, and would be moved to UTC.
+        is_exact = is_exact and not getattr(series.dtype, "time_zone", None)
         return np.asarray(series.to_numpy()) if is_exact else objects(series.to_list())
 
     def with_columns(self, columns: Columns) -> Any:
@@ -108,6 +106,8 @@ class Arrow(Table):
         column = self._table.column(position)
         # Integers beside an empty cell would become floats, and lose digits.
         is_exact = not column.null_count or sys.modules["pyarrow"].types.is_floating(column.type)
+        # NumPy's times have no zone, and would be moved to UTC.
+        is_exact = is_exact and not getattr(column.type, "tz", None)
         return np.asarray(column.to_numpy(zero_copy_only=False)) if is_exact else objects(column.to_pylist())
 
     def with_columns(self, columns: Columns) -> Any:

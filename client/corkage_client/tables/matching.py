@@ -54,12 +54,14 @@ def check_width(names: Sequence[Any], matches: Matches, ports: Ports, option: st
 def find_column(names: Sequence[Any], wanted: Any) -> int | None:
     """A column of exactly that name wins. Otherwise letter case and spaces around the name do not count.
 
-    skl2onnx writes an underscore for each character that cannot be in an identifier, so that fits too.
+    skl2onnx writes an underscore for each character that cannot be in an identifier, and LightGBM for each space, so
+    those fit too.
     """
     found = [position for position, name in enumerate(names) if (name == wanted) is True]
     if not found:
         key, folded = _folded(wanted), map(_folded, names)
-        found = [position for position, name in enumerate(folded) if key in (name, re.sub(r"\W", "_", name))]
+        spellings = ((name, name.replace(" ", "_"), re.sub(r"\W", "_", name)) for name in folded)
+        found = [position for position, each in enumerate(spellings) if key in each]
     if len(found) > 1:
         raise InvalidRequest(f"Invalid table - several columns could be {wanted!r}: {_listed(names[i] for i in found)}")
     return found[0] if found else None

@@ -111,6 +111,11 @@ def array_of_output(tensor: Tensor) -> Array:
     return np.array(elements_of(tensor), object).reshape(tensor.shape)
 
 
+def as_documents(elements: Array) -> Array:
+    """Elements that are JSON already, in a form that is written as it is and not as a string."""
+    return np.fromiter(map(orjson.Fragment, elements.flat), object, elements.size).reshape(elements.shape)
+
+
 def members_json(values: Array, members: int, *, always_encoded: bool = False) -> list[bytes]:
     """The JSON of each member's rows."""
     stacked = values[None] if members == 1 else values.reshape(members, len(values) // members, *values.shape[1:])
@@ -125,8 +130,8 @@ def entries_json(values: Array, *, always_encoded: bool = False) -> list[bytes]:
     return list(map(orjson.dumps, np.array(texts, object).reshape(values.shape).tolist()))
 
 
-def _text_json(element: str | bytes, always_encoded: bool) -> str | dict[str, str]:
-    if isinstance(element, str):
+def _text_json(element: object, always_encoded: bool) -> object:
+    if not isinstance(element, bytes):
         return element
     with suppress(UnicodeDecodeError):
         if not always_encoded:

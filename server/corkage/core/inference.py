@@ -234,7 +234,8 @@ class Call:
             outputs = await asyncio.to_thread(select, outputs, request.outputs, self.replica.servable, is_whole)
         else:
             outputs = select(outputs, request.outputs, self.replica.servable, is_whole)
-        response = InferResponse(self.name, str(self.replica.loaded.version), outputs, parameters)
+        loaded = self.replica.loaded
+        response = InferResponse(self.name, str(loaded.version), outputs, parameters, None, loaded.info.outputs.holds)
         if request.shared:
             size = sum(tensor.nbytes for tensor in outputs)
             arguments = outputs, request.shared.outputs, self._claimed_regions

@@ -11,6 +11,8 @@ from corkage.servables.interface import Servable
 from corkage.telemetry.counters import ServableKind
 from corkage.tensors.element_types import ANY_TYPE
 from corkage.tensors.ports import Port, Ports
+from corkage_client import TensorMetadata
+from corkage_client.wire.contents import HOLDS
 from corkage_client.wire.datatypes import NUMPY_TYPES
 
 
@@ -55,9 +57,13 @@ def describe_servable(servable: Servable) -> ServableInfo:
 
 def metadata(servable: Servable | ServableInfo) -> dict[str, Any]:
     described: dict[str, Any] = {"platform": servable.platform}
+    holds = {}
     for side, ports in (("inputs", servable.inputs), ("outputs", servable.outputs)):
         described[side] = [port_metadata(port) for port in _by_name(ports)]
-    return described | ({"rt_info": servable.rt_info} if servable.rt_info else {})
+        if ports.holds:
+            holds[side] = ports.holds
+    rt_info = servable.rt_info | ({HOLDS: holds} if holds else {})
+    return described | ({"rt_info": rt_info} if rt_info else {})
 
 
 def runtime(info: ServableInfo) -> dict[str, Any]:
@@ -112,6 +118,11 @@ def port_metadata(port: Port) -> dict[str, Any]:
     # What is not known at all is shown as in OVMS.
     sizes = [] if port.element_type is ANY_TYPE else port.shape.sizes
     return {"name": port.name, "datatype": port.datatype, "shape": sizes}
+
+
+def tensor_metadata(port: Port) -> TensorMetadata:
+    """The port as the SDK's code for tables takes it."""
+    return TensorMetadata(port.name, port.datatype, tuple(port_metadata(port)["shape"]), port.holds)
 
 
 def _full_port(port: Port) -> dict[str, Any]:

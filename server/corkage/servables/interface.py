@@ -100,6 +100,8 @@ class InferResponse:
     parameters: Parameters | None = None
     # These outputs have been written to shared memory.
     places: Mapping[str, SharedMemorySlice] | None = None
+    # This says what the BYTES outputs hold, by their names.
+    holds: Mapping[str, str] | None = None
 
 
 class StreamItem(NamedTuple):

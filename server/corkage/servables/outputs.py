@@ -47,7 +47,8 @@ def class_names(outputs: list[Tensor], servable: Servable) -> str:
             servable.output_labels.get(tensor.name, servable.labels or None),
         )
         # A vector of any length has one value for each row, and not for each class.
-        if port and labels is not None and tensor.datatype != "BYTES" and port.shape.sizes != [-1]:
+        has_classes = port.shape.sizes != [-1] if port else len(tensor.shape) > 1
+        if labels is not None and tensor.datatype != "BYTES" and has_classes:
             names[tensor.name] = labels
     return orjson.dumps(names).decode()
 

@@ -26,6 +26,8 @@ class Port:
     consumers: tuple[str, ...] = ()
     # The default is used when a request leaves this input out.
     default: Tensor | None = field(default=None, compare=False)
+    # For BYTES, this may be one of the words in `corkage_client.wire.contents`.
+    holds: str = ""
 
     @property
     def names(self) -> frozenset[str]:
@@ -59,6 +61,7 @@ class Ports:
         self.names = [port.name for port in self._ports]
         # Otherwise the values of a request may decide which datatype they get.
         self.are_typed = bool(self._ports) and all(port.element_type is not ANY_TYPE for port in self._ports)
+        self.holds = {port.name: port.holds for port in self._ports if port.holds}
         # A preferred name wins over another port's alias.
         self._by_name = {alias: port for port in self._ports for alias in port.aliases}
         self._by_name |= {port.name: port for port in self._ports}

@@ -1,5 +1,6 @@
 """Measures the difference between two answers, and sets how large it may be."""
 
+import json
 import math
 from typing import NamedTuple
 
@@ -42,7 +43,8 @@ def difference(expected: Tensor, actual: Tensor) -> Difference:
     if expected.datatype not in FLOATS and bytes(expected) == bytes(actual):
         return Difference(0, "is the same", 0)
     if expected.datatype not in NUMPY_TYPES:
-        return Difference(math.inf, "differs")
+        numbers = _numbers_of_objects(expected, actual) if expected.datatype == "BYTES" else None
+        return difference(*numbers) if numbers else Difference(math.inf, "differs")
     wanted, given = bounded(expected), bounded(actual)
     if (np.isnan(wanted) != np.isnan(given)).any():
         return Difference(math.inf, "differs in where it is NaN")
@@ -53,6 +55,20 @@ def difference(expected: Tensor, actual: Tensor) -> Difference:
     return Difference(
         gap / max(largest, _SMALLEST_SCALE), f"differs by {gap:.3g} where its largest value is {largest:.3g}", gap
     )
+
+
+def _numbers_of_objects(*answers: Tensor) -> list[Tensor] | None:
+    """The fractions in answers whose elements are JSON objects or lists, if the answers differ in nothing else."""
+    outlines, fractions = [], []
+    for answer in answers:
+        found: list[str] = []
+        try:
+            outlines.append([json.loads(each, parse_float=found.append) for each in answer.elements()])
+        except (ValueError, RecursionError):
+            return None
+        fractions.append(Tensor(answer.name, np.array(found, np.float64)))
+    are_objects = all(isinstance(each, dict | list) for each in outlines[0])
+    return fractions if are_objects and json.dumps(outlines[0]) == json.dumps(outlines[1]) else None
 
 
 def bounded(tensor: Tensor) -> Array:

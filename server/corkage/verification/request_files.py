@@ -168,10 +168,9 @@ def _with_batch(value: Any, rank: int, port: TensorMetadata) -> Any:
 
 
 def metadata_of(name: str, servable: Servable | descriptions.ServableInfo) -> ModelMetadata:
-    described = descriptions.metadata(servable)
     inputs, outputs = (
-        {port["name"]: TensorMetadata(port["name"], port["datatype"], tuple(port["shape"])) for port in described[side]}
-        for side in ("inputs", "outputs")
+        {port.name: descriptions.tensor_metadata(port) for port in sorted(ports, key=lambda port: port.name)}
+        for ports in (servable.inputs, servable.outputs)
     )
     return ModelMetadata(name, ("1",), servable.platform, inputs, outputs)
 

@@ -10,9 +10,10 @@ from python_multipart.multipart import parse_options_header
 import corkage_client
 from corkage.api.json_replies import GAP, filled_with_ids
 from corkage.api.kserve.json_codec import HEADER_LENGTH, JsonCodec
-from corkage.api.nested_json import array_of_output, nested_bytes, outline
+from corkage.api.nested_json import array_of_output, as_documents, nested_bytes, outline
 from corkage.api.plain import answers, inputs
 from corkage.api.plain.options import ranking_in
+from corkage.api.plain.records import SentRecords, is_records
 from corkage.api.transport.http.multipart import MULTIPART, form_parts
 from corkage.api.transport.messages import Body, Pieces
 from corkage.core.inference import log_failure
@@ -22,9 +23,8 @@ from corkage.tensors.decoding import DecodeBudget
 from corkage.tensors.json_values import joined_from_json
 from corkage.tensors.ports import Ports
 from corkage.tensors.tensor import Tensor
-from corkage_client.tables.answers import check_empty_cells, one_row_each
-from corkage_client.tables.batches import TableInputs
 from corkage_client.tables.classes import Ranking, class_names_in
+from corkage_client.wire.contents import JSON
 from corkage_client.wire.parameters import CLASS_NAMES
 
 # curl calls whatever it posts a form, unless it is told otherwise.
@@ -49,7 +49,9 @@ class InferCodec(JsonCodec):
 
     _is_plain = False
     _ranking: Ranking | None = None
-    _records: TableInputs | None = None
+    _records: SentRecords | None = None
+    # In a group, the outputs that are being encoded begin with those of the member at this place.
+    _first_member = 0
 
     def read(self) -> Awaitable[Body]:
         return super().read() if self._means_json() else self.exchange.read(self.exchange.admission.tensor_limit)
@@ -82,6 +84,9 @@ class InferCodec(JsonCodec):
         if type(document) is dict and "inputs" in document:
             # Only the model's ports tell whether this is KServe's, of which an outline says too little.
             return None
+        if is_records(document):
+            # They are joined by their keys, so whatever else differs among them shows in that step.
+            return self.exchange.destination.query, "records", len(document), *document[0]
         return self.exchange.destination.query, type(document) is dict, outline(document)
 
     def _as_file(self, body: Body, budget: DecodeBudget) -> _File:
@@ -128,10 +133,12 @@ class InferCodec(JsonCodec):
     def _plain_inputs(self, parsed: Any, ports: Ports, budget: DecodeBudget) -> list[Tensor]:
         if isinstance(parsed, _File):
             return parsed.to_inputs(ports, budget)
-        if not (records := inputs.as_records(parsed[0])):
+        if not is_records(parsed[0]):
             return inputs.from_json(parsed[0], ports, budget)
-        tensors, self._records = inputs.from_records(records, ports, budget)
-        return tensors
+        self._records = SentRecords([parsed[0]], ports)
+        for tensor in self._records.tensors:
+            budget.declare(tensor.name, tensor.datatype, tensor.shape)
+        return self._records.tensors
 
     def join(self, own: list[Tensor], members: list[Any], ports: Ports) -> list[Tensor]:
         if self._is_kserve(members[0][0], ports):
@@ -139,7 +146,8 @@ class InferCodec(JsonCodec):
         documents = [document for document, _ in members]
         if self._records:
             with _as_own_errors():
-                return inputs.joined_records(documents, ports)
+                self._records = SentRecords(documents, ports)
+            return self._records.tensors
         if type(documents[0]) is list:
             return [joined_from_json(own[0], documents)]
         return [joined_from_json(tensor, [document[tensor.name] for document in documents]) for tensor in own]
@@ -153,12 +161,14 @@ class InferCodec(JsonCodec):
         if not self._is_plain:
             return super().encode(response, ids)
         outputs, members = {tensor.name: array_of_output(tensor) for tensor in response.outputs}, len(ids)
+        for name, holds in (response.holds or {}).items():
+            if holds == JSON and name in outputs:
+                outputs[name] = as_documents(outputs[name])
         names = class_names_in(response.parameters) if response.parameters else {}
         # A group that fails here is encoded again member by member, and the failure is logged then.
         with _as_own_errors(response.model_name if members == 1 else None):
             if self._records:
-                rows = self._records.table.rows
-                check_empty_cells(*self._records, one_row_each(outputs, rows * members), range(rows))
+                self._records.check(outputs, self._first_member, members)
             if self._ranking:
                 key, column = "classes", answers.as_classes(outputs, names, self._ranking, members)
             elif self._records:
@@ -167,6 +177,10 @@ class InferCodec(JsonCodec):
                 key, column = "outputs", answers.by_name(outputs, members)
         document = {"model_name": response.model_name, "model_version": response.model_version, key: GAP}
         return [[text] for text in filled_with_ids(document, [column], ids)]
+
+    def encode_member(self, response: InferResponse, place: int, request_id: str) -> Pieces:
+        self._first_member = place
+        return super().encode_member(response, place, request_id)
 
 
 def _is_listing(inputs: Any) -> bool:

@@ -1,32 +1,24 @@
-"""Makes a model's inputs from a file, a form, an object of values by name, or a list of records."""
+"""Makes a model's inputs from a file, a form, or an object of values by name."""
 
 import re
-import sys
 from codecs import BOM_UTF8, BOM_UTF16_BE, BOM_UTF16_LE
 from collections import defaultdict
 from encodings import normalize_encoding
 from encodings.aliases import aliases
 from functools import partial
-from itertools import chain
 from typing import Any
 
-from corkage.api.nested_json import element_from_json, is_base64, tensor_from_nested
+from corkage.api.nested_json import is_base64, tensor_from_nested
 from corkage.api.transport.http.multipart import Part
 from corkage.config.text_files import decode_text, encoding_of
 from corkage.errors import InvalidRequest, short_repr, suggestion
-from corkage.scheduling.members import Apart
-from corkage.servables.descriptions import port_metadata
+from corkage.servables.descriptions import tensor_metadata
 from corkage.tensors.decoding import DecodeBudget, check_tensor_count, invalid_input, tensor_from_raw
 from corkage.tensors.element_types import ANY_TYPE
 from corkage.tensors.json_parsing import parse_json
 from corkage.tensors.ports import Port, Ports
 from corkage.tensors.tensor import Tensor
-from corkage_client import TensorMetadata
-from corkage_client.tables.answers import has_empty_cells
-from corkage_client.tables.batches import TableInputs
-from corkage_client.tables.cells import input_arrays, takes_strings
-from corkage_client.tables.frames import Records
-from corkage_client.tables.matching import find_column
+from corkage_client.tables.cells import takes_strings
 
 # An answer may repeat an input's name in the title of each of its columns.
 _LONGEST_NAME = 200
@@ -66,59 +58,6 @@ def from_json(document: Any, ports: Ports, budget: DecodeBudget) -> list[Tensor]
         document = {port.name: document}
     check_tensor_count(len(document))
     return [_from_values(name, values, _port(name, ports), budget) for name, values in document.items()]
-
-
-def from_records(records: Records, ports: Ports, budget: DecodeBudget) -> tuple[list[Tensor], TableInputs]:
-    """The inputs, and the table that they were made from.
-
-    The keys of a JSON object have no order that could be relied on, so they are matched only by name.
-    """
-    check_tensor_count(len(records.names))
-    matches = {} if ports else {_checked_name(name): [position] for position, name in enumerate(records.names)}
-    for port in ports:
-        if (position := find_column(records.names, port.name)) is not None:
-            matches[port.name] = [position]
-        elif port.default is None:
-            raise InvalidRequest(
-                f"Missing input with specific name - Expected: records with the keys {ports}; Actual: "
-                f"{short_repr(records.names)}. An input with several values in a row takes a list of them"
-            )
-    arrays = input_arrays(records, matches, {port.name: _metadata(port) for port in ports})
-    tensors = [
-        Tensor.from_elements(name, map(partial(_element, name), array.flat), array.shape)
-        if array.dtype == object
-        else Tensor(name, array)
-        for name, array in arrays.items()
-    ]
-    records.drop_cells()
-    for tensor in tensors:
-        budget.declare(tensor.name, tensor.datatype, tensor.shape)
-    return tensors, TableInputs(records, matches, arrays)
-
-
-def joined_records(documents: list[Any], ports: Ports) -> list[Tensor]:
-    """The records of several requests as one table."""
-    if not (records := as_records(list(chain.from_iterable(documents)))):
-        raise Apart
-    tensors, table = from_records(records, ports, DecodeBudget(sys.maxsize))
-    # An empty cell that spoils an answer has to be named by its place in its own request.
-    if has_empty_cells(table.arrays):
-        raise Apart
-    return tensors
-
-
-def as_records(document: Any) -> Records | None:
-    if type(document) is not list or not document or type(document[0]) is not dict or is_base64(document[0]):
-        return None
-    for record in document:
-        for key, cell in record.items() if type(record) is dict else ():
-            if type(cell) is dict and is_base64(cell):
-                record[key] = element_from_json(key, cell)
-    return Records(document)
-
-
-def _element(name: str, cell: str | bytes) -> bytes:
-    return cell if isinstance(cell, bytes) else element_from_json(name, cell)
 
 
 def _from_parts(name: str, parts: list[Part], port: Port | None, budget: DecodeBudget) -> Tensor:
@@ -194,11 +133,7 @@ def _is_text_file(part: Part) -> bool:
 
 
 def _takes_strings(port: Port) -> bool:
-    return port.element_type is ANY_TYPE or takes_strings(_metadata(port))
-
-
-def _metadata(port: Port) -> TensorMetadata:
-    return TensorMetadata(port.name, port.datatype, tuple(port_metadata(port)["shape"]))
+    return port.element_type is ANY_TYPE or takes_strings(tensor_metadata(port))
 
 
 def _only_input(ports: Ports) -> Port | None:
@@ -213,10 +148,10 @@ def _port(name: str, ports: Ports) -> Port | None:
         raise InvalidRequest(
             f"Missing input with specific name - Expected: {ports}; there is no input {short_repr(name)}{hint}"
         )
-    return ports.find(name if ports else _checked_name(name))
+    return ports.find(name if ports else checked_name(name))
 
 
-def _checked_name(name: str) -> str:
+def checked_name(name: str) -> str:
     if len(name) > _LONGEST_NAME or not name.isprintable():
         expected = f"at most {_LONGEST_NAME} printable characters"
         raise InvalidRequest(f"Invalid input name - Expected: {expected}; Actual: {short_repr(name)}")

@@ -32,6 +32,7 @@ def untyped_ports(bindings: list[Binding]) -> Ports:
 class TensorType(NamedTuple):
     element_type: ElementType = ANY_TYPE
     shape: PartialShape = ANY_SHAPE
+    holds: str = ""
 
     def __str__(self) -> str:
         return f"{self.element_type.datatype} {self.shape}"
@@ -46,7 +47,7 @@ def derive_ports(topology: Topology, node_ports: Mapping[Node, NodePorts]) -> No
     def stacked(kind: TensorType, level: Level) -> TensorType:
         if kind.shape.dimensions is None:
             return kind
-        return TensorType(kind.element_type, PartialShape((*(counts[name] for name in level), *kind.shape.dimensions)))
+        return kind._replace(shape=PartialShape((*(counts[name] for name in level), *kind.shape.dimensions)))
 
     for node in topology.nodes:
         inputs, outputs = node_ports[node]
@@ -68,9 +69,10 @@ def derive_ports(topology: Topology, node_ports: Mapping[Node, NodePorts]) -> No
             types[stream] = kind if node.demultiply is None else _without_first_axis(node, name, kind)
 
     def ports(bindings: list[Binding]) -> Ports:
+        kinds = ((name, stacked(types[stream], topology.levels[stream])) for name, stream in bindings)
         return Ports(
-            Port(index, name, *stacked(types[stream], topology.levels[stream]))
-            for index, (name, stream) in enumerate(bindings)
+            Port(index, name, kind.element_type, kind.shape, holds=kind.holds)
+            for index, (name, kind) in enumerate(kinds)
         )
 
     return NodePorts(ports(graph.inputs), ports(graph.outputs))
@@ -83,7 +85,7 @@ def _types_of(node: Node, bindings: list[Binding], ports: Ports, side: str) -> l
         if ports and not port:
             hint = suggestion(name, [each.name for each in ports])
             raise LoadError(f"node {node.name!r} has no {side} {name!r}{hint}; it has {ports}")
-        types.append(TensorType(port.element_type, port.shape) if port else TensorType())
+        types.append(TensorType(port.element_type, port.shape, port.holds) if port else TensorType())
     return types
 
 
@@ -106,9 +108,10 @@ def _both(one: TensorType, other: TensorType) -> TensorType | None:
     overlaps = [_overlap(*sizes) for sizes in zip(*shapes, strict=True)]
     if None in overlaps:
         return None
-    return TensorType(
-        types.pop() if types else ANY_TYPE, PartialShape(tuple(filter(None, overlaps))) if shapes else ANY_SHAPE
-    )
+    shape = PartialShape(tuple(filter(None, overlaps))) if shapes else ANY_SHAPE
+    is_first_taker = one.element_type is ANY_TYPE
+    holds = other.holds if is_first_taker or one.holds == other.holds else ""
+    return TensorType(types.pop() if types else ANY_TYPE, shape, holds)
 
 
 def _overlap(one: Dimension, other: Dimension = FREE) -> Dimension | None:

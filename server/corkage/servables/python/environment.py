@@ -3,7 +3,6 @@
 import json
 import os
 import re
-import shlex
 import subprocess
 import sys
 from collections.abc import Iterator
@@ -18,6 +17,7 @@ import corkage_client
 from corkage.config.text_files import read_text
 from corkage.errors import LoadError, short_repr
 from corkage.runtime.process import Program
+from corkage.servables.python.install_command import install_command
 
 REQUIREMENTS_FILE = "requirements.txt"
 _OLDEST_PYTHON = [3, 11]
@@ -47,9 +47,9 @@ def interpreter(python: str) -> str:
     return os.path.join(python, "bin", "python") if os.path.isdir(python) else python or sys.executable
 
 
-def check_environment(python: str, handler: Path) -> list[str]:
+def check_environment(python: str, served_file: Path) -> list[str]:
     """Blocks, and gives warnings. Raises LoadError if no handler could run there."""
-    listing = handler.with_name(REQUIREMENTS_FILE)
+    listing = served_file.with_name(REQUIREMENTS_FILE)
     if not python and not listing.is_file():
         return []
     environment = _Environment(interpreter(python))
@@ -75,16 +75,15 @@ class _Environment:
             raise LoadError(f"python: {python} is Python {major}.{minor}, and a handler needs 3.11 or newer")
         self._markers = {"python_version": f"{major}.{minor}", "python_full_version": f"{major}.{minor}.{micro}"}
         self._packages = {canonicalize_name(name): (version, needs) for name, version, needs in survey["packages"]}
+        # MLflow asks for itself in every model that it saves, and its slim build runs them as well.
+        if slim := self._packages.get(canonicalize_name("mlflow-skinny")):
+            self._packages.setdefault(canonicalize_name("mlflow"), slim)
 
     def has(self, name: str) -> bool:
         return canonicalize_name(name) in self._packages
 
     def install_command(self, *arguments: str) -> str:
-        # uv leaves pip out of the environments that it makes.
-        pip = (
-            [self._python, "-m", "pip", "install"] if self.has("pip") else ["uv", "pip", "install", "-p", self._python]
-        )
-        return shlex.join([*pip, *arguments])
+        return install_command(self._python, *arguments, has_pip=self.has("pip"))
 
     def lacks(self, requirement: Requirement) -> list[str]:
         """What is missing of a requirement, or of the packages that its extras bring."""

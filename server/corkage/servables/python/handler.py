@@ -4,10 +4,10 @@ import asyncio
 import inspect
 import platform
 from collections.abc import Mapping
-from operator import index
 from typing import Any
 
 from corkage.runtime.children.channel import tensor_over
+from corkage.servables.python.declarations import JSON, ContractError, declared_classes, declared_in, json_tensor
 from corkage.servables.python.importing import import_handler
 from corkage.tensors.tensor import Tensor
 from corkage_client import Error, TensorMetadata
@@ -15,11 +15,6 @@ from corkage_client.values import as_tensor
 
 # `execute` gets each of these if it has an argument of that name.
 _OPTIONAL_ARGUMENTS = ("parameters", "models")
-Declared = list[tuple[str, str, list[int]]]
-
-
-class ContractError(Exception):
-    """The handler breaks its contract. No traceback is sent, since it would show only the server's own code."""
 
 
 class Handler:
@@ -38,13 +33,16 @@ class Handler:
         # Behind a plain decorator, async code takes one call at a time, and still awaits its models.
         self.awaits = self.is_async or _is_async(inspect.unwrap(execute))
         self._arguments = _optional_arguments(execute)
-        outputs = _declared(instance, "declared_outputs")
+        outputs = declared_in(instance, "declared_outputs")
         self._output_ports = {
-            name: TensorMetadata(name, datatype, tuple(shape)) for name, datatype, shape in outputs or ()
+            name: TensorMetadata(name, datatype, tuple(shape or ())) for name, datatype, shape in outputs or ()
         }
         self.traits: dict[str, Any] = {
-            "inputs": _declared(instance, "declared_inputs"),
+            "inputs": declared_in(instance, "declared_inputs"),
             "outputs": outputs,
+            "classes": declared_classes(instance, outputs),
+            # Only the handlers that come with a format have this.
+            "library": tuple(getattr(instance, "corkage_library", ())),
             "takes_parameters": "parameters" in self._arguments,
             "takes_models": "models" in self._arguments,
             "yields": inspect.isgeneratorfunction(execute) or inspect.isasyncgenfunction(execute),
@@ -65,6 +63,7 @@ class Handler:
 
     def outputs_of(self, result: object) -> list[Tensor]:
         """What `execute` returned or yielded, as tensors that can be sent."""
+        is_by_name = isinstance(result, Mapping)
         if isinstance(result, Mapping):
             result = [self._output(name, value) for name, value in result.items()]
         if not isinstance(result, list) or not all(isinstance(item, Tensor) for item in result):
@@ -82,6 +81,8 @@ class Handler:
                 # The round trip through UTF-8 refuses lone surrogates and turns a subclass of str into a plain str.
                 name, datatype = (text.encode().decode() for text in (tensor.name, tensor.datatype))
                 outputs[name] = Tensor.wrap(name, datatype, tensor.array, tensor.shape).conformed()
+                if (port := self._output_ports.get(name)) and port.datatype == JSON and not is_by_name:
+                    raise ValueError("it is declared as JSON, so return its values in a dict of outputs")
             except ValueError as error:
                 raise ContractError(f"the output {tensor.name!r} is mislabelled: {error}") from None
         return list(outputs.values())
@@ -89,10 +90,17 @@ class Handler:
     def _output(self, name: object, value: object) -> Tensor:
         if not isinstance(name, str):
             raise ContractError(f"the name of an output is a str, not {name!r}")
+        if (port := self._output_ports.get(name)) and port.datatype == JSON:
+            try:
+                return json_tensor(name, value, len(port.shape))
+            except (TypeError, ValueError) as error:
+                raise ContractError(f"the output {name!r} cannot be sent as JSON: {error}") from None
         try:
-            return tensor_from_value(name, value, self._output_ports.get(name))
+            return tensor_from_value(name, value, port)
         except Error as error:
-            raise ContractError(f"the output {name!r} {str(error).removeprefix(f'Input {name!r} ')}") from None
+            has_objects = isinstance(value, Mapping) or (isinstance(value, list) and dict in map(type, value))
+            advice = f'; for objects, declare it as ("{JSON}", [-1])' * has_objects
+            raise ContractError(f"the output {name!r} {str(error).removeprefix(f'Input {name!r} ')}{advice}") from None
 
 
 def tensor_from_value(name: str, value: object, port: TensorMetadata | None) -> Tensor:
@@ -132,15 +140,3 @@ def _optional_arguments(execute: Any) -> list[str]:
             f"execute cannot be called ({error}); it takes self and inputs, and may take parameters and models"
         ) from None
     return taken
-
-
-def _declared(handler: object, attribute: str) -> Declared | None:
-    declared = getattr(handler, attribute, None)
-    try:
-        if declared is None:
-            return None
-        return [
-            (str(name), str.__str__(datatype), list(map(index, shape))) for name, (datatype, shape) in declared.items()
-        ]
-    except (TypeError, ValueError, AttributeError):
-        raise ContractError(f'{attribute} must look like {{"x": ("FP32", [-1, 4])}}, not {declared!r}') from None

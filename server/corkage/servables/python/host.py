@@ -18,8 +18,9 @@ from corkage.runtime.children.child_side import answer_next, exit_if_forked
 from corkage.runtime.process import connect_to_parent, keep_freed_memory
 from corkage.servables.python import protocol
 from corkage.servables.python.cancellation import CancellableCalls
+from corkage.servables.python.declarations import ContractError
 from corkage.servables.python.file_journal import FileJournal
-from corkage.servables.python.handler import ContractError, Handler, find_handler_class
+from corkage.servables.python.handler import Handler, find_handler_class
 from corkage.servables.python.models import connect_models
 from corkage.tensors.tensor import Tensor
 from corkage_client import AsyncClient, Client, Unavailable

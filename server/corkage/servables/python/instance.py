@@ -44,6 +44,12 @@ class Code(NamedTuple):
     # The journal is the file in which the processes record the files that they use.
     journal: str | None
 
+    @property
+    def served_file(self) -> Path:
+        """The file that its owner knows, which for a library's model is not the handler."""
+        model_file = self.kwargs.get("model_file")
+        return Path(self.kwargs["base_path"], Path(model_file).name) if model_file else self.path
+
 
 def handler_kwargs(name: str, path: Path, input_names: list[str], output_names: list[str]) -> dict[str, Any]:
     return {"node_name": name, "input_names": input_names, "output_names": output_names, "base_path": str(path.parent)}
@@ -66,7 +72,7 @@ class HandlerInstance:
         await self._process.keep_running()
 
     async def _start(self) -> Child:
-        path, *arguments = self._code
+        (path, *arguments), title = self._code, self._code.served_file.name
         for_questions, theirs = socket.socketpair()
         with theirs:
             start = Message((protocol.START, theirs.fileno(), str(path), *arguments))
@@ -82,11 +88,11 @@ class HandlerInstance:
         try:
             reply = await child.call(start, START_TIMEOUT_SECONDS)
         except ChildEnded as ending:
-            raise UnreadableModel(f"{path.name}: the process {ending} while it started") from None
+            raise UnreadableModel(f"{title}: the process {ending} while it started") from None
         if reply.content[0] == protocol.FAILED:
             child.kill("failed to start")
             _, _, text, trace = reply.content
-            raise UnreadableModel(f"{path.name}: {text}", details=trace)
+            raise UnreadableModel(f"{title}: {text}", details=trace)
         self.traits = reply.content[1]
         if self.traits["is_async"]:
             child.allow_concurrent_calls()

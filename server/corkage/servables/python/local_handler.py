@@ -10,14 +10,14 @@ from typing import Any, Self
 
 from corkage.config.model_settings import ModelSettings
 from corkage.errors import InvalidRequest
-from corkage.servables.descriptions import port_metadata
+from corkage.servables.descriptions import tensor_metadata
 from corkage.servables.inputs import InputPreparer, in_name_order
 from corkage.servables.python.handler import Handler, find_handler_class, tensor_from_value
 from corkage.servables.python.importing import ON_HANDLERS_PATH
 from corkage.servables.python.instance import handler_kwargs
 from corkage.servables.python.ports import checked_outputs, declared_ports
 from corkage.tensors.tensor import Tensor
-from corkage_client import Error, TensorMetadata
+from corkage_client import Error
 from corkage_client.values import array_from_raw
 from corkage_client.wire.datatypes import Array
 
@@ -101,7 +101,7 @@ class LocalHandler:
             if len(self._inputs) != 1:
                 raise InvalidRequest(f"Pass a mapping of names to values: the declared inputs are {self._inputs}")
             inputs = {self._inputs[0].name: inputs}
-        ports = {port.name: TensorMetadata(**port_metadata(port)) for port in self._inputs}
+        ports = {port.name: tensor_metadata(port) for port in self._inputs}
         try:
             tensors = [tensor_from_value(name, value, ports.get(name)) for name, value in inputs.items()]
         except Error as error:

@@ -2,10 +2,11 @@
 
 import asyncio
 import time
-from collections.abc import AsyncGenerator, Sequence
+from collections.abc import AsyncGenerator, Hashable, Sequence
 from contextlib import aclosing
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
+from corkage.config.kind_settings import DynamicBatching
 from corkage.config.model_settings import ModelSettings
 from corkage.errors import InvalidRequest, LoadError, QueueFull
 from corkage.runtime.threads import run_blocking
@@ -14,6 +15,7 @@ from corkage.scheduling.batching import BatchPolicy
 from corkage.scheduling.members import share_of
 from corkage.servables.inputs import InputPreparer, in_name_order, in_port_order
 from corkage.servables.interface import InferRequest, Servable, StreamItem
+from corkage.servables.python.declarations import INVOCATION, LibraryTraits
 from corkage.servables.python.environment import check_environment
 from corkage.servables.python.instance import AnswerQuestion, Code, HandlerInstance, RunningGenerator
 from corkage.servables.python.ports import checked_outputs, declared_ports
@@ -36,7 +38,6 @@ class Surroundings(NamedTuple):
 class PythonServable(Servable):
     """Runs a handler in one or more processes of its own, behind the same kind of queue as a model has."""
 
-    platform = "Python"
     streams_timestamps = True
 
     def __init__(
@@ -46,9 +47,12 @@ class PythonServable(Servable):
         self._python, self._python_version = settings.python, traits["python_version"]
         self._takes_parameters, self.is_streaming = traits["takes_parameters"], traits["yields"]
         self.rt_info, self.warnings = {}, []
+        self._library = LibraryTraits(*traits["library"]) if traits["library"] else None
+        self.platform = self._library.name if self._library else "Python"
         self.engine_streams = len(instances)
         self.slots = len(instances) * _calls_at_once(settings, is_async=traits["is_async"])
         self.inputs, self.outputs = (declared_ports(traits[side], self.warnings) for side in ("inputs", "outputs"))
+        self.output_labels = traits["classes"]
         self._policy = policy = self._batch_policy(settings)
         if policy:
             self.batching = policy.settings
@@ -63,6 +67,8 @@ class PythonServable(Servable):
         self._counters = Counters()
 
     def _batch_policy(self, settings: ModelSettings) -> BatchPolicy | None:
+        if library := self._library:
+            return self._library_policy(library, settings.dynamic_batching)
         if not settings.dynamic_batching:
             return None
         if self.is_streaming:
@@ -71,11 +77,20 @@ class PythonServable(Servable):
             raise LoadError("dynamic_batching needs to know the inputs; give the handler declared_inputs")
         return BatchPolicy(settings.dynamic_batching, self.inputs, self.outputs, "declare it with -1 there")
 
+    def _library_policy(self, library: LibraryTraits, asked: DynamicBatching | None) -> BatchPolicy | None:
+        """Callers share batches unasked, but only where the model's rows have proved independent."""
+        if library.objection:
+            self.warnings += [f"it runs without dynamic_batching, because {library.objection}"] * bool(asked)
+            return None
+        if asked and asked.padding:
+            raise LoadError("dynamic_batching: nothing shows that padding keeps this model's answers; leave it out")
+        return BatchPolicy(asked or DynamicBatching(max_batch_size=library.batch_rows), self.inputs, self.outputs)
+
     @classmethod
     async def start(
         cls, label: str, code: Code, settings: ModelSettings, surroundings: Surroundings
     ) -> "PythonServable":
-        lacks = await run_blocking(lambda: check_environment(settings.python, code.path))
+        lacks = await run_blocking(lambda: check_environment(settings.python, code.served_file))
         instances = [
             HandlerInstance(label, code, settings, surroundings.answer_question) for _ in range(settings.instances)
         ]
@@ -94,6 +109,8 @@ class PythonServable(Servable):
         return servable
 
     async def infer(self, request: InferRequest) -> list[Tensor]:
+        if INVOCATION in request.parameters:
+            return await self._invoke(request)
         result = await self._start(in_name_order(request.inputs), request)
         if isinstance(result, RunningGenerator):
             result.close()
@@ -101,6 +118,15 @@ class PythonServable(Servable):
                 f"{request.model_name!r} streams its answer - call ModelStreamInfer, or POST .../infer_stream"
             )
         return result
+
+    async def _invoke(self, request: InferRequest) -> list[Tensor]:
+        """The body goes to MLflow as it is, past the ports and in a batch of its own."""
+        if not (self._library and self._library.answers_invocations):
+            raise InvalidRequest(f"{request.model_name!r} is no MLflow model - call /v2/models/NAME/infer")
+        if [(each.datatype, each.shape) for each in request.inputs] != [("BYTES", (1,))]:
+            raise InvalidRequest(f"Invalid parameter {INVOCATION} - it belongs to the route /invocations")
+        outputs: list[Tensor] = await self._scheduler.run(request.inputs, request.parameters, company=object())
+        return outputs
 
     def most_members(self, inputs: Sequence[Tensor]) -> int:
         if self._policy and self._preparer and self._preparer.takes_groups_of(inputs):
@@ -148,7 +174,11 @@ class PythonServable(Servable):
             inputs = [tensor.renamed(port.name) for tensor, port in zip(inputs, self.inputs, strict=True)]
         parameters = request.parameters
         # A handler sees one set of parameters for a whole batch.
-        company = frozenset(map(repr, parameters.items())) if self._takes_parameters and self.batching else None
+        company: Hashable = None
+        if self._takes_parameters and self.batching:
+            company = frozenset(map(repr, parameters.items()))
+        if not self.inputs.are_typed:
+            company = company, *(each.datatype for each in inputs)
         result: list[Tensor] | RunningGenerator = await self._scheduler.run(
             inputs, parameters, company, members=request.members, absences=request.absences
         )
@@ -163,18 +193,22 @@ class PythonServable(Servable):
             raise QueueFull(f"Exceeds maximum queue size - {self._max_queue_size} answers are being streamed")
         instance = min(instances, key=lambda each: (each.executions, not each.is_ready, each.generations))
         result = await instance.execute(inputs, parameters if self._takes_parameters else {}, unwanted)
-        return result if isinstance(result, RunningGenerator) else checked_outputs(result, self._declared_outputs)
+        is_exempt = isinstance(result, RunningGenerator) or (self._library and INVOCATION in parameters)
+        return result if is_exempt else checked_outputs(cast(list[Tensor], result), self._declared_outputs)
 
     def count_into(self, counters: Counters) -> None:
         self._counters = counters
         self._scheduler.count_into(counters)
 
     def describe(self) -> dict[str, Any]:
+        library = self._library
+        unbatched = f", without batches, because {library.objection}" if library and library.objection else ""
         return {
-            "backend": "python",
-            "backend_version": self._python_version,
-            "backend_reason": "it is Python code",
-            "execution_devices": ["CPU"],
+            "backend": library.name.lower() if library else "python",
+            "backend_version": library.version if library else self._python_version,
+            "backend_reason": f"the file runs in its own library{unbatched}" if library else "it is Python code",
+            "execution_devices": [library.device if library else "CPU"],
+            **({"answers_invocations": True} if library and library.answers_invocations else {}),
             "properties": {
                 "instances": len(self._instances),
                 "restarts": sum(each.restarts for each in self._instances),

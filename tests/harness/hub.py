@@ -14,6 +14,9 @@ from harness import models
 MINILM = "Xenova/all-MiniLM-L6-v2"
 RESNET = "microsoft/resnet-50"
 DETR = "facebook/detr-resnet-50"
+SENTIMENT = "distilbert/distilbert-base-uncased-finetuned-sst-2-english"
+NER = "dslim/bert-base-NER"
+VIT = "google/vit-base-patch16-224"
 SMOLLM = "HuggingFaceTB/SmolLM2-135M-Instruct"
 WHISPER = "openai/whisper-tiny"
 

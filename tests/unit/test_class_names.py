@@ -10,6 +10,8 @@ def test_no_two_classes_share_a_name():
         for node in ast.walk(ast.parse(file.read_text())):
             if isinstance(node, ast.ClassDef):
                 places[node.name].append(file.relative_to(ROOT).as_posix())
+    # Every handler's class has this name.
+    del places["OvmsPythonModel"]
     # Users know this name on both sides: a handler raises the server's, and its caller catches the client's.
     shared = {"InvalidRequest": ["server/corkage/errors.py", "client/corkage_client/_errors.py"]}
     assert {name: files for name, files in places.items() if len(files) > 1} == shared

@@ -6,6 +6,7 @@ from fastapi import APIRouter, FastAPI, Request
 from starlette.exceptions import HTTPException
 
 from corkage import __version__
+from corkage.api import mlflow
 from corkage.api.admin import health_messages
 from corkage.api.admin.grpc_health import health_methods
 from corkage.api.admin.health_routes import metrics_routes, probe_routes
@@ -44,6 +45,7 @@ def rest_router(service: Service, admission: Admission, inbox: Inbox) -> Router:
         probe_routes(service),
         metrics_routes(service),
         kserve_rest.described_routes(),
+        mlflow.described_routes(),
         model_routes(service),
         repository_routes(service),
         shared_memory_routes(service),
@@ -54,6 +56,7 @@ def rest_router(service: Service, admission: Admission, inbox: Inbox) -> Router:
     others.state.records = service.registry.records
     routes = [*kserve_rest.inference_routes(service, inbox), tfs_rest.predict_route(inbox)]
     routes += openai_routes.task_routes(service)
+    routes += mlflow.invocation_routes(service.registry.records, inbox)
     exposed = [HEADER_LENGTH, ERROR_CODE, openai_routes.MODEL_VERSION]
     cors = Cors(admission, exposed) if service.settings.allowed_origins else None
     return Router(routes, others, admission, _NEED_NO_KEY, error_for_path, cors)

@@ -151,11 +151,14 @@ class CommonSettings(LoadingSettings):
     """The file that lists the graph's own models, from base_path."""
 
 
-class DeviceSettings(CommonSettings):
-    backend: Annotated[Literal["auto", "openvino", "onnxruntime"], BeforeValidator(lambda x: str(x).lower())] = "auto"
-    """The engine: auto, openvino or onnxruntime."""
+class TargetSettings(CommonSettings):
     target_device: Annotated[Target | None, grammar(quoting(_target), "string")] = None
     """The device, such as CPU, GPU.1, NPU, CUDA or AUTO:GPU,CPU. Default: a GPU if there is one, else the CPU."""
+
+
+class DeviceSettings(TargetSettings):
+    backend: Annotated[Literal["auto", "openvino", "onnxruntime"], BeforeValidator(lambda x: str(x).lower())] = "auto"
+    """The engine: auto, openvino or onnxruntime."""
     verify: Annotated[Literal["strict", "warn", "off"], BeforeValidator(_verify_mode)] = "strict"
     """If the model differs from its reference in every way, strict fails the load and warn serves. off never checks."""
 
@@ -249,3 +252,11 @@ class GraphSettings(BatchSettings):
 
 class HandlerSettings(DecodingSettings, SlotSettings, GraphSettings):
     applies_to = "Python code; set it on the models that it calls"
+
+
+class LibrarySettings(HandlerSettings):
+    applies_to = "a file that runs in its own library; instances sets how many calls run at once"
+
+
+class PyTorchSettings(LibrarySettings, TargetSettings):
+    """Only PyTorch's files can leave the CPU."""

@@ -21,7 +21,7 @@ _DEEPEST_PACKAGE = 6
 
 
 def _handler_files(place: Place, name: str, *, owns_folder: bool = False) -> VersionFiles:
-    code = _code_in(place, owns_folder=owns_folder or bool(place.prefix))
+    code = code_in(place, owns_folder=owns_folder or bool(place.prefix))
     return VersionFiles.of(place.prefix + name, code)
 
 
@@ -42,7 +42,7 @@ def _graph_files(place: Place, name: str) -> VersionFiles | None:
     if fingerprint is None:
         return None
     if not isinstance(folder, LocalFolder):
-        return VersionFiles.of(prefix + name, _code_in(place, owns_folder=True))
+        return VersionFiles.of(prefix + name, code_in(place, owns_folder=True))
     fingerprints: Fingerprints = {
         os.path.join(prefix, name): fingerprint,
         os.path.join(prefix, settings.subconfig): folder.fingerprint(settings.subconfig),
@@ -71,11 +71,11 @@ def _around(handlers: Iterable[str | Path]) -> Fingerprints:
     fingerprints: Fingerprints = {}
     for folder in {os.path.dirname(os.path.abspath(path)) for path in handlers}:
         with suppress(StorageError):
-            fingerprints |= _code_in(Place(LocalFolder(folder), f"{folder}/"), owns_folder=False)
+            fingerprints |= code_in(Place(LocalFolder(folder), f"{folder}/"), owns_folder=False)
     return fingerprints
 
 
-def _code_in(place: Place, *, owns_folder: bool) -> Fingerprints:
+def code_in(place: Place, *, owns_folder: bool) -> Fingerprints:
     """The fingerprints of a folder's code, and of its data too if the folder has to be downloaded.
 
     On the local disk only the code is watched, since it may write files of its own.
@@ -83,12 +83,20 @@ def _code_in(place: Place, *, owns_folder: bool) -> Fingerprints:
     return dict(_walk(place, everything=owns_folder and not isinstance(place.folder, LocalFolder)))
 
 
+def everything_in(place: Place) -> Fingerprints:
+    return dict(_walk(place, everything=True))
+
+
 def _code_fingerprint(folder: Folder, name: str) -> Hashable | None:
     """Fingerprints local code by content, so a handler that rewrites a module on every start is not reloaded."""
     fingerprint = folder.fingerprint(name)
-    return (
-        _digest(folder.path_of(name), fingerprint) if fingerprint and isinstance(folder, LocalFolder) else fingerprint
-    )
+    if fingerprint and isinstance(folder, LocalFolder) and _is_code(name):
+        return _digest(folder.path_of(name), fingerprint)
+    return fingerprint
+
+
+def _is_code(name: str) -> bool:
+    return name.endswith(".py") or name == REQUIREMENTS_FILE
 
 
 @lru_cache(maxsize=8192)
@@ -103,7 +111,7 @@ def _walk(place: Place, *, everything: bool, depth: int = 0) -> Iterator[tuple[s
     folder = place.folder
     if everything:
         folder.require_whole()
-    names = [name for name in folder.files() if everything or name.endswith(".py") or name == REQUIREMENTS_FILE]
+    names = [name for name in folder.files() if everything or _is_code(name)]
     yield from ((place.prefix + name, _code_fingerprint(folder, name)) for name in names)
     # Descend only from folders that hold code, which keeps the scan out of data sets and virtual environments.
     for name in folder.folders() if everything or (names and depth < _DEEPEST_PACKAGE) else ():

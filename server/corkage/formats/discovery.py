@@ -16,9 +16,10 @@ from corkage.formats import passed_over
 from corkage.formats.code_files import HANDLER_FILE, pipeline_files
 from corkage.formats.format import Format, NamedFiles, Place, VersionFiles
 from corkage.formats.generative_files import main_generative_file
+from corkage.formats.library_files import MLFLOW_FILE, is_booster_file
 from corkage.formats.model_files import fingerprint_below
 from corkage.formats.network_files import NETWORK
-from corkage.formats.table import FORMATS, GRAPHS, expected_files, has_servable_file, holds_model
+from corkage.formats.table import FORMATS, GRAPHS, expected_files, has_loose_model, has_servable_file, holds_model
 from corkage.formats.task_files import is_text_model
 from corkage.storage.interface import Folder, Storage, StorageError, is_remote
 from corkage.storage.local import LocalFolder
@@ -83,24 +84,25 @@ def find_models(
             if prefix + name in known:
                 yield prefix + name, prefix + name
             continue
-        if versions or has_own_file or main_generative_file(folder):
+        if versions or has_own_file or has_loose_model(folder) or main_generative_file(folder):
             yield prefix + name, prefix + name
         # A folder such as 01/ is a version, but those beside it may still be models of their own.
         if not has_own_file and all(each[0] == "0" for each in versions) and prefix.count("/") + 1 < _DEEPEST_NAME:
             yield from find_models(folder, known, f"{prefix}{name}/", versions)
     if not prefix:
-        yield from ((name.rpartition(".")[0], name) for name in sorted(root.files()) if is_model_file(name))
+        for is_model in (is_model_file, is_booster_file):
+            yield from ((name.rpartition(".")[0], name) for name in sorted(root.files()) if is_model(name))
 
 
 def is_one_model(root: Folder) -> bool:
     """Whether the folder is a model's own, and not a repository."""
-    if {TRITON_CONFIG, SAVED_MODEL, "graph.pbtxt"}.intersection(root.files()) or is_text_model(root):
+    if {TRITON_CONFIG, SAVED_MODEL, MLFLOW_FILE, "graph.pbtxt"}.intersection(root.files()) or is_text_model(root):
         return True
     if main_generative_file(root):
         return True
     found, versions = [path for _, path in find_models(root)], _version_folders(root)
     if not found:
-        return HANDLER_FILE in root.files()
+        return HANDLER_FILE in root.files() or has_loose_model(root)
     return all(path in versions and not _version_folders(root.child(path)) for path in found)
 
 

@@ -7,6 +7,7 @@ from types import MappingProxyType
 from typing import NamedTuple
 
 from corkage.config.config_file import ModelEntry
+from corkage.config.kind_settings import HandlerSettings
 from corkage.config.model_settings import ModelSettings
 from corkage.storage.interface import Folder, Storage
 from corkage.tasks.graph_file import TaskGraph
@@ -49,7 +50,12 @@ class VersionFiles(NamedTuple):
 
     @property
     def runs_code(self) -> bool:
-        return bool(self.format and self.format.runs_code)
+        """Whether users' own code or graph serves them, which may read and write further files as it starts."""
+        return bool(self.format and self.format.runs_code and not self.format.handler)
+
+    @property
+    def runs_in_python(self) -> bool:
+        return bool(self.format and (self.format.runs_code or self.format.handler))
 
     def with_files(self, more: Mapping[str, Hashable | None]) -> "VersionFiles":
         return self._replace(fingerprints=self.of(self.main, {**dict(self.fingerprints), **more}).fingerprints)
@@ -99,3 +105,5 @@ class Format:
     runs_code: bool = False
     # This handler serves the files, and gets the main one as `model_file`. Without one, code is its own handler.
     handler: Path | None = None
+    # These are the settings that apply where a handler serves the files.
+    settings: type[HandlerSettings] = HandlerSettings

@@ -13,9 +13,11 @@ _ADVICE = {
     (".pdiparams",): "needs a .pdmodel file; for Paddle's newer .json format, convert with paddle2onnx",
     (".graphdef",): "is a frozen TensorFlow graph; rename it to end in .pb",
     (".plan", ".engine"): "is a TensorRT engine; serve the .onnx file that it was built from",
-    (".pt", ".pth", ".safetensors"): "holds PyTorch weights; export the model to ONNX, or load it in a model.py",
+    (".safetensors",): "holds PyTorch weights; save the model with torch.export, or load it in a model.py",
     (".h5", ".keras"): "is a Keras model; export it as a SavedModel",
-    (".pkl", ".joblib"): "is a pickle; convert it to ONNX, or load it in a model.py",
+    (".pkl", ".pickle", ".joblib", ".skops", ".pt2", ".pt", ".pth"): (
+        "may run code as it is opened, so it is served only if base_path names it, or if its name begins with 'model.'"
+    ),
 }
 
 

@@ -2,13 +2,16 @@
 
 from corkage.formats.code_files import GRAPH, HANDLER
 from corkage.formats.generative_files import main_generative_file
+from corkage.formats.library_files import LIGHTGBM, MLFLOW, PICKLE, PYTORCH, SKOPS, XGBOOST
 from corkage.formats.network_files import NETWORK
 from corkage.formats.task_files import TASK, TASK_GRAPH, is_text_model
 from corkage.storage.interface import Folder
 
 # A graph also wins over the numbered versions beside it.
 GRAPHS = (TASK_GRAPH, GRAPH)
-FORMATS = [*GRAPHS, TASK, NETWORK, HANDLER]
+# These files often lie beside a model or above others, and so say nothing about the rest of their folder.
+LOOSE_FILES = (XGBOOST, LIGHTGBM, PICKLE, SKOPS, PYTORCH)
+FORMATS = [*GRAPHS, TASK, NETWORK, MLFLOW, HANDLER, *LOOSE_FILES]
 
 
 def names_a_file(name: str) -> bool:
@@ -17,12 +20,17 @@ def names_a_file(name: str) -> bool:
 
 
 def has_servable_file(folder: Folder) -> bool:
-    return any(each.marks_folder(name) for name in folder.files() for each in FORMATS)
+    return any(each.marks_folder(name) for name in folder.files() for each in FORMATS if each not in LOOSE_FILES)
+
+
+def has_loose_model(folder: Folder) -> bool:
+    return any(each.marks_folder(name) for name in folder.files() for each in LOOSE_FILES)
 
 
 def holds_model(folder: Folder) -> bool:
     """A task's model may lie in folders below its own."""
-    return has_servable_file(folder) or is_text_model(folder) or bool(main_generative_file(folder))
+    has_file = has_servable_file(folder) or has_loose_model(folder)
+    return has_file or is_text_model(folder) or bool(main_generative_file(folder))
 
 
 def expected_files() -> str:

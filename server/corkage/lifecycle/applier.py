@@ -84,7 +84,7 @@ class Applier:
             if not force and (accepted := self._accepted.get(version)):
                 refuse_partial_replacement(accepted, spec.source, self.scanner.weight_files.get(spec.source.main, ()))
             attempt = self._attempt(step, entry, is_proven)
-            may_hang = self._loader.is_serving and spec.source.runs_code
+            may_hang = self._loader.is_serving and spec.source.runs_in_python
             served = await (self._while_desired(step, entry, is_replaced, attempt) if may_hang else attempt)
         except LoadError as error:
             good = self.last_good.by_version.get(version)

@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from corkage.config.config_file import Config, read_config
 from corkage.config.json_files import JsonFile
-from corkage.config.kind_settings import GraphSettings, HandlerSettings, TensorSettings
+from corkage.config.kind_settings import GraphSettings, TensorSettings
 from corkage.config.model_settings import ModelSettings
 from corkage.config.server_settings import ServerSettings
 from corkage.config.triton_config import TRITON_CONFIG
@@ -26,6 +26,7 @@ from corkage.lifecycle.data_files import DataFiles
 from corkage.lifecycle.dependencies import GraphDependencies
 from corkage.lifecycle.engine_selector import EngineSelector, Placed
 from corkage.lifecycle.generative_loading import start_generative_model
+from corkage.lifecycle.library_loading import is_trusted, library_code
 from corkage.lifecycle.load_basis import LoadBasis
 from corkage.lifecycle.load_log import LoadLog
 from corkage.lifecycle.model_process import ModelProcess
@@ -100,15 +101,15 @@ class Loader:
         settings = entry.settings
         if problem := entry.error or source.error:
             raise LoadError(problem)
-        if not source.runs_code:
+        if not (source.format and source.runs_in_python):
             # Which task it is, if any, shows only in the files.
             if not source.task:
                 settings.as_kind(TensorSettings)
             return None, None
-        if is_remote(settings.base_path) and not settings.trust_remote_code:
+        if source.format.runs_code and not is_trusted(settings):
             raise LoadError(f'{source.main} is code from remote storage; to run it, set "trust_remote_code": true')
         if source.format is not GRAPH:
-            settings.as_kind(HandlerSettings)
+            settings.as_kind(source.format.settings)
             return None, None
         settings.as_kind(GraphSettings)
         subconfig = Config()
@@ -135,6 +136,11 @@ class Loader:
                 has_task = await run_blocking(lambda: serves_task(source.task, fetched.path))
                 if source.task and has_task:
                     settings, placed = await self._load_task(attempt, fetched, source.task, resources)
+                elif source.format and (handler := source.format.handler):
+                    code = await library_code(
+                        handler, _files_of(fetched.path, source), settings, self._server, resources
+                    )
+                    placed = await self._place(CodeLoadSpec(settings, code))
                 elif not source.runs_code:
                     settings.as_kind(TensorSettings)
                     placed = await self._load_model(attempt, fetched, settings, None)
@@ -231,8 +237,7 @@ class Loader:
         if data_files:
             resources.callback(data_files.close)
         journal, path = data_files.journal if data_files else None, Path(os.path.abspath(path))
-        handler, kwargs = source.format and source.format.handler, handler_kwargs(settings.name, path, [], [])
-        code = Code(handler or path, sources, kwargs | ({"model_file": str(path)} if handler else {}), journal)
+        code = Code(path, sources, handler_kwargs(settings.name, path, [], []), journal)
         spec = GraphLoadSpec(settings, graph, sources, journal) if graph else CodeLoadSpec(settings, code)
         placed = await self._place(spec)
         if data_files:
@@ -278,6 +283,11 @@ class Loader:
             return read_config(JsonFile(path)).require_valid()
         except ConfigError as error:
             raise LoadError(str(error)) from None
+
+
+def _files_of(main_file: Path, source: VersionFiles) -> list[Path]:
+    """The main one comes first."""
+    return [main_file, *(_root_of(main_file, source) / name for name, _ in source.fingerprints)]
 
 
 def _root_of(main_file: Path, source: VersionFiles) -> Path:

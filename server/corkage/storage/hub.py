@@ -60,16 +60,20 @@ class HubStorage:
         commit, paths = self._listing
         fingerprints = {path.removeprefix(self._prefix): commit for path in paths if path.startswith(self._prefix)}
         root = ListedFolder(fingerprints)
-        has_model = any(map(self._names_a_file, root.files())) or any(name.isdigit() for name in root.folders())
+        has_model = any(map(self._is_worth_naming, root.files())) or any(name.isdigit() for name in root.folders())
         if not (self._file_name in fingerprints if self._file_name else has_model or self._holds_model(root)):
             offered = [
                 path
                 for path in paths
-                if self._names_a_file(path) and not path.endswith((".py", ".pbtxt", ".pdiparams"))
+                if self._is_worth_naming(path) and not path.endswith((".py", ".pbtxt", ".pdiparams"))
             ]
             models = ", ".join(offered[:20]) or _NONE
             raise StorageError(f"{self._location} is not a model. Those in {self._repository} are: {models}")
         return root, self._file_name
+
+    def _is_worth_naming(self, path: str) -> bool:
+        """Some models end as most of a repository's other files do."""
+        return self._names_a_file(path) and not path.endswith((".json", ".txt"))
 
     def fetch(self, source: StoredFiles) -> Path:
         """Downloads the version. The library writes atomically, shows progress, and skips cached files."""

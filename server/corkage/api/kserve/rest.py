@@ -11,11 +11,9 @@ from corkage.api.kserve.event_codec import EventCodec
 from corkage.api.kserve.json_codec import HEADER_LENGTH
 from corkage.api.plain.codec import InferCodec
 from corkage.api.transport.http.exchange import HttpExchange
-from corkage.api.transport.http.model_paths import Model, labelled, per_model
+from corkage.api.transport.http.model_paths import MODEL_PATH, Model, labelled, per_model
 from corkage.api.transport.http.router import Route
 from corkage.core.service import Service
-
-_MODEL = r"(?s)/v2/models/(.*?)(?:/versions/([^/]+))?"
 
 
 def inference_routes(service: Service, inbox: Inbox) -> list[Route]:
@@ -27,7 +25,7 @@ def inference_routes(service: Service, inbox: Inbox) -> list[Route]:
                 name, version = labelled(records, name, version)
             inbox.add(codec(exchange, name, version))
 
-        return Route(re.compile(f"{_MODEL}/{verb}"), hand_in)
+        return Route(re.compile(f"{MODEL_PATH}/{verb}"), hand_in)
 
     return [route("infer", InferCodec), route("infer_stream", EventCodec)]
 

@@ -38,9 +38,15 @@ def find_subject(path: str | None, server: ServerSettings) -> CheckedModels:
     # A transformer's folder has a config.json too.
     if (own := Path(location, "config.json")).is_file() and JsonFile(own).mentions("model_config"):
         return _config_subject(own)
-    if is_remote(location) or Path(location).is_dir() or names_a_file(location):
+    is_model = names_a_file(location) and not is_config_file(Path(location))
+    if is_remote(location) or Path(location).is_dir() or is_model:
         return _folder_subject(location, server.cache_dir, may_be_one_model=True)
     return _config_subject(Path(location))
+
+
+def is_config_file(path: Path) -> bool:
+    """XGBoost's models are JSON too."""
+    return path.suffix.lower() == ".json" and not (path.is_file() and JsonFile(path).mentions("gradient_booster"))
 
 
 def _config_subject(path: Path) -> CheckedModels:

@@ -40,7 +40,7 @@ def listed_entry(config: Path, name: str) -> tuple[Candidate, Candidate] | None:
     if entry.error:
         raise ConfigError(entry.error)
     found = Scanner(None).scan(entry)
-    if not isinstance(found, ModelScan) or any(each.runs_code for each in found.sources.values()):
+    if not isinstance(found, ModelScan) or any(each.runs_in_python for each in found.sources.values()):
         return None
     written: Candidate = reduce(getitem, listed.locations[name], file.parse())
     samples = {"verify_inputs": list(entry.settings.verify_inputs)} if entry.settings.verify_inputs else {}

@@ -12,6 +12,9 @@ from corkage.serving.routing import OptionalLabel, VersionLabel
 
 Endpoint = TypeVar("Endpoint", bound=Callable[..., Any])
 
+# Its groups are the name and the version.
+MODEL_PATH = r"(?s)/v2/models/(.*?)(?:/versions/([^/]+))?"
+
 
 class ModelPath(NamedTuple):
     name: str

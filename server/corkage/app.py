@@ -78,11 +78,6 @@ class Application:
             on_ready()
 
         try:
-            if self._model and self._settings.source_model:
-                # This imports the hub's library, which is slow.
-                from corkage.lifecycle.pulling.pull import pull
-
-                await pull(self._settings, self._model, to_serve=True)
             await self.repository.start()
             if self._model and not self._may_yet_serve(self._model):
                 raise self._load_error(self._model.name)
@@ -97,7 +92,8 @@ class Application:
     def _may_yet_serve(self, model: ModelSettings) -> bool:
         """As in OVMS, the one model of the flags has to load, unless its folder is still empty."""
         record = self.repository.records[model.name]
-        return bool(record.offered) or (not record.statuses and os.path.isdir(model.base_path))
+        is_empty = not record.statuses and not model.source_model and os.path.isdir(model.base_path)
+        return bool(record.offered) or is_empty
 
     def _load_error(self, name: str) -> LoadError:
         return LoadError(f"Cannot load {name!r} - {'; '.join(map(str, self.repository.records[name].failures()))}")

@@ -15,7 +15,7 @@ from corkage.formats.locations import open_storage
 from corkage.storage.interface import is_remote
 
 # These keys stay strings. Other flags are written as JSON values if they parse as JSON.
-_TEXT_KEYS = ("name", "base_path", "mean", "scale", "graph_path", "subconfig", "python")
+_TEXT_KEYS = ("name", "base_path", "mean", "scale", "graph_path", "subconfig", "python", "source_model")
 
 
 def list_models(given: dict[str, Any]) -> None:
@@ -30,11 +30,13 @@ def add_to_config(given: dict[str, Any]) -> None:
     config_path = _config_path(given)
     settings = only(ModelSettings, given)
     repository = given.get("model_repository_path")
-    if "base_path" not in settings and not repository:
-        raise UsageError("--add_to_config needs --model_path or --model_repository_path")
+    if ("source_model" in settings) == ("base_path" in settings) and not (repository and "base_path" not in settings):
+        raise UsageError("--add_to_config needs one of --model_path, --source_model and --model_repository_path")
     validated(ModelSettings, settings)
-    path = settings.pop("base_path", None) or f"{str(repository).rstrip('/')}/{settings['name']}"
-    entry = {"name": settings["name"], "base_path": _as_seen_from(config_path, path)}
+    entry = {"name": settings["name"]}
+    if "source_model" not in settings:
+        path = settings.pop("base_path", None) or f"{str(repository).rstrip('/')}/{settings['name']}"
+        entry["base_path"] = _as_seen_from(config_path, path)
     if os.path.exists(settings.get("python", "")):
         settings["python"] = _as_seen_from(config_path, settings["python"])
     add_entry(config_path, entry | {key: _as_json(key, value) for key, value in settings.items()})

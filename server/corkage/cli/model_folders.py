@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from corkage.config.flags import flag_for, only, source_model_settings, validated
+from corkage.config.hub_settings import PULL_SETTINGS
 from corkage.config.model_settings import ModelSettings
 from corkage.config.server_settings import ServerSettings
 from corkage.errors import UsageError
@@ -18,7 +19,7 @@ from corkage.telemetry.logs import configure_logging
 
 def pull(given: dict[str, Any]) -> None:
     server = validated(ServerSettings, given)
-    if not server.source_model:
+    if not given.get("source_model"):
         raise UsageError("--pull needs --source_model")
     settings = source_model_settings(server, given)
     _refuse_what_is_not_kept(given)
@@ -47,5 +48,11 @@ def configure(given: dict[str, Any]) -> None:
 
 
 def _refuse_what_is_not_kept(given: dict[str, Any]) -> None:
-    if lost := only(ModelSettings, given).keys() - {*GRAPH_SETTINGS, "name", "base_path", "trust_remote_code"}:
+    if lost := only(ModelSettings, given).keys() - {
+        *GRAPH_SETTINGS,
+        *PULL_SETTINGS,
+        "name",
+        "base_path",
+        "trust_remote_code",
+    }:
         raise UsageError(f"{GRAPH_FILE} has no place for {flag_for(min(lost))}; give it when you serve the model")

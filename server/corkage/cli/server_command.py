@@ -9,10 +9,11 @@ from itertools import groupby
 from corkage import __version__
 from corkage.cli.flags import IGNORED_FLAGS, Parser, with_environment, with_usual_ports
 from corkage.config.flags import serving_settings
+from corkage.config.hub_settings import PULL_SETTINGS
 from corkage.config.kind_settings import CODE_SETTINGS, IMAGE_SETTINGS, RESHAPING_SETTINGS
 from corkage.config.model_settings import TASK_SETTINGS, ModelSettings
 from corkage.config.routing_settings import LOADING_SETTINGS
-from corkage.config.server_settings import PULL_SETTINGS, ServerSettings
+from corkage.config.server_settings import ServerSettings
 from corkage.config.tasks import Task
 from corkage.telemetry.logs import configure_logging
 
@@ -72,7 +73,7 @@ def _parser(summaries: Mapping[str, str]) -> Parser:
     for task in Task:
         keys = [key for key in TASK_SETTINGS if key in task.kind.settings.model_fields]
         parser.add_settings(f"the task {task}", ModelSettings, [key for key in keys if key not in listed])
-    parser.add_settings("from the hub", ServerSettings, PULL_SETTINGS)
+    parser.add_settings("from the hub", ModelSettings, PULL_SETTINGS)
     parser.add_settings("Python code and graphs", ModelSettings, CODE_SETTINGS)
     parser.add_settings("many models", ServerSettings, _SOURCE_FLAGS)
     parser.add_settings("when models are in memory, unless a config says otherwise", ServerSettings, _MEMORY_FLAGS)

@@ -10,12 +10,14 @@ from typing import Any
 from pydantic import Field, ValidationError
 
 from corkage.config.fields import Section
+from corkage.config.hub_settings import PULL_SETTINGS
 from corkage.config.json_files import JsonFile, Location
 from corkage.config.kind_settings import check_name
 from corkage.config.model_settings import ModelSettings
 from corkage.config.monitoring import Monitoring
 from corkage.config.pipeline import Pipeline
 from corkage.config.routing_settings import LoadingSettings
+from corkage.config.server_settings import ServerSettings
 from corkage.config.triton_config import TritonConfig
 from corkage.config.unsupported import NO_CUSTOM_LOADERS
 from corkage.errors import ConfigError
@@ -105,8 +107,15 @@ def resolve_python(python: str, folder: Path) -> str:
     return str(folder.absolute() / os.path.expanduser(python)) if is_path else python
 
 
-def read_config(file: JsonFile) -> Config:
-    """Raises ConfigError only if the file is not JSON."""
+def in_hub_folder(settings: ModelSettings, hub_folder: str) -> ModelSettings:
+    """For a `source_model`, whose `base_path` is the folder that it is fetched into. Raises ValueError."""
+    if "://" in hub_folder:
+        raise ValueError("source_model needs a local folder as --model_repository_path")
+    return settings.model_copy(update={"base_path": resolve_path(f"{hub_folder}/{settings.source_model}", Path.cwd())})
+
+
+def read_config(file: JsonFile, hub_folder: str = "") -> Config:
+    """Raises ConfigError only if the file is not JSON. `hub_folder` is the server's, if it matters."""
     document = file.parse()
     if not isinstance(document, dict):
         twice = " (the JSON is itself within a JSON string)" if str(document).lstrip().startswith("{") else ""
@@ -137,7 +146,24 @@ def read_config(file: JsonFile) -> Config:
             config.locations[name] = location
             message = "\n".join(faults.get(location, ()))
             config.entries[name] = _entry(location[0], given, message or None, file.path.parent)
+            if config.entries[name].settings.source_model:
+                config.entries[name] = _from_the_hub(config, name, given, hub_folder or ServerSettings().hub_folder)
     return config
+
+
+def _from_the_hub(config: Config, name: str, given: Any, hub_folder: str) -> ModelEntry:
+    settings = config.entries[name].settings
+    try:
+        if given.get("base_path"):
+            raise ValueError("source_model cannot be combined with base_path; see --model_repository_path")
+        for other in (
+            each.settings for each in config.entries.values() if each.settings.source_model == settings.source_model
+        ):
+            if keys := [key for key in ("task", *PULL_SETTINGS) if getattr(other, key) != getattr(settings, key)]:
+                raise ValueError(f"it shares its folder with {other.name!r}, so both need the same {keys[0]}")
+        return ModelEntry(in_hub_folder(settings, hub_folder))
+    except ValueError as error:
+        return ModelEntry(ModelSettings(name=name, base_path=settings.base_path), str(error))
 
 
 def _listed(document: Any) -> Iterator[tuple[Location, Any]]:

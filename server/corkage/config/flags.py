@@ -5,8 +5,9 @@ from typing import Any, TypeVar
 
 from pydantic import ValidationError
 
-from corkage.config.config_file import resolve_path, resolve_python
+from corkage.config.config_file import in_hub_folder, resolve_path, resolve_python
 from corkage.config.fields import Section
+from corkage.config.hub_settings import HubSettings
 from corkage.config.model_settings import ModelSettings
 from corkage.config.routing_settings import LOADING_SETTINGS
 from corkage.config.server_settings import ServerSettings
@@ -52,8 +53,9 @@ def serving_settings(given: dict[str, Any]) -> tuple[ServerSettings, ModelSettin
     if server.port is None and server.rest_port is None:
         raise UsageError("at least one of --port and --rest_port is needed")
     model_flags = only(ModelSettings, given)
-    if server.source_model:
+    if given.get("source_model"):
         return server, source_model_settings(server, given)
+    validated(HubSettings, given)
     if model_flags.keys() <= set(LOADING_SETTINGS):
         if not server.config_path and not server.model_repository_path:
             raise UsageError(
@@ -83,11 +85,11 @@ def source_model_settings(server: ServerSettings, given: dict[str, Any]) -> Mode
     """The settings of `--source_model`, whose `base_path` is the folder that it is fetched into."""
     if clash := {"base_path", "config_path"} & given.keys():
         raise UsageError(f"--source_model cannot be combined with {flag_for(min(clash))}; see --model_repository_path")
-    repository = server.model_repository_path or str(server.cache_folder / "models")
-    if "://" in repository:
-        raise UsageError("--source_model needs a local folder as --model_repository_path")
-    path = resolve_path(f"{repository}/{server.source_model}", Path.cwd())
-    return validated(ModelSettings, {"name": server.source_model} | given | {"base_path": path})
+    source = validated(HubSettings, given).source_model
+    try:
+        return in_hub_folder(validated(ModelSettings, {"name": source} | given), server.hub_folder)
+    except ValueError as error:
+        raise UsageError(f"--{error}") from None
 
 
 def settings_from_keywords(keywords: dict[str, Any]) -> tuple[ServerSettings, ModelSettings | None]:

@@ -16,6 +16,7 @@ from corkage.config import grammars
 from corkage.config.accuracy import Accuracy
 from corkage.config.fields import Integer, Number, Section, decoded, grammar, per_port, quoting
 from corkage.config.grammars import AUTO, Auto, ColorChange, LayoutChange, PrecisionChange
+from corkage.config.hub_settings import HubSettings
 from corkage.config.routing_settings import LoadingSettings, Routing, VersionLabels
 from corkage.config.version_policy import Latest, VersionPolicy
 from corkage.devices.properties import PluginConfig, parse_plugin_config
@@ -117,7 +118,7 @@ class DynamicBatching(Section):
 _NUMBERS = ("string", "number", "array")
 
 
-class CommonSettings(LoadingSettings):
+class CommonSettings(HubSettings, LoadingSettings):
     """What every kind takes."""
 
     # This completes the sentence "the setting does not apply to ...".

@@ -5,7 +5,6 @@ import re
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Annotated, Literal, Self
-from urllib.parse import unquote
 
 from pydantic import AfterValidator, BeforeValidator, DirectoryPath, Field, FilePath, model_validator
 
@@ -15,10 +14,6 @@ from corkage.config.routing_settings import LoadingSettings
 from corkage.devices.cpu_budget import usable_cores
 from corkage.errors import ConfigError, short_repr
 
-PULL_SETTINGS = (
-    *("source_model", "overwrite_models", "gguf_filename"),
-    *("weight_format", "extra_quantization_params", "vocoder"),
-)
 # Some clients take `localhost` for the second address, and try no other.
 LOOPBACK = ("127.0.0.1", "::1")
 KEY_VARIABLE = "CORKAGE_API_KEY"
@@ -34,22 +29,6 @@ Words = Annotated[tuple[str, ...], BeforeValidator(_words)]
 Hosts = Annotated[Words, Field(min_length=1)]
 Port = Annotated[Integer, Field(ge=0, le=65535)]
 LogLevel = Annotated[Literal["TRACE", "DEBUG", "INFO", "WARNING", "ERROR"], BeforeValidator(str.upper)]
-WeightFormat = Literal["fp32", "fp16", "int8", "int4", "mxfp4", "nf4", "cb4"]
-
-
-def _hub_repository(name: str) -> str:
-    """The name becomes a path below the model repository, so no part of it may be hidden or lead upwards."""
-    if not re.fullmatch(r"(\w[\w.-]{0,95}/)?\w[\w.-]{0,95}", name, re.ASCII):
-        raise ValueError(f"expected a model's name on the hub, such as org/repo, not {short_repr(name)}")
-    return name
-
-
-def _hub_revision(source: str) -> str:
-    """A slash in the revision is written as %2F, as in an hf:// path, so that it makes no further folder."""
-    name, at, revision = source.partition("@")
-    if at and not re.fullmatch(r"\w[\w.+-]{0,95}(/\w[\w.+-]{0,95}){0,3}", unquote(revision), re.ASCII):
-        raise ValueError(f"expected a branch, a tag or a commit after the @, not {short_repr(revision)}")
-    return _hub_repository(name) + at + unquote(revision).replace("/", "%2F")
 
 
 def _host_name(name: str) -> str:
@@ -149,19 +128,6 @@ class ServerSettings(LoadingSettings):
     allow_shared_memory: bool = False
     """Let clients on this machine pass tensors through /dev/shm."""
 
-    source_model: Annotated[str, AfterValidator(_hub_revision)] | None = None
-    """org/repo[@revision] on the Hugging Face hub. It is fetched into --model_repository_path or the cache."""
-    overwrite_models: bool = False
-    """Fetch it again although its folder exists."""
-    gguf_filename: str | None = None
-    """The GGUF file to fetch from it, with its folder if it has one."""
-    weight_format: Annotated[WeightFormat, BeforeValidator(lambda x: str(x).lower())] | None = None
-    """What PyTorch weights become: fp32, fp16, int8, int4 and so on. Default: fp32 for encoders, else int8."""
-    extra_quantization_params: str | None = None
-    """More arguments for optimum-cli, such as "--sym --group-size 128"."""
-    vocoder: Annotated[str, AfterValidator(_hub_repository)] | None = None
-    """The vocoder on the hub that a SpeechT5 model is converted with. Default: microsoft/speecht5_hifigan."""
-
     cache_dir: Path | None = None
     """Where to keep compiled and downloaded models, and verdicts. Default: /opt/cache if it exists."""
     fast_precision: bool = False
@@ -205,8 +171,6 @@ class ServerSettings(LoadingSettings):
             raise ValueError("--metrics_enable needs --rest_port")
         if self.metrics_list and not self.metrics_enable:
             raise ValueError("--metrics_list needs --metrics_enable")
-        if not self.source_model and (given := [key for key in PULL_SETTINGS if getattr(self, key)]):
-            raise ValueError(f"--{given[0]} needs --source_model")
         return self
 
     @property
@@ -218,6 +182,11 @@ class ServerSettings(LoadingSettings):
     def cache_folder(self) -> Path:
         """The folder for downloads and verdicts, which are kept even without --cache_dir."""
         return self.cache_dir or user_cache_folder()
+
+    @property
+    def hub_folder(self) -> str:
+        """Each `source_model` is fetched into a folder of its name below this one."""
+        return self.model_repository_path or str(self.cache_folder / "models")
 
     @property
     def cores_per_worker(self) -> int:

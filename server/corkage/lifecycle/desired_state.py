@@ -67,7 +67,7 @@ class DesiredState:
         file = JsonFile(self._config_path)
         if file.content == self._config_content:
             return False
-        config = read_config(file).require_valid()
+        config = read_config(file, self._server.hub_folder).require_valid()
         for warning in config.warnings:
             log.warning("%s", warning)
         self._configured = {name: entry.with_loading_of(self._server) for name, entry in config.entries.items()}

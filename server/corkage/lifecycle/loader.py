@@ -280,7 +280,7 @@ class Loader:
                 return Config()
             path = fallback
         try:
-            return read_config(JsonFile(path)).require_valid()
+            return read_config(JsonFile(path), self._server.hub_folder).require_valid()
         except ConfigError as error:
             raise LoadError(str(error)) from None
 

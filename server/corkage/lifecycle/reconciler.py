@@ -10,6 +10,7 @@ from corkage.config.config_file import ModelEntry
 from corkage.config.server_settings import ServerSettings
 from corkage.formats.discovery import ModelScan
 from corkage.lifecycle.applier import Applier
+from corkage.lifecycle.hub_source import HubSource
 from corkage.lifecycle.loader import Loader
 from corkage.lifecycle.plan import Free, Load, Restore, Retire, Situation, Step, next_step, selected_versions
 from corkage.lifecycle.scanner import ScanResult
@@ -34,6 +35,7 @@ class ModelReconciler:
     ) -> None:
         self.name, self.applier = name, Applier(name, loader, server, records, partial(on_change, name))
         self.scanner, self.table = self.applier.scanner, self.applier.table
+        self._hub = HubSource(server)
         self.entry: ModelEntry | None = None
         self.is_awake = True
         self._task: asyncio.Task[None] | None = None
@@ -142,7 +144,7 @@ class ModelReconciler:
         if is_wake:
             # Callers do not wait for another try at files that have failed, if there are good ones to answer with.
             due -= table.served.keys() & self.applier.last_good.by_version.keys()
-        found = await self._scan(entry, force=force, only_known=is_wake)
+        found = await self._hub.fetch(entry, force=force) or await self._scan(entry, force=force, only_known=is_wake)
         changing: set[int] = set()
         if isinstance(found, ModelScan) and (step := next_step(self._situation(found, due))):
             self.is_changing = True

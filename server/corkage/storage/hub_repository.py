@@ -22,7 +22,7 @@ from corkage.storage.hub_client import (
     linked_hash,
     list_files,
 )
-from corkage.storage.interface import Folder, ListedFolder
+from corkage.storage.interface import Folder, ListedFolder, StorageError
 
 log = logging.getLogger(__name__)
 
@@ -79,7 +79,7 @@ class HubRepository:
             yield
         except Exception as error:  # The library lets its HTTP client's exceptions through.
             place = self._cached.cache if self._cached else constants.ENDPOINT
-            raise LoadError(f"Cannot fetch {self.source} from {place}: {failure_text(error)}") from None
+            raise StorageError(f"Cannot fetch {self.source} from {place}: {failure_text(error)}") from None
 
 
 def _copy(snapshot: Path, path: str, into: Path) -> None:

@@ -16,7 +16,7 @@ from corkage.storage.interface import StorageError
 from corkage.storage.local import LocalStorage
 from harness.mock_hub import COMMIT, mock_hub
 from harness.server import CORKAGE, Server, run_corkage, wait_until, write_config
-from harness.text_models import TextModel, assert_close, embed, sentence, write_json
+from harness.text_models import TextModel, assert_close, embed, rerank, sentence, write_json
 
 TEXTS = [sentence(length) for length in (2, 11, 5)]
 SENTENCE_FILES = {
@@ -109,6 +109,42 @@ def test_it_is_served_and_then_served_without_the_hub(hub, target):
         assert_close(embed(server, "m", TEXTS), model.means(TEXTS))
         assert server.runtime("m")["task"]["truncate"] is True
     assert not hub.authorizations
+
+
+def test_a_config_names_models_on_the_hub_as_the_flag_does(hub, tmp_path):
+    model, ranker = offer(hub), TextModel(hub.root / "org/ranker", ranks=True)
+    entries = {
+        "cutting": {"source_model": "org/repo", "truncate": True},
+        "whole": {"source_model": "org/repo"},
+        "late": {"source_model": "org/late"},
+        "clashing": {"source_model": "org/repo", "weight_format": "int8"},
+        "both": {"source_model": "org/repo", "base_path": "."},
+    }
+    config = write_config(tmp_path / "config.json", entries)
+    flags = (
+        "--config_path",
+        config,
+        "--model_repository_path",
+        tmp_path / "models",
+        "--file_system_poll_wait_seconds",
+        0.05,
+    )
+    with Server(*flags, env=hub.environment) as server:
+        assert_close(embed(server, "whole", TEXTS), model.means(TEXTS))
+        assert [server.runtime(name)["task"]["truncate"] for name in ("cutting", "whole")] == [True, False]
+        assert hub.downloads.count("model.onnx") == 1
+        assert "Cannot fetch org/late" in server.failure("late")
+        assert "both need the same weight_format" in server.failure("clashing")
+        assert "cannot be combined with base_path" in server.failure("both")
+        # One that the hub could not give is tried again, and one that is added is fetched while the others serve.
+        offer(hub).folder.rename(hub.root / "org/late")
+        added = run_corkage(
+            "--add_to_config", "--config_path", config, "--model_name", "r", "--source_model", "org/ranker"
+        )
+        assert added.returncode == 0, added.stderr
+        wait_until(lambda: server.states("late") == server.states("r") == {1: "AVAILABLE"})
+        assert_close(rerank(server, "r", "a", TEXTS), ranker.scores("a", TEXTS))
+    assert "truncate" not in (tmp_path / "models/org/repo/graph.pbtxt").read_text()
 
 
 def test_the_cache_keeps_no_flags(hub, tmp_path):
@@ -373,7 +409,7 @@ def test_an_unfinished_download_is_not_offered_for_a_missing_path(tmp_path):
         (["--source_model", "org/repo", "--model_path", "."], 64, "cannot be combined with --model_path"),
         (["--source_model", "org/repo", "--task", "speech2text"], 1, "no OpenVINO IR or PyTorch weights"),
         (["--source_model", "org/repo", "--model_repository_path", "/dev/null"], 1, "cannot write /dev/null/org/repo"),
-        (["--overwrite_models"], 64, "needs --source_model"),
+        (["--overwrite_models"], 64, "needs source_model"),
     ],
 )
 def test_mistakes(hub, tmp_path, flags, code, complaint):

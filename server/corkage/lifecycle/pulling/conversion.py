@@ -12,7 +12,7 @@ import tempfile
 from collections.abc import Collection
 from pathlib import Path
 
-from corkage.config.server_settings import ServerSettings
+from corkage.config.model_settings import ModelSettings
 from corkage.config.tasks import Task
 from corkage.errors import LoadError, short_repr
 from corkage.formats.format import Place
@@ -91,36 +91,36 @@ def _weights(folder: Folder) -> list[str]:
     return [name for name in _WEIGHTS if name in folder.files()][:1]
 
 
-def command_for(source: Path, task: Task, server: ServerSettings, *, trusts_code: bool) -> list[str]:
+def command_for(source: Path, task: Task, settings: ModelSettings) -> list[str]:
     """The command without its output folder. It needs only the JSON files, so it fails before any long download."""
     configs = [read_json(source / name, ModelConfig) for name in (CONFIG, TOKENIZER_CONFIG)]
     # Without its own code, such a model may load as a built-in one with the same name, and give other answers.
-    if not trusts_code and any(config and config.auto_map for config in configs):
-        raise LoadError(f"converting {server.source_model} runs its own code; to allow that, add --trust_remote_code")
+    if not settings.trust_remote_code and any(config and config.auto_map for config in configs):
+        raise LoadError(f"converting {settings.source_model} runs its own code; to allow that, add --trust_remote_code")
     if others := other_modules(source):
         raise LoadError(
-            f"{server.source_model} has the module {short_repr(others[0])}, which this conversion would leave out. "
+            f"{settings.source_model} has the module {short_repr(others[0])}, which this conversion would leave out. "
             f"Export it with `{_CONVERTER} export openvino --library sentence_transformers`, and serve that folder"
         )
     if not (program := shutil.which(_CONVERTER)):
         raise LoadError(
-            f"{server.source_model} has to be converted from PyTorch weights, which needs {_CONVERTER} on the PATH. "
+            f"{settings.source_model} has to be converted from PyTorch weights, which needs {_CONVERTER} on the PATH. "
             "This installs it, in an environment of its own: pipx install optimum-intel"
         )
     try:
-        extra = shlex.split(server.extra_quantization_params or "")
+        extra = shlex.split(settings.extra_quantization_params or "")
     except ValueError as error:
         raise LoadError(f"--extra_quantization_params: {error}") from None
     if task is Task.TEXT_TO_SPEECH:
-        extra += "--model-kwargs", json.dumps({"vocoder": server.vocoder or _VOCODER})
+        extra += "--model-kwargs", json.dumps({"vocoder": settings.vocoder or _VOCODER})
     takes_images = task is Task.TEXT_GENERATION and configs[0] and configs[0].vision_config
     return [
         *(program, "export", "openvino", "--model", str(source)),
         *("--library", "diffusers" if task is Task.IMAGE_GENERATION else "transformers"),
         *("--task", "image-text-to-text" if takes_images else task.kind.export),
-        *("--weight-format", server.weight_format or ("int8" if task.is_generative else "fp32")),
+        *("--weight-format", settings.weight_format or ("int8" if task.is_generative else "fp32")),
         *extra,
-        *["--trust-remote-code"] * trusts_code,
+        *["--trust-remote-code"] * settings.trust_remote_code,
     ]
 
 

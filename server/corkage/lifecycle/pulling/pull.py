@@ -37,20 +37,20 @@ async def pull(server: ServerSettings, settings: ModelSettings, *, to_serve: boo
     target = Path(settings.base_path)
     # If the folder is a link, it stays one, and what it leads to is replaced.
     target = target.resolve() if target.is_symlink() else target
-    if server.overwrite_models or not _is_filled(target):
-        repository = await run_blocking(lambda: HubRepository(str(server.source_model)))
+    if settings.overwrite_models or not _is_filled(target):
+        repository = await run_blocking(lambda: HubRepository(str(settings.source_model)))
         async with staging_for(target) as staging:
             # Another server may have fetched it while this one waited.
-            if server.overwrite_models or not _is_filled(target):
+            if settings.overwrite_models or not _is_filled(target):
                 await _Pull(repository, server, settings, staging).fill(ready := staging / "ready", to_serve=to_serve)
                 await run_blocking(lambda: record_pulled_files(ready))
                 if target.exists():
                     await run_blocking(lambda: carry_over(target, ready))
                 await land(ready, target)
-                log.info("%s is in %s", server.source_model, target)
+                log.info("%s is in %s", settings.source_model, target)
                 return
-    if server.gguf_filename and not (target / server.gguf_filename).is_file():
-        raise LoadError(f"{target} exists without {server.gguf_filename}; to replace it, add --overwrite_models")
+    if settings.gguf_filename and not (target / settings.gguf_filename).is_file():
+        raise LoadError(f"{target} exists without {settings.gguf_filename}; to replace it, add --overwrite_models")
     log.info("Using %s as it was fetched and converted before; --overwrite_models does that again", target)
     # A server's flags win over the graph, so it need not write to a folder that may be read-only or shared.
     if not to_serve:
@@ -79,7 +79,7 @@ class _Pull:
         ready.mkdir()
         sources = conversion.source_files(self._root, with_code=self._settings.trust_remote_code)
         is_diffusion = DIFFUSION_INDEX in self._root.files()
-        if self._server.gguf_filename or not (has_export(self._root) or sources or is_diffusion):
+        if self._settings.gguf_filename or not (has_export(self._root) or sources or is_diffusion):
             task = await self._fill_with_gguf(ready, to_serve)
         else:
             # The small files come first, since they may show that the large ones would be of no use.
@@ -97,10 +97,9 @@ class _Pull:
 
     async def _fill_with_model(self, ready: Path, task: Task, sources: list[str]) -> None:
         exported = self._usable_export(task)
-        wants_conversion = self._server.weight_format or self._server.extra_quantization_params
+        wants_conversion = self._settings.weight_format or self._settings.extra_quantization_params
         if sources and (wants_conversion or not exported):
-            trusts_code = self._settings.trust_remote_code
-            command = conversion.command_for(self._downloads, task, self._server, trusts_code=trusts_code)
+            command = conversion.command_for(self._downloads, task, self._settings)
             await self._download(sources)
             await self._download(conversion.shards_of(sources, self._downloads, self._repository.paths))
             await conversion.convert(command, ready)
@@ -125,7 +124,8 @@ class _Pull:
 
     def _settings_to_keep(self, task: Task, to_serve: bool) -> ModelSettings:
         # Nobody looks into the cache, so flags that were kept there would come back unseen at the next start.
-        is_passing = to_serve and not self._server.model_repository_path
+        # A config file keeps its settings itself.
+        is_passing = to_serve and (self._server.config_path or not self._server.model_repository_path)
         settings = ModelSettings(name=self._settings.name) if is_passing else self._settings
         earlier = read_task_graph(Path(self._settings.base_path, GRAPH_FILE))
         settings = settings.model_copy(update={"task": task})
@@ -141,7 +141,7 @@ class _Pull:
 
     async def _fill_with_gguf(self, ready: Path, to_serve: bool) -> Task:
         offered = list(filter(is_gguf, self._repository.paths))
-        name, wanted = self._repository.source, self._server.gguf_filename
+        name, wanted = self._repository.source, self._settings.gguf_filename
         if not offered and not wanted:
             raise self._without_task(
                 "has no GGUF file, and neither weights at its top nor an export in openvino/ or onnx/"

@@ -37,11 +37,11 @@ def find_subject(path: str | None, server: ServerSettings) -> CheckedModels:
         location = os.path.dirname(location) or "."
     # A transformer's folder has a config.json too.
     if (own := Path(location, "config.json")).is_file() and JsonFile(own).mentions("model_config"):
-        return _config_subject(own)
+        return _config_subject(own, server)
     is_model = names_a_file(location) and not is_config_file(Path(location))
     if is_remote(location) or Path(location).is_dir() or is_model:
         return _folder_subject(location, server.cache_dir, may_be_one_model=True)
-    return _config_subject(Path(location))
+    return _config_subject(Path(location), server)
 
 
 def is_config_file(path: Path) -> bool:
@@ -49,9 +49,9 @@ def is_config_file(path: Path) -> bool:
     return path.suffix.lower() == ".json" and not (path.is_file() and JsonFile(path).mentions("gradient_booster"))
 
 
-def _config_subject(path: Path) -> CheckedModels:
+def _config_subject(path: Path, server: ServerSettings) -> CheckedModels:
     file = JsonFile(path)
-    return CheckedModels(str(path), read_config(file), file)
+    return CheckedModels(str(path), read_config(file, server.hub_folder), file)
 
 
 def _folder_subject(location: str, cache_dir: Path | None, *, may_be_one_model: bool) -> CheckedModels:

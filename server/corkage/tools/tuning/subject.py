@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 from corkage.app import without_ports
 from corkage.config.config_file import ModelEntry, read_config
 from corkage.config.fields import decoded
+from corkage.config.hub_settings import PULL_SETTINGS
 from corkage.config.json_files import JsonFile
 from corkage.config.model_settings import ModelSettings
 from corkage.config.routing_settings import LOADING_SETTINGS
@@ -44,7 +45,8 @@ def listed_entry(config: Path, name: str) -> tuple[Candidate, Candidate] | None:
         return None
     written: Candidate = reduce(getitem, listed.locations[name], file.parse())
     samples = {"verify_inputs": list(entry.settings.verify_inputs)} if entry.settings.verify_inputs else {}
-    stated = {key: value for key, value in written.items() if value is not None and key in ModelSettings.model_fields}
+    keys = ModelSettings.model_fields.keys() - PULL_SETTINGS
+    stated = {key: value for key, value in written.items() if value is not None and key in keys}
     return written, stated | {"base_path": entry.settings.base_path} | samples
 
 

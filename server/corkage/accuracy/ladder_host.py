@@ -95,7 +95,8 @@ async def _mixing(servable: Servable, requests: Sequence[Request], alone: Sequen
     for start in range(0, len(requests), _AT_ONCE):
         together = await asyncio.gather(*(_ask(servable, each) for each in requests[start : start + _AT_ONCE]))
         moved = (each for pair in zip(alone[start:], together, strict=False) for each in compare_answers(*pair))
-        if worst := worst_beyond(TOLERANCES["FP32"], moved):
+        numbers = (each for each in moved if each.output not in servable.outputs.holds)
+        if worst := worst_beyond(TOLERANCES["FP32"], numbers):
             return f"an answer would depend on its neighbours in a batch: {worst.output!r} {worst.worst.without_values}"
     return None
 

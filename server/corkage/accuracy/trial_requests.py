@@ -12,7 +12,7 @@ from corkage.errors import CorkageError, LoadError
 from corkage.scheduling.rows import count_rows, merge_rows, split_rows
 from corkage.servables.interface import Servable
 from corkage.tensors.tensor import Tensor
-from corkage.verification.request_files import holds_texts, sent_requests
+from corkage.verification.request_files import is_for_task, sent_requests
 
 Request = list[Tensor]
 
@@ -28,7 +28,7 @@ class TrialRequests(NamedTuple):
 
 def trial_requests(settings: ModelSettings, servable: Servable) -> TrialRequests:
     """Raises LoadError."""
-    if settings.task:
+    if settings.task and not settings.task.takes_images:
         return TrialRequests(*(_of_texts(settings, servable.inputs.names, half) for half in (0, 1)))
     requests = [inputs for _, inputs in sent_requests(settings, servable, _MOST)]
     if len(requests) < _FEWEST:
@@ -76,7 +76,7 @@ def text_rows(inputs: int, texts: Sequence[str] = (), part: slice = slice(None))
 
 def _of_texts(settings: ModelSettings, names: Sequence[str], half: int) -> list[Request]:
     try:
-        own = own_texts(each for each in with_folders_opened(settings.verify_inputs) if holds_texts(each, settings))
+        own = own_texts(each for each in with_folders_opened(settings.verify_inputs) if is_for_task(each, settings))
     except (CorkageError, OSError) as error:
         raise LoadError(f"verify_inputs: {error}") from None
     rows = text_rows(len(names), part=slice(half, None, 2))

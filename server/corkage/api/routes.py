@@ -29,6 +29,7 @@ from corkage.api.transport.admission import Admission
 from corkage.api.transport.grpc import reflection
 from corkage.api.transport.grpc.methods import Method
 from corkage.api.transport.http.cors import Cors
+from corkage.api.transport.http.exchange import MODEL_VERSION
 from corkage.api.transport.http.router import Router
 from corkage.api.transport.http.statuses import HttpError
 from corkage.core.service import Service
@@ -57,7 +58,7 @@ def rest_router(service: Service, admission: Admission, inbox: Inbox) -> Router:
     routes = [*kserve_rest.inference_routes(service, inbox), tfs_rest.predict_route(inbox)]
     routes += openai_routes.task_routes(service)
     routes += mlflow.invocation_routes(service.registry.records, inbox)
-    exposed = [HEADER_LENGTH, ERROR_CODE, openai_routes.MODEL_VERSION]
+    exposed = [HEADER_LENGTH, ERROR_CODE, MODEL_VERSION]
     cors = Cors(admission, exposed) if service.settings.allowed_origins else None
     return Router(routes, others, admission, _NEED_NO_KEY, error_for_path, cors)
 

@@ -24,6 +24,8 @@ examples:
   corkage --model_name resnet --model_path models/resnet.onnx
   corkage --config_path config.json --rest_port 8000 --port 9000
   corkage --model_repository_path models/
+  corkage --model_name churn --model_path churn.joblib
+  corkage --source_model dslim/bert-base-NER
   corkage --source_model Xenova/all-MiniLM-L6-v2
   corkage --source_model HuggingFaceTB/SmolLM2-135M-Instruct
 """
@@ -69,10 +71,11 @@ def _parser(summaries: Mapping[str, str]) -> Parser:
     parser.add_settings("one model", ModelSettings, [k for k in ModelSettings.model_fields if k not in grouped])
     parser.add_settings("its shapes and preprocessing", ModelSettings, _PREPROCESSING_FLAGS)
     listed = ["task", "num_streams", "max_length", "truncate"]
-    parser.add_settings("tasks of the OpenAI-style API", ModelSettings, listed)
+    parser.add_settings("tasks", ModelSettings, listed)
     for task in Task:
         keys = [key for key in TASK_SETTINGS if key in task.kind.settings.model_fields]
-        parser.add_settings(f"the task {task}", ModelSettings, [key for key in keys if key not in listed])
+        if own := [key for key in keys if key not in listed]:
+            parser.add_settings(f"the task {task}", ModelSettings, own)
     parser.add_settings("from the hub", ModelSettings, PULL_SETTINGS)
     parser.add_settings("Python code and graphs", ModelSettings, CODE_SETTINGS)
     parser.add_settings("many models", ServerSettings, _SOURCE_FLAGS)

@@ -39,6 +39,9 @@ def _task_request(url: str, name: str, task: dict[str, Any]) -> list[str]:
     if task.get("chat") is False:
         return [f"{url}/v1/completions", "-d", json.dumps({"model": name, "prompt": "Red wine", "max_tokens": 50})]
     kind = parse_task(task["name"]).kind
+    if not kind.route:
+        body = ["-d", json.dumps(kind.example)] if kind.example else ["-F", "image=@photo.jpg"]
+        return [f"{url}/v2/models/{quote(name, safe='')}/infer", *body]
     if not kind.example:
         return [url + kind.route, "--form-string", f"model={name}", "-F", "file=@speech.wav"]
     saving = ["-o", "speech.mp3"] if task["name"] == Task.TEXT_TO_SPEECH else []

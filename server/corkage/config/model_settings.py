@@ -27,7 +27,7 @@ class ModelSettings(
     unsupported_keys = UNSUPPORTED_KEYS
 
     task: Annotated[Task | None, grammar(parse_task, "string")] = None
-    """embeddings, rerank, text_generation, speech2text, text2speech or image_generation. Default: as its files say."""
+    """Such as embeddings, rerank, text_generation or token_classification. Default: as the model's files say."""
 
     @classmethod
     def refusal(cls, key: str) -> str:

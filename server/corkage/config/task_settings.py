@@ -40,7 +40,7 @@ class TaskSettings(DeviceSettings):
     applies_to = "a task such as {task}"
 
     num_streams: Integer | None = Field(default=None, ge=1, le=1024)
-    """Batches that run at once. Default for embeddings and rerank on a CPU: 2, or one for every four cores."""
+    """Batches that run at once. Default for a text encoder on a CPU: 2, or one for every four cores."""
 
 
 class TextSettings(TaskSettings):
@@ -63,6 +63,26 @@ class EmbeddingSettings(EncoderSettings):
 class RerankSettings(EncoderSettings):
     max_allowed_chunks: _Count | None = None
     """The most documents in one rerank request, once long ones are split. Default: 10000."""
+
+
+class TextClassificationSettings(EncoderSettings):
+    """Each task has a class of its own, by which its settings are told from another's."""
+
+
+class TokenClassificationSettings(EncoderSettings):
+    pass
+
+
+class PictureSettings(TaskSettings, NetworkSettings):
+    """For the tasks that look at images."""
+
+
+class ImageClassificationSettings(PictureSettings):
+    pass
+
+
+class DetectionSettings(PictureSettings):
+    pass
 
 
 class LanguageSettings(TextSettings):

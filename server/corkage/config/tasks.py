@@ -11,7 +11,7 @@ from corkage.errors import short_repr, suggestion
 
 
 class Calculator(NamedTuple):
-    """How OVMS declares the task in a graph.pbtxt."""
+    """How a graph.pbtxt declares the task, which is as in OVMS if that has the task too."""
 
     name: str
     # This names a message of `servables.graphs.messages`.
@@ -31,6 +31,7 @@ class EncoderTraits(NamedTuple):
     default_length: int = 512
     # An accuracy may be stated in one of these.
     measures: tuple[str, ...] = ("difference",)
+    takes_images: bool = False
 
 
 @dataclass(frozen=True)
@@ -41,11 +42,11 @@ class TaskKind:
     servable: str
     # A model has this task if its architecture ends in one of these, and in no longer one of another task.
     architectures: tuple[str, ...]
-    # This is optimum-cli's name for the task.
+    # This is the name that optimum-cli and transformers have for the task.
     export: str
     calculator: Calculator
-    # A newcomer is shown this route, with a body for it unless it takes a file.
-    route: str
+    # A newcomer is shown this route, with a body for it unless it takes a file. With none, it is the model's `infer`.
+    route: str = ""
     example: Mapping[str, object] | None = None
     # A generative task has an engine of its own, and any other runs on a tensor engine as an encoder.
     engine: str | None = None
@@ -89,6 +90,44 @@ class Task(StrEnum):
         ),
         route="/v1/rerank",
         example={"query": "Which wine is red?", "documents": ["Riesling is white.", "Merlot is red."]},
+    )
+    TEXT_CLASSIFICATION = TaskKind(
+        "text_classification",
+        settings.TextClassificationSettings,
+        servable="labelling.text_classes:TextClassifier",
+        encoder=EncoderTraits(measures=("top_class", "difference")),
+        architectures=("ForSequenceClassification",),
+        export="text-classification",
+        calculator=Calculator("TextClassificationCalculator", "LabellingOptions", ()),
+        example={"inputs": "A lovely, lively wine."},
+    )
+    TOKEN_CLASSIFICATION = TaskKind(
+        "token_classification",
+        settings.TokenClassificationSettings,
+        servable="labelling.entities:TokenClassifier",
+        encoder=EncoderTraits(measures=()),
+        architectures=("ForTokenClassification",),
+        export="token-classification",
+        calculator=Calculator("TokenClassificationCalculator", "LabellingOptions", ()),
+        example={"inputs": "Marie Curie moved from Warsaw to Paris."},
+    )
+    IMAGE_CLASSIFICATION = TaskKind(
+        "image_classification",
+        settings.ImageClassificationSettings,
+        servable="labelling.image_classes:ImageClassifier",
+        encoder=EncoderTraits(measures=("top_class", "difference"), takes_images=True),
+        architectures=("ForImageClassification", "ForImageClassificationWithTeacher"),
+        export="image-classification",
+        calculator=Calculator("ImageClassificationCalculator", "LabellingOptions", ()),
+    )
+    OBJECT_DETECTION = TaskKind(
+        "object_detection",
+        settings.DetectionSettings,
+        servable="labelling.objects:ObjectDetector",
+        encoder=EncoderTraits(measures=(), takes_images=True),
+        architectures=("ForObjectDetection",),
+        export="object-detection",
+        calculator=Calculator("ObjectDetectionCalculator", "LabellingOptions", ()),
     )
     TEXT_GENERATION = TaskKind(
         "text_generation",
@@ -158,6 +197,15 @@ class Task(StrEnum):
     def is_generative(self) -> bool:
         """A generative task runs on openvino-genai, in a process of its own."""
         return self.kind.engine is not None
+
+    @property
+    def gives_labels(self) -> bool:
+        """Such a task answers as transformers' pipeline does, on the plain route."""
+        return not self.kind.route
+
+    @property
+    def takes_images(self) -> bool:
+        return self.kind.encoder.takes_images
 
     @property
     def servable_class(self) -> Any:

@@ -154,7 +154,10 @@ class Call:
         if isinstance(servable, wanted):
             return servable
         if isinstance(servable, TaskServable):
-            raise InvalidField(f"Invalid model - {self.name!r} serves {servable.task_name}, not this route", "model")
+            where = ", at /v2/models/NAME/infer" * servable.task_name.gives_labels
+            raise InvalidField(
+                f"Invalid model - {self.name!r} serves {servable.task_name}{where}, not this route", "model"
+            )
         raise NotKnown(
             f"Model with requested name is not found - {self.name!r} takes tensors, at /v2/models. Declare a task, "
             "as in --task embeddings, and it either serves that or says why it cannot"
@@ -197,7 +200,8 @@ class Call:
             request.models = self._graph_leases
         if request.signature_name:
             servable.signature.require(request.signature_name)
-        if servable.kind is ServableKind.TASK and self._tasks_are_guarded:
+        # OVMS has no task that gives labels, so its key for the OpenAI-style routes says nothing about those.
+        if self._tasks_are_guarded and isinstance(servable, TaskServable) and not servable.task_name.gives_labels:
             raise NotAllowed("API_KEY keeps this model to the OpenAI-style routes; CORKAGE_API_KEY guards KServe's too")
         # A graph's parameters are for its own nodes, and may be called anything, as in OVMS.
         if request.parameters and servable.kind in (ServableKind.MODEL, ServableKind.TASK):

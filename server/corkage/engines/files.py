@@ -12,6 +12,8 @@ from corkage.errors import LoadError, UnreadableModel
 MODEL_SUFFIXES = {".xml": ".bin", ".onnx": None, ".pdmodel": ".pdiparams", ".pb": None, ".tflite": None}
 MAPPING_FILE = "mapping_config.json"
 LABELS_FILE = "labels.txt"
+# A conversion leaves here a few requests with the answers of the framework that the model came from.
+SOURCE_ANSWERS = "source_answers.npz"
 SAVED_MODEL = "saved_model.pb"
 # This is the main file of a language model that also takes images.
 VISION_MODEL = "openvino_language_model.xml"
@@ -56,7 +58,7 @@ def companion_names(model_name: str) -> list[str]:
     """The files that may belong to a model file that shares its folder with others."""
     weights = MODEL_SUFFIXES.get(PurePath(model_name).suffix.lower())
     own = [_with_suffix(model_name, weights)] if weights else [f"{model_name}_data", f"{model_name}.data"]
-    return [*own, MAPPING_FILE, LABELS_FILE]
+    return [*own, MAPPING_FILE, LABELS_FILE, SOURCE_ANSWERS]
 
 
 def own_files(model_file: Path, external: Iterable[str]) -> list[str]:

@@ -20,7 +20,7 @@ from corkage.formats.library_files import MLFLOW_FILE, is_booster_file
 from corkage.formats.model_files import fingerprint_below
 from corkage.formats.network_files import NETWORK
 from corkage.formats.table import FORMATS, GRAPHS, expected_files, has_loose_model, has_servable_file, holds_model
-from corkage.formats.task_files import is_text_model
+from corkage.formats.task_files import is_task_model
 from corkage.storage.interface import Folder, Storage, StorageError, is_remote
 from corkage.storage.local import LocalFolder
 
@@ -96,7 +96,7 @@ def find_models(
 
 def is_one_model(root: Folder) -> bool:
     """Whether the folder is a model's own, and not a repository."""
-    if {TRITON_CONFIG, SAVED_MODEL, MLFLOW_FILE, "graph.pbtxt"}.intersection(root.files()) or is_text_model(root):
+    if {TRITON_CONFIG, SAVED_MODEL, MLFLOW_FILE, "graph.pbtxt"}.intersection(root.files()) or is_task_model(root):
         return True
     if main_generative_file(root):
         return True

@@ -4,7 +4,7 @@ from corkage.formats.code_files import GRAPH, HANDLER
 from corkage.formats.generative_files import main_generative_file
 from corkage.formats.library_files import LIGHTGBM, MLFLOW, PICKLE, PYTORCH, SKOPS, XGBOOST
 from corkage.formats.network_files import NETWORK
-from corkage.formats.task_files import TASK, TASK_GRAPH, is_text_model
+from corkage.formats.task_files import TASK, TASK_GRAPH, is_task_model
 from corkage.storage.interface import Folder
 
 # A graph also wins over the numbered versions beside it.
@@ -30,7 +30,7 @@ def has_loose_model(folder: Folder) -> bool:
 def holds_model(folder: Folder) -> bool:
     """A task's model may lie in folders below its own."""
     has_file = has_servable_file(folder) or has_loose_model(folder)
-    return has_file or is_text_model(folder) or bool(main_generative_file(folder))
+    return has_file or is_task_model(folder) or bool(main_generative_file(folder))
 
 
 def expected_files() -> str:

@@ -20,7 +20,7 @@ from corkage.formats.model_files import inner_model, model_files
 from corkage.storage.interface import Folder
 from corkage.storage.local import LocalFolder
 from corkage.tasks.graph_file import GRAPH_FILE, TaskGraph, read_task_graph
-from corkage.tasks.model_folder import CONFIG, TEXT_FILES, TOKENIZER, VOICES, is_module_folder
+from corkage.tasks.model_folder import CONFIG, PREPROCESSOR, TEXT_FILES, TOKENIZER, VOICES, is_module_folder
 
 # Repositories on the hub keep their exports in these folders, and the tokenizer above them.
 _EXPORT_FOLDERS = ("openvino", "onnx")
@@ -31,6 +31,12 @@ _TOKENIZER_MODELS = ("openvino_tokenizer.", "openvino_detokenizer.")
 def is_text_model(folder: Folder) -> bool:
     """Whether transformers has left its files here, beside a model that can be served or above one."""
     return TOKENIZER in folder.files() and CONFIG in folder.files() and has_export(folder)
+
+
+def is_task_model(folder: Folder) -> bool:
+    """The same, for a model that takes texts or images."""
+    files = folder.files()
+    return (TOKENIZER in files or PREPROCESSOR in files) and CONFIG in files and has_export(folder)
 
 
 def has_export(folder: Folder) -> bool:
@@ -50,7 +56,9 @@ def find_task_files(place: Place) -> VersionFiles | None:
 def as_task_with_tokenizer_nearby(model: VersionFiles, place: Place) -> VersionFiles:
     """For a model whose file was named, and not searched for."""
     folder = place.folder
-    if TOKENIZER not in folder.files() and isinstance(folder, LocalFolder) and folder.fingerprint(f"../{TOKENIZER}"):
+    task = place.entry.settings.task
+    needed = PREPROCESSOR if task and task.takes_images else TOKENIZER
+    if needed not in folder.files() and isinstance(folder, LocalFolder) and folder.fingerprint(f"../{needed}"):
         return with_text_files(model, place.child(".."), TaskSource(is_in_subfolder=True))
     return with_text_files(model, place, TaskSource())
 
@@ -125,7 +133,7 @@ def _model_places(place: Place) -> list[Place]:
 def _in_folder(place: Place) -> VersionFiles | None:
     """Unless a task is asked for, a handler or a single network comes first."""
     folder, files = place.folder, place.folder.files()
-    is_below = not any(map(is_model_file, files)) and (is_text_model(folder) or any(map(is_gguf, files)))
+    is_below = not any(map(is_model_file, files)) and (is_task_model(folder) or any(map(is_gguf, files)))
     is_task = place.entry.settings.asks_for_task or (
         HANDLER_FILE not in files and (main_generative_file(folder) or (is_below and not inner_model(place)))
     )

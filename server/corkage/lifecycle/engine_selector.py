@@ -187,14 +187,15 @@ class EngineSelector:
 def _require_measurable(settings: ModelSettings) -> None:
     if not (accuracy := settings.accuracy):
         return
-    if not settings.task:
-        if not settings.verify_inputs:
-            raise LoadError(
-                "accuracy needs verify_inputs, since made-up inputs cannot show how exact real answers are. Give it "
-                "files of real requests, or a folder of them"
-            )
-    elif accuracy.measure not in (measures := settings.task.kind.encoder.measures):
-        raise LoadError(f"accuracy: the task {settings.task} takes {' or '.join(measures)}, and not {accuracy.measure}")
+    if (task := settings.task) and accuracy.measure not in (measures := task.kind.encoder.measures):
+        if not measures:
+            raise LoadError(f"accuracy does not apply to the task {task}, since no measure covers all of its answer")
+        raise LoadError(f"accuracy: the task {task} takes {' or '.join(measures)}, and not {accuracy.measure}")
+    if not settings.verify_inputs and (not task or task.takes_images):
+        raise LoadError(
+            "accuracy needs verify_inputs, since made-up inputs cannot show how exact real answers are. Give it "
+            "files of real requests, or a folder of them"
+        )
 
 
 def _is_large(path: Path) -> bool:

@@ -42,7 +42,6 @@ from corkage.serving.load_spec import CodeLoadSpec, GraphLoadSpec, LoadSpec, Pla
 from corkage.serving.records import LoadedVersion
 from corkage.storage.interface import is_remote
 from corkage.storage.loaded_files import LoadedFiles
-from corkage.tasks.encoders.recipe import Recipe
 
 log = logging.getLogger(__name__)
 
@@ -193,9 +192,7 @@ class Loader:
             spec = await start_generative_model(process, path, settings, self._server)
         return await self._place(spec)
 
-    async def _load_model(
-        self, attempt: Attempt, fetched: Fetched, settings: ModelSettings, recipe: Recipe | None
-    ) -> Placed:
+    async def _load_model(self, attempt: Attempt, fetched: Fetched, settings: ModelSettings, recipe: object) -> Placed:
         (entry, source), (path, onnx_info) = attempt.spec, fetched
         root = _root_of(path, source)
         label_files = entry.triton.label_files.items()

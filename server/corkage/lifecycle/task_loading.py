@@ -12,7 +12,9 @@ from corkage.engines.inventory import find_target
 from corkage.errors import LoadError
 from corkage.formats.format import TaskSource, VersionFiles
 from corkage.tasks.encoders.recipe import Recipe, read_recipe
+from corkage.tasks.fitness import refuse_other_task
 from corkage.tasks.graph_file import with_streams
+from corkage.tasks.labelling.image_recipe import ImageRecipe, read_image_recipe
 from corkage.tasks.model_folder import UNKNOWN_TASK, infer_task
 
 _CORES_PER_STREAM = 4
@@ -21,12 +23,15 @@ _CORES_PER_STREAM = 4
 class TaskPlan(NamedTuple):
     settings: ModelSettings
     # A generative task has none, since its files are read as its process starts.
-    recipe: Recipe | None = None
+    recipe: Recipe | ImageRecipe | None = None
 
 
 def serves_task(source: TaskSource | None, model_file: Path) -> bool:
     """Otherwise a model serves its tensors. Blocks, and raises LoadError."""
-    return source is not None and not (source.is_implied and infer_task(model_file.parent) is None)
+    if source is None or not source.is_implied:
+        return source is not None
+    # A classifier's export has always served its tensors, and its clients send those.
+    return bool((task := infer_task(model_file.parent)) and not task.gives_labels)
 
 
 def plan_task(files: VersionFiles, model_file: Path, own: ModelSettings, server: ServerSettings) -> TaskPlan:
@@ -39,11 +44,17 @@ def plan_task(files: VersionFiles, model_file: Path, own: ModelSettings, server:
         raise LoadError("an auto shape does not apply to a task; use -1")
     if not (task := settings.task or (Task.TEXT_GENERATION if is_gguf(model_file.name) else infer_task(folder))):
         raise LoadError(UNKNOWN_TASK)
+    # A graph was checked when it was written, or else is its owner's word.
+    if not source.graph:
+        refuse_other_task(folder, settings)
     settings.as_kind(task.kind.settings)
     if task.is_generative:
         return TaskPlan(with_streams(settings.model_copy(update={"task": task})))
     if not is_model_file(model_file.name):
         raise LoadError(f"the task {task} needs OpenVINO IR or ONNX, and not {model_file.name}")
+    if task.takes_images:
+        pictures = read_image_recipe(folder, task, settings, server.max_request_bytes)
+        return TaskPlan(with_streams(settings.model_copy(update={"task": task})), pictures)
     recipe = read_recipe(folder, task, settings, _sentence_folder(folder, files, task, settings, server))
     streams = settings.num_streams or _default_streams(settings, server.cores_per_worker)
     # The task forms the batches, so to the engine and to verification this is a model without any.

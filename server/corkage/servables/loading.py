@@ -7,6 +7,7 @@ from typing import Any, NamedTuple, cast
 
 from corkage.config.model_settings import ModelSettings
 from corkage.config.server_settings import ServerSettings
+from corkage.config.tasks import Task
 from corkage.config.text_files import read_text
 from corkage.engines.files import LABELS_FILE, every_file
 from corkage.engines.interface import CompiledModel, EngineOptions, ReshapableModel
@@ -26,7 +27,7 @@ class ModelLoadSpec(NamedTuple):
     path: Path
     selection: EngineSelection
     output_labels: OutputLabels
-    # An encoder task has this, with what it has read from its files.
+    # A task on a tensor engine has this, with what it has read from its files.
     recipe: object = None
     # Private files are a copy that nobody will write to.
     is_private: bool = False
@@ -34,6 +35,10 @@ class ModelLoadSpec(NamedTuple):
     @property
     def external_files(self) -> list[str]:
         return self.selection.onnx_info.external_files if self.selection.onnx_info else []
+
+    @property
+    def has_passing_shapes(self) -> bool:
+        return bool(self.recipe and self.settings.task is not Task.IMAGE_CLASSIFICATION)
 
     def files(self) -> list[Path]:
         """All that the engine reads. Blocks."""
@@ -56,7 +61,7 @@ def engine_options(server: ServerSettings, *, is_private: bool = False) -> Engin
 def load_model(spec: ModelLoadSpec, server: ServerSettings) -> Servable:
     """Compiles and warms up. Blocks."""
     options = engine_options(server, is_private=spec.is_private)
-    options = replace(options, has_passing_shapes=bool(spec.recipe))
+    options = replace(options, has_passing_shapes=spec.has_passing_shapes)
     return make_servable(compile_model(spec.path, spec.settings, spec.selection, options), spec, server)
 
 

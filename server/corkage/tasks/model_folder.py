@@ -24,7 +24,8 @@ GENERATION_CONFIG, CHAT_TEMPLATE, CHAT_TEMPLATE_JSON = (
     "chat_template.json",
 )
 DIFFUSION_INDEX, DECODER_MODEL, VOICES = "model_index.json", "openvino_decoder_model.xml", "voices"
-TEXT_FILES = (CONFIG, TOKENIZER, TOKENIZER_CONFIG, MODULES, SENTENCE_MODEL, *TRANSFORMER_CONFIGS)
+PREPROCESSOR = "preprocessor_config.json"
+TEXT_FILES = (CONFIG, PREPROCESSOR, TOKENIZER, TOKENIZER_CONFIG, MODULES, SENTENCE_MODEL, *TRANSFORMER_CONFIGS)
 UNKNOWN_TASK = f"the model's {CONFIG} does not tell its task; give --task, as one of {', '.join(Task)}"
 # Each family of models has its own key for its positions, and the first that is given counts.
 _POSITION_KEYS = ("max_position_embeddings", "n_positions", "seq_length", "max_seq_len", "max_sequence_length")
@@ -56,6 +57,10 @@ class ModelConfig(JsonObject):
     llm_config: "ModelConfig | None" = None
     vision_config: dict[str, Any] | None = None
     id2label: dict[str, Any] | None = None
+    problem_type: str | None = None
+    # timm has this in place of architectures.
+    pretrained_cfg: dict[str, Any] | None = None
+    label_names: list[str] | None = None
     # This maps classes of transformers to code that comes with the model.
     auto_map: dict[str, Any] | None = None
 
@@ -119,10 +124,15 @@ def infer_task(folder: Path) -> Task | None:
     # This comes next, since an embedding model that was made from a language model keeps that architecture's name.
     if any(module.kind == "Pooling" for module in read_json(folder / MODULES, list[Module]) or ()):
         return Task.EMBEDDINGS
-    config = read_config(folder)
+    return task_of_architecture(read_config(folder))
+
+
+def task_of_architecture(config: ModelConfig) -> Task | None:
+    if config.pretrained_cfg and not config.architectures:
+        return Task.IMAGE_CLASSIFICATION
     names = tuple(config.architectures or ())
     ends = {end: task for task in Task for end in task.kind.architectures if any(name.endswith(end) for name in names)}
     task = ends.get(max(ends, key=len, default=""))
-    # A classifier of sentiment has a reranker's architecture, and differs only in having named its classes.
-    is_classifier = any(label not in ("LABEL_0", "LABEL_1") for label in (config.id2label or {}).values())
-    return None if task is Task.RERANK and is_classifier else task
+    # A reranker has a classifier's architecture, and differs only in not having named its classes.
+    is_nameless = all(label in ("LABEL_0", "LABEL_1") for label in (config.id2label or {}).values())
+    return Task.RERANK if task is Task.TEXT_CLASSIFICATION and is_nameless else task

@@ -87,9 +87,6 @@ class Tokenizer:
         is_control: Callable[[str], bool] = lambda _: False,
     ) -> None:
         """Special tokens are control tokens, and so is each other added token whose spelling `is_control` accepts."""
-        # Only a server with a task pays for this import.
-        import tokenizers
-
         self.turns = Turns()
         try:
             document = json.loads(tokenizer_json)
@@ -97,9 +94,7 @@ class Tokenizer:
                 steps = [{"type": "Lowercase"}, *filter(None, [document.get("normalizer")])]
                 document["normalizer"] = {"type": "Sequence", "normalizers": steps}
             self._controls = ControlTokens(document, is_control)
-            loaded: Any = tokenizers.Tokenizer.from_str(json.dumps(document | {"padding": None, "truncation": None}))
-            # Before its release 1.0, the library has no such step.
-            self._library: Any = loaded.compile() if hasattr(loaded, "compile") else loaded
+            self._library = library_tokenizer(document)
             self._controls.learn_places(self._library)
             examples = [each.ids for each in self._library.encode_batch(["a", "b"], add_special_tokens=False)]
             single, pair = self._library.encode_batch(["a", ("a", "b")])
@@ -107,7 +102,7 @@ class Tokenizer:
             raise UnreadableModel(f"{TOKENIZER} cannot be read: {str(error)[:300]}") from None
         self.single, self.pair = Template(single, examples[:1]), Template(pair, examples)
         own_side = (document.get("truncation") or {}).get("direction", "right")
-        self._cuts_start = str(truncation_side or own_side).lower() == "left"
+        self.cuts_start = str(truncation_side or own_side).lower() == "left"
         self.habits = _habits(document, self.single)
         self.vocabulary_size: int = self._library.get_vocab_size()
         aliases = self._controls.aliases
@@ -119,9 +114,12 @@ class Tokenizer:
         """For ids without control tokens."""
         return str(self._library.decode(ids, skip_special_tokens=False))
 
+    def ids_of(self, short_text: str) -> list[int]:
+        return list(self._library.encode_batch([short_text], add_special_tokens=False)[0].ids)
+
     def cut(self, ids: Array, most: int | None) -> Array:
         """Drops tokens on the side that the model's files name."""
-        return ids[max(0, len(ids) - most) :] if self._cuts_start and most is not None else ids[:most]
+        return ids[max(0, len(ids) - most) :] if self.cuts_start and most is not None else ids[:most]
 
     async def run(self, work: Interruptible[Result], lengths: Sequence[int]) -> Result:
         """Runs `work`, which tokenises texts of these lengths, on the model's own threads if it is much."""
@@ -162,7 +160,7 @@ class Tokenizer:
     ) -> Interruptible[Array]:
         """Each piece is read after the end of the one before it, so that it is not taken for the start of a text."""
         pieces, count, start, repeated = [], 0, 0, 0
-        while start < len(text) and (enough is None or count <= enough or self._cuts_start):
+        while start < len(text) and (enough is None or count <= enough or self.cuts_start):
             end, repeated_next = yield from self._find_break(text, start, field, memory)
             if end - start > _STEP_CHARACTERS + MOST_UNBROKEN_CHARACTERS:
                 detail = f"Expected: at most {MOST_UNBROKEN_CHARACTERS} characters without a break between words"
@@ -200,6 +198,15 @@ class Tokenizer:
                 detail = f"{TOKENIZER} cannot split the text: {str(error)[:300]}"
                 raise InferenceFailed(f"Inference failed - {detail}") from None
             return [np.array(each.ids, np.int32) for each in encodings]
+
+
+def library_tokenizer(document: dict[str, Any]) -> Any:
+    # Only a server with a task pays for this import.
+    import tokenizers
+
+    loaded: Any = tokenizers.Tokenizer.from_str(json.dumps(document | {"padding": None, "truncation": None}))
+    # Before its release 1.0, the library has no such step.
+    return loaded.compile() if hasattr(loaded, "compile") else loaded
 
 
 def _habits(document: dict[str, Any], single: Template) -> dict[str, bool]:

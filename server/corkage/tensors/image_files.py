@@ -59,6 +59,21 @@ class ImageFile:
         is_jpeg = isinstance(self._header, JpegImageFile)
         return ((width, height) if self._turn[0] else (height, width)) if is_jpeg else None
 
+    def as_rgb(self) -> Image.Image:
+        """As Pillow decodes it, for a model whose own preprocessing is known to use that."""
+        try:
+            image = self._header.convert("RGB")
+        except Exception:  # Pillow's readers raise many kinds of error on a damaged file.
+            raise self._damaged() from None
+        swap, rows, columns = self._turn
+        if self._turn == (False, 1, 1):
+            return image
+        pixels = np.asarray(image)
+        return Image.fromarray((pixels.swapaxes(0, 1) if swap else pixels)[::rows, ::columns])
+
+    def _damaged(self) -> InvalidRequest:
+        return InvalidRequest(f"Image parsing failed - {self._what} is a damaged or cut-off {self._header.format} file")
+
     def pixels(self, at_least: Size | None = None) -> Array:
         """With `at_least`, a JPEG comes at a half, a quarter or an eighth of its size, if that is still as large."""
         flags = cv2.IMREAD_UNCHANGED
@@ -71,9 +86,7 @@ class ImageFile:
         except (cv2.error, OSError, ValueError):
             image = None
         if image is None:
-            raise InvalidRequest(
-                f"Image parsing failed - {self._what} is a damaged or cut-off {self._header.format} file"
-            )
+            raise self._damaged()
         image, (swap, rows, columns) = np.atleast_3d(image), self._turn
         return (image.swapaxes(0, 1) if swap else image)[::rows, ::columns]
 

@@ -17,6 +17,7 @@ from corkage.errors import CorkageError, InvalidRequest, LoadError, short_repr, 
 from corkage.servables import descriptions
 from corkage.servables.inputs import InputPreparer
 from corkage.servables.interface import Servable
+from corkage.telemetry.counters import ServableKind
 from corkage.tensors.decoding import DecodeBudget, invalid_input
 from corkage.tensors.json_values import json_field, json_shape, tensor_from_json
 from corkage.tensors.ports import Ports
@@ -196,8 +197,9 @@ def as_sent(inputs: Inputs, ports: Ports) -> list[Tensor]:
 def sent_requests(settings: ModelSettings, servable: Servable, most: int) -> list[tuple[str, list[Tensor]]]:
     """The requests of `verify_inputs` as a client would send them, from at most that many files. Raises LoadError."""
     try:
-        # A task's texts are no requests to the model within it.
-        files = [each for each in with_folders_opened(settings.verify_inputs) if not holds_texts(each, settings)]
+        # A task's texts and images are no requests to the model within it, and that model's are none to the task.
+        is_task, given = servable.kind is ServableKind.TASK, with_folders_opened(settings.verify_inputs)
+        files = [each for each in given if is_for_task(each, settings) == is_task]
         model = metadata_of(settings.name, servable)
         # Files written as NAME=FILE make one request together.
         named = [each for each in files if split_named_file(each)[0]]
@@ -208,7 +210,9 @@ def sent_requests(settings: ModelSettings, servable: Servable, most: int) -> lis
         raise LoadError(f"verify_inputs: {error}") from None
 
 
-def holds_texts(file: str, settings: ModelSettings) -> bool:
+def is_for_task(file: str, settings: ModelSettings) -> bool:
+    if settings.task and settings.task.takes_images:
+        return not file.lower().endswith((".npy", ".npz", ".json"))
     return bool(settings.task) and file.lower().endswith(".txt")
 
 

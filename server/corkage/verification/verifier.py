@@ -14,11 +14,13 @@ from corkage.errors import LoadError
 from corkage.servables.loading import ModelLoadSpec, engine_options, make_servable
 from corkage.servables.model import batch_policy
 from corkage.tensors.tensor import Tensor
+from corkage.verification.agreement import agreement_of
 from corkage.verification.batches import BatchCheck, rows_in_doubt, rows_mix
 from corkage.verification.judge import Finding, Judge, Run
 from corkage.verification.processing import mixes_colors
 from corkage.verification.reference import Reference
 from corkage.verification.samples import Sample, can_make_up, made_up_samples
+from corkage.verification.source_answers import source_answers
 from corkage.verification.verdicts import BatchObjection, Verdict, Verification
 from corkage_client.wire.datatypes import FLOATS
 
@@ -92,12 +94,20 @@ class Verifier:
 
     def compare(self) -> Verdict:
         assert self._reference
+        source, of_source = self._against_source()
+        platform = self._model.platform
+        if worst := self._judge.worst(of_source):
+            return Verdict(
+                self._verification("differs", f"{platform} and {source} disagree: {worst}", of_source, source)
+            )
         self._judge.refusals.clear()
-        findings, platform = list(self._against_reference()), self._model.platform
+        findings = list(self._against_reference())
         if worst := self._judge.worst(findings):
             return Verdict(
                 self._verification("differs", f"{platform} and {self._reference} disagree: {worst}", findings)
             )
+        if of_source:
+            return Verdict(self._verification("agrees", None, of_source + findings, source))
         if not findings and self._judge.refusals:
             # A refusal is not a wrong answer, so it only leaves the model unchecked.
             refusal = self._judge.refusals[0]
@@ -150,6 +160,22 @@ class Verifier:
             large_values=not self._judge.is_coarse or bool(self._settings.scale),
         )
 
+    def _against_source(self) -> tuple[str | None, list[Finding]]:
+        """No answer is excused as unsteady, since only the converted model could say so, and that is in doubt."""
+        model, settings = self._model, self._settings
+        is_preprocessed = set(settings.reshaping_settings) - {"shape", "batch_size"}
+        if is_preprocessed or not (kept := source_answers(self._spec.path, model.inputs, model.outputs)):
+            return None, []
+        findings = []
+        for sample in kept.samples:
+            if (actual := self._judge.attempt(self._run, sample.inputs)) is None:
+                raise LoadError(
+                    f"it fails on {sample.label}, which {kept.framework} answered: {self._judge.refusals[-1]}"
+                )
+            pairs = ((each, actual[model.outputs[each.name].index]) for each in sample.expected)
+            findings += [Finding(sample, agreement_of(*pair)) for pair in pairs]
+        return kept.framework, findings
+
     def _against_reference(self) -> Iterator[Finding]:
         """Compares every sample, and each shape a second time, since a plugin may switch kernels for a known shape."""
         attempt = partial(self._judge.attempt, self._run)
@@ -162,10 +188,14 @@ class Verifier:
             yield from self._judge.findings(sample, actual, self._ask)
 
     def _verification(
-        self, status: Literal["agrees", "differs", "unchecked"], reason: str | None, findings: Sequence[Finding] = ()
+        self,
+        status: Literal["agrees", "differs", "unchecked"],
+        reason: str | None,
+        findings: Sequence[Finding] = (),
+        source: str | None = None,
     ) -> Verification:
         largest = max((each.agreement.worst.share for each in findings), default=math.inf)
-        reference = str(self._reference) if self._reference else None
+        reference = source or (str(self._reference) if self._reference else None)
         return Verification(status, reference, float(f"{largest:.2g}") if math.isfinite(largest) else None, reason)
 
 

@@ -4,13 +4,20 @@ import json
 import re
 
 import cv2
+import joblib
 import numpy as np
+import pandas as pd
 import pytest
 import soundfile
 from playwright.sync_api import expect
+from sklearn.compose import make_column_transformer
+from sklearn.linear_model import LogisticRegression
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import OneHotEncoder
 
 from harness.console import drop, go, mistake, part, run_snippets, saved, send, start
 from harness.generative import content, language, serving, tiny
+from harness.labelling_models import colour_model, mood_model, patch_model, picture, tag_model
 from harness.server import ROOT
 from harness.text_models import TextModel, assert_close, sentence
 
@@ -34,6 +41,10 @@ def server(browser, folder, encoders):
     entries = {
         "embedder": {"task": "embeddings", "pooling": "MEAN", "version_labels": {"old": 1}},
         "ranker": {"task": "rerank"},
+        "moods": {"base_path": mood_model(folder / "moods").folder},
+        "tags": {"base_path": tag_model(folder / "tags").folder},
+        "colours": {"base_path": colour_model(folder / "colours")},
+        "patches": {"base_path": patch_model(folder / "patches")},
         "talker": language(),
         "seer": {"base_path": tiny("vision"), "task": "text_generation"},
         "whisper": {"base_path": tiny("whisper")},
@@ -78,6 +89,43 @@ def test_rerank(page, server, folder, encoders):
     order = np.argsort(-encoders[1].scores(query, TEXTS))
     expect(send(page, "\n".join(TEXTS)).locator("th[scope=row]")).to_have_text([TEXTS[index] for index in order])
     assert all("relevance_score" in printed for printed in run_snippets(page, folder))
+
+
+def test_a_text_s_classes_and_entities(page, server, folder):
+    def reply(model, text):
+        return server.http.post(f"/v2/models/{model}/infer", json={"inputs": text}).json()
+
+    answer = send(go(page, server, "moods"), TEXTS[0])
+    expect(answer).to_contain_text("Version 1 answered")
+    expect(answer.locator("th[scope=row]")).to_have_text([each["label"] for each in reply("moods", TEXTS[0])[0]])
+    assert all("glad" in printed for printed in run_snippets(page, folder))
+    answer = send(go(page, server, "tags"), text := f"🍷 <b> {TEXTS[1]}")
+    expect(answer.locator(".entities")).to_have_text(text)
+    expect(answer.locator("mark")).to_have_text([text[each["start"] : each["end"]] for each in reply("tags", text)])
+    assert all("entity_group" in printed for printed in run_snippets(page, folder))
+
+
+def test_an_image_s_classes_and_objects(page, server, folder):
+    (folder / "a red.png").write_bytes(picture("red"))
+    for model, rows in {"colours": ["red", "green", "blue"], "patches": ["red"]}.items():
+        expect(mistake(go(page, server, model))).to_contain_text("Choose an image")
+        drop(page, folder / "a red.png")
+        expect(send(page).locator("th[scope=row]")).to_have_text(rows)
+        assert all("red" in printed for printed in run_snippets(page, folder))
+    expect(page.locator(".boxed rect")).to_have_attribute("width", "20")
+
+
+def test_a_library_s_model_takes_its_columns_as_fields(page, tmp_path):
+    table = pd.DataFrame({"spend": [1.0, 2, 8, 9], "city": ["Lyon", "Porto"] * 2})
+    columns = make_column_transformer((OneHotEncoder(), ["city"]), remainder="passthrough")
+    joblib.dump(
+        make_pipeline(columns, LogisticRegression()).fit(table, ["stay", "stay", "churn", "churn"]),
+        tmp_path / "churn.joblib",
+    )
+    with serving(tmp_path, {"churn": {"base_path": tmp_path / "churn.joblib"}}) as own:
+        go(page, own, "churn").get_by_label("city").fill("Lyon")
+        page.get_by_label("spend").fill("[9]")
+        expect(send(page).locator(".classes th[scope=row]")).to_have_text(["churn", "stay"])
 
 
 def test_a_chat_keeps_its_history(page, server, folder):

@@ -93,7 +93,7 @@ def test_mistakes_in_a_graph(unpolled, tmp_path, options, settings, complaint):
 def test_the_task_is_inferred(unpolled, tmp_path):
     nested = TextModel(tmp_path / "nested", file="onnx/model.onnx").with_modules()
     ranker = TextModel(tmp_path / "ranker", ranks=True)
-    write_json(TextModel(tmp_path / "odd").folder / "config.json", {"architectures": ["BertForTokenClassification"]})
+    write_json(TextModel(tmp_path / "odd").folder / "config.json", {"architectures": ["BertForQuestionAnswering"]})
     unpolled.serve(
         nested={"base_path": nested.folder},
         file={"base_path": nested.folder / "onnx/model.onnx", "truncate": True},
@@ -200,7 +200,7 @@ def test_configure_keeps_a_graph_of_another_kind(tmp_path):
 
 @pytest.mark.parametrize(("below", "complaint"), [("", "give --task"), ("1", "configure the folder of each")])
 def test_configure_needs_a_model_whose_task_it_can_tell(tmp_path, below, complaint):
-    classifier = {"architectures": ["BertForSequenceClassification"], "id2label": {"0": "TOXIC"}}
+    classifier = {"architectures": ["BertForMultipleChoice"]}
     write_json(TextModel(tmp_path / below, ranks=True).folder / "config.json", classifier)
     result = run_corkage("--configure", "--model_path", tmp_path)
     assert (result.returncode, complaint in result.stderr, list(tmp_path.glob("*.pbtxt"))) == (64, True, [])

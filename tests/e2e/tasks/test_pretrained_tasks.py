@@ -72,11 +72,13 @@ def reference():
 @pytest.mark.parametrize("name", [SENTENCES, E5])
 def test_embeddings_equal_those_of_sentence_transformers(reference, name):
     with Server("--source_model", name, "--truncate") as server:
+        assert server.runtime(name)["verification"]["reference"].startswith("transformers")
         np.testing.assert_allclose(embed(server, name, TEXTS), reference[name], rtol=0, atol=1e-5)
 
 
 def test_scores_equal_those_of_sentence_transformers(reference):
     with Server("--source_model", CROSS_ENCODER, "--weight-format", "fp32", "--model_name", "m") as server:
+        assert server.runtime("m")["verification"]["reference"].startswith("transformers")
         scores = rerank(server, "m", QUERY, TEXTS, truncate=True)
     np.testing.assert_allclose(np.log(scores / (1 - scores)), reference[CROSS_ENCODER], rtol=0, atol=1e-4)
     assert scores.argmax() == 1

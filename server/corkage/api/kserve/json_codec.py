@@ -62,6 +62,7 @@ class JsonCodec(Codec):
 
     labels = CallLabels("KServe", "REST", "ModelInfer")
     exchange: HttpExchange
+    reply_headers: Sequence[tuple[bytes, bytes]] = ()
     _binary_by_default = False
     _binary_outputs: Mapping[str, bool] = {}
 
@@ -193,6 +194,7 @@ class JsonCodec(Codec):
     def send(self, reply: Pieces) -> None:
         exchange = self.exchange
         headers = [JSON] if len(reply) == 1 else [_BINARY, (_HEADER_LENGTH, b"%d" % len(reply[0]))]
+        headers += self.reply_headers
         if b"accept-encoding" in exchange.headers and (coding := reply_coding(exchange.headers, reply)):
             exchange.memory.add(sum(map(len, reply)))
             exchange.run(respond_compressed, HttpResponse(200, headers, reply), coding)

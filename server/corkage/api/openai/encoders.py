@@ -9,8 +9,9 @@ import numpy as np
 from corkage.api.openai.replies import Context, JsonReply, Reply
 from corkage.api.openai.schemas import EmbeddingsRequest, RerankRequest, TokenizeRequest
 from corkage.errors import TooLarge
-from corkage.tasks.encoders.embeddings import Embedder, EmbeddingOptions
+from corkage.tasks.encoders.embeddings import Embedder
 from corkage.tasks.encoders.rerank import Reranker, RerankOptions
+from corkage.tasks.encoders.servable import TextOptions
 from corkage.tasks.servable import TextServable
 from corkage.tasks.tokenization import check_count
 from corkage.tensors.json_values import JSON_BYTES_PER_BYTE
@@ -22,7 +23,7 @@ _MOST_PADDED_TOKENS = 2**24
 
 async def embeddings(context: Context, request: EmbeddingsRequest) -> Reply:
     call = context.call
-    options = EmbeddingOptions(request.dimensions, request.prompt_name, request.truncate)
+    options = TextOptions(request.dimensions, request.prompt_name, request.truncate)
     vectors, tokens = await call.ask((await call.task(Embedder)).embed, request.input, options)
     as_base64 = request.encoding_format == "base64"
 

@@ -18,7 +18,7 @@ from corkage.api.openai.errors import error_object
 from corkage.api.openai.forms import parse_form
 from corkage.api.openai.models import model_list, model_object
 from corkage.api.openai.replies import Context, EventStream, FileReply, JsonReply, Reply
-from corkage.api.transport.http.exchange import EVENT_HEADERS, JSON, HttpExchange, HttpResponse
+from corkage.api.transport.http.exchange import EVENT_HEADERS, JSON, MODEL_VERSION, HttpExchange, HttpResponse
 from corkage.api.transport.http.router import Route, in_a_task
 from corkage.api.transport.messages import Body, Pieces
 from corkage.core.inference import Call
@@ -32,7 +32,6 @@ from corkage.telemetry.counters import OPENAI_CALL, OPENAI_STREAM
 from corkage.tensors.decoding import DecodeBudget
 from corkage.tensors.json_parsing import parse_json
 
-MODEL_VERSION = "corkage-model-version"
 _ERRORS: dict[int | str, dict[str, Any]] = {status: {"model": schemas.ErrorReply} for status in ("4XX", "5XX")}
 # Checking a body against its schema takes about this many times as long as decoding a tensor of its size.
 _CHECKING_WORK = 8
@@ -106,7 +105,6 @@ async def _handle(service: Service, endpoint: _Endpoint, exchange: HttpExchange)
 
 
 def _version_header(call: Call) -> tuple[bytes, bytes]:
-    """OpenAI's replies have no field for the version that answered."""
     assert call.replica
     return MODEL_VERSION.encode(), b"%d" % call.replica.loaded.version
 

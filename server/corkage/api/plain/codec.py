@@ -11,13 +11,15 @@ import corkage_client
 from corkage.api.json_replies import GAP, filled_with_ids
 from corkage.api.kserve.json_codec import HEADER_LENGTH, JsonCodec
 from corkage.api.nested_json import array_of_output, as_documents, nested_bytes, outline
-from corkage.api.plain import answers, inputs
+from corkage.api.plain import answers, inputs, pipelines
 from corkage.api.plain.options import ranking_in
 from corkage.api.plain.records import SentRecords, is_records
+from corkage.api.transport.http.exchange import MODEL_VERSION
 from corkage.api.transport.http.multipart import MULTIPART, form_parts
 from corkage.api.transport.messages import Body, Pieces
 from corkage.core.inference import log_failure
 from corkage.errors import InferenceFailed, InvalidRequest, short_repr
+from corkage.servables.inputs import in_port_order
 from corkage.servables.interface import InferRequest, InferResponse
 from corkage.tensors.decoding import DecodeBudget
 from corkage.tensors.json_values import joined_from_json
@@ -33,6 +35,7 @@ _MEANS_JSON = re.compile(rb"\s*(application/(\S*\+)?json|application/x-www-form-
 _OBJECT_START = re.compile(rb"(\xef\xbb\xbf)?\s*\{")
 _INPUTS_KEY = re.compile(rb'"inputs"\s*:')
 _JSON_START = re.compile(rb'(\xef\xbb\xbf)?\s*([{\["\-0-9]|$)')
+_IMAGE_START = re.compile(rb"\xff\xd8\xff|\x89PNG|RIFF....WEBP|II\*\0|MM\0\*|BM", re.DOTALL)
 _HEADER_LENGTH = HEADER_LENGTH.lower().encode()
 # A record repeats the name of each column, and is made of Python objects.
 _RECORD_BYTES_PER_BYTE = 8
@@ -50,6 +53,7 @@ class InferCodec(JsonCodec):
     _is_plain = False
     _ranking: Ranking | None = None
     _records: SentRecords | None = None
+    _pipeline: pipelines.PipelineRequest | None = None
     # In a group, the outputs that are being encoded begin with those of the member at this place.
     _first_member = 0
 
@@ -66,6 +70,9 @@ class InferCodec(JsonCodec):
             if not (_OBJECT_START.match(body) and _INPUTS_KEY.search(body)):
                 return self._as_file(body, budget)
             self.exchange.admission.json_limit.check(len(body))
+        # The hub's client names no type for an image that it is given as bytes.
+        elif b"content-type" not in self.exchange.headers and _IMAGE_START.match(body):
+            return self._as_file(body, budget)
         try:
             return JsonCodec.parse(self, body, budget)
         except InvalidRequest as error:
@@ -90,7 +97,7 @@ class InferCodec(JsonCodec):
         return self.exchange.destination.query, type(document) is dict, outline(document)
 
     def _as_file(self, body: Body, budget: DecodeBudget) -> _File:
-        content_type = self.exchange.headers[b"content-type"]
+        content_type = self.exchange.headers.get(b"content-type", b"")
         if (media_type := content_type.partition(b";")[0].strip().lower()) == MULTIPART:
             parts = form_parts(content_type, body, budget)
             return _File(lambda *rest: inputs.from_form(parts, *rest))
@@ -99,6 +106,9 @@ class InferCodec(JsonCodec):
         return _File(lambda *rest: inputs.from_file(media_type.decode("latin-1"), charset, bytes(body), *rest))
 
     def decode(self, parsed: Any, ports: Ports, budget: DecodeBudget) -> InferRequest:
+        if ports.holds and (pipeline := self._as_pipeline(parsed, ports, budget)):
+            self._pipeline = None if self.is_streaming else pipeline
+            return InferRequest(self.model_name, pipeline.inputs, (), pipeline.parameters)
         is_kserve = not isinstance(parsed, _File) and self._is_kserve(parsed[0], ports)
         if is_kserve and not self.exchange.destination.query:
             return super().decode(parsed, ports, budget)
@@ -114,6 +124,19 @@ class InferCodec(JsonCodec):
         if self._is_plain and (self._ranking or self._records):
             request.parameters = {**request.parameters, CLASS_NAMES: True}
         return request
+
+    def _as_pipeline(self, parsed: Any, ports: Ports, budget: DecodeBudget) -> pipelines.PipelineRequest | None:
+        """A task that gives labels takes a file, a form and the hub's own JSON in this way."""
+        if not (port := pipelines.pipeline_port(ports)):
+            return None
+        query = self.exchange.destination.query
+        if isinstance(parsed, _File):
+            tensors = parsed.to_inputs(ports, budget)
+            return pipelines.from_files(in_port_order(tensors, ports), query)
+        document, tail = parsed
+        is_theirs = tail is None and type(document) is dict and "inputs" in document
+        is_theirs = is_theirs and not (_is_listing(document["inputs"]) and "name" in document["inputs"][0])
+        return pipelines.from_document(document, query, port, budget) if is_theirs else None
 
     def _is_kserve(self, document: Any, ports: Ports) -> bool:
         """An object that names none of the inputs is taken for KServe's too, and refused in its words."""
@@ -158,6 +181,9 @@ class InferCodec(JsonCodec):
         return nested_bytes(response.outputs) * (_RECORD_BYTES_PER_BYTE if self._records or self._ranking else 1)
 
     def encode(self, response: InferResponse, ids: Sequence[str]) -> list[Pieces]:
+        if self._pipeline:
+            self.reply_headers = [(MODEL_VERSION.encode(), response.model_version.encode())]
+            return [[pipelines.reply_to(self._pipeline, response)]]
         if not self._is_plain:
             return super().encode(response, ids)
         outputs, members = {tensor.name: array_of_output(tensor) for tensor in response.outputs}, len(ids)

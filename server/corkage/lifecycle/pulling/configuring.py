@@ -12,6 +12,7 @@ from corkage.formats.format import Place
 from corkage.formats.task_files import TASK_MODEL, find_task_files
 from corkage.runtime.output_files import write_output
 from corkage.storage.local import LocalFolder
+from corkage.tasks.fitness import refuse_other_task
 from corkage.tasks.graph_file import GRAPH_FILE, read_task_graph, task_graph_text
 from corkage.tasks.model_folder import UNKNOWN_TASK, infer_task
 
@@ -20,6 +21,7 @@ def task_of(folder: Path, settings: ModelSettings) -> Task:
     """Raises an error unless it can be served with these settings."""
     if not (task := settings.task or infer_task(folder)):
         raise UsageError(UNKNOWN_TASK)
+    refuse_other_task(folder, settings)
     settings.as_kind(task.kind.settings)
     return task
 

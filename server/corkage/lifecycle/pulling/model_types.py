@@ -1,10 +1,12 @@
-"""Refuses a generative model from its config.json if it could not be served, which spares the download."""
+"""Refuses a model from its config.json if it could not be served, which spares the download."""
 
 from pathlib import Path
 from typing import Any
 
 from corkage.config.tasks import Task
 from corkage.errors import LoadError, short_repr
+from corkage.tasks.labelling.image_recipe import processor_of
+from corkage.tasks.labelling.objects import refuse_other_detectors
 from corkage.tasks.model_folder import CONFIG, JsonObject, read_json
 
 # These are the types with images that openvino-genai 2026.4 runs. It has no call that lists them.
@@ -23,6 +25,10 @@ class _Kind(JsonObject):
 
 def refuse_unservable(name: str, folder: Path, task: Task) -> None:
     kind = read_json(folder / CONFIG, _Kind) or _Kind()
+    if task is Task.OBJECT_DETECTION:
+        refuse_other_detectors(kind.model_type)
+    if task.takes_images:
+        processor_of(folder)
     if task is Task.TEXT_GENERATION and kind.is_encoder_decoder:
         reason = "takes no model with an encoder"
     elif task is Task.TEXT_GENERATION and kind.vision_config and kind.model_type not in VISION_TYPES:

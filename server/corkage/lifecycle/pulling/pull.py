@@ -15,17 +15,18 @@ from corkage.formats.format import Place, VersionFiles
 from corkage.formats.generative_files import gguf_parts, main_generative_file
 from corkage.formats.task_files import find_task_files, has_export, text_fingerprints
 from corkage.lifecycle.generative_loading import require_genai
-from corkage.lifecycle.pulling import conversion
 from corkage.lifecycle.pulling.base_model import add_base_model_files, needs_base_model
 from corkage.lifecycle.pulling.configuring import configure, gguf_task, task_of
+from corkage.lifecycle.pulling.conversion import Conversion
 from corkage.lifecycle.pulling.model_types import refuse_unservable
 from corkage.lifecycle.pulling.own_files import carry_over, record_pulled_files
+from corkage.lifecycle.pulling.source_files import shards_of, source_files
 from corkage.lifecycle.pulling.staging import land, staging_for
 from corkage.runtime.threads import run_blocking
 from corkage.storage.hub_repository import HubRepository
 from corkage.tasks.graph_file import GRAPH_FILE, read_task_graph, task_graph_text
 from corkage.tasks.language.recipe import TOOL_TEMPLATE
-from corkage.tasks.model_folder import CONFIG, DIFFUSION_INDEX, TOKENIZER
+from corkage.tasks.model_folder import CONFIG, DIFFUSION_INDEX, PREPROCESSOR, TOKENIZER
 
 log = logging.getLogger(__name__)
 
@@ -61,6 +62,10 @@ def _is_filled(folder: Path) -> bool:
     return any(folder.glob("[!.]*"))
 
 
+def _input_file(task: Task) -> str:
+    return PREPROCESSOR if task.takes_images else TOKENIZER
+
+
 def _listed(names: list[str], most: int = _MOST_NAMES) -> str:
     return ", ".join(names[:most]) + (f" and {len(names) - most} more" if len(names) > most else "")
 
@@ -77,7 +82,7 @@ class _Pull:
 
     async def fill(self, ready: Path, *, to_serve: bool) -> None:
         ready.mkdir()
-        sources = conversion.source_files(self._root, with_code=self._settings.trust_remote_code)
+        sources = source_files(self._root, with_code=self._settings.trust_remote_code)
         is_diffusion = DIFFUSION_INDEX in self._root.files()
         if self._settings.gguf_filename or not (has_export(self._root) or sources or is_diffusion):
             task = await self._fill_with_gguf(ready, to_serve)
@@ -99,27 +104,28 @@ class _Pull:
         exported = self._usable_export(task)
         wants_conversion = self._settings.weight_format or self._settings.extra_quantization_params
         if sources and (wants_conversion or not exported):
-            command = conversion.command_for(self._downloads, task, self._settings)
+            conversion = Conversion(self._downloads, task, self._settings)
             await self._download(sources)
-            await self._download(conversion.shards_of(sources, self._downloads, self._repository.paths))
-            await conversion.convert(command, ready)
+            await self._download(shards_of(sources, self._downloads, self._repository.paths))
+            await conversion.run(ready)
             # The converter leaves some of these out, and its copy of a tokenizer does not always split text alike.
-            # To a generative model's other files it adds what openvino-genai needs.
-            self._move([path for path in self._text_files if path == TOKENIZER or not task.is_generative], ready)
+            # To the other files of a model that generates or takes images, it adds what serving them needs.
+            keeps_all = not (task.is_generative or task.takes_images)
+            self._move([path for path in self._text_files if path == TOKENIZER or keeps_all], ready)
             self._move([path for path in sources if path == TOOL_TEMPLATE], ready)
         elif exported:
             if wants_conversion:
                 log.warning("%s has no PyTorch weights to convert, so it is taken as it is", self._repository.name)
             self._move(await self._download_export(exported), ready)
         else:
-            lacking = "OpenVINO IR or PyTorch weights" if task.is_generative else TOKENIZER
+            lacking = "OpenVINO IR or PyTorch weights" if task.is_generative else _input_file(task)
             raise LoadError(f"{self._repository.name} has no {lacking}, which the task {task} needs")
 
     def _usable_export(self, task: Task) -> VersionFiles | None:
         if task.is_generative:
             is_usable = main_generative_file(self._root) or "openvino_model.xml" in self._root.files()
         else:
-            is_usable = has_export(self._root) and TOKENIZER in self._text_files
+            is_usable = has_export(self._root) and _input_file(task) in self._text_files
         return find_task_files(Place(self._root)) if is_usable else None
 
     def _settings_to_keep(self, task: Task, to_serve: bool) -> ModelSettings:

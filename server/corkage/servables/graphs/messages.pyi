@@ -477,6 +477,41 @@ class RerankCalculatorOVOptions(_message.Message):
 Global___RerankCalculatorOVOptions: _TypeAlias = RerankCalculatorOVOptions  # noqa: Y015
 
 @_typing.final
+class LabellingOptions(_message.Message):
+    """OVMS has no such tasks, so this message is Corkage's own."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    MODELS_PATH_FIELD_NUMBER: _builtins.int
+    TARGET_DEVICE_FIELD_NUMBER: _builtins.int
+    PLUGIN_CONFIG_FIELD_NUMBER: _builtins.int
+    TRUNCATE_FIELD_NUMBER: _builtins.int
+    MAX_LENGTH_FIELD_NUMBER: _builtins.int
+    models_path: _builtins.str
+    target_device: _builtins.str
+    plugin_config: _builtins.str
+    truncate: _builtins.bool
+    max_length: _builtins.int
+    EXT_FIELD_NUMBER: _builtins.int
+    ext: _extension_dict._ExtensionFieldDescriptor[Global___MediaPipeOptions, Global___LabellingOptions]
+    def __init__(
+        self,
+        *,
+        models_path: _builtins.str | None = ...,
+        target_device: _builtins.str | None = ...,
+        plugin_config: _builtins.str | None = ...,
+        truncate: _builtins.bool | None = ...,
+        max_length: _builtins.int | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["max_length", b"max_length", "models_path", b"models_path", "plugin_config", b"plugin_config", "target_device", b"target_device", "truncate", b"truncate"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["max_length", b"max_length", "models_path", b"models_path", "plugin_config", b"plugin_config", "target_device", b"target_device", "truncate", b"truncate"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___LabellingOptions: _TypeAlias = LabellingOptions  # noqa: Y015
+
+@_typing.final
 class LLMCalculatorOptions(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 

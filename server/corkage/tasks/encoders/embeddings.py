@@ -8,15 +8,15 @@ import numpy as np
 
 from corkage.config.task_settings import EmbeddingSettings
 from corkage.engines.interface import CompiledModel
-from corkage.errors import InvalidField, LoadError, TooLong, short_repr
+from corkage.errors import InvalidField, LoadError, short_repr
 from corkage.runtime.byte_budget import UNCOUNTED, ByteReservation
 from corkage.runtime.turns import Interruptible, at_once
 from corkage.servables.interface import InferRequest
 from corkage.tasks.encoders.encoder import Batches, Reduce, ports
 from corkage.tasks.encoders.pooling import normalized, pool
 from corkage.tasks.encoders.recipe import Recipe
-from corkage.tasks.encoders.servable import EXAMPLES, EncoderServable, parameter
-from corkage.tasks.tokenization import Row, is_read_whole
+from corkage.tasks.encoders.servable import EXAMPLES, EncoderServable, TextOptions, parameter
+from corkage.tasks.tokenization import Row
 from corkage.tensors.parameters import Parameters
 from corkage.tensors.ports import Port
 from corkage.tensors.tensor import Tensor
@@ -39,16 +39,6 @@ _ADVICE_ON_IDS = (
 )
 
 
-class EmbeddingOptions(NamedTuple):
-    """What one request may choose. None leaves it to the model."""
-
-    dimensions: int | None = None
-    prompt_name: str | None = None
-    truncate: bool | None = None
-    # This is what the request calls its texts.
-    field: str = "input"
-
-
 class Embeddings(NamedTuple):
     vectors: Array
     tokens: int
@@ -68,7 +58,7 @@ class Embedder(EncoderServable):
         self._normalizes = recipe.sentence.normalizes if settings.normalize is None else settings.normalize
         output = self._choose_output()
         self._poolings = recipe.sentence.poolings if output.shape.rank == 3 else ()
-        options = EmbeddingOptions(truncate=recipe.is_length_stated)
+        options = TextOptions(truncate=recipe.is_length_stated)
         self._start_encoder(output, self._reduce(), at_once(self._rows_of_texts(EXAMPLES, options, UNCOUNTED)))
         if self._poolings == ("CLS",) and np.allclose(self._encoder.examples[0], self._encoder.examples[1], atol=1e-5):
             raise LoadError("with CLS pooling the model gives different texts the same vector; set pooling to LAST")
@@ -104,7 +94,7 @@ class Embedder(EncoderServable):
         return of_texts
 
     async def embed(
-        self, inputs: Inputs, options: EmbeddingOptions, memory: ByteReservation, parameters: Parameters
+        self, inputs: Inputs, options: TextOptions, memory: ByteReservation, parameters: Parameters
     ) -> Embeddings:
         """The inputs are all texts, or all lists of token ids that already have their special tokens."""
         width = self._encoder.width
@@ -125,7 +115,7 @@ class Embedder(EncoderServable):
         return Embeddings(vectors, batches.tokens)
 
     async def infer(self, request: InferRequest) -> list[Tensor]:
-        options = EmbeddingOptions(
+        options = TextOptions(
             parameter(request, "dimensions", int),
             parameter(request, "prompt_name", str),
             parameter(request, "truncate", bool),
@@ -135,26 +125,8 @@ class Embedder(EncoderServable):
         answer = await self.embed(texts, options, request.memory, request.parameters)
         return [answer.tensor]
 
-    def _rows_of_texts(
-        self, texts: Sequence[str], options: EmbeddingOptions, memory: ByteReservation
-    ) -> Interruptible[list[Row]]:
-        template, prompt = self.tokenizer.single, self._prompt(options.prompt_name)
-        rows, room, unpooled = [], self.recipe.max_length - template.special_tokens, 0
-        if prompt and not self.recipe.sentence.pools_prompt:
-            (alone,) = yield from self.tokenizer.encode(self._as_read([""], prompt), "prompt", memory)
-            unpooled = len(template.opening) + len(alone)
-        given = self._as_read(texts, prompt)
-        for index, ids in enumerate((yield from self.tokenizer.encode(given, options.field, memory, room))):
-            if not 0 < (length := len(ids) + template.special_tokens) <= self.recipe.max_length:
-                self._check_length(length, index, options, is_exact=is_read_whole(given[index]))
-            row = template.row(self.tokenizer.cut(ids, room))
-            memory.take(row.size)
-            rows.append(row._replace(unpooled=min(unpooled, len(row.ids) - 1)) if unpooled else row)
-            yield
-        return rows
-
     def _rows_of_ids(
-        self, inputs: Sequence[Sequence[int]], options: EmbeddingOptions, memory: ByteReservation
+        self, inputs: Sequence[Sequence[int]], options: TextOptions, memory: ByteReservation
     ) -> Interruptible[list[Row]]:
         if options.prompt_name is not None:
             raise InvalidField.of("prompt_name", "a prompt can be put before text, not token ids")
@@ -186,14 +158,6 @@ class Embedder(EncoderServable):
         else:
             return
         raise InvalidField(f"Invalid token ids - {detail}. {_ADVICE_ON_IDS}", "input")
-
-    def _check_length(self, length: int, index: int, options: EmbeddingOptions, *, is_exact: bool = True) -> None:
-        where, limit = f"{options.field}[{index}]", self.recipe.max_length
-        if not length:
-            raise InvalidField.of(options.field, f"{where} has no tokens")
-        if length > limit and not self._truncates(options.truncate):
-            detail = f"Expected: at most {limit} tokens; Actual: {'' if is_exact else 'at least '}{length} in {where}"
-            raise TooLong(f"The text is too long - {detail}. Shorten it, or set truncate", options.field)
 
     def describe_task(self) -> dict[str, Any]:
         return super().describe_task() | {

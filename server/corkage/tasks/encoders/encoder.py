@@ -1,6 +1,6 @@
 """Runs rows of tokens through a model, in batches of similar length that are shared among requests."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from typing import NamedTuple
 
@@ -23,7 +23,7 @@ from corkage.tensors.tensor import Tensor, bytes_of
 from corkage.verification.comparison import LOOSEST_FOR_BATCHES, TOLERANCES, difference
 from corkage_client.wire.datatypes import NUMPY_TYPES, Array
 
-# It gets one of the model's outputs and a mask of the tokens to pool, and gives a vector for each row.
+# It gets one of the model's outputs and a mask of the tokens to pool, and gives a vector for each row or token.
 Reduce = Callable[[Array, Array], Array]
 
 # A batch waits in the queue as these three matrices. A token's role is one of the three below.
@@ -68,16 +68,18 @@ class Encoder:
         self._block, self._max_length = model.token_block, max_length
         slots = [partial(_run, model.new_slot(), feeds, output, reduce) for _ in range(self.slots)]
         try:
-            self.examples = np.concatenate([slots[0](self._padded([row]))[0].array for row in examples])
+            alone = [slots[0](self._padded([row]))[0].array[0] for row in examples]
             together = [slot(self._padded(examples))[0].array for slot in slots[: model.streams]][-1]
         except CorkageError as error:
             raise LoadError(f"the model fails on an example text: {error}") from None
-        self.width: int = together.shape[1]
+        self.width: int = together.shape[-1]
+        self._is_for_tokens = together.ndim == 3
+        self.examples, together = (_without_padding(each, examples) for each in (alone, together))
 
         on_cpu = model.describe()["execution_devices"] == ["CPU"]
         given = batching or DynamicBatching()
         chosen = {
-            "padding": Padding(inputs=dict.fromkeys(_QUEUED, _PADDING)),
+            "padding": Padding(inputs=dict.fromkeys(_QUEUED, _PADDING), trim=("vectors",) * self._is_for_tokens),
             "max_batch_elements": given.max_batch_elements or (_CPU_BATCH_TOKENS if on_cpu else _DEVICE_BATCH_TOKENS),
         }
         moved = difference(Tensor("vectors", self.examples), Tensor("vectors", together))
@@ -85,7 +87,7 @@ class Encoder:
             self.warnings.append("its answer to a text depends on the rest of the batch, so each text is run alone")
             chosen["max_batch_size"] = 1
         inputs = ports("INT32", **{name: [-1, -1] for name in _QUEUED})
-        outputs = ports("FP32", vectors=[-1, self.width])
+        outputs = ports("FP32", vectors=[-1, *[-1] * self._is_for_tokens, self.width])
         self._policy = BatchPolicy(given.model_copy(update=chosen), inputs, outputs)
         self.scheduler = ThreadScheduler(slots, settings.max_queue_size, self._policy)
         self.batching = self._policy.settings.model_copy(update={"padding": None})
@@ -95,7 +97,7 @@ class Encoder:
         lengths = np.array([len(row.ids) for row in rows], np.int64)
         order, start = np.argsort(-lengths, kind="stable"), 0
         batches = Batches([], order, int(lengths.sum()))
-        memory.take(2 * len(rows) * self.width * 4)
+        memory.take(2 * (batches.tokens if self._is_for_tokens else len(rows)) * self.width * 4)
         for count in self._policy.pack(list(map(self._padded_length, lengths[order].tolist()))):
             batches.parts.append(part := self._padded([rows[index] for index in order[start : start + count]]))
             memory.take(sum(map(bytes_of, part)))
@@ -111,6 +113,12 @@ class Encoder:
             vectors[batches.order] = np.concatenate([outputs[0].array for outputs in answers])
         return vectors
 
+    async def run_for_tokens(self, batches: Batches, parameters: Parameters) -> list[Array]:
+        """For each row, in the request's order, a vector for each of its tokens and then some for its padding."""
+        answers = await self.scheduler.run_parts(batches.parts, parameters) if batches.parts else []
+        by_length = [row for outputs in answers for row in outputs[0].array]
+        return [by_length[place] for place in np.argsort(batches.order).tolist()]
+
     def _padded_length(self, tokens: int) -> int:
         return min(tokens + -tokens % self._block, self._max_length)
 
@@ -122,6 +130,11 @@ class Encoder:
             ids[index, :end], types[index, :end], roles[index, :end] = row.ids, row.types, _POOLED
             roles[index, : row.unpooled] = _UNPOOLED
         return [Tensor.wrap(name, "INT32", matrix) for name, matrix in zip(_QUEUED, matrices, strict=True)]
+
+
+def _without_padding(vectors: Iterable[Array], rows: Sequence[Row]) -> Array:
+    """The vectors of the rows, or else those of all their own tokens."""
+    return np.vstack([own if own.ndim == 1 else own[: len(row.ids)] for own, row in zip(vectors, rows, strict=True)])
 
 
 def _feed_for(port: Port) -> Callable[[Array, Array, Array], Array]:

@@ -11,6 +11,7 @@ from corkage.config.text_files import read_text
 from corkage.errors import LoadError, UnreadableModel
 from corkage.tasks import model_folder as files
 from corkage.tasks.encoders.sentence_files import SentenceFiles, read_sentence_files
+from corkage.tasks.labelling.labels import Labels, read_labels
 from corkage.tasks.model_folder import JsonObject, read_json
 
 # transformers writes a huge number where it knows no limit.
@@ -43,6 +44,7 @@ class Recipe:
     sentence: SentenceFiles
     max_length: int
     is_length_stated: bool
+    labels: Labels
 
 
 def read_recipe(folder: Path, task: Task, settings: ModelSettings, sentence_folder: Path) -> Recipe:
@@ -62,7 +64,8 @@ def read_recipe(folder: Path, task: Task, settings: ModelSettings, sentence_fold
     if settings.truncate and not limits:
         raise LoadError(NO_LENGTH)
     max_length = min(limits, default=task.kind.encoder.default_length)
-    return Recipe(task, tokenizer_json, tokenizer_config, batching, sentence, max_length, is_length_stated=bool(limits))
+    labels = read_labels(folder) if task.gives_labels else Labels()
+    return Recipe(task, tokenizer_json, tokenizer_config, batching, sentence, max_length, bool(limits), labels)
 
 
 def _length_limits(folder: Path, given: int | None, meant_for: float | None) -> list[int]:

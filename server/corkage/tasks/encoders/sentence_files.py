@@ -88,6 +88,9 @@ Keys = TypeVar("Keys", bound=_Listed)
 
 def read_sentence_files(folder: Path, task: Task, pooling: str | None) -> SentenceFiles:
     """`pooling` takes the place of what the files say. Raises UnreadableModel."""
+    # The pipelines of transformers know nothing of these files.
+    if task.gives_labels:
+        return SentenceFiles(ModelKeys(), TransformerKeys())
     model = _read(folder, files.SENTENCE_MODEL, ModelKeys) or ModelKeys()
     if model.model_type and model.model_type != task.kind.encoder.model_type:
         raise UnreadableModel(

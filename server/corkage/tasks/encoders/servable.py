@@ -1,19 +1,21 @@
-"""What embeddings and rerank share as servables."""
+"""What the tasks that run a text through an encoder share."""
 
-from collections.abc import Iterable
-from typing import Any, TypeVar
+from collections.abc import Iterable, Sequence
+from typing import Any, NamedTuple, TypeVar
 
 from corkage.config.task_settings import EncoderSettings
 from corkage.engines.interface import CompiledModel
-from corkage.errors import InvalidField, LoadError, short_repr
+from corkage.errors import InvalidField, LoadError, TooLong, short_repr
+from corkage.runtime.byte_budget import ByteReservation
 from corkage.runtime.threads import offload_if_large
+from corkage.runtime.turns import Interruptible
 from corkage.servables.inputs import check_fit, in_port_order
 from corkage.servables.interface import InferRequest
 from corkage.tasks.encoders.encoder import Encoder, Reduce
 from corkage.tasks.encoders.recipe import NO_LENGTH, Recipe
 from corkage.tasks.model_folder import TOKENIZER, TOKENIZER_CONFIG
 from corkage.tasks.servable import TextServable
-from corkage.tasks.tokenization import TEXT_CHARACTERS, Row, Tokenizer, check_count
+from corkage.tasks.tokenization import TEXT_CHARACTERS, Row, Tokenizer, check_count, is_read_whole
 from corkage.telemetry.counters import Counters
 from corkage.tensors.decoding import invalid_input
 from corkage.tensors.ports import Port
@@ -25,6 +27,16 @@ from corkage_client.wire.datatypes import FLOATS
 EXAMPLES = ("The wine is red.", "The old cellar below the town hall is closed on Sundays and in the winter.")
 
 Result = TypeVar("Result")
+
+
+class TextOptions(NamedTuple):
+    """What one request may choose. None leaves it to the model."""
+
+    dimensions: int | None = None
+    prompt_name: str | None = None
+    truncate: bool | None = None
+    # This is what the request calls its texts.
+    field: str = "input"
 
 
 class EncoderServable(TextServable):
@@ -61,6 +73,32 @@ class EncoderServable(TextServable):
             detail = f"Expected: {', '.join(prompts) or 'none, since the model has no prompts'}"
             raise InvalidField.of("prompt_name", f"{detail}; Actual: {short_repr(name)}")
         return "" if name is None else prompts[name]
+
+    def _rows_of_texts(
+        self, texts: Sequence[str], options: TextOptions, memory: ByteReservation
+    ) -> Interruptible[list[Row]]:
+        template, prompt = self.tokenizer.single, self._prompt(options.prompt_name)
+        rows, room, unpooled = [], self.recipe.max_length - template.special_tokens, 0
+        if prompt and not self.recipe.sentence.pools_prompt:
+            (alone,) = yield from self.tokenizer.encode(self._as_read([""], prompt), "prompt", memory)
+            unpooled = len(template.opening) + len(alone)
+        given = self._as_read(texts, prompt)
+        for index, ids in enumerate((yield from self.tokenizer.encode(given, options.field, memory, room))):
+            if not 0 < (length := len(ids) + template.special_tokens) <= self.recipe.max_length:
+                self._check_length(length, index, options, is_exact=is_read_whole(given[index]))
+            row = template.row(self.tokenizer.cut(ids, room))
+            memory.take(row.size)
+            rows.append(row._replace(unpooled=min(unpooled, len(row.ids) - 1)) if unpooled else row)
+            yield
+        return rows
+
+    def _check_length(self, length: int, index: int, options: TextOptions, *, is_exact: bool = True) -> None:
+        where, limit = f"{options.field}[{index}]", self.recipe.max_length
+        if not length:
+            raise InvalidField.of(options.field, f"{where} has no tokens")
+        if length > limit and not self._truncates(options.truncate):
+            detail = f"Expected: at most {limit} tokens; Actual: {'' if is_exact else 'at least '}{length} in {where}"
+            raise TooLong(f"The text is too long - {detail}. Shorten it, or set truncate", options.field)
 
     def _find_output(self, rank: int, usual_names: Iterable[str]) -> Port | None:
         fitting = [port for port in self._model.outputs if port.shape.rank == rank and port.datatype in FLOATS]

@@ -8,7 +8,7 @@ from corkage.config.kind_settings import with_folders_opened
 from corkage.config.model_settings import ModelSettings
 from corkage.errors import CorkageError, short_repr
 from corkage.tools.benchmarking.sample_inputs import made_up_inputs
-from corkage.verification.request_files import Inputs, holds_texts, read_requests
+from corkage.verification.request_files import Inputs, is_for_task, read_requests
 from corkage_client import ModelMetadata
 
 
@@ -23,8 +23,12 @@ def tuning_requests(
     if not settings.task:
         requests = read_requests(files, texts, model)
         return requests or [("the made-up request", made_up_inputs(model, shapes, "--input_shape"))]
+    if settings.task.takes_images:
+        if not (images := [each for each in files if is_for_task(each, settings)]):
+            raise CorkageError(f"the task {settings.task} is tuned on images; give some files, or a folder of them")
+        return read_requests(images, [], model)
     names = ["query", "documents"] if "query" in model.inputs else list(model.inputs)
-    texts = [*texts, *own_texts([each for each in files if holds_texts(each, settings)])]
+    texts = [*texts, *own_texts([each for each in files if is_for_task(each, settings)])]
     # A task's other verify_inputs are tensors for the model within it.
     bodies = [each for each in files if each.lower().endswith(".json") and each not in settings.verify_inputs]
     rows = text_rows(len(names), texts) if texts or not bodies else []

@@ -32,6 +32,8 @@ def _usual_accuracy(loaded: LoadedVersion) -> dict[str, float]:
     names, task = loaded.info.outputs.names, loaded.settings.task
     if task is Task.RERANK:
         return _OF_SCORES
+    if task and task.gives_labels:
+        return _OF_CLASSES
     if task or any(map(VECTOR_NAMES.search, names)):
         return _OF_VECTORS
     if loaded.info.labels or any(map(CLASS_NAMES.search, names)):

@@ -50,6 +50,14 @@ export function openAiProgram(fields, statement) {
     statement(keywords(fields, "")));
 }
 
+export function hubProgram(path, call) {
+  return program(
+    apiKey.get() && "import os",
+    "from huggingface_hub import InferenceClient\n",
+    `client = InferenceClient(${asPython(`${serverUrl()}/${path}`)}, token=${apiKey.get() ? KEY_IN_PYTHON : '"unused"'})`,
+    `print(client.${call})`);
+}
+
 function keywords(values, lead) {
   const given = Object.entries(values).filter(([, value]) => value !== undefined);
   return given.length ? lead + given.map(([key, value]) => `${key}=${value instanceof File ? asPath(value) : asPython(value)}`).join(", ") : "";

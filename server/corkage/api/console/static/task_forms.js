@@ -1,9 +1,10 @@
-// The form for each task of the OpenAI-style API.
+// The form for each task.
 
 import { chatForm } from "./chat.js";
 import { field, html, table } from "./dom.js";
 import { linesOf } from "./fields.js";
 import { fileChooser } from "./file_chooser.js";
+import { entitiesForm, imageClassesForm, objectsForm, textClassesForm } from "./labelling_forms.js";
 import { saveButton, toolbar } from "./sharing.js";
 import { numberIn, taskRequest } from "./task_requests.js";
 import { drawOutput, drawPicture } from "./tensor_view.js";
@@ -12,6 +13,10 @@ import { counted } from "./wording.js";
 const FORMS = {
   embeddings: embeddingsForm,
   rerank: rerankForm,
+  text_classification: textClassesForm,
+  token_classification: entitiesForm,
+  image_classification: imageClassesForm,
+  object_detection: objectsForm,
   text_generation: chatForm,
   speech2text: transcriptionForm,
   text2speech: speechForm,

@@ -18,6 +18,8 @@ Headers = list[tuple[bytes, bytes]]
 Arguments = TypeVarTuple("Arguments")
 
 JSON = (b"content-type", b"application/json")
+# A reply that has no field for the version that answered has this header.
+MODEL_VERSION = "corkage-model-version"
 EVENT_HEADERS = [
     (b"content-type", b"text/event-stream"),
     (b"cache-control", b"no-cache"),

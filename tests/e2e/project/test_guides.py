@@ -66,8 +66,6 @@ class Reader:
             self._server = self._first_terminal.enter_context(started_by(command, self._folder))
             return wait_until(lambda: "Try: " in self._server.log and self._server.log)
         command = command.replace("helm upgrade --install", "helm template").replace("helm/", f"{ROOT}/helm/")
-        if command.startswith("exporter/"):
-            command = command.replace("exporter/bin/python", str(hub.converters_python()))
         return self._run(["bash", "-c", self._aimed(command)])
 
     def _run(self, arguments):
@@ -82,7 +80,7 @@ def require_what_it_needs(text):
         pytest.skip("needs helm on the PATH")
     if hub.MINILM in text:
         hub.download(hub.MINILM, "onnx/model.onnx")
-    if hub.SMOLLM in text or "exporter/" in text:
+    if "install optimum-intel" in text:
         hub.converters_python()
 
 

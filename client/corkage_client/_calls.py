@@ -364,7 +364,9 @@ class BaseClient:
 
 def _is_bare_matrix(table: Table, ports: Mapping[str, TensorMetadata]) -> bool:
     """For one input of which nothing is known, a frame is an array like any other."""
-    return [port.datatype for port in ports.values()] == ["INVALID"] and not isinstance(table, Records)
+    return [(port.datatype, port.shape) for port in ports.values()] == [("INVALID", ())] and not isinstance(
+        table, Records
+    )
 
 
 def read_reply(exchange: RoundTrip, reply: Any) -> Any:

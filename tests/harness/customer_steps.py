@@ -1,5 +1,6 @@
 """Steps as a model's owner writes them."""
 
+import pandas as pd
 from sklearn.base import BaseEstimator, TransformerMixin
 
 
@@ -34,3 +35,28 @@ class SpendPerVisit(TransformerMixin, BaseEstimator):
 
     def transform(self, table):
         return table.assign(per_visit=table["monthly spend"] / (1 + table["visits"])).drop(columns="visits")
+
+
+def with_visits_as_a_name(table):
+    return table.assign(visits=table["visits"].astype(str))
+
+
+def with_tier_in_words(table):
+    return table.assign(tier=table["tier"].map({5: "low", 10: "middle", 20: "high"}))
+
+
+def month_of_day_first(table):
+    return pd.to_datetime(table["joined"], dayfirst=True).dt.month.to_frame()
+
+
+def in_lower_case(texts):
+    return texts.str.lower()
+
+
+def zeros_filled_from_the_batch(table):
+    return table.replace(0, table.median())
+
+
+class FirstOverSecond(SpendPerVisit):
+    def transform(self, table):
+        return (table.iloc[:, 0] / (1 + table.iloc[:, 1])).to_frame("ratio")

@@ -116,7 +116,7 @@ def _by_name(ports: Ports) -> list[Port]:
 
 def port_metadata(port: Port) -> dict[str, Any]:
     # What is not known at all is shown as in OVMS.
-    sizes = [] if port.element_type is ANY_TYPE else port.shape.sizes
+    sizes = [] if port.element_type is ANY_TYPE and port.shape.rank != 1 else port.shape.sizes
     return {"name": port.name, "datatype": port.datatype, "shape": sizes}
 
 

@@ -20,8 +20,11 @@ import skops.io
 import xgboost
 from sklearn.ensemble import HistGradientBoostingClassifier
 from sklearn.linear_model import LogisticRegression, Ridge
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import FunctionTransformer, OneHotEncoder
 
 from corkage_client import Client, InvalidRequest
+from harness import customer_steps as steps
 from harness.bursts import burst, post_json
 from harness.customers import (
     OUTCOMES,
@@ -101,6 +104,9 @@ def folder(tmp_path_factory):
 @pytest.fixture(scope="module")
 def server(folder):
     entries = {name: {"base_path": Path(file).parts[0]} for name, (file, *_) in MODELS.items()}
+    # A pipeline with a step of its owner's has batches only on request.
+    for name in ("joblib", "skops", "mlflow"):
+        entries[name]["dynamic_batching"] = {}
     entries["xgboost_several"]["routing"] = {"shadow": 2}
     entries["xgboost_several"]["model_version_policy"] = {"all": {}}
     # The pipelines' own step is in the harness.
@@ -145,6 +151,28 @@ def test_a_csv_file_is_scored(server, name, tmp_path):
     result = run_corkage("infer", f"http://{server.rest_address}", name, tmp_path / "new.csv")
     assert result.returncode == 0, result.stderr
     assert_same_answers(pd.read_csv(io.StringIO(result.stdout)), expected_of(name))
+
+
+def test_own_code_gets_whole_numbers_in_the_caller_s_order_and_no_other_caller_s_rows(tmp_path):
+    table, encoder = TRAINING[["visits", "tier"]], OneHotEncoder(handle_unknown="ignore")
+    models = {
+        "names": make_pipeline(FunctionTransformer(steps.with_visits_as_a_name), encoder, Ridge()),
+        "zeros": make_pipeline(FunctionTransformer(steps.zeros_filled_from_the_batch), Ridge()),
+        "places": make_pipeline(steps.FirstOverSecond(), Ridge()),
+    }
+    for name, model in models.items():
+        joblib.dump(model.fit(table, VALUE), tmp_path / f"{name}.joblib")
+    config = write_config(tmp_path / "config.json", {name: {"base_path": f"{name}.joblib"} for name in models})
+    new = pd.DataFrame({"visits": [0, 9, 3] * 4, "tier": [5, 10, 20] * 4})
+    with Server("--config_path", config, env={"PYTHONPATH": str(ROOT / "tests")}) as server:
+        for name, model in models.items():
+            replies = burst(server, [post_json(f"/v2/models/{name}/infer", [row]) for row in as_records(new)])
+            alone = pd.concat([answers_of(model, new[row : row + 1]) for row in range(len(new))], ignore_index=True)
+            assert_same_answers([json.loads(body)["rows"][0] for _, body in replies], alone)
+        new.to_csv(tmp_path / "new.csv", index=False)
+        result = run_corkage("infer", f"http://{server.rest_address}", "names", tmp_path / "new.csv")
+    assert result.returncode == 0, result.stderr
+    assert_same_answers(pd.read_csv(io.StringIO(result.stdout)), answers_of(models["names"], new))
 
 
 def test_inputs_and_classes_come_from_the_file(server, client):

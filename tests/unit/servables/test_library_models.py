@@ -13,7 +13,7 @@ from sklearn.cluster import KMeans
 from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.impute import SimpleImputer
 from sklearn.model_selection import FixedThresholdClassifier, GridSearchCV
-from sklearn.pipeline import make_pipeline
+from sklearn.pipeline import make_pipeline, make_union
 from sklearn.preprocessing import FunctionTransformer, OneHotEncoder, OrdinalEncoder, StandardScaler
 from sklearn.svm import LinearSVC
 
@@ -56,6 +56,10 @@ def sent(predictor, table):
     declared = [(name, *each) for name, each in (predictor.inputs.declared or {}).items()]
     ports = {port.name: tensor_metadata(port) for port in declared_ports(declared, [])}
     return input_arrays(view := as_table(table), match_columns(view, ports), ports)
+
+
+def repr_in_full(model):
+    return model.__repr__(N_CHAR_MAX=10**5) if hasattr(model, "get_params") and "XGB" not in str(type(model)) else ""
 
 
 def fitted(model, table, target):
@@ -113,6 +117,47 @@ MODELS = {
         lambda table: table[["city"]].fillna("?"),
         NAMED,
     ),
+    "own whole numbers as names": (
+        make_pipeline(
+            FunctionTransformer(steps.with_visits_as_a_name), OneHotEncoder(handle_unknown="ignore"), Logistic()
+        ),
+        only("visits"),
+        NAMED,
+    ),
+    "own numbers as words": (
+        make_pipeline(FunctionTransformer(steps.with_tier_in_words), OneHotEncoder(), Logistic()),
+        only("tier"),
+        NAMED,
+    ),
+    "own format of dates": (
+        make_pipeline(FunctionTransformer(steps.month_of_day_first), Logistic()),
+        lambda table: table["joined"].dt.strftime("%d/%m/%Y").fillna("28/02/2020").to_frame(),
+        NAMED,
+    ),
+    "own step before a vectoriser": (
+        make_pipeline(FunctionTransformer(steps.in_lower_case), TfidfVectorizer(), Logistic()),
+        lambda table: table["note"],
+        NAMED,
+    ),
+    "own order of columns": (make_pipeline(steps.FirstOverSecond(), Logistic()), only("visits", "tier"), NAMED),
+    "logarithm": (make_pipeline(FunctionTransformer(np.log1p), Logistic()), only("visits"), NAMED),
+    "categories in FP32": (
+        make_pipeline(OneHotEncoder(handle_unknown="ignore"), Logistic()),
+        lambda table: (table[["tier"]] / 100).astype(np.float32),
+        NAMED,
+    ),
+    "columns past a stack": (
+        ensemble.StackingRegressor(
+            [("a", make_pipeline(columns((StandardScaler(), ["tier"])), linear_model.Ridge()))], passthrough=True
+        ),
+        only("visits", "tier"),
+        VALUE,
+    ),
+    "columns past a union": (
+        make_pipeline(make_union("passthrough", columns((StandardScaler(), ["tier"]))), linear_model.Ridge()),
+        only("visits", "tier"),
+        VALUE,
+    ),
     "xgboost": (xgboost.XGBClassifier(**XGBOOST, missing=3), for_trees, SEVERAL),
     "xgboost with two targets": (xgboost.XGBClassifier(**XGBOOST), for_trees, np.stack([SEVERAL > 0, SEVERAL == 0], 1)),
     "lightgbm": (lightgbm.LGBMClassifier(**LIGHTGBM), for_trees, NAMED),
@@ -129,7 +174,7 @@ MODELS = {
 
 
 @pytest.mark.parametrize("name", MODELS)
-def test_a_model_gives_its_own_answers_in_batches(name):
+def test_a_model_gives_its_own_answers(name):
     model, prepare, target = MODELS[name]
     predictor = predictor_for(fitted(model, prepare(TRAINING), target))
     answer = predictor.predict(sent(predictor, prepare(NEW)))
@@ -140,13 +185,15 @@ def test_a_model_gives_its_own_answers_in_batches(name):
         assert answer["label"].tolist() == expected.tolist()
     if hasattr(model, "predict_proba"):
         np.testing.assert_allclose(answer["probabilities"], model.predict_proba(prepare(NEW)), 1e-12)
-    assert (try_rows(predictor).objection is None) == (name != "own class first")
+    is_typed = all(each != ANY_DATATYPE for each, _ in (predictor.inputs.declared or {"": (ANY_DATATYPE, 0)}).values())
+    assert (try_rows(predictor).objection is None) == is_typed
+    assert bool(predictor.batch_rows) == (not name.startswith("own") and "date_parts" not in repr_in_full(model))
 
 
 @pytest.mark.parametrize(
     ("name", "types"),
     [
-        ("own step first", ["FP64", DATE, CATEGORY]),
+        ("own step first", [ANY_DATATYPE, DATE, CATEGORY]),
         ("own test of a name", [ANY_DATATYPE]),
         ("target encoder", [CATEGORY]),
     ],
@@ -163,6 +210,17 @@ def test_the_types_that_own_code_takes_are_found_by_trial(name, types):
 def test_rows_that_mix_get_no_batches(step, last):
     table = TRAINING[["monthly spend", "visits"]].fillna(1) + 10**6
     assert try_rows(predictor_for(fitted(make_pipeline(FunctionTransformer(step), last), table, NAMED))).objection
+
+
+def test_own_code_at_any_depth_gets_no_batches_unasked():
+    """No made-up row has a zero, so no trial shows that this one mixes rows."""
+    inner = make_pipeline(
+        StandardScaler().set_output(transform="pandas"),
+        FunctionTransformer(steps.zeros_filled_from_the_batch),
+        Logistic(),
+    )
+    predictor = predictor_for(fitted(ensemble.BaggingClassifier(inner, 2), TRAINING[["visits"]], NAMED))
+    assert (try_rows(predictor).objection, predictor.batch_rows) == (None, 0)
 
 
 @pytest.mark.parametrize(
@@ -198,3 +256,6 @@ def test_lightgbm_s_categories_are_never_given_to_a_column_by_a_guess():
     table = pd.DataFrame({"count": TRAINING["visits"] % 3, "size": pd.Categorical(TRAINING["tier"], ordered=True)})
     with pytest.raises(ContractError, match="which of its columns"):
         predictor_for(lightgbm.LGBMRegressor(**LIGHTGBM).fit(table, VALUE).booster_)
+    table = table.assign(count=TRAINING["visits"] % 2, size=TRAINING["tier"].astype("category"))
+    with pytest.raises(ContractError, match="which of its columns"):
+        predictor_for(lightgbm.LGBMRegressor(**LIGHTGBM).fit(table, VALUE, categorical_feature=["count"]).booster_)

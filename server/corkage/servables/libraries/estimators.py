@@ -10,8 +10,9 @@ from typing import Any
 import numpy as np
 
 from corkage.servables.libraries.array_branches import ArrayBranches
-from corkage.servables.libraries.features import NUMBERS, Feature
+from corkage.servables.libraries.features import NUMBERS, TEXTS, Feature
 from corkage.servables.libraries.lightgbm_models import LightgbmPredictor
+from corkage.servables.libraries.own_code import has_own_code
 from corkage.servables.libraries.pipeline_survey import PipelineSurvey
 from corkage.servables.libraries.predictor import (
     LABEL,
@@ -22,7 +23,7 @@ from corkage.servables.libraries.predictor import (
     Predictor,
     rows_in,
 )
-from corkage.servables.libraries.table_inputs import AnyColumns, NamedColumns, OneMatrix, PlainTexts
+from corkage.servables.libraries.table_inputs import AnyColumns, NamedColumns, OneMatrix, PlainTexts, TextSeries
 from corkage.servables.libraries.type_trials import Features, settle_types
 from corkage.servables.libraries.xgboost_models import XgboostPredictor
 from corkage.servables.python.declarations import ContractError
@@ -56,6 +57,8 @@ class EstimatorPredictor(Predictor):
         self.version = str(getattr(sys.modules.get(package), "__version__", ""))
         _require_fitted(model)
         model = getattr(model, "best_estimator_", model)
+        # Such code may mix rows only for certain values, such as zeros, which no trial is sure to hit.
+        self.batch_rows *= not has_own_code(model)
         # The steps before the last are run once, for both the label and the probabilities.
         is_split = type(model).__module__ == "sklearn.pipeline" and hasattr(model, "predict")
         *self._steps, self._last = (
@@ -117,21 +120,31 @@ class EstimatorPredictor(Predictor):
 
     def _inputs_of(self, model: Any, stated: Mapping[str, Feature]) -> NamedColumns | OneMatrix | AnyColumns:
         names = [*map(str, getattr(model, "feature_names_in_", getattr(model, "feature_names_", ())))]
+        width = getattr(model, "n_features_in_", 0)
+        if not (names or width) and len(stated) <= 1 and (texts := self._texts_for(model, next(iter(stated), "text"))):
+            return texts
         # LightGBM and CatBoost make names up for the columns of an array.
         if names in ([f"{start}{place}" for place in range(len(names))] for start in ("Column_", "")):
             names = list(stated)
         if names:
             return NamedColumns(self._named_features(PipelineSurvey(model, names), names, stated))
-        width = getattr(model, "n_features_in_", 0)
         survey = PipelineSurvey(model, range(width or 1))
-        if not width and not survey.in_doubt and (text := survey.features.get(0, NUMBERS)).datatype == "BYTES":
-            return PlainTexts({"text": text})
-        if not width and survey.later_names:
+        if not width and survey.in_doubt:
             return AnyColumns(survey.later_names)
         features = [survey.features.get(place, NUMBERS) for place in range(width)]
         if any(isinstance(each.samples[0], str) for each in features):
             raise ContractError("it was fitted on an array with text in it; fit it on a DataFrame, which has names")
         return OneMatrix(features)
+
+    def _texts_for(self, model: Any, name: str) -> NamedColumns | None:
+        survey = PipelineSurvey(model, [0])
+        if survey.in_doubt:
+            series = TextSeries({name: TEXTS})
+            return (
+                series if any(hasattr(each, "build_analyzer") for each in self._steps) and self._takes(series) else None
+            )
+        text = survey.features.get(0, NUMBERS)
+        return PlainTexts({name: text}) if text.datatype == "BYTES" else None
 
     def _named_features(self, survey: PipelineSurvey, names: list[str], stated: Mapping[str, Feature]) -> Features:
         guess = {name: survey.features.get(name, NUMBERS) if name in survey.used else None for name in names}
@@ -141,10 +154,10 @@ class EstimatorPredictor(Predictor):
             return guess
         # A column that no later step knows has been made into others, and so is the likeliest to be no number.
         unknown = sorted((name for name in doubtful if guess[name] is NUMBERS), key=survey.later_names.__contains__)
-        return settle_types(guess, unknown, [name for name in doubtful if name not in unknown], self._takes)
+        hinted = [name for name in doubtful if name not in unknown]
+        return settle_types(guess, unknown, hinted, lambda features: self._takes(NamedColumns(features)))
 
-    def _takes(self, features: Features) -> bool:
-        columns = NamedColumns(features)
+    def _takes(self, columns: NamedColumns) -> bool:
         rows = list(islice(columns.made_up(), 2))
         try:
             table = columns.frame({name: np.concatenate([row[name] for row in rows]) for name in rows[0]})

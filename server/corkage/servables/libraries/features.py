@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from corkage.errors import InvalidRequest, short_repr
-from corkage.servables.python.declarations import CATEGORY, DATE
+from corkage.servables.python.declarations import ANY_DATATYPE, CATEGORY, DATE
 from corkage_client.wire.datatypes import Array
 
 _LARGEST_EXACT_FLOAT = 2**53
@@ -50,6 +50,8 @@ class Feature:
     # The model gets this for an empty category.
     missing: Any = np.nan
     codes: CategoryCodes | None = None
+    # Some code parses its dates itself, and knows their format better.
+    is_left_as_text: bool = False
 
     @classmethod
     def with_categories(cls, categories: Iterable[Any], codes: CategoryCodes | None = None) -> "Feature":
@@ -64,19 +66,24 @@ class Feature:
             return cls(DATE, list(map(str, samples)), codes=codes)
         if known and len(known) == len(listed) and all(type(each) is bool for each in known):
             return cls("BOOL", samples, codes=codes)
+        # In FP64, 0.1 would be another number than the category that a column of FP32 has left.
+        fractions = [each for each in known if type(each) is float and float(f"{each:.9g}") != each]
+        if fractions and all(abs(each) < 1e38 and float(np.float32(each)) == each for each in fractions):
+            return cls("FP32", samples, codes=codes)
         has_long_ids = any(type(each) is int and abs(each) > _LARGEST_EXACT_FLOAT for each in known)
         return cls("INT64" if has_long_ids else "FP64", samples or NUMBERS.samples, codes=codes)
 
     def as_trained(self, name: str, values: Array) -> Any:
         """The values of a request as they would be in the owner's own table."""
-        if self.datatype == CATEGORY:
+        is_open_text = self.datatype == ANY_DATATYPE and values.dtype == object
+        if self.datatype == CATEGORY or self.is_left_as_text or is_open_text:
             return np.where(values == "", self.missing, values)
         return _dates(name, values) if self.datatype == DATE else values
 
 
 NUMBERS = Feature("FP64", (1.0, 0.5, 3.0, 42.0, 2.0, 0.03, 1250.0, 7.0, 19.5, 260.0, 4.0))
 BOOLEANS = Feature("BOOL", (True, False, False))
-DATES = Feature(DATE, ("2024-03-05", "2019-11-30", "2026-07-14", "2021-01-02", "2023-08-27"))
+DATES = Feature(DATE, ("2024-03-05", "2019-11-10", "2026-07-12", "2021-01-02", "2023-08-06"))
 TEXTS = Feature("BYTES", ("a good wine", "the price is too high", "red", "not on Sundays", "one more for the people"))
 NAMES = Feature(CATEGORY, TEXTS.samples)
 

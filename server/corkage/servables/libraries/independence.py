@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from corkage.servables.libraries.predictor import Arrays, Declarations, Predictor
+from corkage.servables.python.declarations import ANY_DATATYPE
 from corkage_client.wire.datatypes import DATATYPES
 
 _FEWEST_ROWS = 6
@@ -29,6 +30,8 @@ def try_rows(model: Predictor) -> RowTrial:
     if not all(_agrees(_attempt(model, [row for row, _ in each]), [alone for _, alone in each]) for each in batches):
         return RowTrial(None, "its answer to a row depends on the other rows, or on chance")
     outputs = {name: _declaration(np.asarray(each)) for name, each in model.predict(_joined(rows)).items()}
+    if any(datatype == ANY_DATATYPE for datatype, _ in (model.inputs.declared or {}).values()):
+        return RowTrial(outputs, "the types of its inputs are not known")
     if any(_attempt(model, [*rows, row]) is not None for row, alone in tried if alone is None):
         return RowTrial(outputs, "it answers a row among others that it refuses alone")
     return RowTrial(outputs, None)

@@ -76,10 +76,6 @@ def _owners(booster: Any, lists: Sequence[Sequence[Any]]) -> list[int]:
     marked = (
         sorted(map(int, stated[1].split(","))) if stated else [at for at, each in enumerate(seen) if each[0] != "["]
     )
-    if len(marked) == len(lists) and all(
-        (highest[at] or 0) < len(each) for at, each in zip(marked, lists, strict=True)
-    ):
-        return marked
 
     def first_fitting(places: Iterable[int], in_order: Iterable[Sequence[Any]]) -> list[int | None]:
         left = iter(places)
@@ -87,6 +83,14 @@ def _owners(booster: Any, lists: Sequence[Sequence[Any]]) -> list[int]:
 
     # Ordered categories count as numbers, and plain numbers may count as categories. Their highest code then tells.
     earliest = first_fitting(range(len(seen)), lists)
+    if len(marked) == len(lists):
+        spare = [len(each) - 1 - (highest[at] or 0) for at, each in zip(marked, lists, strict=True)]
+        # A rare category has no code of its own. But then no other column may fit the list better.
+        has_rival = None not in earliest and any(seen[at].startswith("[0:") for at in earliest if at is not None)
+        if min(spare) >= 0 and not (has_rival and any(spare)):
+            return marked
+        if min(spare) >= 0:
+            earliest = [None]
     if None in earliest or earliest != first_fitting(reversed(range(len(seen))), reversed(lists))[::-1]:
         raise ContractError(
             "it does not show which of its columns its categories belong to. Train it with the dtype category, "

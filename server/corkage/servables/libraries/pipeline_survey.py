@@ -9,6 +9,7 @@ import numpy as np
 from corkage.servables.libraries import lightgbm_models, xgboost_models
 from corkage.servables.libraries.array_branches import is_passthrough
 from corkage.servables.libraries.features import NAMES, NUMBERS, TEXTS, Feature
+from corkage.servables.libraries.own_code import is_own_step
 from corkage.servables.python.declarations import CATEGORY, ContractError
 
 # Each column that a step gets has the name of the input that it still is, or else None.
@@ -16,7 +17,6 @@ Columns = Sequence[Hashable | None]
 
 # A model that wraps others has them under one of these, and hands each its own columns.
 _WRAPPED = ("best_estimator_", "regressor_", "calibrated_classifiers_", "estimators_", "estimator_")
-_LIBRARIES = ("sklearn", "xgboost", "lightgbm")
 
 
 class PipelineSurvey:
@@ -33,13 +33,17 @@ class PipelineSurvey:
 
     def _follow(self, step: Any, columns: Columns | None) -> Columns | None:
         """Gives the columns that leave the step, or None if its owner's code has made them."""
-        kind = type(step).__name__
         if is_passthrough(step):
+            self.used.update(columns or ())
             return columns
         if step == "drop":
             return []
         if columns is None and (names := list(getattr(step, "feature_names_in_", ()))):
             columns, self.later_names = names, self.later_names or names
+        if is_own_step(step):
+            self.used.update(columns or ())
+            self.in_doubt.update(set(columns or ()) - self.features.keys() - self._imputed.keys())
+            return None
         if hasattr(step, "steps"):
             # A sampler of imbalanced-learn acts only in training.
             for inner in (each for _, each in step.steps if not hasattr(each, "fit_resample")):
@@ -52,11 +56,10 @@ class PipelineSurvey:
         if wrapped := _wrapped_by(step):
             for inner in wrapped:
                 self._follow(inner, columns)
+            # A stack may give its last model the columns themselves too.
+            self.used.update(columns if getattr(step, "passthrough", False) else ())
             return []
         self.used.update(columns)
-        if kind == "FunctionTransformer" or type(step).__module__.partition(".")[0] not in _LIBRARIES:
-            self.in_doubt.update(set(columns) - self.features.keys() - self._imputed.keys())
-            return None
         if hasattr(step, "statistics_"):
             return self._through_imputer(step, columns)
         for column, feature in zip(columns, _taken_by(step, len(columns)), strict=False):

@@ -31,6 +31,7 @@ class Predictor(ABC):
     outputs: Declarations | None = None
     classes: Sequence[object] = ()
     device = "CPU"
+    # With 0, callers share batches only if the model's settings ask for that.
     batch_rows = 4096
 
     @abstractmethod

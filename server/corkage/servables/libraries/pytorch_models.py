@@ -161,8 +161,10 @@ def _likely_inputs(module: Any, names: list[str]) -> Iterator[Declarations]:
     types = [each.type() for each in module.graph.inputs()][1 : len(names) + 1]
     if all(each.sizes() is not None for each in types):
         yield {name: (_datatype(each.dtype()), each.sizes()) for name, each in zip(names, types, strict=True)}
-    weights = next((each for each in module.parameters() if each.ndim > 1), None)
-    if len(names) == 1 and weights is not None:
+    layer = next((each for each in module.modules() if any(True for _ in each.parameters(recurse=False))), None)
+    # The weights of other layers, such as an LSTM's or an embedding's, do not show the shape of an input.
+    if len(names) == 1 and layer is not None and layer.original_name in ("Linear", "Conv1d", "Conv2d", "Conv3d"):
+        weights = layer.weight
         for side in (224, 32, 28) if weights.ndim > 2 else (0,):
             yield {names[0]: (_datatype(weights.dtype), [2, weights.shape[1], *[side] * (weights.ndim - 2)])}
 

@@ -79,11 +79,25 @@ class PlainTexts(NamedColumns):
     """For a pipeline that begins with a vectoriser, which takes a list and no table."""
 
     def frame(self, arrays: Arrays) -> Any:
-        return arrays["text"].tolist()
+        (texts,) = arrays.values()
+        return texts.tolist()
+
+
+class TextSeries(NamedColumns):
+    """The same behind its owner's code, which may well use the methods of pandas."""
+
+    def frame(self, arrays: Arrays) -> Any:
+        import pandas as pd
+
+        (texts,) = arrays.values()
+        return pd.Series(texts.tolist())
 
 
 class AnyColumns:
-    """For a model that begins with its owner's code, and does not say which columns that takes."""
+    """For a model that begins with its owner's code, and does not say which columns that takes.
+
+    They keep the caller's order, as in the library. A lone matrix stays one.
+    """
 
     declared: Declarations | None = None
 
@@ -93,6 +107,8 @@ class AnyColumns:
     def frame(self, arrays: Arrays) -> Any:
         import pandas as pd
 
+        if len(arrays) == 1 and (only := next(iter(arrays.values()))).ndim > 1:
+            return np.array(only)
         names = dict.fromkeys([*filter(arrays.__contains__, self._known_order), *arrays])
         return pd.DataFrame({name: arrays[name] for name in names})
 

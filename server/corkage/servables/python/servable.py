@@ -82,6 +82,8 @@ class PythonServable(Servable):
         if library.objection:
             self.warnings += [f"it runs without dynamic_batching, because {library.objection}"] * bool(asked)
             return None
+        if not (asked or library.batch_rows):
+            return None
         if asked and asked.padding:
             raise LoadError("dynamic_batching: nothing shows that padding keeps this model's answers; leave it out")
         return BatchPolicy(asked or DynamicBatching(max_batch_size=library.batch_rows), self.inputs, self.outputs)
@@ -111,7 +113,9 @@ class PythonServable(Servable):
     async def infer(self, request: InferRequest) -> list[Tensor]:
         if INVOCATION in request.parameters:
             return await self._invoke(request)
-        result = await self._start(in_name_order(request.inputs), request)
+        by_name = in_name_order(request.inputs)
+        # A model that knows no names for its columns may go by their order, so that has to be the caller's.
+        result = await self._start(list(request.inputs) if self._library else by_name, request)
         if isinstance(result, RunningGenerator):
             result.close()
             raise InvalidRequest(
@@ -135,7 +139,8 @@ class PythonServable(Servable):
 
     async def stream(self, request: InferRequest) -> AsyncGenerator[StreamItem, None]:
         timestamp = request.timestamp()
-        inputs = in_name_order(request.inputs)
+        by_name = in_name_order(request.inputs)
+        inputs = list(request.inputs) if self._library else by_name
         async with aclosing(self.results(inputs, request)) as results:
             async for outputs, was_yielded in results:
                 yield StreamItem(request, outputs, not was_yielded, timestamp)
@@ -202,7 +207,8 @@ class PythonServable(Servable):
 
     def describe(self) -> dict[str, Any]:
         library = self._library
-        unbatched = f", without batches, because {library.objection}" if library and library.objection else ""
+        objection = library and (library.objection or "it has code of its own, and dynamic_batching is not set")
+        unbatched = "" if self._policy else f", without batches, because {objection}"
         return {
             "backend": library.name.lower() if library else "python",
             "backend_version": library.version if library else self._python_version,

@@ -21,6 +21,8 @@ _NUMBER = re.compile(
 )
 # FP64 holds every number with so many digits.
 _SAFE_DIGITS = 15
+# Such a column is read as FP64, since a later row may have a fraction or a gap, and is sent as INT64 where it can be.
+WHOLE_SO_FAR = "whole"
 
 
 class AmbiguousNumber(ValueError):
@@ -30,6 +32,16 @@ class AmbiguousNumber(ValueError):
 def looks_like_number(cell: str) -> bool:
     """Whether it is a number in any style, or stands for a missing one."""
     return bool(_NUMBER.fullmatch(cell))
+
+
+def datatype_shown_by(cells: Iterable[str]) -> str:
+    """As pandas would read them."""
+    texts = {cell.strip() for cell in cells}
+    if texts and {each.lower() for each in texts} <= {"true", "false"}:
+        return "BOOL"
+    if texts and all(re.fullmatch(r"[-+]?\d+", each) for each in texts):
+        return "INT64" if max(map(len, texts)) > _SAFE_DIGITS else WHOLE_SO_FAR
+    return "FP64" if all(not each or looks_like_number(each) for each in texts) else "BYTES"
 
 
 def rounded_rows(texts: Any, numbers: Any) -> list[int]:

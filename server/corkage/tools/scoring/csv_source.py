@@ -5,6 +5,7 @@ import csv
 import re
 import reprlib
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from functools import partial
 from itertools import islice
 from pathlib import Path
@@ -18,7 +19,13 @@ import pyarrow.csv
 from corkage.errors import CorkageError
 from corkage.tools.scoring.blocks import Block, Cells, order_note, spread
 from corkage.tools.scoring.csv_layout import SAY_HEADER, find_layout
-from corkage.tools.scoring.csv_numbers import AmbiguousNumber, NumberReader, decimal_mark_in
+from corkage.tools.scoring.csv_numbers import (
+    WHOLE_SO_FAR,
+    AmbiguousNumber,
+    NumberReader,
+    datatype_shown_by,
+    decimal_mark_in,
+)
 from corkage.tools.scoring.csv_quotes import BLOCK_CHARACTERS, Pieces
 from corkage_client import InvalidRequest
 from corkage_client.tables.batches import TableInputs
@@ -29,6 +36,7 @@ from corkage_client.wire.datatypes import NUMPY_TYPES, Array
 
 # A column whose text was read as numbers has their type under this key of its metadata.
 NUMBER_TYPE = b"corkage.number_type"
+_READABLE = (*NUMPY_TYPES, "BYTES")
 _TOTAL = re.compile(r"\s*((grand |sub)?total(s|e|es)?|sum(a|me)?|gesamt|razem)\s*:?\s*", re.IGNORECASE)
 
 
@@ -44,10 +52,10 @@ class CsvSource:
         header_number: int | None,
         quotes: str | None,
     ) -> None:
-        if not ports or any(port.datatype not in (*NUMPY_TYPES, "BYTES") for port in ports.values()):
+        if not ports or any(each.datatype not in _READABLE and each.shape != (-1,) for each in ports.values()):
             raise CorkageError("a CSV file does not say which cells are text, and the model declares no datatypes")
         layout = find_layout(path, chosen or list(ports), header_number, quotes)
-        self._ports, self._layout, delimiter = ports, layout, layout.file.delimiter
+        self._layout, delimiter = layout, layout.file.delimiter
         # A column without a name is pandas's index, or what a delimiter at the end of each line makes.
         named = [position for position, name in enumerate(layout.names) if name.strip()]
         header = Arrow(pa.table([[]] * len(named), [layout.names[position] for position in named]))
@@ -58,12 +66,23 @@ class CsvSource:
             raise CorkageError(f"{error}. If those are not the header's names, {SAY_HEADER}") from None
         self.notes = layout.notes + order_note(header, matches)
         self._matches = {name: [named[each] for each in positions] for name, positions in matches.items()}
+        sample = [row.cells for row in layout.sample if len(row.cells) == len(layout.names)]
+        # These columns may have any type, and so get the one that their first rows show.
+        shown = {
+            name: datatype_shown_by([cells[positions[0]] for cells in sample])
+            for name, positions in self._matches.items()
+            if ports[name].datatype not in _READABLE
+        }
+        self._whole = {name for name, datatype in shown.items() if datatype == WHOLE_SO_FAR}
+        self._ports = ports = {
+            name: replace(port, datatype="FP64" if name in self._whole else shown.get(name, port.datatype))
+            for name, port in ports.items()
+        }
         self._datatypes = {
             position: "BYTES" if len(positions) == 1 and takes_strings(ports[name]) else ports[name].datatype
             for name, positions in self._matches.items()
             for position in positions
         }
-        sample = [row.cells for row in layout.sample if len(row.cells) == len(layout.names)]
         self._padded = _padded_texts(layout.names, sample, self._datatypes)
         self.notes += [
             f"the cells of {layout.names[each].strip()!r} are sent without the spaces around them"
@@ -146,7 +165,11 @@ class CsvSource:
             elif position in self._padded:
                 sent[position] = _unpadded(sent[position])
         cells = Cells(pa.record_batch(sent, self._layout.names), first_row, self._name_row)
-        inputs = TableInputs(cells, self._matches, input_arrays(cells, self._matches, self._ports))
+        arrays = input_arrays(cells, self._matches, self._ports)
+        for name in self._whole:
+            if (np.abs(numbers := arrays[name]) < 2**53).all() and (numbers % 1 == 0).all():
+                arrays[name] = numbers.astype(np.int64)
+        inputs = TableInputs(cells, self._matches, arrays)
         return Block(pa.record_batch(kept, schema=pa.schema(fields)), inputs, places)
 
     def _read_numbers(self, cells: Cells, position: int, column: Any, datatype: str) -> tuple[Any, Any]:

@@ -30,6 +30,7 @@ def _also_suits(task: Task, own: Task, config: ModelConfig, settings: ModelSetti
         return not own.takes_images and (bool(settings.pooling) or not own.gives_labels)
     if (task, own) == (Task.RERANK, Task.TEXT_CLASSIFICATION):
         labels = [str(each).lower() for each in (config.id2label or {}).values()]
-        return len(labels) <= 2 and any(word in labels[-1] for word in ("relevan", "score", "match", "yes", "true"))
+        words = "relevan", "score", "match", "similar", "yes", "true", "1"
+        return len(labels) <= 1 or (len(labels) == 2 and any(word in labels[-1] for word in words))
     # A model with code of its own may be called anything, and many that generate end in "Model".
     return (task, own) == (Task.TEXT_CLASSIFICATION, Task.RERANK) or (own is Task.EMBEDDINGS and bool(config.auto_map))

@@ -129,6 +129,20 @@ def test_each_token_of_each_caller_gets_its_own_label_and_place(server, tags):
     assert ask(server, "tags", json={"inputs": ""}) == []
 
 
+def test_an_unknown_word_ends_where_its_own_tokenizer_ends_it(server):
+    parameters = {"aggregation_strategy": "none", "ignore_labels": []}
+    found = ask(server, "tags", json={"inputs": "a ?! foo_bar b", "parameters": parameters})
+    assert [each["word"] for each in found] == ["a", "?!", "foo_bar", "b"]
+    assert "131072 characters" in ask(server, "tags", status=413, json={"inputs": ("z" * 70_000 + " ") * 3})["error"]
+
+
+def test_a_request_s_own_images_do_not_fill_the_queue(unpolled, tmp_path):
+    described(colour_model(tmp_path), "ViTForImageClassification", COLOURS, model_type="vit", problem_type="regression")
+    unpolled.serve(m={"base_path": tmp_path, "max_queue_size": 1})
+    found = ask(unpolled.server, "m", json={"inputs": [base64.b64encode(picture("red")).decode()] * 3})
+    assert [classes[0]["score"] for classes in found] == pytest.approx([RED[0]] * 3)
+
+
 def test_a_long_text_is_cut_only_on_request(server, tags):
     text = sentence(200)
     for model in ("tags", "moods"):

@@ -18,7 +18,7 @@ from harness.server import ROOT
 
 pytestmark = pytest.mark.slow
 TOKENIZERS = [hub.NER, hub.SENTIMENT, "FacebookAI/roberta-base", "FacebookAI/xlm-roberta-base"]
-_WORDS = "a Paris O'Neill naïve İstanbul ΟΔΟΣ Straße 3.14 ## - … ﬁn ½ 東京 한국 ภาษา 🍷 👩\u200d🔬 x🍷y ⨌"
+_WORDS = "a Paris O'Neill naïve İstanbul ΟΔΟΣ Straße 3.14 ## - … ﬁn ½ 東京 한국 ภาษา 🍷 👩\u200d🔬 x🍷y ⨌ a▁b"
 PIECES = [
     *_WORDS.split(),
     "e\u0301",
@@ -69,7 +69,7 @@ def test_each_token_lies_where_transformers_says(known, texts, name):
     for text, ids, offsets in zip(texts, *json.loads((folder / "known.json").read_text()), strict=True):
         for id, own, (start, end) in zip(ids, spans.of(text, ids), offsets, strict=True):
             # A token of nothing but spaces has no characters of its own. An accent stays with its letter.
-            is_space = not spans.spellings[id].strip("▁") or not text[start:end].strip()
+            is_space = not spans.spellings[id].strip("▁") or not text[start:end].strip(" ")
             if not is_space and own not in [(start, end), (start, end + text.startswith("\u0301", end))]:
                 wrong.append((text, spans.spellings[id], own, (start, end)))
     assert sorted(wrong, key=lambda each: len(each[0]))[:12] == []

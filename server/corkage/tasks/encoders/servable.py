@@ -98,7 +98,8 @@ class EncoderServable(TextServable):
             raise InvalidField.of(options.field, f"{where} has no tokens")
         if length > limit and not self._truncates(options.truncate):
             detail = f"Expected: at most {limit} tokens; Actual: {'' if is_exact else 'at least '}{length} in {where}"
-            raise TooLong(f"The text is too long - {detail}. Shorten it, or set truncate", options.field)
+            option = "truncation" if options.field == "text" else "truncate"
+            raise TooLong(f"The text is too long - {detail}. Shorten it, or set {option}", options.field)
 
     def _find_output(self, rank: int, usual_names: Iterable[str]) -> Port | None:
         fitting = [port for port in self._model.outputs if port.shape.rank == rank and port.datatype in FLOATS]

@@ -25,6 +25,8 @@ PIPELINE_OPTIONS = "corkage_pipeline"
 # The input of such a task says that it holds one of these.
 TEXT, IMAGE = "text", "image"
 SCORES = "scores"
+# Writing one class out is about as much work as this many bytes are elsewhere.
+CLASS_WORK = 256
 
 
 class PipelineOptions(BaseModel):

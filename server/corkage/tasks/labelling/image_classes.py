@@ -20,7 +20,10 @@ class ImageClassifier(PictureServable):
     reply_name, options_class = "classes", ImageClassOptions
 
     def scores(self, outputs: list[Array]) -> Array:
-        return scores_of(outputs[0], self.recipe.labels.function_for(len(self.names)))
+        labels = self.recipe.labels
+        # Unlike the pipeline for text, that for images knows no regression.
+        labels = labels._replace(problem_type=None) if labels.problem_type == "regression" else labels
+        return scores_of(outputs[0], labels.function_for(len(self.names)))
 
     def reply(self, seen: Seen, options: ImageClassOptions) -> object:
         function = options.function_to_apply

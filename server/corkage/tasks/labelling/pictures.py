@@ -13,10 +13,12 @@ from corkage.config.task_settings import PictureSettings
 from corkage.engines.interface import CompiledModel, Slot
 from corkage.errors import CorkageError, InferenceFailed, LoadError, QueueFull, TooLarge
 from corkage.runtime.byte_budget import ByteReservation
+from corkage.runtime.threads import offload_if_large
 from corkage.scheduling.threaded import ThreadScheduler
 from corkage.servables.inputs import check_fit, in_port_order
 from corkage.servables.interface import InferRequest
 from corkage.tasks.labelling.exchange import (
+    CLASS_WORK,
     IMAGE,
     SCORES,
     PipelineOptions,
@@ -87,17 +89,22 @@ class PictureServable(TaskServable):
 
     async def infer(self, request: InferRequest) -> list[Tensor]:
         options, files = options_in(request.parameters, self.options_class), self._files_in(request.inputs)
-        scores, replies = [], []
+        all_seen: list[Seen] = []
         # Only so many images are in memory at once. The one beyond the slots is decoded while the others run.
-        for start in range(0, len(files), step := self.slots + 1):
+        for start in range(0, len(files), step := min(self.slots + 1, self._settings.max_queue_size)):
             places = range(start, min(start + step, len(files)))
             looks = (self._look(files[place], place, request.memory, request.parameters) for place in places)
             for seen in await asyncio.gather(*looks, return_exceptions=True):
                 if isinstance(seen, BaseException):
                     raise seen
-                scores.append(self.scores(seen.outputs))
-                replies.append(self.reply(seen, options))
-        return answer(self.outputs, scores, replies, request.memory)
+                request.memory.take(sum(each.nbytes for each in seen.outputs))
+                all_seen.append(seen)
+        scores, replies = (
+            (self.scores(each.outputs) for each in all_seen),
+            (self.reply(each, options) for each in all_seen),
+        )
+        work = CLASS_WORK * len(all_seen) * len(self.names)
+        return await offload_if_large(work, answer, self.outputs, scores, replies, request.memory)
 
     def decoded(self, inputs: Sequence[Tensor]) -> list[Tensor]:
         """The pixels of each image. This and the next let a check try an answer's steadiness. Both block."""

@@ -9,12 +9,18 @@ from corkage.servables.interface import InferRequest
 from corkage.tasks.encoders.encoder import Batches
 from corkage.tasks.encoders.recipe import Recipe
 from corkage.tasks.encoders.servable import EXAMPLES, EncoderServable, TextOptions
-from corkage.tasks.labelling.exchange import SCORES, TEXT, ClassOptions, answer, input_port, options_in, output_ports
+from corkage.tasks.labelling.exchange import (
+    CLASS_WORK,
+    SCORES,
+    TEXT,
+    ClassOptions,
+    answer,
+    input_port,
+    options_in,
+    output_ports,
+)
 from corkage.tasks.labelling.labels import best_classes, scores_of
 from corkage.tensors.tensor import Tensor
-
-# Writing one class out is about as much work as this many bytes are elsewhere.
-_CLASS_WORK = 256
 
 
 class TextClassOptions(ClassOptions):
@@ -47,4 +53,4 @@ class TextClassifier(EncoderServable):
             return answer(self.outputs, scores_of(logits, self._function), replies, memory)
 
         logits = await self._encoder.run(await self.tokenizer.run(pack(), list(map(len, texts))), request.parameters)
-        return await offload_if_large(_CLASS_WORK * logits.size, write)
+        return await offload_if_large(CLASS_WORK * logits.size, write)

@@ -12,20 +12,38 @@ from contextlib import suppress
 from functools import lru_cache
 from typing import Any
 
-from corkage.errors import InferenceFailed
+from corkage.errors import InferenceFailed, TooLarge
 from corkage.tasks.model_folder import TOKENIZER
 from corkage.tasks.tokenization import Tokenizer, library_tokenizer
 
 Span = tuple[int, int]
 
 _SPACE_MARK = "\N{LOWER ONE EIGHTH BLOCK}"
-_SPACES = re.compile(rb"\s|%b" % _SPACE_MARK.encode())
+# Each character takes time and memory here, even where thousands make one unknown token.
+_MOST_CHARACTERS = 2**17
+_BEFORE_THE_MODEL = ("normalizer", "pre_tokenizer")
 _ONE_BYTE = re.compile(r"<0x([0-9A-F]{2})>")
 # A byte-level vocabulary spells the printable bytes as themselves, and the others as the characters from 256 on.
 _PRINTABLE = [*range(33, 127), *range(161, 173), *range(174, 256)]
 _BYTES = {chr(byte): byte for byte in _PRINTABLE}
 _BYTES |= {chr(256 + place): byte for place, byte in enumerate(sorted(set(range(256)) - set(_PRINTABLE)))}
 _AS_BYTES = {"type": "ByteLevel", "add_prefix_space": False, "trim_offsets": False, "use_regex": False}
+
+
+def _is_punctuation(unit: str) -> bool:
+    return unit[0] in string.punctuation or unicodedata.category(unit[0])[0] == "P"
+
+
+def _is_of_a_word(unit: str) -> bool:
+    return unicodedata.category(unit[0]).startswith(("L", "M", "Nd", "Nl", "Pc"))
+
+
+# Each of these pre-tokenizers ends a word between two such characters, and not only at a space.
+_SPLITS: dict[str, Callable[[str, str], bool]] = {
+    "BertPreTokenizer": lambda one, other: _is_punctuation(one) or _is_punctuation(other),
+    "Punctuation": lambda one, other: _is_punctuation(one) or _is_punctuation(other),
+    "Whitespace": lambda one, other: _is_of_a_word(one) != _is_of_a_word(other),
+}
 
 
 class _Misfit(Exception):
@@ -45,7 +63,13 @@ class TokenSpans:
         self._word_ending = model.get("end_of_word_suffix") or ""
         self._loses_whole_words = not is_list and "merges" not in model
         self._joins_unknowns = is_list or bool(model.get("fuse_unk"))
-        self._is_byte_level = '"ByteLevel"' in json.dumps(document.get("pre_tokenizer"))
+        splitting = json.dumps(document.get("pre_tokenizer"))
+        self._is_byte_level = '"ByteLevel"' in splitting
+        # A byte-level vocabulary has tokens for line ends and tabs, which lie where those do.
+        marks_spaces = _SPACE_MARK in json.dumps([document.get(key) for key in _BEFORE_THE_MODEL], ensure_ascii=False)
+        self._spaces = " " if self._is_byte_level else string.whitespace + _SPACE_MARK * marks_spaces
+        self._any_space = re.compile(b"|".join(re.escape(each.encode()) for each in self._spaces))
+        self._splits = next((rule for name, rule in _SPLITS.items() if f'"{name}"' in splitting), lambda *_: False)
         # This tokenizer's ids are the bytes of the normalised text.
         bytes_only = {"type": "BPE", "vocab": _BYTES, "merges": []}
         parts = {"normalizer": document.get("normalizer"), "pre_tokenizer": _AS_BYTES, "model": bytes_only}
@@ -57,16 +81,19 @@ class TokenSpans:
         # Some normalisers join a letter with its marks, and have to be shown them together.
         for units in (_characters(text), _letters_with_marks(text)):
             with suppress(_Misfit):
-                return self._laid_along(_Stream(text, units, self._normalised), ids)
+                return self._laid_along(_Stream(text, units, self._normalised, self._spaces), ids)
         raise InferenceFailed(f"Inference failed - the tokens that {TOKENIZER} makes cannot be found in the text")
 
     def _laid_along(self, stream: "_Stream", ids: Sequence[int]) -> list[Span]:
         spans = []
         for id in ids:
             if id != self.unknown_id:
-                spans.append(stream.take(self._spelling_of(id)))
+                spelling = self._spelling_of(id)
+                spans.append(stream.take(spelling) if spelling else stream.ahead(is_empty=self._is_byte_level))
             elif self._loses_whole_words:
-                spans.append(stream.take_while(lambda _: not stream.is_between_words()))
+                spans.append(
+                    stream.take_while(lambda unit: not (stream.is_after_space() or self._splits(stream.last(), unit)))
+                )
             else:
                 spans.append(
                     stream.take_while(
@@ -85,7 +112,7 @@ class TokenSpans:
             content = bytes.fromhex(byte[1])
         else:
             content = (token.removeprefix(self.subword_prefix) or token).removesuffix(self._word_ending).encode()
-        return _SPACES.sub(b"", content)
+        return self._any_space.sub(b"", content)
 
     def _normalise(self, unit: str) -> bytes:
         return bytes(self._normaliser.encode_batch([unit], add_special_tokens=False)[0].ids)
@@ -97,13 +124,12 @@ class TokenSpans:
 class _Stream:
     """The normalised bytes of a text without its spaces. It reads no more of the text than it is asked for."""
 
-    def __init__(self, text: str, units: Iterator[Span], normalised: Callable[[str], bytes]) -> None:
-        self._text, self._units, self._normalised = text, units, normalised
+    def __init__(self, text: str, units: Iterator[Span], normalised: Callable[[str], bytes], spaces: str) -> None:
+        self._text, self._units, self._normalised, self._left_out = text, units, normalised, spaces
         self._bytes, self._at = bytearray(), 0
         # Each byte has here the place of the characters that it came from.
         self._sources: list[Span] = []
         self._spaces: set[int] = set()
-        self._at_punctuation: set[int] = set()
 
     def take(self, spelling: bytes) -> Span:
         while self._has(len(spelling)) and not self._bytes.startswith(spelling, self._at):
@@ -113,9 +139,6 @@ class _Stream:
             self._at += 1
         if not self._has(len(spelling)):
             raise _Misfit
-        if not spelling:
-            place = self._sources[self._at][0] if self._has(1) else len(self._text)
-            return place, place
         self._at += len(spelling)
         return self._sources[self._at - len(spelling)][0], self._sources[self._at - 1][1]
 
@@ -131,21 +154,26 @@ class _Stream:
             self._at += 1
         return start, self._sources[self._at - 1][1]
 
-    def is_between_words(self) -> bool:
-        return self._at in self._spaces or self._at in self._at_punctuation
+    def ahead(self, *, is_empty: bool) -> Span:
+        """The place of a token that is only a space, which is at the next character."""
+        start, end = self._sources[self._at] if self._has(1) else (len(self._text),) * 2
+        return start, start if is_empty else end
+
+    def last(self) -> str:
+        return self._text[slice(*self._sources[self._at - 1])]
 
     def is_after_space(self) -> bool:
         return self._at in self._spaces
 
     def _has(self, count: int) -> bool:
         while len(self._bytes) < self._at + count and (span := next(self._units, None)):
+            if span[1] > _MOST_CHARACTERS:
+                raise TooLarge(f"The text is too long - Expected: at most {_MOST_CHARACTERS} characters; split it")
             for character in self._normalised(self._text[slice(*span)]).decode():
-                is_space = character in string.whitespace or character == _SPACE_MARK
+                is_space = character in self._left_out
                 content = b"" if is_space else character.encode()
                 if is_space:
                     self._spaces.add(len(self._bytes))
-                elif character in string.punctuation or unicodedata.category(character)[0] == "P":
-                    self._at_punctuation |= {len(self._bytes), len(self._bytes) + len(content)}
                 self._bytes += content
                 self._sources += [span] * len(content)
         return len(self._bytes) >= self._at + count

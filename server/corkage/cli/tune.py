@@ -44,7 +44,8 @@ _NOT_KEPT = ("base_path", *ROUTING_SETTINGS, *LOADING_SETTINGS)
 
 def run(arguments: Sequence[str]) -> int:
     given = _parser().read(arguments)
-    listed = listed_entry(Path(given["config_path"]), given["model"]) if "config_path" in given else None
+    hub_folder = validated(ServerSettings, given).hub_folder
+    listed = listed_entry(Path(given["config_path"]), given["model"], hub_folder) if "config_path" in given else None
     source = Path(given.pop("config_path")) if listed else None
     entry, server = _entry(given, listed[1] if listed else None), validated(ServerSettings, given)
     name, config = entry["name"], given["write"]

@@ -26,6 +26,10 @@ def record_pulled_files(ready: Path) -> None:
     (ready / PULLED_FILE).write_text(json.dumps({name: _digest(ready / name) for name in _files_in(ready)}, indent=1))
 
 
+def was_pulled_since(folder: Path, moment: float) -> bool:
+    return (record := folder / PULLED_FILE).is_file() and record.stat().st_mtime > moment
+
+
 def carry_over(old: Path, ready: Path) -> None:
     """Leaves the old folder as it is, so that a pull which is stopped loses nothing.
 

@@ -3,6 +3,7 @@
 import logging
 import posixpath
 import shutil
+import time
 from pathlib import Path
 
 from corkage.config.model_settings import ModelSettings
@@ -19,7 +20,7 @@ from corkage.lifecycle.pulling.base_model import add_base_model_files, needs_bas
 from corkage.lifecycle.pulling.configuring import configure, gguf_task, task_of
 from corkage.lifecycle.pulling.conversion import Conversion
 from corkage.lifecycle.pulling.model_types import refuse_unservable
-from corkage.lifecycle.pulling.own_files import carry_over, record_pulled_files
+from corkage.lifecycle.pulling.own_files import carry_over, record_pulled_files, was_pulled_since
 from corkage.lifecycle.pulling.source_files import shards_of, source_files
 from corkage.lifecycle.pulling.staging import land, staging_for
 from corkage.runtime.threads import run_blocking
@@ -39,10 +40,11 @@ async def pull(server: ServerSettings, settings: ModelSettings, *, to_serve: boo
     # If the folder is a link, it stays one, and what it leads to is replaced.
     target = target.resolve() if target.is_symlink() else target
     if settings.overwrite_models or not _is_filled(target):
+        began = time.time()
         repository = await run_blocking(lambda: HubRepository(str(settings.source_model)))
         async with staging_for(target) as staging:
-            # Another server may have fetched it while this one waited.
-            if settings.overwrite_models or not _is_filled(target):
+            # Another server, or another entry, may have fetched it while this one waited.
+            if not _is_filled(target) or (settings.overwrite_models and not was_pulled_since(target, began)):
                 await _Pull(repository, server, settings, staging).fill(ready := staging / "ready", to_serve=to_serve)
                 await run_blocking(lambda: record_pulled_files(ready))
                 if target.exists():

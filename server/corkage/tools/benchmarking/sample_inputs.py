@@ -23,7 +23,9 @@ def made_up_inputs(model: ModelMetadata, shapes: list[str], flag: str) -> Inputs
             )
         chosen[name] = shape.sizes
     ports = model.inputs.values()
-    if not ports or any(port.datatype not in (*NUMPY_TYPES, "BYTES") for port in ports):
+    if not ports or any(
+        port.datatype not in (*NUMPY_TYPES, "BYTES") or port.holds not in ("", "text") for port in ports
+    ):
         raise CorkageError(f"inputs cannot be made up from the metadata of {model.name!r}; give files")
     random, inputs = np.random.default_rng(0), {}
     for port in ports:

@@ -33,13 +33,15 @@ def merged(entry: Candidate, candidate: Candidate) -> Candidate:
     return entry | candidate | ({"plugin_config": properties} if properties else {})
 
 
-def listed_entry(config: Path, name: str) -> tuple[Candidate, Candidate] | None:
+def listed_entry(config: Path, name: str, hub_folder: str) -> tuple[Candidate, Candidate] | None:
     """A model's or a task's entry as the file has it, and with its paths made absolute. Code gives None."""
-    listed = read_config(file := JsonFile(config)).require_valid()
+    listed = read_config(file := JsonFile(config), hub_folder).require_valid()
     if not (entry := listed.entries.get(name)):
         raise UsageError(f"{config} does not list {name!r}{suggestion(name, listed.entries)}")
     if entry.error:
         raise ConfigError(entry.error)
+    if entry.settings.source_model and not Path(entry.settings.base_path).is_dir():
+        raise UsageError(f"{name!r} has not been fetched into {entry.settings.base_path}; run corkage check first")
     found = Scanner(None).scan(entry)
     if not isinstance(found, ModelScan) or any(each.runs_in_python for each in found.sources.values()):
         return None
@@ -67,7 +69,8 @@ class TunedModel:
 
     def __init__(self, entry: Candidate, server: ServerSettings) -> None:
         self.entry, self.server, self.settings = entry, server, ModelSettings.model_validate(entry)
-        self._listed = read_config(JsonFile(server.config_path)).require_valid().entries if server.config_path else {}
+        path = server.config_path
+        self._listed = read_config(JsonFile(path), server.hub_folder).require_valid().entries if path else {}
 
     def entry_for(self, candidate: Candidate) -> Candidate:
         """A trial loads the model at once, whenever it would be loaded in service."""

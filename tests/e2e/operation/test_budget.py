@@ -154,7 +154,9 @@ def test_a_reply_counts_until_it_has_been_sent(server, route):
 def test_every_call_that_carries_no_tensors_takes_only_a_small_message(server):
     paths = server.get("/openapi.json")["paths"]
     with_bodies = [path for path, verbs in paths.items() if "requestBody" in verbs.get("post", {})]
-    carries_data = re.compile("infer|:predict|embeddings|completions|responses|audio/.*|images/.*|rerank|tokenize")
+    carries_data = re.compile(
+        "infer|invocations|:predict|embeddings|completions|responses|audio/.*|images/.*|rerank|tokenize"
+    )
     controls = [path.format(name="m") for path in with_bodies if not carries_data.search(path)]
     database = ProtoReflectionDescriptorDatabase(server.channel)
     files = [database.FindFileContainingSymbol(name) for name in database.get_services()]

@@ -167,7 +167,9 @@ def test_whatever_is_imported_is_declared(project, packages):
     declared = tomllib.loads((ROOT / project / "pyproject.toml").read_text())["project"]
     wanted = chain(declared["dependencies"], *declared.get("optional-dependencies", {}).values())
     names = {canonicalize_name(Requirement(each).name) for each in wanted}
-    text = "".join(file.read_text() for package in packages for file in (ROOT / package).rglob("*.py"))
+    files = [file for package in packages for file in (ROOT / package).rglob("*.py")]
+    # These run in the environment of a model's owner, and in the converter's.
+    text = "".join(each.read_text() for each in files if not {"libraries", "in_transformers.py"} & {*each.parts})
     imported = set(re.findall(r"(?m)^\s*(?:from|import) (\w+)[\w.]*(?: import | as |$)", text))
     providers = {name: set(map(canonicalize_name, each)) for name, each in packages_distributions().items()}
     foreign = imported - sys.stdlib_module_names - {"corkage", "corkage_client"}

@@ -100,7 +100,11 @@ def test_a_kserve_body_stays_one_whatever_its_type_and_query(server, media_type,
 @pytest.mark.parametrize(
     ("target", "options", "message"),
     [
-        ("colour", {"content": png("green")}, "give its type, as in -H 'Content-Type: image/jpeg'"),
+        (
+            "colour",
+            typed(png("green"), "application/x-www-form-urlencoded"),
+            "give its type, as in -H 'Content-Type: image/jpeg'",
+        ),
         ("colour", typed(b"words", "text/plain"), "is not a JPEG"),
         ("colour", {"json": {"x": "/etc/hostname"}}, "Image parsing failed"),
         ("colour", {"json": [{"x": "/etc/hostname"}]}, "Image parsing failed"),

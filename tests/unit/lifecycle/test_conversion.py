@@ -1,4 +1,4 @@
-from corkage.lifecycle.pulling.conversion import source_files
+from corkage.lifecycle.pulling.source_files import source_files
 from corkage.storage.interface import ListedFolder
 
 

@@ -331,7 +331,7 @@ class TextFormat(Fields):
         return self
 
 
-class TextOptions(Fields):
+class ResponseText(Fields):
     format: TextFormat = TextFormat(type="text")
 
 
@@ -359,7 +359,7 @@ class ResponsesRequest(TextRequest):
     tools: Annotated[list[FlatFunctionTool], Field(max_length=MOST_TOOLS)] = []
     tool_choice: ToolChoice = "auto"
     parallel_tool_calls: bool = True
-    text: TextOptions = TextOptions()
+    text: ResponseText = ResponseText()
     reasoning: ReasoningOptions = ReasoningOptions()
     chat_template_kwargs: AnyObject = {}
     include: list[Literal["reasoning.encrypted_content"]] = []

@@ -9,6 +9,7 @@ import shutil
 import subprocess
 import tempfile
 from pathlib import Path
+from weakref import WeakKeyDictionary
 
 from corkage.config.model_settings import ModelSettings
 from corkage.config.tasks import Task
@@ -27,6 +28,8 @@ _IN_TRANSFORMERS = Path(__file__).with_name("in_transformers.py")
 # That program ends with this code for a model that lacks weights.
 _UNTRAINED = 3
 _LAST_LINES = 8
+# A converter takes every core and several times its model's memory, so each server runs one at a time.
+_TURNS = WeakKeyDictionary[asyncio.AbstractEventLoop, asyncio.Lock]()
 
 
 class Conversion:
@@ -63,6 +66,10 @@ class Conversion:
 
     async def run(self, output: Path) -> None:
         """Cancelling it ends the converter."""
+        async with _TURNS.setdefault(asyncio.get_running_loop(), asyncio.Lock()):
+            await self._convert(output)
+
+    async def _convert(self, output: Path) -> None:
         if self._task.takes_images:
             # optimum-cli cannot export DETR, and a trace is all that such a model needs.
             log.info("Converting with transformers in %s, which may take minutes", self._python)

@@ -109,7 +109,9 @@ class Server:
         self.channel = grpc.insecure_channel(self.grpc_address, [("grpc.max_receive_message_length", -1)])
         self.stub = service_pb2_grpc.GRPCInferenceServiceStub(self.channel)
         try:
-            wait_until(lambda: self._answers("ready" if wait else "live"), "the server to start", 150)
+            # A conversion from the hub is slow when other tests convert too.
+            seconds = 380 if "--source_model" in flags else 150
+            wait_until(lambda: self._answers("ready" if wait else "live"), "the server to start", seconds)
         except BaseException:
             self.stop()
             raise

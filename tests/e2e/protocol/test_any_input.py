@@ -228,6 +228,7 @@ def test_damaged_http(server, sent):
 
 
 @pytest.mark.slow
+@pytest.mark.timeout(400)
 def test_schemathesis_finds_no_server_error(tmp_path):
     """Most names and versions are real, or it would get little but 404."""
     (tmp_path / "schemathesis.toml").write_text(

@@ -153,7 +153,7 @@ def test_a_csv_file_is_scored(server, name, tmp_path):
     assert_same_answers(pd.read_csv(io.StringIO(result.stdout)), expected_of(name))
 
 
-def test_own_code_gets_whole_numbers_in_the_caller_s_order_and_no_other_caller_s_rows(tmp_path):
+def test_own_code_gets_whole_numbers_no_guessed_order_and_no_other_caller_s_rows(tmp_path):
     table, encoder = TRAINING[["visits", "tier"]], OneHotEncoder(handle_unknown="ignore")
     models = {
         "names": make_pipeline(FunctionTransformer(steps.with_visits_as_a_name), encoder, Ridge()),
@@ -165,6 +165,10 @@ def test_own_code_gets_whole_numbers_in_the_caller_s_order_and_no_other_caller_s
     config = write_config(tmp_path / "config.json", {name: {"base_path": f"{name}.joblib"} for name in models})
     new = pd.DataFrame({"visits": [0, 9, 3] * 4, "tier": [5, 10, 20] * 4})
     with Server("--config_path", config, env={"PYTHONPATH": str(ROOT / "tests")}) as server:
+        for table in (new, new[["tier", "visits"]]):
+            refused = server.http.post("/v2/models/places/infer", json=as_records(table))
+            assert (refused.status_code, "feature_names_in_" in refused.text) == (400, True)
+        del models["places"]
         for name, model in models.items():
             replies = burst(server, [post_json(f"/v2/models/{name}/infer", [row]) for row in as_records(new)])
             alone = pd.concat([answers_of(model, new[row : row + 1]) for row in range(len(new))], ignore_index=True)

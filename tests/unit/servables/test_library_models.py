@@ -139,7 +139,6 @@ MODELS = {
         lambda table: table["note"],
         NAMED,
     ),
-    "own order of columns": (make_pipeline(steps.FirstOverSecond(), Logistic()), only("visits", "tier"), NAMED),
     "logarithm": (make_pipeline(FunctionTransformer(np.log1p), Logistic()), only("visits"), NAMED),
     "categories in FP32": (
         make_pipeline(OneHotEncoder(handle_unknown="ignore"), Logistic()),

@@ -11,6 +11,7 @@ import numpy as np
 
 from corkage.servables.libraries.array_branches import ArrayBranches
 from corkage.servables.libraries.features import NUMBERS, TEXTS, Feature
+from corkage.servables.libraries.independence import is_close
 from corkage.servables.libraries.lightgbm_models import LightgbmPredictor
 from corkage.servables.libraries.own_code import has_own_code
 from corkage.servables.libraries.pipeline_survey import PipelineSurvey
@@ -74,7 +75,23 @@ class EstimatorPredictor(Predictor):
 
     def predict(self, arrays: Arrays) -> dict[str, Any]:
         with _threads_for(rows_in(arrays)):
-            return self._answer(self._features(arrays))
+            answer = self._answer(self._features(arrays))
+            if isinstance(self.inputs, AnyColumns) and len(arrays) > 1:
+                self._refuse_if_order_counts(arrays, answer)
+            return answer
+
+    def _refuse_if_order_counts(self, arrays: Arrays, answer: dict[str, Any]) -> None:
+        """Nothing says in which order the columns were trained, so an answer that depends on it would be a guess."""
+        first, *others = arrays
+        try:
+            moved = self._answer(self._features({name: arrays[name] for name in (*others, first)}))
+        except Exception:  # Then the model checks the order itself, and has accepted the caller's.
+            return
+        if not all(is_close(np.asarray(answer[name]), np.asarray(moved[name])) for name in answer):
+            raise ValueError(
+                "its answer depends on the order of its columns, which its file does not record. Set feature_names_in_ "
+                "in the fit of its first step"
+            )
 
     def evidence(self, arrays: Arrays) -> list[Any]:
         """What goes into the last step counts too, since a tree may well ignore a change in made-up values."""

@@ -54,12 +54,12 @@ def _agrees(together: list[Any] | None, alone: Sequence[list[Any]]) -> bool:
     for place, whole in enumerate(map(np.asarray, together)):
         if whole.shape[:1] != (len(alone),):
             return False
-        if not all(_is_close(whole[row : row + 1], np.asarray(each[place])) for row, each in enumerate(alone)):
+        if not all(is_close(whole[row : row + 1], np.asarray(each[place])) for row, each in enumerate(alone)):
             return False
     return True
 
 
-def _is_close(one: Any, other: Any) -> bool:
+def is_close(one: Any, other: Any) -> bool:
     if one.shape != other.shape:
         return False
     if one.dtype.kind != "f" or other.dtype.kind != "f":
